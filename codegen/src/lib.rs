@@ -1,0 +1,1 @@
+//! The kernel IR of pdc, its schedules and its native code emitter.

@@ -1,0 +1,1 @@
+//! Imports model files as pdc graphs.

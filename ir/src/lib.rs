@@ -1,0 +1,1 @@
+//! The dataflow graph of pdc, with its builder, text form, verifier and interpreter.

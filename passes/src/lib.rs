@@ -1,0 +1,1 @@
+//! The graph-to-graph passes and the memory planner of pdc.

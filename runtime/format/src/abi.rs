@@ -1,0 +1,90 @@
+//! How the runtime calls generated kernels, and how those call the runtime's tile kernels.
+
+/// A generated kernel, which runs the tasks `begin..end` of one launch.
+///
+/// - `arguments` holds the addresses of the launch's buffers, then the values of its dims.
+/// - `imports` holds one function for each of the manifest's imports.
+/// - `scratch` is this thread's own, aligned to 64 bytes, with unspecified contents.
+///
+/// Tasks are independent, so any split of them between threads gives the same bits. The result
+/// is 0, or one more than the index of a launch's fault, whose two numbers are then in `details`.
+pub type KernelFn = unsafe extern "C" fn(
+    arguments: *const i64,
+    imports: *const TileFn,
+    scratch: *mut u8,
+    begin: i64,
+    end: i64,
+    details: *mut [i64; 2],
+) -> u32;
+
+/// A tile kernel.
+pub type TileFn = unsafe extern "C" fn(call: *const TileCall);
+
+/// The width of a packed panel, in columns, on every instruction set.
+pub const PANEL: usize = 16;
+
+/// The offset in [`TileCall::offsets`] of a row of zeros: a tap that falls in the padding.
+pub const ZERO_ROW: i64 = -1;
+
+/// The operands of a tile kernel, each a 64-bit word. Offsets and strides count elements.
+///
+/// Row `r` of A is the concatenation of `taps` runs of `depth` elements, run `t` starting at
+/// `a + offsets[t * rows + r]`. So a convolution reads its input in place, and a plain product is
+/// the case of one tap. C is overwritten, whole panels at a time.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct TileCall {
+    /// The base of A.
+    pub a: *const u8,
+    /// `[taps][rows]` offsets into A, or [`ZERO_ROW`].
+    pub offsets: *const i64,
+    /// B, packed as `[ceil(columns / PANEL)][taps * depth][PANEL]` and padded with zeros.
+    pub b: *const u8,
+    /// C, with room in each row for `columns` rounded up to whole panels.
+    pub c: *mut u8,
+    /// The distance between rows of C.
+    pub c_stride: i64,
+    /// Rows of A and C.
+    pub rows: i64,
+    /// Columns of B and C.
+    pub columns: i64,
+    /// Runs in each row of A.
+    pub taps: i64,
+    /// Elements in each run.
+    pub depth: i64,
+}
+
+/// The tile kernels that generated code may import.
+///
+/// Each sums over taps and depth in order, so a result does not depend on how a product is tiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Tile {
+    /// `C = A B` in `f32`.
+    ProductF32,
+    /// `C = A B` from `i16` into wrapping `i32`, with no saturation. `depth` is even, and B
+    /// interleaves pairs of rows: each panel is `[taps * depth / 2][PANEL][2]`.
+    ProductI16,
+    /// `C[r][j]` is the sum over taps `t` of `a[offsets[t][r] + j] * B[t][j]`, in `f32`. `depth`
+    /// is 1, and A is read at `j < columns` only.
+    DepthwiseF32,
+}
+
+impl Tile {
+    /// Every tile kernel.
+    pub const ALL: &[Tile] = &[Tile::ProductF32, Tile::ProductI16, Tile::DepthwiseF32];
+
+    /// The name under which artifacts import it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Tile::ProductF32 => "product_f32",
+            Tile::ProductI16 => "product_i16",
+            Tile::DepthwiseF32 => "depthwise_f32",
+        }
+    }
+
+    /// The version of its contract. A changed contract is a new variant, and the old one stays.
+    pub const fn version(self) -> u32 {
+        1
+    }
+}

@@ -1,0 +1,22 @@
+//! What the compiler and the runtime share: element types, the schema of a `.pdc` artifact, and
+//! the calling conventions of the code inside one.
+
+pub mod abi;
+mod container;
+mod dtype;
+mod manifest;
+mod plan;
+mod target;
+mod verify;
+
+pub use container::{
+    ALIGNMENT, Artifact, FORMAT_VERSION, FormatError, MAGIC, WeightsLayout, write,
+};
+pub use dtype::{Class, DType, Element};
+pub use half::{bf16, f16};
+pub use manifest::{Axis, Import, Input, KernelEntry, Manifest, Output, State, Stored};
+pub use plan::{
+    Arithmetic, Fault, FaultKind, Launch, Place, Plan, Register, Relation, Slot, Step, Tenant,
+    random_key,
+};
+pub use target::{Architecture, Target};

@@ -1,0 +1,104 @@
+//! Everything in an artifact but its code and weights.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Plan, Register, Slot, Target};
+
+/// The description of a compiled model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The machine that the code is for.
+    pub target: Target,
+    /// What a run takes.
+    pub inputs: Vec<Input>,
+    /// What a run gives.
+    pub outputs: Vec<Output>,
+    /// What a session keeps between runs.
+    pub states: Vec<State>,
+    /// The host program.
+    pub plan: Plan,
+    /// The generated kernels.
+    pub kernels: Vec<KernelEntry>,
+    /// The tile kernels that they call.
+    pub imports: Vec<Import>,
+}
+
+/// One input of a model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    /// Its name in the source model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its axes. A symbolic one sets its register; axes that share a register must agree.
+    pub shape: Vec<Axis>,
+    /// The value that stands in when a run does not give the input.
+    pub default: Option<Stored>,
+}
+
+/// One output of a model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// Its name in the source model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its axes, whose registers are read when the plan ends.
+    pub shape: Vec<Axis>,
+    /// The slot, shared with no other output or state, that holds it when the plan ends.
+    pub slot: Slot,
+}
+
+/// A tensor of fixed shape that lives in a session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// Its name in the source model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its value in a new session.
+    pub initial: Stored,
+    /// The slot that holds it when the plan starts and when it ends.
+    pub slot: Slot,
+}
+
+/// The size of one axis in a signature.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Axis {
+    /// The same in every run.
+    Fixed(u64),
+    /// Known at run time.
+    Symbolic {
+        /// The symbol or formula, for people.
+        name: String,
+        /// Where the plan keeps the size.
+        register: Register,
+    },
+}
+
+/// A dense tensor among the weights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its sizes.
+    pub shape: Vec<u64>,
+    /// Its first byte, from the start of the weights.
+    pub offset: u64,
+}
+
+/// A generated function with the signature [`KernelFn`](crate::abi::KernelFn).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelEntry {
+    /// Its name in dumps and profiles.
+    pub name: String,
+    /// Its first instruction, from the start of the code.
+    pub offset: u64,
+}
+
+/// A [`Tile`](crate::abi::Tile) that the runtime must supply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    /// The kernel's name.
+    pub name: String,
+    /// The version of its contract.
+    pub version: u32,
+}

@@ -1,0 +1,210 @@
+//! The host program: a list of steps that evaluate sizes, place buffers, launch and jump.
+
+use serde::{Deserialize, Serialize};
+
+/// An `i64` variable of the plan: a size, an offset or a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Register(pub u32);
+
+/// A growable buffer outside the arena: an output, a state, or a value that outlives a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Slot(pub u32);
+
+/// What the runtime walks, from the first step until it passes the last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The value of each register before inputs are bound.
+    pub registers: Vec<i64>,
+    /// How many slots there are.
+    pub slots: u32,
+    /// The program.
+    pub steps: Vec<Step>,
+}
+
+/// Where a buffer starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    /// The input with this index. Never written.
+    Input(u32),
+    /// This many bytes into the weights. Never written.
+    Weights(u64),
+    /// As many bytes into the arena as the register says.
+    Arena(Register),
+    /// The start of a slot.
+    Slot(Slot),
+}
+
+/// One instruction of a plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
+pub enum Step {
+    /// Sets `to` to `op(left, right)`. An overflow ends the run with an error.
+    Compute { op: Arithmetic, to: Register, left: Register, right: Register },
+    /// Ends the run unless `left relation right`. The error gives `message`, the values of the
+    /// named `symbols`, and the source node `origin`.
+    Require {
+        left: Register,
+        relation: Relation,
+        right: Register,
+        message: String,
+        symbols: Vec<(String, Register)>,
+        origin: String,
+    },
+    /// Starts a segment: makes the arena at least `bytes` long. Nothing in it is kept.
+    /// `tenants` serves only to report memory use.
+    Reserve { bytes: Register, tenants: Vec<Tenant> },
+    /// Makes `slot` hold `bytes` bytes. With `keep`, its contents stay, and repeated growth takes
+    /// amortised linear time.
+    Allocate { slot: Slot, bytes: Register, keep: bool },
+    /// Exchanges the buffers of two slots.
+    Swap(Slot, Slot),
+    /// Loads consecutive `i64` elements at `from` into the registers `to`.
+    ReadSizes { from: Place, to: Vec<Register> },
+    /// Loads the `bool` at `from` into `to`, as 0 or 1.
+    ReadFlag { from: Place, to: Register },
+    /// Sets `to` to the session's next [`random_key`].
+    RandomKey { to: Register },
+    /// Runs a kernel and waits for it.
+    Launch(Launch),
+    /// Goes on at step `to`.
+    Jump { to: u32 },
+    /// Goes on at step `to` if `flag` is zero.
+    JumpUnless { flag: Register, to: u32 },
+}
+
+/// An operation on two registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Arithmetic {
+    /// The sum.
+    Add,
+    /// The product.
+    Mul,
+    /// The quotient, rounded down. A size divided by zero is zero: empty tensors do that.
+    FloorDiv,
+    /// The lesser.
+    Min,
+    /// The greater.
+    Max,
+    /// The right if the left is 1, or else the left: the size that two sizes broadcast to.
+    Broadcast,
+}
+
+impl Arithmetic {
+    /// The result, or `None` if it overflows.
+    pub fn apply(self, left: i64, right: i64) -> Option<i64> {
+        match self {
+            Arithmetic::Add => left.checked_add(right),
+            Arithmetic::Mul => left.checked_mul(right),
+            Arithmetic::FloorDiv if right == 0 => Some(0),
+            Arithmetic::FloorDiv => {
+                let truncated = left.checked_div(right)?;
+                Some(truncated - i64::from(left % right != 0 && (left < 0) != (right < 0)))
+            }
+            Arithmetic::Min => Some(left.min(right)),
+            Arithmetic::Max => Some(left.max(right)),
+            Arithmetic::Broadcast => Some(if left == 1 { right } else { left }),
+        }
+    }
+}
+
+/// How two sizes must compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Relation {
+    /// `==`
+    Equal,
+    /// `<=`
+    AtMost,
+}
+
+impl Relation {
+    /// Whether `left` stands in this relation to `right`.
+    pub fn holds(self, left: i64, right: i64) -> bool {
+        match self {
+            Relation::Equal => left == right,
+            Relation::AtMost => left <= right,
+        }
+    }
+
+    /// The operator, as people write it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Relation::Equal => "==",
+            Relation::AtMost => "<=",
+        }
+    }
+}
+
+/// A buffer in the arena.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenant {
+    /// Its size.
+    pub bytes: Register,
+    /// How many tensors take turns in it, each updating the last in place.
+    pub tensors: u32,
+    /// When it is first written, on a clock that counts within the segment.
+    pub born: u32,
+    /// When it is last read.
+    pub dies: u32,
+}
+
+/// One call of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// An index into the manifest's kernels.
+    pub kernel: u32,
+    /// The buffers that it takes.
+    pub buffers: Vec<Place>,
+    /// The sizes that it takes.
+    pub dims: Vec<Register>,
+    /// How many tasks there are. With none, the kernel is not called.
+    pub tasks: Register,
+    /// Scratch bytes for each thread.
+    pub scratch: Register,
+    /// Roughly how many CPU cycles all the tasks take, which says whether threads will pay.
+    pub cycles: Register,
+    /// Arithmetic operations in all the tasks, for profiles.
+    pub flops: Register,
+    /// The source nodes that it computes, the main one first.
+    pub origins: Vec<String>,
+    /// The ways in which it can fail.
+    pub faults: Vec<Fault>,
+}
+
+/// A check on data inside a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The source node that it went wrong in.
+    pub origin: String,
+}
+
+/// What a kernel can find wrong with its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The details are the index and the size of its axis.
+    IndexOutOfRange,
+    /// An integer division or remainder by zero.
+    DivisionByZero,
+}
+
+impl FaultKind {
+    /// The cause in words, given the two numbers that the kernel reported.
+    pub fn describe(self, [index, size]: [i64; 2]) -> String {
+        match self {
+            FaultKind::IndexOutOfRange => {
+                format!("index {index} is out of range for an axis of size {size}")
+            }
+            FaultKind::DivisionByZero => "integer division by zero".into(),
+        }
+    }
+}
+
+/// The key that a session with this seed hands out after `drawn` others: SplitMix64's output.
+pub fn random_key(seed: u64, drawn: u64) -> i64 {
+    let state = seed.wrapping_add(drawn.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mixed = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (mixed ^ (mixed >> 31)) as i64
+}

@@ -1,0 +1,72 @@
+//! The machine that an artifact's code is for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Architecture {
+    /// x86-64.
+    X86_64,
+    /// 64-bit Arm.
+    Aarch64,
+}
+
+/// What an artifact's code needs of the machine that runs it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// The instruction set.
+    pub architecture: Architecture,
+    /// The operating system, as in [`std::env::consts::OS`]. It decides the calling convention.
+    pub os: String,
+    /// Extensions of the instruction set, under Rust's `target_feature` names.
+    pub features: Vec<String>,
+}
+
+impl Target {
+    /// This machine, with those of its features that generated code can use, or `None` if pdc
+    /// has no backend for its instruction set.
+    pub fn host() -> Option<Target> {
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => Architecture::X86_64,
+            "aarch64" => Architecture::Aarch64,
+            _ => return None,
+        };
+        Some(Target { architecture, os: std::env::consts::OS.into(), features: host_features() })
+    }
+
+    /// Whether the target has the named feature.
+    pub fn has(&self, feature: &str) -> bool {
+        self.features.iter().any(|name| name == feature)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn host_features() -> Vec<String> {
+    macro_rules! detected {
+        ($($name:tt)*) => { [$(is_x86_feature_detected!($name).then_some($name)),*] };
+    }
+    let names = detected!("sse3" "ssse3" "sse4.1" "sse4.2" "avx" "avx2" "fma" "bmi1" "bmi2");
+    names.into_iter().flatten().map(String::from).collect()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn host_features() -> Vec<String> {
+    Vec::new()
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let architecture = match self.architecture {
+            Architecture::X86_64 => "x86_64",
+            Architecture::Aarch64 => "aarch64",
+        };
+        write!(f, "{architecture} {}", self.os)?;
+        if !self.features.is_empty() {
+            write!(f, " ({})", self.features.join(", "))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Checks that every index in a manifest refers to something.
+
+use std::collections::HashSet;
+
+use crate::{Axis, DType, Manifest, Place, Register, Slot, Step, Stored};
+
+type Verdict = Result<(), String>;
+
+struct Verifier<'a> {
+    manifest: &'a Manifest,
+    weights_bytes: u64,
+}
+
+pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -> Verdict {
+    let verifier = Verifier { manifest, weights_bytes };
+    for kernel in &manifest.kernels {
+        within("code offset", kernel.offset, code_bytes)?;
+    }
+    // A session allocates a table of slots, so their number must be bounded by the file's size.
+    let slot_users = 2 * manifest.plan.steps.len() + manifest.outputs.len() + manifest.states.len();
+    within("slot count", manifest.plan.slots, slot_users as u64 + 1)?;
+    verifier.signature()?;
+    manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
+}
+
+fn within(what: &str, index: impl Into<u64>, count: u64) -> Verdict {
+    let index = index.into();
+    if index < count { Ok(()) } else { Err(format!("{what} {index} is out of range")) }
+}
+
+impl Verifier<'_> {
+    fn signature(&self) -> Verdict {
+        let Manifest { inputs, outputs, states, .. } = self.manifest;
+        for input in inputs {
+            self.shape(&input.shape)?;
+            input.default.iter().try_for_each(|stored| self.stored(stored, input.dtype))?;
+        }
+        outputs.iter().try_for_each(|output| self.shape(&output.shape))?;
+        states.iter().try_for_each(|state| self.stored(&state.initial, state.dtype))?;
+        let mut taken = HashSet::new();
+        for slot in outputs.iter().map(|output| output.slot).chain(states.iter().map(|s| s.slot)) {
+            self.slot(slot)?;
+            if !taken.insert(slot) {
+                return Err(format!("slot {} holds two results", slot.0));
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self, step: &Step) -> Verdict {
+        let target = |to: u32| within("jump to", to, self.manifest.plan.steps.len() as u64 + 1);
+        match step {
+            Step::Compute { to, left, right, .. } => self.registers([to, left, right]),
+            Step::Require { left, right, symbols, .. } => {
+                self.registers(symbols.iter().map(|(_, register)| register).chain([left, right]))
+            }
+            Step::Reserve { bytes, tenants } => {
+                self.registers(tenants.iter().map(|tenant| &tenant.bytes).chain([bytes]))
+            }
+            Step::Allocate { slot, bytes, .. } => self.slot(*slot).and(self.registers([bytes])),
+            Step::Swap(first, second) => self.slot(*first).and(self.slot(*second)),
+            Step::ReadSizes { from, to } => self.place(from).and(self.registers(to)),
+            Step::ReadFlag { from, to } => self.place(from).and(self.registers([to])),
+            Step::RandomKey { to } => self.registers([to]),
+            Step::Launch(launch) => {
+                within("kernel", launch.kernel, self.manifest.kernels.len() as u64)?;
+                launch.buffers.iter().try_for_each(|place| self.place(place))?;
+                self.registers(&launch.dims)?;
+                self.registers([&launch.tasks, &launch.scratch, &launch.cycles, &launch.flops])
+            }
+            Step::Jump { to } => target(*to),
+            Step::JumpUnless { flag, to } => target(*to).and(self.registers([flag])),
+        }
+    }
+
+    fn registers<'r>(&self, registers: impl IntoIterator<Item = &'r Register>) -> Verdict {
+        let count = self.manifest.plan.registers.len() as u64;
+        registers.into_iter().try_for_each(|register| within("register", register.0, count))
+    }
+
+    fn slot(&self, slot: Slot) -> Verdict {
+        within("slot", slot.0, self.manifest.plan.slots.into())
+    }
+
+    fn place(&self, place: &Place) -> Verdict {
+        match place {
+            Place::Input(index) => within("input", *index, self.manifest.inputs.len() as u64),
+            Place::Weights(offset) => within("weights offset", *offset, self.weights_bytes + 1),
+            Place::Arena(offset) => self.registers([offset]),
+            Place::Slot(slot) => self.slot(*slot),
+        }
+    }
+
+    fn shape(&self, shape: &[Axis]) -> Verdict {
+        self.registers(shape.iter().filter_map(|axis| match axis {
+            Axis::Fixed(_) => None,
+            Axis::Symbolic { register, .. } => Some(register),
+        }))
+    }
+
+    fn stored(&self, stored: &Stored, dtype: DType) -> Verdict {
+        let bytes = stored.shape.iter().fold(dtype.size() as u64, |n, &d| n.saturating_mul(d));
+        within("end of a weight", stored.offset.saturating_add(bytes), self.weights_bytes + 1)
+    }
+}

@@ -1,0 +1,1 @@
+//! Loads and runs models compiled by pdc.

@@ -1,0 +1,3 @@
+//! The `pdc` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The pdc compiler as a library.
