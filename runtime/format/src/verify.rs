@@ -99,6 +99,9 @@ impl Verifier<'_> {
     }
 
     fn stored(&self, stored: &Stored, dtype: DType) -> Verdict {
+        if !stored.offset.is_multiple_of(dtype.size() as u64) {
+            return Err(format!("the weight at {} is misaligned", stored.offset));
+        }
         let bytes = stored.shape.iter().fold(dtype.size() as u64, |n, &d| n.saturating_mul(d));
         within("end of a weight", stored.offset.saturating_add(bytes), self.weights_bytes + 1)
     }

@@ -1,0 +1,137 @@
+//! Everything that can go wrong in loading or running a model.
+
+use std::io;
+use std::path::PathBuf;
+
+use pdc_format::{DType, FaultKind, FormatError};
+
+use crate::TensorInfo;
+
+/// Why a model could not be loaded or run, or a tensor made or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message names its fields")]
+pub enum Error {
+    /// The artifact's file could not be opened or mapped.
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    /// The bytes are not a usable artifact.
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    /// The artifact is for another instruction set or operating system.
+    #[error(
+        "the artifact is for {artifact}, but this machine is {host}: compile the model again here"
+    )]
+    OtherPlatform { artifact: String, host: String },
+    /// The artifact uses instructions that this CPU lacks.
+    #[error(
+        "the artifact needs CPU features that this machine lacks ({}): \
+         compile the model again here",
+        .0.join(", ")
+    )]
+    MissingFeatures(Vec<String>),
+    /// The artifact calls a tile kernel that this release does not have.
+    #[error(
+        "the artifact needs version {version} of the tile kernel {name:?}, which this release \
+         lacks: use a newer pdc, or compile the model again"
+    )]
+    UnknownImport { name: String, version: u32 },
+    /// The system refused to map pages for the code.
+    #[error("cannot make the model's code executable: {0}")]
+    Executable(io::Error),
+
+    /// The data for a tensor does not fill its shape.
+    #[error("{found} bytes of data do not make a tensor of type {dtype}{shape:?}")]
+    DataLength { dtype: DType, shape: Vec<usize>, found: usize },
+    /// A byte of a `bool` tensor is neither 0 nor 1.
+    #[error("element {index} of a bool tensor is {byte}, not 0 or 1")]
+    InvalidBool { index: usize, byte: u8 },
+    /// A tensor was read as a type that it does not have.
+    #[error("cannot read a tensor of {found} as {requested}")]
+    ElementType { requested: DType, found: DType },
+
+    /// The model has no input, output or state (the `role`) of this name.
+    #[error("the model has no {role} {name:?}: {}", alternatives(role, known))]
+    UnknownName { role: &'static str, name: String, known: Vec<String> },
+    /// These inputs have no default and were not given.
+    #[error("missing input{} {}", if .0.len() == 1 { "" } else { "s" }, quoted(.0))]
+    MissingInputs(Vec<String>),
+    /// An input was given more than once.
+    #[error("input {0:?} is given twice")]
+    RepeatedInput(String),
+    /// An input has the wrong element type.
+    #[error("input {:?} must be {expected}, but its elements are {found}", expected.name)]
+    InputType { expected: TensorInfo, found: DType },
+    /// An input has the wrong number of axes.
+    #[error(
+        "input {:?} must be {expected}, of rank {}, but its shape is {found:?}",
+        expected.name, expected.shape.len()
+    )]
+    InputRank { expected: TensorInfo, found: Vec<usize> },
+    /// An axis of an input has a size that the model does not take.
+    #[error(
+        "input {:?} must be {expected}, but its shape is {found:?}: axis {axis} does not fit",
+        expected.name
+    )]
+    InputSize { expected: TensorInfo, axis: usize, found: Vec<usize> },
+    /// Two axes that share a symbol differ. Each array has an entry for either axis.
+    #[error(
+        "{symbol} is {} on axis {} of input {:?}, but {} on axis {} of input {:?}",
+        sizes[0], axes[0], inputs[0], sizes[1], axes[1], inputs[1]
+    )]
+    SizesDisagree { symbol: String, inputs: [String; 2], axes: [usize; 2], sizes: [usize; 2] },
+
+    /// The sizes of this run do not suit the source node `origin`.
+    #[error("{message}{}{}", bindings(symbols), location(origin))]
+    Requirement { message: String, symbols: Vec<(String, i64)>, origin: String },
+    /// The data of this run does not suit the source node `origin`.
+    #[error("{}{}", kind.describe(*details), location(origin))]
+    Fault { kind: FaultKind, details: [i64; 2], origin: String },
+    /// A size that follows from the inputs does not fit in 64 bits.
+    #[error("a tensor is too large: its size overflows 64 bits")]
+    SizeOverflow,
+    /// A size that follows from the inputs is below zero.
+    #[error("a tensor has a negative size ({0})")]
+    NegativeSize(i64),
+    /// The system refused an allocation.
+    #[error("out of memory: cannot allocate {bytes} bytes")]
+    OutOfMemory { bytes: usize },
+    /// The run needs more memory than its limit.
+    #[error("the run needs at least {needed} bytes of memory, but its limit is {limit}")]
+    MemoryLimit { needed: usize, limit: usize },
+    /// A [`CancelHandle`](crate::CancelHandle) stopped the run.
+    #[error("the run was cancelled")]
+    Cancelled,
+    /// The plan broke its own rules, which is a fault in the compiler and not in the inputs.
+    #[error("the artifact's plan is inconsistent: {0}")]
+    InconsistentPlan(String),
+}
+
+/// How many names a message lists before it gives a count of the rest.
+const LISTED_NAMES: usize = 32;
+
+fn quoted(names: &[String]) -> String {
+    let (listed, rest) = names.split_at(names.len().min(LISTED_NAMES));
+    let listed: Vec<_> = listed.iter().map(|name| format!("{name:?}")).collect();
+    match rest.len() {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
+    }
+}
+
+fn alternatives(role: &str, known: &[String]) -> String {
+    match known.len() {
+        0 => format!("it has no {role}s"),
+        1 => format!("its {role} is {}", quoted(known)),
+        _ => format!("its {role}s are {}", quoted(known)),
+    }
+}
+
+fn bindings(symbols: &[(String, i64)]) -> String {
+    let pairs: Vec<_> = symbols.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+    if pairs.is_empty() { String::new() } else { format!(" ({})", pairs.join(", ")) }
+}
+
+fn location(origin: &str) -> String {
+    if origin.is_empty() { String::new() } else { format!("\n  in {origin}") }
+}

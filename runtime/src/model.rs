@@ -1,0 +1,171 @@
+//! A compiled model, ready to run.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, thread};
+
+use pdc_format::{Artifact, Target};
+
+use crate::machine::Keys;
+use crate::pool::Pool;
+use crate::program::{Image, Program};
+use crate::{Error, Outputs, Session, TensorInfo, TensorView};
+
+/// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
+const MAX_IDLE_SESSIONS: usize = 64;
+
+/// A compiled model. Any number of threads may run it at once, and its clones share everything.
+#[derive(Clone)]
+pub struct Model {
+    program: Arc<Program>,
+    pool: Arc<Pool>,
+    memory_limit: usize,
+    /// The sessions behind [`Model::run`], which all draw from `keys`.
+    idle: Arc<Mutex<Vec<Session>>>,
+    keys: Keys,
+}
+
+impl Model {
+    /// Maps a `.pdc` file, checks its plan and code, and checks that it suits this machine. The
+    /// weights are not read until a run needs them.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, which runs with all the rights of this process. Its checksums
+    /// catch accidents, not tampering, so it must come from a pdc that you trust.
+    ///
+    /// The file must not change while the model, a clone or a session lives. Replace it by renaming
+    /// a new file over it, as `pdc compile` does, and never by writing in place.
+    pub unsafe fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
+        let path = path.as_ref();
+        // SAFETY: the caller keeps the file unchanged.
+        let image = unsafe { Image::map(path) };
+        let image = image.map_err(|cause| Error::Read { path: path.into(), cause })?;
+        // SAFETY: the caller trusts the artifact.
+        unsafe { Program::new(image) }.map(Model::new)
+    }
+
+    /// Like [`load`](Self::load), for an artifact in memory, which it copies.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, so it must come from a pdc that you trust.
+    pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
+        // SAFETY: the caller trusts the artifact.
+        unsafe { Program::new(Image::copy(artifact)?) }.map(Model::new)
+    }
+
+    fn new(program: Program) -> Model {
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        Model {
+            program: Arc::new(program),
+            pool: Arc::new(Pool::new(threads)),
+            memory_limit: usize::MAX,
+            idle: Arc::default(),
+            keys: Keys::default(),
+        }
+    }
+
+    /// Sets how many threads may work on a run, counting the caller's, from 1 to 1024. With 1, no
+    /// thread is ever started. The default is the number of CPUs that the process may use.
+    ///
+    /// Runs that overlap share the workers, and one that finds them busy goes on alone. Results do
+    /// not depend on the number of threads.
+    #[must_use]
+    pub fn with_threads(self, threads: usize) -> Model {
+        Model { pool: Arc::new(Pool::new(threads)), idle: Arc::default(), ..self }
+    }
+
+    /// Gives each run and each new session a [memory limit](Session::set_memory_limit).
+    #[must_use]
+    pub fn with_memory_limit(self, bytes: usize) -> Model {
+        Model { memory_limit: bytes, idle: Arc::default(), ..self }
+    }
+
+    /// Runs the model on inputs given by name, in any order.
+    ///
+    /// States start from their initial values every time; a [`Session`] keeps them. Random
+    /// operators give new values on every run.
+    pub fn run<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+    ) -> Result<Outputs, Error> {
+        let reused = self.idle().pop();
+        let mut session = reused.unwrap_or_else(|| self.session_with(self.keys.clone()));
+        session.reset();
+        let outputs = session.run(inputs);
+        let mut idle = self.idle();
+        if idle.len() < MAX_IDLE_SESSIONS {
+            idle.push(session);
+        }
+        outputs
+    }
+
+    /// A new session, with initial states and the seed 0. It shares the model's threads.
+    pub fn session(&self) -> Session {
+        self.session_with(Keys::default())
+    }
+
+    fn session_with(&self, keys: Keys) -> Session {
+        Session::new(self.program.clone(), self.pool.clone(), self.memory_limit, keys)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads all the weights and compares them with their checksum, which loading does not do.
+    pub fn verify_weights(&self) -> Result<(), Error> {
+        Ok(Artifact::parse(self.program.image.bytes())?.verify_weights()?)
+    }
+
+    /// What a run takes.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.program.inputs.entries
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.program.outputs.entries
+    }
+
+    /// What a session keeps between runs.
+    pub fn states(&self) -> &[TensorInfo] {
+        &self.program.states.entries
+    }
+
+    /// The names of the generated kernels.
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.program.manifest.kernels.iter().map(|kernel| kernel.name.as_str())
+    }
+
+    /// The machine that the code is for.
+    pub fn target(&self) -> &Target {
+        &self.program.manifest.target
+    }
+
+    /// The size of the weights.
+    pub fn weight_bytes(&self) -> usize {
+        self.program.weights().len()
+    }
+
+    /// The size of the machine code.
+    pub fn code_bytes(&self) -> usize {
+        self.program.code_bytes
+    }
+
+    /// The thread budget.
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .field("threads", &self.threads())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! Where a run's time and memory go.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pdc_format::{Manifest, Step, Tenant};
+
+use crate::Outputs;
+
+/// The measurements of one run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// One entry for each launch in the plan that had work to do, in the plan's order.
+    pub launches: Vec<LaunchProfile>,
+    /// The memory that the run needed.
+    pub memory: MemoryProfile,
+    /// What the run gave.
+    pub outputs: Outputs,
+}
+
+/// The totals of one launch in a plan, which a loop may reach many times.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaunchProfile {
+    /// The name of the kernel.
+    pub kernel: String,
+    /// The source nodes that it computes, the main one first.
+    pub origins: Vec<String>,
+    /// How many times it ran.
+    pub calls: u64,
+    /// The wall-clock time of all the calls.
+    pub time: Duration,
+    /// The arithmetic operations in all the calls.
+    pub flops: u64,
+}
+
+/// The memory of one run, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryProfile {
+    /// The largest size of the arena, which holds the intermediate tensors.
+    pub arena_bytes: u64,
+    /// The most of the arena's tensors that is live at once: the least that any arena could be.
+    pub peak_live_bytes: u64,
+    /// What the arena's tensors would take with no reuse.
+    pub unshared_bytes: u64,
+    /// The most that is held outside the arena at once: outputs, states and loop-carried values.
+    pub slot_bytes: u64,
+}
+
+/// Collects a [`Profile`]. Its maps are keyed by position in the plan.
+#[derive(Default)]
+pub(crate) struct Profiler {
+    launches: BTreeMap<usize, LaunchProfile>,
+    /// The unshared size of each segment, at its largest.
+    segments: BTreeMap<usize, u64>,
+    memory: MemoryProfile,
+    in_slots: u64,
+}
+
+impl Profiler {
+    pub fn launched(&mut self, step: usize, time: Duration, flops: i64) {
+        let launch = self.launches.entry(step).or_default();
+        launch.calls += 1;
+        launch.time += time;
+        launch.flops = launch.flops.saturating_add(flops.max(0) as u64);
+    }
+
+    pub fn slot_resized(&mut self, from: usize, to: usize) {
+        self.in_slots = (self.in_slots - from as u64).saturating_add(to as u64);
+        self.memory.slot_bytes = self.memory.slot_bytes.max(self.in_slots);
+    }
+
+    pub fn reserved(&mut self, step: usize, bytes: usize, tenants: &[Tenant], registers: &[i64]) {
+        let mut unshared = 0_u64;
+        // The change in live bytes at each tick of the segment's clock.
+        let mut changes = BTreeMap::<u64, i128>::new();
+        for tenant in tenants {
+            let bytes = registers[tenant.bytes.0 as usize].max(0) as u64;
+            unshared = unshared.saturating_add(bytes.saturating_mul(tenant.tensors.into()));
+            *changes.entry(tenant.born.into()).or_default() += i128::from(bytes);
+            *changes.entry(u64::from(tenant.dies) + 1).or_default() -= i128::from(bytes);
+        }
+        let (mut live, mut peak) = (0, i128::from(self.memory.peak_live_bytes));
+        for change in changes.into_values() {
+            live += change;
+            peak = peak.max(live);
+        }
+
+        self.memory.peak_live_bytes = peak.try_into().unwrap_or(u64::MAX);
+        self.memory.arena_bytes = self.memory.arena_bytes.max(bytes as u64);
+        let largest = self.segments.entry(step).or_default();
+        *largest = unshared.max(*largest);
+    }
+
+    pub fn finish(mut self, manifest: &Manifest, outputs: Outputs) -> Profile {
+        for (step, record) in &mut self.launches {
+            if let Step::Launch(launch) = &manifest.plan.steps[*step] {
+                record.kernel = manifest.kernels[launch.kernel as usize].name.clone();
+                record.origins = launch.origins.clone();
+            }
+        }
+        self.memory.unshared_bytes = self.segments.into_values().fold(0, u64::saturating_add);
+        Profile { launches: self.launches.into_values().collect(), memory: self.memory, outputs }
+    }
+}

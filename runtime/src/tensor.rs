@@ -1,0 +1,184 @@
+//! Dense, row-major tensors: owned and borrowed.
+
+use std::{fmt, slice};
+
+use pdc_format::{DType, Element};
+
+use crate::Error;
+use crate::buffer::Buffer;
+
+/// A dense tensor in row-major order that owns its elements, which start on a cache line.
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Initialised, and exactly as long as the shape says.
+    buffer: Buffer,
+}
+
+/// A borrowed tensor, which is what a run takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TensorView<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    /// Aligned for `dtype`, and exactly as long as the shape says.
+    bytes: &'a [u8],
+}
+
+/// The size of a dense tensor, or `None` if it overflows.
+pub(crate) fn dense_bytes(dtype: DType, shape: &[usize]) -> Option<usize> {
+    if shape.contains(&0) {
+        return Some(0);
+    }
+    shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size))
+}
+
+fn check_length(dtype: DType, shape: &[usize], found: usize) -> Result<(), Error> {
+    if dense_bytes(dtype, shape) == Some(found) {
+        Ok(())
+    } else {
+        Err(Error::DataLength { dtype, shape: shape.to_vec(), found })
+    }
+}
+
+/// Only `bool` has bit patterns that are not values.
+fn check_bits(dtype: DType, bytes: &[u8]) -> Result<(), Error> {
+    if dtype == DType::Bool
+        && let Some(index) = bytes.iter().position(|&byte| byte > 1)
+    {
+        return Err(Error::InvalidBool { index, byte: bytes[index] });
+    }
+    Ok(())
+}
+
+impl Tensor {
+    /// Copies `elements`, a vector, array or slice, into a tensor of this shape.
+    pub fn new<T: Element>(
+        shape: impl Into<Vec<usize>>,
+        elements: impl AsRef<[T]>,
+    ) -> Result<Tensor, Error> {
+        Tensor::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(elements.as_ref()))
+    }
+
+    /// Copies elements from their bytes, which are in this machine's order and need no alignment.
+    pub fn from_bytes(
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+        bytes: &[u8],
+    ) -> Result<Tensor, Error> {
+        let shape = shape.into();
+        check_length(dtype, &shape, bytes.len())?;
+        check_bits(dtype, bytes)?;
+        Ok(Tensor { dtype, shape, buffer: Buffer::copy_of(bytes)? })
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` must be initialised, and as long as the shape says.
+    pub(crate) unsafe fn from_buffer(dtype: DType, shape: Vec<usize>, buffer: Buffer) -> Tensor {
+        Tensor { dtype, shape, buffer }
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The bytes of the elements.
+    pub fn as_bytes(&self) -> &[u8] {
+        // SAFETY: a tensor's buffer is initialised.
+        unsafe { self.buffer.bytes() }
+    }
+
+    /// The elements, if `T` is their type.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T], Error> {
+        self.view().as_slice()
+    }
+
+    /// Borrows the tensor.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.as_bytes() }
+    }
+}
+
+impl<'a> TensorView<'a> {
+    /// Views `elements` as a tensor of this shape.
+    ///
+    /// A run reads them in place if they start on a 64-byte boundary, as those of a [`Tensor`] do.
+    /// Otherwise it copies them into memory that its session keeps.
+    pub fn new<T: Element>(shape: &'a [usize], elements: &'a [T]) -> Result<Self, Error> {
+        TensorView::of_aligned(T::DTYPE, shape, bytemuck::cast_slice(elements))
+    }
+
+    pub(crate) fn of_aligned(
+        dtype: DType,
+        shape: &'a [usize],
+        bytes: &'a [u8],
+    ) -> Result<Self, Error> {
+        assert!(bytes.as_ptr().addr().is_multiple_of(dtype.size()));
+        check_length(dtype, shape, bytes.len())?;
+        Ok(TensorView { dtype, shape, bytes })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// The bytes of the elements.
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The elements, if `T` is their type.
+    pub fn as_slice<T: Element>(self) -> Result<&'a [T], Error> {
+        if T::DTYPE != self.dtype {
+            return Err(Error::ElementType { requested: T::DTYPE, found: self.dtype });
+        }
+        check_bits(self.dtype, self.bytes)?;
+        let elements = self.bytes.len() / size_of::<T>();
+        // SAFETY: the bytes are aligned for `dtype`, which is `T`, and hold valid values of it.
+        Ok(unsafe { slice::from_raw_parts(self.bytes.as_ptr().cast(), elements) })
+    }
+
+    /// Copies the elements into a tensor that owns them.
+    pub fn to_tensor(self) -> Result<Tensor, Error> {
+        Tensor::from_bytes(self.dtype, self.shape, self.bytes)
+    }
+}
+
+/// Like a `Vec`'s, it does not survive a failed allocation; [`TensorView::to_tensor`] does.
+impl Clone for Tensor {
+    fn clone(&self) -> Self {
+        let buffer = Buffer::copy_of(self.as_bytes()).unwrap_or_else(|error| panic!("{error}"));
+        Tensor { dtype: self.dtype, shape: self.shape.clone(), buffer }
+    }
+}
+
+/// Compares types, shapes and bits, so a NaN equals itself.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.view() == other.view()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}
+
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
