@@ -1,10 +1,45 @@
-//! The tile kernels that generated code imports.
+//! The tile kernels that generated code imports, as [`Tile`] specifies them.
+//!
+//! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
+//! registers, and `product` and `depthwise` sum one such tile.
 
-mod reference;
+mod block;
+mod depthwise;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+mod product;
+mod simd;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use pdc_format::abi::{Tile, TileFn};
 
+use simd::Simd;
+
 /// The fastest version of a tile kernel that this CPU can run.
 pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
-    reference::kernel(tile)
+    let fastest_first = [
+        #[cfg(target_arch = "x86_64")]
+        kernel::<x86::Avx512>,
+        #[cfg(target_arch = "x86_64")]
+        kernel::<x86::Avx2>,
+        #[cfg(target_arch = "aarch64")]
+        kernel::<neon::Neon>,
+        kernel::<portable::Fallback>,
+    ];
+    fastest_first.into_iter().find_map(|version| version(tile))
+}
+
+/// A tile kernel for one instruction set, if this CPU has that.
+fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
+    let kernel: TileFn = match tile {
+        Tile::ProductF32 => product::run::<S, product::F32>,
+        Tile::ProductI16 => product::run::<S, product::I16>,
+        Tile::DepthwiseF32 => depthwise::run::<S>,
+        _ => return None,
+    };
+    S::is_available().then_some(kernel)
 }

@@ -1,0 +1,58 @@
+//! Depthwise convolution: each column of C has its own column of A.
+
+use pdc_format::abi::{PANEL, TileCall};
+
+use super::block::{Kernel, RegisterTile, Sums, sweep};
+use super::simd::{LINE, Simd, WORD};
+
+/// # Safety
+///
+/// The CPU must have `S`, and the call must be valid.
+pub(super) unsafe extern "C" fn run<S: Simd>(call: *const TileCall) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let columns = (*call).columns as usize;
+        let whole = columns / PANEL;
+        sweep::<S, Depthwise<false>>(&*call, 0..whole);
+        if columns > whole * PANEL {
+            sweep::<S, Depthwise<true>>(&*call, whole..whole + 1);
+        }
+    }
+}
+
+/// `RAGGED` is for a last panel that reaches past the columns of A.
+struct Depthwise<const RAGGED: bool>;
+
+impl<const RAGGED: bool> Kernel for Depthwise<RAGGED> {
+    const ELEMENT: usize = WORD;
+    const MAX_PANELS: usize = if RAGGED { 1 } else { 4 };
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
+        tile: &RegisterTile,
+        sums: &mut Sums<S, ROWS, PANELS>,
+    ) {
+        let columns_left = tile.call.columns as usize - tile.column;
+        for tap in 0..tile.call.taps as usize {
+            // SAFETY: B has a line for each tap and panel, and A is read within its columns.
+            unsafe {
+                let runs = tile.runs::<Self, ROWS>(tap, tile.column * WORD);
+                for (run, lines) in runs.iter().zip(&mut *sums) {
+                    for (panel, line) in lines.iter_mut().enumerate() {
+                        let b = tile.b.add(panel * tile.panel_bytes + tap * LINE);
+                        for vector in 0..S::VECTORS {
+                            let lane = vector * S::LANES;
+                            let a = run.wrapping_add(panel * LINE + lane * WORD);
+                            let a = if RAGGED {
+                                S::load_first(a, columns_left.saturating_sub(lane))
+                            } else {
+                                S::load(a)
+                            };
+                            line[vector] = S::add_f32(line[vector], a, S::load(b.add(lane * WORD)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

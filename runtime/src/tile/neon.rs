@@ -1,0 +1,78 @@
+//! Arm's Advanced SIMD.
+
+use std::arch::aarch64::*;
+use std::arch::{asm, is_aarch64_feature_detected};
+
+use super::block::{Kernel, RegisterTile};
+use super::simd::Simd;
+
+/// Thirty-two registers of four lanes.
+pub(super) struct Neon;
+
+impl Simd for Neon {
+    type Vector = float32x4_t;
+    type Line = [float32x4_t; 4];
+
+    const LANES: usize = 4;
+    const SUMS: usize = 24;
+
+    fn is_available() -> bool {
+        is_aarch64_feature_detected!("neon")
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "neon")]
+    unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
+        // SAFETY: passed on from the caller.
+        unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
+    }
+
+    #[inline(always)]
+    unsafe fn zeros() -> Self::Line {
+        // SAFETY: passed on from the caller.
+        unsafe { [vdupq_n_f32(0.0); 4] }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { from.cast::<float32x4_t>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn splat(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vdupq_n_f32(from.cast::<f32>().read_unaligned()) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, vector: float32x4_t) {
+        // SAFETY: passed on from the caller.
+        unsafe { to.cast::<float32x4_t>().write_unaligned(vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_f32(sum: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vfmaq_f32(sum, a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_i16(sum: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let (a, b) = (vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b));
+            let low = vmull_s16(vget_low_s16(a), vget_low_s16(b));
+            let products = vpaddq_s32(low, vmull_high_s16(a, b));
+            vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(sum), products))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch(address: *const u8) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        }
+    }
+}

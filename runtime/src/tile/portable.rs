@@ -1,0 +1,74 @@
+//! Vectors as plain arrays, for CPUs with none of the other instruction sets.
+
+use std::array;
+
+use super::block::{Kernel, RegisterTile};
+use super::simd::Simd;
+
+/// Any register file, so that tests can stand in for hardware. It does not fuse `a * b + c`, which
+/// a CPU that needs it could do only in software.
+pub(super) struct Portable<const LANES: usize, const VECTORS: usize, const SUMS: usize>;
+
+/// Compilers turn this into the 128-bit vectors that every 64-bit CPU has.
+pub(super) type Fallback = Portable<4, 4, 24>;
+
+impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
+    for Portable<LANES, VECTORS, SUMS>
+{
+    type Vector = [u32; LANES];
+    type Line = [[u32; LANES]; VECTORS];
+
+    const LANES: usize = LANES;
+    const SUMS: usize = SUMS;
+
+    fn is_available() -> bool {
+        true
+    }
+
+    #[inline(never)]
+    unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
+        // SAFETY: passed on from the caller.
+        unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
+    }
+
+    #[inline(always)]
+    unsafe fn zeros() -> Self::Line {
+        [[0; LANES]; VECTORS]
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn splat(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        [unsafe { from.cast::<u32>().read_unaligned() }; LANES]
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, vector: Self::Vector) {
+        // SAFETY: passed on from the caller.
+        unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
+    }
+
+    #[inline]
+    unsafe fn add_f32(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let float = f32::from_bits;
+        array::from_fn(|lane| (float(sum[lane]) + float(a[lane]) * float(b[lane])).to_bits())
+    }
+
+    #[inline]
+    unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| {
+            let half = |word: u32, shift: u32| i32::from((word >> shift) as i16);
+            let product = |shift| half(a[lane], shift) * half(b[lane], shift);
+            sum[lane].wrapping_add_signed(product(0)).wrapping_add_signed(product(16))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch(_: *const u8) {}
+}

@@ -1,0 +1,69 @@
+//! What the tile kernels need of an instruction set.
+
+use std::ops::IndexMut;
+
+use pdc_format::abi::PANEL;
+
+use super::block::{Kernel, RegisterTile};
+
+/// The size of a lane, which holds an `f32`, an `i32` or a pair of `i16`.
+pub(super) const WORD: usize = 4;
+
+/// The size of one row of a panel.
+pub(super) const LINE: usize = PANEL * WORD;
+
+/// An instruction set.
+///
+/// Every unsafe method needs [`is_available`](Self::is_available) to be true, and any pointer to be
+/// valid for the words that it touches. No pointer needs alignment.
+pub(super) trait Simd: Sized {
+    /// One register.
+    type Vector: Copy;
+    /// The [`VECTORS`](Self::VECTORS) registers that hold one row of a panel.
+    type Line: Copy + IndexMut<usize, Output = Self::Vector>;
+
+    /// Words in a vector.
+    const LANES: usize;
+    /// Vectors in a line.
+    const VECTORS: usize = PANEL / Self::LANES;
+    /// How many registers a tile may fill with sums, leaving enough for its operands.
+    const SUMS: usize;
+
+    fn is_available() -> bool;
+
+    /// Calls [`RegisterTile::compute`] in a function that is compiled for this instruction set.
+    /// Each shape gets a function of its own, and so all the registers.
+    unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile);
+
+    unsafe fn zeros() -> Self::Line;
+
+    unsafe fn load(from: *const u8) -> Self::Vector;
+
+    /// Loads up to `words` lanes, and zeroes the rest without touching their memory.
+    #[inline(always)]
+    unsafe fn load_first(from: *const u8, words: usize) -> Self::Vector {
+        let mut lanes = [0_u32; PANEL];
+        for (index, lane) in lanes.iter_mut().enumerate().take(Self::LANES) {
+            if index < words {
+                // SAFETY: this is one of the words that the caller vouches for.
+                *lane = unsafe { from.cast::<u32>().add(index).read_unaligned() };
+            }
+        }
+        // SAFETY: a vector is no longer than a line.
+        unsafe { Self::load(lanes.as_ptr().cast()) }
+    }
+
+    /// Loads one word into every lane.
+    unsafe fn splat(from: *const u8) -> Self::Vector;
+
+    unsafe fn store(to: *mut u8, vector: Self::Vector);
+
+    /// `sum + a * b`.
+    unsafe fn add_f32(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `sum + a[0] * b[0] + a[1] * b[1]`, from pairs of `i16` into wrapping `i32`.
+    unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Asks for a cache line to be brought to the second level. Any address will do.
+    unsafe fn prefetch(address: *const u8);
+}

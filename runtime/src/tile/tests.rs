@@ -1,0 +1,255 @@
+//! Compares every version of every tile kernel with its contract, bit for bit.
+
+use fastrand::Rng;
+use pdc_format::abi::{PANEL, Tile, TileCall, TileFn, ZERO_ROW};
+
+use super::block::ZEROS;
+use super::portable::Portable;
+use super::simd::Simd;
+use super::{for_host, kernel};
+
+/// What C holds where a kernel must not write.
+const UNTOUCHED: u32 = 0xdead_beef;
+
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    rows: usize,
+    columns: usize,
+    taps: usize,
+    depth: usize,
+}
+
+/// An element of A and B. Sums are passed as their bits.
+trait Operand: Copy + Default {
+    /// How many rows of B are interleaved.
+    const GROUP: usize = 4 / size_of::<Self>();
+
+    fn random(rng: &mut Rng) -> Self;
+
+    fn add(sum: u32, a: Self, b: Self, fused: bool) -> u32;
+}
+
+impl Operand for f32 {
+    fn random(rng: &mut Rng) -> f32 {
+        rng.f32() - 0.5
+    }
+
+    fn add(sum: u32, a: f32, b: f32, fused: bool) -> u32 {
+        let sum = f32::from_bits(sum);
+        (if fused { a.mul_add(b, sum) } else { a * b + sum }).to_bits()
+    }
+}
+
+impl Operand for i16 {
+    /// Often the least value, two squares of which are the only pair that overflows.
+    fn random(rng: &mut Rng) -> i16 {
+        if rng.bool() { i16::MIN } else { rng.i16(..) }
+    }
+
+    fn add(sum: u32, a: i16, b: i16, _: bool) -> u32 {
+        sum.wrapping_add_signed(i32::from(a) * i32::from(b))
+    }
+}
+
+struct Case<T> {
+    shape: Shape,
+    depthwise: bool,
+    a: Vec<T>,
+    offsets: Vec<i64>,
+    /// Row-major, with rows padded to whole panels.
+    b: Vec<Vec<T>>,
+}
+
+impl<T: Operand> Case<T> {
+    fn random(shape: Shape, depthwise: bool, rng: &mut Rng) -> Case<T> {
+        const SLACK: usize = 37;
+        let Shape { rows, columns, taps, depth } = shape;
+        let run = if depthwise { columns } else { depth };
+        let a = (0..run + SLACK).map(|_| T::random(rng)).collect();
+        let offset = |_| if rng.u8(..5) == 0 { ZERO_ROW } else { rng.usize(..=SLACK) as i64 };
+        let offsets = (0..taps * rows).map(offset).collect();
+        let mut b = vec![vec![T::default(); columns.next_multiple_of(PANEL)]; taps * depth];
+        for row in &mut b {
+            row[..columns].fill_with(|| T::random(rng));
+        }
+        Case { shape, depthwise, a, offsets, b }
+    }
+
+    /// Wider than C needs, and odd, so that its rows are not aligned.
+    fn stride(&self) -> usize {
+        self.shape.columns.next_multiple_of(PANEL) + 3
+    }
+
+    /// C, with a spare row.
+    fn blank(&self) -> Vec<u32> {
+        vec![UNTOUCHED; (self.shape.rows + 1) * self.stride()]
+    }
+
+    fn expected(&self, fused: bool) -> Vec<u32> {
+        let Shape { rows, columns, depth, .. } = self.shape;
+        let mut c = self.blank();
+        for row in 0..rows {
+            for column in 0..columns.next_multiple_of(PANEL) {
+                let mut sum = 0;
+                for (k, b) in self.b.iter().enumerate() {
+                    let within = if self.depthwise { column } else { k % depth };
+                    let a = match self.offsets[k / depth * rows + row] {
+                        offset if offset == ZERO_ROW || column >= columns => T::default(),
+                        offset => self.a[offset as usize + within],
+                    };
+                    sum = T::add(sum, a, b[column], fused);
+                }
+                c[row * self.stride() + column] = sum;
+            }
+        }
+        c
+    }
+
+    fn found(&self, kernel: TileFn) -> Vec<u32> {
+        let mut packed = Vec::new();
+        for panel in (0..self.shape.columns).step_by(PANEL) {
+            for group in self.b.chunks(T::GROUP) {
+                for column in panel..panel + PANEL {
+                    packed.extend(group.iter().map(|row| row[column]));
+                }
+            }
+        }
+        let mut c = self.blank();
+        let call = TileCall {
+            a: self.a.as_ptr().cast(),
+            offsets: self.offsets.as_ptr(),
+            b: packed.as_ptr().cast(),
+            c: c.as_mut_ptr().cast(),
+            c_stride: self.stride() as i64,
+            rows: self.shape.rows as i64,
+            columns: self.shape.columns as i64,
+            taps: self.shape.taps as i64,
+            depth: self.shape.depth as i64,
+        };
+        // SAFETY: the call describes the vectors above.
+        unsafe { kernel(&call) };
+        c
+    }
+}
+
+/// Every register tile, each with every remainder of the unrolled loop, then the edge cases.
+fn shapes() -> Vec<Shape> {
+    let mut shapes = Vec::new();
+    for rows in (0..=13).chain([16, 49]) {
+        for columns in [0, 1, 15, 16, 17, 32, 41, 64, 112, 125] {
+            for (taps, depth) in [(1, 1), (1, 4), (2, 6), (3, 11), (0, 5), (2, 0)] {
+                shapes.push(Shape { rows, columns, taps, depth });
+            }
+        }
+    }
+    for depth in [ZEROS.len(), ZEROS.len() + 1, 2 * ZEROS.len() + 7] {
+        shapes.push(Shape { rows: 7, columns: 20, taps: 2, depth });
+    }
+    shapes.push(Shape { rows: 150, columns: 128, taps: 9, depth: 3 });
+    shapes.push(Shape { rows: 400, columns: 5, taps: 1, depth: 9 });
+    shapes
+}
+
+fn check<S: Simd>(fused: bool) {
+    fn compare<T: Operand>(case: Case<T>, tile: Tile, kernel: TileFn, fused: bool) {
+        assert!(case.found(kernel) == case.expected(fused), "{tile:?} {:?}", case.shape);
+    }
+
+    let rng = &mut Rng::with_seed(1);
+    for &tile in Tile::ALL {
+        let kernel = kernel::<S>(tile).expect("this CPU lacks the instruction set");
+        for shape in shapes() {
+            let with_depth = |depth| Shape { depth, ..shape };
+            match tile {
+                Tile::ProductI16 => {
+                    let case = Case::<i16>::random(with_depth(2 * shape.depth), false, rng);
+                    compare(case, tile, kernel, fused);
+                }
+                Tile::DepthwiseF32 => {
+                    compare(Case::<f32>::random(with_depth(1), true, rng), tile, kernel, fused);
+                }
+                _ => compare(Case::<f32>::random(shape, false, rng), tile, kernel, fused),
+            }
+        }
+    }
+    #[cfg(unix)]
+    check_depthwise_stops_at_its_columns::<S>();
+}
+
+/// A ends where an unreadable page begins, so reading one element too many is a signal.
+#[cfg(unix)]
+fn check_depthwise_stops_at_its_columns<S: Simd>() {
+    const LARGEST_PAGE: usize = 1 << 16;
+    let mut pages = memmap2::MmapMut::map_anon(2 * LARGEST_PAGE).unwrap();
+    let (readable, guard) = pages.split_at_mut(LARGEST_PAGE);
+    // SAFETY: the pages are this function's own, and it does not touch them again.
+    let status = unsafe { libc::mprotect(guard.as_mut_ptr().cast(), guard.len(), libc::PROT_NONE) };
+    assert_eq!(status, 0);
+    let a: &mut [f32] = bytemuck::cast_slice_mut(readable);
+    a.fill(3.0);
+
+    let kernel = kernel::<S>(Tile::DepthwiseF32).unwrap();
+    for columns in 1..=2 * PANEL {
+        let (b, mut c) = ([2.0_f32; 2 * PANEL], [0.0_f32; 2 * PANEL]);
+        let offset = (a.len() - columns) as i64;
+        let call = TileCall {
+            a: a.as_ptr().cast(),
+            offsets: &offset,
+            b: b.as_ptr().cast(),
+            c: c.as_mut_ptr().cast(),
+            c_stride: 0,
+            rows: 1,
+            columns: columns as i64,
+            taps: 1,
+            depth: 1,
+        };
+        // SAFETY: the call describes the arrays above.
+        unsafe { kernel(&call) };
+        assert_eq!(c[..columns], vec![6.0; columns]);
+    }
+}
+
+#[test]
+fn four_lanes_with_the_registers_of_neon() {
+    check::<Portable<4, 4, 24>>(false);
+}
+
+#[test]
+fn eight_lanes_with_the_registers_of_avx2() {
+    check::<Portable<8, 2, 12>>(false);
+}
+
+#[test]
+fn sixteen_lanes_with_the_registers_of_avx512() {
+    check::<Portable<16, 1, 24>>(false);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn avx2() {
+    check::<super::x86::Avx2>(true);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_feature = "avx512bw"), ignore = "needs a CPU with AVX-512")]
+fn avx512() {
+    check::<super::x86::Avx512>(true);
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn neon() {
+    check::<super::neon::Neon>(true);
+}
+
+#[test]
+fn denormals_are_kept() {
+    let shape = Shape { rows: 1, columns: 1, taps: 1, depth: 1 };
+    let mut b = vec![0.0; PANEL];
+    b[0] = 0.5;
+    let case = Case { shape, depthwise: false, a: vec![1e-40_f32], offsets: vec![0], b: vec![b] };
+    let c = case.found(for_host(Tile::ProductF32).unwrap());
+    assert_eq!(c[0], (1e-40_f32 * 0.5).to_bits());
+    assert_ne!(c[0], 0);
+}
