@@ -1,1 +1,46 @@
-//! The dataflow graph of pdc, with its builder, text form, verifier and interpreter.
+//! The dataflow graph of pdc, with its builder, text form, verifier and reference interpreter.
+//!
+//! ```
+//! use pdc_ir::{Builder, DType, Dim, Interpreter, Tensor, Type};
+//!
+//! let mut b = Builder::new();
+//! let x = b.input("x", Type::new(DType::F32, [Dim::named("batch"), 2.into()]))?;
+//! let weights = b.constant(Tensor::new(&[2, 1], &[1.0f32, 10.0])?);
+//! let y = b.matmul(x, weights)?;
+//! b.output("y", y)?;
+//! let program = b.finish();
+//!
+//! let x = Tensor::new(&[1, 2], &[3.0f32, 4.0])?;
+//! let outputs = Interpreter::new(&program).run([("x", x)])?;
+//! assert_eq!(outputs[0].to_vec::<f32>(), Some(vec![43.0]));
+//! # Ok::<(), pdc_ir::Error>(())
+//! ```
+
+mod builder;
+mod condition;
+mod decompose;
+mod dim;
+mod error;
+mod graph;
+mod infer;
+mod interpreter;
+mod op;
+mod program;
+mod rewrite;
+mod tensor;
+mod types;
+
+pub use builder::{Builder, MAX_NESTING};
+pub use condition::Condition;
+pub use dim::{Atom, Dim, Symbol, Term};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::{Graph, Node, Origin, Region, Value};
+pub use interpreter::{Interpreter, evaluate};
+pub use op::{
+    BinaryOp, CompareOp, Conv, Op, OpClass, Real, ReduceOp, Requirement, Span, UnaryOp, Window,
+};
+pub use pdc_format::{Arithmetic, Class, DType, Element, Relation, bf16, f16};
+pub use program::{Input, Program, State};
+pub use rewrite::Rewriter;
+pub use tensor::{Scalar, Tensor};
+pub use types::{MAX_RANK, Type, inverse_permutation};

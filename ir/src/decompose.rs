@@ -1,0 +1,131 @@
+//! The definitions of composites, and of the contractions, in simpler ops.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use crate::infer::{accumulator, filter_type};
+use crate::{Builder, Conv, Dim, Op, ReduceOp, Result, UnaryOp, Value};
+
+impl Builder {
+    /// Builds `op(operands)` one level down: a composite from its definition, a convolution from
+    /// windows and a `MatMul`, and that from a product and a sum. Other ops give `None`.
+    pub fn decompose(&mut self, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+        let result = match (op, operands) {
+            (&Op::Softmax { axis }, &[x]) => {
+                let (_, exponentials, total) = self.softmax_parts(x, axis)?;
+                let one = self.scalar_like(x, 1.0);
+                let reciprocal = self.div(one, total)?;
+                self.mul(exponentials, reciprocal)?
+            }
+            (&Op::LogSoftmax { axis }, &[x]) => {
+                let (shifted, _, total) = self.softmax_parts(x, axis)?;
+                let logarithm = self.unary(UnaryOp::Log, total)?;
+                self.sub(shifted, logarithm)?
+            }
+            (Op::LayerNorm { axes, epsilon }, &[x]) => self.standardise(x, axes, epsilon.get())?,
+            (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
+            (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
+                self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
+            }
+            (&Op::PackedMatMul { columns }, &[a, panels]) => {
+                let depth = self.shape(a)[self.rank(a) - 1];
+                let b = self.unpack(panels, depth, columns)?;
+                self.apply(Op::MatMul, &[a, b])?
+            }
+            (Op::PackedConv { conv, taps, outputs }, &[x, panels]) => {
+                let ty = filter_type(conv, self.ty(x), taps, *outputs);
+                let filter = self.unpack_filter(panels, conv, &ty)?;
+                self.apply(Op::Conv(conv.clone()), &[x, filter])?
+            }
+            (Op::Conv(conv), &[x, filter]) => self.conv_as_matmul(conv, x, filter)?,
+            (Op::MatMul, &[a, b]) => self.matmul_as_sum(a, b)?,
+            _ => return Ok(None),
+        };
+        // Division of symbolic sizes by groups or panels need not cancel, so restate the shape.
+        let types = op.infer(&self.graph().types(operands))?;
+        self.reshape(result, &types[0].shape).map(Some)
+    }
+
+    /// `x` less its greatest along the axis, the exponential of that, and the sum of those.
+    fn softmax_parts(&mut self, x: Value, axis: usize) -> Result<(Value, Value, Value)> {
+        let greatest = self.reduce(ReduceOp::Max, x, &[axis])?;
+        let shifted = self.sub(x, greatest)?;
+        let exponentials = self.unary(UnaryOp::Exp, shifted)?;
+        Ok((shifted, exponentials, self.reduce(ReduceOp::Sum, exponentials, &[axis])?))
+    }
+
+    fn standardise(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+        let mean = self.mean(x, axes)?;
+        let centred = self.sub(x, mean)?;
+        let squares = self.mul(centred, centred)?;
+        let variance = self.mean(squares, axes)?;
+        let padded = self.add_scalar(variance, epsilon)?;
+        let deviation = self.unary(UnaryOp::Sqrt, padded)?;
+        let one = self.scalar_like(x, 1.0);
+        let reciprocal = self.div(one, deviation)?;
+        self.mul(centred, reciprocal)
+    }
+
+    fn gelu_formula(&mut self, x: Value, tanh: bool) -> Result<Value> {
+        let odd_part = if tanh {
+            let square = self.mul(x, x)?;
+            let slope = self.mul_scalar(square, 0.044715 * FRAC_2_PI.sqrt())?;
+            let slope = self.add_scalar(slope, FRAC_2_PI.sqrt())?;
+            let argument = self.mul(x, slope)?;
+            self.unary(UnaryOp::Tanh, argument)?
+        } else {
+            let argument = self.mul_scalar(x, FRAC_1_SQRT_2)?;
+            self.unary(UnaryOp::Erf, argument)?
+        };
+        let half = self.mul_scalar(odd_part, 0.5)?;
+        let probability = self.add_scalar(half, 0.5)?;
+        self.mul(x, probability)
+    }
+
+    fn attention_formula(
+        &mut self,
+        [q, k, v]: [Value; 3],
+        bias: Option<Value>,
+        scale: f64,
+    ) -> Result<Value> {
+        let q = self.transpose(q, &[0, 2, 1, 3])?;
+        let k = self.transpose(k, &[0, 2, 3, 1])?;
+        let v = self.transpose(v, &[0, 2, 1, 3])?;
+        let products = self.matmul(q, k)?;
+        let mut scores = self.mul_scalar(products, scale)?;
+        if let Some(bias) = bias {
+            scores = self.add(scores, bias)?;
+        }
+        let weights = self.apply(Op::Softmax { axis: 3 }, &[scores])?;
+        let mixed = self.matmul(weights, v)?;
+        self.transpose(mixed, &[0, 2, 1, 3])
+    }
+
+    fn conv_as_matmul(&mut self, conv: &Conv, x: Value, filter: Value) -> Result<Value> {
+        let spatial = conv.windows.len();
+        let filter_shape = self.shape(filter).to_vec();
+        let (taps, per_group) = (&filter_shape[..spatial], filter_shape[spatial]);
+        let (groups, tap_count) = (Dim::from(conv.groups), taps.iter().product::<Dim>());
+
+        let zero = self.scalar_like(x, 0);
+        let windows = self.windows(x, 1, taps, &conv.windows, zero)?;
+        let positions: Dim = self.shape(windows)[..=spatial].iter().product();
+        let windows = self.reshape(windows, &[positions, groups, per_group, tap_count])?;
+        let windows = self.transpose(windows, &[1, 0, 3, 2])?;
+        let rows = self.reshape(windows, &[groups, positions, tap_count * per_group])?;
+
+        let columns = filter_shape[spatial + 1].floor_div(groups);
+        let filter = self.reshape(filter, &[tap_count * per_group, groups, columns])?;
+        let matrices = self.transpose(filter, &[1, 0, 2])?;
+        let products = self.matmul(rows, matrices)?;
+        self.transpose(products, &[1, 0, 2])
+    }
+
+    fn matmul_as_sum(&mut self, a: Value, b: Value) -> Result<Value> {
+        let (dtype, rank) = (accumulator(self.dtype(a)), self.rank(a));
+        let a = self.unsqueeze(a, rank)?;
+        let b = self.unsqueeze(b, self.rank(b) - 2)?;
+        let (a, b) = (self.cast(a, dtype)?, self.cast(b, dtype)?);
+        let products = self.mul(a, b)?;
+        self.reduce(ReduceOp::Sum, products, &[rank - 1])
+    }
+}

@@ -1,0 +1,362 @@
+//! The type rule of each op.
+
+use pdc_format::abi::PANEL;
+
+use crate::error::ensure;
+use crate::{
+    BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
+    UnaryOp, Window,
+};
+
+impl Op {
+    /// The types of its results. Sizes that must agree must have the same normal form; the
+    /// [`Builder`](crate::Builder)'s methods see to that.
+    pub fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        let results = match (self, operands) {
+            (Op::Require(_), []) => Vec::new(),
+            (Op::Bind(symbols), [sizes]) => {
+                let needed = Type::new(DType::I64, [symbols.len()]);
+                ensure!(**sizes == needed, Type, "bind needs {needed}, not {sizes}");
+                Vec::new()
+            }
+            (Op::If { then, otherwise, results }, [condition, captured @ ..]) => {
+                is_flag(condition)?;
+                branch(then, captured, results)?;
+                branch(otherwise, captured, results)?;
+                results.clone()
+            }
+            (Op::While(body), [condition, rest @ ..]) => {
+                is_flag(condition)?;
+                carried(body, rest)?
+            }
+            (Op::Fused(body), _) => {
+                takes(body, operands)?;
+                ensure!(body.outputs().len() == 1, Type, "a fused region has one output");
+                vec![body.ty(body.outputs()[0]).clone()]
+            }
+            _ => vec![self.infer_one(operands)?],
+        };
+        results.iter().try_for_each(within_limits)?;
+        let overflowed = self.dims().iter().any(|dim| dim.overflowed());
+        ensure!(!overflowed, Limit, "a size in {} overflows", self.name());
+        Ok(results)
+    }
+
+    fn infer_one(&self, operands: &[&Type]) -> Result<Type> {
+        let name = self.name();
+        if let [x, ..] = operands {
+            ensure!(self.accepts(x.dtype), Type, "{name} does not take {} elements", x.dtype);
+        }
+        Ok(match (self, operands) {
+            (Op::Constant(tensor), []) => tensor.ty(),
+            (Op::Dims { shape, dims }, []) => {
+                let ty = Type::new(DType::I64, shape.iter().copied());
+                ensure!(ty.count() == dims.len().into(), Type, "{} dims are no {ty}", dims.len());
+                ty
+            }
+            (Op::Iota { shape, axis }, []) => {
+                let ty = Type { dtype: DType::I64, shape: shape.clone() };
+                has_axes(&ty, &[*axis])?;
+                ty
+            }
+            (Op::RandomKey, []) => Type::scalar(DType::I64),
+
+            (Op::Unary(_) | Op::WrapIndex(_) | Op::Gelu { .. }, [x]) => (*x).clone(),
+            (Op::Binary(_) | Op::Compare(_), [a, b]) => {
+                ensure!(a == b, Type, "{name} needs equal types, not {a} and {b}");
+                a.with_dtype(if matches!(self, Op::Binary(_)) { a.dtype } else { DType::Bool })
+            }
+            (Op::Select, [condition, a, b]) => {
+                let agree = a == b && a.shape == condition.shape;
+                ensure!(agree, Type, "cannot select between {a} and {b} by {condition}");
+                (*a).clone()
+            }
+            (Op::Cast(dtype), [x]) => x.with_dtype(*dtype),
+            (Op::Bitcast(dtype), [x]) => {
+                let fits = dtype.size() == x.dtype.size() && *dtype != DType::Bool;
+                ensure!(fits, Type, "cannot reinterpret {} as {dtype}", x.dtype);
+                x.with_dtype(*dtype)
+            }
+
+            (Op::Reshape(shape), [x]) => Type { dtype: x.dtype, shape: shape.clone() },
+            (Op::Transpose(permutation), [x]) => {
+                let valid = permutation.len() == x.rank()
+                    && (0..x.rank()).all(|axis| permutation.contains(&axis));
+                ensure!(valid, Type, "{permutation:?} is no permutation of the axes of {x}");
+                Type::new(x.dtype, permutation.iter().map(|&axis| x.shape[axis]))
+            }
+            (Op::Broadcast(shape), [x]) => per_axis(name, x, shape.iter().copied())?,
+            (Op::Slice(spans), [x]) => per_axis(name, x, spans.iter().map(|span| span.size))?,
+            (&Op::Unfold { axis, taps, stride, dilation }, [x]) => {
+                has_axes(x, &[axis])?;
+                let window = Window { stride, dilation, ..Window::DENSE };
+                let mut ty = x.with_dim(axis, window_count(&window, x.shape[axis], taps)?);
+                ty.shape.push(taps);
+                ty
+            }
+
+            (Op::Pad(amounts), [x, fill]) => {
+                ensure!(**fill == Type::scalar(x.dtype), Type, "cannot pad {x} with {fill}");
+                let mut ty = per_axis(name, x, amounts.iter().map(|&(low, high)| low + high))?;
+                ty.shape.iter_mut().zip(&x.shape).for_each(|(added, &size)| *added = *added + size);
+                ty
+            }
+            (&Op::Concat { axis }, [first, ..]) => {
+                has_axes(first, &[axis])?;
+                for part in operands {
+                    let fits = part.rank() == first.rank()
+                        && part.with_dim(axis, first.shape[axis]) == **first;
+                    ensure!(fits, Type, "cannot join {first} and {part} along axis {axis}");
+                }
+                first.with_dim(axis, operands.iter().map(|part| part.shape[axis]).sum())
+            }
+            (&Op::Gather { axis }, [x, indices]) => picked(x, axis, indices)?,
+            (&Op::Scatter { axis, .. }, [x, indices, updates]) => {
+                let needed = picked(x, axis, indices)?;
+                ensure!(**updates == needed, Type, "the updates are {updates}, not {needed}");
+                (*x).clone()
+            }
+
+            (Op::Reduce { axes, .. }, [x]) => {
+                has_axes(x, axes)?;
+                axes.iter().fold((*x).clone(), |ty, &axis| ty.with_dim(axis, Dim::ONE))
+            }
+            (Op::Scan { axis, .. } | Op::Softmax { axis } | Op::LogSoftmax { axis }, [x]) => {
+                has_axes(x, &[*axis])?;
+                (*x).clone()
+            }
+            (Op::LayerNorm { axes, .. }, [x]) => {
+                has_axes(x, axes)?;
+                (*x).clone()
+            }
+            (Op::ArgSort { axis, .. }, [x]) => {
+                has_axes(x, &[*axis])?;
+                x.with_dtype(DType::I64)
+            }
+            (Op::MatMul, [a, b]) => matmul(a, b)?,
+            (Op::Conv(conv), [x, filter]) => convolution(conv, x, filter)?,
+            (Op::Attention { .. }, [q, k, v, bias @ ..]) if bias.len() <= 1 => {
+                attention(q, k, v, bias.first().copied())?
+            }
+            (&Op::PackedMatMul { columns }, [a, panels]) => {
+                ensure!(a.rank() >= 2, Type, "cannot multiply {a}: it is no matrix");
+                let (batch, depth) = (&a.shape[..a.rank() - 2], a.shape[a.rank() - 1]);
+                let shared = Type::new(a.dtype, [depth, columns]);
+                let batched = Type::new(a.dtype, batch.iter().chain(&shared.shape).copied());
+                let b = [shared, batched].into_iter().find(|b| packed(b) == **panels);
+                matmul(a, &b.ok_or_else(|| not_packed(panels))?)?
+            }
+            (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {
+                let filter = filter_type(conv, x, taps, *outputs);
+                let result = convolution(conv, x, &filter)?;
+                if packed(&filter_matrices(conv, &filter)) != **panels {
+                    return Err(not_packed(panels));
+                }
+                result
+            }
+            _ => {
+                let message = format!("{name} does not take {} operands", operands.len());
+                return Err(Error::new(ErrorKind::Type, message));
+            }
+        })
+    }
+
+    /// Whether its first operand may have these elements.
+    fn accepts(&self, dtype: DType) -> bool {
+        let numeric = dtype != DType::Bool;
+        match self {
+            Op::Unary(UnaryOp::Neg | UnaryOp::Abs) => numeric,
+            Op::Unary(UnaryOp::Not) | Op::Binary(BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) => {
+                !dtype.is_float()
+            }
+            Op::Binary(BinaryOp::Min | BinaryOp::Max) => true,
+            Op::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRight) => dtype.is_integer(),
+            Op::Binary(_) | Op::Bitcast(_) | Op::MatMul | Op::Conv(_) => numeric,
+            Op::Reduce { op, .. } | Op::Scan { op, .. } | Op::Scatter { combine: Some(op), .. } => {
+                numeric || matches!(op, ReduceOp::Min | ReduceOp::Max)
+            }
+            Op::Select => dtype == DType::Bool,
+            Op::WrapIndex(_) => dtype == DType::I64,
+            Op::Unary(_)
+            | Op::Softmax { .. }
+            | Op::LogSoftmax { .. }
+            | Op::LayerNorm { .. }
+            | Op::Gelu { .. }
+            | Op::Attention { .. } => dtype.is_float(),
+            Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
+                matches!(dtype, DType::F32 | DType::I16)
+            }
+            _ => true,
+        }
+    }
+}
+
+pub(crate) fn within_limits(ty: &Type) -> Result<()> {
+    ensure!(ty.rank() <= MAX_RANK, Limit, "rank {} is above the limit of {MAX_RANK}", ty.rank());
+    // Strides multiply sizes too, so an empty tensor must not hide an overflow.
+    let nonzero: Dim = ty.shape.iter().filter(|&&dim| dim != Dim::ZERO).product();
+    ensure!(!(nonzero * ty.dtype.size()).overflowed(), Limit, "the size of {ty} overflows");
+    Ok(())
+}
+
+fn has_axes(ty: &Type, axes: &[usize]) -> Result<()> {
+    if let Some(axis) = axes.iter().find(|&&axis| axis >= ty.rank()) {
+        return Err(Error::new(ErrorKind::Type, format!("{ty} has no axis {axis}")));
+    }
+    ensure!(axes.is_sorted_by(|a, b| a < b), Type, "the axes {axes:?} repeat or do not ascend");
+    Ok(())
+}
+
+fn per_axis(name: &str, x: &Type, sizes: impl Iterator<Item = Dim>) -> Result<Type> {
+    let ty = Type::new(x.dtype, sizes);
+    ensure!(ty.rank() == x.rank(), Type, "cannot {name} {x} on {} axes", ty.rank());
+    Ok(ty)
+}
+
+fn picked(x: &Type, axis: usize, indices: &Type) -> Result<Type> {
+    has_axes(x, &[axis])?;
+    let is_vector = indices.dtype == DType::I64 && indices.rank() == 1;
+    ensure!(is_vector, Type, "indices must be a vector of i64, not {indices}");
+    Ok(x.with_dim(axis, indices.shape[0]))
+}
+
+fn window_count(window: &Window, length: Dim, taps: Dim) -> Result<Dim> {
+    ensure!(window.stride > 0 && window.dilation > 0, Type, "strides and dilations start at 1");
+    Ok(window.count(length, taps))
+}
+
+/// The type in which products of these elements are summed.
+pub(crate) fn accumulator(dtype: DType) -> DType {
+    if dtype.is_integer() && dtype.size() < 4 { DType::I32 } else { dtype }
+}
+
+fn matmul(a: &Type, b: &Type) -> Result<Type> {
+    let refusal =
+        |cause| Error::new(ErrorKind::Type, format!("cannot multiply {a} by {b}: {cause}"));
+    let ([batch @ .., _, depth], [b_batch @ .., b_depth, columns]) = (&a.shape[..], &b.shape[..])
+    else {
+        return Err(refusal("both must be matrices"));
+    };
+    if a.dtype != b.dtype {
+        Err(refusal("the element types differ"))
+    } else if depth != b_depth {
+        Err(refusal("the inner sizes differ"))
+    } else if !b_batch.is_empty() && batch != b_batch {
+        Err(refusal("the batch sizes differ"))
+    } else {
+        Ok(a.with_dim(a.rank() - 1, *columns).with_dtype(accumulator(a.dtype)))
+    }
+}
+
+fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> {
+    let spatial = conv.windows.len();
+    let fits = x.rank() == spatial + 2 && filter.rank() == x.rank() && x.dtype == filter.dtype;
+    ensure!(fits, Type, "cannot convolve {x} with {filter} over {spatial} axes");
+    let (channels, groups) = (x.shape[spatial + 1], conv.groups);
+    ensure!(
+        groups > 0 && channels == filter.shape[spatial] * groups,
+        Type,
+        "cannot convolve {channels} channels by {groups} groups of {}",
+        filter.shape[spatial]
+    );
+    let mut shape = vec![x.shape[0]];
+    for (axis, window) in conv.windows.iter().enumerate() {
+        shape.push(window_count(window, x.shape[1 + axis], filter.shape[axis])?);
+    }
+    shape.push(filter.shape[spatial + 1]);
+    Ok(Type { dtype: accumulator(x.dtype), shape })
+}
+
+fn attention(q: &Type, k: &Type, v: &Type, bias: Option<&Type>) -> Result<Type> {
+    let refusal = || Error::new(ErrorKind::Type, format!("{q} cannot attend to {k} and {v}"));
+    let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (&q.shape[..], &v.shape[..])
+    else {
+        return Err(refusal());
+    };
+    let ty = |shape: [Dim; 4]| Type::new(q.dtype, shape);
+    if *k != ty([batch, keys, heads, depth]) || *v != ty([batch, keys, heads, width]) {
+        return Err(refusal());
+    }
+    let scores = ty([batch, heads, queries, keys]);
+    ensure!(bias.is_none_or(|bias| *bias == scores), Type, "the attention bias must be {scores}");
+    Ok(ty([batch, queries, heads, width]))
+}
+
+/// How many rows of a packed matrix interleave: the elements in one 32-bit lane.
+pub(crate) fn interleaved_rows(dtype: DType) -> usize {
+    (4 / dtype.size()).max(1)
+}
+
+/// The type of `[batch..., rows, columns]` once it is packed.
+pub(crate) fn packed(matrices: &Type) -> Type {
+    let (batch, matrix) = matrices.shape.split_at(matrices.rank() - 2);
+    let rows = interleaved_rows(matrices.dtype);
+    let panels = [matrix[1].ceil_div(PANEL), matrix[0].floor_div(rows), (PANEL * rows).into()];
+    Type::new(matrices.dtype, batch.iter().copied().chain(panels))
+}
+
+fn not_packed(panels: &Type) -> Error {
+    Error::new(ErrorKind::Type, format!("{panels} is not the packed form of the weights"))
+}
+
+/// The type of a packed convolution's weights before they were packed.
+pub(crate) fn filter_type(conv: &Conv, x: &Type, taps: &[Dim], outputs: Dim) -> Type {
+    let per_group = x.shape.last().map_or(Dim::ZERO, |channels| channels.floor_div(conv.groups));
+    Type::new(x.dtype, taps.iter().copied().chain([per_group, outputs]))
+}
+
+/// A filter as the matrices that are packed: one for each group, or one in all if depthwise.
+pub(crate) fn filter_matrices(conv: &Conv, filter: &Type) -> Type {
+    let (rows, outputs) = filter.shape.split_at(filter.rank() - 1);
+    let depthwise = conv.is_depthwise(rows[rows.len() - 1] * conv.groups, outputs[0]);
+    let groups = if depthwise { 1 } else { conv.groups };
+    Type::new(filter.dtype, [groups.into(), rows.iter().product(), outputs[0].floor_div(groups)])
+}
+
+fn is_flag(ty: &Type) -> Result<()> {
+    ensure!(*ty == Type::scalar(DType::Bool), Type, "a condition must be bool[], not {ty}");
+    Ok(())
+}
+
+fn takes(region: &Graph, operands: &[&Type]) -> Result<()> {
+    let inputs = region.types(region.inputs());
+    ensure!(inputs == operands, Type, "a region's inputs do not have the types of its operands");
+    Ok(())
+}
+
+/// Whether `general` is `exact`, with some sizes perhaps replaced by symbols.
+fn generalises(general: &Type, exact: &Type) -> bool {
+    let mut sizes = general.shape.iter().zip(&exact.shape);
+    (general.dtype, general.rank()) == (exact.dtype, exact.rank())
+        && sizes.all(|(general, exact)| general == exact || general.as_symbol().is_some())
+}
+
+fn branch(region: &Graph, captured: &[&Type], results: &[Type]) -> Result<()> {
+    takes(region, captured)?;
+    let outputs = region.types(region.outputs());
+    ensure!(outputs.len() == results.len(), Type, "the branches give different numbers of values");
+    for (result, output) in results.iter().zip(outputs) {
+        ensure!(
+            generalises(result, output),
+            Type,
+            "one branch gives {output}, but the other {result}"
+        );
+    }
+    Ok(())
+}
+
+fn carried(body: &Graph, operands: &[&Type]) -> Result<Vec<Type>> {
+    let (inputs, outputs) = (body.types(body.inputs()), body.types(body.outputs()));
+    let count = outputs.len().wrapping_sub(1);
+    let fits = inputs.len() == operands.len() && count <= inputs.len();
+    ensure!(fits && inputs[count..] == operands[count..], Type, "a loop's body does not fit it");
+    is_flag(outputs[0])?;
+    for ((input, first), next) in inputs.iter().zip(operands).zip(&outputs[1..]) {
+        let varies = |axis: usize| input.shape[axis] != first.shape[axis];
+        let stable = generalises(input, first)
+            && generalises(input, next)
+            && (0..input.rank()).all(|axis| varies(axis) || input.shape[axis] == next.shape[axis]);
+        ensure!(stable, Type, "a loop cannot carry {first} that becomes {next}");
+    }
+    Ok(inputs[..count].iter().map(|&ty| ty.clone()).collect())
+}

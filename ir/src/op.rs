@@ -1,0 +1,496 @@
+//! The operations of the graph. [`Interpreter`](crate::Interpreter) defines each exactly.
+
+use crate::{Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type};
+
+/// Declares an enum whose variants have a name in the text form.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            /// Every variant.
+            pub const ALL: &[$name] = &[$($name::$variant),*];
+
+            /// The name in the text form.
+            pub fn name(self) -> &'static str {
+                match self { $($name::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// A function of one element. All but the first three take floats only.
+    UnaryOp {
+        /// `-x`, wrapping for integers.
+        Neg "neg",
+        /// `|x|`, wrapping for integers.
+        Abs "abs",
+        /// Logical not of a `bool`, bitwise not of an integer.
+        Not "not",
+        /// Rounds down.
+        Floor "floor",
+        /// Rounds up.
+        Ceil "ceil",
+        /// Rounds to the nearest integer, ties to even.
+        Round "round",
+        /// The square root.
+        Sqrt "sqrt",
+        /// `e^x`
+        Exp "exp",
+        /// `e^x - 1`, accurate near 0.
+        Expm1 "expm1",
+        /// The natural logarithm.
+        Log "log",
+        /// `log(1 + x)`, accurate near 0.
+        Log1p "log1p",
+        /// `1 / (1 + e^-x)`
+        Sigmoid "sigmoid",
+        /// The hyperbolic tangent.
+        Tanh "tanh",
+        /// The error function.
+        Erf "erf",
+        /// The sine.
+        Sin "sin",
+        /// The cosine.
+        Cos "cos",
+        /// The arc tangent.
+        Atan "atan",
+    }
+}
+
+named_enum! {
+    /// A function of two elements of one type. Integer results wrap.
+    BinaryOp {
+        /// `a + b`
+        Add "add",
+        /// `a - b`
+        Sub "sub",
+        /// `a * b`
+        Mul "mul",
+        /// `a / b`. Integers round toward zero, and a zero divisor fails the run.
+        Div "div",
+        /// The remainder with the sign of `a`. A zero integer divisor fails the run.
+        Rem "rem",
+        /// `a` to the power `b`, as C's `pow`. For integers a negative power is 0 unless `|a| = 1`.
+        Pow "pow",
+        /// The lesser, or NaN if either is. Of two zeros, either.
+        Min "min",
+        /// The greater, or NaN if either is. Of two zeros, either.
+        Max "max",
+        /// Logical or bitwise and.
+        And "and",
+        /// Logical or bitwise or.
+        Or "or",
+        /// Logical or bitwise exclusive or.
+        Xor "xor",
+        /// `a << b`. A count that is negative or not below the width shifts every bit out.
+        ShiftLeft "shift_left",
+        /// `a >> b`, arithmetic for signed types, with counts as for `ShiftLeft`.
+        ShiftRight "shift_right",
+    }
+}
+
+named_enum! {
+    /// A comparison, which is false if either side is NaN.
+    CompareOp {
+        /// `a == b`
+        Equal "equal",
+        /// `a < b`
+        Less "less",
+        /// `a <= b`
+        LessEqual "less_equal",
+    }
+}
+
+named_enum! {
+    /// An associative way to combine elements.
+    ReduceOp {
+        /// Adds.
+        Sum "sum",
+        /// Multiplies.
+        Product "product",
+        /// Takes the least, which for `bool` is "all".
+        Min "min",
+        /// Takes the greatest, which for `bool` is "any".
+        Max "max",
+    }
+}
+
+impl ReduceOp {
+    /// The function that combines two elements.
+    pub fn binary(self) -> BinaryOp {
+        match self {
+            ReduceOp::Sum => BinaryOp::Add,
+            ReduceOp::Product => BinaryOp::Mul,
+            ReduceOp::Min => BinaryOp::Min,
+            ReduceOp::Max => BinaryOp::Max,
+        }
+    }
+
+    /// The result for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match (self, dtype.integer_range()) {
+            (ReduceOp::Sum, _) => Scalar::Int(0).cast(dtype),
+            (ReduceOp::Product, _) => Scalar::Int(1).cast(dtype),
+            (ReduceOp::Min, Some((_, greatest))) => Scalar::Int(greatest),
+            (ReduceOp::Max, Some((least, _))) => Scalar::Int(least),
+            (ReduceOp::Min, None) => Scalar::Float(f64::INFINITY),
+            (ReduceOp::Max, None) => Scalar::Float(f64::NEG_INFINITY),
+        }
+    }
+}
+
+/// A float attribute, compared by its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Real(u64);
+
+impl Real {
+    /// The value.
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+impl From<f64> for Real {
+    fn from(value: f64) -> Real {
+        Real(value.to_bits())
+    }
+}
+
+/// The positions `start + i * step`, for `i` below `size`, along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The first position.
+    pub start: Dim,
+    /// The distance to the next, which may be negative.
+    pub step: Dim,
+    /// How many there are.
+    pub size: Dim,
+}
+
+impl Span {
+    /// `size` consecutive positions.
+    pub fn new(start: impl Into<Dim>, size: impl Into<Dim>) -> Span {
+        Span { start: start.into(), step: Dim::ONE, size: size.into() }
+    }
+}
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// The distance between windows.
+    pub stride: usize,
+    /// The distance between the taps of a window.
+    pub dilation: usize,
+    /// Padding before the axis.
+    pub low: Dim,
+    /// Padding after the axis.
+    pub high: Dim,
+}
+
+impl Window {
+    /// Every position, with adjacent taps and no padding.
+    pub const DENSE: Window = Window { stride: 1, dilation: 1, low: Dim::ZERO, high: Dim::ZERO };
+
+    /// How many whole windows of `taps` taps fit an axis of size `length`.
+    pub fn count(&self, length: Dim, taps: Dim) -> Dim {
+        let reach = (taps - 1) * self.dilation + 1;
+        (length + self.low + self.high - reach).floor_div(self.stride) + 1
+    }
+}
+
+/// The geometry of a convolution.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    /// One for each spatial axis.
+    pub windows: Vec<Window>,
+    /// Into how many independent groups the channels split.
+    pub groups: usize,
+}
+
+/// A check on sizes that could not be decided at compile time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    /// What must hold.
+    pub condition: Condition,
+    /// The cause to report if it does not.
+    pub message: String,
+}
+
+/// What a node computes. Each variant lists its operands in order, if it has other than one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
+pub enum Op {
+    /// `()`: a tensor, which passes may fold and repack.
+    Constant(Tensor),
+    /// `()`: the values of `dims`, as an `i64` tensor of the given `shape`.
+    Dims { shape: Vec<usize>, dims: Vec<Dim> },
+    /// `()`: an `i64` tensor whose elements are their position along `axis`.
+    Iota { shape: Vec<Dim>, axis: usize },
+
+    /// A function of each element.
+    Unary(UnaryOp),
+    /// `(a, b)`, of equal types.
+    Binary(BinaryOp),
+    /// `(a, b)`, of equal types, giving `bool`.
+    Compare(CompareOp),
+    /// `(condition, then, otherwise)`, of equal shapes.
+    Select,
+    /// Converts. Integers wrap; floats round toward zero and saturate, with NaN as 0; anything but
+    /// zero is true; a 16-bit float is rounded from `f32`.
+    Cast(DType),
+    /// Reinterprets bits as another numeric type of the same size.
+    Bitcast(DType),
+    /// Takes `i64` indices into an axis of this size, counts negative ones from its end, and fails
+    /// the run on any outside it.
+    WrapIndex(Dim),
+
+    /// The same elements in row-major order, in a new shape.
+    Reshape(Vec<Dim>),
+    /// Axis `i` of the result is axis `permutation[i]` of the operand.
+    Transpose(Vec<usize>),
+    /// Repeats to a shape of the same rank. Each axis has the new size already, or has size 1,
+    /// which may be known only at run time.
+    Broadcast(Vec<Dim>),
+    /// One span of each axis.
+    Slice(Vec<Span>),
+    /// Sliding windows: `axis` counts the windows that fit, and a new last axis their `taps`.
+    Unfold { axis: usize, taps: Dim, stride: usize, dilation: usize },
+
+    /// `(x, fill)`: adds so many copies of a scalar before and after each axis.
+    Pad(Vec<(Dim, Dim)>),
+    /// `(parts...)`, joined along an axis.
+    Concat { axis: usize },
+    /// `(x, indices)`: the slices of `axis` that an `i64` vector picks, as for `WrapIndex`.
+    Gather { axis: usize },
+    /// `(x, indices, updates)`: `x` with each slice of `updates` in turn written to, or combined
+    /// with, the slice of `axis` that its index picks.
+    Scatter { axis: usize, combine: Option<ReduceOp> },
+
+    /// Combines along ascending `axes`, which keep size 1.
+    Reduce { op: ReduceOp, axes: Vec<usize> },
+    /// Each element combined with all before it along `axis`.
+    Scan { op: ReduceOp, axis: usize },
+    /// The `i64` positions that sort `axis`. Equal elements keep their order; NaN is greatest.
+    ArgSort { axis: usize, descending: bool },
+    /// `(a[batch..., m, k], b[batch..., k, n])`, or with one `b[k, n]` for the whole batch.
+    /// Integers narrower than 32 bits accumulate in, and give, `i32`.
+    MatMul,
+    /// `(x[n, spatial..., channels], w[taps..., channels / groups, outputs])`, channels last,
+    /// padded with zeros. The result's type is as for `MatMul`.
+    Conv(Conv),
+
+    /// `exp(x)`, normalised to sum to 1 along `axis`.
+    Softmax { axis: usize },
+    /// The logarithm of `Softmax`.
+    LogSoftmax { axis: usize },
+    /// `(x - mean) / sqrt(variance + epsilon)` over ascending `axes`, with no scale or shift.
+    LayerNorm { axes: Vec<usize>, epsilon: Real },
+    /// `x` times the normal distribution function at `x`, or its `tanh` approximation.
+    Gelu { tanh: bool },
+    /// `(q[b, s, h, d], k[b, t, h, d], v[b, t, h, e], bias[b, h, s, t]?)`: for each batch and head
+    /// `softmax(scale * q k^T + bias) v`, as `[b, s, h, e]`.
+    Attention { scale: Real },
+    /// `(a, panels)`: `MatMul` by a matrix of so many `columns`, in the layout of
+    /// [`Builder::pack`](crate::Builder::pack).
+    PackedMatMul { columns: Dim },
+    /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
+    /// of [`Builder::pack_filter`](crate::Builder::pack_filter).
+    PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim },
+
+    /// `()`, no result: fails the run unless a condition on sizes holds.
+    Require(Box<Requirement>),
+    /// No result: gives each symbol the value of one element of an `i64` vector, and fails the run
+    /// if that is outside the symbol's range.
+    Bind(Vec<Symbol>),
+    /// `()`: an `i64` scalar of random bits, new each time that the node runs.
+    RandomKey,
+
+    /// `(condition, captured...)`: runs one branch on the captured values. A dim of `results` that
+    /// is not the same in both branches is a new symbol, which this node binds.
+    If { then: Region, otherwise: Region, results: Vec<Type> },
+    /// `(condition, carried..., captured...)`: while the condition holds, runs a body that maps
+    /// `(carried..., captured...)` to `(condition, carried...)`, then gives the carried values.
+    /// A dim of a body input that differs from its operand's is a new symbol, which this node binds
+    /// before each iteration and at the end.
+    While(Region),
+    /// `(inputs...)`: a region with one output, which runs with no value inside it in memory.
+    Fused(Region),
+}
+
+/// The families of ops that passes treat alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OpClass {
+    /// Has no operands, and each element follows from its position.
+    Source,
+    /// Each element follows from the operands' elements at the same position.
+    Elementwise,
+    /// Each element is one of the operand's, found by arithmetic on its position.
+    View,
+    /// Moves elements of several operands.
+    Movement,
+    /// Combines or orders elements along axes.
+    Reduction,
+    /// Defined by its decomposition into other ops.
+    Composite,
+    /// Must run in order, and is never merged with its twin.
+    Effect,
+    /// Holds regions.
+    Nested,
+}
+
+impl Op {
+    /// The family that it belongs to.
+    pub fn class(&self) -> OpClass {
+        match self {
+            Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } => OpClass::Source,
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Bitcast(_)
+            | Op::WrapIndex(_) => OpClass::Elementwise,
+            Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Broadcast(_)
+            | Op::Slice(_)
+            | Op::Unfold { .. } => OpClass::View,
+            Op::Pad(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } => {
+                OpClass::Movement
+            }
+            Op::Reduce { .. } | Op::Scan { .. } | Op::ArgSort { .. } | Op::MatMul | Op::Conv(_) => {
+                OpClass::Reduction
+            }
+            Op::Softmax { .. }
+            | Op::LogSoftmax { .. }
+            | Op::LayerNorm { .. }
+            | Op::Gelu { .. }
+            | Op::Attention { .. }
+            | Op::PackedMatMul { .. }
+            | Op::PackedConv { .. } => OpClass::Composite,
+            Op::Require(_) | Op::Bind(_) | Op::RandomKey => OpClass::Effect,
+            Op::If { .. } | Op::While(_) | Op::Fused(_) => OpClass::Nested,
+        }
+    }
+
+    /// Its name in the text form.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Op::Constant(_) => "constant",
+            Op::Dims { .. } => "dims",
+            Op::Iota { .. } => "iota",
+            Op::Unary(op) => op.name(),
+            Op::Binary(op) => op.name(),
+            Op::Compare(op) => op.name(),
+            Op::Select => "select",
+            Op::Cast(_) => "cast",
+            Op::Bitcast(_) => "bitcast",
+            Op::WrapIndex(_) => "wrap_index",
+            Op::Reshape(_) => "reshape",
+            Op::Transpose(_) => "transpose",
+            Op::Broadcast(_) => "broadcast",
+            Op::Slice(_) => "slice",
+            Op::Unfold { .. } => "unfold",
+            Op::Pad(_) => "pad",
+            Op::Concat { .. } => "concat",
+            Op::Gather { .. } => "gather",
+            Op::Scatter { .. } => "scatter",
+            Op::Reduce { .. } => "reduce",
+            Op::Scan { .. } => "scan",
+            Op::ArgSort { .. } => "arg_sort",
+            Op::MatMul => "matmul",
+            Op::Conv(_) => "conv",
+            Op::Softmax { .. } => "softmax",
+            Op::LogSoftmax { .. } => "log_softmax",
+            Op::LayerNorm { .. } => "layer_norm",
+            Op::Gelu { .. } => "gelu",
+            Op::Attention { .. } => "attention",
+            Op::PackedMatMul { .. } => "packed_matmul",
+            Op::PackedConv { .. } => "packed_conv",
+            Op::Require(_) => "require",
+            Op::Bind(_) => "bind",
+            Op::RandomKey => "random_key",
+            Op::If { .. } => "if",
+            Op::While(_) => "while",
+            Op::Fused(_) => "fused",
+        }
+    }
+
+    /// The regions that it holds.
+    pub fn regions(&self) -> Vec<&Region> {
+        match self {
+            Op::If { then, otherwise, .. } => vec![then, otherwise],
+            Op::While(body) | Op::Fused(body) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The regions that it holds, to be replaced.
+    pub fn regions_mut(&mut self) -> Vec<&mut Region> {
+        match self {
+            Op::If { then, otherwise, .. } => vec![then, otherwise],
+            Op::While(body) | Op::Fused(body) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The op with `map` applied to each dim among its attributes. Its regions stay as they are.
+    pub fn map_dims(&self, mut map: impl FnMut(Dim) -> Dim) -> Op {
+        let mut op = self.clone();
+        let dims: Vec<&mut Dim> = match &mut op {
+            Op::Dims { dims, .. }
+            | Op::Iota { shape: dims, .. }
+            | Op::Reshape(dims)
+            | Op::Broadcast(dims) => dims.iter_mut().collect(),
+            Op::WrapIndex(dim)
+            | Op::Unfold { taps: dim, .. }
+            | Op::PackedMatMul { columns: dim } => {
+                vec![dim]
+            }
+            Op::Slice(spans) => spans
+                .iter_mut()
+                .flat_map(|Span { start, step, size }| [start, step, size])
+                .collect(),
+            Op::Pad(amounts) => amounts.iter_mut().flat_map(|(low, high)| [low, high]).collect(),
+            Op::Conv(conv) => conv.paddings_mut().collect(),
+            Op::PackedConv { conv, taps, outputs } => {
+                conv.paddings_mut().chain(taps).chain([outputs]).collect()
+            }
+            Op::Require(requirement) => {
+                vec![&mut requirement.condition.left, &mut requirement.condition.right]
+            }
+            Op::If { results, .. } => results.iter_mut().flat_map(|ty| &mut ty.shape).collect(),
+            _ => Vec::new(),
+        };
+        dims.into_iter().for_each(|dim| *dim = map(*dim));
+        op
+    }
+
+    /// The dims among its attributes, those in its regions aside.
+    pub fn dims(&self) -> Vec<Dim> {
+        let mut dims = Vec::new();
+        self.map_dims(|dim| {
+            dims.push(dim);
+            dim
+        });
+        dims
+    }
+}
+
+impl Conv {
+    fn paddings_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
+        self.windows.iter_mut().flat_map(|Window { low, high, .. }| [low, high])
+    }
+
+    /// Whether each of so many `channels` is a group of its own with one of the `outputs`.
+    pub fn is_depthwise(&self, channels: Dim, outputs: Dim) -> bool {
+        self.groups > 1 && channels == self.groups.into() && outputs == channels
+    }
+}

@@ -1,0 +1,78 @@
+//! A graph with the names by which users know it.
+
+use crate::error::ensure;
+use crate::{Graph, Result, Tensor, Type};
+
+/// A named input of a program.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Input {
+    /// Its name.
+    pub name: String,
+    /// The value that stands in when a run does not give one.
+    pub default: Option<Tensor>,
+}
+
+/// A tensor of fixed shape that each run may update. Passes never fold it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct State {
+    /// Its name.
+    pub name: String,
+    /// Its value before the first run.
+    pub initial: Tensor,
+}
+
+/// A whole model. Its graph maps `(inputs..., states...)` to `(outputs..., next states...)`.
+///
+/// Each size of an input is a constant or a symbol, which the run's inputs bind.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) graph: Graph,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) states: Vec<State>,
+}
+
+impl Program {
+    /// Its graph.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Its inputs.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The names of its outputs.
+    pub fn outputs(&self) -> &[String] {
+        &self.outputs
+    }
+
+    /// Its states.
+    pub fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    /// Each input with its type.
+    pub fn typed_inputs(&self) -> impl Iterator<Item = (&Input, &Type)> {
+        self.inputs.iter().zip(self.graph.types(self.graph.inputs()))
+    }
+
+    /// The same signature on another graph, whose sizes may be more exact.
+    pub fn with_graph(&self, graph: Graph) -> Result<Program> {
+        let kinds = |graph: &Graph| {
+            let types = |values| graph.types(values).into_iter().map(|ty| (ty.dtype, ty.rank()));
+            (types(graph.inputs()).collect::<Vec<_>>(), types(graph.outputs()).collect::<Vec<_>>())
+        };
+        ensure!(kinds(&graph) == kinds(&self.graph), Malformed, "the signature has changed");
+        let Program { inputs, outputs, states, .. } = self;
+        Ok(Program {
+            graph,
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+            states: states.clone(),
+        })
+    }
+}
