@@ -1,1 +1,6 @@
 //! The kernel IR of pdc, its schedules and its native code emitter.
+
+mod error;
+mod kernel;
+
+pub use error::Error;

@@ -57,7 +57,6 @@ impl Symbol {
 
 /// A factor of a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Atom {
     /// A symbol.
     Symbol(Symbol),

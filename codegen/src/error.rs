@@ -1,0 +1,24 @@
+//! Why code could not be generated.
+
+/// Why code could not be generated.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The target lacks something that generated code needs.
+    #[error("cannot compile for {target}: {cause}")]
+    Target {
+        /// The target, in words.
+        target: String,
+        /// What it lacks.
+        cause: String,
+    },
+    /// A size is too large to compute with.
+    #[error("a size overflows\n  in {origin}")]
+    Overflow {
+        /// The source node.
+        origin: String,
+    },
+    /// A fault in pdc, such as an op that the passes should have removed.
+    #[error("{0}")]
+    Internal(String),
+}

@@ -1,0 +1,178 @@
+//! The kernel IR: structured loops over typed scalars and vectors.
+//!
+//! Schedules decide everything here, down to which loop a computation sits in, so an emitter only
+//! translates. No expression can trap or call out.
+
+mod builder;
+mod index;
+mod math;
+
+use pdc_format::abi::Tile;
+use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
+
+pub(crate) use builder::{Built, KernelBuilder};
+pub(crate) use index::stride_of;
+
+/// A value, defined once and visible in the rest of its block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Var(pub u32);
+
+/// A mutable variable, such as an accumulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Local(pub u32);
+
+/// An array in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Buffer(pub u32);
+
+/// The type of a variable.
+///
+/// `f16` and `bf16` are storage types: they are only loaded, stored, selected and bitcast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kind {
+    pub dtype: DType,
+    /// 1 for a scalar, or else 4, 8 or 16.
+    pub lanes: usize,
+}
+
+/// Which elements of a buffer the lanes of a value correspond to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    /// Lane `i` is at `offset + i`. Scalars always use this.
+    Contiguous(Var),
+    /// Lane `i` is at `offset + i * stride`. A stride that is no constant is usually 1.
+    Strided { offset: Var, stride: Var },
+    /// Each lane of an `i64` vector gives that lane's offset.
+    Scattered(Var),
+}
+
+/// A computation. Operands have the result's lanes, unless the variant says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Expr {
+    /// These little-endian bits in every lane. Emitters may make it anew at each use.
+    Constant(u64),
+    /// The launch's dim with this index.
+    Parameter(usize),
+    /// `i64` lanes holding 0, 1, 2 and so on.
+    Ramp,
+    /// A scalar in every lane.
+    Splat(Var),
+    /// `Neg`, `Abs`, `Not`, `Floor`, `Ceil`, `Round` or `Sqrt`, as in the graph.
+    Unary(UnaryOp, Var),
+    /// As in the graph, but never `Pow` or a float `Rem`. An integer divided by zero gives any value.
+    Binary(BinaryOp, Var, Var),
+    /// `a * b + c` for floats, rounded once if the target can.
+    MulAdd(Var, Var, Var),
+    Compare(CompareOp, Var, Var),
+    /// `(condition, then, otherwise)`
+    Select(Var, Var, Var),
+    /// Converts to the result's type, as in the graph.
+    Cast(Var),
+    Bitcast(Var),
+    /// A scalar that combines a vector's lanes, in an order that depends only on their number.
+    ReduceLanes(ReduceOp, Var),
+    Load(Buffer, Address),
+    Read(Local),
+}
+
+/// Where a buffer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Storage {
+    /// The launch's buffer with this index.
+    Argument(usize),
+    /// So many bytes into the thread's scratch memory.
+    Scratch(Var),
+}
+
+/// A call of a tile kernel, with the fields of [`TileCall`](pdc_format::abi::TileCall).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TileProduct {
+    pub tile: Tile,
+    /// A buffer and an offset in elements.
+    pub a: (Buffer, Var),
+    pub offsets: Buffer,
+    pub b: (Buffer, Var),
+    pub c: Buffer,
+    pub c_stride: Var,
+    pub rows: Var,
+    pub columns: Var,
+    pub taps: Var,
+    pub depth: Var,
+}
+
+/// One step of a block. Conditions are `bool` scalars, and indices and bounds `i64` scalars.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Statement {
+    Let(Var, Expr),
+    /// Locates a buffer, at the top level and before its first use.
+    Buffer(Buffer, Storage),
+    Assign(Local, Var),
+    /// Stores the lanes in order.
+    Store(Buffer, Address, Var),
+    /// The parallel axis, at the top level: runs `body` for each task that the thread was given.
+    Tasks {
+        index: Var,
+        body: Vec<Statement>,
+    },
+    /// Runs `body` for each index in `start..end`.
+    For {
+        index: Var,
+        start: Var,
+        end: Var,
+        body: Vec<Statement>,
+    },
+    /// Runs `body` while `proceed`, a `bool` scalar, is set.
+    While {
+        proceed: Local,
+        body: Vec<Statement>,
+    },
+    If {
+        condition: Var,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    /// Unless `holds`, ends the kernel with the launch's fault of this index and two numbers.
+    Check {
+        holds: Var,
+        fault: usize,
+        details: [Var; 2],
+    },
+    Tile(Box<TileProduct>),
+}
+
+/// A function with the signature [`KernelFn`](pdc_format::abi::KernelFn). Equal ones share code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    /// How many buffers a launch passes, ahead of its dims.
+    pub arguments: usize,
+    /// The element type of each buffer.
+    pub buffers: Vec<DType>,
+    pub vars: Vec<Kind>,
+    pub locals: Vec<Kind>,
+    pub body: Vec<Statement>,
+}
+
+impl Kernel {
+    pub fn kind(&self, var: Var) -> Kind {
+        self.vars[var.0 as usize]
+    }
+}
+
+impl Expr {
+    /// The variables that it reads.
+    pub fn operands(&self) -> Vec<Var> {
+        match *self {
+            Expr::Constant(_) | Expr::Parameter(_) | Expr::Ramp | Expr::Read(_) => Vec::new(),
+            Expr::Splat(x)
+            | Expr::Unary(_, x)
+            | Expr::Cast(x)
+            | Expr::Bitcast(x)
+            | Expr::ReduceLanes(_, x)
+            | Expr::Load(_, Address::Contiguous(x) | Address::Scattered(x)) => vec![x],
+            Expr::Binary(_, a, b)
+            | Expr::Compare(_, a, b)
+            | Expr::Load(_, Address::Strided { offset: a, stride: b }) => vec![a, b],
+            Expr::MulAdd(a, b, c) | Expr::Select(a, b, c) => vec![a, b, c],
+        }
+    }
+}
