@@ -1,0 +1,102 @@
+//! Tensors in files: numpy's `.npy` and `.npz`, and `.safetensors`.
+
+mod convert;
+mod numpy;
+mod safetensors;
+
+use std::path::Path;
+use std::{fs, io};
+
+pub use convert::{Converted, convert, from_runtime, to_runtime};
+use pdc_ir::Tensor;
+
+use crate::replace::replace;
+use crate::{Error, ErrorKind, Result};
+
+/// Tensors with their names.
+pub type Named = Vec<(String, Tensor)>;
+
+/// A way to store tensors in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// One array with no name, as `numpy.save` writes it.
+    Npy,
+    /// A zip archive of arrays, as `numpy.savez` and `numpy.savez_compressed` write it.
+    Npz,
+    /// Safetensors, the only one of these that holds `bf16`.
+    Safetensors,
+}
+
+impl Format {
+    /// The format that [`write()`] gives a file of this name.
+    pub fn for_writing(path: &Path) -> Result<Format> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("npy") => Ok(Format::Npy),
+            Some("npz") => Ok(Format::Npz),
+            Some("safetensors") => Ok(Format::Safetensors),
+            _ => {
+                let cause = "the name of a tensor file must end in .npz, .safetensors or .npy";
+                Err(Error::new(ErrorKind::Usage, cause).in_file(path))
+            }
+        }
+    }
+
+    fn of_contents(bytes: &[u8]) -> io::Result<Format> {
+        match bytes {
+            [] => Err(invalid("the file is empty")),
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Format::Npy),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Format::Npz),
+            [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Format::Safetensors),
+            [0x80, 2..=5, ..] => Err(invalid("this is a Python pickle: save with numpy.savez")),
+            _ => Err(invalid("not a .npy, .npz or .safetensors file")),
+        }
+    }
+}
+
+/// Reads every tensor of a `.npz` or `.safetensors` file.
+pub fn read(path: impl AsRef<Path>) -> Result<Named> {
+    parse(path.as_ref(), |format, bytes| match format {
+        Format::Npz => numpy::read_archive(bytes),
+        Format::Safetensors => safetensors::read(bytes),
+        Format::Npy => Err(invalid("a .npy file has no names: give it as --input NAME=FILE")),
+    })
+}
+
+/// Reads a `.npy` file.
+pub fn read_array(path: impl AsRef<Path>) -> Result<Tensor> {
+    parse(path.as_ref(), |format, bytes| match format {
+        Format::Npy => numpy::read_array(bytes),
+        _ => Err(invalid("this file holds named tensors: give it as --inputs FILE")),
+    })
+}
+
+fn parse<T>(path: &Path, parser: impl FnOnce(Format, &[u8]) -> io::Result<T>) -> Result<T> {
+    let bytes = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+    let parsed = Format::of_contents(&bytes).and_then(|format| parser(format, &bytes));
+    parsed.map_err(|cause| Error::new(ErrorKind::Data, cause).in_file(path))
+}
+
+/// Writes tensors in the format that the file's name asks for. On an error, an existing file stays
+/// as it was.
+pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()> {
+    let path = path.as_ref();
+    let format = Format::for_writing(path)?;
+    replace(path, |sink| match (format, tensors) {
+        (Format::Npz, _) => numpy::write_archive(sink, tensors),
+        (Format::Safetensors, _) => safetensors::write(sink, tensors),
+        (Format::Npy, [(_, tensor)]) => numpy::write_array(sink, tensor),
+        (Format::Npy, _) => {
+            Err(invalid(format!("a .npy file holds one tensor, not {}: use .npz", tensors.len())))
+        }
+    })
+}
+
+fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// Says which tensor of a file an error is about.
+fn about(name: &str) -> impl Fn(io::Error) -> io::Error {
+    move |cause| invalid(format!("tensor {name:?}: {cause}"))
+}
