@@ -1,1 +1,20 @@
 //! The graph-to-graph passes and the memory planner of pdc.
+//!
+//! [`PASSES`] lists the passes in order, and [`run`] takes a program through them. No pass changes
+//! a result by more than the rounding of floats.
+
+mod cse;
+mod dce;
+mod decompose;
+mod error;
+mod fold_constants;
+mod fold_shapes;
+mod infer_shapes;
+mod pack_weights;
+mod pipeline;
+mod rebuild;
+mod widen_halves;
+
+pub use error::{Error, Result};
+pub use fold_constants::MAX_FOLDED_BYTES;
+pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};

@@ -1,0 +1,19 @@
+//! Replaces each op that no schedule claims by its definition in simpler ops.
+
+use pdc_ir::{DType, Graph, Op, Result, Rewriter};
+
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    let mut changed = false;
+    let lowered = Rewriter::run(graph, &mut |b, node, operands| {
+        let has_schedule = match node.op {
+            Op::PackedMatMul { .. } | Op::PackedConv { .. } => true,
+            Op::Attention { .. } => b.dtype(operands[0]) == DType::F32,
+            _ => false,
+        };
+        let result = if has_schedule { None } else { b.decompose(&node.op, operands)? };
+        changed |= result.is_some();
+        Ok(result.map(|result| vec![result]))
+    })?;
+    // A definition uses only ops below the one that it defines, and there are few levels.
+    if changed { run(&lowered) } else { Ok(lowered) }
+}

@@ -1,0 +1,147 @@
+//! What is known of each symbol, as the dim that stands for it from here on.
+
+use std::collections::{HashMap, HashSet};
+
+use pdc_ir::{Condition, Dim, Relation, Symbol, Type};
+
+/// Each fact is applied to all that is known, so their number bounds the work. Models have a few.
+const MAX_FACTS: usize = 256;
+
+/// Only formulas with at most this many parts replace a symbol, so that sizes stay short.
+const MAX_REPLACEMENT_COMPLEXITY: u32 = 32;
+
+pub(super) fn is_short(dim: Dim) -> bool {
+    !dim.overflowed() && dim.complexity() <= MAX_REPLACEMENT_COMPLEXITY
+}
+
+#[derive(Default)]
+pub(super) struct Facts {
+    /// No replacement mentions a symbol that has been replaced by something else.
+    replacements: HashMap<&'static str, Dim>,
+    /// In which order the symbols were bound.
+    ages: HashMap<&'static str, usize>,
+    applied: HashMap<Dim, Dim>,
+    learnt: usize,
+}
+
+impl Facts {
+    /// Starts a symbol's life, in which it is `value`: itself, unless more is known.
+    pub(super) fn bind(&mut self, symbol: Symbol, value: Dim) {
+        let age = self.ages.len();
+        self.ages.entry(symbol.name()).or_insert(age);
+        if self.replacements.insert(symbol.name(), value).is_some() {
+            self.applied = HashMap::new();
+        }
+    }
+
+    pub(super) fn dim(&mut self, dim: Dim) -> Dim {
+        if dim.as_constant().is_some() {
+            return dim;
+        }
+        let replacement = |symbol: Symbol| self.replacements.get(symbol.name()).copied();
+        *self.applied.entry(dim).or_insert_with(|| dim.substitute(&replacement))
+    }
+
+    pub(super) fn ty(&mut self, ty: &Type) -> Type {
+        ty.map_dims(|dim| self.dim(dim))
+    }
+
+    pub(super) fn condition(&mut self, condition: Condition) -> Condition {
+        map_sides(condition, |side| self.dim(side))
+    }
+
+    /// Whether every symbol in a condition has been bound.
+    pub(super) fn covers(&self, condition: Condition) -> bool {
+        symbols_of(condition).iter().all(|symbol| self.ages.contains_key(symbol.name()))
+    }
+
+    /// What a condition, to which the facts have been applied, says of one symbol.
+    pub(super) fn consequence(&self, condition: Condition) -> Option<(Symbol, Dim)> {
+        if self.learnt == MAX_FACTS {
+            return None;
+        }
+        self.equation(condition).or_else(|| narrowing(condition))
+    }
+
+    /// Takes a condition to hold from here on.
+    pub(super) fn learn(&mut self, condition: Condition) {
+        let Some((symbol, value)) = self.consequence(condition) else { return };
+        self.learnt += 1;
+        self.replace(symbol, value);
+        if let Some(other) = value.as_symbol().filter(|other| other.name() != symbol.name()) {
+            let ((low, high), (other_low, other_high)) = (symbol.range(), other.range());
+            self.replace(other, within(other, low.max(other_low), high.min(other_high)));
+        }
+    }
+
+    fn replace(&mut self, symbol: Symbol, value: Dim) {
+        for known in self.replacements.values_mut().filter(|known| known.mentions(symbol)) {
+            *known = substitute(*known, symbol, value);
+        }
+        self.applied = HashMap::new();
+    }
+
+    /// `symbol == formula`. Of two symbols the one that was bound later gives way.
+    fn equation(&self, Condition { left, relation, right }: Condition) -> Option<(Symbol, Dim)> {
+        let solved = [(left, right), (right, left)].into_iter().filter_map(|(side, value)| {
+            let symbol = side.as_symbol()?;
+            let defines = relation == Relation::Equal && is_short(value) && !value.mentions(symbol);
+            defines.then_some((symbol, value))
+        });
+        solved.max_by_key(|(symbol, _)| self.ages.get(symbol.name()))
+    }
+}
+
+/// For a condition on one symbol, that symbol without the ends of its range where it surely fails.
+fn narrowing(condition: Condition) -> Option<(Symbol, Dim)> {
+    let [symbol] = symbols_of(condition)[..] else { return None };
+    let fails_within = |low, high| {
+        let value = Symbol::ranged(symbol.name(), low, high).into();
+        map_sides(condition, |side| substitute(side, symbol, value)).decide() == Some(false)
+    };
+    let (min, max) = symbol.range();
+    let low = first_to_pass(min, max, |last| fails_within(min, last));
+    let high = first_to_pass(max, low, |first| fails_within(first, max));
+    ((low, high) != (min, max)).then(|| (symbol, within(symbol, low, high)))
+}
+
+/// Going from `start` to `end`, a place before which all fail. `fails_until(x)` is a proof that all
+/// from `start` to `x` do. Steps double and then halve, since the answer is mostly near one end.
+fn first_to_pass(start: i64, end: i64, fails_until: impl Fn(i64) -> bool) -> i64 {
+    let (start, end) = (i128::from(start), i128::from(end));
+    let (length, direction) = ((end - start).abs(), (end - start).signum());
+    let all_fail =
+        |count: i128| count <= length && fails_until((start + (count - 1) * direction) as i64);
+    let (mut failing, mut step) = (0, 1);
+    while all_fail(failing + step) {
+        failing += step;
+        step *= 2;
+    }
+    while step > 1 {
+        step /= 2;
+        if all_fail(failing + step) {
+            failing += step;
+        }
+    }
+    (start + failing * direction) as i64
+}
+
+fn within(symbol: Symbol, low: i64, high: i64) -> Dim {
+    if low == high { low.into() } else { Symbol::ranged(symbol.name(), low, high).into() }
+}
+
+fn substitute(dim: Dim, symbol: Symbol, value: Dim) -> Dim {
+    dim.substitute(&|other| (other == symbol).then_some(value))
+}
+
+fn map_sides(condition: Condition, mut map: impl FnMut(Dim) -> Dim) -> Condition {
+    Condition { left: map(condition.left), right: map(condition.right), ..condition }
+}
+
+fn symbols_of(condition: Condition) -> Vec<Symbol> {
+    let mut symbols = HashSet::new();
+    for side in [condition.left, condition.right] {
+        side.for_each_symbol(&mut |symbol| _ = symbols.insert(symbol));
+    }
+    symbols.into_iter().collect()
+}

@@ -1,0 +1,168 @@
+//! The order of the passes, and running them.
+
+use std::ops::ControlFlow;
+
+use pdc_ir::{ErrorKind, Graph, Program};
+
+use crate::{Error, Result};
+
+/// The name of the memory planner, which follows the graph passes and can be disabled like one.
+pub const PLAN_MEMORY: &str = "plan-memory";
+
+/// A transformation of a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    /// The name by which it is dumped and disabled.
+    pub name: &'static str,
+    /// What it does, in one line.
+    pub summary: &'static str,
+    /// Whether it only optimises, and so may be disabled.
+    pub optional: bool,
+    transform: fn(&Graph, &Options) -> pdc_ir::Result<Graph>,
+}
+
+const INFER_SHAPES: Pass = Pass {
+    name: "infer-shapes",
+    summary: "pins dims, checks sizes, and uses each passed check as a fact",
+    optional: false,
+    transform: |graph, options| crate::infer_shapes::run(graph, &options.dims),
+};
+const FOLD_SHAPES: Pass = Pass {
+    name: "fold-shapes",
+    summary: "replaces arithmetic on shapes by dims",
+    optional: true,
+    transform: |graph, _| crate::fold_shapes::run(graph),
+};
+const FOLD_CONSTANTS: Pass = Pass {
+    name: "fold-constants",
+    summary: "computes what depends on constants alone",
+    optional: true,
+    transform: |graph, _| crate::fold_constants::run(graph),
+};
+const CSE: Pass = Pass {
+    name: "cse",
+    summary: "merges nodes that compute the same value",
+    optional: true,
+    transform: |graph, _| crate::cse::run(graph),
+};
+const DCE: Pass = Pass {
+    name: "dce",
+    summary: "removes what no output or check needs",
+    optional: true,
+    transform: |graph, _| crate::dce::run(graph),
+};
+const WIDEN_HALVES: Pass = Pass {
+    name: "widen-halves",
+    summary: "does arithmetic on 16-bit floats in f32",
+    optional: false,
+    transform: |graph, _| crate::widen_halves::run(graph),
+};
+const PACK_WEIGHTS: Pass = Pass {
+    name: "pack-weights",
+    summary: "lays the weights of products and convolutions out for the tile kernels",
+    optional: true,
+    transform: |graph, _| crate::pack_weights::run(graph),
+};
+const DECOMPOSE: Pass = Pass {
+    name: "decompose",
+    summary: "replaces each op that has no schedule by its definition",
+    optional: false,
+    transform: |graph, _| crate::decompose::run(graph),
+};
+
+/// The graph passes in the order in which they run. Those that clean up occur several times.
+pub const PASSES: &[Pass] = &[
+    INFER_SHAPES,
+    FOLD_SHAPES,
+    FOLD_CONSTANTS,
+    CSE,
+    DCE,
+    WIDEN_HALVES,
+    PACK_WEIGHTS,
+    DECOMPOSE,
+    DCE,
+    FOLD_CONSTANTS,
+    CSE,
+    DCE,
+];
+
+/// What the user chooses.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The names of optional passes to leave out, wherever they occur.
+    pub disabled: Vec<String>,
+    /// Dims of the inputs, each with the one size that it will have.
+    pub dims: Vec<(String, usize)>,
+}
+
+impl Options {
+    /// Whether the pass with this name runs.
+    pub fn is_enabled(&self, name: &str) -> bool {
+        !self.disabled.iter().any(|disabled| disabled == name)
+    }
+
+    fn check_disabled(&self) -> Result<()> {
+        let optional = PASSES.iter().filter(|pass| pass.optional).map(|pass| pass.name);
+        let choices = distinct(optional.chain([PLAN_MEMORY]));
+        match self.disabled.iter().find(|name| !choices.contains(&name.as_str())).cloned() {
+            Some(name) if Pass::named(&name).is_some() => {
+                Err(Error::MandatoryPass { name, choices })
+            }
+            Some(name) => Err(Error::UnknownPass { name, choices }),
+            None => Ok(()),
+        }
+    }
+
+    fn check_dims(&self, program: &Program) -> Result<()> {
+        let sizes = program.typed_inputs().flat_map(|(_, ty)| &ty.shape);
+        let choices = distinct(sizes.filter_map(|size| Some(size.as_symbol()?.name())));
+        match self.dims.iter().find(|(name, _)| !choices.contains(&name.as_str())) {
+            Some((name, _)) => Err(Error::UnknownDim { name: name.clone(), choices }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn distinct(names: impl Iterator<Item = &'static str>) -> Vec<&'static str> {
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+impl Pass {
+    /// The pass with this name.
+    pub fn named(name: &str) -> Option<&'static Pass> {
+        PASSES.iter().find(|pass| pass.name == name)
+    }
+
+    /// Runs this pass alone, and verifies its result.
+    pub fn apply(&self, program: &Program, options: &Options) -> Result<Program> {
+        let fault = |cause| Error::Fault { pass: self.name, cause };
+        let graph =
+            (self.transform)(program.graph(), options).map_err(|error| match error.kind() {
+                ErrorKind::Input | ErrorKind::Limit => Error::Model(error),
+                _ => fault(error),
+            })?;
+        let program = program.with_graph(graph).map_err(fault)?;
+        Ok(program)
+    }
+}
+
+/// Takes a program through the enabled [`PASSES`]. `observer` sees each pass with its result, and
+/// may make that the last.
+pub fn run(
+    mut program: Program,
+    options: &Options,
+    mut observer: impl FnMut(&Pass, &Program) -> ControlFlow<()>,
+) -> Result<Program> {
+    options.check_disabled()?;
+    options.check_dims(&program)?;
+    for pass in PASSES.iter().filter(|pass| options.is_enabled(pass.name)) {
+        program = pass.apply(&program, options)?;
+        if observer(pass, &program).is_break() {
+            break;
+        }
+    }
+    Ok(program)
+}

@@ -1,0 +1,79 @@
+//! Makes 16-bit floats a storage type: only moved, and cast to and from `f32`.
+//!
+//! A result of arithmetic gets two forms: the `f32` that was computed, and its rounding. More
+//! arithmetic reads the first. Whichever form nothing reads is dead code.
+
+use std::collections::HashMap;
+
+use pdc_ir::{Builder, DType, Graph, Op, OpClass, Result, UnaryOp, Value};
+
+use crate::rebuild::rebuild;
+
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    let mut unrounded = Unrounded::default();
+    rebuild(graph, run, |rewriter, node, operands| {
+        let b = &mut rewriter.builder;
+        let dtype = graph.ty(node.results[0]).dtype;
+        if !dtype.is_half() && !operands.iter().any(|&operand| b.dtype(operand).is_half()) {
+            return Ok(None);
+        }
+        unrounded.widen(b, &node.op, operands, dtype)
+    })
+}
+
+/// For a 16-bit value of the new graph, the `f32` that it is the rounding of.
+#[derive(Default)]
+struct Unrounded(HashMap<Value, Value>);
+
+impl Unrounded {
+    fn widen(
+        &mut self,
+        b: &mut Builder,
+        op: &Op,
+        operands: &[Value],
+        dtype: DType,
+    ) -> Result<Option<Value>> {
+        match op {
+            Op::Constant(_) | Op::Bitcast(_) => return Ok(None),
+            Op::Cast(_) => {
+                let single = b.cast(operands[0], DType::F32)?;
+                return b.cast(single, dtype).map(Some);
+            }
+            _ if only_moves(op) && !operands.iter().any(|x| self.0.contains_key(x)) => {
+                return Ok(None);
+            }
+            _ => {}
+        }
+        let mut wide_operands = Vec::new();
+        for &operand in operands {
+            wide_operands.push(match self.0.get(&operand) {
+                Some(&wide) if !is_step(op) => wide,
+                _ if b.dtype(operand).is_half() => b.cast(operand, DType::F32)?,
+                _ => operand,
+            });
+        }
+        let wide = b.apply(op.clone(), &wide_operands)?;
+        let result = b.cast(wide, dtype)?;
+        if dtype.is_half() {
+            self.0.insert(result, wide);
+        }
+        Ok(Some(result))
+    }
+}
+
+fn only_moves(op: &Op) -> bool {
+    match op {
+        Op::Scatter { combine, .. } => combine.is_none(),
+        _ => *op == Op::Select || matches!(op.class(), OpClass::View | OpClass::Movement),
+    }
+}
+
+/// Whether the result jumps with the operand's last bit, so that it must read what the model would.
+fn is_step(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Compare(_)
+            | Op::ArgSort { .. }
+            | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round)
+    )
+}
