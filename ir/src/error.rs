@@ -19,6 +19,10 @@ pub enum ErrorKind {
     Input,
     /// A graph breaks an invariant of the IR.
     Malformed,
+    /// A text or its weights file does not hold a valid program.
+    Text,
+    /// A file cannot be read or written.
+    Io,
 }
 
 /// A cause, and the source node at fault if there is one.

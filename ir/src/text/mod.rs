@@ -1,0 +1,46 @@
+//! The text form of a program, as kept in `.pdir` files. `docs/text-form.md` is its reference.
+//!
+//! ```
+//! let program = pdc_ir::text::parse(
+//!     r#"pdir 1
+//!     %x = input "x" : f32[batch, 4]
+//!     %total = reduce %x, sum, axes=[1]
+//!     output "total", %total"#,
+//! )?;
+//! assert!(pdc_ir::text::print(&program).contains("%1 = reduce %0, sum, axes=[1] : f32[batch, 1]"));
+//! # Ok::<(), pdc_ir::Error>(())
+//! ```
+
+mod attribute;
+mod dim;
+mod element;
+mod failure;
+mod files;
+mod ops;
+mod printer;
+mod reader;
+mod statement;
+mod token;
+mod weights;
+
+pub(crate) use element::spell_inline;
+pub use files::{load, save};
+pub(crate) use ops::spell_attributes;
+
+use crate::{Program, Result};
+
+/// The version in the header line.
+const VERSION: usize = 1;
+
+/// The text of a program. Large tensors appear as the keys that [`save`] stores them under.
+pub fn print(program: &Program) -> String {
+    let (statements, _) = printer::statements(program);
+    printer::header(None) + &statements
+}
+
+/// Reads and verifies a program whose tensors are all in the text.
+///
+/// Nodes are taken as written: the compiler's first pass adds the run-time checks that they need.
+pub fn parse(text: &str) -> Result<Program> {
+    reader::read(text, None)
+}

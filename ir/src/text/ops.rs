@@ -1,0 +1,201 @@
+//! The attributes of each op, in both directions. What the result's type says is not repeated.
+
+use super::attribute::{Attributes, BARE, Spelled};
+use super::failure::{Failure, Parsed};
+use crate::{BinaryOp, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window};
+
+/// The attributes of an op, apart from a constant's elements and regions.
+pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
+    let mut out = Spelled::default();
+    match op {
+        Op::Dims { dims, .. } => out.put(BARE, dims),
+        Op::WrapIndex(size) => out.put("size", size),
+        Op::Transpose(permutation) => out.put(BARE, permutation),
+        Op::Slice(spans) => {
+            out.put_per_axis("start", spans.iter().map(|span| span.start), Dim::ZERO);
+            out.put_per_axis("step", spans.iter().map(|span| span.step), Dim::ONE);
+        }
+        Op::Unfold { axis, taps, stride, dilation } => {
+            out.put("axis", axis);
+            out.put("taps", taps);
+            out.put_unless("stride", stride, 1);
+            out.put_unless("dilation", dilation, 1);
+        }
+        Op::Pad(amounts) => spell_padding(&mut out, amounts.iter().copied()),
+        Op::Iota { axis, .. }
+        | Op::Concat { axis }
+        | Op::Gather { axis }
+        | Op::Softmax { axis }
+        | Op::LogSoftmax { axis } => out.put("axis", axis),
+        Op::Scatter { axis, combine } => {
+            out.put("axis", axis);
+            combine.iter().for_each(|op| out.put("combine", op));
+        }
+        Op::Reduce { op, axes } => {
+            out.put(BARE, op);
+            out.put("axes", axes);
+        }
+        Op::Scan { op, axis } => {
+            out.put(BARE, op);
+            out.put("axis", axis);
+        }
+        Op::ArgSort { axis, descending } => {
+            out.put("axis", axis);
+            out.put_unless("descending", descending, false);
+        }
+        Op::Conv(conv) => spell_conv(&mut out, conv),
+        Op::LayerNorm { axes, epsilon } => {
+            out.put("axes", axes);
+            out.put("epsilon", epsilon);
+        }
+        Op::Gelu { tanh } => out.put_unless("tanh", tanh, false),
+        Op::Attention { scale } => out.put("scale", scale),
+        Op::PackedConv { conv, taps, .. } => {
+            out.put("taps", taps);
+            spell_conv(&mut out, conv);
+        }
+        Op::Require(requirement) => {
+            out.put(BARE, &requirement.condition);
+            out.put("message", &requirement.message);
+        }
+        Op::Bind(symbols) => out.put(BARE, symbols),
+        Op::Constant(_)
+        | Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Bitcast(_)
+        | Op::Reshape(_)
+        | Op::Broadcast(_)
+        | Op::MatMul
+        | Op::PackedMatMul { .. }
+        | Op::RandomKey
+        | Op::If { .. }
+        | Op::While(_)
+        | Op::Fused(_) => {}
+    }
+    out.0
+}
+
+/// The op with these attributes and result types, whose first operand has this `rank`. Constants
+/// and ops with regions are the caller's.
+pub(super) fn read_op<'s>(
+    given: &mut Attributes<'s>,
+    rank: usize,
+    types: &[Type],
+) -> Parsed<'s, Op> {
+    let name = given.op;
+    let result = || types.first().ok_or_else(|| untyped(name));
+    let last_size = || result().map(|ty| ty.shape.last().copied().unwrap_or(Dim::ZERO));
+    Ok(match name {
+        "dims" => {
+            let dims: Vec<Dim> = given.bare("a list of sizes")?;
+            let shape = types.first().and_then(Type::static_shape);
+            Op::Dims { shape: shape.unwrap_or_else(|| vec![dims.len()]), dims }
+        }
+        "iota" => Op::Iota { shape: result()?.shape.clone(), axis: given.required("axis")? },
+        "select" => Op::Select,
+        "cast" => Op::Cast(result()?.dtype),
+        "bitcast" => Op::Bitcast(result()?.dtype),
+        "wrap_index" => Op::WrapIndex(given.required("size")?),
+        "reshape" => Op::Reshape(result()?.shape.clone()),
+        "transpose" => Op::Transpose(given.bare("a permutation")?),
+        "broadcast" => Op::Broadcast(result()?.shape.clone()),
+        "slice" => Op::Slice(read_spans(given, &result()?.shape)?),
+        "unfold" => Op::Unfold {
+            axis: given.required("axis")?,
+            taps: given.required("taps")?,
+            stride: given.optional("stride")?.unwrap_or(1),
+            dilation: given.optional("dilation")?.unwrap_or(1),
+        },
+        "pad" => Op::Pad(read_padding(given, rank)?),
+        "concat" => Op::Concat { axis: given.required("axis")? },
+        "gather" => Op::Gather { axis: given.required("axis")? },
+        "scatter" => {
+            Op::Scatter { axis: given.required("axis")?, combine: given.optional("combine")? }
+        }
+        "reduce" => Op::Reduce { op: given.bare(COMBINER)?, axes: given.required("axes")? },
+        "scan" => Op::Scan { op: given.bare(COMBINER)?, axis: given.required("axis")? },
+        "arg_sort" => Op::ArgSort {
+            axis: given.required("axis")?,
+            descending: given.optional("descending")?.unwrap_or(false),
+        },
+        "matmul" => Op::MatMul,
+        "conv" => Op::Conv(read_conv(given, rank)?),
+        "softmax" => Op::Softmax { axis: given.required("axis")? },
+        "log_softmax" => Op::LogSoftmax { axis: given.required("axis")? },
+        "layer_norm" => {
+            Op::LayerNorm { axes: given.required("axes")?, epsilon: given.required("epsilon")? }
+        }
+        "gelu" => Op::Gelu { tanh: given.optional("tanh")?.unwrap_or(false) },
+        "attention" => Op::Attention { scale: given.required("scale")? },
+        "packed_matmul" => Op::PackedMatMul { columns: last_size()? },
+        "packed_conv" => Op::PackedConv {
+            conv: read_conv(given, rank)?,
+            taps: given.required("taps")?,
+            outputs: last_size()?,
+        },
+        "require" => {
+            let condition = given.bare("a condition")?;
+            let message = given.optional("message")?;
+            let message = message.unwrap_or_else(|| format!("the model needs {condition}"));
+            Op::Require(Requirement { condition, message }.into())
+        }
+        "bind" => Op::Bind(given.bare("a list of symbols")?),
+        "random_key" => Op::RandomKey,
+        _ => {
+            function(name).ok_or_else(|| Failure::new(name, format!("there is no op `{name}`")))?
+        }
+    })
+}
+
+const COMBINER: &str = "sum, product, min or max";
+
+pub(super) fn untyped(op: &str) -> Failure<'_> {
+    Failure::new(op, format!("{op} needs the type of its result, as in `: f32[2, 3]`"))
+}
+
+fn function(name: &str) -> Option<Op> {
+    let unary = UnaryOp::ALL.iter().map(|&op| Op::Unary(op));
+    let binary = BinaryOp::ALL.iter().map(|&op| Op::Binary(op));
+    let compare = CompareOp::ALL.iter().map(|&op| Op::Compare(op));
+    unary.chain(binary).chain(compare).find(|op| op.name() == name)
+}
+
+fn read_spans<'s>(given: &mut Attributes<'s>, sizes: &[Dim]) -> Parsed<'s, Vec<Span>> {
+    let starts = given.per_axis("start", sizes.len(), Dim::ZERO)?;
+    let steps = given.per_axis("step", sizes.len(), Dim::ONE)?;
+    let span = |axis: usize| Span { start: starts[axis], step: steps[axis], size: sizes[axis] };
+    Ok((0..sizes.len()).map(span).collect())
+}
+
+fn spell_padding(out: &mut Spelled, amounts: impl Iterator<Item = (Dim, Dim)> + Clone) {
+    out.put_per_axis("low", amounts.clone().map(|(low, _)| low), Dim::ZERO);
+    out.put_per_axis("high", amounts.map(|(_, high)| high), Dim::ZERO);
+}
+
+fn read_padding<'s>(given: &mut Attributes<'s>, axes: usize) -> Parsed<'s, Vec<(Dim, Dim)>> {
+    let lows = given.per_axis("low", axes, Dim::ZERO)?;
+    Ok(lows.into_iter().zip(given.per_axis("high", axes, Dim::ZERO)?).collect())
+}
+
+fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
+    out.put_per_axis("stride", windows.iter().map(|window| window.stride), 1);
+    out.put_per_axis("dilation", windows.iter().map(|window| window.dilation), 1);
+    spell_padding(out, windows.iter().map(|window| (window.low, window.high)));
+    out.put_unless("groups", groups, 1);
+}
+
+fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'s, Conv> {
+    let axes = rank.saturating_sub(2);
+    let strides = given.per_axis("stride", axes, 1)?;
+    let dilations = given.per_axis("dilation", axes, 1)?;
+    let padding = read_padding(given, axes)?;
+    let window = |axis: usize| {
+        let (low, high) = padding[axis];
+        Window { stride: strides[axis], dilation: dilations[axis], low, high }
+    };
+    let groups = given.optional("groups")?.unwrap_or(1);
+    Ok(Conv { windows: (0..axes).map(window).collect(), groups })
+}
