@@ -1,0 +1,44 @@
+//! Slices whose bounds count from either end, and are clamped to the axis.
+
+use pdc_ir::{Builder, Condition, Dim, Result, Span, Value};
+
+/// No axis is this long, so a bound or a step beyond it acts as it does.
+const FAR: i64 = 1 << 56;
+
+/// `x[start:end:step]` along one axis.
+pub fn slice_like_python(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    [start, end, step]: [Dim; 3],
+) -> Result<Value> {
+    let length = b.size(x, axis)?;
+    b.require(Condition::equal(step.equal_flag(0), 0), "the step of a slice is 0")?;
+    let step = step.clamp(-FAR, FAR);
+    let (start, end) = (position(b, start, length)?, position(b, end, length)?);
+
+    let backward = step.less_flag(0);
+    let first_forward = start.max(0);
+    let reach_forward = end.clamp(0, length) - first_forward;
+    let first_backward = start.clamp(0, length - 1);
+    let reach_backward = first_backward - end.max(-1);
+
+    let start = backward.select(first_backward, first_forward.min(length));
+    let reach = backward.select(reach_backward.max(0), reach_forward.max(0));
+    let size = reach.ceil_div(step.max(-step).max(1));
+    b.slice(x, axis, Span { start, step, size })
+}
+
+/// A bound as a distance from the start of the axis, perhaps outside it.
+fn position(b: &mut Builder, bound: Dim, length: Dim) -> Result<Dim> {
+    Ok(match bound.as_constant() {
+        Some(FAR..) => length,
+        Some(number) if number <= -FAR => (-1).into(),
+        // Exporters write this for "to the end" too.
+        Some(number) if number == i64::from(i32::MAX) && length.as_constant().is_none() => {
+            b.require(Condition::at_most(length, number), "the axis is too long to slice")?;
+            length
+        }
+        _ => bound + bound.less_flag(0) * length,
+    })
+}

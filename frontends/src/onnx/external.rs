@@ -1,0 +1,104 @@
+//! Tensor data that lies in files beside the model.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::{Component, Path};
+
+use bytes::Bytes;
+use pdc_ir::Result;
+
+use super::invalid;
+use super::proto::TensorProto;
+
+type Resolver<'a> = dyn FnMut(&str) -> io::Result<Bytes> + 'a;
+
+/// Gives the external data of tensors.
+pub trait Storage {
+    /// The bytes that a tensor's entries point at. It takes `needed` if they give no length.
+    fn read(&self, tensor: &TensorProto, needed: usize) -> Result<Bytes>;
+}
+
+/// Asks a resolver for each file once, and hands out slices.
+pub struct ExternalData<'a> {
+    resolver: RefCell<&'a mut Resolver<'a>>,
+    files: RefCell<HashMap<String, Bytes>>,
+}
+
+impl<'a> ExternalData<'a> {
+    pub fn new(resolver: &'a mut Resolver<'a>) -> ExternalData<'a> {
+        ExternalData { resolver: resolver.into(), files: RefCell::default() }
+    }
+
+    fn file(&self, location: &str) -> Result<Bytes> {
+        if let Some(bytes) = self.files.borrow().get(location) {
+            return Ok(bytes.clone());
+        }
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let bytes = if Path::new(location).components().all(descends) {
+            self.resolver.borrow_mut()(location)
+        } else {
+            Err(outside())
+        };
+        let bytes = bytes.map_err(|cause| {
+            invalid(format!("cannot read the external data {location:?}: {cause}"))
+        })?;
+        self.files.borrow_mut().insert(location.into(), bytes.clone());
+        Ok(bytes)
+    }
+}
+
+impl Storage for ExternalData<'_> {
+    fn read(&self, tensor: &TensorProto, needed: usize) -> Result<Bytes> {
+        let entry = |key: &str| {
+            let found = tensor.external_data.iter().find(|entry| entry.key == key);
+            found.map(|entry| entry.value.as_str())
+        };
+        let number = |key: &str, default: usize| {
+            entry(key).map_or(Ok(default), |text| {
+                text.parse().map_err(|_| invalid(format!("{text:?} is no {key} of external data")))
+            })
+        };
+        let location = entry("location").ok_or_else(|| invalid("external data has no location"))?;
+        let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+        let file = self.file(location)?;
+        match offset.checked_add(length) {
+            Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
+            _ => Err(invalid(format!(
+                "the external data {location:?} ends at byte {}, so it has no {length} bytes at {offset}",
+                file.len()
+            ))),
+        }
+    }
+}
+
+fn outside() -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, "it is outside the model's folder")
+}
+
+/// Maps a whole file.
+pub fn map(path: &Path) -> io::Result<Bytes> {
+    // Checked before opening, which would wait for ever on a pipe.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    // SAFETY: the mapping is only read, and `load` states that its files must not change.
+    let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+    Ok(Bytes::from_owner(mapping))
+}
+
+/// Maps the file at `location` from the folder of `model`, unless links lead out of that folder.
+///
+/// A model that is itself a link also owns the folder that it points into: download caches keep
+/// a model and its data as two links into one store.
+pub fn map_beside(model: &Path, location: &str) -> io::Result<Bytes> {
+    let named = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+    let stored = model.canonicalize()?.with_file_name("");
+    let path = named.join(location).canonicalize()?;
+    if path.starts_with(&named) || path.parent() == Some(&stored) {
+        map(&path)
+    } else {
+        Err(outside())
+    }
+}

@@ -1,0 +1,271 @@
+//! Lowering graphs, subgraphs and functions, node by node.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use pdc_ir::{Builder, Origin, Program, Result, Tensor};
+
+use super::external::Storage;
+use super::node::Node;
+use super::order::schedule;
+use super::proto::{
+    AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
+    SparseTensorProto, TensorProto,
+};
+use super::signature::declare_inputs;
+use super::survey::{self, Functions, MAX_DEPTH, MAX_NODES};
+use super::table::{self, NEWEST_OPSET};
+use super::{Options, invalid, tensor};
+use crate::Error;
+use crate::lowering::Item;
+
+pub fn import(
+    model: &ModelProto,
+    graph: &GraphProto,
+    storage: &dyn Storage,
+    options: &Options,
+) -> Result<Program, Error> {
+    let functions = Functions::of(model);
+    survey::check(graph, &functions)?;
+    let shared = Shared { model, functions: &functions, storage, nodes_lowered: Cell::new(0) };
+    let frame = Frame { opsets: &model.opset_import, arguments: HashMap::new(), path: None };
+    let mut scope = Scope { shared: &shared, frame: &frame, depth: 0, names: HashMap::new() };
+
+    let mut b = Builder::new();
+    scope.store_initializers(graph);
+    for (name, value) in declare_inputs(&mut b, graph, model.ir_version, storage, options)? {
+        scope.names.insert(name, Binding::Item(value.into()));
+    }
+    let names = output_names(graph);
+    let outputs = scope.run(&mut b, &graph.node, &names)?;
+    let mut seen = std::collections::HashSet::new();
+    for (name, item) in names.into_iter().zip(outputs).filter(|(name, _)| seen.insert(*name)) {
+        let not_tensor = |_| invalid("a model's outputs must be tensors");
+        let value = item.tensor().map_err(not_tensor);
+        b.output(name, value.map_err(|error| error.at(&Origin::new("output", name)))?)?;
+    }
+    Ok(b.finish())
+}
+
+fn output_names(graph: &GraphProto) -> Vec<&str> {
+    graph.output.iter().map(|output| output.name.as_str()).collect()
+}
+
+/// What all scopes of one model share.
+struct Shared<'a> {
+    model: &'a ModelProto,
+    functions: &'a Functions<'a>,
+    storage: &'a dyn Storage,
+    /// Loops are lowered more than once, so the survey's count is not the whole work.
+    nodes_lowered: Cell<usize>,
+}
+
+/// The main graph, or one call of a function.
+struct Frame<'a> {
+    opsets: &'a [OperatorSetIdProto],
+    /// The attributes of the call.
+    arguments: HashMap<&'a str, &'a AttributeProto>,
+    /// The name of the call, which goes before the names of the function's nodes.
+    path: Option<&'a str>,
+}
+
+/// An initializer is read when it is first used.
+#[derive(Clone)]
+enum Binding<'a> {
+    Item(Item),
+    Dense(&'a TensorProto),
+    Sparse(&'a SparseTensorProto),
+    /// An input that the call of a function leaves out.
+    Absent,
+}
+
+/// The names that a graph's nodes can read, all as values of one builder.
+pub struct Scope<'a> {
+    shared: &'a Shared<'a>,
+    frame: &'a Frame<'a>,
+    depth: usize,
+    names: HashMap<&'a str, Binding<'a>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn storage(&self) -> &dyn Storage {
+        self.shared.storage
+    }
+
+    /// The attribute itself or, if it refers to one of the function's, that of the call.
+    pub fn resolve(&self, attribute: &'a AttributeProto) -> Option<&'a AttributeProto> {
+        match attribute.ref_attr_name.as_str() {
+            "" => Some(attribute),
+            name => self.frame.arguments.get(name).copied(),
+        }
+    }
+
+    fn nested<'b>(&'b self, frame: &'b Frame<'b>) -> Result<Scope<'b>> {
+        if self.depth == MAX_DEPTH {
+            return Err(survey::too_deep());
+        }
+        Ok(Scope { shared: self.shared, frame, depth: self.depth + 1, names: HashMap::new() })
+    }
+
+    fn store_initializers(&mut self, graph: &'a GraphProto) {
+        for tensor in &graph.initializer {
+            self.names.insert(&tensor.name, Binding::Dense(tensor));
+        }
+        for tensor in &graph.sparse_initializer {
+            self.names.insert(&tensor.values.name, Binding::Sparse(tensor));
+        }
+    }
+
+    fn run(
+        &mut self,
+        b: &mut Builder,
+        nodes: &'a [NodeProto],
+        outputs: &[&'a str],
+    ) -> Result<Vec<Item>> {
+        let outer = b.origin().clone();
+        for node in schedule(nodes, outputs)? {
+            let mut origin = node.origin();
+            if let Some(path) = self.frame.path {
+                origin = Origin::new(origin.kind(), format!("{path}/{}", origin.name()));
+            }
+            b.set_origin(origin.clone());
+            self.lower(b, node).map_err(|error| error.at(&origin))?;
+        }
+        b.set_origin(outer);
+        let missing = |name| invalid(format!("nothing defines the output {name:?}"));
+        let defined = |name: &&'a str| match self.names.contains_key(name) {
+            true => self.lookup(b, name)?.ok_or_else(|| missing(*name)),
+            false => Err(missing(*name)),
+        };
+        outputs.iter().map(defined).collect()
+    }
+
+    fn lookup(&mut self, b: &mut Builder, name: &'a str) -> Result<Option<Item>> {
+        let tensor: Result<Tensor> = match self.names.get(name) {
+            _ if name.is_empty() => return Ok(None),
+            None => return Err(invalid(format!("nothing defines {name:?}"))),
+            Some(Binding::Absent) => return Ok(None),
+            Some(Binding::Item(item)) => return Ok(Some(item.clone())),
+            Some(Binding::Dense(proto)) => tensor::dense(proto, self.storage()),
+            Some(Binding::Sparse(proto)) => tensor::sparse(proto, self.storage()),
+        };
+        let (origin, user) = (Origin::new("initializer", name), b.origin().clone());
+        let tensor = tensor.map_err(|error| error.at(&origin))?;
+        b.set_origin(origin);
+        let item = Item::from(b.constant(tensor));
+        b.set_origin(user);
+        self.names.insert(name, Binding::Item(item.clone()));
+        Ok(Some(item))
+    }
+
+    fn lower(&mut self, b: &mut Builder, proto: &'a NodeProto) -> Result<()> {
+        self.shared.nodes_lowered.update(|count| count + 1);
+        if self.shared.nodes_lowered.get() > MAX_NODES {
+            return Err(survey::too_large());
+        }
+        let inputs = proto.input.iter().map(|name| self.lookup(b, name)).collect::<Result<_>>()?;
+        let results = match self.shared.functions.called_by(proto) {
+            Some(function) => self.call(b, proto, function, inputs)?,
+            None => {
+                let operator = table::find(&proto.domain, &proto.op_type);
+                let operator = operator.ok_or_else(|| invalid("the operator is not supported"))?;
+                let opset = self.opset(operator.domain)?;
+                operator.lower(b, &Node { proto, inputs, scope: self, opset })?
+            }
+        };
+        let mut results = results.into_iter();
+        for (index, name) in proto.output.iter().enumerate() {
+            match results.next() {
+                _ if name.is_empty() => {}
+                Some(item) => drop(self.names.insert(name, Binding::Item(item))),
+                None => return Err(invalid(format!("the operator has no output {index}"))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Exporters forget to import other domains, which all start at version 1.
+    fn opset(&self, domain: &str) -> Result<i64> {
+        let mut imports = self.frame.opsets.iter().chain(&self.shared.model.opset_import);
+        let import = imports.find(|import| table::canonical_domain(&import.domain) == domain);
+        match (domain, import.map(|import| import.version)) {
+            ("", Some(version @ 1..=NEWEST_OPSET)) => Ok(version),
+            ("", Some(version)) => {
+                Err(invalid(format!("opset {version} is unknown: the newest is {NEWEST_OPSET}")))
+            }
+            ("", None) => Err(invalid("the model does not import the standard operator set")),
+            (_, version) => Ok(version.unwrap_or(1)),
+        }
+    }
+
+    /// Expands a call in place.
+    fn call(
+        &self,
+        b: &mut Builder,
+        call: &'a NodeProto,
+        function: &'a FunctionProto,
+        inputs: Vec<Option<Item>>,
+    ) -> Result<Vec<Item>> {
+        if inputs.len() > function.input.len() {
+            let (takes, given) = (function.input.len(), inputs.len());
+            return Err(invalid(format!("the function takes {takes} inputs, not {given}")));
+        }
+        let defaults = function.attribute_proto.iter().map(|default| (&*default.name, default));
+        let given = call.attribute.iter().filter_map(|a| Some((&*a.name, self.resolve(a)?)));
+        let caller = b.origin().clone();
+        let frame = Frame {
+            opsets: &function.opset_import,
+            arguments: defaults.chain(given).collect(),
+            path: Some(caller.name()),
+        };
+        let mut scope = self.nested(&frame)?;
+        let mut inputs = inputs.into_iter();
+        for name in &function.input {
+            scope
+                .names
+                .insert(name, inputs.next().flatten().map_or(Binding::Absent, Binding::Item));
+        }
+        let outputs: Vec<&str> =
+            function.output.iter().take(call.output.len()).map(String::as_str).collect();
+        scope.run(b, &function.node, &outputs)
+    }
+
+    /// The items of this scope that some subgraphs read. Initializers that are not built yet are
+    /// left out: a subgraph builds its own.
+    pub fn captures(&self, graphs: &[&'a GraphProto]) -> (Vec<&'a str>, Vec<Item>) {
+        let mut seen = std::collections::HashSet::new();
+        let names = graphs.iter().flat_map(|graph| graph.captures());
+        let item = |name| match self.names.get(name)? {
+            Binding::Item(item) => Some((name, item.clone())),
+            _ => None,
+        };
+        names.filter(|name| seen.insert(*name)).filter_map(item).unzip()
+    }
+
+    /// Lowers a subgraph into `b`, where `captured` stand for what [`Self::captures`] gave.
+    pub fn subgraph(
+        &self,
+        b: &mut Builder,
+        graph: &'a GraphProto,
+        captured: impl IntoIterator<Item = (&'a str, Item)>,
+        inputs: Vec<Item>,
+    ) -> Result<Vec<Item>> {
+        let mut scope = self.nested(self.frame)?;
+        let outer = graph.captures().into_iter();
+        scope.names.extend(outer.filter_map(|name| Some((name, self.names.get(name)?.clone()))));
+        scope.names.extend(captured.into_iter().map(|(name, item)| (name, Binding::Item(item))));
+        scope.store_initializers(graph);
+
+        // Old files list a subgraph's initializers after its true inputs.
+        let is_stored = |name: &str| graph.initializer.iter().any(|tensor| tensor.name == name);
+        let extra = graph.input.get(inputs.len()..);
+        if !extra.is_some_and(|extra| extra.iter().all(|input| is_stored(&input.name))) {
+            let (takes, given) = (graph.input.len(), inputs.len());
+            return Err(invalid(format!("the subgraph takes {takes} inputs, not {given}")));
+        }
+        for (input, item) in graph.input.iter().zip(inputs) {
+            scope.names.insert(&input.name, Binding::Item(item));
+        }
+        scope.run(b, &graph.node, &output_names(graph))
+    }
+}

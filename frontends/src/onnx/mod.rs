@@ -1,0 +1,70 @@
+//! Imports ONNX models.
+//!
+//! Types come from the inputs and the operators alone. A file's other shape annotations are
+//! ignored, because exporters get them wrong.
+
+mod attribute;
+mod external;
+mod graph;
+mod node;
+mod ops;
+mod order;
+mod proto;
+mod signature;
+mod survey;
+mod table;
+mod tensor;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::Path;
+
+pub use bytes::Bytes;
+use pdc_ir::{Error as GraphError, ErrorKind, Program, Tensor};
+use prost::Message;
+
+pub use crate::Options;
+pub use table::{Operator, operators};
+
+use crate::Error;
+use external::ExternalData;
+use proto::{ModelProto, TensorProto};
+
+/// Imports a model file. Its external data must lie in its folder, or below.
+///
+/// Weights are mapped, not copied, so the files must not change while the program is in use.
+pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
+    let bytes = external::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+    from_bytes(bytes, |location| external::map_beside(path, location), options)
+}
+
+/// Imports a model from memory. `resolver` gives the whole content of a file of external data. It
+/// is asked once for each, and only for relative paths that have no `..`.
+pub fn from_bytes(
+    bytes: impl Into<Bytes>,
+    mut resolver: impl FnMut(&str) -> io::Result<Bytes>,
+    options: &Options,
+) -> Result<Program, Error> {
+    let foreign = |cause: String| Error::Format { expected: "an ONNX model", cause };
+    let model = ModelProto::decode(bytes.into()).map_err(|error| foreign(error.to_string()))?;
+    let graph = model.graph.as_ref().ok_or_else(|| foreign("it has no graph".into()))?;
+    if model.opset_import.is_empty() {
+        return Err(foreign("it names no operator set".into()));
+    }
+    graph::import(&model, graph, &ExternalData::new(&mut resolver), options)
+}
+
+/// Reads a serialised tensor, such as the `input_0.pb` of a test-data folder, and its name.
+pub fn read_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor), Error> {
+    let foreign = |cause: String| Error::Format { expected: "an ONNX tensor", cause };
+    let proto = TensorProto::decode(bytes.into()).map_err(|error| foreign(error.to_string()))?;
+    let mut no_files = |_: &str| Err(io::Error::other("a lone tensor has no folder"));
+    let tensor = tensor::dense(&proto, &ExternalData::new(&mut no_files))?;
+    Ok((proto.name, tensor))
+}
+
+/// An error in how a file is put together. The caller adds the source node.
+fn invalid(message: impl Into<String>) -> GraphError {
+    GraphError::new(ErrorKind::Type, message)
+}

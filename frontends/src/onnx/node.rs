@@ -1,0 +1,174 @@
+//! What an operator's lowering sees of its node.
+
+use pdc_ir::{Builder, DType, Dim, Error, Result, Tensor, Value};
+
+use super::attribute::Attribute;
+use super::graph::Scope;
+use super::invalid;
+use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
+use crate::lowering::{Item, read_list};
+
+/// A node with its inputs resolved. The importer adds its origin to every error.
+pub struct Node<'a> {
+    pub(super) proto: &'a NodeProto,
+    pub(super) inputs: Vec<Option<Item>>,
+    pub(super) scope: &'a Scope<'a>,
+    /// The version of the operator's domain that the model imports.
+    pub opset: i64,
+}
+
+impl<'a> Node<'a> {
+    /// An error in this node.
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        invalid(message)
+    }
+
+    /// A required input of any kind.
+    pub fn item(&self, index: usize) -> Result<&Item> {
+        let item = self.inputs.get(index).and_then(Option::as_ref);
+        item.ok_or_else(|| invalid(format!("input {index} is missing")))
+    }
+
+    /// A required input.
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.item(index)?.tensor()
+    }
+
+    /// An input that may be left out.
+    pub fn optional(&self, index: usize) -> Result<Option<Value>> {
+        self.inputs.get(index).and_then(Option::as_ref).map(Item::tensor).transpose()
+    }
+
+    /// The first `N` inputs, all required.
+    pub fn inputs<const N: usize>(&self) -> Result<[Value; N]> {
+        let values: Vec<Value> = (0..N).map(|index| self.input(index)).collect::<Result<_>>()?;
+        Ok(std::array::from_fn(|index| values[index]))
+    }
+
+    /// Every input of a variadic operator, of which there is at least one.
+    pub fn all_inputs(&self) -> Result<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// How many outputs it lists, those with empty names included.
+    pub fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    /// Whether it names this output. A lowering may leave off last outputs that are not wanted.
+    pub fn wants(&self, output: usize) -> bool {
+        self.proto.output.get(output).is_some_and(|name| !name.is_empty())
+    }
+
+    fn attribute(&self, name: &str) -> Option<&'a AttributeProto> {
+        self.scope.resolve(self.proto.attribute.iter().find(|attribute| attribute.name == name)?)
+    }
+
+    /// Whether it has this attribute.
+    pub fn has(&self, name: &str) -> bool {
+        self.attribute(name).is_some()
+    }
+
+    /// An attribute that may be left out. [`Attribute`] lists the types.
+    pub fn get<T: Attribute<'a>>(&self, name: &str) -> Result<Option<T>> {
+        let Some(proto) = self.attribute(name) else { return Ok(None) };
+        if proto.kind != T::KIND {
+            return Err(invalid(format!("attribute {name:?} must be {}", T::DESCRIPTION)));
+        }
+        T::read(proto, self.scope.storage()).map(Some).map_err(|error| {
+            Error::new(error.kind(), format!("attribute {name:?}: {}", error.message()))
+        })
+    }
+
+    /// An attribute that must be there.
+    pub fn required<T: Attribute<'a>>(&self, name: &str) -> Result<T> {
+        self.get(name)?.ok_or_else(|| invalid(format!("attribute {name:?} is missing")))
+    }
+
+    /// An integer attribute.
+    pub fn int(&self, name: &str, default: i64) -> Result<i64> {
+        Ok(self.get(name)?.unwrap_or(default))
+    }
+
+    /// An integer attribute that means yes or no.
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.get(name)?.unwrap_or(default))
+    }
+
+    /// A float attribute.
+    pub fn float(&self, name: &str, default: f64) -> Result<f64> {
+        Ok(self.get(name)?.unwrap_or(default))
+    }
+
+    /// The meaning of a string attribute, from a list of words whose first is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.get(name)?.unwrap_or(choices[0].0);
+        let chosen = choices.iter().find(|(word, _)| *word == given).map(|&(_, meaning)| meaning);
+        chosen.ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+            invalid(format!("attribute {name:?} is {given:?}, not one of {words:?}"))
+        })
+    }
+
+    /// An attribute that names one of `rank` axes, counting from the end if it is negative.
+    pub fn axis(&self, name: &str, default: i64, rank: usize) -> Result<usize> {
+        wrap_axis(self.int(name, default)?, rank)
+    }
+
+    /// What old opsets give as the attribute `name`, and new ones as input `index`. Integers
+    /// become `i64`, and floats `f32`.
+    pub fn operand(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Value>> {
+        let Some(proto) = self.attribute(name) else { return self.optional(index) };
+        let tensor = match proto.kind {
+            kind::INT => Tensor::scalar(DType::I64, proto.i),
+            kind::FLOAT => Tensor::scalar(DType::F32, f64::from(proto.f)),
+            kind::INTS => Tensor::vector(&proto.ints),
+            kind::FLOATS => Tensor::vector(&proto.floats),
+            _ => self.required(name)?,
+        };
+        Ok(Some(b.constant(tensor)))
+    }
+
+    /// An [`operand`](Self::operand) of integers as dims, which the run binds if they are data.
+    pub fn dims(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<Dim>>> {
+        self.operand(b, name, index)?.map(|value| read_list(b, value, i64::MIN)).transpose()
+    }
+
+    /// An [`operand`](Self::operand) of integers that must be known at compile time.
+    pub fn constants(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        let Some(value) = self.operand(b, name, index)? else { return Ok(None) };
+        let unknown = || invalid(format!("{name:?} must be integers that are constant"));
+        known_integers(b, value).ok_or_else(unknown).map(Some)
+    }
+}
+
+/// The elements of an integer value, if they are known at compile time.
+pub fn known_integers(b: &Builder, value: Value) -> Option<Vec<i64>> {
+    if b.ty(value).count() == Dim::ZERO {
+        return Some(Vec::new());
+    }
+    b.known_tensor(value).filter(|tensor| !tensor.dtype().is_float())?.cast(DType::I64).to_vec()
+}
+
+/// One of `rank` axes, counting from the end if it is negative.
+pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank as i64;
+    if (-count..count).contains(&axis) {
+        Ok(axis.rem_euclid(count) as usize)
+    } else {
+        Err(invalid(format!("a tensor of rank {rank} has no axis {axis}")))
+    }
+}
+
+/// Distinct axes, each as for [`wrap_axis`], in the order given.
+pub fn wrap_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut wrapped = Vec::new();
+    for &axis in axes {
+        let axis = wrap_axis(axis, rank)?;
+        if wrapped.contains(&axis) {
+            return Err(invalid(format!("the axes {axes:?} repeat")));
+        }
+        wrapped.push(axis);
+    }
+    Ok(wrapped)
+}

@@ -1,0 +1,40 @@
+//! Matrix products.
+
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[one("MatMul", 1, matmul), one("Gemm", 1, gemm)];
+
+fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
+    let [left, right] = n.inputs()?;
+    let product = b.matmul(left, right)?;
+    b.cast(product, b.dtype(left))
+}
+
+fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut matrix = |index: usize, transposed: &str| {
+        let x = n.input(index)?;
+        if b.rank(x) != 2 {
+            return Err(n.error(format!("{} is no matrix", b.ty(x))));
+        }
+        if n.flag(transposed, false)? { b.transpose(x, &[1, 0]) } else { Ok(x) }
+    };
+    let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let product = b.matmul(left, right)?;
+    let product = scale(b, product, n.float("alpha", 1.0)?)?;
+    let beta = n.float("beta", 1.0)?;
+    let Some(bias) = n.optional(2)?.filter(|_| beta != 0.0) else { return Ok(product) };
+    let bias = scale(b, bias, beta)?;
+    let shape = b.shape(product).to_vec();
+    let bias = b.broadcast(bias, &shape)?;
+    b.add(product, bias)
+}
+
+fn scale(b: &mut Builder, x: Value, factor: f64) -> Result<Value> {
+    if factor == 1.0 {
+        return Ok(x);
+    }
+    if !b.dtype(x).is_float() && factor.fract() != 0.0 {
+        return Err(b.error(format!("cannot scale {} by {factor}", b.ty(x))));
+    }
+    b.mul_scalar(x, factor)
+}
