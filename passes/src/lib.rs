@@ -3,16 +3,20 @@
 //! [`PASSES`] lists the passes in order, and [`run`] takes a program through them. No pass changes
 //! a result by more than the rounding of floats.
 
+mod assign_layout;
 mod cse;
 mod dce;
 mod decompose;
 mod error;
+mod fold_batch_norm;
 mod fold_constants;
 mod fold_shapes;
 mod infer_shapes;
 mod pack_weights;
 mod pipeline;
 mod rebuild;
+mod recognise;
+mod simplify;
 mod widen_halves;
 
 pub use error::{Error, Result};

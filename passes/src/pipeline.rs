@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use pdc_ir::{ErrorKind, Graph, Program};
+use pdc_ir::{ErrorKind, Graph, Input, Program, Symbol, Type};
 
 use crate::{Error, Result};
 
@@ -33,6 +33,12 @@ const FOLD_SHAPES: Pass = Pass {
     optional: true,
     transform: |graph, _| crate::fold_shapes::run(graph),
 };
+const SIMPLIFY: Pass = Pass {
+    name: "simplify",
+    summary: "composes views and applies local identities",
+    optional: true,
+    transform: |graph, _| crate::simplify::run(graph),
+};
 const FOLD_CONSTANTS: Pass = Pass {
     name: "fold-constants",
     summary: "computes what depends on constants alone",
@@ -50,6 +56,24 @@ const DCE: Pass = Pass {
     summary: "removes what no output or check needs",
     optional: true,
     transform: |graph, _| crate::dce::run(graph),
+};
+const RECOGNISE: Pass = Pass {
+    name: "recognise",
+    summary: "finds layer norm, softmax, GELU and attention in their formulas",
+    optional: true,
+    transform: |graph, _| crate::recognise::run(graph),
+};
+const ASSIGN_LAYOUT: Pass = Pass {
+    name: "assign-layout",
+    summary: "keeps the values between convolutions channels-last",
+    optional: true,
+    transform: |graph, _| crate::assign_layout::run(graph),
+};
+const FOLD_BATCH_NORM: Pass = Pass {
+    name: "fold-batch-norm",
+    summary: "moves constant scales of output channels into the weights",
+    optional: true,
+    transform: |graph, _| crate::fold_batch_norm::run(graph),
 };
 const WIDEN_HALVES: Pass = Pass {
     name: "widen-halves",
@@ -74,12 +98,22 @@ const DECOMPOSE: Pass = Pass {
 pub const PASSES: &[Pass] = &[
     INFER_SHAPES,
     FOLD_SHAPES,
+    SIMPLIFY,
+    CSE,
+    DCE,
+    RECOGNISE,
+    ASSIGN_LAYOUT,
+    DCE,
+    SIMPLIFY,
     FOLD_CONSTANTS,
     CSE,
     DCE,
+    FOLD_BATCH_NORM,
     WIDEN_HALVES,
     PACK_WEIGHTS,
     DECOMPOSE,
+    SIMPLIFY,
+    CSE,
     DCE,
     FOLD_CONSTANTS,
     CSE,
@@ -118,8 +152,25 @@ impl Options {
         let choices = distinct(sizes.filter_map(|size| Some(size.as_symbol()?.name())));
         match self.dims.iter().find(|(name, _)| !choices.contains(&name.as_str())) {
             Some((name, _)) => Err(Error::UnknownDim { name: name.clone(), choices }),
-            None => Ok(()),
+            None => {
+                program.typed_inputs().try_for_each(|(input, ty)| self.check_default(input, ty))
+            }
         }
+    }
+
+    fn check_default(&self, input: &Input, ty: &Type) -> Result<()> {
+        let sizes = input.default.iter().flat_map(|default| ty.shape.iter().zip(default.shape()));
+        for (declared, &given) in sizes {
+            let name = declared.as_symbol().map(Symbol::name);
+            let pin = self.dims.iter().rfind(|(pinned, _)| Some(pinned.as_str()) == name);
+            if let Some((name, size)) = pin.filter(|&&(_, size)| size != given) {
+                let input = &input.name;
+                let message =
+                    format!("cannot pin {name} to {size}: the default of {input:?} has {given}");
+                return Err(Error::Model(pdc_ir::Error::new(ErrorKind::Input, message)));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -145,6 +196,7 @@ impl Pass {
                 _ => fault(error),
             })?;
         let program = program.with_graph(graph).map_err(fault)?;
+        pdc_ir::verify(&program).map_err(fault)?;
         Ok(program)
     }
 }
@@ -158,6 +210,7 @@ pub fn run(
 ) -> Result<Program> {
     options.check_disabled()?;
     options.check_dims(&program)?;
+    pdc_ir::verify(&program).map_err(Error::Model)?;
     for pass in PASSES.iter().filter(|pass| options.is_enabled(pass.name)) {
         program = pass.apply(&program, options)?;
         if observer(pass, &program).is_break() {

@@ -1,6 +1,6 @@
 //! The walk that the passes share.
 
-use pdc_ir::{Builder, Graph, Node, Op, OpClass, Result, Rewriter, Value};
+use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, UnaryOp, Value};
 
 /// A pass, as it is applied to the regions of control flow.
 pub(crate) type Recurse = fn(&Graph) -> Result<Graph>;
@@ -33,6 +33,16 @@ pub(crate) fn is_plain(op: &Op) -> bool {
     !matches!(op.class(), OpClass::Effect | OpClass::Nested)
 }
 
+/// Whether the result may jump when a float operand changes in its last bit.
+pub(crate) fn is_step(op: &Op) -> bool {
+    match op {
+        Op::Unary(op) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round),
+        Op::Cast(to) => !to.is_float(),
+        Op::Binary(BinaryOp::Rem) | Op::Compare(_) | Op::Bitcast(_) | Op::ArgSort { .. } => true,
+        _ => false,
+    }
+}
+
 /// Copies a node. The regions of control flow are given their own copies of the known values that
 /// they capture, so that those can fold there, and then go through `recurse`.
 pub(crate) fn copy(rewriter: &mut Rewriter, node: &Node, recurse: Recurse) -> Result<()> {
@@ -49,7 +59,7 @@ pub(crate) fn copy(rewriter: &mut Rewriter, node: &Node, recurse: Recurse) -> Re
 }
 
 /// Where the captured values start among the operands of control flow.
-pub(crate) fn first_captured(node: &Node) -> Option<usize> {
+fn first_captured(node: &Node) -> Option<usize> {
     match node.op {
         Op::If { .. } => Some(1),
         Op::While(_) => Some(1 + node.results.len()),

@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, DType, Graph, Op, OpClass, Result, UnaryOp, Value};
+use pdc_ir::{Builder, DType, Graph, Op, OpClass, Result, Value};
 
-use crate::rebuild::rebuild;
+use crate::rebuild::{is_step, rebuild};
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let mut unrounded = Unrounded::default();
@@ -47,6 +47,7 @@ impl Unrounded {
         let mut wide_operands = Vec::new();
         for &operand in operands {
             wide_operands.push(match self.0.get(&operand) {
+                // A step must fall where the model's own 16 bits put it.
                 Some(&wide) if !is_step(op) => wide,
                 _ if b.dtype(operand).is_half() => b.cast(operand, DType::F32)?,
                 _ => operand,
@@ -66,14 +67,4 @@ fn only_moves(op: &Op) -> bool {
         Op::Scatter { combine, .. } => combine.is_none(),
         _ => *op == Op::Select || matches!(op.class(), OpClass::View | OpClass::Movement),
     }
-}
-
-/// Whether the result jumps with the operand's last bit, so that it must read what the model would.
-fn is_step(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Compare(_)
-            | Op::ArgSort { .. }
-            | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round)
-    )
 }

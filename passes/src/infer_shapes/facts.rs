@@ -14,6 +14,12 @@ pub(super) fn is_short(dim: Dim) -> bool {
     !dim.overflowed() && dim.complexity() <= MAX_REPLACEMENT_COMPLEXITY
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Fact {
+    Equals(Symbol, Dim),
+    Within(Symbol, (i64, i64)),
+}
+
 #[derive(Default)]
 pub(super) struct Facts {
     /// No replacement mentions a symbol that has been replaced by something else.
@@ -50,50 +56,57 @@ impl Facts {
         map_sides(condition, |side| self.dim(side))
     }
 
-    /// Whether every symbol in a condition has been bound.
-    pub(super) fn covers(&self, condition: Condition) -> bool {
-        symbols_of(condition).iter().all(|symbol| self.ages.contains_key(symbol.name()))
+    pub(super) fn is_bound(&self, symbol: Symbol) -> bool {
+        self.ages.contains_key(symbol.name())
+    }
+
+    /// Whether a condition says something new, of symbols that are bound already.
+    pub(super) fn would_learn(&mut self, condition: Condition) -> bool {
+        if !symbols_of(condition).into_iter().all(|symbol| self.is_bound(symbol)) {
+            return false;
+        }
+        let condition = self.condition(condition);
+        self.consequence(condition).is_some()
     }
 
     /// What a condition, to which the facts have been applied, says of one symbol.
-    pub(super) fn consequence(&self, condition: Condition) -> Option<(Symbol, Dim)> {
-        if self.learnt == MAX_FACTS {
+    pub(super) fn consequence(&self, condition: Condition) -> Option<Fact> {
+        if self.learnt >= MAX_FACTS || condition.decide().is_some() {
             return None;
         }
         self.equation(condition).or_else(|| narrowing(condition))
     }
 
-    /// Takes a condition to hold from here on.
-    pub(super) fn learn(&mut self, condition: Condition) {
-        let Some((symbol, value)) = self.consequence(condition) else { return };
-        self.learnt += 1;
-        self.replace(symbol, value);
-        if let Some(other) = value.as_symbol().filter(|other| other.name() != symbol.name()) {
-            let ((low, high), (other_low, other_high)) = (symbol.range(), other.range());
-            self.replace(other, within(other, low.max(other_low), high.min(other_high)));
-        }
-    }
-
-    fn replace(&mut self, symbol: Symbol, value: Dim) {
+    /// Takes a fact to hold from here on.
+    pub(super) fn learn(&mut self, fact: Fact) {
+        let (symbol, value) = match fact {
+            Fact::Equals(symbol, value) => (symbol, value),
+            Fact::Within(symbol, (low, high)) if low == high => (symbol, low.into()),
+            Fact::Within(symbol, (low, high)) => {
+                (symbol, Symbol::ranged(symbol.name(), low, high).into())
+            }
+        };
         for known in self.replacements.values_mut().filter(|known| known.mentions(symbol)) {
             *known = substitute(*known, symbol, value);
         }
         self.applied = HashMap::new();
+        self.learnt += 1;
     }
 
     /// `symbol == formula`. Of two symbols the one that was bound later gives way.
-    fn equation(&self, Condition { left, relation, right }: Condition) -> Option<(Symbol, Dim)> {
+    fn equation(&self, Condition { left, relation, right }: Condition) -> Option<Fact> {
         let solved = [(left, right), (right, left)].into_iter().filter_map(|(side, value)| {
             let symbol = side.as_symbol()?;
             let defines = relation == Relation::Equal && is_short(value) && !value.mentions(symbol);
             defines.then_some((symbol, value))
         });
-        solved.max_by_key(|(symbol, _)| self.ages.get(symbol.name()))
+        let (symbol, value) = solved.max_by_key(|(symbol, _)| self.ages.get(symbol.name()))?;
+        Some(Fact::Equals(symbol, value))
     }
 }
 
 /// For a condition on one symbol, that symbol without the ends of its range where it surely fails.
-fn narrowing(condition: Condition) -> Option<(Symbol, Dim)> {
+fn narrowing(condition: Condition) -> Option<Fact> {
     let [symbol] = symbols_of(condition)[..] else { return None };
     let fails_within = |low, high| {
         let value = Symbol::ranged(symbol.name(), low, high).into();
@@ -102,7 +115,7 @@ fn narrowing(condition: Condition) -> Option<(Symbol, Dim)> {
     let (min, max) = symbol.range();
     let low = first_to_pass(min, max, |last| fails_within(min, last));
     let high = first_to_pass(max, low, |first| fails_within(first, max));
-    ((low, high) != (min, max)).then(|| (symbol, within(symbol, low, high)))
+    ((low, high) != (min, max)).then_some(Fact::Within(symbol, (low, high)))
 }
 
 /// Going from `start` to `end`, a place before which all fail. `fails_until(x)` is a proof that all
@@ -124,10 +137,6 @@ fn first_to_pass(start: i64, end: i64, fails_until: impl Fn(i64) -> bool) -> i64
         }
     }
     (start + failing * direction) as i64
-}
-
-fn within(symbol: Symbol, low: i64, high: i64) -> Dim {
-    if low == high { low.into() } else { Symbol::ranged(symbol.name(), low, high).into() }
 }
 
 fn substitute(dim: Dim, symbol: Symbol, value: Dim) -> Dim {

@@ -12,7 +12,7 @@ use pdc_ir::{
 };
 
 use crate::rebuild::{any_op, sink_known};
-use facts::{Facts, is_short};
+use facts::{Fact, Facts, is_short};
 use flatten::{flatten, is_lowered};
 
 pub(crate) fn run(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
@@ -26,6 +26,7 @@ pub(crate) fn run(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
 fn infer(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
     let mut inference = Inference { facts: Facts::default(), depth: 0 };
     let mut builder = Builder::trusting();
+    builder.reserve_symbols(graph);
     let mut inputs = Vec::new();
     for ty in graph.types(graph.inputs()) {
         for symbol in ty.shape.iter().filter_map(|size| size.as_symbol()) {
@@ -62,12 +63,9 @@ impl Inference {
     fn hoist_checks(&mut self, rewriter: &mut Rewriter) -> Result<()> {
         for node in rewriter.source.nodes() {
             if let Op::Require(requirement) = &node.op
-                && self.facts.covers(requirement.condition)
+                && self.facts.would_learn(requirement.condition)
             {
-                let condition = self.facts.condition(requirement.condition);
-                if condition.decide().is_none() && self.facts.consequence(condition).is_some() {
-                    self.node(rewriter, node)?;
-                }
+                self.node(rewriter, node)?;
             }
         }
         Ok(())
@@ -129,12 +127,35 @@ impl Inference {
 
     fn require(&mut self, b: &mut Builder, requirement: &Requirement) -> Result<()> {
         let condition = self.facts.condition(requirement.condition);
-        match condition.decide() {
-            Some(false) if self.depth == 0 => return Err(self.refusal(requirement, b.origin())),
-            None if self.depth == 0 => self.facts.learn(condition),
-            _ => {}
+        let message = &requirement.message;
+        if self.depth == 0 && condition.decide() == Some(false) {
+            return Err(self.refusal(requirement, b.origin()));
         }
-        b.require(condition, &requirement.message)
+        let is_certain = self.depth == 0;
+        let Some(fact) = is_certain.then(|| self.facts.consequence(condition)).flatten() else {
+            return b.require(condition, message);
+        };
+        match fact {
+            Fact::Equals(symbol, value) => {
+                b.require(condition, message)?;
+                self.facts.learn(fact);
+                // What was known of the symbol goes to the one that takes its place.
+                if value.as_symbol().is_some() {
+                    for condition in bounds(value, symbol.range()) {
+                        self.require(b, &Requirement { condition, message: message.clone() })?;
+                    }
+                }
+                Ok(())
+            }
+            Fact::Within(symbol, range) => {
+                // Plain bounds are what the verifier accepts as the reason for a narrower range.
+                for bound in bounds(symbol.into(), range) {
+                    b.require(bound, message)?;
+                }
+                self.facts.learn(fact);
+                self.require(b, requirement)
+            }
+        }
     }
 
     /// The error for a check that no run can pass, with the sizes that are fixed.
@@ -157,21 +178,29 @@ impl Inference {
     fn bind(&mut self, b: &mut Builder, symbols: &[Symbol], sizes: Value) -> Result<()> {
         let Some(dims) = b.known_dims(sizes).filter(|dims| dims.iter().all(|&dim| is_short(dim)))
         else {
-            symbols.iter().for_each(|&symbol| self.facts.bind(symbol, symbol.into()));
-            return b.push(Op::Bind(symbols.to_vec()), &[sizes]).map(drop);
+            let symbols = symbols.iter().map(|&symbol| self.introduce(b, symbol)).collect();
+            return b.push(Op::Bind(symbols), &[sizes]).map(drop);
         };
         for (&symbol, dim) in symbols.iter().zip(dims) {
             self.facts.bind(symbol, dim);
             let (min, max) = symbol.range();
-            let bounds = [
-                (Condition::at_most(min, dim), format!("the size {dim} is below {min}")),
-                (Condition::at_most(dim, max), format!("the size {dim} is above {max}")),
-            ];
-            for (condition, message) in bounds {
+            let limits = [format!("below {min}"), format!("above {max}")];
+            for (condition, limit) in bounds(dim, (min, max)).into_iter().zip(limits) {
+                let message = format!("the size {dim} is {limit}");
                 self.require(b, &Requirement { condition, message })?;
             }
         }
         Ok(())
+    }
+
+    /// Starts the life of a symbol that the run binds. Separate regions may have used one name, and
+    /// inlining ends their separation, so a name that has been seen is changed.
+    fn introduce(&mut self, b: &mut Builder, old: Symbol) -> Symbol {
+        let (min, max) = old.range();
+        let new = if self.facts.is_bound(old) { b.fresh_symbol(old.name(), min, max) } else { old };
+        self.facts.bind(old, new.into());
+        self.facts.bind(new, new.into());
+        new
     }
 
     /// Binds the symbols of control flow that is gone to the sizes of the values in its place.
@@ -207,7 +236,11 @@ impl Inference {
         let otherwise = self.region(&rewriter.builder, otherwise, &operands[1..])?;
         for (result, axis, symbol) in rewriter.source.varying_axes(node) {
             let [first, second] = [&then, &otherwise].map(|g| g.shape(g.outputs()[result])[axis]);
-            self.facts.bind(symbol, if first == second { first } else { symbol.into() });
+            if first == second {
+                self.facts.bind(symbol, first);
+            } else {
+                self.introduce(&mut rewriter.builder, Symbol::size(symbol.name()));
+            }
         }
         let results = results.iter().map(|ty| self.facts.ty(ty)).collect();
         let op = Op::If { then: then.into(), otherwise: otherwise.into(), results };
@@ -222,7 +255,7 @@ impl Inference {
             return Ok(carried.to_vec());
         }
         for symbol in rewriter.source.bound_symbols(node) {
-            self.facts.bind(symbol, symbol.into());
+            self.introduce(&mut rewriter.builder, Symbol::size(symbol.name()));
         }
         let body = self.region(&rewriter.builder, body, captured)?;
         rewriter.builder.push(Op::While(body.into()), &operands)
@@ -239,6 +272,10 @@ impl Inference {
         self.depth -= 1;
         Ok(inner.builder.finish_graph(&outputs))
     }
+}
+
+fn bounds(dim: Dim, (min, max): (i64, i64)) -> [Condition; 2] {
+    [Condition::at_most(min, dim), Condition::at_most(dim, max)]
 }
 
 fn known_flag(b: &Builder, flag: Value) -> Option<bool> {

@@ -1,0 +1,124 @@
+//! Keeps the values around convolutions in the order of axes that those read and write.
+//!
+//! A transpose of a convolution's result is not carried out but remembered, and the ops after it
+//! work on the axes where they are. The transpose before the next convolution then cancels it.
+
+mod reshape;
+
+use pdc_ir::{Builder, Graph, Node, Op, OpClass, Result, Rewriter, Value, inverse_permutation};
+
+use crate::rebuild::rebuild;
+
+/// An old value as it is kept: axis `i` of the new `value` is its axis `order[i]`.
+#[derive(Clone)]
+struct Kept {
+    value: Value,
+    order: Vec<usize>,
+}
+
+impl Kept {
+    fn as_it_is(b: &Builder, value: Value) -> Kept {
+        Kept { value, order: (0..b.rank(value)).collect() }
+    }
+
+    /// The value with its axes in another order.
+    fn reordered(&self, b: &mut Builder, order: &[usize]) -> Result<Value> {
+        b.transpose(self.value, &permuted(&inverse_permutation(&self.order), order))
+    }
+}
+
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    let mut layouts = Layouts(vec![None; graph.value_count()]);
+    rebuild(graph, run, |rewriter, node, operands| {
+        let Some(kept) = layouts.place(rewriter, node, operands)? else { return Ok(None) };
+        // This is for the users that need the old order. Where there is none, it is dead code.
+        let restored = rewriter.builder.transpose(kept.value, &inverse_permutation(&kept.order))?;
+        layouts.0[node.results[0].index()] = Some(kept);
+        Ok(Some(restored))
+    })
+}
+
+/// How each old value that descends from a convolution is kept.
+struct Layouts(Vec<Option<Kept>>);
+
+impl Layouts {
+    /// Builds a node's result in whichever order suits, or returns `None` to have it copied.
+    fn place(&self, rewriter: &mut Rewriter, node: &Node, new: &[Value]) -> Result<Option<Kept>> {
+        let (graph, b) = (rewriter.source, &mut rewriter.builder);
+        if let Op::Conv(_) = node.op {
+            let result = b.apply(node.op.clone(), new)?;
+            return Ok(Some(Kept::as_it_is(b, result)));
+        }
+        let Some(leader) = self.leader(graph, node) else { return Ok(None) };
+        let mut order = leader.order.clone();
+        let op = match &node.op {
+            Op::Transpose(permutation) => {
+                let order = permuted(&inverse_permutation(permutation), &order);
+                return Ok(Some(Kept { value: leader.value, order }));
+            }
+            Op::Reshape(to) => {
+                return reshape::reshape(b, leader, graph.shape(node.operands[0]), to).map(Some);
+            }
+            op => in_order(op, &order),
+        };
+        let Some(op) = op else { return Ok(None) };
+
+        let mut operands = new.to_vec();
+        for position in (0..new.len()).filter(|&position| has_layout(&op, position)) {
+            let kept = self.0[node.operands[position].index()].clone();
+            let kept = kept.unwrap_or_else(|| Kept::as_it_is(b, new[position]));
+            operands[position] = kept.reordered(b, &order)?;
+        }
+        let value = b.apply(op, &operands)?;
+        order.extend(order.len()..b.rank(value));
+        Ok(Some(Kept { value, order }))
+    }
+
+    /// The operand whose order the others follow: one that would be costly to transpose.
+    fn leader(&self, graph: &Graph, node: &Node) -> Option<&Kept> {
+        let positions = (0..node.operands.len()).filter(|&at| has_layout(&node.op, at));
+        let leader = positions.map(|at| node.operands[at]).rev().max_by_key(|&operand| {
+            let producer = graph.producer(operand).map(|producer| &producer.op);
+            let is_free = matches!(producer, Some(Op::Broadcast(_) | Op::Constant(_)));
+            let kept = self.0[operand.index()].as_ref();
+            (!is_free, kept.map(|kept| !kept.order.is_sorted()))
+        })?;
+        self.0[leader.index()].as_ref()
+    }
+}
+
+/// Whether the operand at a position has the axes of the result, unlike a fill or indices.
+fn has_layout(op: &Op, position: usize) -> bool {
+    position != 1 || !matches!(op, Op::Pad(_) | Op::Gather { .. } | Op::Scatter { .. })
+}
+
+/// The op that does the same to operands whose axes are in `order`.
+fn in_order(op: &Op, order: &[usize]) -> Option<Op> {
+    let place = inverse_permutation(order);
+    let mut op = op.clone();
+    match &mut op {
+        Op::Broadcast(shape) => *shape = permuted(shape, order),
+        Op::Slice(spans) => *spans = permuted(spans, order),
+        Op::Pad(amounts) => *amounts = permuted(amounts, order),
+        Op::Reduce { axes, .. } | Op::LayerNorm { axes, .. } => {
+            *axes = permuted(&place, axes);
+            axes.sort_unstable();
+        }
+        Op::Unfold { axis, .. }
+        | Op::Concat { axis }
+        | Op::Gather { axis }
+        | Op::Scatter { axis, .. }
+        | Op::Scan { axis, .. }
+        | Op::ArgSort { axis, .. }
+        | Op::Softmax { axis }
+        | Op::LogSoftmax { axis } => *axis = place[*axis],
+        Op::Gelu { .. } => {}
+        other if other.class() == OpClass::Elementwise => {}
+        _ => return None,
+    }
+    Some(op)
+}
+
+fn permuted<T: Copy>(items: &[T], order: &[usize]) -> Vec<T> {
+    order.iter().map(|&axis| items[axis]).collect()
+}

@@ -1,0 +1,137 @@
+//! Finds the composites that exporters write out as formulas.
+
+mod pattern;
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
+use pdc_ir::{BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value};
+
+use crate::dce;
+use crate::rebuild::rebuild;
+use pattern::Pattern::{self, *};
+use pattern::{Found, Matcher, Slot};
+
+const X: Pattern = Any(Slot::X);
+
+const CENTRED: Pattern = Difference(&[X, Mean(&X)]);
+const VARIANCE: Pattern = Mean(&Product(1.0, &[CENTRED, CENTRED]));
+const LAYER_NORM: Pattern =
+    Product(1.0, &[Over(&Unary(Sqrt, &Sum(&[VARIANCE, AnyNumber]))), CENTRED]);
+
+const EXPONENTIALS: Pattern = Unary(Exp, &Difference(&[X, Reduce(ReduceOp::Max, &X)]));
+const SOFTMAX: Pattern = Product(1.0, &[EXPONENTIALS, Over(&Reduce(ReduceOp::Sum, &EXPONENTIALS))]);
+
+const SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const CUBIC: f64 = 0.044715;
+const ERF: Pattern = Unary(Erf, &Product(FRAC_1_SQRT_2, &[X]));
+const TANH: Pattern = Unary(
+    Tanh,
+    &Either(&[
+        Product(SLOPE, &[Sum(&[X, Product(CUBIC, &[X, X, X])])]),
+        Product(SLOPE, &[X, Sum(&[Number(1.0), Product(CUBIC, &[X, X])])]),
+        Product(1.0, &[X, Sum(&[Number(SLOPE), Product(SLOPE * CUBIC, &[X, X])])]),
+    ]),
+);
+
+/// `x * (1 + odd) / 2`
+macro_rules! gelu {
+    ($odd:expr) => {
+        Either(&[
+            Product(0.5, &[Sum(&[Number(1.0), $odd]), X]),
+            Product(1.0, &[Sum(&[Number(0.5), Product(0.5, &[$odd])]), X]),
+        ])
+    };
+}
+
+/// The composite of `X` that a match stands for.
+type Composite = fn(&Found) -> Option<Op>;
+
+const FORMULAS: &[(Pattern, Composite)] = &[
+    (LAYER_NORM, |found| {
+        Some(Op::LayerNorm { axes: found.axes?.to_vec(), epsilon: found.number.into() })
+    }),
+    (SOFTMAX, |found| match found.axes? {
+        &[axis] => Some(Op::Softmax { axis }),
+        _ => None,
+    }),
+    (gelu!(ERF), |_| Some(Op::Gelu { tanh: false })),
+    (gelu!(TANH), |_| Some(Op::Gelu { tanh: true })),
+];
+
+const SCORES: Pattern =
+    Private(&Scaled(&Private(&MatMul(&[Scaled(&Any(Slot::Query)), Scaled(&Any(Slot::Key))]))));
+const ATTENTION_WEIGHTS: Pattern =
+    Private(&Softmax(&Either(&[SCORES, Private(&Sum(&[SCORES, Any(Slot::Bias)]))])));
+
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    // Attention is built on softmax, and must see that the formula's nodes no longer use its scores.
+    attentions(&dce::run(&formulas(graph)?)?)
+}
+
+fn formulas(graph: &Graph) -> Result<Graph> {
+    let uses = graph.use_counts();
+    rebuild(graph, formulas, |rewriter, node, _| {
+        let root = node.results[0];
+        let is_product = matches!(node.op, Op::Binary(BinaryOp::Mul | BinaryOp::Div));
+        if !is_product || !graph.ty(root).dtype.is_float() {
+            return Ok(None);
+        }
+        let matcher = Matcher { rewriter, uses: &uses, root };
+        let recognised = FORMULAS.iter().find_map(|(pattern, composite)| {
+            let found = matcher.find(pattern, root)?;
+            let x = found.get(Slot::X).filter(|&x| graph.ty(x) == graph.ty(root))?;
+            Some((composite(&found)?, rewriter.values(&[x])))
+        });
+        recognised.map(|(op, x)| rewriter.builder.apply(op, &x)).transpose()
+    })
+}
+
+fn attentions(graph: &Graph) -> Result<Graph> {
+    let uses = graph.use_counts();
+    rebuild(graph, attentions, |rewriter, node, _| {
+        if node.op != Op::MatMul {
+            return Ok(None);
+        }
+        let matcher = Matcher { rewriter, uses: &uses, root: node.results[0] };
+        match matcher.find(&ATTENTION_WEIGHTS, node.operands[0]) {
+            Some(found) if (found.number as f32).is_normal() => attention(rewriter, node, &found),
+            _ => Ok(None),
+        }
+    })
+}
+
+/// Builds [`Op::Attention`] in place of the product of its weights and values.
+fn attention(rewriter: &mut Rewriter, node: &Node, found: &Found) -> Result<Option<Value>> {
+    let new = |slot| rewriter.get(found.get(slot)?);
+    let (Some(q), Some(k), bias) = (new(Slot::Query), new(Slot::Key), new(Slot::Bias)) else {
+        return Ok(None);
+    };
+    let v = rewriter.values(&node.operands)[1];
+    let scores = rewriter.source.shape(node.operands[0]);
+    let (batch, scores) = scores.split_at(scores.len() - 2);
+    let b = &mut rewriter.builder;
+
+    let depth = b.shape(q)[b.rank(q) - 1];
+    let width = b.shape(v)[b.rank(v) - 1];
+    let q = by_heads(b, q, batch, [scores[0], depth])?;
+    let k = by_heads(b, k, batch, [depth, scores[1]])?;
+    let v = by_heads(b, v, batch, [scores[1], width])?;
+    let mut operands = vec![
+        b.transpose(q, &[0, 2, 1, 3])?,
+        b.transpose(k, &[0, 3, 1, 2])?,
+        b.transpose(v, &[0, 2, 1, 3])?,
+    ];
+    if let Some(bias) = bias {
+        operands.push(by_heads(b, bias, batch, [scores[0], scores[1]])?);
+    }
+    let mixed = b.apply(Op::Attention { scale: found.number.into() }, &operands)?;
+    b.transpose(mixed, &[0, 2, 1, 3]).map(Some)
+}
+
+/// Matrices as `[batch, heads, rows, columns]`, where the last of the `batch` axes counts heads.
+fn by_heads(b: &mut Builder, x: Value, batch: &[Dim], matrix: [Dim; 2]) -> Result<Value> {
+    let x = b.broadcast(x, &[batch, &matrix].concat())?;
+    let (heads, outer) = batch.split_last().unwrap_or((&Dim::ONE, &[]));
+    b.reshape(x, &[outer.iter().product(), *heads, matrix[0], matrix[1]])
+}
