@@ -1,0 +1,122 @@
+//! Floats to float powers, as `exp(y log x)`.
+//!
+//! That multiplies the logarithm's error by up to 745, and a power that a float can hold, such as
+//! `3^6`, must come out exactly. So `f32` works in `f64`, and `f64` in pairs of `f64`.
+
+use std::ops::{Add, Mul};
+
+use pdc_ir::DType;
+
+use super::exponential::{exp, split_exponential};
+use super::formula::{Formula, Operand};
+use super::logarithm::{ln_2, log, split_exponent, with_special_logs};
+
+/// With the special cases of C's `pow`.
+pub(super) fn pow<'k>(x: Formula<'k>, y: Formula<'k>) -> Formula<'k> {
+    let base = x.abs();
+    let magnitude = match x.dtype() {
+        DType::F32 => exp(y.cast(DType::F64) * log(base.cast(DType::F64))).cast(DType::F32),
+        _ => precise_pow(base, y),
+    };
+    let magnitude = magnitude.except(base.equals(1.0) | y.equals(0.0), 1.0);
+
+    let is_integer = |value: Formula<'k>| value.floor().equals(value);
+    let is_odd = is_integer(y) & !is_integer(y * 0.5);
+    let is_complex = x.below(0.0) & base.below(f64::INFINITY) & !is_integer(y);
+    magnitude.except(is_odd, magnitude.times_sign_of(x)).except(is_complex, f64::NAN)
+}
+
+fn precise_pow<'k>(base: Formula<'k>, y: Formula<'k>) -> Formula<'k> {
+    /// The exponential of anything further from zero is zero or infinity.
+    const LIMIT: f64 = 750.0;
+    let logarithm = precise_log(base);
+    let estimate = y * with_special_logs(base, logarithm.high);
+    let extreme = (estimate * f64::INFINITY).max(0.0);
+    extreme.except(estimate.abs().below(LIMIT), precise_exp(logarithm * Pair::from(y)))
+}
+
+/// Sums the series `log((1 + s) / (1 - s)) = 2s + 2s^3/3 + 2s^5/5 + ...` to within 1e-21.
+fn precise_log(x: Formula) -> Pair {
+    /// What the `f64` nearest to 2/3 falls short by.
+    const TWO_THIRDS_LOW: f64 = f64::EPSILON / 6.0;
+    let (exponent, mantissa) = split_exponent(x);
+    let (numerator, denominator) = (mantissa - 1.0, Pair::sum(mantissa, 1.0.like(x)));
+    let quotient = numerator / denominator.high;
+    let shortfall = Pair::from(numerator) + denominator * Pair::from(-quotient);
+    let s = Pair { high: quotient, low: shortfall.high / denominator.high };
+
+    let square = s * s;
+    let later_terms: Vec<f64> = (2..14).map(|term| 2.0 / f64::from(2 * term + 1)).collect();
+    let series = Pair::from(square.high.polynomial(&later_terms));
+    let series = series * square + Pair::constant([2.0 / 3.0, TWO_THIRDS_LOW], x);
+    let series = series * square + Pair::from(2.0.like(x));
+    series * s + Pair::constant(ln_2(x), x) * Pair::from(exponent)
+}
+
+/// Sums Taylor's series, the first terms of it in pairs.
+fn precise_exp(x: Pair) -> Formula {
+    let (count, root) = split_exponential(x.high);
+    let rest = x + Pair::constant(ln_2(count), count) * Pair::from(count * -2.0);
+    let factorial = |term: i32| (1..=term).map(f64::from).product::<f64>();
+    let later_terms: Vec<f64> = (3..20).map(|term| 1.0 / factorial(term)).collect();
+    let mut series = Pair::from(rest.high.polynomial(&later_terms));
+    for coefficient in [0.5, 1.0, 1.0] {
+        series = series * rest + Pair::from(coefficient.like(count));
+    }
+    series.high * root * root
+}
+
+/// The unrounded sum of an `f64` and a much smaller one.
+#[derive(Clone, Copy)]
+struct Pair<'k> {
+    high: Formula<'k>,
+    low: Formula<'k>,
+}
+
+impl<'k> Pair<'k> {
+    fn constant([high, low]: [f64; 2], like: Formula<'k>) -> Self {
+        Pair { high: high.like(like), low: low.like(like) }
+    }
+
+    /// The rounded sum, and its error.
+    fn sum(a: Formula<'k>, b: Formula<'k>) -> Self {
+        let high = a + b;
+        let from_b = high - a;
+        Pair { high, low: (a - (high - from_b)) + (b - from_b) }
+    }
+
+    /// The rounded product, and its error. Halves of the factors multiply exactly, so this needs no
+    /// fused multiply-add.
+    fn product(a: Formula<'k>, b: Formula<'k>) -> Self {
+        let [a_high, b_high] = [a, b].map(|factor| (factor.bits() & (-1i64 << 27)).as_float());
+        let (a_low, b_low) = (a - a_high, b - b_high);
+        let high = a * b;
+        let low = a_high * b_high - high + a_high * b_low + a_low * b_high + a_low * b_low;
+        Pair { high, low }
+    }
+}
+
+impl<'k> From<Formula<'k>> for Pair<'k> {
+    fn from(high: Formula<'k>) -> Self {
+        Pair { high, low: 0.0.like(high) }
+    }
+}
+
+impl Add for Pair<'_> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let Pair { high, low } = Pair::sum(self.high, other.high);
+        Pair::sum(high, low + self.low + other.low)
+    }
+}
+
+impl Mul for Pair<'_> {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        let Pair { high, low } = Pair::product(self.high, other.high);
+        let low = self.high.mul_add(other.low, low);
+        Pair { high, low: self.low.mul_add(other.high + other.low, low) }
+    }
+}
