@@ -1,5 +1,6 @@
 //! The kernel IR of pdc, its schedules and its native code emitter.
 
+mod cranelift;
 mod error;
 mod kernel;
 

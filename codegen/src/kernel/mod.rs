@@ -6,6 +6,8 @@
 mod builder;
 mod index;
 mod math;
+mod print;
+mod uses;
 
 use pdc_format::abi::Tile;
 use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};

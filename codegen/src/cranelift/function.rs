@@ -1,0 +1,279 @@
+//! A kernel's statements, as a Cranelift function.
+
+use std::collections::HashMap;
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{
+    AbiParam, Block, Function, InstBuilder, Signature, StackSlotData, StackSlotKind, Type,
+    UserFuncName, Value,
+};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+use pdc_format::abi::{Tile, TileCall};
+use pdc_ir::DType;
+
+use super::machine::Machine;
+use super::memory::ACCESS;
+use super::values::registers_of;
+use crate::Error;
+use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
+
+/// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
+struct Parameters {
+    arguments: Value,
+    imports: Value,
+    scratch: Value,
+    begin: Value,
+    end: Value,
+    details: Value,
+}
+
+pub(super) struct Emitter<'a> {
+    pub builder: FunctionBuilder<'a>,
+    pub kernel: &'a Kernel,
+    pub machine: &'a Machine,
+    /// What defines each variable, unless it is a loop's index.
+    pub definitions: Vec<Option<Expr>>,
+    /// The registers of each variable, unless it is a constant.
+    pub values: Vec<Vec<Value>>,
+    /// The constants of the current statement. Its parts share them, and no later statement does,
+    /// so a constant never holds a register for long.
+    pub constants: HashMap<(Type, u64), Value>,
+    /// The address of each buffer.
+    pub buffers: HashMap<Buffer, Value>,
+    locals: Vec<Vec<Variable>>,
+    live: Vec<bool>,
+    imports: &'a [Tile],
+    parameters: Parameters,
+}
+
+pub(super) fn translate(
+    kernel: &Kernel,
+    imports: &[Tile],
+    machine: &Machine,
+) -> Result<Function, Error> {
+    let mut signature = Signature::new(machine.isa.default_call_conv());
+    signature.params = vec![AbiParam::new(I64); 6];
+    signature.returns = vec![AbiParam::new(I32)];
+    let mut function = Function::with_name_signature(UserFuncName::default(), signature);
+    let mut context = FunctionBuilderContext::new();
+    let mut builder = FunctionBuilder::new(&mut function, &mut context);
+
+    let entry = builder.create_block();
+    builder.append_block_params_for_function_params(entry);
+    builder.switch_to_block(entry);
+    builder.seal_block(entry);
+    let parameters = match *builder.block_params(entry) {
+        [arguments, imports, scratch, begin, end, details] => {
+            Parameters { arguments, imports, scratch, begin, end, details }
+        }
+        _ => unreachable!("the signature has six parameters"),
+    };
+    let declare = |&kind| {
+        let (ty, count) = registers_of(kind);
+        (0..count).map(|_| builder.declare_var(ty)).collect()
+    };
+    let locals = kernel.locals.iter().map(declare).collect();
+
+    let mut emitter = Emitter {
+        builder,
+        kernel,
+        machine,
+        definitions: kernel.definitions(),
+        values: vec![Vec::new(); kernel.vars.len()],
+        constants: HashMap::new(),
+        buffers: HashMap::new(),
+        locals,
+        live: kernel.live_vars(),
+        imports,
+        parameters,
+    };
+    emitter.statements(&kernel.body)?;
+    emitter.finish_with(0);
+    emitter.builder.finalize(machine.isa.frontend_config());
+    Ok(function)
+}
+
+impl Emitter<'_> {
+    fn statements(&mut self, statements: &[Statement]) -> Result<(), Error> {
+        statements.iter().try_for_each(|statement| self.statement(statement))
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<(), Error> {
+        self.constants.clear();
+        match *statement {
+            Statement::Let(var, _) if !self.live[var.0 as usize] => {}
+            Statement::Let(var, expr) => self.values[var.0 as usize] = self.define(var, expr)?,
+            Statement::Buffer(buffer, storage) => {
+                let address = match storage {
+                    Storage::Argument(position) => self.word(self.parameters.arguments, position),
+                    Storage::Scratch(offset) => {
+                        let offset = self.scalar(offset);
+                        self.builder.ins().iadd(self.parameters.scratch, offset)
+                    }
+                };
+                self.buffers.insert(buffer, address);
+            }
+            Statement::Assign(local, var) => {
+                let registers = self.registers(var);
+                for (&variable, register) in self.locals[local.0 as usize].iter().zip(registers) {
+                    self.builder.def_var(variable, register);
+                }
+            }
+            Statement::Store(buffer, address, var) => self.store(buffer, address, var),
+            Statement::Tasks { index, ref body } => {
+                let Parameters { begin, end, .. } = self.parameters;
+                self.counted_loop(index, begin, |_| end, body)?;
+            }
+            Statement::For { index, start, end, ref body } => {
+                let start = self.scalar(start);
+                self.counted_loop(index, start, |emitter| emitter.scalar(end), body)?;
+            }
+            Statement::While { proceed, ref body } => self.while_loop(proceed, body)?,
+            Statement::If { condition, ref then, ref otherwise } => {
+                let [first, second, after] = self.blocks();
+                let condition = self.scalar(condition);
+                self.builder.ins().brif(condition, first, &[], second, &[]);
+                for (block, body) in [(first, then), (second, otherwise)] {
+                    self.enter(block);
+                    self.statements(body)?;
+                    self.builder.ins().jump(after, &[]);
+                }
+                self.enter(after);
+            }
+            Statement::Check { holds, fault, details } => self.check(holds, fault, details),
+            Statement::Tile(ref product) => self.call_tile(product)?,
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, var: Var, expr: Expr) -> Result<Vec<Value>, Error> {
+        let kind = self.kernel.kind(var);
+        Ok(match expr {
+            Expr::Constant(_) | Expr::Ramp => Vec::new(),
+            Expr::Parameter(position) => {
+                vec![self.word(self.parameters.arguments, self.kernel.arguments + position)]
+            }
+            Expr::Splat(x) => self.splat(x, kind),
+            Expr::Load(buffer, address) => self.load(buffer, address, kind),
+            Expr::Read(local) => self.read(local),
+            Expr::ReduceLanes(op, x) => vec![self.reduce_lanes(op.binary(), x)?],
+            _ => self.elementwise(expr, kind)?,
+        })
+    }
+
+    fn read(&mut self, local: Local) -> Vec<Value> {
+        let variables = &self.locals[local.0 as usize];
+        variables.iter().map(|&variable| self.builder.use_var(variable)).collect()
+    }
+
+    /// An entry of a table of 64-bit words.
+    fn word(&mut self, table: Value, position: usize) -> Value {
+        self.builder.ins().load(I64, ACCESS, table, 8 * position as i32)
+    }
+
+    pub fn blocks<const N: usize>(&mut self) -> [Block; N] {
+        std::array::from_fn(|_| self.builder.create_block())
+    }
+
+    /// Continues in a block, all of whose predecessors are known.
+    pub fn enter(&mut self, block: Block) {
+        self.builder.switch_to_block(block);
+        self.builder.seal_block(block);
+        self.constants.clear();
+    }
+
+    fn finish_with(&mut self, status: u64) {
+        let status = self.constant(I32, status);
+        self.builder.ins().return_(&[status]);
+    }
+
+    /// A loop with its test at the bottom, and a copy of the test ahead of it.
+    fn counted_loop(
+        &mut self,
+        index: Var,
+        start: Value,
+        end: impl Fn(&mut Self) -> Value,
+        body: &[Statement],
+    ) -> Result<(), Error> {
+        let [top, after] = self.blocks();
+        let test = |emitter: &mut Self, position: Value| {
+            emitter.constants.clear();
+            let end = end(emitter);
+            let more = emitter.builder.ins().icmp(IntCC::SignedLessThan, position, end);
+            emitter.builder.ins().brif(more, top, &[position.into()], after, &[]);
+        };
+        let position = self.builder.append_block_param(top, I64);
+        self.values[index.0 as usize] = vec![position];
+        test(self, start);
+        self.builder.switch_to_block(top);
+        self.statements(body)?;
+        let next = self.builder.ins().iadd_imm_s(position, 1);
+        test(self, next);
+        self.builder.seal_block(top);
+        self.enter(after);
+        Ok(())
+    }
+
+    fn while_loop(&mut self, proceed: Local, body: &[Statement]) -> Result<(), Error> {
+        let [top, after] = self.blocks();
+        let test = |emitter: &mut Self| {
+            let more = emitter.read(proceed)[0];
+            emitter.builder.ins().brif(more, top, &[], after, &[]);
+        };
+        test(self);
+        self.builder.switch_to_block(top);
+        self.statements(body)?;
+        test(self);
+        self.builder.seal_block(top);
+        self.enter(after);
+        Ok(())
+    }
+
+    fn check(&mut self, holds: Var, fault: usize, details: [Var; 2]) {
+        let [failed, after] = self.blocks();
+        let holds = self.scalar(holds);
+        self.builder.ins().brif(holds, after, &[], failed, &[]);
+        self.builder.set_cold_block(failed);
+        self.enter(failed);
+        for (detail, offset) in details.into_iter().zip([0, 8]) {
+            let value = self.scalar(detail);
+            let value = self.cast(value, self.kernel.kind(detail).dtype, DType::I64);
+            self.builder.ins().store(ACCESS, value, self.parameters.details, offset);
+        }
+        self.finish_with(fault as u64 + 1);
+        self.enter(after);
+    }
+
+    fn call_tile(&mut self, product: &TileProduct) -> Result<(), Error> {
+        let Some(position) = self.imports.iter().position(|&tile| tile == product.tile) else {
+            return Err(Error::Internal(format!("{} is not imported", product.tile.name())));
+        };
+        let fields = [
+            (offset_of!(TileCall, a), self.element_address(product.a.0, product.a.1)),
+            (offset_of!(TileCall, offsets), self.buffers[&product.offsets]),
+            (offset_of!(TileCall, b), self.element_address(product.b.0, product.b.1)),
+            (offset_of!(TileCall, c), self.buffers[&product.c]),
+            (offset_of!(TileCall, c_stride), self.scalar(product.c_stride)),
+            (offset_of!(TileCall, rows), self.scalar(product.rows)),
+            (offset_of!(TileCall, columns), self.scalar(product.columns)),
+            (offset_of!(TileCall, taps), self.scalar(product.taps)),
+            (offset_of!(TileCall, depth), self.scalar(product.depth)),
+        ];
+        let (size, alignment) = (size_of::<TileCall>() as u32, align_of::<TileCall>().ilog2());
+        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
+        let slot = self.builder.create_sized_stack_slot(slot);
+        let call = self.builder.ins().stack_addr(I64, slot, 0);
+        for (offset, value) in fields {
+            self.builder.ins().store(ACCESS, value, call, offset as i32);
+        }
+
+        let mut signature = Signature::new(self.machine.isa.default_call_conv());
+        signature.params.push(AbiParam::new(I64));
+        let signature = self.builder.import_signature(signature);
+        let callee = self.word(self.parameters.imports, position);
+        self.builder.ins().call_indirect(signature, callee, &[call]);
+        Ok(())
+    }
+}

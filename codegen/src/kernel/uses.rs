@@ -1,0 +1,69 @@
+//! What defines each variable of a kernel, and which variables matter.
+
+use super::{Expr, Kernel, Statement, Storage, TileProduct, Var};
+
+impl Kernel {
+    /// The expression of each variable. A loop's index has none.
+    pub fn definitions(&self) -> Vec<Option<Expr>> {
+        let mut definitions = vec![None; self.vars.len()];
+        visit(&self.body, &mut |statement| {
+            if let Statement::Let(var, expr) = *statement {
+                definitions[var.0 as usize] = Some(expr);
+            }
+        });
+        definitions
+    }
+
+    /// For each variable, whether a statement other than `Let` depends on it.
+    pub fn live_vars(&self) -> Vec<bool> {
+        let mut pending = Vec::new();
+        visit(&self.body, &mut |statement| pending.extend(needs(statement)));
+        let definitions = self.definitions();
+        let mut live = vec![false; self.vars.len()];
+        while let Some(Var(var)) = pending.pop() {
+            if !std::mem::replace(&mut live[var as usize], true) {
+                pending.extend(definitions[var as usize].iter().flat_map(Expr::operands));
+            }
+        }
+        live
+    }
+}
+
+/// Calls `see` on each statement, however deeply it is nested.
+fn visit(statements: &[Statement], see: &mut impl FnMut(&Statement)) {
+    for statement in statements {
+        see(statement);
+        match statement {
+            Statement::Tasks { body, .. }
+            | Statement::For { body, .. }
+            | Statement::While { body, .. } => visit(body, see),
+            Statement::If { then, otherwise, .. } => {
+                visit(then, see);
+                visit(otherwise, see);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The variables that a statement needs for its own effect.
+fn needs(statement: &Statement) -> Vec<Var> {
+    match *statement {
+        Statement::Let(..)
+        | Statement::Buffer(_, Storage::Argument(_))
+        | Statement::Tasks { .. }
+        | Statement::While { .. } => Vec::new(),
+        Statement::Buffer(_, Storage::Scratch(var))
+        | Statement::Assign(_, var)
+        | Statement::If { condition: var, .. } => vec![var],
+        Statement::Store(buffer, address, value) => {
+            [Expr::Load(buffer, address).operands(), vec![value]].concat()
+        }
+        Statement::For { start, end, .. } => vec![start, end],
+        Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
+        Statement::Tile(ref product) => {
+            let TileProduct { a, b, c_stride, rows, columns, taps, depth, .. } = **product;
+            vec![a.1, b.1, c_stride, rows, columns, taps, depth]
+        }
+    }
+}
