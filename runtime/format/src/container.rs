@@ -98,6 +98,9 @@ impl<'a> Artifact<'a> {
         if crc32fast::hash(checked) != u32::from_le_bytes(header.checksum) {
             return Err(FormatError::Damaged("the plan and code fail their checksum".into()));
         }
+        if !rest[checked.len()..].starts_with(padding(HEADER_BYTES + checked.len())) {
+            return Err(FormatError::Damaged("the padding after the code is not zero".into()));
+        }
         let (manifest, code) = checked.split_at(manifest_bytes as usize);
         let manifest: Manifest = postcard::from_bytes(manifest)
             .map_err(|error| FormatError::Damaged(format!("unreadable manifest: {error}")))?;

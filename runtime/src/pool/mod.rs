@@ -5,6 +5,8 @@
 
 mod mailbox;
 mod share;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -15,7 +17,7 @@ use mailbox::Mailbox;
 use share::Share;
 
 /// The largest thread budget.
-pub(crate) const MAX_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 /// With this many chunks each, threads finish within about 1% of one another.
 const MAX_CHUNKS_PER_THREAD: usize = 128;
@@ -155,7 +157,7 @@ impl Job<'_> {
 }
 
 /// Part `index` of `0..total`, cut into `parts` whose lengths differ by at most one.
-pub(crate) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
+fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
     let (length, longer) = (total / parts, total % parts);
     let start = |index: usize| index * length + index.min(longer);
     start(index)..start(index + 1)

@@ -10,6 +10,9 @@ use super::simd::{LINE, Simd, WORD};
 /// An element type of A and B.
 pub(super) trait Factor {
     const BYTES: usize;
+    /// Whether to take four steps a turn. Integer sums are associative, so the compiler would
+    /// regroup those steps and run out of registers.
+    const UNROLL: bool;
 
     unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector;
 }
@@ -18,6 +21,7 @@ pub(super) struct F32;
 
 impl Factor for F32 {
     const BYTES: usize = 4;
+    const UNROLL: bool = true;
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {
@@ -30,6 +34,7 @@ pub(super) struct I16;
 
 impl Factor for I16 {
     const BYTES: usize = 2;
+    const UNROLL: bool = false;
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {
@@ -66,7 +71,7 @@ impl<F: Factor> Kernel for Product<F> {
                 unsafe {
                     let runs = tile.runs::<Self, ROWS>(tap, done * WORD);
                     let mut word = 0;
-                    while word + 4 <= words {
+                    while F::UNROLL && word + 4 <= words {
                         step::<S, F, ROWS, PANELS>(sums, &runs, word, &mut weights);
                         step::<S, F, ROWS, PANELS>(sums, &runs, word + 1, &mut weights);
                         step::<S, F, ROWS, PANELS>(sums, &runs, word + 2, &mut weights);

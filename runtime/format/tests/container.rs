@@ -1,0 +1,170 @@
+//! Writing an artifact, reading it back, and refusing it once it is damaged.
+
+use pdc_format::*;
+
+const CODE: &[u8] = b"some code";
+const WEIGHTS_BYTES: usize = 3 * ALIGNMENT;
+
+/// A valid manifest with two registers, two slots, and one of most other things.
+fn manifest() -> Manifest {
+    let size = Register(0);
+    let shape = vec![Axis::Fixed(2), Axis::Symbolic { name: "n".into(), register: size }];
+    let stored = Stored { shape: vec![2, 3], offset: 64 };
+    let default = Some(stored.clone());
+    Manifest {
+        target: Target {
+            architecture: Architecture::X86_64,
+            os: "linux".into(),
+            features: vec!["avx2".into()],
+        },
+        inputs: vec![Input { name: "x".into(), dtype: DType::F32, shape: shape.clone(), default }],
+        outputs: vec![Output { name: "y".into(), dtype: DType::F32, shape, slot: Slot(0) }],
+        states: vec![State { name: "s".into(), dtype: DType::F32, initial: stored, slot: Slot(1) }],
+        plan: Plan { registers: vec![0, -1], slots: 2, steps: vec![launch(|_| {})] },
+        kernels: vec![KernelEntry { name: "k".into(), offset: 4 }],
+        imports: vec![Import { name: "product_f32".into(), version: 1 }],
+    }
+}
+
+fn launch(change: impl FnOnce(&mut Launch)) -> Step {
+    let size = Register(0);
+    let mut launch = Launch {
+        kernel: 0,
+        buffers: vec![Place::Input(0), Place::Weights(0), Place::Arena(size), Place::Slot(Slot(1))],
+        dims: vec![size],
+        tasks: size,
+        scratch: size,
+        cycles: size,
+        flops: size,
+        origins: vec!["Add".into()],
+        faults: vec![Fault { kind: FaultKind::DivisionByZero, origin: "Div".into() }],
+    };
+    change(&mut launch);
+    Step::Launch(launch)
+}
+
+fn artifact(manifest: &Manifest) -> Vec<u8> {
+    let mut weights = WeightsLayout::default();
+    let offsets = [vec![1; 5], vec![], vec![2; 65]].map(|tensor| weights.push(tensor));
+    assert_eq!(offsets, [0, 64, 64]);
+    let mut bytes = Vec::new();
+    write(&mut bytes, manifest, CODE, &weights).unwrap();
+    bytes
+}
+
+#[test]
+fn an_artifact_reads_back() {
+    let bytes = artifact(&manifest());
+    let parsed = Artifact::parse(&bytes).unwrap();
+    assert_eq!(parsed.manifest, manifest());
+    assert_eq!(parsed.code, CODE);
+    assert_eq!(parsed.weights, [&[1; 5][..], &[0; 59], &[2; 65], &[0; 63]].concat());
+    assert_eq!(bytes.len() % ALIGNMENT, 0);
+    parsed.verify_weights().unwrap();
+}
+
+#[test]
+fn every_other_length_is_refused() {
+    let mut bytes = artifact(&manifest());
+    for length in 1..bytes.len() {
+        match Artifact::parse(&bytes[..length]) {
+            Err(FormatError::Truncated { expected, found }) => {
+                assert!(found == length as u64 && found < expected);
+            }
+            other => panic!("at {length} bytes: {other:?}"),
+        }
+    }
+    bytes.push(0);
+    assert!(matches!(Artifact::parse(&bytes), Err(FormatError::Damaged(_))));
+}
+
+#[test]
+fn every_flipped_bit_is_noticed() {
+    let bytes = artifact(&manifest());
+    for index in 0..bytes.len() {
+        for bit in 0..8 {
+            let mut damaged = bytes.clone();
+            damaged[index] ^= 1 << bit;
+            let parsed = Artifact::parse(&damaged);
+            // Loading must not read the weights.
+            assert!(parsed.is_ok() || index < bytes.len() - WEIGHTS_BYTES);
+            let verdict = parsed.and_then(|artifact| artifact.verify_weights());
+            assert!(verdict.is_err(), "bit {bit} of byte {index}");
+        }
+    }
+}
+
+#[test]
+fn foreign_files_and_other_versions_are_told_apart() {
+    let mut bytes = artifact(&manifest());
+    let as_text: Vec<_> = bytes.iter().copied().filter(|&byte| byte != b'\r').collect();
+    for foreign in [&b""[..], b"PK\x03\x04", &[0; 100], &as_text] {
+        assert!(matches!(Artifact::parse(foreign), Err(FormatError::Foreign)));
+    }
+    bytes[MAGIC.len()] = 9;
+    assert!(matches!(Artifact::parse(&bytes), Err(FormatError::Version(9))));
+}
+
+fn complaint(change: impl FnOnce(&mut Manifest)) -> String {
+    let mut manifest = manifest();
+    change(&mut manifest);
+    match Artifact::parse(&artifact(&manifest)) {
+        Err(FormatError::Damaged(complaint)) => complaint,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn steps_must_refer_to_things_that_exist() {
+    let (good, bad) = (Register(1), Register(2));
+    let tenants = vec![Tenant { bytes: bad, tensors: 1, born: 0, dies: 0 }];
+    let require = Step::Require {
+        left: good,
+        relation: Relation::Equal,
+        right: good,
+        message: String::new(),
+        symbols: vec![("n".into(), bad)],
+        origin: String::new(),
+    };
+    let cases = [
+        (Step::Compute { op: Arithmetic::Add, to: bad, left: good, right: good }, "register 2"),
+        (require, "register 2"),
+        (Step::Reserve { bytes: good, tenants }, "register 2"),
+        (Step::Allocate { slot: Slot(2), bytes: good, keep: false }, "slot 2"),
+        (Step::Swap(Slot(0), Slot(2)), "slot 2"),
+        (Step::ReadSizes { from: Place::Input(0), to: vec![good, bad] }, "register 2"),
+        (Step::ReadFlag { from: Place::Input(1), to: good }, "input 1"),
+        (Step::RandomKey { to: bad }, "register 2"),
+        (launch(|launch| launch.kernel = 1), "kernel 1"),
+        (launch(|launch| launch.buffers.push(Place::Weights(193))), "weights offset 193"),
+        (launch(|launch| launch.buffers.push(Place::Arena(bad))), "register 2"),
+        (launch(|launch| launch.dims.push(bad)), "register 2"),
+        (launch(|launch| launch.flops = bad), "register 2"),
+        (Step::Jump { to: 3 }, "jump to 3"),
+        (Step::JumpUnless { flag: bad, to: 2 }, "register 2"),
+    ];
+    for (step, culprit) in cases {
+        let found = complaint(|manifest| manifest.plan.steps.push(step));
+        assert_eq!(found, format!("{culprit} is out of range"));
+    }
+}
+
+#[test]
+fn the_signature_must_be_consistent() {
+    type Change = fn(&mut Manifest);
+    let cases: [(Change, _); 7] = [
+        (|m| m.kernels[0].offset = 9, "code offset 9 is out of range"),
+        (|m| m.plan.slots = u32::MAX, "slot count 4294967295 is out of range"),
+        (|m| m.plan.registers.clear(), "register 0 is out of range"),
+        (|m| m.states[0].slot = Slot(0), "slot 0 holds two results"),
+        (|m| m.states[0].initial.offset = 2, "the weight at 2 is misaligned"),
+        (|m| m.states[0].initial.offset = 172, "end of a weight 196 is out of range"),
+        (
+            |m| m.states[0].initial.shape = vec![1 << 62, 4],
+            "end of a weight 18446744073709551615 is out of range",
+        ),
+    ];
+    for (change, expected) in cases {
+        assert_eq!(complaint(change), expected);
+    }
+}

@@ -1,0 +1,140 @@
+//! What runs allocate, and the limit on it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::RefCell;
+
+use pdc_runtime::{Error, TensorView};
+
+use crate::builder::Builder;
+use crate::models::{outcome, run, scalar, squares, times_33, vector};
+
+/// What one thread has done with the heap.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    allocations: usize,
+    allocated: usize,
+    held: isize,
+    peak: isize,
+}
+
+thread_local! {
+    static USAGE: RefCell<Usage> =
+        const { RefCell::new(Usage { allocations: 0, allocated: 0, held: 0, peak: 0 }) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: passed on from the caller.
+        let start = unsafe { System.alloc(layout) };
+        if !start.is_null() {
+            USAGE.with_borrow_mut(|usage| {
+                usage.allocations += 1;
+                usage.allocated += layout.size();
+                usage.held += layout.size() as isize;
+                usage.peak = usage.peak.max(usage.held);
+            });
+        }
+        start
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        USAGE.with_borrow_mut(|usage| usage.held -= layout.size() as isize);
+        // SAFETY: passed on from the caller.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+fn usage_of(work: impl FnOnce()) -> Usage {
+    USAGE.take();
+    work();
+    USAGE.take()
+}
+
+#[test]
+fn a_steady_run_allocates_only_its_outputs() {
+    let whole = vector(&[1; 4097]);
+    let elements = whole.as_slice::<i64>().unwrap();
+    for threads in [1, 3] {
+        let model = times_33().load().with_threads(threads);
+        let unaligned = TensorView::new(&[4096], &elements[1..]).unwrap();
+        model.run([("x", unaligned)]).unwrap();
+        for (start, n) in [(1, 4096), (0, 4096), (1, 1024), (1, 4096)] {
+            let shape = [n];
+            let x = TensorView::new(&shape, &elements[start..][..n]).unwrap();
+            let usage = usage_of(|| drop(model.run([("x", x)]).unwrap()));
+            // The elements, the shape, and the list of outputs.
+            assert_eq!(usage.allocations, 3);
+            assert!((8 * n..8 * n + 128).contains(&usage.allocated), "{}", usage.allocated);
+            assert_eq!(usage.held, 0);
+        }
+    }
+}
+
+#[test]
+fn a_list_grows_in_amortised_linear_time_even_near_the_limit() {
+    let (n, bytes) = (20_000, 160_000);
+    for limit in [usize::MAX, bytes + 8] {
+        let (mut session, x) = (squares().load().with_memory_limit(limit).session(), scalar(n));
+        let usage = usage_of(|| drop(session.run([("x", x.view())]).unwrap()));
+        assert!(usage.allocations < 50, "{}", usage.allocations);
+        assert!(usage.allocated < 20 * bytes, "{}", usage.allocated);
+    }
+}
+
+#[test]
+fn the_limit_counts_the_arena_the_slots_and_the_scratch() {
+    let cases = [
+        // The arena and the output.
+        (100, 1600),
+        // The arena and the scratch.
+        (1, 8 + 256),
+    ];
+    for (n, needed) in cases {
+        let (model, x) = (times_33().load(), vector(&vec![1; n]));
+        assert_eq!(run(&model.clone().with_memory_limit(needed), &x), Ok(vec![33; n]));
+        let limit = needed - 1;
+        let message =
+            format!("the run needs at least {needed} bytes of memory, but its limit is {limit}");
+        assert_eq!(run(&model.with_memory_limit(limit), &x), Err(message));
+    }
+}
+
+#[test]
+fn the_limit_ends_a_list_that_grows_for_ever() {
+    let mut session = squares().load().session();
+    session.set_memory_limit(10_000);
+    let x = scalar(i64::MAX);
+    let usage = usage_of(|| {
+        let result = session.run([("x", x.view())]);
+        assert!(matches!(result, Err(Error::MemoryLimit { needed: 10_008, limit: 10_000 })));
+    });
+    // A list that is being moved is briefly held twice.
+    assert!(usage.peak < 21_000, "{}", usage.peak);
+    assert_eq!(outcome(session.run([("x", scalar(3).view())])), Ok(vec![0, 1, 4]));
+}
+
+#[test]
+fn earlier_runs_do_not_count_against_the_limit() {
+    let mut builder = Builder::new();
+    let (in_arena, in_slot) = (builder.scalar_input("arena"), builder.scalar_input("slot"));
+    let slot = builder.slot();
+    builder.reserve(in_arena);
+    builder.allocate(slot, in_slot, false);
+    let mut session = builder.load().session();
+    let mut fits = |limit, arena, slot| {
+        session.set_memory_limit(limit);
+        session.run([("arena", scalar(arena).view()), ("slot", scalar(slot).view())]).is_ok()
+    };
+    assert!(fits(8000, 1000, 0));
+    assert!(fits(8000, 1, 999));
+    assert!(fits(8000, 999, 1));
+    assert!(!fits(8000, 999, 2));
+    assert!(!fits(800, 500, 0));
+    assert!(fits(800, 50, 50));
+}

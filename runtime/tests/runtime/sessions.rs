@@ -1,0 +1,147 @@
+//! State, random keys and cancellation.
+
+use std::collections::HashSet;
+use std::thread;
+
+use pdc_format::{Place, Step, random_key};
+use pdc_runtime::{Error, Model, Session};
+
+use crate::builder::Builder;
+use crate::kernels;
+use crate::models::{outcome, run, scalar, times_33, vector};
+
+/// Adds `x` to the state "total", which starts at 100, and gives the sum.
+///
+/// It fails before touching the state if `x` is over 1,000, and while the state's slot holds a
+/// buffer of the wrong size if `x` is over 50.
+fn accumulator() -> Model {
+    let mut builder = Builder::new();
+    let (value, total) = (builder.scalar_input("x"), builder.state("total", &[100]));
+    let (old, one) = (builder.slot(), builder.register(1));
+    builder.require_at_most("x", value, 1000);
+    builder.push(Step::Swap(total, old));
+    builder.require_at_most("x", value, 50);
+    builder.allocate(total, one, false);
+    builder.launch(kernels::add, &[Place::Slot(total), Place::Slot(old), Place::Input(0)], one);
+    let y = builder.new_output("y", one);
+    builder.launch(kernels::copy, &[y, Place::Slot(total)], one);
+    builder.load()
+}
+
+fn feed(session: &mut Session, x: i64) -> Option<i64> {
+    outcome(session.run([("x", scalar(x).view())])).ok().map(|y| y[0])
+}
+
+fn total(session: &Session) -> i64 {
+    session.state("total").unwrap().as_slice::<i64>().unwrap()[0]
+}
+
+#[test]
+fn a_session_keeps_its_state_until_it_is_reset() {
+    let model = accumulator();
+    assert_eq!(model.states()[0].to_string(), "i64[1]");
+    let (mut first, mut second) = (model.session(), model.session());
+    assert_eq!(total(&first), 100);
+    assert_eq!([1, 2, 3].map(|x| feed(&mut first, x)), [101, 103, 106].map(Some));
+    assert_eq!(feed(&mut second, 1), Some(101));
+    assert_eq!(total(&first), 106);
+    first.reset();
+    assert_eq!(total(&first), 100);
+    assert_eq!(feed(&mut first, 5), Some(105));
+    let unknown = first.state("sum").unwrap_err().to_string();
+    assert_eq!(unknown, r#"the model has no state "sum": its state is "total""#);
+}
+
+#[test]
+fn a_model_starts_every_run_from_the_initial_state() {
+    let model = accumulator();
+    for x in [1, 2, 3] {
+        assert_eq!(run(&model, &scalar(x)), Ok(vec![100 + x]));
+    }
+}
+
+#[test]
+fn state_is_kept_by_an_early_failure_and_restored_by_a_late_one() {
+    let mut session = accumulator().session();
+    assert_eq!(feed(&mut session, 1), Some(101));
+    assert!(session.run([]).is_err());
+    assert_eq!(feed(&mut session, 2000), None);
+    assert_eq!(feed(&mut session, 1), Some(102));
+    assert_eq!(feed(&mut session, 60), None);
+    assert_eq!(total(&session), 100);
+    assert_eq!(feed(&mut session, 1), Some(101));
+}
+
+#[test]
+fn a_plan_that_loses_a_state_is_caught() {
+    let mut builder = Builder::new();
+    let (state, empty) = (builder.state("total", &[100]), builder.slot());
+    builder.push(Step::Swap(state, empty));
+    let mut session = builder.load().session();
+    assert!(matches!(session.run([]), Err(Error::InconsistentPlan(_))));
+    assert_eq!(total(&session), 100);
+}
+
+fn two_keys() -> Model {
+    let mut builder = Builder::new();
+    let keys = [0, 0].map(|value| builder.register(value));
+    keys.into_iter().for_each(|to| builder.push(Step::RandomKey { to }));
+    builder.report(&keys);
+    builder.load()
+}
+
+#[test]
+fn keys_follow_the_seed() {
+    let keys = |seed, drawn| Ok(vec![random_key(seed, drawn), random_key(seed, drawn + 1)]);
+    let model = two_keys();
+    assert_eq!(outcome(model.run([])), keys(0, 0));
+    assert_eq!(outcome(model.run([])), keys(0, 2));
+
+    let mut session = model.session();
+    assert_eq!(outcome(session.run([])), keys(0, 0));
+    session.reset();
+    assert_eq!(outcome(session.run([])), keys(0, 2));
+    session.set_seed(7);
+    assert_eq!(outcome(session.run([])), keys(7, 0));
+}
+
+#[test]
+fn overlapping_runs_never_repeat_a_key() {
+    let model = two_keys();
+    let draw = || (0..500).flat_map(|_| outcome(model.run([])).unwrap()).collect::<Vec<_>>();
+    let keys: HashSet<_> = thread::scope(|scope| {
+        let threads = [(); 4].map(|()| scope.spawn(draw));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(keys.len(), 4 * 500 * 2);
+}
+
+#[test]
+fn endless_loops_can_be_cancelled() {
+    for conditional in [false, true] {
+        let mut builder = Builder::new();
+        let flag = builder.register(0);
+        builder.push(if conditional {
+            Step::JumpUnless { flag, to: 0 }
+        } else {
+            Step::Jump { to: 0 }
+        });
+        let mut session = builder.load().session();
+        let handle = session.cancel_handle();
+        let running = thread::spawn(move || outcome(session.run([])));
+        handle.cancel();
+        assert_eq!(running.join().unwrap(), Err("the run was cancelled".into()));
+    }
+}
+
+#[test]
+fn a_request_stops_one_run_unless_it_is_cleared() {
+    let mut session = times_33().load().session();
+    let (handle, x) = (session.cancel_handle(), vector(&[1]));
+    handle.cancel();
+    assert!(matches!(session.run([("x", x.view())]), Err(Error::Cancelled)));
+    assert_eq!(outcome(session.run([("x", x.view())])), Ok(vec![33]));
+    handle.cancel();
+    handle.clear();
+    assert_eq!(outcome(session.run([("x", x.view())])), Ok(vec![33]));
+}
