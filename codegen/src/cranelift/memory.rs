@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Value};
 use pdc_ir::DType;
 
 use super::function::Emitter;
-use super::values::{PACKED_LANES, is_packed, is_signed, lane_type, registers_of};
+use super::values::{is_packed, is_signed, lane_type, registers_of};
 use crate::kernel::{Address, Buffer, Kind, Var};
 
 /// Accesses are in bounds, and aligned only to their element.
@@ -163,28 +163,44 @@ impl Emitter<'_> {
     }
 
     fn load_packed(&mut self, start: Value, kind: Kind) -> Vec<Value> {
-        let (ty, count) = registers_of(kind);
         let (size, signed) = (kind.dtype.size(), is_signed(kind.dtype));
-        let load = |part: usize| {
-            let (ins, offset) = (self.builder.ins(), (part * PACKED_LANES * size) as i32);
+        let bytes = (kind.lanes * size) as i32;
+        // A widening load reads half a register, and doubles the width of its lanes.
+        let step = if size == 4 { REGISTER_BYTES } else { REGISTER_BYTES / 2 };
+        let mut registers = Vec::new();
+        for offset in (0..bytes).step_by(step as usize) {
+            let ins = self.builder.ins();
             match size {
-                1 => {
+                4 => registers.push(ins.load(registers_of(kind).0, ACCESS, start, offset)),
+                2 if signed => registers.push(ins.sload16x4(ACCESS, start, offset)),
+                2 => registers.push(ins.uload16x4(ACCESS, start, offset)),
+                _ if bytes < step => {
                     let word = ins.load(I32, ACCESS, start, offset);
-                    let bytes = self.builder.ins().scalar_to_vector(I32X4, word);
-                    let bytes = self.reinterpret(bytes, I8X16);
-                    let halves = self.widen_low(bytes, signed);
-                    self.widen_low(halves, signed)
+                    let lanes = self.builder.ins().scalar_to_vector(I32X4, word);
+                    let lanes = self.reinterpret(lanes, I8X16);
+                    let [lanes, _] = self.widen(lanes, signed);
+                    registers.push(self.widen(lanes, signed)[0]);
                 }
-                2 if signed => ins.sload16x4(ACCESS, start, offset),
-                2 => ins.uload16x4(ACCESS, start, offset),
-                _ => ins.load(ty, ACCESS, start, offset),
+                _ => {
+                    let lanes = if signed {
+                        ins.sload8x8(ACCESS, start, offset)
+                    } else {
+                        ins.uload8x8(ACCESS, start, offset)
+                    };
+                    registers.extend(self.widen(lanes, signed));
+                }
             }
-        };
-        (0..count).map(load).collect()
+        }
+        registers
     }
 
-    fn widen_low(&mut self, x: Value, signed: bool) -> Value {
-        if signed { self.builder.ins().swiden_low(x) } else { self.builder.ins().uwiden_low(x) }
+    /// The lower and the upper lanes, at twice their width.
+    fn widen(&mut self, x: Value, signed: bool) -> [Value; 2] {
+        if signed {
+            [self.builder.ins().swiden_low(x), self.builder.ins().swiden_high(x)]
+        } else {
+            [self.builder.ins().uwiden_low(x), self.builder.ins().uwiden_high(x)]
+        }
     }
 
     fn store_packed(&mut self, start: Value, var: Var) {

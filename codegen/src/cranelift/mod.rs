@@ -8,6 +8,8 @@ mod cast;
 mod function;
 mod machine;
 mod memory;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::num::NonZero;

@@ -13,7 +13,7 @@ use super::function::Emitter;
 use crate::kernel::{Expr, Kind, Var};
 
 /// The lanes in a packed register.
-pub(super) const PACKED_LANES: usize = 4;
+const PACKED_LANES: usize = 4;
 
 pub(super) fn is_packed(kind: Kind) -> bool {
     kind.lanes > 1 && kind.dtype.size() <= 4

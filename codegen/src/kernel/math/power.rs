@@ -117,6 +117,6 @@ impl Mul for Pair<'_> {
     fn mul(self, other: Self) -> Self {
         let Pair { high, low } = Pair::product(self.high, other.high);
         let low = self.high.mul_add(other.low, low);
-        Pair { high, low: self.low.mul_add(other.high + other.low, low) }
+        Pair { high, low: self.low.mul_add(other.high, low) }
     }
 }
