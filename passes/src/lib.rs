@@ -11,7 +11,10 @@ mod error;
 mod fold_batch_norm;
 mod fold_constants;
 mod fold_shapes;
+mod fuse;
 mod infer_shapes;
+pub mod memory;
+mod outline;
 mod pack_weights;
 mod pipeline;
 mod rebuild;
@@ -21,4 +24,5 @@ mod widen_halves;
 
 pub use error::{Error, Result};
 pub use fold_constants::MAX_FOLDED_BYTES;
+pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};

@@ -93,6 +93,18 @@ const DECOMPOSE: Pass = Pass {
     optional: false,
     transform: |graph, _| crate::decompose::run(graph),
 };
+const FUSE: Pass = Pass {
+    name: "fuse",
+    summary: "merges elementwise chains, row reductions and epilogues into kernels",
+    optional: true,
+    transform: |graph, _| crate::fuse::fuse(graph),
+};
+const OUTLINE: Pass = Pass {
+    name: "outline",
+    summary: "makes a kernel of each remaining op, and copies values that change hands",
+    optional: false,
+    transform: |graph, _| crate::outline::outline(graph),
+};
 
 /// The graph passes in the order in which they run. Those that clean up occur several times.
 pub const PASSES: &[Pass] = &[
@@ -118,6 +130,8 @@ pub const PASSES: &[Pass] = &[
     FOLD_CONSTANTS,
     CSE,
     DCE,
+    FUSE,
+    OUTLINE,
 ];
 
 /// What the user chooses.

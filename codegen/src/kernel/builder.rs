@@ -11,6 +11,8 @@ use super::{Address, Buffer, Expr, Kernel, Kind, Local, Statement, Storage, Var}
 
 #[derive(Default)]
 struct Block {
+    /// How many variables there were when it began.
+    first_var: u32,
     statements: Vec<Statement>,
     /// The expressions to forget when it ends.
     defined: Vec<(Expr, Kind)>,
@@ -71,6 +73,11 @@ impl KernelBuilder {
     /// How many blocks are around the one that defines a variable.
     pub fn depth(&self, var: Var) -> usize {
         self.definitions[var.0 as usize].0
+    }
+
+    /// Whether the block that defines a variable is still open.
+    pub fn is_visible(&self, var: Var) -> bool {
+        self.blocks.get(self.depth(var)).is_some_and(|block| block.first_var <= var.0)
     }
 
     /// The bits in each lane of a constant.
@@ -137,12 +144,19 @@ impl KernelBuilder {
     // Control.
 
     pub fn push(&mut self, statement: Statement) {
+        if let Statement::Tile(product) = &statement {
+            self.kernel.tiles.push(product.tile);
+        }
         self.blocks.last_mut().expect("the top block stays").statements.push(statement);
     }
 
     /// The statements that `build` makes, other than those that it can hoist.
     pub(super) fn block(&mut self, guarded: bool, build: impl FnOnce(&mut Self)) -> Vec<Statement> {
-        self.blocks.push(Block { guarded, ..Block::default() });
+        self.blocks.push(Block {
+            first_var: self.kernel.vars.len() as u32,
+            guarded,
+            ..Block::default()
+        });
         build(self);
         let block = self.blocks.pop().expect("it was just pushed");
         for key in &block.defined {

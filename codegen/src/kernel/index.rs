@@ -59,6 +59,15 @@ impl KernelBuilder {
         symbol.into()
     }
 
+    /// A position below `extent` with no code behind it, for analyses.
+    pub fn any_position(&mut self, extent: Dim) -> Dim {
+        if extent == Dim::ONE {
+            return Dim::ZERO;
+        }
+        let var = self.loop_index();
+        self.position(var, extent)
+    }
+
     /// The position of each lane within a vector.
     pub fn lane(&mut self, lanes: usize) -> Dim {
         if lanes == 1 {

@@ -151,6 +151,8 @@ pub(crate) struct Kernel {
     pub buffers: Vec<DType>,
     pub vars: Vec<Kind>,
     pub locals: Vec<Kind>,
+    /// The tile kernels that it calls.
+    pub tiles: Vec<Tile>,
     pub body: Vec<Statement>,
 }
 

@@ -1,0 +1,72 @@
+//! The kernels and weights of a module, each kept once however often it is used.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use pdc_format::WeightsLayout;
+use pdc_ir::{Dim, Graph, Op, Tensor, Type, Value};
+
+use crate::Error;
+use crate::kernel::Kernel;
+use crate::schedule::{Scheduled, schedule};
+
+/// What a fused region computes, with no regard to where it came from.
+#[derive(PartialEq, Eq, Hash)]
+struct Structure {
+    inputs: Vec<(Value, Type)>,
+    nodes: Vec<(Op, Vec<Value>)>,
+}
+
+/// A kernel with its name, and with the dims of its first launch, by which its parameters print.
+pub(crate) struct NamedKernel {
+    pub name: String,
+    pub kernel: Kernel,
+    pub parameters: Vec<Dim>,
+}
+
+/// The launches of one region, each with the index of its kernel.
+type Launches = Rc<[(u32, Scheduled)]>;
+
+#[derive(Default)]
+pub(crate) struct Catalogue {
+    pub kernels: Vec<NamedKernel>,
+    pub weights: WeightsLayout<Tensor>,
+    kernel_indices: HashMap<Kernel, u32>,
+    weight_offsets: HashMap<Tensor, u64>,
+    scheduled: HashMap<Structure, Launches>,
+}
+
+impl Catalogue {
+    /// The offset of a tensor among the weights.
+    pub(super) fn weight(&mut self, tensor: &Tensor) -> u64 {
+        let flat = tensor.reshape(&[tensor.count()]).unwrap_or_else(|_| tensor.clone());
+        *self.weight_offsets.entry(flat).or_insert_with(|| self.weights.push(tensor.clone()))
+    }
+
+    pub(super) fn launches(&mut self, body: &Graph) -> Result<Launches, Error> {
+        let structure = Structure {
+            inputs: body.inputs().iter().map(|&input| (input, body.ty(input).clone())).collect(),
+            nodes: body
+                .nodes()
+                .iter()
+                .map(|node| (node.op.clone(), node.operands.clone()))
+                .collect(),
+        };
+        if let Some(launches) = self.scheduled.get(&structure) {
+            return Ok(Rc::clone(launches));
+        }
+        let launches: Launches =
+            schedule(body)?.into_iter().map(|launch| (self.kernel(&launch), launch)).collect();
+        self.scheduled.insert(structure, Rc::clone(&launches));
+        Ok(launches)
+    }
+
+    fn kernel(&mut self, Scheduled { name, built, .. }: &Scheduled) -> u32 {
+        *self.kernel_indices.entry(built.kernel.clone()).or_insert_with(|| {
+            let (index, kernel, parameters) =
+                (self.kernels.len(), built.kernel.clone(), built.parameters.clone());
+            self.kernels.push(NamedKernel { name: format!("{name}_{index}"), kernel, parameters });
+            index as u32
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! A plan as text.
+
+use std::fmt::{self, Formatter};
+
+use pdc_format::{Axis, Place, Register, Step};
+
+use super::Lowered;
+
+pub(crate) struct PlanText<'a> {
+    lowered: &'a Lowered,
+    /// For each register, whether anything sets it. The others print as their value.
+    is_variable: Vec<bool>,
+}
+
+impl<'a> PlanText<'a> {
+    pub fn new(lowered: &'a Lowered) -> PlanText<'a> {
+        let mut is_variable = vec![false; lowered.plan.registers.len()];
+        let mut set = |register: &Register| is_variable[register.0 as usize] = true;
+        for axis in lowered.inputs.iter().flat_map(|input| &input.shape) {
+            if let Axis::Symbolic { register, .. } = axis {
+                set(register);
+            }
+        }
+        for step in &lowered.plan.steps {
+            match step {
+                Step::Compute { to, .. } | Step::ReadFlag { to, .. } | Step::RandomKey { to } => {
+                    set(to)
+                }
+                Step::ReadSizes { to, .. } => to.iter().for_each(&mut set),
+                _ => {}
+            }
+        }
+        PlanText { lowered, is_variable }
+    }
+
+    fn register(&self, &Register(index): &Register) -> String {
+        match self.is_variable[index as usize] {
+            true => format!("r{index}"),
+            false => self.lowered.plan.registers[index as usize].to_string(),
+        }
+    }
+
+    fn registers(&self, registers: &[Register]) -> String {
+        registers.iter().map(|register| self.register(register)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn place(&self, place: &Place) -> String {
+        match place {
+            Place::Input(index) => format!("input{index}"),
+            Place::Weights(offset) => format!("weights+{offset}"),
+            Place::Arena(offset) => format!("arena+{}", self.register(offset)),
+            Place::Slot(slot) => format!("slot{}", slot.0),
+        }
+    }
+
+    fn shape(&self, shape: &[Axis]) -> String {
+        let axes = shape.iter().map(|axis| match axis {
+            Axis::Fixed(size) => size.to_string(),
+            Axis::Symbolic { register, .. } => self.register(register),
+        });
+        axes.collect::<Vec<_>>().join(", ")
+    }
+
+    fn step(&self, step: &Step) -> String {
+        let r = |register| self.register(register);
+        match step {
+            Step::Compute { op, to, left, right } => {
+                format!(
+                    "{} = {}({}, {})",
+                    r(to),
+                    format!("{op:?}").to_lowercase(),
+                    r(left),
+                    r(right)
+                )
+            }
+            Step::Require { left, relation, right, message, .. } => {
+                format!("require {} {} {} else {message:?}", r(left), relation.symbol(), r(right))
+            }
+            Step::Reserve { bytes, .. } => format!("reserve {} bytes", r(bytes)),
+            Step::Allocate { slot, bytes, keep } => {
+                format!(
+                    "{} slot{} to {} bytes",
+                    if *keep { "grow" } else { "size" },
+                    slot.0,
+                    r(bytes)
+                )
+            }
+            Step::Swap(first, second) => format!("swap slot{}, slot{}", first.0, second.0),
+            Step::ReadSizes { from, to } => {
+                format!("{} = sizes at {}", self.registers(to), self.place(from))
+            }
+            Step::ReadFlag { from, to } => format!("{} = flag at {}", r(to), self.place(from)),
+            Step::RandomKey { to } => format!("{} = random key", r(to)),
+            Step::Jump { to } => format!("jump to {to}"),
+            Step::JumpUnless { flag, to } => format!("jump to {to} unless {}", r(flag)),
+            Step::Launch(launch) => {
+                let name = &self.lowered.catalogue.kernels[launch.kernel as usize].name;
+                let buffers = launch.buffers.iter().map(|place| self.place(place));
+                let arguments: Vec<String> = buffers.chain(launch.dims.iter().map(r)).collect();
+                let origin =
+                    launch.origins.first().map_or(String::new(), |origin| format!(" @ {origin}"));
+                format!(
+                    "launch {name}({}) in {} tasks{origin}",
+                    arguments.join(", "),
+                    r(&launch.tasks)
+                )
+            }
+        }
+    }
+}
+
+impl fmt::Display for PlanText<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Lowered { inputs, outputs, states, plan, .. } = self.lowered;
+        for (index, input) in inputs.iter().enumerate() {
+            writeln!(
+                f,
+                "input{index} is {:?}: {}[{}]",
+                input.name,
+                input.dtype,
+                self.shape(&input.shape)
+            )?;
+        }
+        for state in states {
+            writeln!(f, "slot{} is state {:?}", state.slot.0, state.name)?;
+        }
+        for (number, step) in plan.steps.iter().enumerate() {
+            writeln!(f, "{number:4}  {}", self.step(step))?;
+        }
+        outputs.iter().try_for_each(|output| {
+            let shape = self.shape(&output.shape);
+            writeln!(f, "slot{} is {:?}: {}[{shape}]", output.slot.0, output.name, output.dtype)
+        })
+    }
+}

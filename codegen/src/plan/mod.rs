@@ -1,0 +1,275 @@
+//! Lowering a program to the plan that the runtime walks, and to the kernels that it launches.
+
+mod catalogue;
+mod control;
+mod display;
+mod registers;
+mod signature;
+
+use std::collections::{HashMap, HashSet};
+
+use pdc_format::{
+    ALIGNMENT, Arithmetic, Fault, Input, Launch, Output, Place, Plan, Register, Slot, State, Step,
+    Tenant,
+};
+use pdc_ir::{Builder, Condition, Dim, Graph, Node, Op, OpClass, Origin, Program, Symbol, Value};
+use pdc_passes::memory::{Home, MemoryPlan, RegionPlan, Reuse, Segment};
+
+use crate::Error;
+use crate::schedule::Port;
+pub(crate) use catalogue::Catalogue;
+pub(crate) use display::PlanText;
+use registers::PlanWriter;
+
+/// The most source nodes that a launch lists.
+const MAX_ORIGINS: usize = 32;
+
+/// All of an artifact but its machine code.
+pub(crate) struct Lowered {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub states: Vec<State>,
+    pub plan: Plan,
+    pub catalogue: Catalogue,
+}
+
+pub(crate) fn lower(program: &Program, memory: &MemoryPlan) -> Result<Lowered, Error> {
+    let mut lowering = Lowering::default();
+    let inputs = lowering.inputs(program);
+    let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
+    lowering.region(program.graph(), &memory.main, borrowed)?;
+    let (outputs, states) = lowering.results(program, &memory.main);
+    let Lowering { writer, catalogue } = lowering;
+    Ok(Lowered { inputs, outputs, states, plan: writer.finish(memory.slots), catalogue })
+}
+
+#[derive(Default)]
+struct Lowering {
+    writer: PlanWriter,
+    catalogue: Catalogue,
+}
+
+/// A graph that is being lowered.
+struct Frame<'a> {
+    graph: &'a Graph,
+    plan: &'a RegionPlan,
+    /// Where its inputs are.
+    borrowed: Vec<Place>,
+    /// Where each buffer in the arena starts.
+    offsets: HashMap<usize, Register>,
+}
+
+fn slot_of(plan: &RegionPlan, value: Value) -> Slot {
+    match plan.home(value) {
+        Home::Slot(slot) => Slot(*slot as u32),
+        _ => unreachable!("a value that changes hands is in a slot"),
+    }
+}
+
+fn describe(origin: &Origin) -> String {
+    if origin.is_known() { origin.to_string() } else { String::new() }
+}
+
+impl Lowering {
+    fn region<'a>(
+        &mut self,
+        graph: &'a Graph,
+        plan: &'a RegionPlan,
+        borrowed: Vec<Place>,
+    ) -> Result<Frame<'a>, Error> {
+        let mut frame = Frame { graph, plan, borrowed, offsets: HashMap::new() };
+        for segment in &plan.segments {
+            let nodes = &graph.nodes()[segment.nodes.clone()];
+            // The checks come first, since the sizes of the buffers may be nonsense without them.
+            for node in nodes {
+                if let Op::Require(requirement) = &node.op {
+                    self.require(requirement.condition, &requirement.message, &node.origin);
+                }
+            }
+            self.reserve(&mut frame, segment);
+            for (index, node) in segment.nodes.clone().zip(nodes) {
+                self.node(&frame, index, node)?;
+                if self.writer.overflowed {
+                    return Err(Error::Overflow { origin: node.origin.to_string() });
+                }
+            }
+        }
+        Ok(frame)
+    }
+
+    fn node(&mut self, frame: &Frame, index: usize, node: &Node) -> Result<(), Error> {
+        match &node.op {
+            Op::Constant(_) | Op::Reshape(_) | Op::Require(_) => Ok(()),
+            Op::Fused(body) => {
+                self.launch(frame, node, body, frame.plan.reuses.get(&index).copied())
+            }
+            Op::If { .. } => self.branch(frame, node, &frame.plan.regions[&index]),
+            Op::While(body) => self.repeat(frame, node, body, &frame.plan.regions[&index][0]),
+            Op::RandomKey => self.random_key(frame, node),
+            Op::Bind(symbols) => {
+                let from = self.place(frame, node.operands[0]);
+                let to = symbols.iter().map(|&symbol| self.writer.symbol(symbol)).collect();
+                self.writer.push(Step::ReadSizes { from, to });
+                symbols.iter().for_each(|&symbol| self.require_range(symbol, &node.origin));
+                Ok(())
+            }
+            op => {
+                Err(Error::Internal(format!("{} is in no kernel\n  in {}", op.name(), node.origin)))
+            }
+        }
+    }
+
+    fn place(&mut self, frame: &Frame, value: Value) -> Place {
+        match frame.plan.home(value) {
+            Home::Borrowed(input) => frame.borrowed[*input],
+            Home::Constant(tensor) => Place::Weights(self.catalogue.weight(tensor)),
+            Home::Arena => Place::Arena(frame.offsets[&frame.plan.buffer_of(value)]),
+            _ => Place::Slot(slot_of(frame.plan, value)),
+        }
+    }
+
+    fn require(
+        &mut self,
+        Condition { left, relation, right }: Condition,
+        message: &str,
+        origin: &Origin,
+    ) {
+        let mut symbols = Vec::new();
+        for side in [left, right] {
+            side.for_each_symbol(&mut |symbol| {
+                symbols.push((symbol.to_string(), self.writer.symbol(symbol)))
+            });
+        }
+        symbols.sort_by(|(a, _), (b, _)| a.cmp(b));
+        symbols.dedup();
+        let (left, right) = (self.writer.dim(left), self.writer.dim(right));
+        let (message, origin) = (message.into(), describe(origin));
+        self.writer.push(Step::Require { left, relation, right, message, symbols, origin });
+    }
+
+    /// Checks that a symbol that has just been bound is in its range.
+    fn require_range(&mut self, symbol: Symbol, origin: &Origin) {
+        let (min, max) = symbol.range();
+        if min > i64::MIN {
+            self.require(
+                Condition::at_most(min, symbol),
+                &format!("a size is below {min}"),
+                origin,
+            );
+        }
+        if max < i64::MAX {
+            self.require(
+                Condition::at_most(symbol, max),
+                &format!("a size is above {max}"),
+                origin,
+            );
+        }
+    }
+
+    /// Works out the offsets of a segment's buffers, and makes room for them.
+    fn reserve(&mut self, frame: &mut Frame, segment: &Segment) {
+        if segment.arena.is_empty() {
+            return;
+        }
+        let zero = self.writer.constant(0);
+        let mut ends: HashMap<usize, Register> = HashMap::new();
+        let mut tenants = Vec::new();
+        for placement in &segment.arena {
+            let buffer = &frame.plan.buffers[placement.buffer];
+            let offset =
+                self.highest(placement.above.iter().map(|below| ends[below])).unwrap_or(zero);
+            let padded = self.writer.dim(buffer.bytes.ceil_div(ALIGNMENT) * ALIGNMENT);
+            ends.insert(placement.buffer, self.writer.compute(Arithmetic::Add, offset, padded));
+            frame.offsets.insert(placement.buffer, offset);
+            let [tensors, born, dies] =
+                [buffer.tensors, buffer.born, buffer.dies].map(|n| n as u32);
+            tenants.push(Tenant { bytes: self.writer.dim(buffer.bytes), tensors, born, dies });
+        }
+        let covered: HashSet<&usize> =
+            segment.arena.iter().flat_map(|placement| &placement.above).collect();
+        let tops = segment.arena.iter().filter(|placement| !covered.contains(&placement.buffer));
+        let bytes = self.highest(tops.map(|placement| ends[&placement.buffer])).unwrap_or(zero);
+        self.writer.push(Step::Reserve { bytes, tenants });
+    }
+
+    fn highest(&mut self, ends: impl Iterator<Item = Register>) -> Option<Register> {
+        let mut seen = HashSet::new();
+        ends.filter(|&end| seen.insert(end))
+            .reduce(|a, b| self.writer.compute(Arithmetic::Max, a, b))
+    }
+
+    /// Computes the result of `node` as `body` says.
+    fn launch(
+        &mut self,
+        frame: &Frame,
+        node: &Node,
+        body: &Graph,
+        reuse: Option<Reuse>,
+    ) -> Result<(), Error> {
+        let result = node.results[0];
+        let target = self.place(frame, result);
+        if let Place::Slot(slot) = target
+            && reuse.is_none_or(|reuse| reuse.grows)
+        {
+            let bytes = self.writer.dim(frame.graph.ty(result).bytes());
+            self.writer.push(Step::Allocate { slot, bytes, keep: reuse.is_some() });
+        }
+
+        let origins = origins(node, body);
+        for (kernel, launch) in self.catalogue.launches(body)?.iter() {
+            let buffers: Vec<Place> = (launch.ports.iter())
+                .map(|port| match *port {
+                    Port::Operand(position) => self.place(frame, node.operands[position]),
+                    Port::Result => target,
+                })
+                .collect();
+            if launch.cost.tasks == Dim::ZERO || (launch.is_carry_over && reuse.is_some()) {
+                continue;
+            }
+            let faults = launch.faults.iter().map(|&(kind, value)| Fault {
+                kind,
+                origin: describe(&body.producer(value).unwrap_or(node).origin),
+            });
+            let writer = &mut self.writer;
+            let step = Launch {
+                kernel: *kernel,
+                buffers,
+                dims: launch.built.parameters.iter().map(|&dim| writer.dim(dim)).collect(),
+                tasks: writer.dim(launch.cost.tasks),
+                scratch: writer.dim(launch.built.scratch_bytes),
+                cycles: writer.dim(launch.cost.cycles),
+                flops: writer.dim(launch.cost.flops),
+                origins: origins.clone(),
+                faults: faults.collect(),
+            };
+            writer.push(Step::Launch(step));
+        }
+        Ok(())
+    }
+
+    /// The runtime draws the key into a register, and a kernel stores that like any dim.
+    fn random_key(&mut self, frame: &Frame, node: &Node) -> Result<(), Error> {
+        let key = Symbol::ranged("random key", i64::MIN, i64::MAX);
+        let to = self.writer.symbol(key);
+        self.writer.push(Step::RandomKey { to });
+        let mut body = Builder::trusting();
+        let value = body
+            .dim(pdc_ir::DType::I64, key.into())
+            .map_err(|error| Error::Internal(error.to_string()))?;
+        self.launch(frame, node, &body.finish_graph(&[value]), None)
+    }
+}
+
+/// The source nodes that a kernel computes, the one that names it first.
+fn origins(node: &Node, body: &Graph) -> Vec<String> {
+    let computing = body
+        .nodes()
+        .iter()
+        .filter(|inner| !matches!(inner.op.class(), OpClass::Source | OpClass::View));
+    let mut seen = HashSet::new();
+    let all = [node].into_iter().chain(computing).map(|node| &node.origin);
+    all.filter(|&origin| origin.is_known() && seen.insert(origin))
+        .take(MAX_ORIGINS)
+        .map(describe)
+        .collect()
+}

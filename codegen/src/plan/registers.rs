@@ -1,0 +1,172 @@
+//! The steps of a plan, and the registers that hold its sizes.
+
+use std::collections::HashMap;
+
+use pdc_format::{Arithmetic, Plan, Register, Step};
+use pdc_ir::{Atom, Dim, Symbol};
+
+/// What a register has been made to hold.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Content {
+    Dim(Dim),
+    Computed(Arithmetic, Register, Register),
+}
+
+/// Writes a plan, computing each size once in each region that needs it.
+#[derive(Default)]
+pub(super) struct PlanWriter {
+    plan: Plan,
+    constants: HashMap<i64, Register>,
+    /// For each register, whether it keeps its initial value.
+    is_constant: Vec<bool>,
+    symbols: HashMap<&'static str, Register>,
+    available: HashMap<Content, Register>,
+    /// The keys of `available`, oldest first.
+    history: Vec<Content>,
+    /// Whether a dim that was asked for had overflowed.
+    pub overflowed: bool,
+}
+
+impl PlanWriter {
+    pub fn finish(self, slots: usize) -> Plan {
+        Plan { slots: slots as u32, ..self.plan }
+    }
+
+    /// Appends a step and returns its number.
+    pub fn push(&mut self, step: Step) -> u32 {
+        self.plan.steps.push(step);
+        self.here() - 1
+    }
+
+    /// The number of the next step.
+    pub fn here(&self) -> u32 {
+        self.plan.steps.len() as u32
+    }
+
+    /// Makes an earlier jump lead to the next step.
+    pub fn land(&mut self, jump: u32) {
+        let here = self.here();
+        if let Step::Jump { to } | Step::JumpUnless { to, .. } = &mut self.plan.steps[jump as usize]
+        {
+            *to = here;
+        }
+    }
+
+    /// Marks the start of steps that may not run, for [`forget_since`](Self::forget_since).
+    pub fn mark(&self) -> usize {
+        self.history.len()
+    }
+
+    pub fn forget_since(&mut self, mark: usize) {
+        for content in self.history.drain(mark..) {
+            self.available.remove(&content);
+        }
+    }
+
+    pub fn fresh(&mut self) -> Register {
+        self.plan.registers.push(0);
+        self.is_constant.push(false);
+        Register(self.plan.registers.len() as u32 - 1)
+    }
+
+    pub fn constant(&mut self, value: i64) -> Register {
+        if let Some(&register) = self.constants.get(&value) {
+            return register;
+        }
+        let register = self.fresh();
+        self.plan.registers[register.0 as usize] = value;
+        self.is_constant[register.0 as usize] = true;
+        self.constants.insert(value, register);
+        register
+    }
+
+    fn value(&self, register: Register) -> Option<i64> {
+        self.is_constant[register.0 as usize].then(|| self.plan.registers[register.0 as usize])
+    }
+
+    pub fn symbol(&mut self, symbol: Symbol) -> Register {
+        if let Some(&register) = self.symbols.get(symbol.name()) {
+            return register;
+        }
+        let register = self.fresh();
+        self.symbols.insert(symbol.name(), register);
+        register
+    }
+
+    pub fn dim(&mut self, dim: Dim) -> Register {
+        self.overflowed |= dim.overflowed();
+        if let Some(value) = dim.as_constant() {
+            return self.constant(value);
+        }
+        self.remembered(Content::Dim(dim), |writer| {
+            let mut sum = writer.constant(0);
+            for term in dim.terms() {
+                let mut product = writer.constant(term.coefficient);
+                for atom in term.factors {
+                    let factor = writer.atom(atom);
+                    product = writer.compute(Arithmetic::Mul, product, factor);
+                }
+                sum = writer.compute(Arithmetic::Add, sum, product);
+            }
+            sum
+        })
+    }
+
+    fn atom(&mut self, atom: Atom) -> Register {
+        match atom {
+            Atom::Symbol(symbol) => self.symbol(symbol),
+            Atom::Apply(op, left, right) => {
+                let (left, right) = (self.dim(left), self.dim(right));
+                self.compute(op, left, right)
+            }
+        }
+    }
+
+    pub fn compute(&mut self, op: Arithmetic, left: Register, right: Register) -> Register {
+        match (op, self.value(left), self.value(right)) {
+            (Arithmetic::Add, Some(0), _) | (Arithmetic::Mul, Some(1), _) => return right,
+            (_, Some(left), Some(right)) if let Some(value) = op.apply(left, right) => {
+                return self.constant(value);
+            }
+            _ => {}
+        }
+        self.remembered(Content::Computed(op, left, right), |writer| {
+            let to = writer.fresh();
+            writer.push(Step::Compute { op, to, left, right });
+            to
+        })
+    }
+
+    /// Gives symbols new values all at once, so that each value may mention any of them.
+    pub fn bind(&mut self, bindings: &[(Symbol, Dim)]) {
+        let staged: Vec<Register> = (bindings.iter())
+            .map(|&(_, value)| {
+                let (from, to) = (self.dim(value), self.fresh());
+                self.copy(from, to);
+                to
+            })
+            .collect();
+        for (&(symbol, _), from) in bindings.iter().zip(staged) {
+            let to = self.symbol(symbol);
+            self.copy(from, to);
+        }
+    }
+
+    fn copy(&mut self, from: Register, to: Register) {
+        self.push(Step::Compute { op: Arithmetic::Max, to, left: from, right: from });
+    }
+
+    fn remembered(
+        &mut self,
+        content: Content,
+        make: impl FnOnce(&mut Self) -> Register,
+    ) -> Register {
+        if let Some(&register) = self.available.get(&content) {
+            return register;
+        }
+        let register = make(self);
+        self.available.insert(content, register);
+        self.history.push(content);
+        register
+    }
+}

@@ -1,0 +1,213 @@
+//! Attention, a few queries at a time, so that their scores never leave the cache.
+
+use pdc_format::abi::{PANEL, Tile};
+use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+
+use super::contraction::TILE_THROUGHPUT;
+use super::evaluator::Evaluator;
+use super::loops::{FOLD_LANES, Fold, MAP_LANES, Stretch};
+use super::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
+use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+
+/// The queries whose scores are held at once: with 128 keys they fill a third of L1.
+const BLOCK_QUERIES: i64 = 24;
+
+/// The blocks of queries in a task, which packs its head's keys and values once for all of them.
+const TASK_BLOCKS: i64 = 12;
+
+/// A matrix in scratch memory, in the layout of a tile kernel's right operand.
+#[derive(Clone, Copy)]
+struct Panels {
+    buffer: Buffer,
+    rows: Dim,
+    columns: Dim,
+}
+
+/// A block of rows in scratch memory.
+#[derive(Clone, Copy)]
+struct Rows {
+    buffer: Buffer,
+    stride: Dim,
+}
+
+struct Head<'a> {
+    /// Its position in the batch, and among the heads.
+    item: Dim,
+    head: Dim,
+    operands: &'a [Value],
+    scale: f64,
+    keys: Panels,
+    values: Panels,
+    queries: Rows,
+    scores: Rows,
+    mixed: Rows,
+    offsets: Buffer,
+    reciprocals: Buffer,
+}
+
+pub(super) fn schedule(body: &Graph, root: &Node, scale: f64) -> Scheduled {
+    let (q, v) = (body.shape(root.operands[0]), body.shape(root.operands[2]));
+    let ([batch, queries, heads, depth], [keys, width]) = ([q[0], q[1], q[2], q[3]], [v[1], v[3]]);
+    let blocks = queries.ceil_div(BLOCK_QUERIES);
+    let grid = [batch, heads, blocks.ceil_div(TASK_BLOCKS)];
+    let tasks = grid.iter().product();
+    launch("attention", body, |k, evaluator| {
+        k.tasks(tasks, |k, task| {
+            let cell = k.unravel(task, &grid);
+            let head = Head {
+                item: cell[0],
+                head: cell[1],
+                operands: &root.operands,
+                scale,
+                keys: Panels::new(k, depth, keys),
+                values: Panels::new(k, keys, width),
+                queries: Rows::new(k, depth),
+                scores: Rows::new(k, keys),
+                mixed: Rows::new(k, width),
+                offsets: k.scratch(DType::I64, BLOCK_QUERIES.into()),
+                reciprocals: k.scratch(DType::F32, BLOCK_QUERIES.into()),
+            };
+            head.pack(k, evaluator);
+            Stretch::piece(blocks, TASK_BLOCKS.into(), cell[2]).for_each(k, |k, block| {
+                head.attend(k, evaluator, Stretch::piece(queries, BLOCK_QUERIES.into(), block));
+            });
+        });
+        let pairs = batch * heads * queries * keys;
+        let products = (pairs * (depth + width)).floor_div(TILE_THROUGHPUT);
+        let packing = batch * heads * keys * (depth + width);
+        let cycles = products + packing + pairs * (FUNCTION_WORK / WORK_PER_CYCLE);
+        Cost { tasks, cycles, flops: pairs * (depth + width) * 2 }
+    })
+}
+
+impl Panels {
+    fn new(k: &mut KernelBuilder, rows: Dim, columns: Dim) -> Panels {
+        Panels { buffer: k.scratch(DType::F32, rows * padded(columns)), rows, columns }
+    }
+
+    fn store(self, k: &mut KernelBuilder, row: Dim, column: Dim, element: Var) {
+        let (panel, within) = (column.floor_div(PANEL), column.modulo(PANEL));
+        k.store(self.buffer, (panel * self.rows + row) * PANEL + within, element);
+    }
+
+    /// Zeroes the last panel if the columns will not fill it.
+    fn clear_padding(self, k: &mut KernelBuilder) {
+        let (zero, panels) = (k.constant(DType::F32, 0), self.columns.ceil_div(PANEL));
+        k.for_range(self.columns.floor_div(PANEL), panels, panels, |k, panel| {
+            let lane = k.lane(PANEL);
+            k.for_each(self.rows, |k, row| self.store(k, row, panel * PANEL + lane, zero));
+        });
+    }
+}
+
+fn padded(columns: Dim) -> Dim {
+    columns.ceil_div(PANEL) * PANEL
+}
+
+impl Rows {
+    fn new(k: &mut KernelBuilder, columns: Dim) -> Rows {
+        Rows {
+            buffer: k.scratch(DType::F32, padded(columns) * BLOCK_QUERIES),
+            stride: padded(columns),
+        }
+    }
+
+    fn load(self, k: &mut KernelBuilder, row: Dim, column: Dim) -> Var {
+        k.load(self.buffer, row * self.stride + column)
+    }
+
+    fn store(self, k: &mut KernelBuilder, row: Dim, column: Dim, element: Var) {
+        k.store(self.buffer, row * self.stride + column, element);
+    }
+}
+
+impl Head<'_> {
+    fn pack(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) {
+        self.keys.clear_padding(k);
+        self.values.clear_padding(k);
+        k.for_each(self.keys.columns, |k, key| {
+            Stretch::whole(self.keys.rows).for_vectors(k, MAP_LANES, |k, feature| {
+                let element =
+                    evaluator.at(k, self.operands[1], &[self.item, key, self.head, feature]);
+                self.keys.store(k, feature, key, element);
+            });
+            Stretch::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
+                let element =
+                    evaluator.at(k, self.operands[2], &[self.item, key, self.head, feature]);
+                self.values.store(k, key, feature, element);
+            });
+        });
+    }
+
+    fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, queries: Stretch) {
+        let scale = k.constant(DType::F32, self.scale);
+        queries.for_each(k, |k, query| {
+            Stretch::whole(self.keys.rows).for_vectors(k, FOLD_LANES, |k, feature| {
+                let element =
+                    evaluator.at(k, self.operands[0], &[self.item, query, self.head, feature]);
+                let scaled = k.mul(element, scale);
+                self.queries.store(k, query - queries.start, feature, scaled);
+            });
+        });
+        self.multiply(k, queries.len(), self.queries, self.keys, self.scores);
+        queries
+            .for_each(k, |k, query| self.exponentiate(k, evaluator, query, query - queries.start));
+        self.multiply(k, queries.len(), self.scores, self.values, self.mixed);
+        queries.for_each(k, |k, query| {
+            let row = query - queries.start;
+            let reciprocal = k.load(self.reciprocals, row);
+            Stretch::whole(self.values.columns).for_vectors(k, FOLD_LANES, |k, feature| {
+                let sum = self.mixed.load(k, row, feature);
+                let element = k.mul(sum, reciprocal);
+                evaluator.store(k, &[self.item, query, self.head, feature], element);
+            });
+        });
+    }
+
+    /// Turns a row of scores into softmax's numerators. Its denominator is applied to the result.
+    fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, query: Dim, row: Dim) {
+        let fold = |op| Fold { op, dtype: DType::F32, outer_lanes: 1 };
+        let keys = self.keys.columns;
+        let greatest = fold(ReduceOp::Max).along(k, keys, FOLD_LANES, &mut |k, key| {
+            let mut score = self.scores.load(k, row, key);
+            if let Some(&bias) = self.operands.get(3) {
+                let bias = evaluator.at(k, bias, &[self.item, self.head, query, key]);
+                score = k.add(score, bias);
+                self.scores.store(k, row, key, score);
+            }
+            score
+        });
+        let total = fold(ReduceOp::Sum).along(k, keys, MAP_LANES, &mut |k, key| {
+            let score = self.scores.load(k, row, key);
+            let shifted = k.sub(score, greatest);
+            let weight = k.unary(UnaryOp::Exp, shifted);
+            self.scores.store(k, row, key, weight);
+            weight
+        });
+        // The greatest score gives 1, so this changes only the empty sum, whose result is zeros.
+        let one = k.constant(DType::F32, 1);
+        let total = k.max(total, one);
+        let reciprocal = k.div(one, total);
+        k.store(self.reciprocals, row, reciprocal);
+    }
+
+    fn multiply(&self, k: &mut KernelBuilder, rows: Dim, a: Rows, b: Panels, c: Rows) {
+        k.for_range(Dim::ZERO, rows, BLOCK_QUERIES.into(), |k, row| {
+            let offset = k.index(row * a.stride);
+            k.store(self.offsets, row, offset);
+        });
+        let call = TileProduct {
+            tile: Tile::ProductF32,
+            a: (a.buffer, k.index(Dim::ZERO)),
+            offsets: self.offsets,
+            b: (b.buffer, k.index(Dim::ZERO)),
+            c: c.buffer,
+            c_stride: k.index(c.stride),
+            rows: k.index(rows),
+            columns: k.index(b.columns),
+            taps: k.index(Dim::ONE),
+            depth: k.index(b.rows),
+        };
+        k.push(Statement::Tile(call.into()));
+    }
+}

@@ -1,0 +1,229 @@
+//! A fused region as a function from an index to a value: this writes the code for one element,
+//! or one vector of them, and the schedules write the loops around it.
+
+use std::collections::HashMap;
+
+use pdc_format::FaultKind;
+use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Node, Op, OpClass, ReduceOp, UnaryOp, Value};
+
+use super::Port;
+use super::loops::Fold;
+use super::nest::Nest;
+use super::probe::Probe;
+use super::views::{operand_index, ravel};
+use crate::kernel::{Buffer, KernelBuilder, Var};
+
+/// Where a schedule has already put a value. Fusion sees to it that the value is then read only
+/// at the element, or in the row, that the loops are at.
+#[derive(Clone)]
+pub(super) enum Resident {
+    Var(Var),
+    /// Scratch memory, indexed by these axes alone.
+    Row(Buffer, Vec<usize>),
+}
+
+pub(super) struct Evaluator<'a> {
+    pub body: &'a Graph,
+    pub residents: HashMap<Value, Resident>,
+    /// The lanes in which a reduction walks its own axes. It is 1 if an outer loop has the lanes.
+    pub reduction_lanes: usize,
+    buffers: Vec<(Port, Buffer)>,
+    faults: Vec<(FaultKind, Value)>,
+    computed: HashMap<(Value, Vec<Dim>), Var>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(body: &'a Graph) -> Evaluator<'a> {
+        let (residents, buffers, faults, computed) = Default::default();
+        Evaluator { body, residents, reduction_lanes: 1, buffers, faults, computed }
+    }
+
+    /// The kernel's buffers and faults.
+    pub fn finish(self) -> (Vec<Port>, Vec<(FaultKind, Value)>) {
+        (self.buffers.into_iter().map(|(port, _)| port).collect(), self.faults)
+    }
+
+    /// The buffer of one of the region's inputs.
+    pub fn input(&mut self, k: &mut KernelBuilder, input: Value) -> Buffer {
+        let position = self.body.inputs().binary_search(&input).expect("the value is an input");
+        self.buffer(k, Port::Operand(position), input)
+    }
+
+    pub fn output(&mut self, k: &mut KernelBuilder) -> Buffer {
+        self.buffer(k, Port::Result, self.body.outputs()[0])
+    }
+
+    fn buffer(&mut self, k: &mut KernelBuilder, port: Port, value: Value) -> Buffer {
+        if let Some(&(_, buffer)) = self.buffers.iter().find(|(other, _)| *other == port) {
+            return buffer;
+        }
+        let buffer = k.argument(self.body.ty(value).dtype, port == Port::Result);
+        self.buffers.push((port, buffer));
+        buffer
+    }
+
+    /// Writes the output's element at `index`.
+    pub fn store(&mut self, k: &mut KernelBuilder, index: &[Dim], element: Var) {
+        let output = self.output(k);
+        k.store(output, ravel(index, self.body.shape(self.body.outputs()[0])), element);
+    }
+
+    /// The element of `value` at `index`.
+    pub fn at(&mut self, k: &mut KernelBuilder, value: Value, index: &[Dim]) -> Var {
+        let shape = self.body.shape(value);
+        match self.residents.get(&value) {
+            Some(Resident::Var(var)) => return *var,
+            Some(Resident::Row(buffer, axes)) => {
+                return k.load(*buffer, within_row(index, shape, axes));
+            }
+            None => {}
+        }
+        let key = (value, index.to_vec());
+        if let Some(&var) = self.computed.get(&key).filter(|&&var| k.is_visible(var)) {
+            return var;
+        }
+        let var = match self.body.producer(value) {
+            Some(node) => self.compute(k, node, index),
+            None => {
+                let buffer = self.input(k, value);
+                k.load(buffer, ravel(index, shape))
+            }
+        };
+        self.computed.insert(key, var);
+        var
+    }
+
+    fn compute(&mut self, k: &mut KernelBuilder, node: &Node, index: &[Dim]) -> Var {
+        let (body, result) = (self.body, node.results[0]);
+        match (&node.op, &node.operands[..]) {
+            (Op::Constant(tensor), _) => k.constant(tensor.dtype(), tensor.get(0)),
+            (Op::Iota { axis, .. }, _) => k.index(index[*axis]),
+            (Op::Dims { dims, .. }, _) => pick_dim(k, dims, ravel(index, body.shape(result))),
+            (&Op::Gather { axis }, &[x, indices]) => {
+                let mut inner = index.to_vec();
+                inner[axis] = self.position(k, indices, index[axis], body.shape(x)[axis], result);
+                self.at(k, x, &inner)
+            }
+            (Op::Reduce { .. }, _) => self.reduce(k, node, index, |_, _, _| {}),
+            (view, &[x]) if view.class() == OpClass::View => {
+                let inner = operand_index(k, view, body.shape(x), index);
+                self.at(k, x, &inner)
+            }
+            (op, operands) => {
+                let operands: Vec<Var> = operands.iter().map(|&x| self.at(k, x, index)).collect();
+                self.elementwise(k, op, &operands, result)
+            }
+        }
+    }
+
+    fn elementwise(
+        &mut self,
+        k: &mut KernelBuilder,
+        op: &Op,
+        operands: &[Var],
+        result: Value,
+    ) -> Var {
+        match (op, operands) {
+            (&Op::Unary(op), &[x]) => k.unary(op, x),
+            (&Op::Binary(op), &[a, b]) => {
+                let divides =
+                    matches!(op, BinaryOp::Div | BinaryOp::Rem) && k.kind(b).dtype.is_integer();
+                if divides && k.constant_bits(b).is_none_or(|bits| bits == 0) {
+                    let zero = k.constant_like(b, 0);
+                    let is_zero = k.compare(CompareOp::Equal, b, zero);
+                    let (holds, nothing) = (k.unary(UnaryOp::Not, is_zero), k.index(Dim::ZERO));
+                    self.check(k, holds, (FaultKind::DivisionByZero, result), [nothing; 2]);
+                }
+                k.binary(op, a, b)
+            }
+            (&Op::Compare(op), &[a, b]) => k.compare(op, a, b),
+            (Op::Select, &[condition, then, otherwise]) => k.select(condition, then, otherwise),
+            (&Op::Cast(dtype), &[x]) => k.cast(x, dtype),
+            (&Op::Bitcast(dtype), &[x]) => k.bitcast(x, dtype),
+            (&Op::WrapIndex(size), &[index]) => self.wrap_index(k, index, size, result),
+            _ => unreachable!("{} has a schedule of its own", op.name()),
+        }
+    }
+
+    /// The checked position along an axis of `size` that `indices[at]` picks on behalf of `user`.
+    pub fn position(
+        &mut self,
+        k: &mut KernelBuilder,
+        indices: Value,
+        at: Dim,
+        size: Dim,
+        user: Value,
+    ) -> Dim {
+        let index = self.at(k, indices, &[at]);
+        let wrapped = self.wrap_index(k, index, size, user);
+        k.position(wrapped, size)
+    }
+
+    fn wrap_index(&mut self, k: &mut KernelBuilder, index: Var, size: Dim, user: Value) -> Var {
+        let (zero, size) = (k.index(Dim::ZERO), k.index(size));
+        let (is_negative, from_end) = (k.less(index, zero), k.add(index, size));
+        let wrapped = k.select(is_negative, from_end, index);
+        let [position, limit] = [wrapped, size].map(|var| k.bitcast(var, DType::U64));
+        let holds = k.less(position, limit);
+
+        let least = k.constant(DType::I64, i64::MIN);
+        let culprits = if k.kind(index).lanes == 1 { index } else { k.select(holds, least, index) };
+        let culprit = k.reduce_lanes(ReduceOp::Max, culprits);
+        self.check(k, holds, (FaultKind::IndexOutOfRange, user), [culprit, size]);
+        wrapped
+    }
+
+    fn check(
+        &mut self,
+        k: &mut KernelBuilder,
+        holds: Var,
+        fault: (FaultKind, Value),
+        details: [Var; 2],
+    ) {
+        let number = self.faults.iter().position(|&other| other == fault).unwrap_or_else(|| {
+            self.faults.push(fault);
+            self.faults.len() - 1
+        });
+        let all_hold = k.reduce_lanes(ReduceOp::Min, holds);
+        k.check(all_hold, number, details);
+    }
+
+    /// The element of a `Reduce` at `index`. `visit` is called at each element that goes into it.
+    pub fn reduce(
+        &mut self,
+        k: &mut KernelBuilder,
+        node: &Node,
+        index: &[Dim],
+        mut visit: impl FnMut(&mut KernelBuilder, &mut Self, &[Dim]),
+    ) -> Var {
+        let Op::Reduce { op, axes } = &node.op else { unreachable!("the node is a reduction") };
+        let (body, x) = (self.body, node.operands[0]);
+        let nest = Nest::over(&Probe::of(body, &[x], body.shape(x)), axes.iter().copied());
+        let outer_lanes = index.iter().map(|&position| k.lanes_of(position)).fold(1, usize::max);
+        let lanes = if outer_lanes == 1 { self.reduction_lanes } else { 1 };
+        let fold = Fold { op: *op, dtype: body.ty(x).dtype, outer_lanes };
+        nest.fold(k, fold, lanes, index, &mut |k, index| {
+            visit(k, self, index);
+            self.at(k, x, index)
+        })
+    }
+}
+
+/// The position of an element among those that differ from it only along `axes`.
+pub(super) fn within_row(index: &[Dim], shape: &[Dim], axes: &[usize]) -> Dim {
+    axes.iter().fold(Dim::ZERO, |outer, &axis| outer * shape[axis] + index[axis])
+}
+
+fn pick_dim(k: &mut KernelBuilder, dims: &[Dim], position: Dim) -> Var {
+    if let Some(&dim) = position.as_size().and_then(|position| dims.get(position)) {
+        return k.index(dim);
+    }
+    let position = k.index(position);
+    let mut picked = k.index(Dim::ZERO);
+    for (candidate, &dim) in dims.iter().enumerate() {
+        let (candidate, value) = (k.index(candidate.into()), k.index(dim));
+        let matches = k.compare(CompareOp::Equal, position, candidate);
+        picked = k.select(matches, value, picked);
+    }
+    picked
+}

@@ -1,0 +1,145 @@
+//! One loop, in vectors and then in what is left.
+
+use pdc_ir::{DType, Dim, ReduceOp};
+
+use crate::kernel::{KernelBuilder, Var};
+
+/// The lanes of elementwise loops: two 128-bit registers a value hide latency without spilling.
+pub(super) const MAP_LANES: usize = 8;
+
+/// The lanes of reductions, where each register is a chain that waits on itself.
+pub(super) const FOLD_LANES: usize = 16;
+
+/// Float sums start afresh after this many elements, which keeps their rounding error small.
+const SUM_BLOCK: i64 = 1 << 12;
+
+/// The positions `start..end` of an axis of size `extent`.
+///
+/// `start` is a multiple of the lanes, and so is `end` unless it is `extent`.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub start: Dim,
+    pub end: Dim,
+    pub extent: Dim,
+}
+
+/// A loop over vectors of one width, counted in vectors.
+struct Tier {
+    lanes: usize,
+    steps: Stretch,
+}
+
+impl Stretch {
+    pub fn whole(extent: Dim) -> Stretch {
+        Stretch { start: Dim::ZERO, end: extent, extent }
+    }
+
+    /// The piece with this number, when an axis is cut into pieces of `length`.
+    pub fn piece(extent: Dim, length: Dim, number: Dim) -> Stretch {
+        let start = number * length;
+        let is_even = extent.modulo(length) == Dim::ZERO;
+        Stretch {
+            start,
+            end: if is_even { start + length } else { (start + length).min(extent) },
+            extent,
+        }
+    }
+
+    pub fn len(self) -> Dim {
+        self.end - self.start
+    }
+
+    /// Runs `body` at each position.
+    pub fn for_each(self, k: &mut KernelBuilder, body: impl FnOnce(&mut KernelBuilder, Dim)) {
+        k.for_range(self.start, self.end, self.extent, body);
+    }
+
+    /// Runs `body` at each position, up to `lanes` at a time.
+    pub fn for_vectors(
+        self,
+        k: &mut KernelBuilder,
+        lanes: usize,
+        mut body: impl FnMut(&mut KernelBuilder, Dim),
+    ) {
+        self.tiers(lanes).into_iter().for_each(|tier| tier.run(k, &mut body));
+    }
+
+    fn tiers(self, widest: usize) -> Vec<Tier> {
+        let mut tiers: Vec<Tier> = Vec::new();
+        let mut covered = self.start;
+        for lanes in [widest, widest.min(4), 1] {
+            let is_done =
+                tiers.last().is_some_and(|last| self.extent.modulo(last.lanes) == Dim::ZERO);
+            let [start, end, extent] =
+                [covered, self.end, self.extent].map(|dim| dim.floor_div(lanes));
+            if !is_done && (end - start).range().1 > 0 && extent.range().1 > 0 {
+                tiers.push(Tier { lanes, steps: Stretch { start, end, extent } });
+                covered = end * lanes;
+            }
+        }
+        tiers
+    }
+}
+
+impl Tier {
+    fn run(&self, k: &mut KernelBuilder, body: &mut impl FnMut(&mut KernelBuilder, Dim)) {
+        let lane = k.lane(self.lanes);
+        self.steps.for_each(k, |k, step| body(k, step * self.lanes + lane));
+    }
+}
+
+/// A reduction that is being written.
+#[derive(Clone, Copy)]
+pub(super) struct Fold {
+    pub op: ReduceOp,
+    pub dtype: DType,
+    /// The lanes of the result, each a reduction of its own.
+    pub outer_lanes: usize,
+}
+
+impl Fold {
+    /// Combines `element` at each position below `extent`. The order depends on sizes alone.
+    pub fn along(
+        self,
+        k: &mut KernelBuilder,
+        extent: Dim,
+        lanes: usize,
+        element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
+    ) -> Var {
+        if self.op != ReduceOp::Sum || !self.dtype.is_float() || extent.range().1 <= SUM_BLOCK {
+            return self.over(k, Stretch::whole(extent), lanes, element);
+        }
+        self.over(k, Stretch::whole(extent.ceil_div(SUM_BLOCK)), 1, &mut |k, block| {
+            self.over(k, Stretch::piece(extent, SUM_BLOCK.into(), block), lanes, element)
+        })
+    }
+
+    fn over(
+        self,
+        k: &mut KernelBuilder,
+        stretch: Stretch,
+        lanes: usize,
+        element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
+    ) -> Var {
+        let identity = k.constant(self.dtype, self.op.identity(self.dtype));
+        let mut totals = Vec::new();
+        for tier in stretch.tiers(lanes) {
+            let initial = k.splat(identity, tier.lanes.max(self.outer_lanes));
+            let accumulator = k.local(initial);
+            tier.run(k, &mut |k, position| {
+                let (next, so_far) = (element(k, position), k.read(accumulator));
+                let combined = k.binary(self.op.binary(), so_far, next);
+                k.assign(accumulator, combined);
+            });
+            let total = k.read(accumulator);
+            totals.push(if tier.lanes > 1 { k.reduce_lanes(self.op, total) } else { total });
+        }
+        self.of_values(k, totals)
+    }
+
+    pub fn of_values(self, k: &mut KernelBuilder, values: Vec<Var>) -> Var {
+        let combined =
+            values.into_iter().reduce(|total, next| k.binary(self.op.binary(), total, next));
+        combined.unwrap_or_else(|| k.constant(self.dtype, self.op.identity(self.dtype)))
+    }
+}

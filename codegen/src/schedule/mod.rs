@@ -1,0 +1,143 @@
+//! CPU schedules: how the region of a `Fused` node becomes loops.
+
+mod attention;
+mod contraction;
+mod evaluator;
+mod loops;
+mod map;
+mod nest;
+mod probe;
+mod serial;
+mod views;
+
+use pdc_format::FaultKind;
+use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
+
+use crate::Error;
+use crate::kernel::{Built, KernelBuilder};
+use evaluator::Evaluator;
+
+/// A buffer of a `Fused` node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Port {
+    Operand(usize),
+    Result,
+}
+
+/// One launch, of those that compute a `Fused` node in turn.
+pub(crate) struct Scheduled {
+    /// The name of the schedule.
+    pub name: &'static str,
+    pub built: Built,
+    /// The kernel's buffers.
+    pub ports: Vec<Port>,
+    /// Each check in the kernel, with the value that it is for.
+    pub faults: Vec<(FaultKind, Value)>,
+    pub cost: Cost,
+    /// Whether it only copies an operand to where that is already, if the result took its buffer.
+    pub is_carry_over: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    pub tasks: Dim,
+    pub cycles: Dim,
+    pub flops: Dim,
+}
+
+/// The launches that compute a region, in order.
+pub(crate) fn schedule(body: &Graph) -> Result<Vec<Scheduled>, Error> {
+    let output = body.outputs()[0];
+    if let Some(node) = body.nodes().iter().find(|node| !has_schedule(node, output)) {
+        return Err(Error::Internal(format!(
+            "no schedule takes {}\n  in {}",
+            node.op.name(),
+            node.origin
+        )));
+    }
+    if body.ty(output).count() == Dim::ZERO {
+        return Ok(Vec::new());
+    }
+    if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
+        return Ok(vec![contraction::schedule(body, product)]);
+    }
+    Ok(match body.producer(output).map(|root| (root, &root.op)) {
+        Some((root, Op::Pad(amounts))) => map::pad(body, root, amounts),
+        Some((root, &Op::Concat { axis })) => map::concat(body, root, axis),
+        Some((root, &Op::Scatter { axis, combine })) => {
+            vec![map::copy(body, root.operands[0]), serial::scatter(body, root, axis, combine)]
+        }
+        Some((root, &Op::Scan { op, axis })) => vec![serial::scan(body, root, op, axis)],
+        Some((root, &Op::ArgSort { axis, descending })) => {
+            vec![serial::arg_sort(body, root, axis, descending)]
+        }
+        Some((root, Op::Attention { scale })) => vec![attention::schedule(body, root, scale.get())],
+        Some(_) => vec![map::schedule(body)],
+        None => vec![map::copy(body, output)],
+    })
+}
+
+fn is_product(op: &Op) -> bool {
+    matches!(op, Op::PackedMatMul { .. } | Op::PackedConv { .. })
+}
+
+fn has_schedule(node: &Node, output: Value) -> bool {
+    match node.op {
+        Op::Constant(ref tensor) => tensor.count() == 1,
+        Op::Gather { .. } | Op::Reduce { .. } | Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
+            true
+        }
+        Op::Pad(_)
+        | Op::Concat { .. }
+        | Op::Scatter { .. }
+        | Op::Scan { .. }
+        | Op::ArgSort { .. }
+        | Op::Attention { .. } => node.results == [output],
+        ref op => matches!(op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View),
+    }
+}
+
+/// Makes one launch of what `build` writes.
+fn launch<'a>(
+    name: &'static str,
+    body: &'a Graph,
+    build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
+) -> Scheduled {
+    let (mut k, mut evaluator) = (KernelBuilder::new(), Evaluator::new(body));
+    let cost = build(&mut k, &mut evaluator);
+    let (ports, faults) = evaluator.finish();
+    Scheduled { name, built: k.finish(), ports, faults, cost, is_carry_over: false }
+}
+
+/// Work is counted in vector instructions for each element, about this many of which run in the
+/// time of one CPU cycle, given four lanes.
+const WORK_PER_CYCLE: i64 = 4;
+
+/// The work of an op that expands into a polynomial.
+const FUNCTION_WORK: i64 = 16;
+
+fn work_of(op: &Op) -> i64 {
+    use UnaryOp::*;
+    match op {
+        Op::Unary(Neg | Abs | Not | Floor | Ceil | Round) => 1,
+        Op::Unary(_) | Op::Binary(BinaryOp::Pow | BinaryOp::Rem) => FUNCTION_WORK,
+        _ => i64::from(matches!(op.class(), OpClass::Elementwise | OpClass::Reduction)),
+    }
+}
+
+/// The work of computing and storing one element of a region, its reductions' lengths aside.
+fn element_work(body: &Graph) -> i64 {
+    2 + body.nodes().iter().map(|node| work_of(&node.op)).sum::<i64>()
+}
+
+impl Cost {
+    /// The cost of `work` for each of so many elements.
+    fn of_elements(body: &Graph, tasks: Dim, elements: Dim, work: Dim) -> Cost {
+        let operations = body.nodes().iter().filter(|node| work_of(&node.op) > 0).count();
+        Cost {
+            tasks,
+            cycles: (elements * work).floor_div(WORK_PER_CYCLE),
+            flops: elements * operations,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Nested loops over some axes of a shape.
+
+use pdc_ir::Dim;
+
+use super::WORK_PER_CYCLE;
+use super::loops::{Fold, Stretch};
+use super::probe::Probe;
+use crate::kernel::{KernelBuilder, Var};
+
+/// The cycles that a task aims for: enough to repay working out its indices.
+const TASK_CYCLES: i64 = 1 << 12;
+
+/// A reduction of at most this many elements, such as a pooling window, has no loops.
+const MAX_UNROLLED: usize = 9;
+
+type Body<'a, R = ()> = &'a mut dyn FnMut(&mut KernelBuilder, &[Dim]) -> R;
+
+pub(super) struct Nest {
+    shape: Vec<Dim>,
+    /// The axes that each loop runs over as one, outermost first. Axes of size 1 are in none.
+    loops: Vec<Vec<usize>>,
+}
+
+impl Nest {
+    /// As few loops as cover some ascending axes without making any read harder to address.
+    pub fn over(probe: &Probe, axes: impl Iterator<Item = usize>) -> Nest {
+        let axes: Vec<usize> = axes.filter(|&axis| probe.shape[axis] != Dim::ONE).collect();
+        let loops = axes.chunk_by(|&outer, &inner| probe.can_merge(outer, inner));
+        Nest { shape: probe.shape.clone(), loops: loops.map(<[usize]>::to_vec).collect() }
+    }
+
+    /// The axis that moves fastest, and the extent of its loop.
+    pub fn innermost(&self) -> Option<(usize, Dim)> {
+        let axes = self.loops.last()?;
+        Some((*axes.last()?, self.extent(axes)))
+    }
+
+    /// How many indices the loops visit.
+    pub fn count(&self) -> Dim {
+        self.loops.iter().map(|axes| self.extent(axes)).product()
+    }
+
+    fn extent(&self, axes: &[usize]) -> Dim {
+        axes.iter().map(|&axis| self.shape[axis]).product()
+    }
+
+    /// `index`, with the axes of one loop at that loop's `position`.
+    fn moved(&self, k: &KernelBuilder, index: &[Dim], axes: &[usize], position: Dim) -> Vec<Dim> {
+        let sizes: Vec<Dim> = axes.iter().map(|&axis| self.shape[axis]).collect();
+        let mut index = index.to_vec();
+        axes.iter().zip(k.unravel(position, &sizes)).for_each(|(&axis, at)| index[axis] = at);
+        index
+    }
+
+    /// Runs `body`, which does so much `work`, at each index in parallel; other axes are at 0.
+    /// Returns the number of tasks. Each is a piece of the inner loop, or some runs of it.
+    pub fn parallel(&self, k: &mut KernelBuilder, lanes: usize, work: Dim, body: Body) -> Dim {
+        let mut loops: Vec<&[usize]> = self.loops.iter().map(Vec::as_slice).collect();
+        let inner = loops.pop().unwrap_or_default();
+        let middle = loops.pop().unwrap_or_default();
+        let (width, height) = (self.extent(inner), self.extent(middle));
+
+        let per_task = Dim::from(TASK_CYCLES * WORK_PER_CYCLE).floor_div(work.max(1));
+        let columns = per_task.floor_div(lanes).max(1) * lanes;
+        let rows = per_task.floor_div(width).max(1);
+        let outer = loops.iter().map(|axes| self.extent(axes));
+        let grid: Vec<Dim> =
+            outer.chain([height.ceil_div(rows), width.ceil_div(columns)]).collect();
+
+        let tasks = grid.iter().product();
+        k.tasks(tasks, |k, task| {
+            let cell = k.unravel(task, &grid);
+            let mut index = vec![Dim::ZERO; self.shape.len()];
+            for (axes, &position) in loops.iter().zip(&cell) {
+                index = self.moved(k, &index, axes, position);
+            }
+            let columns = Stretch::piece(width, columns, cell[loops.len() + 1]);
+            Stretch::piece(height, rows, cell[loops.len()]).for_each(k, |k, row| {
+                let index = self.moved(k, &index, middle, row);
+                columns.for_vectors(k, lanes, |k, column| {
+                    let index = self.moved(k, &index, inner, column);
+                    body(k, &index);
+                });
+            });
+        });
+        tasks
+    }
+
+    /// Runs `body` at each index in order, with the other axes as in `index`.
+    pub fn sweep(&self, k: &mut KernelBuilder, lanes: usize, index: &[Dim], body: Body) {
+        self.sweep_from(0, k, lanes, index, body);
+    }
+
+    fn sweep_from(
+        &self,
+        level: usize,
+        k: &mut KernelBuilder,
+        lanes: usize,
+        index: &[Dim],
+        body: Body,
+    ) {
+        let Some(axes) = self.loops.get(level) else { return body(k, index) };
+        Stretch::whole(self.extent(axes)).for_vectors(
+            k,
+            self.lanes_at(level, lanes),
+            |k, position| {
+                let index = self.moved(k, index, axes, position);
+                self.sweep_from(level + 1, k, lanes, &index, body);
+            },
+        );
+    }
+
+    /// Combines `element` at each index, with the other axes as in `index`.
+    pub fn fold(
+        &self,
+        k: &mut KernelBuilder,
+        fold: Fold,
+        lanes: usize,
+        index: &[Dim],
+        element: Body<Var>,
+    ) -> Var {
+        match self.count().as_size() {
+            Some(count @ ..=MAX_UNROLLED) => {
+                let axes = self.loops.concat();
+                let each = (0..count).map(|position| {
+                    let index = self.moved(k, index, &axes, position.into());
+                    element(k, &index)
+                });
+                let values = each.collect();
+                fold.of_values(k, values)
+            }
+            _ => self.fold_from(0, k, fold, lanes, index, element),
+        }
+    }
+
+    fn fold_from(
+        &self,
+        level: usize,
+        k: &mut KernelBuilder,
+        fold: Fold,
+        lanes: usize,
+        index: &[Dim],
+        element: Body<Var>,
+    ) -> Var {
+        let Some(axes) = self.loops.get(level) else { return element(k, index) };
+        fold.along(k, self.extent(axes), self.lanes_at(level, lanes), &mut |k, position| {
+            let index = self.moved(k, index, axes, position);
+            self.fold_from(level + 1, k, fold, lanes, &index, element)
+        })
+    }
+
+    fn lanes_at(&self, level: usize, lanes: usize) -> usize {
+        if level + 1 == self.loops.len() { lanes } else { 1 }
+    }
+}

@@ -1,0 +1,113 @@
+//! A dry run that finds how a region's reads move when each axis of its loops does. Schedules use
+//! it to choose loops and lanes, so it bears on speed alone.
+
+use std::collections::HashSet;
+
+use pdc_ir::{Dim, Graph, Op, OpClass, Value};
+
+use super::views::{operand_index, ravel};
+use crate::kernel::{KernelBuilder, stride_of};
+
+pub(super) struct Probe {
+    pub shape: Vec<Dim>,
+    /// For each read, its stride along each axis, or `None` where it has none.
+    strides: Vec<Vec<Option<Dim>>>,
+}
+
+/// How well vectors suit an axis, best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Regularity {
+    /// Each read is contiguous or uniform, or will most likely turn out so.
+    Contiguous,
+    Strided,
+    /// Some lanes need index arithmetic of their own.
+    Irregular,
+}
+
+struct Walk<'a> {
+    body: &'a Graph,
+    k: KernelBuilder,
+    axes: Vec<Dim>,
+    seen: HashSet<(Value, Vec<Dim>)>,
+    strides: Vec<Vec<Option<Dim>>>,
+}
+
+impl Probe {
+    /// Follows the reads of `values`, each at every index of `shape`.
+    pub fn of(body: &Graph, values: &[Value], shape: &[Dim]) -> Probe {
+        let mut k = KernelBuilder::new();
+        let axes: Vec<Dim> = shape.iter().map(|&size| k.any_position(size)).collect();
+        let mut walk =
+            Walk { body, k, axes: axes.clone(), seen: HashSet::new(), strides: Vec::new() };
+        values.iter().for_each(|&value| walk.visit(value, axes.clone()));
+        Probe { shape: shape.to_vec(), strides: walk.strides }
+    }
+
+    /// Adds a dense access to an array of this shape, which has the probe's rank.
+    pub fn with_array(mut self, shape: &[Dim]) -> Probe {
+        let strides = (1..=shape.len()).map(|inner| Some(shape[inner..].iter().product()));
+        self.strides.push(strides.collect());
+        self
+    }
+
+    /// Whether one loop can stand for the axis `outer` around the axis `inner`.
+    pub fn can_merge(&self, outer: usize, inner: usize) -> bool {
+        self.strides.iter().all(|strides| match (strides[outer], strides[inner]) {
+            (Some(outer), Some(stride)) => outer == stride * self.shape[inner],
+            _ => false,
+        })
+    }
+
+    pub fn regularity(&self, axis: usize) -> Regularity {
+        let each = self.strides.iter().map(|strides| match strides[axis].map(Dim::range) {
+            Some((0.., ..=1)) => Regularity::Contiguous,
+            Some(_) => Regularity::Strided,
+            None => Regularity::Irregular,
+        });
+        each.max().unwrap_or(Regularity::Contiguous)
+    }
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, value: Value, mut index: Vec<Dim>) {
+        if !self.seen.insert((value, index.clone())) {
+            return;
+        }
+        let body = self.body;
+        let Some(node) = body.producer(value) else {
+            return self.record(ravel(&index, body.shape(value)), true);
+        };
+        match (&node.op, &node.operands[..]) {
+            (Op::Iota { axis, .. }, _) => self.record(index[*axis], false),
+            (&Op::Gather { axis }, &[x, _]) => {
+                self.record(index[axis], false);
+                index[axis] = self.k.any_position(body.shape(x)[axis]);
+                self.visit(x, index);
+            }
+            (Op::Reduce { axes, .. }, &[x]) => {
+                axes.iter()
+                    .for_each(|&axis| index[axis] = self.k.any_position(body.shape(x)[axis]));
+                self.visit(x, index);
+            }
+            (view, &[x]) if view.class() == OpClass::View => {
+                let inner = operand_index(&mut self.k, view, body.shape(x), &index);
+                self.visit(x, inner);
+            }
+            (op, operands) if op.class() == OpClass::Elementwise => {
+                operands.iter().for_each(|&operand| self.visit(operand, index.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a read at `offset` or, if not `is_address`, a computation on it.
+    fn record(&mut self, offset: Dim, is_address: bool) {
+        let stride = |axis: &Dim| match axis.as_symbol() {
+            Some(symbol) => {
+                stride_of(offset, symbol).filter(|&stride| is_address || stride == Dim::ZERO)
+            }
+            None => Some(Dim::ZERO),
+        };
+        self.strides.push(self.axes.iter().map(stride).collect());
+    }
+}

@@ -1,0 +1,199 @@
+//! Ops that must walk one axis in order. The other axes run in parallel.
+
+use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+
+use super::evaluator::Evaluator;
+use super::loops::MAP_LANES;
+use super::map::lanes_for;
+use super::nest::Nest;
+use super::probe::Probe;
+use super::views::ravel;
+use super::{Cost, Scheduled, element_work, launch};
+use crate::kernel::{Buffer, KernelBuilder, Var};
+
+/// The work of sorting, for each element: some ten rounds of merging, in scalar code.
+const SORT_WORK: i64 = 400;
+
+/// The lines of `x` along an axis.
+struct Lines<'a> {
+    body: &'a Graph,
+    x: Value,
+    axis: usize,
+    vectorised: bool,
+    work: i64,
+}
+
+impl<'a> Lines<'a> {
+    fn new(body: &'a Graph, x: Value, axis: usize) -> Lines<'a> {
+        Lines { body, x, axis, vectorised: true, work: element_work(body) }
+    }
+
+    /// Runs `line` at the start of each line, with the number of lines that it is to do at once.
+    fn launch(
+        self,
+        name: &'static str,
+        mut line: impl FnMut(&mut KernelBuilder, &mut Evaluator, Vec<Dim>, usize),
+    ) -> Scheduled {
+        let Lines { body, x, axis, .. } = self;
+        let shape = body.shape(x);
+        let probe = Probe::of(body, &[x], shape).with_array(body.shape(body.outputs()[0]));
+        let nest = Nest::over(&probe, (0..shape.len()).filter(|&other| other != axis));
+        let lines_are_adjacent = nest.innermost().is_some_and(|(inner, _)| inner > axis);
+        let lanes = if self.vectorised && lines_are_adjacent {
+            lanes_for(body, &probe, &nest, MAP_LANES)
+        } else {
+            1
+        };
+        launch(name, body, |k, evaluator| {
+            let tasks = nest.parallel(k, lanes, shape[axis] * self.work, &mut |k, index| {
+                let lanes = index.iter().map(|&position| k.lanes_of(position)).fold(1, usize::max);
+                line(k, evaluator, index.to_vec(), lanes);
+            });
+            Cost::of_elements(body, tasks, body.ty(x).count(), self.work.into())
+        })
+    }
+}
+
+pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Scheduled {
+    let x = root.operands[0];
+    let dtype = body.ty(x).dtype;
+    Lines::new(body, x, axis).launch("scan", |k, evaluator, mut index, lanes| {
+        let identity = k.constant(dtype, op.identity(dtype));
+        let initial = k.splat(identity, lanes);
+        let running = k.local(initial);
+        k.for_each(body.shape(x)[axis], |k, position| {
+            index[axis] = position;
+            let (so_far, next) = (k.read(running), evaluator.at(k, x, &index));
+            let total = k.binary(op.binary(), so_far, next);
+            k.assign(running, total);
+            evaluator.store(k, &index, total);
+        });
+    })
+}
+
+/// Applies the updates to an output that already holds the first operand.
+pub(super) fn scatter(
+    body: &Graph,
+    root: &Node,
+    axis: usize,
+    combine: Option<ReduceOp>,
+) -> Scheduled {
+    let (indices, updates, output) = (root.operands[1], root.operands[2], root.results[0]);
+    let shape = body.shape(output);
+    Lines::new(body, updates, axis).launch("scatter", |k, evaluator, mut index, _| {
+        k.for_each(body.shape(updates)[axis], |k, position| {
+            index[axis] = position;
+            let mut element = evaluator.at(k, updates, &index);
+            index[axis] = evaluator.position(k, indices, position, shape[axis], output);
+            if let Some(op) = combine {
+                let buffer = evaluator.output(k);
+                let old = k.load(buffer, ravel(&index, shape));
+                element = k.binary(op.binary(), old, element);
+            }
+            evaluator.store(k, &index, element);
+        });
+    })
+}
+
+pub(super) fn arg_sort(body: &Graph, root: &Node, axis: usize, descending: bool) -> Scheduled {
+    let x = root.operands[0];
+    let length = body.shape(x)[axis];
+    let lines = Lines { vectorised: false, work: SORT_WORK, ..Lines::new(body, x, axis) };
+    lines.launch("sort", |k, evaluator, mut index, _| {
+        let keys = k.scratch(body.ty(x).dtype, length);
+        let sorter =
+            MergeSort { keys, order: k.scratch(DType::I64, length * 2), length, descending };
+        k.for_each(length, |k, position| {
+            index[axis] = position;
+            let (key, serial) = (evaluator.at(k, x, &index), k.index(position));
+            k.store(keys, position, key);
+            k.store(sorter.order, position, serial);
+        });
+        let sorted = sorter.run(k);
+        k.for_each(length, |k, position| {
+            index[axis] = position;
+            let source = k.load(sorter.order, sorted + position);
+            evaluator.store(k, &index, source);
+        });
+    })
+}
+
+/// A bottom-up merge sort of positions by their keys. It is stable.
+struct MergeSort {
+    keys: Buffer,
+    /// Two arrays of positions, each round reading one and writing the other.
+    order: Buffer,
+    length: Dim,
+    descending: bool,
+}
+
+impl MergeSort {
+    /// Sorts the first array, and returns where in `order` the result starts.
+    fn run(&self, k: &mut KernelBuilder) -> Dim {
+        let length = self.length;
+        let [zero, one, end] = [Dim::ZERO, Dim::ONE, length].map(|dim| k.index(dim));
+        let unsorted = k.less(one, end);
+        let [source, width, proceed] = [zero, one, unsorted].map(|initial| k.local(initial));
+        k.repeat_while(proceed, |k| {
+            let [from, run] = [source, width].map(|local| {
+                let value = k.read(local);
+                k.position(value, length + 1)
+            });
+            k.for_range(Dim::ZERO, length.ceil_div(run * 2), length, |k, pair| {
+                let bounds = [0, 1, 2].map(|runs| ((pair * 2 + runs) * run).min(length));
+                self.merge(k, from, length - from, bounds);
+            });
+            let (other, doubled) = (k.index(length - from), k.index(run * 2));
+            let unsorted = k.less(doubled, end);
+            for (local, value) in [(source, other), (width, doubled), (proceed, unsorted)] {
+                k.assign(local, value);
+            }
+        });
+        let sorted = k.read(source);
+        k.position(sorted, length + 1)
+    }
+
+    /// Merges the runs `start..middle` and `middle..end` of the array at `from` into that at `to`.
+    fn merge(&self, k: &mut KernelBuilder, from: Dim, to: Dim, [start, middle, end]: [Dim; 3]) {
+        let [first, boundary, limit, last] = [start, middle, end, end - 1].map(|dim| k.index(dim));
+        let cursors = [k.local(first), k.local(boundary)];
+        k.for_range(start, end, self.length, |k, position| {
+            let [left, right] = cursors.map(|cursor| k.read(cursor));
+            // A spent run's cursor is clamped, so that its head can be loaded and then ignored.
+            let [left_head, right_head] = [left, right].map(|cursor| {
+                let inside = k.min(cursor, last);
+                let inside = k.position(inside, self.length);
+                k.load(self.order, from + inside)
+            });
+            let overtakes = self.precedes(k, right_head, left_head);
+            let (has_left, has_right) = (k.less(left, boundary), k.less(right, limit));
+            let (left_is_spent, right_wins) =
+                (k.unary(UnaryOp::Not, has_left), k.and(has_right, overtakes));
+            let takes_right = k.or(left_is_spent, right_wins);
+
+            let head = k.select(takes_right, right_head, left_head);
+            k.store(self.order, to + position, head);
+            let takes_left = k.unary(UnaryOp::Not, takes_right);
+            for (cursor, (at, taken)) in
+                cursors.into_iter().zip([(left, takes_left), (right, takes_right)])
+            {
+                let step = k.cast(taken, DType::I64);
+                let next = k.add(at, step);
+                k.assign(cursor, next);
+            }
+        });
+    }
+
+    /// Whether the key at `first` sorts strictly before that at `second`.
+    fn precedes(&self, k: &mut KernelBuilder, first: Var, second: Var) -> Var {
+        let positions = if self.descending { [second, first] } else { [first, second] };
+        let [lesser, greater] = positions.map(|position| {
+            let position = k.position(position, self.length);
+            k.load(self.keys, position)
+        });
+        let is_number = k.compare(CompareOp::Equal, lesser, lesser);
+        let at_least = k.compare(CompareOp::LessEqual, greater, lesser);
+        let below_or_nan = k.unary(UnaryOp::Not, at_least);
+        k.and(is_number, below_or_nan)
+    }
+}

@@ -1,0 +1,77 @@
+//! The index arithmetic of views.
+
+use pdc_ir::{Dim, Op};
+
+use crate::kernel::KernelBuilder;
+
+/// A position with more parts than this is computed into a variable, so that it stops growing.
+const MAX_POSITION_COMPLEXITY: u32 = 128;
+
+/// The row-major position of an index.
+pub(super) fn ravel(index: &[Dim], shape: &[Dim]) -> Dim {
+    index.iter().zip(shape).fold(Dim::ZERO, |outer, (&position, &size)| outer * size + position)
+}
+
+/// The index in a view's operand, which has shape `from`, of the view's element at `index`.
+pub(super) fn operand_index(
+    k: &mut KernelBuilder,
+    view: &Op,
+    from: &[Dim],
+    index: &[Dim],
+) -> Vec<Dim> {
+    let mut inner = index.to_vec();
+    match view {
+        Op::Reshape(to) => inner = reshape_index(k, index, to, from),
+        Op::Transpose(permutation) => {
+            permutation.iter().zip(index).for_each(|(&axis, &position)| inner[axis] = position);
+        }
+        Op::Broadcast(to) => {
+            for axis in (0..to.len()).filter(|&axis| from[axis] != to[axis]) {
+                inner[axis] = index[axis] * (from[axis] - 1).clamp(0, 1);
+            }
+        }
+        Op::Slice(spans) => {
+            inner
+                .iter_mut()
+                .zip(spans)
+                .for_each(|(position, span)| *position = span.start + *position * span.step);
+        }
+        &Op::Unfold { axis, stride, dilation, .. } => {
+            inner[axis] = index[axis] * stride + index[from.len()] * dilation;
+            inner.pop();
+        }
+        _ => unreachable!("{} is no view", view.name()),
+    }
+    for (position, &size) in inner.iter_mut().zip(from) {
+        if position.complexity() > MAX_POSITION_COMPLEXITY {
+            let var = k.index(*position);
+            *position = k.position(var, size);
+        }
+    }
+    inner
+}
+
+/// The index in `to` of the element at `index` in `from`. Runs of axes that hold the same elements
+/// in both shapes convert on their own, so that an axis that a reshape leaves alone stays simple.
+pub(super) fn reshape_index(
+    k: &KernelBuilder,
+    index: &[Dim],
+    from: &[Dim],
+    to: &[Dim],
+) -> Vec<Dim> {
+    let mut converted = Vec::new();
+    let mut start = 0;
+    for end in 1..=from.len() {
+        let rest = &to[converted.len()..];
+        let count: Dim = from[start..end].iter().product();
+        let matching = (0..=rest.len()).find(|&axes| rest[..axes].iter().product::<Dim>() == count);
+        if let Some(axes) = matching.filter(|_| end < from.len()) {
+            converted
+                .extend(k.unravel(ravel(&index[start..end], &from[start..end]), &rest[..axes]));
+            start = end;
+        }
+    }
+    let position = ravel(&index[start..], &from[start..]);
+    converted.extend(k.unravel(position, &to[converted.len()..]));
+    converted
+}

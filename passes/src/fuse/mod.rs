@@ -1,0 +1,107 @@
+//! Grouping ops into kernels.
+//!
+//! [`grouping`] decides which values reach memory. Each of those is the output of one `Fused` node,
+//! whose region holds all that it is computed from, back to other values in memory.
+
+mod grouping;
+
+use std::collections::{BTreeSet, HashMap};
+
+use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
+
+use grouping::{Grouping, Role};
+
+/// Merges ops into as few kernels as pays.
+pub(crate) fn fuse(graph: &Graph) -> Result<Graph> {
+    into_kernels(graph, true)
+}
+
+/// Makes a kernel of each op that is in none yet.
+pub(crate) fn one_kernel_each(graph: &Graph) -> Result<Graph> {
+    into_kernels(graph, false)
+}
+
+fn into_kernels(graph: &Graph, merge: bool) -> Result<Graph> {
+    let grouping = Grouping::of(graph, merge);
+    let mut rewriter = Rewriter::new(graph);
+    for node in graph.nodes() {
+        match grouping.role(node) {
+            Role::Inlined => {}
+            Role::Kernel => add_kernel(&mut rewriter, &grouping, node)?,
+            Role::Host => {
+                let mut node = node.clone();
+                if !matches!(node.op, Op::Fused(_)) {
+                    for region in node.op.regions_mut() {
+                        *region = into_kernels(region, merge)?.into();
+                    }
+                }
+                rewriter.copy(&node)?;
+            }
+        }
+    }
+    Ok(rewriter.finish())
+}
+
+fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Result<()> {
+    let graph = rewriter.source;
+    let members = members(graph, grouping, root);
+
+    let mut body = Builder::trusting();
+    let mut inside: HashMap<Value, Value> = HashMap::new();
+    let mut operands = Vec::new();
+    let mut output = root.results[0];
+    for node in &members {
+        let mut arguments = Vec::new();
+        for (position, &operand) in node.operands.iter().enumerate() {
+            let is_new = !inside.contains_key(&operand);
+            if is_new || grouping::reads_memory(&node.op, position) && grouping.is_inlined(operand)
+            {
+                let parameter = body.parameter(graph.ty(operand).clone());
+                operands.push(operand);
+                inside.entry(operand).or_insert(parameter);
+                arguments.push(parameter);
+            } else {
+                arguments.push(inside[&operand]);
+            }
+        }
+        body.set_origin(node.origin.clone());
+        output = body.apply(node.op.clone(), &arguments)?;
+        inside.insert(node.results[0], output);
+    }
+
+    let main = members.iter().max_by_key(|node| prominence(&node.op)).unwrap_or(&root);
+    let operands = rewriter.values(&operands);
+    rewriter.builder.set_origin(main.origin.clone());
+    let results =
+        rewriter.builder.push(Op::Fused(body.finish_graph(&[output]).into()), &operands)?;
+    rewriter.replace(&root.results, &results);
+    Ok(())
+}
+
+/// The nodes of the kernel that computes `root`, in order.
+fn members<'a>(graph: &'a Graph, grouping: &Grouping, root: &Node) -> Vec<&'a Node> {
+    let mut values = BTreeSet::from([root.results[0]]);
+    let mut pending = vec![root];
+    while let Some(node) = pending.pop() {
+        for (position, &operand) in node.operands.iter().enumerate() {
+            let inlined =
+                grouping.is_inlined(operand) && !grouping::reads_memory(&node.op, position);
+            if inlined && values.insert(operand) {
+                pending.extend(graph.producer(operand));
+            }
+        }
+    }
+    values.into_iter().filter_map(|value| graph.producer(value)).collect()
+}
+
+/// How well an op's source node names a kernel that it is in.
+fn prominence(op: &Op) -> u8 {
+    use pdc_ir::OpClass::*;
+    match op.class() {
+        Composite => 4,
+        Reduction => 3,
+        Movement => 2,
+        Elementwise => 1,
+        _ => 0,
+    }
+}

@@ -1,0 +1,63 @@
+//! When a kernel may write its output over an operand.
+
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
+
+use super::{Home, RegionPlan};
+
+/// How a kernel's output takes over the buffer of an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reuse {
+    /// The position of the operand.
+    pub operand: usize,
+    /// Whether the output is the operand with more appended, so that the buffer must grow.
+    pub grows: bool,
+}
+
+/// Picks an operand whose buffer the node at `index` is the last to need.
+pub(super) fn choose(plan: &RegionPlan, node: &Node, index: usize) -> Option<Reuse> {
+    let Op::Fused(body) = &node.op else { return None };
+    candidates(body).into_iter().find(|reuse| {
+        let held = plan.buffer_of(node.operands[reuse.operand]);
+        let buffer = &plan.buffers[held];
+        // Only loop-carried buffers have their slots by now, and only a slot can grow.
+        let is_own =
+            matches!(buffer.home, Home::Slot(_)) || (buffer.home == Home::Arena && !reuse.grows);
+        let readers = || node.operands.iter().filter(|&&operand| plan.buffer_of(operand) == held);
+        is_own && buffer.dies == index && readers().count() == 1
+    })
+}
+
+fn candidates(body: &Graph) -> Vec<Reuse> {
+    let output = body.outputs()[0];
+    let in_step = read_in_step(body);
+    let grows = body.producer(output).is_some_and(|root| matches!(root.op, Op::Concat { .. }));
+    let fits = |input: Value| {
+        in_step[input.index()] && body.ty(input).dtype.size() == body.ty(output).dtype.size()
+    };
+    let inputs = body.inputs().iter().enumerate().filter(|&(_, &input)| fits(input));
+    inputs.map(|(operand, _)| Reuse { operand, grows }).collect()
+}
+
+/// For each value, whether no element is read once the output's at the same position is written.
+fn read_in_step(body: &Graph) -> Vec<bool> {
+    let output = body.outputs()[0];
+    let mut in_step = vec![true; body.value_count()];
+    for node in body.nodes().iter().rev() {
+        let result_in_step = in_step[node.results[0].index()];
+        for (position, &operand) in node.operands.iter().enumerate() {
+            in_step[operand.index()] &= match node.op {
+                Op::Reshape(_) => result_in_step,
+                // A row is reduced before any of it is written.
+                Op::Reduce { .. } => body.shape(operand) == body.shape(output),
+                Op::Scatter { .. } => position == 0,
+                Op::Concat { axis } => {
+                    let leads = body.shape(operand)[..axis].iter().all(|&size| size == Dim::ONE);
+                    position == 0 && leads && body.producer(operand).is_none()
+                }
+                _ => result_in_step && node.op.class() == OpClass::Elementwise,
+            };
+        }
+    }
+    in_step
+}

@@ -1,0 +1,79 @@
+//! The last graph pass: afterwards all computing happens in kernels, and every value that changes
+//! hands (an output, or the start of a loop-carried value) has a buffer that it can give away.
+
+use std::collections::HashSet;
+
+use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
+
+use crate::fuse::one_kernel_each;
+
+pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
+    add_copies(&one_kernel_each(graph)?, 0, 0)
+}
+
+/// The first `carried` inputs are buffers of the region's own, and its first `borrowed` outputs
+/// are only looked at.
+fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
+    let owned_inputs: HashSet<Value> = graph.inputs()[..carried].iter().copied().collect();
+    let is_owned = |buffer: Value| match graph.producer(buffer) {
+        Some(node) => !matches!(node.op, Op::Constant(_)),
+        None => owned_inputs.contains(&buffer),
+    };
+    let uses = graph.use_counts();
+
+    let mut rewriter = Rewriter::new(graph);
+    for node in graph.nodes() {
+        let mut operands = rewriter.enter(node);
+        let mut op = node.op.clone();
+        match &mut op {
+            Op::If { then, otherwise, .. } => {
+                for branch in [then, otherwise] {
+                    *branch = add_copies(branch, 0, 0)?.into();
+                }
+            }
+            Op::While(body) => {
+                *body = add_copies(body, node.results.len(), 1)?.into();
+                for position in 1..=node.results.len() {
+                    let names = aliases(graph, node.operands[position]);
+                    let is_last_use = names.iter().all(|name| uses[name.index()] == 1);
+                    if !is_last_use || !is_owned(names[names.len() - 1]) {
+                        operands[position] = copy(&mut rewriter.builder, operands[position])?;
+                    }
+                }
+            }
+            _ => {}
+        }
+        let results = rewriter.builder.push(op, &operands)?;
+        rewriter.replace(&node.results, &results);
+    }
+
+    let mut outputs = rewriter.values(graph.outputs());
+    let mut given_away = HashSet::new();
+    for (output, &old) in outputs.iter_mut().zip(graph.outputs()).skip(borrowed) {
+        let buffer = aliases(graph, old).pop().unwrap_or(old);
+        if !is_owned(buffer) || !given_away.insert(buffer) {
+            let origin = graph.producer(old).map(|node| node.origin.clone());
+            rewriter.builder.set_origin(origin.unwrap_or_default());
+            *output = copy(&mut rewriter.builder, *output)?;
+        }
+    }
+    Ok(rewriter.builder.finish_graph(&outputs))
+}
+
+/// A value and those that it is a reshape of, ending with the one that has the buffer.
+fn aliases(graph: &Graph, value: Value) -> Vec<Value> {
+    let reshaped = |&value: &Value| {
+        graph
+            .producer(value)
+            .filter(|node| matches!(node.op, Op::Reshape(_)))
+            .map(|node| node.operands[0])
+    };
+    std::iter::successors(Some(value), reshaped).collect()
+}
+
+/// A kernel that computes nothing. Where its operand dies, the memory plan makes it free.
+fn copy(builder: &mut Builder, value: Value) -> Result<Value> {
+    let mut body = Builder::trusting();
+    let input = body.parameter(builder.ty(value).clone());
+    builder.apply(Op::Fused(body.finish_graph(&[input]).into()), &[value])
+}
