@@ -34,6 +34,8 @@ pub struct Error {
     cause: String,
     node: Option<String>,
     file: Option<PathBuf>,
+    /// Whether `cause` itself says which file it is about.
+    names_file: bool,
 }
 
 /// What every crate of pdc prints between a cause and its source node.
@@ -47,7 +49,7 @@ impl Error {
             Some((cause, node)) if !node.contains('\n') => (cause.into(), Some(node.into())),
             _ => (message, None),
         };
-        Error { kind, cause, node, file: None }
+        Error { kind, cause, node, file: None, names_file: kind == ErrorKind::File }
     }
 
     pub(crate) fn reading(path: &Path, cause: io::Error) -> Error {
@@ -58,10 +60,15 @@ impl Error {
         Error::new(ErrorKind::File, format_args!("cannot write {}: {cause}", path.display()))
     }
 
+    /// An error whose cause has its file's name, with a line number.
+    pub(crate) fn in_text(error: pdc_ir::Error) -> Error {
+        Error { names_file: true, ..error.into() }
+    }
+
     /// Names the file at fault, unless the error names one already.
     #[must_use]
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Error {
-        if self.file.is_none() && self.kind != ErrorKind::File {
+        if self.file.is_none() && !self.names_file {
             self.file = Some(path.as_ref().into());
         }
         self
@@ -102,9 +109,33 @@ impl From<pdc_ir::Error> for Error {
         let kind = match error.kind() {
             pdc_ir::ErrorKind::Malformed => ErrorKind::Internal,
             pdc_ir::ErrorKind::Input => ErrorKind::Data,
+            pdc_ir::ErrorKind::Io => ErrorKind::File,
             _ => ErrorKind::Model,
         };
         Error::new(kind, error)
+    }
+}
+
+impl From<pdc_frontends::Error> for Error {
+    fn from(error: pdc_frontends::Error) -> Error {
+        match error {
+            pdc_frontends::Error::Graph(error) => error.into(),
+            pdc_frontends::Error::Read { .. } => Error::new(ErrorKind::File, error),
+            _ => Error::new(ErrorKind::Model, error),
+        }
+    }
+}
+
+impl From<pdc_passes::Error> for Error {
+    fn from(error: pdc_passes::Error) -> Error {
+        Error::new(if error.is_fault() { ErrorKind::Internal } else { ErrorKind::Model }, error)
+    }
+}
+
+impl From<pdc_codegen::Error> for Error {
+    fn from(error: pdc_codegen::Error) -> Error {
+        let is_fault = matches!(error, pdc_codegen::Error::Internal(_));
+        Error::new(if is_fault { ErrorKind::Internal } else { ErrorKind::Model }, error)
     }
 }
 

@@ -40,7 +40,8 @@ pub fn read(file: &[u8]) -> io::Result<Named> {
 
 fn from_view(view: &TensorView) -> io::Result<Tensor> {
     let known = TYPES.iter().find(|(_, theirs)| *theirs == view.dtype());
-    let (dtype, _) = known.ok_or_else(|| invalid(format!("pdc lacks the type {}", view.dtype())))?;
+    let (dtype, _) =
+        known.ok_or_else(|| invalid(format!("pdc lacks the type {}", view.dtype())))?;
     Tensor::from_bytes(*dtype, view.shape(), view.data().to_vec()).map_err(invalid)
 }
 
@@ -57,6 +58,7 @@ pub fn write(mut sink: impl Write, tensors: &[(String, Tensor)]) -> io::Result<(
 
 fn to_view(tensor: &Tensor) -> io::Result<TensorView<'_>> {
     let known = TYPES.iter().find(|(ours, _)| *ours == tensor.dtype());
-    let (_, dtype) = known.ok_or_else(|| invalid(format!("safetensors lacks {}", tensor.dtype())))?;
+    let (_, dtype) =
+        known.ok_or_else(|| invalid(format!("safetensors lacks {}", tensor.dtype())))?;
     TensorView::new(*dtype, tensor.shape().to_vec(), tensor.bytes()).map_err(invalid)
 }

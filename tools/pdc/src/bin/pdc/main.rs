@@ -1,3 +1,87 @@
 //! The `pdc` command.
 
-fn main() {}
+mod bench;
+mod check;
+mod compile;
+mod console;
+mod dump;
+mod flags;
+mod inputs;
+mod inspect;
+mod run;
+mod summary;
+
+use std::panic;
+use std::process::ExitCode;
+
+use clap::Parser;
+use pdc_compiler::{ErrorKind, Result};
+
+/// Compiles tensor programs to native code, and runs them.
+#[derive(Parser)]
+#[command(name = "pdc", version, after_help = EXIT_STATUSES)]
+enum Command {
+    /// Compile a model to a .pdc artifact
+    Compile(compile::Arguments),
+    /// Run a model once
+    Run(run::Arguments),
+    /// Time a model
+    Bench(bench::Arguments),
+    /// Show a model at any stage of compilation
+    Dump(dump::Arguments),
+    /// Show a model's signature, kernels and memory use
+    Inspect(inspect::Arguments),
+    /// Run ONNX test-data folders, and name the stage that changes a result
+    Check(check::Arguments),
+}
+
+const EXIT_STATUSES: &str =
+    "Exit status: 0 done, 1 bad or unsupported input, 2 wrong usage, 3 a fault in pdc.";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Done = 0,
+    BadInput = 1,
+    Usage = 2,
+    Fault = 3,
+}
+
+impl From<ErrorKind> for Status {
+    fn from(kind: ErrorKind) -> Status {
+        match kind {
+            ErrorKind::Internal => Status::Fault,
+            ErrorKind::Usage => Status::Usage,
+            _ => Status::BadInput,
+        }
+    }
+}
+
+impl Command {
+    fn execute(self) -> Result<Status> {
+        match self {
+            Command::Compile(arguments) => arguments.execute()?,
+            Command::Run(arguments) => arguments.execute()?,
+            Command::Bench(arguments) => arguments.execute()?,
+            Command::Dump(arguments) => arguments.execute()?,
+            Command::Inspect(arguments) => arguments.execute()?,
+            Command::Check(arguments) => return arguments.execute(),
+        }
+        Ok(Status::Done)
+    }
+}
+
+fn main() -> ExitCode {
+    let status = match panic::catch_unwind(|| Command::parse().execute()) {
+        Ok(Ok(status)) => status,
+        Ok(Err(error)) => {
+            console::remark("error", &error);
+            error.kind().into()
+        }
+        // The panic has printed its cause.
+        Err(_) => Status::Fault,
+    };
+    if status == Status::Fault {
+        console::remark("note", "this is a fault in pdc, and not in what you gave it");
+    }
+    ExitCode::from(status as u8)
+}

@@ -1,0 +1,50 @@
+//! `pdc check`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use pdc_compiler::Result;
+use pdc_compiler::check::{self, Failure};
+
+use crate::Status;
+use crate::console::{self, counted};
+use crate::flags::{Compiling, Resources};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Folders to search for a model.onnx with test_data_set_* folders beside it
+    #[arg(required = true, value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
+    #[command(flatten)]
+    resources: Resources,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+impl Arguments {
+    pub fn execute(self) -> Result<Status> {
+        let options = self.compiling.options()?;
+        let cases = self.folders.iter().map(check::find).collect::<Result<Vec<_>>>()?.concat();
+        let (mut passed, mut wrong, mut errors, mut status) = (0, 0, 0, Status::Done);
+        for case in &cases {
+            for (folder, verdict) in case.run(&options, &|model| self.resources.configure(model)) {
+                let Err(failure) = verdict else {
+                    passed += 1;
+                    continue;
+                };
+                let (label, count, severity) = match &failure {
+                    Failure::Error(error) => ("error", &mut errors, error.kind().into()),
+                    _ => ("wrong", &mut wrong, Status::BadInput),
+                };
+                *count += 1;
+                status = status.max(severity);
+                let details = console::indent(&failure.to_string());
+                console::print(format_args!("{label}: {}\n{details}", folder.display()))?;
+            }
+        }
+        let (total, errors) =
+            (counted(passed + wrong + errors, "data set"), counted(errors, "error"));
+        console::print(format_args!("{total}: {passed} passed, {wrong} wrong, {errors}"))?;
+        Ok(status)
+    }
+}

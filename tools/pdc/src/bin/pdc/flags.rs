@@ -1,0 +1,156 @@
+//! The flags that several commands share.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Args, ValueEnum, value_parser};
+use pdc_compiler::runtime::{Model, Session};
+use pdc_compiler::{Backend, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage};
+
+pub fn usage(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Usage, cause)
+}
+
+/// Accepts the names of some stages, and lists them in the help.
+pub fn stage_names(include: impl Fn(&Stage) -> bool) -> PossibleValuesParser {
+    let stages = Stage::all().into_iter().filter(include);
+    PossibleValuesParser::new(stages.map(|it| PossibleValue::new(it.name).help(it.summary)))
+}
+
+/// Refuses to write over the file that a command reads, unless that would lose nothing.
+pub fn spare_model(model: &Path, output: &Path) -> Result<()> {
+    match (fs::canonicalize(model), fs::canonicalize(output)) {
+        (Ok(model), Ok(output)) if model == output => {
+            Err(usage(format_args!("the output would replace the model, {}", model.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum BackendName {
+    /// Native code for this CPU (the default)
+    Cranelift,
+    /// No code: the slow reference, on the model as imported
+    Interpreter,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Compiling {
+    /// The code generator
+    #[arg(long, value_parser = compiling_backends())]
+    pub backend: Option<BackendName>,
+    /// Pin a symbolic dim to one size
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    pub dims: Vec<(String, usize)>,
+    /// Leave out a pass that only optimises
+    #[arg(long = "disable-pass", value_name = "NAME", value_parser = stage_names(|it| it.optional))]
+    pub disabled_passes: Vec<String>,
+}
+
+fn compiling_backends() -> impl clap::builder::TypedValueParser<Value = BackendName> {
+    use clap::builder::TypedValueParser;
+    PossibleValuesParser::new(BackendName::Cranelift.to_possible_value())
+        .try_map(|name| BackendName::from_str(&name, false))
+}
+
+fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=N, such as batch=1")?;
+    let size = size.parse::<i64>().ok().and_then(|size| usize::try_from(size).ok());
+    Ok((name.into(), size.ok_or("the size must be a whole number, 0 or more")?))
+}
+
+impl Compiling {
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        options.backend = Backend::Cranelift;
+        options.disabled_passes.extend(self.disabled_passes.iter().cloned());
+        for (name, size) in &self.dims {
+            if options.dims.insert(name.clone(), *size).is_some_and(|other| other != *size) {
+                return Err(usage(format_args!("--dim gives {name:?} two sizes")));
+            }
+        }
+        Ok(options)
+    }
+
+    pub fn source(&self, path: &Path) -> Result<Source> {
+        Source::load(path, &self.options()?)
+    }
+
+    /// Refuses the flags that come too late for an artifact.
+    pub fn forbid_for(&self, artifact: &Path) -> Result<()> {
+        let flag = match self {
+            Compiling { backend: Some(_), .. } => "--backend",
+            Compiling { dims, .. } if !dims.is_empty() => "--dim",
+            Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
+            _ => return Ok(()),
+        };
+        let artifact = artifact.display();
+        Err(usage(format_args!("{flag} needs a source model, but {artifact} is already compiled")))
+    }
+
+    /// Maps an artifact, or compiles any other model in memory.
+    pub fn model(&self, path: &Path) -> Result<Model> {
+        if ModelFormat::of(path)? != ModelFormat::Artifact {
+            return self.source(path)?.compile()?.model();
+        }
+        self.forbid_for(path)?;
+        // SAFETY: to name an artifact on the command line is to trust it, as with any program.
+        unsafe { Model::load(path) }.map_err(|error| Error::from(error).in_file(path))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct Resources {
+    /// How many threads may work [default: one for each CPU]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Fail rather than use more memory than this, weights aside: 4096, 64K, 512M, 2G
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub memory_limit: Option<usize>,
+}
+
+fn parse_bytes(text: &str) -> Result<usize, &'static str> {
+    let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: Option<usize> = match unit.to_ascii_uppercase().as_str() {
+        "" => Some(1),
+        "K" => Some(1 << 10),
+        "M" => Some(1 << 20),
+        "G" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = unit.zip(count.parse().ok()).and_then(|(unit, count)| unit.checked_mul(count));
+    bytes.ok_or("expected a whole number of bytes, which may end in K, M or G")
+}
+
+impl Resources {
+    pub fn configure(&self, model: Model) -> Model {
+        let model = model.with_memory_limit(self.memory_limit.unwrap_or(usize::MAX));
+        match self.threads {
+            Some(threads) => model.with_threads(threads.into()),
+            None => model,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct Running {
+    #[command(flatten)]
+    pub resources: Resources,
+    /// The seed of random operators
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Running {
+    pub fn session(&self, model: &Model) -> Session {
+        let mut session = model.session();
+        session.set_seed(self.seed);
+        session
+    }
+}

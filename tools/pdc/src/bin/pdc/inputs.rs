@@ -1,0 +1,129 @@
+//! The inputs of a run: read from files, or made up.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use clap::Args;
+use pdc_compiler::ir::{DType, Scalar, Tensor};
+use pdc_compiler::runtime::{self, Model, Size, TensorInfo, TensorView};
+use pdc_compiler::tensors::{self, Named};
+use pdc_compiler::{Error, ErrorKind, Result};
+
+use crate::console;
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputFiles {
+    /// A .npz or .safetensors file of inputs, under the model's own names
+    #[arg(long = "inputs", value_name = "FILE")]
+    archives: Vec<PathBuf>,
+    /// One input, from a .npy file
+    #[arg(long = "input", value_name = "NAME=FILE", value_parser = parse_input)]
+    arrays: Vec<(String, PathBuf)>,
+}
+
+fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("expected NAME=FILE.npy, or use --inputs")?;
+    Ok((name.into(), path.into()))
+}
+
+impl InputFiles {
+    pub fn is_empty(&self) -> bool {
+        self.archives.is_empty() && self.arrays.is_empty()
+    }
+
+    /// Reads every file. Names, ranks and sizes are left for the run to check.
+    pub fn read(&self) -> Result<Named> {
+        let mut given = Named::new();
+        for path in &self.archives {
+            given.extend(tensors::read(path)?);
+        }
+        for (name, path) in &self.arrays {
+            given.push((name.clone(), tensors::read_array(path)?));
+        }
+        Ok(given)
+    }
+}
+
+/// Gives each tensor the element type that is needed under its name.
+pub fn convert(mut given: Named, needed: &HashMap<&str, DType>) -> Result<Named> {
+    for (name, tensor) in &mut given {
+        let Some(&dtype) = needed.get(name.as_str()) else { continue };
+        let converted = tensors::convert(name, tensor, dtype)?;
+        if converted.rounded {
+            console::remark("note", format_args!("input {name:?} is rounded from f64 to {dtype}"));
+        }
+        *tensor = converted.tensor;
+    }
+    Ok(given)
+}
+
+/// Inputs in the form that a compiled model takes.
+pub struct Feed(Vec<(String, runtime::Tensor)>);
+
+impl Feed {
+    pub fn new(given: Named, model: &Model) -> Result<Feed> {
+        let needed = model.inputs().iter().map(|input| (input.name.as_str(), input.dtype));
+        let mut feed = Vec::new();
+        for (name, tensor) in convert(given, &needed.collect())? {
+            feed.push((name, tensors::to_runtime(&tensor)?));
+        }
+        Ok(Feed(feed))
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor.view()))
+    }
+}
+
+/// The size of a symbolic dim that first appears on a first axis, which is mostly a batch.
+const LEADING_SIZE: usize = 1;
+/// That of any other: a short text, or an image that survives five halvings.
+const OTHER_SIZE: usize = 64;
+const MAX_MADE_UP_BYTES: usize = 1 << 32;
+
+/// Makes up the inputs that have no default, with the `chosen` sizes for symbolic dims.
+///
+/// Floats lie in `0..1`. Integers are 1 and flags true, which suits both indices and masks.
+pub fn make_up(model: &Model, chosen: &BTreeMap<String, usize>) -> Result<Named> {
+    let required = || model.inputs().iter().filter(|input| !input.optional);
+    let mut sizes = BTreeMap::new();
+    for (axis, size) in required().flat_map(|input| input.shape.iter().enumerate()) {
+        if let Size::Symbolic(symbol) = size {
+            let default = if axis == 0 { LEADING_SIZE } else { OTHER_SIZE };
+            sizes.entry(symbol.as_str()).or_insert(*chosen.get(symbol).unwrap_or(&default));
+        }
+    }
+    if let Some(unknown) = chosen.keys().find(|name| !sizes.contains_key(name.as_str())) {
+        let known: Vec<_> = sizes.keys().collect();
+        let cause = format!("no input has the dim {unknown:?}: the symbolic dims are {known:?}");
+        return Err(Error::new(ErrorKind::Data, cause));
+    }
+    let defaulted = sizes.iter().filter(|(symbol, _)| !chosen.contains_key(**symbol));
+    let defaulted: Vec<_> = defaulted.map(|(symbol, size)| format!("{symbol}={size}")).collect();
+    if !defaulted.is_empty() {
+        let sizes = defaulted.join(", ");
+        console::remark("note", format_args!("made-up inputs have {sizes}: choose with --dim"));
+    }
+    required().map(|input| Ok((input.name.clone(), made_up(input, &sizes)?))).collect()
+}
+
+fn made_up(input: &TensorInfo, sizes: &BTreeMap<&str, usize>) -> Result<Tensor> {
+    let size = |size: &Size| match size {
+        Size::Fixed(size) => *size,
+        symbolic => sizes[symbolic.to_string().as_str()],
+    };
+    let shape: Vec<usize> = input.shape.iter().map(size).collect();
+    let TensorInfo { name, dtype, .. } = input;
+    if shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size))
+        > MAX_MADE_UP_BYTES
+    {
+        let cause =
+            format!("input {name:?} is too large to make up: {dtype}{shape:?} is over 4 GiB");
+        return Err(Error::new(ErrorKind::Data, cause));
+    }
+    // The multiples of the golden ratio spread evenly, and never repeat.
+    let spread = |position: usize| ((position + 1) as f64 * std::f64::consts::GOLDEN_RATIO).fract();
+    let element = |at| if dtype.is_float() { Scalar::Float(spread(at)) } else { Scalar::Int(1) };
+    Ok(Tensor::from_fn(*dtype, &shape, element))
+}

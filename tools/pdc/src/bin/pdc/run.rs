@@ -1,0 +1,71 @@
+//! `pdc run`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::EnumValueParser;
+use pdc_compiler::ir::Interpreter;
+use pdc_compiler::tensors::{self, Named};
+use pdc_compiler::{ModelFormat, Result};
+
+use crate::flags::{BackendName, Compiling, Running, usage};
+use crate::inputs::{self, Feed, InputFiles};
+use crate::{console, summary};
+
+#[derive(Args)]
+#[command(mut_arg("backend", |flag| flag.value_parser(EnumValueParser::<BackendName>::new())))]
+pub struct Arguments {
+    /// An .onnx, .pdir or .pdc file
+    model: PathBuf,
+    /// Write the outputs to a .npz or .safetensors file, or a single one to a .npy file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: InputFiles,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+impl Arguments {
+    pub fn execute(self) -> Result<()> {
+        // Mistakes in the files' names show before a compilation, and not after it.
+        self.output.as_deref().map(tensors::Format::for_writing).transpose()?;
+        let given = self.inputs.read()?;
+        let outputs = match self.compiling.backend {
+            Some(BackendName::Interpreter) => self.interpret(given),
+            _ => self.run(given),
+        };
+        let outputs = outputs.map_err(|error| error.in_file(&self.model))?;
+        if let Some(path) = &self.output {
+            tensors::write(path, &outputs)?;
+        }
+        console::print(summary::of(&outputs))
+    }
+
+    fn run(&self, given: Named) -> Result<Named> {
+        let model = self.running.resources.configure(self.compiling.model(&self.model)?);
+        let feed = Feed::new(given, &model)?;
+        let outputs = self.running.session(&model).run(feed.views())?;
+        outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
+    }
+
+    fn interpret(&self, given: Named) -> Result<Named> {
+        if ModelFormat::of(&self.model)? == ModelFormat::Artifact {
+            self.compiling.forbid_for(&self.model)?;
+        }
+        if !self.compiling.disabled_passes.is_empty() {
+            return Err(usage("the interpreter runs no passes, so there is none to disable"));
+        }
+        if self.running.resources.memory_limit.is_some() {
+            return Err(usage("the interpreter cannot keep to --memory-limit"));
+        }
+        let source = self.compiling.source(&self.model)?;
+        let program = source.program();
+        let needed = program.typed_inputs().map(|(input, ty)| (input.name.as_str(), ty.dtype));
+        let given = inputs::convert(given, &needed.collect())?;
+        let outputs = Interpreter::new(program).with_seed(self.running.seed).run(given)?;
+        Ok(program.outputs().iter().cloned().zip(outputs).collect())
+    }
+}

@@ -1,0 +1,40 @@
+//! A model in native code, on its way to a file or to the runtime.
+
+use std::fmt;
+use std::path::Path;
+
+use pdc_codegen::Executable;
+use pdc_runtime::Model;
+
+use crate::Result;
+use crate::replace::replace;
+
+/// The result of [`Source::compile`](crate::Source::compile).
+pub struct Compiled(pub(crate) Executable);
+
+impl Compiled {
+    /// Writes the artifact to a new file and renames that to `path`. On an error an existing file
+    /// stays as it was, and a process that has loaded the old one is never disturbed.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        replace(path.as_ref(), |sink| self.0.write(sink))
+    }
+
+    /// The contents of the `.pdc` file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.0.write(&mut bytes).expect("writing to a vector cannot fail");
+        bytes
+    }
+
+    /// Loads the artifact into this process, with no file.
+    pub fn model(&self) -> Result<Model> {
+        // SAFETY: this compiler has just made the artifact.
+        Ok(unsafe { Model::from_bytes(&self.to_bytes()) }?)
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! A model that has been imported and not yet compiled.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use pdc_format::MAGIC;
+use pdc_frontends::onnx::{self, Bytes};
+use pdc_ir::{Program, text};
+
+use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, stage};
+
+/// The kinds of file that hold a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelFormat {
+    /// ONNX.
+    Onnx,
+    /// pdc's text form, `.pdir`.
+    Text,
+    /// A compiled model, `.pdc`, which [`Model::load`](crate::runtime::Model::load) takes.
+    Artifact,
+}
+
+impl ModelFormat {
+    /// What a file is taken for. An artifact is known by its first bytes. Otherwise the name
+    /// decides, and any name but `*.pdc` and `*.pdir` means ONNX.
+    pub fn of(path: impl AsRef<Path>) -> Result<ModelFormat> {
+        let path = path.as_ref();
+        let start = first_bytes(path).map_err(|cause| Error::reading(path, cause))?;
+        Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            _ if start == MAGIC => ModelFormat::Artifact,
+            Some("pdc") => ModelFormat::Artifact,
+            Some("pdir") => ModelFormat::Text,
+            _ => ModelFormat::Onnx,
+        })
+    }
+}
+
+fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // Asked before opening, which would wait for ever on a pipe with no writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut start = Vec::new();
+    File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// A program, with the options to compile it by.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Its dims are pinned already.
+    program: Program,
+    options: Options,
+    /// Where it came from, for errors.
+    file: Option<PathBuf>,
+}
+
+impl Source {
+    /// Imports an `.onnx` or `.pdir` file. Weights may be mapped, so the files must not change
+    /// while the source, or what is compiled from it, is in use.
+    pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Source> {
+        let path = path.as_ref();
+        let import = || match ModelFormat::of(path)? {
+            ModelFormat::Onnx => Source::imported(options, |pins| onnx::load(path, pins)),
+            ModelFormat::Text => Source::new(text::load(path).map_err(Error::in_text)?, options),
+            ModelFormat::Artifact => {
+                let cause = "a .pdc artifact cannot be compiled again: give the source model";
+                Err(Error::new(ErrorKind::Model, cause))
+            }
+        };
+        let source = import().map_err(|error| error.in_file(path))?;
+        Ok(Source { file: Some(path.into()), ..source })
+    }
+
+    /// Imports an ONNX model from memory. `resolver` gives the whole content of a file of external
+    /// data, and is asked only for relative paths that have no `..`.
+    pub fn from_onnx<B: Into<Bytes>>(
+        model: impl Into<Bytes>,
+        mut resolver: impl FnMut(&str) -> io::Result<B>,
+        options: &Options,
+    ) -> Result<Source> {
+        let resolver = |location: &str| resolver(location).map(Into::into);
+        Source::imported(options, |pins| onnx::from_bytes(model, resolver, pins))
+    }
+
+    /// An importer pins dims itself, because a size can decide a rank or a branch.
+    fn imported(
+        options: &Options,
+        import: impl FnOnce(&pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>,
+    ) -> Result<Source> {
+        options.validate()?;
+        let program = import(&pdc_frontends::Options { dims: options.dims.clone() })?;
+        Ok(Source { program, options: options.clone(), file: None })
+    }
+
+    /// Takes a program that was built or parsed.
+    pub fn new(mut program: Program, options: &Options) -> Result<Source> {
+        options.validate()?;
+        if !options.dims.is_empty() {
+            // It is the first pass that pins dims.
+            let dims = options.dims.clone().into_iter().collect();
+            let pins = pdc_passes::Options { dims, ..Default::default() };
+            program = pdc_passes::run(program, &pins, |_, _| ControlFlow::Break(()))?;
+        }
+        Ok(Source { program, options: options.clone(), file: None })
+    }
+
+    /// The program as imported, with its dims pinned.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Compiles for this machine.
+    pub fn compile(&self) -> Result<Compiled> {
+        let transformed = stage::transform(&self.program, &self.options, &mut stage::carry_on);
+        self.located(transformed.and_then(|program| stage::emit(&program, &self.options)))
+    }
+
+    /// Compiles as far as the last run of the [stage](crate::Stage::all) with this name.
+    pub fn dump_after(&self, stage: &str) -> Result<Dump> {
+        self.located(stage::dump_after(&self.program, &self.options, stage))
+    }
+
+    fn located<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.file.iter().fold(error, Error::in_file))
+    }
+}

@@ -1,0 +1,112 @@
+//! The stages between a program and its artifact.
+
+use std::ops::ControlFlow;
+
+use pdc_format::Target;
+use pdc_ir::Program;
+use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
+
+use crate::{Backend, Compiled, Dump, Error, ErrorKind, Options, Result};
+
+const LOWER: &str = "lower";
+const PLAN: &str = "plan";
+
+/// A step of compilation whose result can be [dumped](crate::Source::dump_after).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stage {
+    /// Its name.
+    pub name: &'static str,
+    /// What it does, in one line.
+    pub summary: &'static str,
+    /// Whether it only optimises, and so may be [disabled](Options::without_pass).
+    pub optional: bool,
+}
+
+impl Stage {
+    /// Every stage, in the order of their first runs.
+    pub fn all() -> Vec<Stage> {
+        let passes = PASSES.iter().map(|pass| (pass.name, pass.summary, pass.optional));
+        let later = [
+            (PLAN_MEMORY, "lets tensors that are not live together share memory", true),
+            (LOWER, "turns each group of ops into a kernel of loops", false),
+            (PLAN, "writes the host program that sizes buffers and launches kernels", false),
+        ];
+        let mut stages = Vec::new();
+        for (name, summary, optional) in passes.chain(later) {
+            let stage = Stage { name, summary, optional };
+            if !stages.contains(&stage) {
+                stages.push(stage);
+            }
+        }
+        stages
+    }
+
+    pub(crate) fn named(name: &str) -> Result<Stage> {
+        let stages = Stage::all();
+        stages.iter().copied().find(|stage| stage.name == name).ok_or_else(|| {
+            let names: Vec<_> = stages.iter().map(|stage| stage.name).collect();
+            let cause = format!("there is no pass {name:?}: the passes are {}", names.join(", "));
+            Error::new(ErrorKind::Usage, cause)
+        })
+    }
+}
+
+/// Sees the name and the result of each graph pass, and may make it the last.
+pub(crate) type Observer<'a> = dyn FnMut(&'static str, &Program) -> ControlFlow<()> + 'a;
+
+/// The [`Observer`] that lets every pass run.
+pub(crate) fn carry_on(_: &'static str, _: &Program) -> ControlFlow<()> {
+    ControlFlow::Continue(())
+}
+
+/// Runs the graph passes on a program whose dims are pinned already.
+pub(crate) fn transform(
+    program: &Program,
+    options: &Options,
+    observe: &mut Observer,
+) -> Result<Program> {
+    let disabled = options.disabled_passes.iter().cloned().collect();
+    let options = pdc_passes::Options { disabled, ..Default::default() };
+    Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
+}
+
+fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
+    MemoryPlan::new(transformed, !options.disabled_passes.contains(PLAN_MEMORY))
+}
+
+/// Generates the code of a program that has been through the graph passes.
+pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
+    let target = Target::host().ok_or_else(|| {
+        let cause = format!("pdc cannot generate code for {}", std::env::consts::ARCH);
+        Error::new(ErrorKind::Model, cause)
+    })?;
+    let module = pdc_codegen::lower(transformed, &plan_memory(transformed, options))?;
+    match options.backend {
+        Backend::Cranelift => Ok(Compiled(module.emit(&target)?)),
+    }
+}
+
+pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Result<Dump> {
+    let name = Stage::named(name)?.name;
+    let mut runs_left = PASSES.iter().filter(|pass| pass.name == name).count();
+    if runs_left > 0 && options.disabled_passes.contains(name) {
+        let cause = format!("{name} is disabled, so it has no result to show");
+        return Err(Error::new(ErrorKind::Usage, cause));
+    }
+    let program = transform(program, options, &mut |pass, _| {
+        runs_left -= usize::from(pass == name);
+        if pass == name && runs_left == 0 {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    })?;
+    let lower = || pdc_codegen::lower(&program, &plan_memory(&program, options));
+    Ok(match name {
+        PLAN_MEMORY => Dump::Text(plan_memory(&program, options).to_string()),
+        LOWER => Dump::Text(lower()?.kernels_text()),
+        PLAN => Dump::Text(lower()?.plan_text()),
+        _ => Dump::Graph(program),
+    })
+}
