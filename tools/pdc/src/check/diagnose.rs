@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
-use pdc_ir::{Interpreter, Origin, Program, Tensor};
+use pdc_ir::{ErrorKind, Interpreter, Origin, Program, Tensor};
 use pdc_passes::PLAN_MEMORY;
 use pdc_runtime::Model;
 
@@ -100,6 +100,7 @@ pub(super) fn diagnose(
                 return ControlFlow::Continue(());
             }
             Ok(Some(wrong)) => locate::first_change(&last_right, after, &data.inputs, wrong.output),
+            Err(error) if error.kind() == ErrorKind::Limit => Err(error.into()),
             Err(error) => Ok(error.origin().cloned().unwrap_or_default()),
         };
         blamed = Some(node.map(|node| Diagnosis { culprit: Culprit::Pass(pass), node }));
