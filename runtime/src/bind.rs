@@ -1,21 +1,16 @@
 //! Matches the tensors of a run with a model's inputs, and reads their sizes into registers.
 
-use pdc_format::{ALIGNMENT, Axis, Manifest};
+use pdc_format::{Axis, Manifest};
 
-use crate::memory::{Area, Memory};
 use crate::program::Program;
 use crate::{Error, TensorView};
 
-/// Where an input is. It is meaningful only during the run that bound it.
+/// Where an input is: in the caller's memory, or among the weights. It is meaningful only during
+/// the run that bound it.
 #[derive(Clone, Copy)]
-enum Binding {
-    Missing,
-    /// In the caller's memory, or among the weights.
-    Borrowed {
-        address: usize,
-        bytes: usize,
-    },
-    Staged,
+struct Binding {
+    address: usize,
+    bytes: usize,
 }
 
 /// An axis of an input.
@@ -26,7 +21,7 @@ struct Source {
 }
 
 pub(crate) struct Bindings {
-    inputs: Vec<Binding>,
+    inputs: Vec<Option<Binding>>,
     /// For each register, the axis that set it.
     sources: Vec<Option<Source>>,
 }
@@ -34,22 +29,15 @@ pub(crate) struct Bindings {
 impl Bindings {
     pub fn new(manifest: &Manifest) -> Bindings {
         Bindings {
-            inputs: vec![Binding::Missing; manifest.inputs.len()],
+            inputs: vec![None; manifest.inputs.len()],
             sources: vec![None; manifest.plan.registers.len()],
         }
     }
 
     /// The start and length of an input.
-    pub fn region(&self, input: usize, memory: &Memory) -> (*const u8, usize) {
-        match self.inputs[input] {
-            Binding::Borrowed { address, bytes } => {
-                (std::ptr::with_exposed_provenance(address), bytes)
-            }
-            Binding::Staged | Binding::Missing => {
-                let buffer = memory.get(Area::Staged(input));
-                (buffer.start(), buffer.len())
-            }
-        }
+    pub fn region(&self, input: usize) -> (*const u8, usize) {
+        let binding = self.inputs[input].expect("a plan starts only once every input is bound");
+        (std::ptr::with_exposed_provenance(binding.address), binding.bytes)
     }
 
     /// Binds every input, to a given tensor or else to its default.
@@ -58,48 +46,33 @@ impl Bindings {
         program: &Program,
         given: &mut dyn Iterator<Item = (&str, TensorView)>,
         registers: &mut [i64],
-        memory: &mut Memory,
     ) -> Result<(), Error> {
-        self.inputs.fill(Binding::Missing);
+        self.inputs.fill(None);
         self.sources.fill(None);
         for (name, tensor) in given {
             let input = program.inputs.position(name)?;
-            if !matches!(self.inputs[input], Binding::Missing) {
+            if self.inputs[input].is_some() {
                 return Err(Error::RepeatedInput(name.into()));
             }
-            self.read_sizes(program, input, tensor, registers)?;
-            self.place(input, tensor.as_bytes(), memory)?;
+            self.bind_one(program, input, tensor, registers)?;
         }
 
         let mut missing = Vec::new();
         for (input, default) in program.defaults.iter().enumerate() {
-            match (self.inputs[input], default) {
-                (Binding::Missing, Some(default)) => {
-                    let tensor = program.view(default)?;
-                    self.read_sizes(program, input, tensor, registers)?;
-                    self.place(input, tensor.as_bytes(), memory)?;
+            if self.inputs[input].is_some() {
+                continue;
+            }
+            match default {
+                Some(default) => {
+                    self.bind_one(program, input, program.view(default)?, registers)?
                 }
-                (Binding::Missing, None) => {
-                    missing.push(program.inputs.entries[input].name.clone())
-                }
-                _ => {}
+                None => missing.push(program.inputs.entries[input].name.clone()),
             }
         }
         if missing.is_empty() { Ok(()) } else { Err(Error::MissingInputs(missing)) }
     }
 
-    fn place(&mut self, input: usize, data: &[u8], memory: &mut Memory) -> Result<(), Error> {
-        let address = data.as_ptr().expose_provenance();
-        self.inputs[input] = if address.is_multiple_of(ALIGNMENT) {
-            Binding::Borrowed { address, bytes: data.len() }
-        } else {
-            memory.fill(Area::Staged(input), data)?;
-            Binding::Staged
-        };
-        Ok(())
-    }
-
-    fn read_sizes(
+    fn bind_one(
         &mut self,
         program: &Program,
         input: usize,
@@ -143,6 +116,9 @@ impl Bindings {
                 }
             }
         }
+        let data = tensor.as_bytes();
+        let address = data.as_ptr().expose_provenance();
+        self.inputs[input] = Some(Binding { address, bytes: data.len() });
         Ok(())
     }
 }

@@ -70,7 +70,7 @@ impl Machine {
         let manifest = &program.manifest;
         self.memory.start_run(if self.states_in_place { &program.holds_state } else { &[] })?;
         self.registers.copy_from_slice(&manifest.plan.registers);
-        self.bindings.bind(program, inputs, &mut self.registers, &mut self.memory)?;
+        self.bindings.bind(program, inputs, &mut self.registers)?;
         if !self.states_in_place {
             for (state, initial) in manifest.states.iter().zip(&program.initial_states) {
                 self.memory.fill(Area::Slot(state.slot), program.view(initial)?.as_bytes())?;
@@ -241,7 +241,7 @@ impl Machine {
         };
         let weights = program.weights();
         let ((start, len), offset) = match place {
-            Place::Input(input) => (self.bindings.region(input as usize, &self.memory), 0),
+            Place::Input(input) => (self.bindings.region(input as usize), 0),
             Place::Weights(offset) => ((weights.as_ptr(), weights.len()), offset as usize),
             Place::Arena(offset) => (owned(Area::Arena), self.size(offset)?),
             Place::Slot(slot) => (owned(Area::Slot(slot)), 0),

@@ -12,17 +12,14 @@ use crate::buffer::Buffer;
 pub(crate) enum Area {
     Arena,
     Slot(Slot),
-    /// The aligned copy of the input with this index.
-    Staged(usize),
     /// The scratch of the thread with this index.
     Scratch(usize),
 }
 
 /// Buffers keep their capacity from run to run, until the limit calls for it back.
 pub(crate) struct Memory {
-    /// The arena, the slots, the staged inputs, then the scratch.
+    /// The arena, the slots, then the scratch.
     buffers: Vec<Buffer>,
-    first_staged: usize,
     first_scratch: usize,
     /// The sum of the capacities.
     held: usize,
@@ -31,17 +28,15 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn new(manifest: &Manifest, threads: usize, limit: usize) -> Memory {
-        let first_staged = 1 + manifest.plan.slots as usize;
-        let first_scratch = first_staged + manifest.inputs.len();
+        let first_scratch = 1 + manifest.plan.slots as usize;
         let buffers = (0..first_scratch + threads).map(|_| Buffer::default()).collect();
-        Memory { buffers, first_staged, first_scratch, held: 0, limit }
+        Memory { buffers, first_scratch, held: 0, limit }
     }
 
     fn index(&self, area: Area) -> usize {
         match area {
             Area::Arena => 0,
             Area::Slot(slot) => 1 + slot.0 as usize,
-            Area::Staged(input) => self.first_staged + input,
             Area::Scratch(thread) => self.first_scratch + thread,
         }
     }

@@ -74,9 +74,8 @@ impl Session {
 
     /// Makes a run fail with [`Error::MemoryLimit`] rather than hold more than `bytes`.
     ///
-    /// That counts intermediate tensors, states, the outputs being made, copies of unaligned inputs
-    /// and every thread's scratch. It does not count the weights, or the old copy of a buffer for
-    /// the moment in which it moves.
+    /// That counts intermediate tensors, states, the outputs being made and every thread's scratch.
+    /// It does not count inputs, weights, or the old copy of a buffer for the moment that it moves.
     pub fn set_memory_limit(&mut self, bytes: usize) {
         self.machine.memory.limit = bytes;
     }

@@ -106,10 +106,7 @@ impl Tensor {
 }
 
 impl<'a> TensorView<'a> {
-    /// Views `elements` as a tensor of this shape.
-    ///
-    /// A run reads them in place if they start on a 64-byte boundary, as those of a [`Tensor`] do.
-    /// Otherwise it copies them into memory that its session keeps.
+    /// Views `elements` as a tensor of this shape. A run reads them in place.
     pub fn new<T: Element>(shape: &'a [usize], elements: &'a [T]) -> Result<Self, Error> {
         TensorView::of_aligned(T::DTYPE, shape, bytemuck::cast_slice(elements))
     }

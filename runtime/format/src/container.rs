@@ -12,7 +12,7 @@ pub const MAGIC: [u8; 8] = *b"\x89PDC\r\n\x1a\n";
 /// The version of the format that this crate writes.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// The alignment in bytes of every weight and buffer: one cache line.
+/// The alignment in bytes of every weight, and of every buffer but an input: one cache line.
 pub const ALIGNMENT: usize = 64;
 
 const HEADER_BYTES: usize = 44;

@@ -24,7 +24,7 @@ pub struct Plan {
 /// Where a buffer starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Place {
-    /// The input with this index. Never written.
+    /// The input with this index. Never written, and aligned only to its elements.
     Input(u32),
     /// This many bytes into the weights. Never written.
     Weights(u64),

@@ -150,11 +150,11 @@ unsafe fn dispatch<S: Simd, K: Kernel>(tile: &RegisterTile, rows: usize, panels:
     macro_rules! shapes {
         ($($rows:literal x $panels:literal),*) => {
             match (rows, panels) {
-                $(($rows, $panels) => if const { fits::<S, K>($rows, $panels) } {
+                $(($rows, $panels) if const { fits::<S, K>($rows, $panels) } => {
                     // SAFETY: passed on from the caller.
-                    return unsafe { S::compute::<K, $rows, $panels>(tile) };
+                    unsafe { S::compute::<K, $rows, $panels>(tile) }
                 })*
-                _ => {}
+                _ => unreachable!("{rows} rows of {panels} panels do not fit in registers"),
             }
         };
     }
@@ -163,5 +163,4 @@ unsafe fn dispatch<S: Simd, K: Kernel>(tile: &RegisterTile, rows: usize, panels:
         1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2,
         1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4
     }
-    unreachable!("a tile of {rows} rows and {panels} panels does not fit in registers")
 }

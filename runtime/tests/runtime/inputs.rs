@@ -92,22 +92,16 @@ fn a_default_stands_in_for_a_missing_input() {
 }
 
 #[test]
-fn aligned_inputs_are_read_in_place_and_others_are_aligned() {
-    let model = |kernel| {
-        let mut builder = Builder::new();
-        let (x, n) = builder.vector_input("x");
-        let y = builder.new_output("y", n);
-        builder.launch(kernel, &[y, x], n);
-        builder.load()
-    };
-    let whole = vector(&[1, 2]);
-    let elements = whole.as_slice::<i64>().unwrap();
-    let first = [("x", TensorView::new(&[1], &elements[..1]).unwrap())];
-    let second = [("x", TensorView::new(&[1], &elements[1..]).unwrap())];
-    let address = elements.as_ptr().addr() as i64;
-    assert_eq!(outcome(model(kernels::address).run(first)), Ok(vec![address]));
-    assert_eq!(outcome(model(kernels::misalignment).run(second)), Ok(vec![0]));
-    assert_eq!(outcome(model(kernels::copy).run(second)), Ok(vec![2]));
+fn inputs_are_read_in_place_at_any_alignment() {
+    let mut builder = Builder::new();
+    let (x, n) = builder.vector_input("x");
+    let y = builder.new_output("y", n);
+    builder.launch(kernels::address, &[y, x], n);
+    let model = builder.load();
+    for element in [1_i64, 2].chunks(1) {
+        let outputs = model.run([("x", TensorView::new(&[1], element).unwrap())]);
+        assert_eq!(outcome(outputs), Ok(vec![element.as_ptr().addr() as i64]));
+    }
 }
 
 #[test]

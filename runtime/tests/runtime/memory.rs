@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 
-use pdc_runtime::{Error, TensorView};
+use pdc_runtime::Error;
 
 use crate::builder::Builder;
 use crate::models::{outcome, run, scalar, squares, times_33, vector};
@@ -58,16 +58,12 @@ fn usage_of(work: impl FnOnce()) -> Usage {
 
 #[test]
 fn a_steady_run_allocates_only_its_outputs() {
-    let whole = vector(&[1; 4097]);
-    let elements = whole.as_slice::<i64>().unwrap();
     for threads in [1, 3] {
         let model = times_33().load().with_threads(threads);
-        let unaligned = TensorView::new(&[4096], &elements[1..]).unwrap();
-        model.run([("x", unaligned)]).unwrap();
-        for (start, n) in [(1, 4096), (0, 4096), (1, 1024), (1, 4096)] {
-            let shape = [n];
-            let x = TensorView::new(&shape, &elements[start..][..n]).unwrap();
-            let usage = usage_of(|| drop(model.run([("x", x)]).unwrap()));
+        run(&model, &vector(&[1; 4096])).unwrap();
+        for n in [4096, 1024, 4096] {
+            let x = vector(&vec![1; n]);
+            let usage = usage_of(|| drop(model.run([("x", x.view())]).unwrap()));
             // The elements, the shape, and the list of outputs.
             assert_eq!(usage.allocations, 3);
             assert!((8 * n..8 * n + 128).contains(&usage.allocated), "{}", usage.allocated);

@@ -80,6 +80,19 @@ fn arena_places_are_offset_by_their_register() {
 }
 
 #[test]
+fn slots_the_arena_and_the_weights_start_on_cache_lines() {
+    let mut builder = Builder::new();
+    let one = builder.register(1);
+    builder.store(&[true]);
+    let weights = Place::Weights(builder.store(&[true]).offset);
+    for (name, other) in [("arena", builder.reserve(one)), ("weights", weights)] {
+        let y = builder.new_output(name, one);
+        builder.launch(kernels::misalignment, &[y, other], one);
+    }
+    assert_eq!(builder.load().run([]).unwrap().into_tensors(), [vector(&[0]), vector(&[0])]);
+}
+
+#[test]
 fn loops_grow_lists() {
     let model = squares().load();
     for n in [5, 0, 1, 3000] {

@@ -7,7 +7,7 @@ use crate::models::{lookup, vector};
 #[test]
 fn tensors_are_aligned_and_keep_their_elements() {
     let halves = [1.0, -2.5, 0.0].map(f16::from_f32);
-    let tensor = Tensor::new([3, 1], halves.to_vec()).unwrap();
+    let tensor = Tensor::new([3, 1], halves).unwrap();
     assert_eq!((tensor.dtype(), tensor.shape()), (DType::F16, &[3, 1][..]));
     assert_eq!(tensor.as_slice::<f16>().unwrap(), halves);
     assert_eq!(tensor.as_bytes().as_ptr().addr() % 64, 0);
