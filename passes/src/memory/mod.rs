@@ -89,7 +89,8 @@ impl MemoryPlan {
         let states = program.states().len();
         let inputs = (0..program.inputs().len()).map(Home::Borrowed);
         let mut planner = Planner { reuse, slots: states };
-        let main = planner.region(program.graph(), inputs.chain((0..states).map(Home::Slot)));
+        let main =
+            planner.region(program.graph(), inputs.chain((0..states).map(Home::Slot)).collect());
         MemoryPlan { main, slots: planner.slots, program: program.clone() }
     }
 }
@@ -125,7 +126,7 @@ struct Planner {
 }
 
 impl Planner {
-    fn region(&mut self, graph: &Graph, inputs: impl Iterator<Item = Home>) -> RegionPlan {
+    fn region(&mut self, graph: &Graph, inputs: Vec<Home>) -> RegionPlan {
         let mut plan = self.buffers(graph, inputs);
         let cuts = segments(graph);
         let segment_of = |node: usize| cuts.partition_point(|nodes| nodes.end <= node);
@@ -150,7 +151,7 @@ impl Planner {
             let regions = node.op.regions().into_iter().map(|region| {
                 let owned = carried.iter().map(|&result| plan.home(result).clone());
                 let borrowed = (carried.len()..region.inputs().len()).map(Home::Borrowed);
-                self.region(region, owned.chain(borrowed))
+                self.region(region, owned.chain(borrowed).collect())
             });
             let regions = regions.collect();
             plan.regions.insert(index, regions);
@@ -159,7 +160,7 @@ impl Planner {
     }
 
     /// Gives each value a buffer, with the arena as its home for now if the region makes it.
-    fn buffers(&self, graph: &Graph, inputs: impl Iterator<Item = Home>) -> RegionPlan {
+    fn buffers(&self, graph: &Graph, inputs: Vec<Home>) -> RegionPlan {
         let last_use = last_uses(graph);
         let mut plan =
             RegionPlan { buffer_of: vec![0; graph.value_count()], ..RegionPlan::default() };
