@@ -1,0 +1,71 @@
+//! A loop over the steps of sequences, whose first axis is time.
+
+use pdc_ir::{Builder, DType, Dim, Error, Result, Type, Value};
+
+use super::formula::of;
+
+/// What one step reads.
+pub struct Step<'a> {
+    /// The position in time, as an `i64` scalar.
+    pub time: Value,
+    pub states: &'a [Value],
+    /// The [`Recurrence::captured`] values.
+    pub captured: &'a [Value],
+}
+
+impl Step<'_> {
+    /// This step's element of a sequence.
+    pub fn read(&self, b: &mut Builder, sequence: Value) -> Result<Value> {
+        b.gather(sequence, 0, self.time)
+    }
+}
+
+/// The frame of a loop.
+pub struct Recurrence<'a> {
+    pub steps: Dim,
+    /// Whether to run from the last step to the first.
+    pub reverse: bool,
+    pub initial: &'a [Value],
+    pub captured: &'a [Value],
+    /// The types of what each step emits.
+    pub emitted: &'a [Type],
+}
+
+impl Recurrence<'_> {
+    /// Runs `step`, which gives the next states followed by what it emits. Returns the last states
+    /// followed by the emitted sequences.
+    pub fn run(
+        &self,
+        b: &mut Builder,
+        mut step: impl FnMut(&mut Builder, Step) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let (zero, state_count) = (b.scalar(DType::I64, 0), self.initial.len());
+        // Streaming models take one step a run, which needs no loop.
+        if self.steps == Dim::ONE {
+            let mut results =
+                step(b, Step { time: zero, states: self.initial, captured: self.captured })?;
+            for emitted in &mut results[state_count..] {
+                *emitted = b.unsqueeze(*emitted, 0)?;
+            }
+            return Ok(results);
+        }
+
+        let mut carried = [&[zero], self.initial].concat();
+        for ty in self.emitted {
+            let shape = [self.steps].into_iter().chain(ty.shape.iter().copied());
+            carried.push(b.full(&Type::new(ty.dtype, shape), 0)?);
+        }
+        let proceed = of(zero).less(self.steps).build(b)?;
+        let results = b.while_loop(proceed, &carried, self.captured, |b, carried, captured| {
+            let (done, (states, sequences)) = (carried[0], carried[1..].split_at(state_count));
+            let time = if self.reverse { (of(self.steps - 1) - done).build(b)? } else { done };
+            let mut next = step(b, Step { time, states, captured })?;
+            for (emitted, &sequence) in next[state_count..].iter_mut().zip(sequences) {
+                *emitted = b.scatter(sequence, 0, time, *emitted, None)?;
+            }
+            next.insert(0, b.add_scalar(done, 1)?);
+            Ok::<_, Error>((of(next[0]).less(self.steps).build(b)?, next))
+        })?;
+        Ok(results[1..].to_vec())
+    }
+}

@@ -1,0 +1,166 @@
+//! The fused layers that ONNX Runtime's optimiser writes, but for its attentions.
+
+use super::conv::positive;
+use super::prelude::*;
+use crate::lowering::activation::Activation;
+use crate::lowering::formula::of;
+use crate::lowering::layer::{add_bias, broadcast_like, collapse, shaped, sizes, widen};
+use crate::lowering::norm::{
+    Affine, Moments, inverse_deviation, layer_norm, mean_square, rms_norm,
+};
+use crate::lowering::quantize::{Quantization, per_block, unpack_bits};
+
+pub const DOMAIN: &str = "com.microsoft";
+
+pub const OPERATORS: &[Operator] = &[
+    one("Gelu", 1, |b, n| gelu(b, n, false)).in_domain(DOMAIN),
+    one("BiasGelu", 1, |b, n| gelu(b, n, false)).in_domain(DOMAIN),
+    one("FastGelu", 1, |b, n| gelu(b, n, true)).in_domain(DOMAIN),
+    one("QuickGelu", 1, quick_gelu).in_domain(DOMAIN),
+    many("SkipLayerNormalization", 1, |b, n| skip_norm(b, n, true)).in_domain(DOMAIN),
+    many("SkipSimplifiedLayerNormalization", 1, |b, n| skip_norm(b, n, false)).in_domain(DOMAIN),
+    many("EmbedLayerNormalization", 1, embed).in_domain(DOMAIN),
+    one("FusedMatMul", 1, fused_matmul).in_domain(DOMAIN),
+    one("MatMulNBits", 1, matmul_n_bits)
+        .in_domain(DOMAIN)
+        .with_note("2, 4 or 8 bits, not prepacked"),
+];
+
+const DEFAULT_EPSILON: f64 = 1e-12;
+
+/// Fails if the node has any of these inputs, or one of these attributes with a value but 0.
+pub fn refuse(n: &Node, inputs: &[(usize, &str)], attributes: &[&str]) -> Result<()> {
+    for &(index, name) in inputs {
+        if n.optional(index)?.is_some() {
+            return Err(n.error(format!("the input {name:?} is not supported")));
+        }
+    }
+    for name in attributes {
+        let value = n.int(name, 0)?;
+        if value != 0 {
+            return Err(n.error(format!("attribute {name:?} is {value}, but only 0 is supported")));
+        }
+    }
+    Ok(())
+}
+
+fn last_axis(b: &Builder, x: Value) -> Result<usize> {
+    wrap_axis(-1, b.rank(x))
+}
+
+fn gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
+    let x = n.input(0)?;
+    let x = add_bias(b, x, n.optional(1)?, b.rank(x).saturating_sub(1))?;
+    Activation::Gelu { tanh }.apply(b, x)
+}
+
+fn quick_gelu(b: &mut Builder, n: &Node) -> Result<Value> {
+    Activation::Swish { alpha: n.float("alpha", 1.702)? }.apply(b, n.input(0)?)
+}
+
+/// The simplified form, which is not `centred`, has no shift among its inputs.
+fn skip_norm(b: &mut Builder, n: &Node, centred: bool) -> Result<Vec<Value>> {
+    let [x, skip, scale] = n.inputs()?;
+    let (shift, bias) =
+        if centred { (n.optional(3)?, n.optional(4)?) } else { (None, n.optional(3)?) };
+    let (axis, epsilon) = (last_axis(b, x)?, n.float("epsilon", DEFAULT_EPSILON)?);
+    let (wide, skip) = (widen(b, x)?, widen(b, skip)?);
+    let bias = bias.map(|bias| widen(b, bias)).transpose()?;
+    let biased = add_bias(b, wide, bias, axis)?;
+    let sum = (of(biased) + broadcast_like(b, skip, x)?).build(b)?;
+
+    let norm = if centred { layer_norm } else { rms_norm };
+    let y = norm(b, sum, &[axis], Affine { scale, shift }, epsilon)?;
+    let mut outputs = vec![b.cast(y, b.dtype(x))?];
+    if n.output_count() > 1 {
+        let Moments { mean, variance } = if centred {
+            Moments::of(b, sum, &[axis])?
+        } else {
+            let variance = mean_square(b, sum, &[axis])?;
+            Moments { mean: b.full(&b.ty(variance).clone(), 0)?, variance }
+        };
+        let inverse = inverse_deviation(variance, epsilon).cast(DType::F32).build(b)?;
+        outputs.extend([b.cast(mean, DType::F32)?, inverse, b.cast(sum, b.dtype(x))?]);
+    }
+    Ok(outputs)
+}
+
+fn embed(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let ids = n.input(0)?;
+    let [batch, length] = sizes(b, ids, "the token ids")?;
+    let mut sum = b.gather(n.input(2)?, 0, ids)?;
+    let positions = n.optional(8)?.map_or_else(|| b.iota(&[length], 0), Ok)?;
+    let mut lookups = vec![(n.input(3)?, positions)];
+    if let Some(segments) = n.optional(1)? {
+        lookups.push((n.input(4)?, segments));
+    }
+    for (table, indices) in lookups {
+        let rows = b.gather(table, 0, indices)?;
+        sum = (of(sum) + broadcast_like(b, rows, sum)?).build(b)?;
+    }
+    let affine = Affine { scale: n.input(5)?, shift: Some(n.input(6)?) };
+    let y = layer_norm(b, sum, &[2], affine, n.float("epsilon", DEFAULT_EPSILON)?)?;
+
+    let lengths = match n.optional(7)? {
+        Some(mask) => {
+            let mask = shaped(b, mask, &[batch, length], "the mask")?;
+            let is_token = of(mask).equal(1.0).cast(DType::I32).build(b)?;
+            collapse(b, ReduceOp::Sum, is_token, &[1])?
+        }
+        None => b.full(&Type::new(DType::I32, [batch]), 0)?,
+    };
+    Ok(vec![y, lengths, sum])
+}
+
+fn fused_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut side = |index: usize, name: &str| {
+        let mut x = n.input(index)?;
+        let Some(rows) = b.rank(x).checked_sub(2) else { return Ok(x) };
+        if n.flag(&format!("transBatch{name}"), false)? {
+            x = b.move_axis(x, 0, rows)?;
+        }
+        if n.flag(&format!("trans{name}"), false)? { b.move_axis(x, rows, rows + 1) } else { Ok(x) }
+    };
+    let (left, right) = (side(0, "A")?, side(1, "B")?);
+    let product = b.matmul(left, right)?;
+    match n.float("alpha", 1.0)? {
+        1.0 => Ok(product),
+        alpha => b.mul_scalar(product, alpha),
+    }
+}
+
+fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
+    refuse(n, &[], &["weight_prepacked"])?;
+    let [x, packed, scales] = n.inputs()?;
+    let bits @ (2 | 4 | 8) = n.get("bits")?.unwrap_or(4usize) else {
+        return Err(n.error("only weights of 2, 4 or 8 bits are supported"));
+    };
+    let (depth, columns) = (Dim::from(positive(n, "K", None)?), Dim::from(positive(n, "N", None)?));
+    let block = positive(n, "block_size", None)?;
+    let blocks = depth.ceil_div(block);
+    let unpack = |b: &mut Builder, bytes: Value, stored: Dim, count: Dim| {
+        let rows = b.reshape(bytes, &[columns, (stored * bits).ceil_div(8)])?;
+        unpack_bits(b, rows, bits, count)
+    };
+    let weights = unpack(b, packed, blocks * block, depth)?;
+
+    let spread = |b: &mut Builder, parameter: Value| {
+        let parameter = b.reshape(parameter, &[columns, blocks])?;
+        match n.optional(4)? {
+            Some(block_of_row) => b.gather(parameter, 1, block_of_row),
+            None => per_block(b, parameter, weights, 1, block),
+        }
+    };
+    let zero = match n.optional(3)? {
+        Some(zeros) if b.dtype(zeros).is_float() => spread(b, zeros)?,
+        Some(zeros) => unpack(b, zeros, blocks, blocks).and_then(|zeros| spread(b, zeros))?,
+        None => b.scalar(DType::U8, 1 << (bits - 1)),
+    };
+    let wide = widen(b, x)?;
+    let quantization = Quantization { scale: spread(b, scales)?, zero: Some(zero) };
+    let weights = quantization.dequantize(b, weights, b.dtype(wide))?;
+    let weights = b.transpose(weights, &[1, 0])?;
+    let y = b.matmul(wide, weights)?;
+    let y = b.cast(y, b.dtype(x))?;
+    add_bias(b, y, n.optional(5)?, last_axis(b, y)?)
+}
