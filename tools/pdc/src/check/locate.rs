@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Builder, Graph, Interpreter, Op, Origin, Program, Rewriter, Tensor, Value};
+use pdc_passes::PASSES;
 
 use super::compare::{difference, same_values};
 use crate::Result;
@@ -108,7 +109,7 @@ fn live_after(graph: &Graph, count: usize) -> Vec<Value> {
         .collect()
 }
 
-/// The first `count` nodes as a program that gives `outputs`.
+/// The first `count` nodes of a transformed program, as one that gives `outputs`.
 fn prefix(program: &Program, count: usize, outputs: &[Value]) -> Result<Program> {
     let (graph, mut b) = (program.graph(), Builder::trusting());
     b.reserve_symbols(graph);
@@ -129,5 +130,59 @@ fn prefix(program: &Program, count: usize, outputs: &[Value]) -> Result<Program>
     for (position, value) in rewriter.values(outputs).into_iter().enumerate() {
         rewriter.builder.output(&position.to_string(), value)?;
     }
-    Ok(rewriter.builder.finish())
+    // Each output needs a buffer of its own, which the last pass sees to.
+    let last_pass = PASSES.last().expect("there are passes");
+    Ok(last_pass.apply(&rewriter.builder.finish(), &Default::default())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use pdc_ir::{DType, text};
+
+    use super::*;
+    use crate::check::diagnose::{Compiler, Pipeline};
+    use crate::{Options, stage};
+
+    const WITH_CONTROL_FLOW: &str = r#"pdir 1
+        %images = input "images" : f32[batch, 5, 3]
+        %flag = input "flag", default=true : bool[]
+        %total = state "total", initial=[1.0, 2.0] : f32[2]
+        %flat = reshape %images : f32[15*batch]
+        %sums = scan %flat, sum, axis=0
+        %rows = reshape %sums : f32[batch, 15]
+        %grown = if %flag, %rows : f32[either, 15] {
+          %a = parameter : f32[batch, 15]
+          %twice = concat %a, %a, axis=0
+          yield %twice
+        } else {
+          %b = parameter : f32[batch, 15]
+          yield %b
+        }
+        %next = exp %total
+        %result = tanh %grown
+        output "result", %result
+        output "flat", %flat
+        output "rows", %rows
+        update %total, %next"#;
+
+    #[test]
+    fn a_transformed_program_can_be_cut_after_any_node() {
+        let images = Tensor::from_fn(DType::F32, &[2, 5, 3], |at| (at as f64 / 300.0).into());
+        let inputs = vec![("images".to_owned(), images)];
+        let compiler = Compiler { options: &Options::default(), configure: &|model| model };
+        for source in [include_str!("../../../../examples/digits.pdir"), WITH_CONTROL_FLOW] {
+            let imported = text::parse(source).unwrap();
+            let program = compiler.transform(&imported, &mut stage::carry_on).unwrap();
+            let expected = trace(&program, &inputs).unwrap();
+            for count in 0..=program.graph().nodes().len() {
+                let exposed = live_after(program.graph(), count);
+                let cut = prefix(&program, count, &exposed).unwrap();
+                let outputs = compiler.execute(&cut, true, &inputs).unwrap();
+                assert_eq!(outputs.len(), exposed.len());
+                for (found, value) in outputs.iter().zip(&exposed) {
+                    assert_eq!(difference(found, &expected[value]), None, "{}", text::print(&cut));
+                }
+            }
+        }
+    }
 }
