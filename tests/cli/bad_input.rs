@@ -102,7 +102,8 @@ fn inputs_that_do_not_fit() {
         ),
         (
             vec![("ids", Tensor::vector(&[0.5_f32])), weights.clone()],
-            r#"input "ids" must hold i64, but holds f32, and converting it would change the value 0.5"#,
+            "input \"ids\" must hold i64, but holds f32, \
+             and converting it would change the value 0.5",
         ),
         (
             vec![ids.clone(), ("weights", ones(&[2]))],

@@ -11,7 +11,7 @@ mod locate;
 mod tests;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use cases::{Case, find};
 pub use diagnose::{Culprit, Diagnosis};
@@ -59,23 +59,24 @@ impl fmt::Display for Failure {
 }
 
 impl Case {
-    /// Compiles the model once, and gives each data set's folder and verdict as it runs them.
+    /// Compiles the model once, and gives a verdict on each of the data sets.
     ///
     /// A float may be off by 0.1% of its value plus 0.02% of its tensor's largest (more for 16-bit
-    /// floats). All else must be exact. A mismatch is diagnosed with the interpreter, which is slow.
+    /// floats). All else must be exact. A mismatch is diagnosed by the slow interpreter.
     /// `configure` may set each compiled model's threads and memory limit.
-    pub fn run<'a>(
-        &'a self,
-        options: &'a Options,
-        configure: &'a dyn Fn(Model) -> Model,
-    ) -> impl Iterator<Item = (&'a Path, Result<(), Failure>)> {
+    pub fn run(
+        &self,
+        options: &Options,
+        configure: &dyn Fn(Model) -> Model,
+    ) -> Vec<Result<(), Failure>> {
         let compiler = Compiler { options, configure };
         let prepared = Source::load(&self.model, options)
             .and_then(|source| Ok((configure(source.compile()?.model()?), source)));
-        self.data_sets.iter().map(PathBuf::as_path).map(move |folder| match &prepared {
-            Ok((model, source)) => (folder, self.judge(&compiler, source.program(), model, folder)),
-            Err(error) => (folder, Err(error.clone().into())),
-        })
+        let verdicts = self.data_sets.iter().map(|folder| match &prepared {
+            Ok((model, source)) => self.judge(&compiler, source.program(), model, folder),
+            Err(error) => Err(error.clone().into()),
+        });
+        verdicts.collect()
     }
 
     fn judge(

@@ -6,9 +6,9 @@ use clap::Args;
 use pdc_compiler::Result;
 use pdc_compiler::check::{self, Failure};
 
-use crate::Status;
 use crate::console::{self, counted};
 use crate::flags::{Compiling, Resources};
+use crate::{Status, fault};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,9 +25,12 @@ impl Arguments {
     pub fn execute(self) -> Result<Status> {
         let options = self.compiling.options()?;
         let cases = self.folders.iter().map(check::find).collect::<Result<Vec<_>>>()?.concat();
+        let configure = |model| self.resources.configure(model);
         let (mut passed, mut wrong, mut errors, mut status) = (0, 0, 0, Status::Done);
         for case in &cases {
-            for (folder, verdict) in case.run(&options, &|model| self.resources.configure(model)) {
+            let verdicts = fault::catching(|| Ok(case.run(&options, &configure)))
+                .unwrap_or_else(|fault| vec![Err(fault.into()); case.data_sets.len()]);
+            for (folder, verdict) in case.data_sets.iter().zip(verdicts) {
                 let Err(failure) = verdict else {
                     passed += 1;
                     continue;

@@ -5,13 +5,13 @@ mod check;
 mod compile;
 mod console;
 mod dump;
+mod fault;
 mod flags;
 mod inputs;
 mod inspect;
 mod run;
 mod summary;
 
-use std::panic;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -71,15 +71,11 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let status = match panic::catch_unwind(|| Command::parse().execute()) {
-        Ok(Ok(status)) => status,
-        Ok(Err(error)) => {
-            console::remark("error", &error);
-            error.kind().into()
-        }
-        // The panic has printed its cause.
-        Err(_) => Status::Fault,
-    };
+    fault::record_panics();
+    let status = fault::catching(|| Command::parse().execute()).unwrap_or_else(|error| {
+        console::remark("error", &error);
+        error.kind().into()
+    });
     if status == Status::Fault {
         console::remark("note", "this is a fault in pdc, and not in what you gave it");
     }
