@@ -45,22 +45,33 @@ impl Interval {
         terms.iter().map(term).fold(Interval::new(0, 0), Interval::plus)
     }
 
+    /// Not cut to `i64` as [`Dim::range`] is: a part that simplifies away is never computed, so
+    /// no overflow of it would fail the run.
+    fn of_dim(dim: Dim) -> Interval {
+        match dim.0 {
+            Repr::Constant(value) => Interval::new(value, value),
+            Repr::Polynomial(polynomial) => polynomial.get().interval,
+            Repr::Overflow => Interval::new(i64::MIN, i64::MAX),
+        }
+    }
+
     fn of_atom(atom: &Atom) -> Interval {
-        let (op, (a, b), (c, d)) = match *atom {
+        let (op, left, right) = match *atom {
             Atom::Symbol(symbol) => return Interval::new(symbol.min, symbol.max),
-            Atom::Apply(op, left, right) => (op, left.range(), right.range()),
+            Atom::Apply(op, left, right) => (op, Interval::of_dim(left), Interval::of_dim(right)),
         };
+        let (a, b, c, d) = (left.low, left.high, right.low, right.high);
         match op {
-            Arithmetic::Add => Interval::new(a, b).plus(Interval::new(c, d)),
-            Arithmetic::Mul => Interval::new(a, b).times(Interval::new(c, d)),
-            Arithmetic::Min => Interval::new(a.min(c), b.min(d)),
-            Arithmetic::Max => Interval::new(a.max(c), b.max(d)),
-            Arithmetic::Broadcast => Interval::new(a.min(c), b.max(d)),
-            Arithmetic::FloorDiv if c > 0 => Interval::spanning(
-                [(a, c), (a, d), (b, c), (b, d)].map(|(n, by)| n.div_euclid(by).into()),
-            ),
-            Arithmetic::FloorDiv if c == 0 => Interval::new(a.min(0), b.max(0)),
-            Arithmetic::FloorDiv => Interval::new(i64::MIN, i64::MAX),
+            Arithmetic::Add => left.plus(right),
+            Arithmetic::Mul => left.times(right),
+            Arithmetic::Min => Interval { low: a.min(c), high: b.min(d) },
+            Arithmetic::Max => Interval { low: a.max(c), high: b.max(d) },
+            Arithmetic::Broadcast => Interval { low: a.min(c), high: b.max(d) },
+            Arithmetic::FloorDiv if c.min(d) > 0 => {
+                Interval::spanning([(a, c), (a, d), (b, c), (b, d)].map(|(n, by)| n.div_euclid(by)))
+            }
+            Arithmetic::FloorDiv if c == 0 => Interval { low: a.min(0), high: b.max(0) },
+            Arithmetic::FloorDiv => left.times(Interval::new(-1, 1)),
         }
     }
 }
@@ -69,14 +80,8 @@ impl Dim {
     /// Bounds on its value. A run that would leave the range of `i64` fails instead.
     pub fn range(self) -> (i64, i64) {
         let clamp = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        match self.0 {
-            Repr::Constant(value) => (value, value),
-            Repr::Polynomial(polynomial) => {
-                let Interval { low, high } = polynomial.get().interval;
-                (clamp(low), clamp(high))
-            }
-            Repr::Overflow => (i64::MIN, i64::MAX),
-        }
+        let Interval { low, high } = Interval::of_dim(self);
+        (clamp(low), clamp(high))
     }
 
     /// Whether `self <= other` always holds, never holds, or cannot be decided.

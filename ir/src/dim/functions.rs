@@ -2,7 +2,7 @@
 
 use pdc_format::Arithmetic;
 
-use super::{Atom, Dim, Term};
+use super::{Atom, Dim, MAX_EXPANDED_TERMS, Term};
 
 pub(super) fn gcd(mut a: i64, mut b: i64) -> i64 {
     while b != 0 {
@@ -56,10 +56,10 @@ impl Dim {
     /// The quotient, rounded up.
     pub fn ceil_div(self, divisor: impl Into<Dim>) -> Dim {
         let divisor = divisor.into();
-        if divisor.range().0 >= 0 {
-            (self + divisor - 1).floor_div(divisor)
-        } else {
-            -(-self).floor_div(divisor)
+        // Neither form adds the divisor, which a slice's step may put at the limit of `i64`.
+        match divisor.as_constant() {
+            Some(1..) => (self - 1).floor_div(divisor) + 1,
+            _ => -(-self).floor_div(divisor),
         }
     }
 
@@ -76,11 +76,11 @@ impl Dim {
         let Some(leading) = divisor.terms().into_iter().max_by_key(by_degree) else {
             return (Dim::ZERO, self);
         };
-        // Each round removes the greatest divisible term and adds only lesser ones, so this ends.
+        // Each round removes the greatest divisible term, but may add many lesser ones.
         let (mut quotient, mut remainder) = (Dim::ZERO, self);
-        while let Some(term) =
-            remainder.terms().iter().filter_map(|t| t.divided_by(&leading)).max_by_key(by_degree)
-        {
+        for _ in 0..MAX_EXPANDED_TERMS {
+            let divisible = remainder.terms().into_iter().filter_map(|t| t.divided_by(&leading));
+            let Some(term) = divisible.max_by_key(by_degree) else { break };
             let part = Dim::from_terms([term]);
             (quotient, remainder) = (quotient + part, remainder - part * divisor);
         }
@@ -140,8 +140,9 @@ fn divide_by_constant(numerator: Dim, divisor: i64) -> Dim {
     let (mut whole, mut rest) = (Vec::new(), Vec::new());
     for term in numerator.terms() {
         if term.factors.is_empty() {
-            whole.push(Term { coefficient: term.coefficient.div_euclid(divisor), ..term.clone() });
-            rest.push(Term { coefficient: term.coefficient.rem_euclid(divisor), ..term });
+            let (quotient, remainder) = divide_offset(term.coefficient, divisor);
+            whole.push(Term { coefficient: quotient, ..term.clone() });
+            rest.push(Term { coefficient: remainder, ..term });
         } else if term.coefficient % divisor == 0 {
             whole.push(Term { coefficient: term.coefficient / divisor, ..term });
         } else {
@@ -151,10 +152,23 @@ fn divide_by_constant(numerator: Dim, divisor: i64) -> Dim {
     Dim::from_terms(whole) + divide_rest(Dim::from_terms(rest), divisor)
 }
 
+/// A quotient and a remainder. That is negative only where it would otherwise be so large that
+/// adding a size to it could overflow.
+fn divide_offset(offset: i64, divisor: i64) -> (i64, i64) {
+    let (quotient, remainder) = (offset.div_euclid(divisor), offset.rem_euclid(divisor));
+    if remainder > i64::MAX / 2 {
+        (quotient + 1, remainder - divisor)
+    } else {
+        (quotient, remainder)
+    }
+}
+
 /// Divides a numerator with no term that is a multiple of the divisor.
 fn divide_rest(numerator: Dim, divisor: i64) -> Dim {
     let (low, high) = numerator.range();
-    if low.div_euclid(divisor) == high.div_euclid(divisor) {
+    // No run computes this numerator if it folds, so nothing keeps it within a range that is cut.
+    let is_whole_range = i64::MIN < low && high < i64::MAX;
+    if is_whole_range && low.div_euclid(divisor) == high.div_euclid(divisor) {
         return low.div_euclid(divisor).into();
     }
     let terms = numerator.terms();
