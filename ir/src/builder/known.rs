@@ -130,7 +130,9 @@ impl Builder {
         let is_known =
             |value: &Value| self.known[value.index()].is_some() && is_small(self.ty(*value));
         let is_pure = !matches!(op.class(), OpClass::Effect | OpClass::Nested);
-        if !is_pure || !operands.iter().all(is_known) || !is_small(ty) {
+        // Padding can make a convolution of small values as costly as any.
+        let is_cheap = !matches!(op, Op::Conv(_) | Op::PackedConv { .. });
+        if !is_pure || !is_cheap || !operands.iter().all(is_known) || !is_small(ty) {
             return None;
         }
         let tensors: Option<Vec<Tensor>> =

@@ -91,7 +91,7 @@ impl<'a> Interpreter<'a> {
             let tensor = tensor.ok_or_else(missing)?;
             let fits = self.machine.match_type(ty, &tensor);
             let symbols = self.machine.describe(&ty.shape);
-            ensure!(fits, Input, "input {name:?} is {}, not {ty}{symbols}", tensor.ty());
+            ensure!(fits, Input, "input {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
             arguments.push(tensor);
         }
         Ok(arguments)
@@ -193,7 +193,7 @@ impl Machine {
     fn evaluate(&mut self, op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         let is_closed = op.dims().iter().all(|dim| dim.as_constant().is_some());
         ensure!(is_closed, Limit, "a size in {} overflows or has no value", op.name());
-        let types: Vec<Type> = operands.iter().map(Tensor::ty).collect();
+        let types: Vec<Type> = operands.iter().map(|x| self.operand_type(op, x)).collect();
         let types: Vec<&Type> = types.iter().collect();
         let results = op.infer(&types)?;
         op.requirements(&types, &results).iter().try_for_each(|needed| self.check(needed))?;
@@ -224,9 +224,17 @@ impl Machine {
         let operands: Vec<Tensor> = (operands.iter())
             .map(|x| if x.dtype().is_half() { x.cast(DType::F32) } else { x.clone() })
             .collect();
-        let inputs: Vec<Value> = operands.iter().map(|x| b.parameter(x.ty())).collect();
+        let inputs: Vec<Value> =
+            operands.iter().map(|x| b.parameter(self.operand_type(op, x))).collect();
         let result = b.decompose(op, &inputs)?.expect("composites and convolutions decompose");
         Ok(self.call(&b.finish_graph(&[result]), operands)?[0].cast(dtype))
+    }
+
+    /// Packed ops have no `f64` form, so widened operands keep the type that they stand for.
+    fn operand_type(&self, op: &Op, operand: &Tensor) -> Type {
+        let is_packed = matches!(op, Op::PackedMatMul { .. } | Op::PackedConv { .. });
+        let is_widened = self.in_f64 && operand.dtype().is_float();
+        operand.ty().with_dtype(if is_packed && is_widened { DType::F32 } else { operand.dtype() })
     }
 
     fn widened(&self, dtype: DType) -> DType {

@@ -73,6 +73,9 @@ pub(super) fn strided(
     shape: &[usize],
     steps: &[isize],
 ) -> Result<Tensor> {
+    if shape.contains(&0) {
+        return Tensor::from_bytes(x.dtype(), shape, Vec::new());
+    }
     let axes: Vec<(usize, isize)> =
         shape.iter().copied().zip(steps.iter().copied()).filter(|&(size, _)| size != 1).collect();
     let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * x.dtype().size());
