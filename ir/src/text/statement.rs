@@ -50,6 +50,11 @@ pub(super) fn statement<'s>(input: &mut &'s str) -> Parsed<'s, Statement<'s>> {
     }
     let types = if follows(input, ':') { with_commas(input, ty)? } else { Vec::new() };
     let origin = if follows(input, '@') { origin(input)? } else { Origin::default() };
+    skip_space(input);
+    if !input.starts_with('{') {
+        // What is left over explains more than the op's objection to the part before it would.
+        end_of_line(&mut &**input)?;
+    }
     Ok(Statement { results, op, operands, attributes: Attributes { op, unread }, types, origin })
 }
 
