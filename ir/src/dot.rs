@@ -144,7 +144,10 @@ fn quoted(lines: &[String]) -> String {
                 }
                 '"' | '\\' => text.extend(['\\', c]),
                 '&' => text += "&amp;",
-                _ if c.is_control() => text += &format!("\\{}", c.escape_debug()),
+                // SVG can hold none of these.
+                '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => {
+                    text += &format!("\\{}", c.escape_debug());
+                }
                 _ => text.push(c),
             }
         }

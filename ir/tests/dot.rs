@@ -47,7 +47,7 @@ fn names_stay_text() {
         (r#"a"]; b -> c"#, r#"a\"]; b -> c"#),
         (r"\N\l\", r"\\N\\l\\"),
         ("<b>&lt;", "<b>&amp;lt;"),
-        ("a\nb\0", r"a\\nb\\0"),
+        ("a\nb\0\u{ffff}", r"a\\nb\\0\\u{ffff}"),
         (&long, &format!("{}...", "é".repeat(100))),
     ];
     for (name, label) in cases {

@@ -135,7 +135,7 @@ fn a_wrong_header_is_named() {
         ("pdir 2\n", "line 1, column 1: this is version 2 of the text form: pdc reads 1"),
         (
             "pdir 1\r%x",
-            "line 1, column 7: expected the end of the line, found the character U+000D",
+            "line 1, column 7: expected the end of the line, found a lone CR, where lines end in LF or CRLF",
         ),
         ("pdir 1\n", "line 2, column 1: expected an `output`, found the end of the text"),
         ("pdir 1\nweights \"w\"", "line 2, column 1: text with weights must be loaded from a file"),

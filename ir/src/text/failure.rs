@@ -75,6 +75,7 @@ fn first_token(rest: &str) -> String {
         Some(_) if rest.starts_with('\n') || rest.starts_with("\r\n") => {
             "the end of the line".into()
         }
+        Some('\r') => "a lone CR, where lines end in LF or CRLF".into(),
         Some(_) if !word.is_empty() => format!("`{word}`"),
         Some(sign) if sign.is_ascii_graphic() => format!("`{sign}`"),
         Some(other) => format!("the character U+{:04X}", u32::from(other)),
