@@ -1,0 +1,1 @@
+//! The faults that random programs have found, each in its smallest form.
