@@ -1,0 +1,11 @@
+//! Each graph pass gives the expected structure, and the interpreter's results stay the same.
+
+mod assign_layout;
+mod folding;
+mod harness;
+mod infer_shapes;
+mod lowering;
+mod pipeline;
+mod random;
+mod recognise;
+mod simplify;
