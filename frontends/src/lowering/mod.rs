@@ -1,14 +1,28 @@
 //! Operations that model formats share, written over the builder. Nothing here knows a format.
 
+pub mod axes;
+mod branches;
+mod determinant;
+pub mod indexing;
 mod item;
 mod lists;
+pub mod loops;
+pub mod math;
+pub mod padding;
+pub mod random;
+mod range;
 mod reshape;
+pub mod search;
+pub mod sequence;
 mod slice;
 
+pub use branches::branch;
+pub use determinant::determinant;
 pub use item::Item;
-pub use lists::{read_list, to_scalar};
+pub use lists::{flatten, read_list, read_size, to_indices, to_list, to_scalar};
+pub use range::range;
 pub use reshape::reshape_like_numpy;
-pub use slice::slice_like_python;
+pub use slice::{slice_like_python, split};
 
 // The layers of neural networks.
 pub mod activation;

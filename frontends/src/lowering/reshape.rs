@@ -1,8 +1,9 @@
 //! Reshaping to a list in which -1 means "the rest", and 0 may mean "as it is".
 
-use pdc_ir::{Builder, CompareOp, Condition, Dim, ReduceOp, Result, Value};
+use pdc_ir::{Builder, Condition, Dim, ReduceOp, Result, Value};
 
-use super::lists::known_entries;
+use super::formula::of;
+use super::lists::{known_entries, to_list};
 
 /// Reshapes `x` to the integer vector `target`. One entry may be -1. If `zero_copies`, an entry of
 /// 0 keeps the size of the same axis of `x`.
@@ -12,9 +13,8 @@ pub fn reshape_like_numpy(
     target: Value,
     zero_copies: bool,
 ) -> Result<Value> {
-    let entries = known_entries(b, target).filter(|_| b.dtype(target).is_integer());
-    let unfit = || b.error(format!("{} is no shape of a fixed length", b.ty(target)));
-    let entries = entries.ok_or_else(unfit)?;
+    let (target, _) = to_list(b, target)?;
+    let entries = known_entries(b, target);
     let computed = match entries.contains(&None) {
         true => resolve_at_run_time(b, x, target, entries.len(), zero_copies)?,
         false => Vec::new(),
@@ -83,22 +83,16 @@ fn resolve_at_run_time(
     rank: usize,
     zero_copies: bool,
 ) -> Result<Vec<Dim>> {
-    let target = b.cast(target, pdc_ir::DType::I64)?;
-    let mut sizes = b.reshape(target, &[rank.into()])?;
-    let [zero, one, minus_one] = [0, 1, -1].map(|number| b.scalar_like(sizes, number));
+    let mut sizes = target;
     if zero_copies {
         let mut own = b.shape(x).to_vec();
         own.resize(rank, Dim::ZERO);
-        let own = b.dims(&own)?;
-        let copies = b.compare(CompareOp::Equal, sizes, zero)?;
-        sizes = b.select(copies, own, sizes)?;
+        sizes = of(target).equal(0.0).select(b.dims(&own)?, target).build(b)?;
     }
-    let is_rest = b.compare(CompareOp::Equal, sizes, minus_one)?;
-    let others = b.select(is_rest, one, sizes)?;
+    let is_rest = of(sizes).equal(-1.0).build(b)?;
+    let others = of(is_rest).select(1.0, sizes).build(b)?;
     let divisor = b.reduce(ReduceOp::Product, others, &[0])?;
-    let divisor = b.max(divisor, one)?;
-    let count = b.dims(&[b.ty(x).count()])?;
-    let rest = b.div(count, divisor)?;
-    let sizes = b.select(is_rest, rest, sizes)?;
+    let rest = of(b.ty(x).count()) / of(divisor).max(1.0);
+    let sizes = of(is_rest).select(rest, sizes).build(b)?;
     b.read_sizes(sizes)
 }

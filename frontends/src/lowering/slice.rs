@@ -42,3 +42,15 @@ fn position(b: &mut Builder, bound: Dim, length: Dim) -> Result<Dim> {
         _ => bound + bound.less_flag(0) * length,
     })
 }
+
+/// Cuts an axis into consecutive parts of these sizes, which must fill it.
+pub fn split(b: &mut Builder, x: Value, axis: usize, sizes: &[Dim]) -> Result<Vec<Value>> {
+    let message = format!("cannot cut axis {axis} of {} into {sizes:?}", b.ty(x));
+    b.require_equal(b.size(x, axis)?, sizes.iter().copied().sum(), &message)?;
+    let (mut parts, mut start) = (Vec::new(), Dim::ZERO);
+    for &size in sizes {
+        parts.push(b.slice(x, axis, Span::new(start, size))?);
+        start = start + size;
+    }
+    Ok(parts)
+}

@@ -1,9 +1,9 @@
 //! Lowering graphs, subgraphs and functions, node by node.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, Origin, Program, Result, Tensor};
+use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Tensor, Value};
 
 use super::external::Storage;
 use super::node::Node;
@@ -13,11 +13,15 @@ use super::proto::{
     SparseTensorProto, TensorProto,
 };
 use super::signature::declare_inputs;
-use super::survey::{self, Functions, MAX_DEPTH, MAX_NODES};
+use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
 use super::{Options, invalid, tensor};
 use crate::Error;
 use crate::lowering::Item;
+
+/// A loop's body is lowered again whenever something is learnt about it, and that multiplies when
+/// loops nest. This bounds how often a model's nodes are lowered, on average.
+const MAX_REPEATS: usize = 64;
 
 pub fn import(
     model: &ModelProto,
@@ -26,10 +30,11 @@ pub fn import(
     options: &Options,
 ) -> Result<Program, Error> {
     let functions = Functions::of(model);
-    survey::check(graph, &functions)?;
-    let shared = Shared { model, functions: &functions, storage, nodes_lowered: Cell::new(0) };
+    let node_count = survey::check(graph, &functions)?;
+    let nodes_left = Cell::new((1 << 16) + MAX_REPEATS * node_count);
+    let shared = Shared { model, functions: &functions, storage, nodes_left };
     let frame = Frame { opsets: &model.opset_import, arguments: HashMap::new(), path: None };
-    let mut scope = Scope { shared: &shared, frame: &frame, depth: 0, names: HashMap::new() };
+    let mut scope = Scope::new(&shared, &frame, 0);
 
     let mut b = Builder::new();
     scope.store_initializers(graph);
@@ -38,7 +43,7 @@ pub fn import(
     }
     let names = output_names(graph);
     let outputs = scope.run(&mut b, &graph.node, &names)?;
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for (name, item) in names.into_iter().zip(outputs).filter(|(name, _)| seen.insert(*name)) {
         let not_tensor = |_| invalid("a model's outputs must be tensors");
         let value = item.tensor().map_err(not_tensor);
@@ -56,8 +61,7 @@ struct Shared<'a> {
     model: &'a ModelProto,
     functions: &'a Functions<'a>,
     storage: &'a dyn Storage,
-    /// Loops are lowered more than once, so the survey's count is not the whole work.
-    nodes_lowered: Cell<usize>,
+    nodes_left: Cell<usize>,
 }
 
 /// The main graph, or one call of a function.
@@ -85,9 +89,15 @@ pub struct Scope<'a> {
     frame: &'a Frame<'a>,
     depth: usize,
     names: HashMap<&'a str, Binding<'a>>,
+    /// The results of nodes that bind a size, by domain, operator and inputs.
+    sized_by_data: HashMap<(&'static str, &'static str, Vec<Value>), Vec<Item>>,
 }
 
 impl<'a> Scope<'a> {
+    fn new(shared: &'a Shared<'a>, frame: &'a Frame<'a>, depth: usize) -> Scope<'a> {
+        Scope { shared, frame, depth, names: HashMap::new(), sized_by_data: HashMap::new() }
+    }
+
     pub fn storage(&self) -> &dyn Storage {
         self.shared.storage
     }
@@ -104,7 +114,7 @@ impl<'a> Scope<'a> {
         if self.depth == MAX_DEPTH {
             return Err(survey::too_deep());
         }
-        Ok(Scope { shared: self.shared, frame, depth: self.depth + 1, names: HashMap::new() })
+        Ok(Scope::new(self.shared, frame, self.depth + 1))
     }
 
     fn store_initializers(&mut self, graph: &'a GraphProto) {
@@ -159,19 +169,14 @@ impl<'a> Scope<'a> {
     }
 
     fn lower(&mut self, b: &mut Builder, proto: &'a NodeProto) -> Result<()> {
-        self.shared.nodes_lowered.update(|count| count + 1);
-        if self.shared.nodes_lowered.get() > MAX_NODES {
-            return Err(survey::too_large());
-        }
+        let left = self.shared.nodes_left.get().checked_sub(1).ok_or_else(|| {
+            pdc_ir::Error::new(ErrorKind::Limit, "loops nest too deeply to work out their shapes")
+        })?;
+        self.shared.nodes_left.set(left);
         let inputs = proto.input.iter().map(|name| self.lookup(b, name)).collect::<Result<_>>()?;
         let results = match self.shared.functions.called_by(proto) {
             Some(function) => self.call(b, proto, function, inputs)?,
-            None => {
-                let operator = table::find(&proto.domain, &proto.op_type);
-                let operator = operator.ok_or_else(|| invalid("the operator is not supported"))?;
-                let opset = self.opset(operator.domain)?;
-                operator.lower(b, &Node { proto, inputs, scope: self, opset })?
-            }
+            None => self.apply(b, proto, inputs)?,
         };
         let mut results = results.into_iter();
         for (index, name) in proto.output.iter().enumerate() {
@@ -182,6 +187,34 @@ impl<'a> Scope<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Lowers an operator. A node that repeats one whose sizes are data gets that one's results, so
+    /// that the sizes are known to be equal: exporters write `x[mask]` anew for each `x`.
+    fn apply(
+        &mut self,
+        b: &mut Builder,
+        proto: &'a NodeProto,
+        inputs: Vec<Option<Item>>,
+    ) -> Result<Vec<Item>> {
+        let operator = table::find(&proto.domain, &proto.op_type);
+        let operator = operator.ok_or_else(|| invalid("the operator is not supported"))?;
+        let tensors: Option<Vec<Value>> =
+            inputs.iter().map(|item| item.as_ref()?.tensor().ok()).collect();
+        let is_plain = proto.attribute.is_empty() && proto.output.len() == 1;
+        let key =
+            tensors.filter(|_| is_plain).map(|tensors| (operator.domain, operator.name, tensors));
+        if let Some(results) = key.as_ref().and_then(|key| self.sized_by_data.get(key)) {
+            return Ok(results.clone());
+        }
+
+        let (opset, first_new) = (self.opset(operator.domain)?, b.graph().nodes().len());
+        let results = operator.lower(b, &Node { proto, inputs, scope: self, opset })?;
+        let added = || b.graph().nodes()[first_new..].iter().map(|node| &node.op);
+        if added().any(|op| matches!(op, Op::Bind(_))) && !added().any(|op| *op == Op::RandomKey) {
+            self.sized_by_data.extend(key.map(|key| (key, results.clone())));
+        }
+        Ok(results)
     }
 
     /// Exporters forget to import other domains, which all start at version 1.
@@ -233,7 +266,7 @@ impl<'a> Scope<'a> {
     /// The items of this scope that some subgraphs read. Initializers that are not built yet are
     /// left out: a subgraph builds its own.
     pub fn captures(&self, graphs: &[&'a GraphProto]) -> (Vec<&'a str>, Vec<Item>) {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let names = graphs.iter().flat_map(|graph| graph.captures());
         let item = |name| match self.names.get(name)? {
             Binding::Item(item) => Some((name, item.clone())),

@@ -6,7 +6,8 @@ use super::attribute::Attribute;
 use super::graph::Scope;
 use super::invalid;
 use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
-use crate::lowering::{Item, read_list};
+use crate::lowering::Item;
+use crate::lowering::axes::wrap_axis;
 
 /// A node with its inputs resolved. The importer adds its origin to every error.
 pub struct Node<'a> {
@@ -27,6 +28,11 @@ impl<'a> Node<'a> {
     pub fn item(&self, index: usize) -> Result<&Item> {
         let item = self.inputs.get(index).and_then(Option::as_ref);
         item.ok_or_else(|| invalid(format!("input {index} is missing")))
+    }
+
+    /// The inputs of any kind from `first` on, all required.
+    pub fn items_from(&self, first: usize) -> Result<Vec<Item>> {
+        (first..self.inputs.len()).map(|index| self.item(index).cloned()).collect()
     }
 
     /// A required input.
@@ -129,16 +135,9 @@ impl<'a> Node<'a> {
         Ok(Some(b.constant(tensor)))
     }
 
-    /// An [`operand`](Self::operand) of integers as dims, which the run binds if they are data.
-    pub fn dims(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<Dim>>> {
-        self.operand(b, name, index)?.map(|value| read_list(b, value, i64::MIN)).transpose()
-    }
-
-    /// An [`operand`](Self::operand) of integers that must be known at compile time.
-    pub fn constants(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
-        let Some(value) = self.operand(b, name, index)? else { return Ok(None) };
-        let unknown = || invalid(format!("{name:?} must be integers that are constant"));
-        known_integers(b, value).ok_or_else(unknown).map(Some)
+    /// An [`operand`](Self::operand) that must be there.
+    pub fn needed(&self, b: &mut Builder, name: &str, index: usize) -> Result<Value> {
+        self.operand(b, name, index)?.ok_or_else(|| invalid(format!("{name:?} is missing")))
     }
 }
 
@@ -148,27 +147,4 @@ pub fn known_integers(b: &Builder, value: Value) -> Option<Vec<i64>> {
         return Some(Vec::new());
     }
     b.known_tensor(value).filter(|tensor| !tensor.dtype().is_float())?.cast(DType::I64).to_vec()
-}
-
-/// One of `rank` axes, counting from the end if it is negative.
-pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
-    let count = rank as i64;
-    if (-count..count).contains(&axis) {
-        Ok(axis.rem_euclid(count) as usize)
-    } else {
-        Err(invalid(format!("a tensor of rank {rank} has no axis {axis}")))
-    }
-}
-
-/// Distinct axes, each as for [`wrap_axis`], in the order given.
-pub fn wrap_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let mut wrapped = Vec::new();
-    for &axis in axes {
-        let axis = wrap_axis(axis, rank)?;
-        if wrapped.contains(&axis) {
-            return Err(invalid(format!("the axes {axes:?} repeat")));
-        }
-        wrapped.push(axis);
-    }
-    Ok(wrapped)
 }

@@ -1,18 +1,18 @@
 //! A first look at a model's operators, before anything is built.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use pdc_ir::ErrorKind;
 
 use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
-use super::{invalid, table};
+use super::{invalid, table, tensor};
 use crate::{Error, Unsupported};
 
 /// How deep calls of functions and subgraphs may nest, counted together.
 pub const MAX_DEPTH: usize = 64;
 
 /// The most nodes that a model may have once its functions are expanded.
-pub const MAX_NODES: usize = 1 << 22;
+const MAX_NODES: usize = 1 << 22;
 
 type Key<'a> = (&'a str, &'a str, &'a str);
 
@@ -37,12 +37,18 @@ impl<'a> Functions<'a> {
     }
 }
 
-/// Refuses a model that has unsupported operators, recursion, or too many nodes.
-pub fn check<'a>(graph: &'a GraphProto, functions: &'a Functions<'a>) -> Result<(), Error> {
-    let mut survey = Survey { functions, sizes: HashMap::new(), unsupported: BTreeMap::new() };
-    survey.count(&graph.node, 0)?;
+/// Refuses a model that has unsupported operators, recursion, or too many nodes. Returns how many
+/// it has with its functions expanded.
+pub fn check<'a>(graph: &'a GraphProto, functions: &'a Functions<'a>) -> Result<usize, Error> {
+    let mut survey = Survey {
+        functions,
+        sizes: HashMap::new(),
+        unsupported: BTreeMap::new(),
+        widened: HashSet::new(),
+    };
+    let count = survey.count_graph(graph, 0)?;
     if survey.unsupported.is_empty() {
-        return Ok(());
+        return Ok(count);
     }
     Err(Error::Unsupported(survey.unsupported.into_values().collect()))
 }
@@ -52,7 +58,7 @@ pub fn too_deep() -> pdc_ir::Error {
     pdc_ir::Error::new(ErrorKind::Limit, message)
 }
 
-pub fn too_large() -> pdc_ir::Error {
+fn too_large() -> pdc_ir::Error {
     pdc_ir::Error::new(ErrorKind::Limit, format!("the model expands to over {MAX_NODES} nodes"))
 }
 
@@ -61,12 +67,26 @@ struct Survey<'a> {
     /// How many nodes each function expands to, or `None` while it is being counted.
     sizes: HashMap<Key<'a>, Option<usize>>,
     unsupported: BTreeMap<String, Unsupported>,
+    /// The names of the tensors whose elements are widened to a byte.
+    widened: HashSet<&'a str>,
 }
 
 impl<'a> Survey<'a> {
+    fn count_graph(&mut self, graph: &'a GraphProto, depth: usize) -> pdc_ir::Result<usize> {
+        let narrow = graph.initializer.iter().filter(|stored| tensor::is_widened(stored));
+        self.widened.extend(narrow.map(|stored| stored.name.as_str()));
+        self.count(&graph.node, depth)
+    }
+
     fn count(&mut self, nodes: &'a [NodeProto], depth: usize) -> pdc_ir::Result<usize> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
+        }
+        for node in nodes {
+            if node.attribute.iter().filter_map(|value| value.t.as_deref()).any(tensor::is_widened)
+            {
+                self.widened.extend(node.output.first().map(String::as_str));
+            }
         }
         let mut total = 0;
         for node in nodes {
@@ -79,9 +99,15 @@ impl<'a> Survey<'a> {
     }
 
     fn expand(&mut self, node: &'a NodeProto, depth: usize) -> pdc_ir::Result<usize> {
+        // Any other operator might depend on the range or the bits of the type that was lost.
+        let reads_values_only = matches!(node.op_type.as_str(), "DequantizeLinear" | "Cast");
+        if !reads_values_only && node.input.iter().any(|name| self.widened.contains(name.as_str()))
+        {
+            return Err(invalid("integers of under 8 bits can only be dequantised or cast"));
+        }
         let mut total = 1;
         for graph in node.subgraphs() {
-            total += self.count(&graph.node, depth + 1)?;
+            total += self.count_graph(graph, depth + 1)?;
         }
         let Some(function) = self.functions.called_by(node) else {
             self.note(node);

@@ -67,12 +67,9 @@ pub fn dtype(code: i64) -> Result<DType> {
     }
 }
 
-/// How many bits an element of this type had before it was widened to a byte, if it was.
-pub fn packed_bits(code: i64) -> Option<usize> {
-    match lookup(code)? {
-        (_, Encoding::Packed(_, bits)) => Some(bits),
-        _ => None,
-    }
+/// Whether reading the tensor widens its elements to a byte.
+pub fn is_widened(proto: &TensorProto) -> bool {
+    matches!(lookup(proto.data_type.into()), Some((_, Encoding::Packed(..))))
 }
 
 /// The sizes, and their product if that many of the widest elements can be addressed.

@@ -1,9 +1,18 @@
 //! Tensors that are made from attributes and sizes.
 
 use super::prelude::*;
+use crate::lowering::formula::of;
+use crate::lowering::layer::{positions, sizes};
+use crate::lowering::{range, read_list, read_size, to_scalar};
 use crate::onnx::attribute::Sparse;
 
-pub const OPERATORS: &[Operator] = &[one("Constant", 1, constant)];
+pub const OPERATORS: &[Operator] = &[
+    one("Constant", 1, constant).with_note("no strings"),
+    one("ConstantOfShape", 9, constant_of_shape),
+    one("Range", 11, arithmetic_range),
+    one("EyeLike", 9, eye_like),
+    one("OneHot", 9, one_hot),
+];
 
 fn constant(b: &mut Builder, n: &Node) -> Result<Value> {
     if let Some(Sparse(tensor)) = n.get("sparse_value")? {
@@ -12,4 +21,43 @@ fn constant(b: &mut Builder, n: &Node) -> Result<Value> {
     let forms = ["value", "value_float", "value_floats", "value_int", "value_ints"];
     let form = forms.into_iter().find(|form| n.has(form)).unwrap_or("value");
     n.operand(b, form, 0)?.ok_or_else(|| n.error("the constant has no value that is a number"))
+}
+
+fn constant_of_shape(b: &mut Builder, n: &Node) -> Result<Value> {
+    let shape = read_list(b, n.input(0)?, 0)?;
+    let value: Tensor = n.get("value")?.unwrap_or_else(|| Tensor::scalar(DType::F32, 0));
+    let value =
+        b.constant(value.reshape(&[]).map_err(|_| n.error("the value is not one element"))?);
+    b.broadcast(value, &shape)
+}
+
+fn arithmetic_range(b: &mut Builder, n: &Node) -> Result<Value> {
+    let [start, limit, step] = n.inputs()?.map(|input| to_scalar(b, input));
+    range(b, [start?, limit?, step?])
+}
+
+fn eye_like(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let [rows, columns] = sizes(b, x, "the input")?;
+    let diagonal = of(positions(b, 2, 1, columns)?) - positions(b, 2, 0, rows)?;
+    diagonal.equal(Dim::from(n.int("k", 0)?)).cast(n.get("dtype")?.unwrap_or(b.dtype(x))).build(b)
+}
+
+fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
+    let [indices, depth, values] = n.inputs()?;
+    let rank = b.rank(indices) + 1;
+    let axis = n.axis("axis", -1, rank)?;
+    let depth = b.cast(depth, DType::I64)?;
+    let depth = read_size(b, depth)?;
+    let values = b.conform(values, &[2.into()], "the values must be a pair")?;
+    let [off, on] = [0, 1].map(|at| b.slice(values, 0, Span::new(at, 1)));
+
+    let indices = b.cast(indices, DType::I64)?;
+    let indices = b.unsqueeze(indices, axis)?;
+    let class = positions(b, rank, axis, depth)?;
+    let mut is_hot = of(indices).equal(class);
+    if n.opset >= 11 {
+        is_hot = is_hot | of(indices).equal(of(class) - depth);
+    }
+    is_hot.select(on?, off?).build(b)
 }

@@ -1,20 +1,152 @@
 //! Functions of single elements.
 
 use super::prelude::*;
+use crate::lowering::formula::{Formula, of};
+use crate::lowering::math::{self, in_floats};
+
+const CAST_NOTE: &str = "not to or from strings, or types of under 8 bits or 8-bit floats";
 
 pub const OPERATORS: &[Operator] = &[
+    one("Abs", 1, |b, n| unary(b, n, UnaryOp::Abs)),
+    one("Neg", 1, |b, n| unary(b, n, UnaryOp::Neg)),
+    one("Not", 1, |b, n| unary(b, n, UnaryOp::Not)),
+    one("BitwiseNot", 18, |b, n| unary(b, n, UnaryOp::Not)),
+    one("Floor", 1, |b, n| unary(b, n, UnaryOp::Floor)),
+    one("Ceil", 1, |b, n| unary(b, n, UnaryOp::Ceil)),
+    one("Round", 11, |b, n| unary(b, n, UnaryOp::Round)),
+    one("Sqrt", 1, |b, n| unary(b, n, UnaryOp::Sqrt)),
+    one("Exp", 1, |b, n| unary(b, n, UnaryOp::Exp)),
+    one("Expm1", 29, |b, n| unary(b, n, UnaryOp::Expm1)),
+    one("Log", 1, |b, n| unary(b, n, UnaryOp::Log)),
+    one("Log1p", 29, |b, n| unary(b, n, UnaryOp::Log1p)),
+    one("Sin", 7, |b, n| unary(b, n, UnaryOp::Sin)),
+    one("Cos", 7, |b, n| unary(b, n, UnaryOp::Cos)),
+    one("Atan", 7, |b, n| unary(b, n, UnaryOp::Atan)),
+    one("Erf", 9, |b, n| real(b, n, |x| Formula::Unary(UnaryOp::Erf, of(x).into()))),
+    one("Tan", 7, |b, n| real(b, n, math::tan)),
+    one("Asin", 7, |b, n| real(b, n, math::asin)),
+    one("Acos", 7, |b, n| real(b, n, math::acos)),
+    one("Sinh", 9, |b, n| real(b, n, math::sinh)),
+    one("Cosh", 9, |b, n| real(b, n, math::cosh)),
+    one("Asinh", 9, |b, n| real(b, n, math::asinh)),
+    one("Acosh", 9, |b, n| real(b, n, math::acosh)),
+    one("Atanh", 9, |b, n| real(b, n, math::atanh)),
+    one("Reciprocal", 1, |b, n| (1.0 / of(n.input(0)?)).build(b)),
+    one("Sign", 9, |b, n| math::sign(n.input(0)?).build(b)),
+    one("Relu", 1, |b, n| b.relu(n.input(0)?)),
+    one("IsNaN", 9, |b, n| math::is_nan(n.input(0)?).build(b)),
+    one("IsInf", 10, is_inf),
     one("Add", 1, |b, n| binary(b, n, BinaryOp::Add)),
     one("Sub", 1, |b, n| binary(b, n, BinaryOp::Sub)),
     one("Mul", 1, |b, n| binary(b, n, BinaryOp::Mul)),
     one("Div", 1, |b, n| binary(b, n, BinaryOp::Div)),
-    one("Pow", 1, |b, n| binary(b, n, BinaryOp::Pow)),
-    one("Sqrt", 1, |b, n| b.unary(UnaryOp::Sqrt, n.input(0)?)),
-    one("Erf", 9, |b, n| b.unary(UnaryOp::Erf, n.input(0)?)),
-    one("Relu", 1, |b, n| b.relu(n.input(0)?)),
-    one("Cast", 6, |b, n| b.cast(n.input(0)?, n.required("to")?)),
+    one("And", 1, |b, n| binary(b, n, BinaryOp::And)),
+    one("Or", 1, |b, n| binary(b, n, BinaryOp::Or)),
+    one("Xor", 1, |b, n| binary(b, n, BinaryOp::Xor)),
+    one("BitwiseAnd", 18, |b, n| binary(b, n, BinaryOp::And)),
+    one("BitwiseOr", 18, |b, n| binary(b, n, BinaryOp::Or)),
+    one("BitwiseXor", 18, |b, n| binary(b, n, BinaryOp::Xor)),
+    one("BitShift", 11, bit_shift),
+    one("Pow", 1, |b, n| pair(b, n).and_then(|[x, y]| math::power(b, x, y))),
+    one("Mod", 10, modulo),
+    one("Equal", 1, |b, n| compare(b, n, Formula::equal)),
+    one("Less", 1, |b, n| compare(b, n, Formula::less)),
+    one("LessOrEqual", 12, |b, n| compare(b, n, Formula::at_most)),
+    one("Greater", 1, |b, n| compare(b, n, Formula::greater)),
+    one("GreaterOrEqual", 12, |b, n| compare(b, n, Formula::at_least)),
+    one("Where", 9, |b, n| b.select(n.input(0)?, n.input(1)?, n.input(2)?)),
+    one("Min", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Min)),
+    one("Max", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Max)),
+    one("Sum", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Add)),
+    one("Mean", 1, mean),
+    one("Cast", 6, |b, n| b.cast(n.input(0)?, n.required("to")?)).with_note(CAST_NOTE),
+    one("CastLike", 15, |b, n| b.cast(n.input(0)?, b.dtype(n.input(1)?))).with_note(CAST_NOTE),
+    one("BitCast", 26, bit_cast),
 ];
 
-fn binary(b: &mut Builder, n: &Node, op: BinaryOp) -> Result<Value> {
+fn unary(b: &mut Builder, n: &Node, op: UnaryOp) -> Result<Value> {
+    b.unary(op, n.input(0)?)
+}
+
+fn real(b: &mut Builder, n: &Node, function: fn(Value) -> Formula) -> Result<Value> {
+    in_floats(b, n.input(0)?, |b, x| function(x).build(b))
+}
+
+/// The two inputs. Before opset 7, `axis` says where the second's axes start among the first's.
+fn pair(b: &mut Builder, n: &Node) -> Result<[Value; 2]> {
     let [x, y] = n.inputs()?;
+    if n.opset >= 7 || !n.flag("broadcast", false)? || !n.has("axis") {
+        return Ok([x, y]);
+    }
+    let mut shape = b.shape(y).to_vec();
+    let axes_left = b.rank(x) - n.axis("axis", 0, b.rank(x))?;
+    shape.resize(shape.len().max(axes_left), Dim::ONE);
+    Ok([x, b.reshape(y, &shape)?])
+}
+
+fn binary(b: &mut Builder, n: &Node, op: BinaryOp) -> Result<Value> {
+    let [x, mut y] = pair(b, n)?;
+    if op == BinaryOp::Div {
+        y = divisor(b, y)?;
+    }
     b.binary(op, x, y)
+}
+
+/// A divisor that is made of sizes is checked here, so that the quotient can stay a formula.
+fn divisor(b: &mut Builder, y: Value) -> Result<Value> {
+    let are_sizes = |dims: &Vec<Dim>| dims.iter().all(|dim| dim.range().0 >= 0);
+    let sizes = b.known_dims(y).filter(are_sizes).filter(|_| b.known_tensor(y).is_none());
+    let Some(sizes) = sizes else { return Ok(y) };
+    for size in sizes {
+        b.require(Condition::at_most(1, size), "an integer is divided by zero")?;
+    }
+    of(y).max(1.0).build(b)
+}
+
+fn compare(b: &mut Builder, n: &Node, test: fn(Formula, Value) -> Formula) -> Result<Value> {
+    let [x, y] = pair(b, n)?;
+    test(of(x), y).build(b)
+}
+
+fn bit_shift(b: &mut Builder, n: &Node) -> Result<Value> {
+    n.required::<&str>("direction")?;
+    let directions = [("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)];
+    binary(b, n, n.choice("direction", &directions)?)
+}
+
+fn modulo(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, y) = (n.input(0)?, divisor(b, n.input(1)?)?);
+    if n.flag("fmod", false)? { b.binary(BinaryOp::Rem, x, y) } else { math::floor_mod(b, x, y) }
+}
+
+fn fold(b: &mut Builder, values: &[Value], op: BinaryOp) -> Result<Value> {
+    values[1..].iter().try_fold(values[0], |all, &next| b.binary(op, all, next))
+}
+
+fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
+    let values = n.all_inputs()?;
+    in_floats(b, values[0], |b, first| {
+        let others = values[1..].iter().map(|&value| b.cast(value, b.dtype(first)));
+        let wide: Vec<Value> = [Ok(first)].into_iter().chain(others).collect::<Result<_>>()?;
+        (of(fold(b, &wide, BinaryOp::Add)?) / values.len() as f64).build(b)
+    })
+}
+
+fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let found = match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
+        (true, true) => of(x).abs().equal(f64::INFINITY),
+        (true, false) => of(x).equal(f64::NEG_INFINITY),
+        (false, true) => of(x).equal(f64::INFINITY),
+        (false, false) => return b.full(&b.ty(x).with_dtype(DType::Bool), false),
+    };
+    found.build(b)
+}
+
+fn bit_cast(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, to): (_, DType) = (n.input(0)?, n.required("to")?);
+    let as_number = |dtype| if dtype == DType::Bool { DType::U8 } else { dtype };
+    let number = b.cast(x, as_number(b.dtype(x)))?;
+    let bits = b.apply(Op::Bitcast(as_number(to)), &[number])?;
+    b.cast(bits, to)
 }

@@ -1,8 +1,14 @@
 //! Matrix products.
 
 use super::prelude::*;
+use crate::lowering::determinant;
+use crate::lowering::math::in_floats;
 
-pub const OPERATORS: &[Operator] = &[one("MatMul", 1, matmul), one("Gemm", 1, gemm)];
+pub const OPERATORS: &[Operator] = &[
+    one("MatMul", 1, matmul),
+    one("Gemm", 1, gemm),
+    one("Det", 11, |b, n| in_floats(b, n.input(0)?, determinant)),
+];
 
 fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     let [left, right] = n.inputs()?;
@@ -13,10 +19,16 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
 fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut matrix = |index: usize, transposed: &str| {
         let x = n.input(index)?;
-        if b.rank(x) != 2 {
+        let rank = b.rank(x);
+        // From opset 29, the left operand may be a vector or a batch.
+        if rank != 2 && (index == 1 || n.opset < 29) {
             return Err(n.error(format!("{} is no matrix", b.ty(x))));
         }
-        if n.flag(transposed, false)? { b.transpose(x, &[1, 0]) } else { Ok(x) }
+        if rank > 1 && n.flag(transposed, false)? {
+            b.move_axis(x, rank - 1, rank - 2)
+        } else {
+            Ok(x)
+        }
     };
     let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
     let product = b.matmul(left, right)?;

@@ -3,21 +3,28 @@
 mod activation;
 mod attention;
 mod constant;
+mod control;
 mod conv;
 mod einsum;
 mod elementwise;
+mod features;
 mod indexing;
 mod matrix;
 mod microsoft;
 mod microsoft_attention;
 mod norm;
+mod optimizer;
 mod pool;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod search;
+mod sequence;
 mod shape;
 mod signal;
+mod slicing;
 mod training;
 mod vision;
 
@@ -27,21 +34,28 @@ pub const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
     constant::OPERATORS,
+    control::OPERATORS,
     conv::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    features::OPERATORS,
     indexing::OPERATORS,
     matrix::OPERATORS,
     microsoft::OPERATORS,
     microsoft_attention::OPERATORS,
     norm::OPERATORS,
+    optimizer::OPERATORS,
     pool::OPERATORS,
     quantized::OPERATORS,
+    random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    search::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    slicing::OPERATORS,
     training::OPERATORS,
     vision::OPERATORS,
 ];
@@ -49,10 +63,11 @@ pub const FAMILIES: &[&[Operator]] = &[
 /// What every family uses.
 mod prelude {
     pub use pdc_ir::{
-        BinaryOp, Builder, CompareOp, Condition, DType, Dim, Op, ReduceOp, Result, Span, Tensor,
-        Type, UnaryOp, Value,
+        BinaryOp, Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Tensor, Type,
+        UnaryOp, Value,
     };
 
-    pub(crate) use crate::onnx::node::{Node, known_integers, wrap_axes, wrap_axis};
+    pub(crate) use crate::lowering::axes::{wrap_axes, wrap_axis};
+    pub(crate) use crate::onnx::node::{Node, known_integers};
     pub(in crate::onnx) use crate::onnx::table::{Operator, many, one};
 }

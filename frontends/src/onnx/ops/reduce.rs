@@ -1,15 +1,109 @@
-//! Reductions.
+//! Reductions and running totals.
 
 use super::prelude::*;
+use crate::lowering::axes::{Axes, map_along, reduce_along, squeeze};
+use crate::lowering::formula::{Formula, of};
+use crate::lowering::math::{in_floats, log};
 
-pub const OPERATORS: &[Operator] = &[one("ReduceMean", 1, mean)];
+pub const OPERATORS: &[Operator] = &[
+    one("ReduceMin", 1, |b, n| reduce(b, n, |b, x, axes| b.reduce(ReduceOp::Min, x, axes))),
+    one("ReduceMax", 1, |b, n| reduce(b, n, |b, x, axes| b.reduce(ReduceOp::Max, x, axes))),
+    one("ReduceProd", 1, |b, n| reduce(b, n, product)),
+    one("ReduceMean", 1, |b, n| reduce(b, n, mean)),
+    one("ReduceSum", 1, |b, n| reduce(b, n, |b, x, axes| sum(b, x, axes, of))),
+    one("ReduceL1", 1, |b, n| reduce(b, n, |b, x, axes| sum(b, x, axes, |x| of(x).abs()))),
+    one("ReduceSumSquare", 1, |b, n| reduce(b, n, |b, x, axes| sum(b, x, axes, square))),
+    one("ReduceL2", 1, |b, n| reduce(b, n, euclidean_norm)),
+    one("ReduceLogSum", 1, |b, n| reduce(b, n, log_sum)),
+    one("ReduceLogSumExp", 1, |b, n| reduce(b, n, log_sum_exp)),
+    one("CumSum", 11, |b, n| running(b, n, ReduceOp::Sum)),
+    one("CumProd", 26, |b, n| running(b, n, ReduceOp::Product)),
+];
 
-fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
+type Reduction = fn(&mut Builder, Value, &[usize]) -> Result<Value>;
+
+fn reduce(b: &mut Builder, n: &Node, reduction: Reduction) -> Result<Value> {
     let x = n.input(0)?;
-    let mut axes = wrap_axes(&n.constants(b, "axes", 1)?.unwrap_or_default(), b.rank(x))?;
-    if axes.is_empty() && !n.flag("noop_with_empty_axes", false)? {
-        axes.extend(0..b.rank(x));
+    let mut axes = match n.operand(b, "axes", 1)? {
+        Some(list) => Axes::listed(b, list, b.rank(x))?,
+        None => Axes::first(0),
+    };
+    if axes.len() == 0 && !n.flag("noop_with_empty_axes", false)? {
+        axes = Axes::first(b.rank(x));
     }
-    let mean = b.mean(x, &axes)?;
-    if n.flag("keepdims", true)? { Ok(mean) } else { b.squeeze(mean, &axes) }
+    let result = reduce_along(b, x, &axes, reduction)?;
+    if n.flag("keepdims", true)? { Ok(result) } else { squeeze(b, result, &axes) }
+}
+
+/// Totals of 16-bit floats are kept in `f32`.
+fn accumulate(
+    b: &mut Builder,
+    x: Value,
+    total: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    if b.dtype(x).is_half() { in_floats(b, x, total) } else { total(b, x) }
+}
+
+fn square(x: Value) -> Formula {
+    of(x) * x
+}
+
+fn sum(
+    b: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    term: impl Fn(Value) -> Formula,
+) -> Result<Value> {
+    accumulate(b, x, |b, x| {
+        let terms = term(x).build(b)?;
+        b.reduce(ReduceOp::Sum, terms, axes)
+    })
+}
+
+fn product(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    accumulate(b, x, |b, x| b.reduce(ReduceOp::Product, x, axes))
+}
+
+/// The mean of narrow integers fits their type even if their sum does not.
+fn mean(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let dtype = b.dtype(x);
+    let wide =
+        b.cast(x, if dtype.is_integer() && dtype.size() < 8 { DType::I64 } else { dtype })?;
+    let mean = b.mean(wide, axes)?;
+    b.cast(mean, dtype)
+}
+
+fn euclidean_norm(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    in_floats(b, x, |b, x| of(sum(b, x, axes, square)?).sqrt().build(b))
+}
+
+fn log_sum(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    in_floats(b, x, |b, x| log(sum(b, x, axes, of)?).build(b))
+}
+
+fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    in_floats(b, x, |b, x| {
+        let greatest = b.reduce(ReduceOp::Max, x, axes)?;
+        // An infinity less itself would be NaN.
+        let shift = of(greatest).abs().less(f64::INFINITY).select(greatest, 0.0).build(b)?;
+        let total = sum(b, x, axes, |x| (of(x) - shift).exp())?;
+        (log(total) + shift).build(b)
+    })
+}
+
+fn running(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    let [x, axis] = n.inputs()?;
+    let (backward, exclusive) = (n.flag("reverse", false)?, n.flag("exclusive", false)?);
+    map_along(b, x, axis, |b, mut x, axis| {
+        let orient = |b: &mut Builder, x| if backward { b.reverse(x, axis) } else { Ok(x) };
+        x = orient(b, x)?;
+        if exclusive {
+            let mut shift = vec![(Dim::ZERO, Dim::ZERO); b.rank(x)];
+            shift[axis] = (Dim::ONE, -Dim::ONE);
+            let identity = b.scalar_like(x, op.identity(b.dtype(x)));
+            x = b.pad(x, &shift, identity)?;
+        }
+        let totals = accumulate(b, x, |b, x| b.apply(Op::Scan { op, axis }, &[x]))?;
+        orient(b, totals)
+    })
 }

@@ -1,14 +1,25 @@
 //! Reading and changing shapes.
 
 use super::prelude::*;
-use crate::lowering::reshape_like_numpy;
+use crate::lowering::axes::{self, Axes};
+use crate::lowering::layer::sizes;
+use crate::lowering::{read_list, reshape_like_numpy, to_list};
+use crate::onnx::table::items;
 
 pub const OPERATORS: &[Operator] = &[
+    items("Identity", 1, |_, n| Ok(vec![n.item(0)?.clone()])),
     one("Shape", 1, shape),
+    one("Size", 1, |b, n| b.dim(DType::I64, b.ty(n.input(0)?).count())),
     one("Reshape", 1, reshape),
+    one("Flatten", 1, flatten),
+    one("Squeeze", 1, squeeze)
+        .with_note("with no axes, a size that is known only at run time must not be 1"),
     one("Unsqueeze", 1, unsqueeze),
     one("Transpose", 1, transpose),
-    one("Concat", 1, concat),
+    one("Expand", 8, expand),
+    one("Tile", 6, tile),
+    one("DepthToSpace", 1, depth_to_space),
+    one("SpaceToDepth", 1, space_to_depth),
 ];
 
 fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -20,18 +31,40 @@ fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
-    let target = n.operand(b, "shape", 1)?.ok_or_else(|| n.error("the shape is missing"))?;
+    let target = n.needed(b, "shape", 1)?;
     reshape_like_numpy(b, n.input(0)?, target, !n.flag("allowzero", false)?)
 }
 
-fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
+fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let axes = n.constants(b, "axes", 1)?.ok_or_else(|| n.error("the axes are missing"))?;
-    let mut axes = wrap_axes(&axes, b.rank(x) + axes.len())?;
-    axes.sort_unstable();
-    let mut shape = b.shape(x).to_vec();
-    axes.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));
-    b.reshape(x, &shape)
+    let (axis, rank) = (n.int("axis", 1)?, b.rank(x));
+    let axis = if axis == rank as i64 { rank } else { wrap_axis(axis, rank)? };
+    let (outer, inner) = b.shape(x).split_at(axis);
+    b.reshape(x, &[outer.iter().product(), inner.iter().product()])
+}
+
+fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    // An empty attribute counts as none, as it does in the runtimes that exporters test with.
+    let listed = n.operand(b, "axes", 1)?;
+    if let Some(list) = listed.filter(|&list| !n.has("axes") || b.ty(list).count() != Dim::ZERO) {
+        let axes = Axes::listed(b, list, b.rank(x))?;
+        return axes::squeeze(b, x, &axes);
+    }
+    let kept: Vec<Dim> = b.shape(x).iter().copied().filter(|&size| size != Dim::ONE).collect();
+    for &size in &kept {
+        let message =
+            format!("the rank of the result depends on whether {size} is 1: pin that size");
+        b.require(Condition::equal(size.equal_flag(1), 0), message)?;
+    }
+    b.reshape(x, &kept)
+}
+
+fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, list) = (n.input(0)?, n.needed(b, "axes", 1)?);
+    let (list, count) = to_list(b, list)?;
+    let axes = Axes::listed(b, list, b.rank(x) + count)?;
+    axes::unsqueeze(b, x, &axes)
 }
 
 fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -40,8 +73,76 @@ fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
     b.transpose(x, &permutation)
 }
 
-fn concat(b: &mut Builder, n: &Node) -> Result<Value> {
-    let parts = n.all_inputs()?;
-    let axis = if n.opset < 4 { n.int("axis", 1)? } else { n.required("axis")? };
-    b.concat(&parts, wrap_axis(axis, b.rank(parts[0]))?)
+fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
+    let [x, target] = n.inputs()?;
+    let target = read_list(b, target, 0)?;
+    let shape = Builder::broadcast_shapes(b.shape(x), &target);
+    // Broadcasting `x` checks its side alone.
+    for (&asked, &size) in target.iter().rev().zip(shape.iter().rev()) {
+        if asked != size && asked != Dim::ONE {
+            let message = format!("cannot expand {} by {target:?}", b.ty(x));
+            b.require(Condition::equal((asked - 1) * (asked - size), 0), message)?;
+        }
+    }
+    b.broadcast(x, &shape)
+}
+
+fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
+    let [x, repeats] = n.inputs()?;
+    let (shape, repeats) = (b.shape(x).to_vec(), read_list(b, repeats, 0)?);
+    if repeats.len() != shape.len() {
+        return Err(n.error(format!("{} repeats do not fit {}", repeats.len(), b.ty(x))));
+    }
+    let (mut single, mut repeated, mut tiled) = (Vec::new(), Vec::new(), Vec::new());
+    for (size, count) in shape.into_iter().zip(repeats) {
+        single.extend([Dim::ONE, size]);
+        repeated.extend([count, size]);
+        tiled.push(count * size);
+    }
+    let x = b.reshape(x, &single)?;
+    let x = b.broadcast(x, &repeated)?;
+    b.reshape(x, &tiled)
+}
+
+/// The side of a block, and whether a block's elements are neighbours among the channels.
+fn blocks(n: &Node) -> Result<(Dim, bool)> {
+    let side: usize = n.required("blocksize")?;
+    if side == 0 {
+        return Err(n.error("the block size is 0"));
+    }
+    Ok((side.into(), n.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+fn rearrange(
+    b: &mut Builder,
+    x: Value,
+    split: [Dim; 6],
+    order: [usize; 6],
+    joined: [Dim; 4],
+) -> Result<Value> {
+    let x = b.reshape(x, &split)?;
+    let x = b.transpose(x, &order)?;
+    b.reshape(x, &joined)
+}
+
+fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let [batch, depth, height, width] = sizes(b, x, "the input")?;
+    let (side, adjacent) = blocks(n)?;
+    let channels = depth.floor_div(side * side);
+    let (split, order) = match adjacent {
+        true => ([batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
+        false => ([batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
+    };
+    rearrange(b, x, split, order, [batch, channels, height * side, width * side])
+}
+
+fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let [batch, channels, height, width] = sizes(b, x, "the input")?;
+    let (side, adjacent) = blocks(n)?;
+    let (rows, columns) = (height.floor_div(side), width.floor_div(side));
+    let split = [batch, channels, rows, side, columns, side];
+    let order = if adjacent { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    rearrange(b, x, split, order, [batch, channels * side * side, rows, columns])
 }

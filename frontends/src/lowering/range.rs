@@ -1,0 +1,71 @@
+//! Evenly spaced numbers.
+
+use pdc_ir::{Builder, Condition, DType, Dim, Op, Result, Value};
+
+use super::formula::of;
+use super::lists::read_size;
+use super::math::sign;
+
+/// The vector `start, start + step, ...` that stops short of `limit`. All three are scalars.
+pub fn range(b: &mut Builder, [start, limit, step]: [Value; 3]) -> Result<Value> {
+    let dtype = b.dtype(start);
+    if b.dtype(limit) != dtype || b.dtype(step) != dtype {
+        return Err(b.error("the start, limit and step of a range differ in type"));
+    }
+    let known_step = b.known_splat(step).map(|step| step.to_f64());
+    if known_step == Some(0.0) {
+        return Err(b.error("the step of a range is 0"));
+    }
+    let working = if dtype.is_half() { DType::F32 } else { dtype };
+    let count = match [whole(b, start)?, whole(b, limit)?, whole(b, step)?] {
+        [Some(start), Some(limit), Some(step)] if known_step.is_some() => {
+            (limit - start).ceil_div(step).max(0)
+        }
+        _ => count_at_run_time(b, [start, limit, step], working)?,
+    };
+    let mut numbers = of(b.iota(&[count], 0)?).cast(working);
+    if known_step != Some(1.0) {
+        numbers = numbers * of(step).cast(working);
+    }
+    if b.known_splat(start).is_none_or(|start| start.to_f64() != 0.0) {
+        numbers = numbers + of(start).cast(working);
+    }
+    numbers.cast(dtype).build(b)
+}
+
+/// A scalar as a dim, if it is known to be a whole number. Exporters convert sizes to floats to get
+/// a range of floats.
+fn whole(b: &mut Builder, x: Value) -> Result<Option<Dim>> {
+    /// Every integer up to this is an `f32`.
+    const EXACT: i64 = 1 << 24;
+    if let Some(dims) = b.known_dims(x) {
+        return Ok(Some(dims[0]));
+    }
+    if let Some(number) = b.known_splat(x).map(|number| number.to_f64()) {
+        let is_exact = number.fract() == 0.0 && number.abs() <= EXACT as f64;
+        return Ok(is_exact.then(|| Dim::from(number as i64)));
+    }
+    let cast =
+        b.graph().producer(x).filter(|node| matches!(node.op, Op::Cast(DType::F32 | DType::F64)));
+    let Some(dims) = cast.and_then(|node| b.known_dims(node.operands[0])) else { return Ok(None) };
+    if b.dtype(x) == DType::F32 {
+        let magnitude = dims[0].max(-dims[0]);
+        b.require(Condition::at_most(magnitude, EXACT), "the range is too long to count in f32")?;
+    }
+    Ok(Some(dims[0]))
+}
+
+fn count_at_run_time(b: &mut Builder, scalars: [Value; 3], working: DType) -> Result<Dim> {
+    let wide = if working.is_float() { working } else { DType::I64 };
+    let [start, limit, step] = scalars.map(|scalar| b.cast(scalar, wide));
+    let (distance, step) = (of(limit?) - start?, step?);
+    let count = if wide.is_float() {
+        let count = (distance.cast(DType::F64) / of(step).cast(DType::F64)).ceil().max(0.0);
+        // No size is negative, so this fails the run.
+        of(step).equal(0.0).select(-1.0, count).cast(DType::I64)
+    } else {
+        ((distance + step - sign(step)) / step).max(0.0)
+    };
+    let count = count.build(b)?;
+    read_size(b, count)
+}

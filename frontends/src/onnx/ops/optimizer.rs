@@ -1,0 +1,90 @@
+//! One step of an optimiser, from the domain for training.
+
+use super::prelude::*;
+use crate::lowering::formula::{Formula, of};
+
+const DOMAIN: &str = "ai.onnx.preview.training";
+
+pub const OPERATORS: &[Operator] = &[
+    many("Momentum", 1, momentum).in_domain(DOMAIN),
+    many("Adagrad", 1, adagrad).in_domain(DOMAIN),
+    many("Adam", 1, adam).in_domain(DOMAIN),
+];
+
+/// One tensor to optimise, with its `N` running statistics.
+struct Parameter<const N: usize> {
+    rate: Formula,
+    steps_taken: Formula,
+    value: Value,
+    /// With the regulariser's share added.
+    gradient: Value,
+    statistics: [Value; N],
+}
+
+/// Inputs and outputs both list one kind of tensor for all parameters, then the next kind.
+fn update_each<const N: usize>(
+    b: &mut Builder,
+    n: &Node,
+    update: impl Fn(&mut Builder, Parameter<N>) -> Result<(Formula, [Value; N])>,
+) -> Result<Vec<Value>> {
+    let ([rate, steps_taken], inputs) = (n.inputs()?, n.all_inputs()?);
+    let (tensors, kinds) = (&inputs[2..], 2 + N);
+    if tensors.len() % kinds != 0 {
+        return Err(n.error(format!("each parameter needs {kinds} tensors")));
+    }
+    let count = tensors.len() / kinds;
+    let mut outputs = tensors[count..].to_vec();
+    for (at, &value) in tensors[..count].iter().enumerate() {
+        let gradient = of(value) * n.float("norm_coefficient", 0.0)? + tensors[count + at];
+        let parameter = Parameter {
+            rate: of(rate).cast(b.dtype(value)),
+            steps_taken: of(steps_taken).cast(b.dtype(value)),
+            value,
+            gradient: gradient.build(b)?,
+            statistics: std::array::from_fn(|kind| tensors[(2 + kind) * count + at]),
+        };
+        let (value, statistics) = update(b, parameter)?;
+        for (kind, new) in [value.build(b)?].into_iter().chain(statistics).enumerate() {
+            outputs[kind * count + at] = new;
+        }
+    }
+    Ok(outputs)
+}
+
+fn momentum(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (alpha, beta): (f64, f64) = (n.required("alpha")?, n.required("beta")?);
+    let looks_ahead = n.choice("mode", &[("standard", false), ("nesterov", true)])?;
+    update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
+        let push = steps_taken.greater(0.0).select(beta, 1.0) * gradient;
+        let velocity = (of(old) * alpha + push).build(b)?;
+        let direction = if looks_ahead { of(velocity) * alpha + gradient } else { of(velocity) };
+        Ok((of(value) - rate * direction, [velocity]))
+    })
+}
+
+fn adagrad(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (decay, epsilon) = (n.float("decay_factor", 0.0)?, n.float("epsilon", 1e-6)?);
+    update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
+        let squares = (of(gradient) * gradient + old).build(b)?;
+        let rate = rate / (steps_taken * decay + 1.0);
+        Ok((of(value) - rate * gradient / (of(squares).sqrt() + epsilon), [squares]))
+    })
+}
+
+fn adam(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (alpha, beta) = (n.float("alpha", 0.9)?, n.float("beta", 0.999)?);
+    let (epsilon, shrink) = (n.float("epsilon", 1e-6)?, n.float("norm_coefficient_post", 0.0)?);
+    update_each(
+        b,
+        n,
+        |b, Parameter { rate, steps_taken, value, gradient, statistics: [mean, square] }| {
+            let mean = (of(mean) * alpha + of(gradient) * (1.0 - alpha)).build(b)?;
+            let square = (of(square) * beta + of(gradient) * gradient * (1.0 - beta)).build(b)?;
+            let warmth = |decay: f64| 1.0 - of(decay).pow(steps_taken.clone());
+            let correction = warmth(beta).sqrt() / warmth(alpha);
+            let rate = rate * steps_taken.clone().greater(0.0).select(correction, 1.0);
+            let moved = of(value) - rate * mean / (of(square).sqrt() + epsilon);
+            Ok((moved * (1.0 - shrink), [mean, square]))
+        },
+    )
+}
