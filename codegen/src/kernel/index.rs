@@ -114,7 +114,21 @@ impl KernelBuilder {
 
     /// Runs `body` for each position below `count`.
     pub fn for_each(&mut self, count: Dim, body: impl FnOnce(&mut Self, Dim)) {
-        self.for_range(Dim::ZERO, count, count, body);
+        self.unless_empty(count, |k| k.for_range(Dim::ZERO, count, count, body));
+    }
+
+    /// Runs `body` unless `extent` is 0. No load or check is hoisted out of it then: along an empty
+    /// axis there may be nothing to load, and no element to fail.
+    pub fn unless_empty(&mut self, extent: Dim, body: impl FnOnce(&mut Self)) {
+        match extent.range() {
+            (1.., _) => body(self),
+            (_, ..=0) => {}
+            _ => {
+                let (zero, extent) = (self.index(Dim::ZERO), self.index(extent));
+                let has_elements = self.less(zero, extent);
+                self.if_else(has_elements, body, |_| {});
+            }
+        }
     }
 
     /// A bound on a position in terms of sizes alone, if one is known.

@@ -61,7 +61,14 @@ impl Stretch {
         lanes: usize,
         mut body: impl FnMut(&mut KernelBuilder, Dim),
     ) {
-        self.tiers(lanes).into_iter().for_each(|tier| tier.run(k, &mut body));
+        self.unless_empty(k, |k| {
+            self.tiers(lanes).into_iter().for_each(|tier| tier.run(k, &mut body));
+        });
+    }
+
+    /// Only a whole axis can be empty, for an empty axis has no pieces.
+    fn unless_empty(self, k: &mut KernelBuilder, body: impl FnOnce(&mut KernelBuilder)) {
+        if self.len() == self.extent { k.unless_empty(self.extent, body) } else { body(k) }
     }
 
     fn tiers(self, widest: usize) -> Vec<Tier> {
@@ -122,15 +129,22 @@ impl Fold {
         element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
     ) -> Var {
         let identity = k.constant(self.dtype, self.op.identity(self.dtype));
-        let mut totals = Vec::new();
+        let mut tiers = Vec::new();
         for tier in stretch.tiers(lanes) {
             let initial = k.splat(identity, tier.lanes.max(self.outer_lanes));
-            let accumulator = k.local(initial);
-            tier.run(k, &mut |k, position| {
-                let (next, so_far) = (element(k, position), k.read(accumulator));
-                let combined = k.binary(self.op.binary(), so_far, next);
-                k.assign(accumulator, combined);
-            });
+            tiers.push((tier, k.local(initial)));
+        }
+        stretch.unless_empty(k, |k| {
+            for &(ref tier, accumulator) in &tiers {
+                tier.run(k, &mut |k, position| {
+                    let (next, so_far) = (element(k, position), k.read(accumulator));
+                    let combined = k.binary(self.op.binary(), so_far, next);
+                    k.assign(accumulator, combined);
+                });
+            }
+        });
+        let mut totals = Vec::new();
+        for (tier, accumulator) in tiers {
             let total = k.read(accumulator);
             totals.push(if tier.lanes > 1 { k.reduce_lanes(self.op, total) } else { total });
         }
