@@ -8,7 +8,7 @@ use pdc_ir::DType;
 
 use super::formula::{Formula, Operand, Rational};
 
-/// Pieces that sum to `pi / 2`. All but the last have 20 bits, so their multiples up to 2^33 are exact.
+/// Pieces that sum to `pi / 2`. All but the last have 20 bits: multiples up to 2^33 are exact.
 const QUARTER_TURN: &[f64] =
     &[1.5707950592041016, 1.2675900507019833e-6, 7.443542310303641e-13, 5.170182981794105e-19];
 
