@@ -21,11 +21,15 @@ impl Builder {
                 let logarithm = self.unary(UnaryOp::Log, total)?;
                 self.sub(shifted, logarithm)?
             }
-            (Op::LayerNorm { axes, epsilon }, &[x]) => self.standardise(x, axes, epsilon.get())?,
+            (Op::LayerNorm { axes, epsilon }, &[x]) => {
+                let (centred, scale) = self.layer_norm_factors(x, axes, epsilon.get())?;
+                self.mul(centred, scale)?
+            }
             (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
             (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
                 self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
             }
+            (Op::StopGradient | Op::Barrier, &[x]) => x,
             (&Op::PackedMatMul { columns }, &[a, panels]) => {
                 let depth = self.shape(a)[self.rank(a) - 1];
                 let b = self.unpack(panels, depth, columns)?;
@@ -53,7 +57,13 @@ impl Builder {
         Ok((shifted, exponentials, self.reduce(ReduceOp::Sum, exponentials, &[axis])?))
     }
 
-    fn standardise(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+    /// The two factors of [`Op::LayerNorm`]: `x - mean`, and `1 / sqrt(variance + epsilon)`.
+    pub fn layer_norm_factors(
+        &mut self,
+        x: Value,
+        axes: &[usize],
+        epsilon: f64,
+    ) -> Result<(Value, Value)> {
         let mean = self.mean(x, axes)?;
         let centred = self.sub(x, mean)?;
         let squares = self.mul(centred, centred)?;
@@ -61,8 +71,7 @@ impl Builder {
         let padded = self.add_scalar(variance, epsilon)?;
         let deviation = self.unary(UnaryOp::Sqrt, padded)?;
         let one = self.scalar_like(x, 1.0);
-        let reciprocal = self.div(one, deviation)?;
-        self.mul(centred, reciprocal)
+        Ok((centred, self.div(one, deviation)?))
     }
 
     fn gelu_formula(&mut self, x: Value, tanh: bool) -> Result<Value> {

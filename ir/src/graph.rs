@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use crate::{Dim, Op, Symbol, Tensor, Type};
@@ -66,6 +66,19 @@ pub struct Node {
     pub results: Vec<Value>,
     /// Where it came from.
     pub origin: Origin,
+}
+
+/// Nodes that were added late, but belong right after an earlier one. They may read only what is
+/// defined there.
+#[derive(Clone, Debug)]
+pub struct Amendment {
+    /// The index of the earlier node, which no other amendment names.
+    pub after: usize,
+    /// The indices of the nodes that move.
+    pub nodes: Range<usize>,
+    /// Whether the last of them replaces the earlier node. It then gives up its first results and
+    /// defines that node's, which have the same types.
+    pub supersedes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -202,6 +215,33 @@ impl Graph {
             types.into_iter().map(|ty| self.add_value(ty, producer)).collect();
         self.nodes.push(Node { op, operands: operands.to_vec(), results: results.clone(), origin });
         results
+    }
+
+    pub(crate) fn amend(&mut self, amendments: &[Amendment]) {
+        let mut amendment_at = vec![None; self.nodes.len()];
+        amendments.iter().for_each(|amendment| amendment_at[amendment.after] = Some(amendment));
+        let mut unplaced: Vec<Option<Node>> = self.nodes.drain(..).map(Some).collect();
+        for (index, amendment) in amendment_at.into_iter().enumerate() {
+            let Some(node) = unplaced[index].take() else { continue };
+            let moved = amendment.map_or(0..0, |amendment| amendment.nodes.clone());
+            let mut moved: Vec<Node> =
+                unplaced[moved].iter_mut().filter_map(Option::take).collect();
+            match moved.last_mut().filter(|_| amendment.is_some_and(|a| a.supersedes)) {
+                Some(heir) => {
+                    for (result, &kept) in heir.results.iter_mut().zip(&node.results) {
+                        self.values[result.index()].producer = None;
+                        *result = kept;
+                    }
+                }
+                None => self.nodes.push(node),
+            }
+            self.nodes.extend(moved);
+        }
+        for (index, node) in self.nodes.iter().enumerate() {
+            for result in &node.results {
+                self.values[result.index()].producer = Some(index as u32);
+            }
+        }
     }
 
     fn add_value(&mut self, ty: Type, producer: Option<u32>) -> Value {

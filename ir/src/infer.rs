@@ -62,6 +62,7 @@ impl Op {
             (Op::RandomKey, []) => Type::scalar(DType::I64),
 
             (Op::Unary(_) | Op::WrapIndex(_) | Op::Gelu { .. }, [x]) => (*x).clone(),
+            (Op::StopGradient | Op::Barrier, [x]) => (*x).clone(),
             (Op::Binary(_) | Op::Compare(_), [a, b]) => {
                 ensure!(a == b, Type, "{name} needs equal types, not {a} and {b}");
                 a.with_dtype(if matches!(self, Op::Binary(_)) { a.dtype } else { DType::Bool })

@@ -33,12 +33,12 @@ pub mod text;
 mod types;
 mod verify;
 
-pub use builder::{Builder, MAX_NESTING};
+pub use builder::{Builder, MAX_NESTING, Spread};
 pub use condition::Condition;
 pub use dim::{Atom, Dim, Symbol, Term};
 pub use dot::dot;
 pub use error::{Error, ErrorKind, Result};
-pub use graph::{Graph, Node, Origin, Region, Value};
+pub use graph::{Amendment, Graph, Node, Origin, Region, Value};
 pub use interpreter::{Interpreter, evaluate};
 pub use op::{
     BinaryOp, CompareOp, Conv, Op, OpClass, Real, ReduceOp, Requirement, Span, UnaryOp, Window,

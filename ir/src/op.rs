@@ -296,6 +296,11 @@ pub enum Op {
     /// `(q[b, s, h, d], k[b, t, h, d], v[b, t, h, e], bias[b, h, s, t]?)`: for each batch and head
     /// `softmax(scale * q k^T + bias) v`, as `[b, s, h, e]`.
     Attention { scale: Real },
+    /// The operand itself, through which no gradient flows.
+    StopGradient,
+    /// The operand itself, which passes take for another value until they form kernels. What is
+    /// computed from it is so computed again, rather than kept in memory.
+    Barrier,
     /// `(a, panels)`: `MatMul` by a matrix of so many `columns`, in the layout of
     /// [`Builder::pack`](crate::Builder::pack).
     PackedMatMul { columns: Dim },
@@ -373,6 +378,8 @@ impl Op {
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
             | Op::Attention { .. }
+            | Op::StopGradient
+            | Op::Barrier
             | Op::PackedMatMul { .. }
             | Op::PackedConv { .. } => OpClass::Composite,
             Op::Require(_) | Op::Bind(_) | Op::RandomKey => OpClass::Effect,
@@ -412,6 +419,8 @@ impl Op {
             Op::LayerNorm { .. } => "layer_norm",
             Op::Gelu { .. } => "gelu",
             Op::Attention { .. } => "attention",
+            Op::StopGradient => "stop_gradient",
+            Op::Barrier => "barrier",
             Op::PackedMatMul { .. } => "packed_matmul",
             Op::PackedConv { .. } => "packed_conv",
             Op::Require(_) => "require",

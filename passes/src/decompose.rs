@@ -7,6 +7,8 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let lowered = Rewriter::run(graph, &mut |b, node, operands| {
         let has_schedule = match node.op {
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => true,
+            // It has a pass of its own, after the last that merges values.
+            Op::Barrier => true,
             Op::Attention { .. } => b.dtype(operands[0]) == DType::F32,
             _ => false,
         };
@@ -16,4 +18,10 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     })?;
     // A definition uses only ops below the one that it defines, and there are few levels.
     if changed { run(&lowered) } else { Ok(lowered) }
+}
+
+pub(crate) fn drop_barriers(graph: &Graph) -> Result<Graph> {
+    Rewriter::run(graph, &mut |_, node, operands| {
+        Ok((node.op == Op::Barrier).then(|| operands.to_vec()))
+    })
 }

@@ -93,6 +93,12 @@ const DECOMPOSE: Pass = Pass {
     optional: false,
     transform: |graph, _| crate::decompose::run(graph),
 };
+const DROP_BARRIERS: Pass = Pass {
+    name: "drop-barriers",
+    summary: "removes the marks that kept recomputed values from being merged",
+    optional: false,
+    transform: |graph, _| crate::decompose::drop_barriers(graph),
+};
 const FUSE: Pass = Pass {
     name: "fuse",
     summary: "merges elementwise chains, row reductions and epilogues into kernels",
@@ -130,6 +136,7 @@ pub const PASSES: &[Pass] = &[
     FOLD_CONSTANTS,
     CSE,
     DCE,
+    DROP_BARRIERS,
     FUSE,
     OUTLINE,
 ];

@@ -71,6 +71,11 @@ impl Builder {
         if self.dtype(x) == dtype { Ok(x) } else { self.apply(Op::Cast(dtype), &[x]) }
     }
 
+    /// The same value, which differentiation takes for a constant.
+    pub fn stop_gradient(&mut self, x: Value) -> Result<Value> {
+        self.apply(Op::StopGradient, &[x])
+    }
+
     /// Combines along `axes`, given in any order, which keep size 1.
     pub fn reduce(&mut self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
         let mut axes = axes.to_vec();

@@ -9,6 +9,7 @@ mod control;
 mod known;
 mod movement;
 mod signature;
+mod transposed;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -16,11 +17,12 @@ use std::rc::Rc;
 
 use crate::error::ensure;
 use crate::{
-    Condition, DType, Dim, Error, ErrorKind, Graph, Op, Origin, Requirement, Result, Scalar,
-    Symbol, Tensor, Type, Value,
+    Amendment, Condition, DType, Dim, Error, ErrorKind, Graph, Op, Origin, Requirement, Result,
+    Scalar, Symbol, Tensor, Type, Value,
 };
 use known::Known;
 use signature::Signature;
+pub use transposed::Spread;
 
 /// How deep regions may nest.
 pub const MAX_NESTING: usize = 32;
@@ -162,6 +164,12 @@ impl Builder {
             _ => self.known.extend(types.iter().map(|_| None)),
         }
         self.graph.add_node(op, operands, types, self.origin.clone())
+    }
+
+    /// Moves nodes to earlier places, in one pass over the graph. Every handle stays valid but those
+    /// on the results that an amendment gives up.
+    pub fn amend(&mut self, amendments: &[Amendment]) {
+        self.graph.amend(amendments);
     }
 
     /// Fails with `message`, now or at run time, unless the condition holds. Inside a region the

@@ -69,6 +69,8 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         | Op::Reshape(_)
         | Op::Broadcast(_)
         | Op::MatMul
+        | Op::StopGradient
+        | Op::Barrier
         | Op::PackedMatMul { .. }
         | Op::RandomKey
         | Op::If { .. }
@@ -130,6 +132,8 @@ pub(super) fn read_op<'s>(
         }
         "gelu" => Op::Gelu { tanh: given.optional("tanh")?.unwrap_or(false) },
         "attention" => Op::Attention { scale: given.required("scale")? },
+        "stop_gradient" => Op::StopGradient,
+        "barrier" => Op::Barrier,
         "packed_matmul" => Op::PackedMatMul { columns: last_size()? },
         "packed_conv" => Op::PackedConv {
             conv: read_conv(given, rank)?,

@@ -112,7 +112,7 @@ fn in_order(op: &Op, order: &[usize]) -> Option<Op> {
         | Op::ArgSort { axis, .. }
         | Op::Softmax { axis }
         | Op::LogSoftmax { axis } => *axis = place[*axis],
-        Op::Gelu { .. } => {}
+        Op::Gelu { .. } | Op::StopGradient | Op::Barrier => {}
         other if other.class() == OpClass::Elementwise => {}
         _ => return None,
     }
