@@ -4,6 +4,7 @@
 //! a result by more than the rounding of floats.
 
 mod assign_layout;
+pub mod autodiff;
 mod cse;
 mod dce;
 mod decompose;

@@ -1,0 +1,99 @@
+//! The rules of composites, which hold less of the forward pass than their formulas' would.
+//! `y` is the result, and `g` its gradient.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
+
+use pdc_ir::{Builder, DType, Op, ReduceOp, Result, UnaryOp, Value};
+
+use super::contraction::transposed;
+use super::elementwise::gaussian;
+use super::{Site, complement};
+
+/// `y * (g - sum(g * y))`
+pub(super) fn softmax(b: &mut Builder, axis: usize, y: Value, g: Value) -> Result<Value> {
+    let weighted = b.mul(g, y)?;
+    let expected = b.reduce(ReduceOp::Sum, weighted, &[axis])?;
+    let excess = b.sub(g, expected)?;
+    b.mul(y, excess)
+}
+
+/// `g - exp(y) * sum(g)`
+pub(super) fn log_softmax(b: &mut Builder, axis: usize, y: Value, g: Value) -> Result<Value> {
+    let (probabilities, total) = (b.unary(UnaryOp::Exp, y)?, b.reduce(ReduceOp::Sum, g, &[axis])?);
+    let expected = b.mul(probabilities, total)?;
+    b.sub(g, expected)
+}
+
+/// `(g - mean(g) - y * mean(g * y)) / deviation`
+///
+/// The deviation merges with that of the forward pass once this is decomposed, so `x` is not held.
+pub(super) fn layer_norm(
+    b: &mut Builder,
+    axes: &[usize],
+    epsilon: f64,
+    x: Value,
+    y: Value,
+    g: Value,
+) -> Result<Value> {
+    let dtype = b.dtype(x);
+    let wide = b.cast(x, if dtype.is_half() { DType::F32 } else { dtype })?;
+    let (_, scale) = b.layer_norm_factors(wide, axes, epsilon)?;
+    let scale = b.cast(scale, dtype)?;
+
+    let weighted = b.mul(g, y)?;
+    let (shift, stretch) = (b.mean(g, axes)?, b.mean(weighted, axes)?);
+    let (centred, along_result) = (b.sub(g, shift)?, b.mul(y, stretch)?);
+    let across = b.sub(centred, along_result)?;
+    b.mul(across, scale)
+}
+
+/// `g * (p + x * p')`, where `p = (1 + odd) / 2` is the distribution function.
+pub(super) fn gelu(b: &mut Builder, tanh: bool, x: Value, g: Value) -> Result<Value> {
+    let (odd, odd_slope) = if tanh {
+        let (linear, square) = (FRAC_2_PI.sqrt(), b.mul(x, x)?);
+        let quadratic = |b: &mut Builder, factor: f64| {
+            let term = b.mul_scalar(square, factor * 0.044715 * linear)?;
+            b.add_scalar(term, linear)
+        };
+        let (ratio, inner_slope) = (quadratic(b, 1.0)?, quadratic(b, 3.0)?);
+        let argument = b.mul(x, ratio)?;
+        let odd = b.unary(UnaryOp::Tanh, argument)?;
+        let outer_slope = b.mul(odd, odd).and_then(|square| complement(b, square))?;
+        (odd, b.mul(outer_slope, inner_slope)?)
+    } else {
+        let (argument, bell) = (b.mul_scalar(x, FRAC_1_SQRT_2)?, gaussian(b, x, 0.5)?);
+        (b.unary(UnaryOp::Erf, argument)?, b.mul_scalar(bell, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?)
+    };
+    let moved = b.mul(x, odd_slope)?;
+    let sum = b.add(odd, moved)?;
+    let half = b.mul_scalar(sum, 0.5)?;
+    let slope = b.add_scalar(half, 0.5)?;
+    b.mul(g, slope)
+}
+
+/// The weights, which grow with the square of the length, are computed again rather than held.
+pub(super) fn attention(b: &mut Builder, scale: f64, site: &Site, at: usize) -> Result<Value> {
+    let by_head = |b: &mut Builder, x| b.transpose(x, &[0, 2, 1, 3]);
+    let product = |b: &mut Builder, left, right| b.apply(Op::MatMul, &[left, right]);
+    let [q, k, v, g] = [site.operands[0], site.operands[1], site.operands[2], site.gradient];
+    let (q, k, v, g) = (by_head(b, q)?, by_head(b, k)?, by_head(b, v)?, by_head(b, g)?);
+
+    let products = transposed(b, k).and_then(|keys| product(b, q, keys))?;
+    let mut scores = b.mul_scalar(products, scale)?;
+    if let Some(&bias) = site.operands.get(3) {
+        scores = b.add(scores, bias)?;
+    }
+    let weights = b.apply(Op::Softmax { axis: 3 }, &[scores])?;
+    let of_weights = transposed(b, v).and_then(|values| product(b, g, values))?;
+    let of_scores = softmax(b, 3, weights, of_weights)?;
+
+    let (left, right, factor) = match at {
+        0 => (of_scores, k, scale),
+        1 => (transposed(b, of_scores)?, q, scale),
+        2 => (transposed(b, weights)?, g, 1.0),
+        _ => return Ok(of_scores),
+    };
+    let heads = product(b, left, right)?;
+    let heads = b.mul_scalar(heads, factor)?;
+    by_head(b, heads)
+}
