@@ -45,7 +45,14 @@ impl Facts {
             return dim;
         }
         let replacement = |symbol: Symbol| self.replacements.get(symbol.name()).copied();
-        *self.applied.entry(dim).or_insert_with(|| dim.substitute(&replacement))
+        *self.applied.entry(dim).or_insert_with(|| {
+            // Substitution proves each minimum and maximum again, which is slow in deep formulas.
+            let mut changes = false;
+            dim.for_each_symbol(&mut |symbol| {
+                changes |= replacement(symbol).is_some_and(|new| new.as_symbol() != Some(symbol));
+            });
+            if changes { dim.substitute(&replacement) } else { dim }
+        })
     }
 
     pub(super) fn ty(&mut self, ty: &Type) -> Type {
