@@ -39,9 +39,14 @@ fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
         let factor = |(own, &size): (usize, &Dim)| is_member(own.into()).select(size, 1);
         signal_shape.iter().enumerate().map(factor).product()
     };
-    let given = product(&|own| own.equal_flag(axis));
-    let sides = [product(&|own| own.less_flag(axis)), product(&|own| axis.less_flag(own))];
-    let lines = b.reshape(x, &[&[sides[0], given, sides[1]], parts].concat())?;
+    let sizes_around = [
+        product(&|own| own.less_flag(axis)),
+        product(&|own| own.equal_flag(axis)),
+        product(&|own| axis.less_flag(own)),
+    ];
+    let sizes_around = abbreviate(b, &sizes_around, axis)?;
+    let given = sizes_around[1];
+    let lines = b.reshape(x, &[&sizes_around, parts].concat())?;
     let lines = b.transpose(lines, &[0, 2, 1, 3])?;
 
     let (inverse, one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
@@ -56,11 +61,21 @@ fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
     let [_, _, count, parts] = sizes(b, y, "the result")?;
     let y = b.transpose(y, &[0, 2, 1, 3])?;
     let size = |(own, &size): (usize, &Dim)| axis.equal_flag(own).select(count, size);
-    let y = b.reshape(
-        y,
-        &signal_shape.iter().enumerate().map(size).chain([parts]).collect::<Vec<_>>(),
-    )?;
+    let shape: Vec<Dim> = signal_shape.iter().enumerate().map(size).collect();
+    let shape = [abbreviate(b, &shape, axis)?, vec![parts]].concat();
+    let y = b.reshape(y, &shape)?;
     b.cast(y, b.dtype(x))
+}
+
+/// Gives symbols to sizes that depend on an axis from data, whose formulas are too long to multiply.
+fn abbreviate(b: &mut Builder, sizes: &[Dim], axis: Dim) -> Result<Vec<Dim>> {
+    if axis.as_constant().is_some() {
+        return Ok(sizes.to_vec());
+    }
+    let symbols: Vec<_> = sizes.iter().map(|_| b.fresh_symbol("n", 0, i64::MAX)).collect();
+    let values = b.dims(sizes)?;
+    b.push(Op::Bind(symbols.clone()), &[values])?;
+    Ok(symbols.into_iter().map(Dim::from).collect())
 }
 
 fn stft(b: &mut Builder, n: &Node) -> Result<Value> {
