@@ -1,9 +1,9 @@
 //! Losses for classification.
 
-use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Value};
+use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Value};
 
 use super::formula::of;
-use super::layer::{collapse_all, image_sizes, serial_numbers, shaped, widen};
+use super::layer::{collapse_all, image_sizes, require_all, serial_numbers, shaped, widen};
 
 /// How the losses of single labels combine.
 #[derive(Clone, Copy)]
@@ -43,10 +43,9 @@ pub fn negative_log_likelihood(
         Some(ignored) => of(classes).equal(Dim::from(ignored)).build(b)?,
         None => b.scalar(DType::Bool, false),
     };
-    // A negative label must fail the run too, where an index would count from the end.
-    let checked = of(classes).less(0.0).select(of(classes) - class_count, classes);
-    let classes = of(is_ignored).select(0.0, checked).build(b)?;
-    let classes = b.apply(Op::WrapIndex(class_count), &[classes])?;
+    let classes = of(is_ignored).select(0.0, classes).build(b)?;
+    let is_class = of(classes).at_least(0.0) & of(classes).less(class_count);
+    require_all(b, is_class, "a label is not one of the classes")?;
 
     let rows = b.move_axis(wide, 1, shape.len())?;
     let rows = b.reshape(rows, &[b.ty(rows).count()])?;

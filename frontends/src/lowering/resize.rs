@@ -12,6 +12,9 @@ const MAX_UNROLLED_TAPS: usize = 4;
 /// A scale that is a multiple of one over this gives a size as a formula, with no rounding.
 const EXACT_DENOMINATOR: i64 = 256;
 
+/// A coordinate this near the middle of two elements is a tie that rounding has disturbed.
+const TIE: f64 = 1e-6;
+
 /// Which element a coordinate between two reads.
 #[derive(Clone, Copy)]
 pub enum Rounding {
@@ -175,13 +178,15 @@ impl Resampling {
 }
 
 fn round(coordinate: Value, rounding: Rounding, scale: Value) -> Formula {
+    let below = || of(coordinate).floor();
+    let fraction = of(coordinate) - below();
     match rounding {
-        Rounding::HalfDown => (of(coordinate) - 0.5).ceil(),
-        Rounding::HalfUp => (of(coordinate) + 0.5).floor(),
-        Rounding::Floor => of(coordinate).floor(),
+        Rounding::HalfDown => fraction.at_most(0.5 + TIE).select(below(), below() + 1.0),
+        Rounding::HalfUp => fraction.less(0.5 - TIE).select(below(), below() + 1.0),
+        Rounding::Floor => below(),
         Rounding::Ceil => of(coordinate).ceil(),
         Rounding::FloorUnlessShrinking => {
-            of(scale).less(1.0).select(of(coordinate).ceil(), of(coordinate).floor())
+            of(scale).less(1.0).select(of(coordinate).ceil(), below())
         }
     }
 }

@@ -1,0 +1,97 @@
+use super::*;
+
+fn op(name: &str) -> Case {
+    Case::op(&format!("com.microsoft.{name}"), 17)
+}
+
+/// One sequence of tokens of width 1.
+fn tokens(elements: &[f32]) -> Tensor {
+    f32s(&[1, elements.len(), 1], elements)
+}
+
+#[test]
+fn gelus_add_their_bias() {
+    op("Gelu").input(vector(&[-2.0])).gives(&[vector(&[-0.0455])]);
+    op("BiasGelu").input(vector(&[1.0])).input(vector(&[-3.0])).gives(&[vector(&[-0.0455])]);
+    op("FastGelu").input(vector(&[1.0])).input(vector(&[-3.0])).gives(&[vector(&[-0.045402])]);
+    op("QuickGelu").input(vector(&[1.0])).gives(&[vector(&[sigmoid(1.702)])]);
+}
+
+#[test]
+fn skip_norms_give_their_sum_too() {
+    let case =
+        |name| op(name).input(row(&[0.0, 4.0])).input(row(&[1.0, 1.0])).input(vector(&[1.0, 2.0]));
+    let bias = vector(&[0.0, 2.0]);
+    let centred = case("SkipLayerNormalization").input(vector(&[10.0, 20.0])).input(bias.clone());
+    centred.outputs(4).gives(&[
+        row(&[9.0, 22.0]),
+        row(&[4.0]),
+        row(&[1.0 / 3.0]),
+        row(&[1.0, 7.0]),
+    ]);
+    case("SkipSimplifiedLayerNormalization").input(bias).gives(&[row(&[0.2, 2.8])]);
+}
+
+#[test]
+fn embeddings_are_summed_and_normalised() {
+    let ids = |elements: [i32; 2]| tensor(&[1, 2], &elements);
+    let table = |elements: [f32; 4]| f32s(&[2, 2], &elements);
+    let case = op("EmbedLayerNormalization").input(ids([1, 0])).input(ids([0, 1]));
+    let case = case.input(table([1.0, 0.0, 0.0, 1.0])).input(table([0.0, 10.0, 20.0, 0.0]));
+    let case = case
+        .input(table([0.0, 0.0, 100.0, 100.0]))
+        .input(vector(&[1.0, 2.0]))
+        .input(vector(&[0.0; 2]));
+    case.input(ids([1, 0])).outputs(3).gives(&[
+        f32s(&[1, 2, 2], &[-1.0, 2.0, 1.0, -2.0]),
+        tensor(&[1], &[1i32]),
+        f32s(&[1, 2, 2], &[0.0, 11.0, 121.0, 100.0]),
+    ]);
+}
+
+#[test]
+fn fused_matmul_transposes_and_scales() {
+    let case = op("FusedMatMul").with("transA", 1).with("alpha", 0.5).input(counting(&[2, 2]));
+    case.input(f32s(&[2, 1], &[1.0, 10.0])).gives(&[f32s(&[2, 1], &[10.0, 15.5])]);
+}
+
+#[test]
+fn packed_weights_are_read_low_bits_first() {
+    let case = op("MatMulNBits").with("K", 3).with("N", 1).with("bits", 4).with("block_size", 2);
+    let case = case.input(f32s(&[1, 3], &[1.0, 10.0, 100.0]));
+    let case = case.input(tensor(&[1, 2, 1], &[0xa9u8, 0x0b])).input(vector(&[1.0, 2.0]));
+    case.gives(&[f32s(&[1, 1], &[621.0])]);
+    case.input(tensor(&[1], &[0xa7u8])).gives(&[f32s(&[1, 1], &[232.0])]);
+}
+
+#[test]
+fn attentions_take_each_form_of_mask() {
+    // The scores are all 0, so each query gives the mean of the values that it sees.
+    let values = tokens(&[1.0, 3.0, 8.0]);
+    let merged = op("Attention").with("num_heads", 1).input(values.clone());
+    let merged = merged.input(f32s(&[1, 3], &[0.0, 0.0, 1.0])).input(filled(&[3], 0.0));
+    let separate = op("MultiHeadAttention").with("num_heads", 1);
+    let separate = separate.input(tokens(&[0.0; 3])).input(values.clone()).input(values).skip();
+    let masks: [(&[usize], &[i32], f32); 3] =
+        [(&[1], &[2], 2.0), (&[2], &[3, 1], 5.5), (&[1, 3], &[1, 0, 1], 4.5)];
+    for case in [merged.clone(), separate] {
+        for (shape, mask, mean) in masks {
+            case.clone().input(tensor(shape, mask)).gives(&[tokens(&[mean; 3])]);
+        }
+        case.with("unidirectional", 1).gives(&[tokens(&[1.0, 2.0, 4.0])]);
+    }
+    merged.with("do_rotary", 1).fails("\"do_rotary\"");
+}
+
+#[test]
+fn group_query_attention_appends_to_its_cache() {
+    let cache = |elements: &[f32]| f32s(&[1, 1, elements.len(), 1], elements);
+    let case = op("GroupQueryAttention").with("num_heads", 2).with("kv_num_heads", 1).outputs(3);
+    let case = case.input(row(&[0.0, 0.0])).input(row(&[7.0])).input(row(&[8.0]));
+    let case = case.input(cache(&[5.0, 6.0])).input(cache(&[1.0, 3.0]));
+    let case = case.input(tensor(&[1], &[2i32])).input(scalar(3i32));
+    for (window, mean) in [(-1, 4.0), (2, 5.5)] {
+        let expected = [row(&[mean; 2]), cache(&[5.0, 6.0, 7.0]), cache(&[1.0, 3.0, 8.0])];
+        case.clone().with("local_window_size", window).gives(&expected);
+    }
+}
