@@ -116,13 +116,16 @@ impl Builder {
     }
 
     /// Adds an input for each captured value. One whose elements are known is built again inside,
-    /// where it can fold, and its input goes unused.
+    /// where it can fold, and its input goes unused. Floats stay tied to the value outside, which
+    /// may be a weight that is yet to be differentiated.
     fn capture(&mut self, outer: &Builder, captured: &[Value]) -> Result<Vec<Value>, Error> {
         let inputs: Vec<Value> =
             captured.iter().map(|&value| self.parameter(outer.ty(value).clone())).collect();
         let mut values = Vec::new();
         for (&value, input) in captured.iter().zip(inputs) {
-            values.push(self.import_known(outer, value)?.unwrap_or(input));
+            let is_float = outer.dtype(value).is_float();
+            let copy = if is_float { None } else { self.import_known(outer, value)? };
+            values.push(copy.unwrap_or(input));
         }
         Ok(values)
     }
