@@ -20,15 +20,6 @@ pub(super) fn shares(
     wanted: &[bool],
     gradients: &[Option<Value>],
 ) -> Result<(Vec<Option<Share>>, Option<Amendment>)> {
-    let is_loop = matches!(node.op, Op::While(_));
-    let first_captured = if is_loop { 1 + node.results.len() } else { 1 };
-    let mut captured = node.operands.iter().zip(wanted).skip(first_captured);
-    if captured.any(|(&value, &wanted)| wanted && b.known_tensor(value).is_some()) {
-        // The builder has given the region a copy, which nothing ties to the original.
-        let cause = "cannot differentiate with respect to a constant that control flow uses";
-        return Err(b.error(format!("{cause}: make it an input or a state")));
-    }
-
     let first_added = b.graph().nodes().len();
     let amendment = |b: &Builder| {
         let nodes = first_added..b.graph().nodes().len();

@@ -16,9 +16,12 @@
 //! # Ok::<(), pdc_ir::Error>(())
 //! ```
 
+mod check;
 mod control;
 mod flow;
+mod initializers;
 mod prepare;
+mod program;
 mod recompute;
 mod replay;
 mod rules;
@@ -28,7 +31,10 @@ mod tape;
 
 use pdc_ir::{Builder, Dim, Origin, ReduceOp, Result, Value};
 
+pub use check::{Comparison, Disagreement, check, weighted_sum};
+pub use initializers::{initializers, lift_initializers};
 pub use prepare::prepare;
+pub use program::{Request, differentiate};
 
 /// What the user chooses.
 #[derive(Clone, Debug, Default)]

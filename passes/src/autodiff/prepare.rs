@@ -24,8 +24,11 @@ const PREPARATION: &[&str] = &[
 pub fn prepare(program: &Program) -> Result<Program> {
     pdc_ir::verify(program).map_err(Error::Model)?;
     let unlowered = unlower(program.graph()).and_then(|graph| program.with_graph(graph));
-    let mut program = unlowered.map_err(Error::Model)?;
-    for name in PREPARATION {
+    apply(unlowered.map_err(Error::Model)?, PREPARATION)
+}
+
+pub(super) fn apply(mut program: Program, passes: &[&str]) -> Result<Program> {
+    for name in passes {
         let pass = Pass::named(name).expect("the pipeline has these passes");
         program = pass.apply(&program, &Options::default())?;
     }

@@ -83,13 +83,7 @@ pub(super) struct Mismatch {
 
 impl DataSet {
     pub fn read(folder: &Path, program: &Program) -> Result<DataSet> {
-        // By position, the inputs that have a default come last.
-        let mut declared: Vec<_> = program.inputs().iter().collect();
-        declared.sort_by_key(|input| input.default.is_some());
-        let input_names: Vec<_> = declared.iter().map(|input| input.name.clone()).collect();
-        let inputs = read_side(folder, "input", &input_names)?;
-        let inputs = inputs.into_iter().map(|(at, tensor)| (input_names[at].clone(), tensor));
-
+        let inputs = read_inputs(folder, program)?;
         let outputs = read_side(folder, "output", program.outputs())?;
         if outputs.is_empty() {
             let cause = "there is no output_0.pb to compare with";
@@ -99,7 +93,7 @@ impl DataSet {
             let name = program.outputs()[output].clone();
             Expected { name, output, tensor }
         });
-        Ok(DataSet { inputs: inputs.collect(), expected: expected.collect() })
+        Ok(DataSet { inputs, expected: expected.collect() })
     }
 
     /// Compares all of a program's outputs with those that are expected.
@@ -109,6 +103,15 @@ impl DataSet {
             Some(Mismatch { output: *output, description: format!("output {name:?} {difference}") })
         })
     }
+}
+
+pub(super) fn read_inputs(folder: &Path, program: &Program) -> Result<Named> {
+    // By position, the inputs that have a default come last.
+    let mut declared: Vec<_> = program.inputs().iter().collect();
+    declared.sort_by_key(|input| input.default.is_some());
+    let input_names: Vec<_> = declared.iter().map(|input| input.name.clone()).collect();
+    let inputs = read_side(folder, "input", &input_names)?;
+    Ok(inputs.into_iter().map(|(at, tensor)| (input_names[at].clone(), tensor)).collect())
 }
 
 /// Reads `SIDE_0.pb`, `SIDE_1.pb` and so on, each with its position in `names`. The tensors go by

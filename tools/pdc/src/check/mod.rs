@@ -6,6 +6,7 @@
 mod cases;
 mod compare;
 mod diagnose;
+mod gradients;
 mod locate;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,13 @@ pub enum Failure {
         /// The stage to blame, unless the search for it failed.
         diagnosis: Result<Diagnosis>,
     },
+    /// A gradient is not what finite differences give.
+    Gradient {
+        /// The input that it is for.
+        input: String,
+        /// Where and how they differ.
+        disagreement: pdc_passes::autodiff::Disagreement,
+    },
 }
 
 impl From<Error> for Failure {
@@ -48,6 +56,9 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Failure::Error(error) => error.fmt(f),
+            Failure::Gradient { input, disagreement } => {
+                write!(f, "the gradient of {input:?} {disagreement}")
+            }
             Failure::Mismatch { difference, diagnosis: Ok(diagnosis) } => {
                 write!(f, "{difference}\n{diagnosis}")
             }

@@ -15,6 +15,9 @@ pub struct Arguments {
     /// Folders to search for a model.onnx with test_data_set_* folders beside it
     #[arg(required = true, value_name = "FOLDER")]
     folders: Vec<PathBuf>,
+    /// Compare each model's gradients with finite differences, rather than its outputs with files
+    #[arg(long)]
+    gradients: bool,
     #[command(flatten)]
     resources: Resources,
     #[command(flatten)]
@@ -28,7 +31,11 @@ impl Arguments {
         let configure = |model| self.resources.configure(model);
         let (mut passed, mut wrong, mut errors, mut status) = (0, 0, 0, Status::Done);
         for case in &cases {
-            let verdicts = fault::catching(|| Ok(case.run(&options, &configure)))
+            let run = || match self.gradients {
+                true => Ok(case.check_gradients(&options)),
+                false => Ok(case.run(&options, &configure)),
+            };
+            let verdicts = fault::catching(run)
                 .unwrap_or_else(|fault| vec![Err(fault.into()); case.data_sets.len()]);
             for (folder, verdict) in case.data_sets.iter().zip(verdicts) {
                 let Err(failure) = verdict else {

@@ -7,6 +7,7 @@ mod console;
 mod dump;
 mod fault;
 mod flags;
+mod grad;
 mod inputs;
 mod inspect;
 mod run;
@@ -33,6 +34,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Run ONNX test-data folders, and name the stage that changes a result
     Check(check::Arguments),
+    /// Write a model that also gives the gradients of a scalar output
+    Grad(grad::Arguments),
 }
 
 const EXIT_STATUSES: &str =
@@ -64,6 +67,7 @@ impl Command {
             Command::Bench(arguments) => arguments.execute()?,
             Command::Dump(arguments) => arguments.execute()?,
             Command::Inspect(arguments) => arguments.execute()?,
+            Command::Grad(arguments) => arguments.execute()?,
             Command::Check(arguments) => return arguments.execute(),
         }
         Ok(Status::Done)

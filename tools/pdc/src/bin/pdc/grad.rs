@@ -1,0 +1,42 @@
+//! `pdc grad`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use pdc_compiler::autodiff::{self, Request};
+use pdc_compiler::{Dump, Error, Options, Result, Source};
+
+use crate::flags::{spare_model, usage};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// An .onnx or .pdir file
+    model: PathBuf,
+    /// The model to write, with its large weights beside it
+    #[arg(short, long, value_name = "OUT.pdir")]
+    output: PathBuf,
+    /// The scalar output to differentiate [default: the only one, or else "loss"]
+    #[arg(long, value_name = "NAME")]
+    of: Option<String>,
+    /// An input, state or initializer whose gradient is wanted [default: each float input]
+    #[arg(long, value_name = "NAME")]
+    wrt: Vec<String>,
+    /// Save memory by computing most of the forward pass a second time
+    #[arg(long)]
+    recompute: bool,
+}
+
+impl Arguments {
+    pub fn execute(self) -> Result<()> {
+        if !self.output.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdir")) {
+            return Err(usage("the output is a model in text form: its name must end in .pdir"));
+        }
+        spare_model(&self.model, &self.output)?;
+        let source = Source::load(&self.model, &Options::default())?;
+        let request = Request { of: self.of, wrt: self.wrt };
+        let options = autodiff::Options { recompute: self.recompute };
+        let program = autodiff::differentiate(source.program(), &request, &options)
+            .map_err(|error| Error::from(error).in_file(&self.model))?;
+        Dump::Graph(program).save(&self.output)
+    }
+}
