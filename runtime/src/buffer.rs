@@ -37,6 +37,19 @@ fn layout(capacity: usize) -> Option<Layout> {
     Some(Layout::from_size_align(capacity, ALIGNMENT).ok()?.pad_to_align())
 }
 
+/// Asks for huge pages, where an allocation holds whole ones: kernels stride through megabytes, and
+/// with small pages each step is a TLB miss. Linux may be set to give them only when asked.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.align_offset(HUGE_PAGE);
+    let whole = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        // SAFETY: the range is inside the allocation, and the advice changes none of its contents.
+        unsafe { libc::madvise(start.add(skipped).cast(), whole, libc::MADV_HUGEPAGE) };
+    }
+}
+
 impl Buffer {
     pub fn copy_of(bytes: &[u8]) -> Result<Buffer, Error> {
         let mut buffer = Buffer::default();
@@ -86,6 +99,8 @@ impl Buffer {
         let layout = layout(capacity).ok_or_else(refused)?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(start.as_ptr(), capacity);
         // SAFETY: both allocations hold `len` bytes, and a raw copy may move uninitialised ones.
         unsafe { ptr::copy_nonoverlapping(self.start(), start.as_ptr(), self.len) };
         *self = Buffer { start, len: self.len, capacity };
