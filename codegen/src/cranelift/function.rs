@@ -10,14 +10,14 @@ use cranelift_codegen::ir::{
     UserFuncName, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use pdc_format::abi::{Tile, TileCall};
+use pdc_format::abi::{Tile, TileCall, UPCOMING, Upcoming};
 use pdc_ir::DType;
 
 use super::machine::Machine;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
-use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
+use crate::kernel::{Buffer, Expr, Kernel, Local, Prefetch, Statement, Storage, TileProduct, Var};
 
 /// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
 struct Parameters {
@@ -250,7 +250,7 @@ impl Emitter<'_> {
         let Some(position) = self.imports.iter().position(|&tile| tile == product.tile) else {
             return Err(Error::Internal(format!("{} is not imported", product.tile.name())));
         };
-        let fields = [
+        let mut fields = vec![
             (offset_of!(TileCall, a), self.element_address(product.a.0, product.a.1)),
             (offset_of!(TileCall, offsets), self.buffers[&product.offsets]),
             (offset_of!(TileCall, b), self.element_address(product.b.0, product.b.1)),
@@ -261,6 +261,23 @@ impl Emitter<'_> {
             (offset_of!(TileCall, taps), self.scalar(product.taps)),
             (offset_of!(TileCall, depth), self.scalar(product.depth)),
         ];
+        for position in 0..UPCOMING {
+            let words = match product.upcoming.get(position) {
+                Some(&Prefetch { start: (buffer, offset), row_stride, panel_bytes }) => [
+                    self.element_address(buffer, offset),
+                    self.scalar(row_stride),
+                    self.scalar(panel_bytes),
+                ],
+                None => [self.builder.ins().iconst(I64, 0); 3],
+            };
+            let block = offset_of!(TileCall, upcoming) + position * size_of::<Upcoming>();
+            let offsets = [
+                offset_of!(Upcoming, start),
+                offset_of!(Upcoming, row_stride),
+                offset_of!(Upcoming, panel_bytes),
+            ];
+            fields.extend(offsets.map(|offset| block + offset).into_iter().zip(words));
+        }
         let (size, alignment) = (size_of::<TileCall>() as u32, align_of::<TileCall>().ilog2());
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
         let slot = self.builder.create_sized_stack_slot(slot);

@@ -100,6 +100,16 @@ pub(crate) struct TileProduct {
     pub columns: Var,
     pub taps: Var,
     pub depth: Var,
+    /// At most [`UPCOMING`](pdc_format::abi::UPCOMING).
+    pub upcoming: Vec<Prefetch>,
+}
+
+/// Memory for a tile kernel to prefetch, as in [`Upcoming`](pdc_format::abi::Upcoming).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Prefetch {
+    pub start: (Buffer, Var),
+    pub row_stride: Var,
+    pub panel_bytes: Var,
 }
 
 /// One step of a block. Conditions are `bool` scalars, and indices and bounds `i64` scalars.

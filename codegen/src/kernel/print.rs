@@ -197,13 +197,20 @@ impl Printer<'_, '_> {
     }
 
     fn tile(&self, product: &TileProduct) -> String {
-        let TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth } = *product;
-        let [a, b] = [a, b].map(|(buffer, offset)| format!("{buffer}[{}..]", self.name(offset)));
+        let TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth, .. } =
+            *product;
+        let tail = |(buffer, offset): (Buffer, Var)| format!("{buffer}[{}..]", self.name(offset));
+        let [a, b] = [a, b].map(tail);
+        let upcoming: String = product
+            .upcoming
+            .iter()
+            .map(|block| format!(", prefetch: {}", tail(block.start)))
+            .collect();
         let [c_stride, rows, columns, taps, depth] =
             [c_stride, rows, columns, taps, depth].map(|var| self.name(var));
         format!(
             "{}(a: {a}, offsets: {offsets}, b: {b}, c: {c}, c_stride: {c_stride}, \
-             rows: {rows}, columns: {columns}, taps: {taps}, depth: {depth})",
+             rows: {rows}, columns: {columns}, taps: {taps}, depth: {depth}{upcoming})",
             tile.name()
         )
     }

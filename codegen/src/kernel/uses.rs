@@ -63,7 +63,10 @@ fn needs(statement: &Statement) -> Vec<Var> {
         Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
         Statement::Tile(ref product) => {
             let TileProduct { a, b, c_stride, rows, columns, taps, depth, .. } = **product;
-            vec![a.1, b.1, c_stride, rows, columns, taps, depth]
+            let upcoming = product.upcoming.iter();
+            let hints =
+                upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
+            hints.chain([a.1, b.1, c_stride, rows, columns, taps, depth]).collect()
         }
     }
 }

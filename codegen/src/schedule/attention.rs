@@ -207,6 +207,7 @@ impl Head<'_> {
             columns: k.index(b.columns),
             taps: k.index(Dim::ONE),
             depth: k.index(b.rows),
+            upcoming: Vec::new(),
         };
         k.push(Statement::Tile(call.into()));
     }

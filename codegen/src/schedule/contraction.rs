@@ -2,13 +2,13 @@
 //! in scratch memory for the fused epilogue to read while it is in cache.
 
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
-use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Window};
+use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value, Window};
 
 use super::evaluator::{Evaluator, Resident};
 use super::loops::{MAP_LANES, Stretch};
 use super::views::{ravel, reshape_index};
 use super::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
-use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct, Var};
 
 /// The most rows in a block. Each panel of weights is read once for this many, and their part of
 /// the left operand stays in L2 from panel to panel.
@@ -191,8 +191,44 @@ impl<'a> Product<'a> {
             columns: k.index(block.columns.len()),
             taps: k.index(self.taps),
             depth: k.index(self.depth),
+            upcoming: self.upcoming(k, evaluator, node, block),
         };
         k.push(Statement::Tile(call.into()));
+    }
+
+    /// What the block's epilogue will write and, if it adds a residual or the like, read.
+    fn upcoming(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        node: &Node,
+        block: &Block,
+    ) -> Vec<Prefetch> {
+        let body = evaluator.body;
+        let output = body.ty(body.outputs()[0]);
+        let is_residual =
+            |x: &&Value| !node.operands.contains(x) && body.ty(**x).count() == output.count();
+        let mut arrays = vec![(evaluator.output(k), output.dtype)];
+        if let Some(&residual) = body.inputs().iter().find(is_residual) {
+            arrays.push((evaluator.input(k, residual), body.ty(residual).dtype));
+        }
+        let (corner, sizes) = self.result_index(block.item, block.rows.start, block.columns.start);
+        let prefetch = |(buffer, dtype): (Buffer, DType)| Prefetch {
+            start: (buffer, k.index(ravel(&corner, &sizes))),
+            row_stride: k.index(sizes[1] * dtype.size()),
+            panel_bytes: k.index((PANEL * dtype.size()).into()),
+        };
+        arrays.into_iter().map(prefetch).collect()
+    }
+
+    /// An element's index in the whole result seen as one matrix, and that matrix's shape.
+    fn result_index(&self, item: Dim, row: Dim, column: Dim) -> ([Dim; 2], [Dim; 2]) {
+        match self.windows {
+            Some(_) => {
+                ([row, item * self.columns + column], [self.rows, self.batch * self.columns])
+            }
+            None => ([item * self.rows + row, column], [self.batch * self.rows, self.columns]),
+        }
     }
 
     /// Computes the output from a block. Only reshapes and elementwise ops lie between them.
@@ -213,15 +249,7 @@ impl<'a> Product<'a> {
                     (row - rows.start) * BLOCK_COLUMNS + column - columns.start,
                 );
                 evaluator.residents.insert(node.results[0], Resident::Var(sum));
-                let (index, sizes) = match self.windows {
-                    Some(_) => (
-                        [row, item * self.columns + column],
-                        [self.rows, self.batch * self.columns],
-                    ),
-                    None => {
-                        ([item * self.rows + row, column], [self.batch * self.rows, self.columns])
-                    }
-                };
+                let (index, sizes) = self.result_index(item, row, column);
                 let index = reshape_index(k, &index, &sizes, shape);
                 let element = evaluator.at(k, output, &index);
                 evaluator.store(k, &index, element);

@@ -52,6 +52,23 @@ pub struct TileCall {
     pub taps: i64,
     /// Elements in each run.
     pub depth: i64,
+    /// Memory that the caller will need next, which the kernel may prefetch while it computes.
+    pub upcoming: [Upcoming; UPCOMING],
+}
+
+/// How many [`Upcoming`] blocks a call names: enough for an output and a residual.
+pub const UPCOMING: usize = 2;
+
+/// A block of memory with a row for each row of C. It is never read, so any address will do.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Upcoming {
+    /// The address of its first row.
+    pub start: u64,
+    /// The distance between its rows, in bytes.
+    pub row_stride: i64,
+    /// The bytes of each row that go with each panel of C, or 0 for no block.
+    pub panel_bytes: i64,
 }
 
 /// The tile kernels that generated code may import.

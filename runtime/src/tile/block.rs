@@ -72,6 +72,30 @@ impl RegisterTile<'_> {
         })
     }
 
+    /// Asks for the parts of the upcoming blocks that lie under this tile, so that their cache misses
+    /// pass while it computes.
+    ///
+    /// # Safety
+    ///
+    /// The CPU must have `S`.
+    #[inline(always)]
+    unsafe fn prefetch_upcoming<S: Simd>(&self, rows: usize, panels: usize) {
+        for block in &self.call.upcoming {
+            let (row_stride, panel_bytes) = (block.row_stride as usize, block.panel_bytes as usize);
+            let first = self.column / PANEL * panel_bytes + self.row.wrapping_mul(row_stride);
+            let mut line = 0;
+            while line < panels * panel_bytes {
+                let mut address = (block.start as *const u8).wrapping_add(first + line);
+                for _ in 0..rows {
+                    // SAFETY: the CPU has `S`, and a prefetch never faults.
+                    unsafe { S::prefetch(address) };
+                    address = address.wrapping_add(row_stride);
+                }
+                line += LINE;
+            }
+        }
+    }
+
     /// # Safety
     ///
     /// The CPU must have `S`, and a tile of this shape must lie within a valid call.
@@ -81,6 +105,7 @@ impl RegisterTile<'_> {
         let c = self.call.c.wrapping_offset(self.row as isize * stride);
         // SAFETY: passed on from the caller. C has room for whole panels.
         unsafe {
+            self.prefetch_upcoming::<S>(ROWS, PANELS);
             let mut sums = [[S::zeros(); PANELS]; ROWS];
             K::accumulate::<S, ROWS, PANELS>(self, &mut sums);
             for (row, lines) in sums.iter().enumerate() {

@@ -125,6 +125,7 @@ impl<T: Operand> Case<T> {
             columns: self.shape.columns as i64,
             taps: self.shape.taps as i64,
             depth: self.shape.depth as i64,
+            upcoming: Default::default(),
         };
         // SAFETY: the call describes the vectors above.
         unsafe { kernel(&call) };
@@ -202,6 +203,7 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
             columns: columns as i64,
             taps: 1,
             depth: 1,
+            upcoming: Default::default(),
         };
         // SAFETY: the call describes the arrays above.
         unsafe { kernel(&call) };

@@ -133,6 +133,7 @@ kernels! {
             columns: PANEL as i64,
             taps: 1,
             depth: 1,
+            upcoming: Default::default(),
         };
         // SAFETY: the call describes the arrays above.
         unsafe { (*task.imports.add(1))(&call) };

@@ -173,7 +173,7 @@ fn branches_and_checks_follow_their_conditions() {
 unsafe extern "C" fn record_call(call: *const TileCall) {
     // SAFETY: the test's buffers hold `i64`, and C has room for eight.
     unsafe {
-        let TileCall { a, offsets, b, c, c_stride, rows, columns, taps, depth } = *call;
+        let TileCall { a, offsets, b, c, c_stride, rows, columns, taps, depth, .. } = *call;
         let [a, offset, b] = [*a.cast::<i64>(), *offsets, *b.cast::<i64>()];
         *c.cast::<[i64; 8]>() = [a, offset, b, c_stride, rows, columns, taps, depth];
     }
@@ -191,7 +191,9 @@ fn tile_caller() -> Kernel {
     let before = k.load(out, lane);
     let [one, two, c_stride, rows, columns, taps] = [1, 2, 3, 4, 5, 6].map(|n| k.index(n.into()));
     let (tile, a, b, depth) = (Tile::ProductI16, (a, one), (b, two), k.index(Dim::named("depth")));
-    let product = TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth };
+    let upcoming = Vec::new();
+    let product =
+        TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth, upcoming };
     k.push(Statement::Tile(Box::new(product)));
     let recorded = k.load(c, lane);
     let sum = k.add(before, recorded);
