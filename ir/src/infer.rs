@@ -195,7 +195,9 @@ impl Op {
 pub(crate) fn within_limits(ty: &Type) -> Result<()> {
     ensure!(ty.rank() <= MAX_RANK, Limit, "rank {} is above the limit of {MAX_RANK}", ty.rank());
     // Strides multiply sizes too, so an empty tensor must not hide an overflow.
-    let nonzero: Dim = ty.shape.iter().filter(|&&dim| dim != Dim::ZERO).product();
+    // A bare symbol cannot add to one, and leaving those out spares most types any polynomial work.
+    let matters = |dim: &&Dim| **dim != Dim::ZERO && dim.as_symbol().is_none();
+    let nonzero: Dim = ty.shape.iter().filter(matters).product();
     ensure!(!(nonzero * ty.dtype.size()).overflowed(), Limit, "the size of {ty} overflows");
     Ok(())
 }
