@@ -22,6 +22,7 @@ mod decompose;
 mod dim;
 mod dot;
 mod error;
+pub mod formula;
 mod graph;
 mod infer;
 mod interpreter;

@@ -29,7 +29,6 @@ pub mod activation;
 pub mod attention;
 pub mod conv;
 pub mod einsum;
-pub mod formula;
 pub mod interpolation;
 pub mod layer;
 pub mod linear_attention;
@@ -45,3 +44,5 @@ pub mod signal;
 pub mod sliding;
 pub mod suppression;
 pub mod warp;
+
+pub use pdc_ir::formula;

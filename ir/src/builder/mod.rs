@@ -8,6 +8,7 @@ mod contraction;
 mod control;
 mod known;
 mod movement;
+mod random;
 mod signature;
 mod transposed;
 

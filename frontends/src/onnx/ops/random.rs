@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::lowering::formula::of;
 use crate::lowering::layer::{collapse, sizes, widen};
-use crate::lowering::random::{normal, uniform};
+use crate::lowering::random::normal;
 
 const NOTE: &str = "the numbers follow from the `seed` attribute and the session's seed together";
 
@@ -31,7 +31,7 @@ fn input_type(b: &Builder, n: &Node) -> Result<Type> {
 
 fn between(b: &mut Builder, n: &Node, ty: Type) -> Result<Value> {
     let (low, high) = (n.float("low", 0.0)?, n.float("high", 1.0)?);
-    (of(uniform(b, &ty, seed(n)?)?) * (high - low) + low).build(b)
+    (of(b.uniform(&ty, seed(n)?)?) * (high - low) + low).build(b)
 }
 
 fn around(b: &mut Builder, n: &Node, ty: Type) -> Result<Value> {
@@ -40,7 +40,7 @@ fn around(b: &mut Builder, n: &Node, ty: Type) -> Result<Value> {
 
 fn bernoulli(b: &mut Builder, n: &Node) -> Result<Value> {
     let probability = widen(b, n.input(0)?)?;
-    let draw = uniform(b, &b.ty(probability).clone(), seed(n)?)?;
+    let draw = b.uniform(&b.ty(probability).clone(), seed(n)?)?;
     of(draw).less(probability).cast(input_type(b, n)?.dtype).build(b)
 }
 
@@ -55,7 +55,7 @@ fn multinomial(b: &mut Builder, n: &Node) -> Result<Value> {
     let totals = b.apply(Op::Scan { op: ReduceOp::Sum, axis: 1 }, &[weights])?;
     let totals = b.unsqueeze(totals, 1)?;
     let whole = b.slice(totals, 2, Span::new(classes - 1, 1))?;
-    let draws = uniform(b, &Type::new(DType::F64, [batch, samples.into(), Dim::ONE]), seed(n)?)?;
+    let draws = b.uniform(&Type::new(DType::F64, [batch, samples.into(), Dim::ONE]), seed(n)?)?;
     let passed = of(totals).at_most(of(draws) * whole).cast(DType::I64).build(b)?;
     let class = collapse(b, ReduceOp::Sum, passed, &[2])?;
     b.cast(class, n.get("dtype")?.unwrap_or(DType::I32))

@@ -5,10 +5,12 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Rem, Sub};
 
-use pdc_ir::{BinaryOp, Builder, CompareOp, DType, Dim, Result, UnaryOp, Value};
+use crate::{BinaryOp, Builder, CompareOp, DType, Dim, Result, UnaryOp, Value};
 
 /// An expression over values that is not in a graph yet.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant is the op of its name")]
 pub enum Formula {
     Value(Value),
     Number(f64),
@@ -75,6 +77,7 @@ impl Not for Formula {
 
 macro_rules! unary_methods {
     ($($method:ident $op:ident,)*) => {$(
+        #[doc = concat!("[`UnaryOp::", stringify!($op), "`].")]
         pub fn $method(self) -> Formula {
             Formula::Unary(UnaryOp::$op, self.into())
         }
@@ -83,6 +86,7 @@ macro_rules! unary_methods {
 
 macro_rules! binary_methods {
     ($($method:ident $variant:ident $op:expr,)*) => {$(
+        #[doc = concat!("[`", stringify!($op), "`].")]
         pub fn $method(self, other: impl Into<Formula>) -> Formula {
             Formula::$variant($op, [self, other.into()].into())
         }
@@ -105,10 +109,12 @@ impl Formula {
         at_most Compare CompareOp::LessEqual,
     }
 
+    /// `self > other`
     pub fn greater(self, other: impl Into<Formula>) -> Formula {
         of(other).less(self)
     }
 
+    /// `self >= other`
     pub fn at_least(self, other: impl Into<Formula>) -> Formula {
         of(other).at_most(self)
     }
