@@ -41,4 +41,4 @@ pub use options::{Backend, Options};
 pub use pdc_passes::autodiff;
 pub use source::{ModelFormat, Source};
 pub use stage::Stage;
-pub use {pdc_ir as ir, pdc_runtime as runtime};
+pub use {pdc_ir as ir, pdc_runtime as runtime, pdc_train as train};

@@ -1,0 +1,57 @@
+//! Layers with no weights that compare, scale, choose or blend rows.
+
+use pdc_ir::formula::of;
+use pdc_ir::{Dim, ReduceOp, Result, Value};
+
+use super::Network;
+use crate::loss::require_classes;
+
+/// What is added to a sum of squares, so that a row of zeros has a length to divide by.
+const EPSILON: f64 = 1e-12;
+
+impl Network {
+    /// Scales `x` to length 1 along an axis. A row of zeros stays so.
+    pub fn l2_normalise(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let squares = self.mul(x, x)?;
+        let sums = self.reduce(ReduceOp::Sum, squares, &[axis])?;
+        (of(x) / (of(sums) + EPSILON).sqrt()).build(self)
+    }
+
+    /// The cosine of the angle between `x` and `y` along their last axis, which keeps size 1. The
+    /// other axes broadcast.
+    pub fn cosine_similarity(&mut self, x: Value, y: Value) -> Result<Value> {
+        let (x_axis, y_axis) = (self.last_axis(x)?, self.last_axis(y)?);
+        let message = format!("the rows of {} and {} differ in length", self.ty(x), self.ty(y));
+        let lengths = (self.size(x, x_axis)?, self.size(y, y_axis)?);
+        self.require_equal(lengths.0, lengths.1, &message)?;
+        let (x, y) = (self.l2_normalise(x, x_axis)?, self.l2_normalise(y, y_axis)?);
+        let products = self.mul(x, y)?;
+        self.reduce(ReduceOp::Sum, products, &[x_axis.max(y_axis)])
+    }
+
+    /// Row `i` of `candidates[ids[i]]`, for each `i`. An id that is no candidate's fails the run.
+    pub fn multiplex(&mut self, ids: Value, candidates: &[Value]) -> Result<Value> {
+        let &first = candidates.first().ok_or_else(|| self.error("there are no candidates"))?;
+        self.layer("multiplex", "ids", |net| require_classes(net, ids, candidates.len().into()))?;
+        let ids = self.per_row(ids, first)?;
+        candidates.iter().enumerate().skip(1).try_fold(first, |chosen, (id, &candidate)| {
+            of(ids).equal(id as f64).select(candidate, chosen).build(self)
+        })
+    }
+
+    /// `weights[i] * x[i] + (1 - weights[i]) * y[i]`, for each row `i`.
+    pub fn interpolate(&mut self, weights: Value, x: Value, y: Value) -> Result<Value> {
+        let weights = self.per_row(weights, x)?;
+        (of(weights) * x + (1.0 - of(weights)) * y).build(self)
+    }
+
+    /// Shapes one number for each row of `x` to broadcast against it.
+    fn per_row(&mut self, numbers: Value, x: Value) -> Result<Value> {
+        let (rows, count) = (self.size(x, 0)?, self.ty(numbers).count());
+        let message = format!("{} is not one for each row of {}", self.ty(numbers), self.ty(x));
+        self.require_equal(rows, count, &message)?;
+        let mut shape = vec![Dim::ONE; self.rank(x)];
+        shape[0] = rows;
+        self.reshape(numbers, &shape)
+    }
+}

@@ -1,0 +1,299 @@
+//! One program that holds a forward pass, its backward pass and the update.
+
+mod recipe;
+mod splice;
+pub(crate) mod weights;
+
+use std::collections::{HashMap, HashSet};
+
+use pdc_ir::{Builder, DType, Dim, Origin, Program, Result, Scalar, Tensor, Type, Value};
+use pdc_passes::autodiff::{self, Gradient};
+
+use crate::loss::working_type;
+use crate::optimiser::setting::refusal;
+use crate::optimiser::{Trained, averaged};
+pub use recipe::Recipe;
+use splice::Replacements;
+
+/// A model whose weights are constants that bear an initializer's name.
+///
+/// It comes [from](From) an imported program, or from [`Model::build`].
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) training: Program,
+    pub(crate) inference: Program,
+}
+
+/// An imported model trains as it infers: its batch norms keep the statistics that they came with.
+impl From<Program> for Model {
+    fn from(program: Program) -> Model {
+        Model { training: program.clone(), inference: program }
+    }
+}
+
+/// A weight that a step trains.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Its name, which is also that of its state.
+    pub name: String,
+    /// The type of its state. A 16-bit float trains as `f32`.
+    pub ty: Type,
+    /// Whether a step updates only the rows that it looks up.
+    pub is_lazy: bool,
+}
+
+/// One step of training, as a program like any other.
+///
+/// Its inputs are the model's and the label. Its outputs are the scalars [`LOSS`](Self::LOSS) and,
+/// if the loss classifies, [`ACCURACY`](Self::ACCURACY), both as they were before the update. Its
+/// states are all that training changes, so a run that is given the same states and inputs gives
+/// the same bits.
+///
+/// A label out of range fails the run before any state changes. A loss that is not finite does
+/// not: the caller sees it in the output, and the states are then spoiled.
+#[derive(Clone, Debug)]
+pub struct Step {
+    program: Program,
+    parameters: Vec<Parameter>,
+    /// The states that are constants in `inference`.
+    weights: Vec<String>,
+    inference: Program,
+    recipe: Recipe,
+}
+
+impl Step {
+    /// The output that holds the batch's mean loss.
+    pub const LOSS: &str = "loss";
+    /// The `f32` output that holds the share of the batch's labels that the model predicts.
+    pub const ACCURACY: &str = "accuracy";
+    /// The `i64` state that counts the steps taken.
+    pub const COUNTER: &str = "@step";
+
+    /// Builds the step that trains a model by a recipe.
+    pub fn new(model: &Model, recipe: &Recipe) -> Result<Step> {
+        recipe.optimiser.check()?;
+        let trainable = weights::trainable(model.training.graph(), recipe)?;
+        let forward = autodiff::prepare(&forward(&model.training, recipe, &trainable)?)
+            .map_err(from_passes)?;
+        let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
+        let (program, parameters) = with_update(&forward, recipe, &names)?;
+
+        let mut constants = HashSet::new();
+        weights::for_each_node(model.inference.graph(), &mut |_, node| {
+            constants.extend(weights::weight(node).map(|(name, _)| name));
+        });
+        let statistics = model.training.states().iter().map(|state| &state.name);
+        let weights = parameters.iter().map(|parameter| &parameter.name).chain(statistics);
+        let weights = weights.filter(|name| constants.contains(name.as_str())).cloned().collect();
+        let (inference, recipe) = (model.inference.clone(), recipe.clone());
+        Ok(Step { program, parameters, weights, inference, recipe })
+    }
+
+    /// The program to compile, and to run once for each batch.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// What it was built from.
+    pub fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    /// The weights that it trains: those that the recipe chooses and the loss has a gradient for.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// The states that inference reads: the parameters, and the running statistics.
+    pub fn weights(&self) -> &[String] {
+        &self.weights
+    }
+
+    /// A program for validation, with the step's outputs, no dropout and no update. It takes the
+    /// step's inputs, and each of the [`weights`](Self::weights) as an input of that name, so it is
+    /// compiled once and reads a session's states where they are.
+    pub fn evaluation(&self) -> Result<Program> {
+        let mut b = Builder::new();
+        let objective = Objective::new(&mut b, &self.inference, &self.recipe)?;
+        let (mut replacements, initial) = (Replacements::default(), self.initial_states());
+        for name in &self.weights {
+            replacements.weights.insert(name, b.input(name, initial[name.as_str()].ty())?);
+        }
+        objective.finish(b, &replacements)
+    }
+
+    /// The model with its own signature, no dropout, and trained weights as its constants. `state`
+    /// gives the value of one of the step's states by name.
+    pub fn inference(&self, state: impl Fn(&str) -> Option<Tensor>) -> Result<Program> {
+        self.bake(self.checked(state))
+    }
+
+    /// Like [`inference`](Self::inference), with each parameter's average over recent steps.
+    pub fn averaged_inference(&self, state: impl Fn(&str) -> Option<Tensor>) -> Result<Program> {
+        if self.recipe.optimiser.average.is_none() {
+            return Err(refusal("the optimiser keeps no averages"));
+        }
+        let state = self.checked(state);
+        let trained: HashSet<&str> = self.parameters.iter().map(|it| it.name.as_str()).collect();
+        self.bake(|name| if trained.contains(name) { averaged(name, &state) } else { state(name) })
+    }
+
+    fn initial_states(&self) -> HashMap<&str, &Tensor> {
+        self.program.states().iter().map(|state| (state.name.as_str(), &state.initial)).collect()
+    }
+
+    fn checked(&self, state: impl Fn(&str) -> Option<Tensor>) -> impl Fn(&str) -> Result<Tensor> {
+        let initial = self.initial_states();
+        move |name| match (state(name), initial[name].ty()) {
+            (Some(value), ty) if value.ty() == ty => Ok(value),
+            (Some(value), ty) => Err(refusal(format!("{name:?} is {ty}, not {}", value.ty()))),
+            (None, _) => Err(refusal(format!("there is no value for the state {name:?}"))),
+        }
+    }
+
+    fn bake(&self, value: impl Fn(&str) -> Result<Tensor>) -> Result<Program> {
+        let mut originals = HashMap::new();
+        weights::for_each_node(self.inference.graph(), &mut |_, node| {
+            let weight = weights::weight(node);
+            originals.extend(weight.map(|(name, tensor)| (name, (&node.origin, tensor.dtype()))));
+        });
+        let mut b = Builder::trusting();
+        let inputs = splice::inputs(&mut b, &self.inference)?;
+        let mut replacements = Replacements::default();
+        for name in &self.weights {
+            let ((origin, dtype), tensor) = (originals[name.as_str()], value(name)?);
+            b.set_origin(origin.clone());
+            let tensor = if tensor.dtype() == dtype { tensor } else { tensor.cast(dtype) };
+            replacements.weights.insert(name, b.constant(tensor));
+        }
+        let outputs = splice::program(&mut b, &self.inference, &inputs, &replacements)?.outputs;
+        name_outputs(b, &self.inference, &outputs)
+    }
+}
+
+fn from_passes(error: pdc_passes::Error) -> pdc_ir::Error {
+    match error {
+        pdc_passes::Error::Model(error) => error,
+        other => pdc_ir::Error::new(pdc_ir::ErrorKind::Malformed, other.to_string()),
+    }
+}
+
+fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Program> {
+    like.outputs().iter().zip(outputs).try_for_each(|(name, &value)| b.output(name, value))?;
+    Ok(b.finish())
+}
+
+/// A model with a loss on one output, of which only the inputs are built so far.
+struct Objective<'a> {
+    model: &'a Program,
+    recipe: &'a Recipe,
+    inputs: Vec<Value>,
+    label: Option<Value>,
+    output: usize,
+}
+
+impl<'a> Objective<'a> {
+    /// Declares the inputs, and checks the labels ahead of all else.
+    fn new(b: &mut Builder, model: &'a Program, recipe: &'a Recipe) -> Result<Objective<'a>> {
+        let names = model.outputs();
+        let is_chosen = |name| recipe.output.as_ref().is_none_or(|chosen| chosen == name);
+        let output = names.iter().position(is_chosen).ok_or_else(|| {
+            let chosen = recipe.output.as_deref().unwrap_or_default();
+            refusal(format!("the model has no output {chosen:?}: its outputs are {names:?}"))
+        })?;
+        let ty = model.graph().ty(model.graph().outputs()[output]);
+        let origin = Origin::new("output", &names[output]);
+
+        let inputs = splice::inputs(b, model)?;
+        let given: HashSet<Dim> = inputs.iter().flat_map(|&x| b.shape(x)).copied().collect();
+        let is_given = |size: &Dim| size.as_size().is_some() || given.contains(size);
+        let mut label = None;
+        if let Some(label_type) = recipe.loss.label_type(ty).map_err(|error| error.at(&origin))? {
+            if model.inputs().iter().any(|input| input.name == recipe.label) {
+                let message = format!("the label {:?} is an input of the model", recipe.label);
+                return Err(refusal(message));
+            }
+            if recipe.loss == crate::Loss::CrossEntropy && !ty.shape.last().is_some_and(is_given) {
+                let message = format!("the classes of {ty} are no constant or size of an input");
+                return Err(refusal(message).at(&origin));
+            }
+            let declared = label_type.map_dims(|size| match is_given(&size) {
+                true => size,
+                false => b.fresh_symbol(&recipe.label, 0, i64::MAX).into(),
+            });
+            let value = b.input(&recipe.label, declared)?;
+            b.set_origin(Origin::new("input", &recipe.label));
+            recipe.loss.check_labels(b, value, ty)?;
+            label = Some(value);
+        }
+        Ok(Objective { model, recipe, inputs, label, output })
+    }
+
+    /// Adds the model and the loss.
+    fn finish(self, mut b: Builder, replacements: &Replacements) -> Result<Program> {
+        let outputs = splice::program(&mut b, self.model, &self.inputs, replacements)?.outputs;
+        b.set_origin(Origin::new("loss", &self.model.outputs()[self.output]));
+        let (loss, accuracy) =
+            self.recipe.loss.measure(&mut b, outputs[self.output], self.label)?;
+        b.output(Step::LOSS, loss)?;
+        accuracy.map_or(Ok(()), |accuracy| b.output(Step::ACCURACY, accuracy))?;
+        Ok(b.finish())
+    }
+}
+
+/// The model and its loss. Its first states are the counter, and then the `trainable` weights.
+fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> Result<Program> {
+    let mut b = Builder::new();
+    let objective = Objective::new(&mut b, model, recipe)?;
+    let counter = b.state(Step::COUNTER, Tensor::scalar(DType::I64, 0))?;
+
+    b.set_origin(Origin::new("state", Step::COUNTER));
+    let seed = b.scalar(DType::U64, Scalar::Int(recipe.seed.into()));
+    let (seed, taken) = (b.hash(seed)?, b.cast(counter, DType::U64)?);
+    let key = b.add(seed, taken)?;
+    let mut replacements = Replacements { key: Some(b.hash(key)?), ..Replacements::default() };
+    for &(name, tensor) in trainable {
+        let dtype = working_type(tensor.dtype());
+        let initial = if dtype == tensor.dtype() { tensor.clone() } else { tensor.cast(dtype) };
+        replacements.weights.insert(name, b.state(name, initial)?);
+    }
+    objective.finish(b, &replacements)
+}
+
+/// Adds the backward pass and the update to a [`forward`] program.
+fn with_update(
+    forward: &Program,
+    recipe: &Recipe,
+    names: &[&str],
+) -> Result<(Program, Vec<Parameter>)> {
+    let mut b = Builder::trusting();
+    let inputs = splice::inputs(&mut b, forward)?;
+    let splice::Spliced { outputs, states } =
+        splice::program(&mut b, forward, &inputs, &Replacements::default())?;
+    let (counter, states) = (states[0], &states[1..=names.len()]);
+
+    b.set_origin(Origin::new("update", Step::COUNTER));
+    let clock = recipe.optimiser.clock(&mut b, counter)?;
+    let mut options = autodiff::Options::default();
+    options.recompute = recipe.recompute;
+    let gradients = autodiff::backward(&mut b, outputs[0], states, &options)?;
+
+    let (mut trained, mut parameters) = (Vec::new(), Vec::new());
+    for ((&name, &state), gradient) in names.iter().zip(states).zip(gradients) {
+        if !matches!(gradient, Gradient::Zero) {
+            let is_lazy = recipe.optimiser.lazy && matches!(gradient, Gradient::Rows { .. });
+            parameters.push(Parameter { name: name.into(), ty: b.ty(state).clone(), is_lazy });
+            trained.push(Trained { name, state, gradient });
+        }
+    }
+    if trained.is_empty() {
+        return Err(refusal("there is nothing to train: the loss has a gradient for no parameter"));
+    }
+    recipe.optimiser.apply(&mut b, &clock, &trained)?;
+
+    b.set_origin(Origin::new("update", Step::COUNTER));
+    let next = b.add_scalar(counter, 1)?;
+    b.update(counter, next)?;
+    Ok((name_outputs(b, forward, &outputs)?, parameters))
+}
