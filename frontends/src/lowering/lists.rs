@@ -1,6 +1,6 @@
 //! Short lists of integers, such as shapes and axes, that a model holds in tensors.
 
-use pdc_ir::{Builder, Condition, DType, Dim, Op, Result, Value};
+use pdc_ir::{Builder, Condition, DType, Dim, Node, Op, Result, Value};
 
 /// No list of sizes or axes is longer.
 const MAX_LENGTH: usize = 256;
@@ -44,14 +44,10 @@ pub fn known_entries(b: &Builder, list: Value) -> Vec<Option<Dim>> {
     // Giving up is always safe, and keeps the work bounded on a long chain of joins.
     let mut steps_left = 64;
     while let Some(part) = pending.pop() {
-        let producer = b.graph().producer(part).filter(|_| steps_left > 0 && length(part) > 0);
-        let keeps_order = |op: &Op, first: Value| match op {
-            Op::Concat { axis: 0 } | Op::Reshape(_) => true,
-            _ => *op == Op::Cast(DType::I64) && b.dtype(first).is_integer(),
-        };
-        match (b.known_dims(part), producer) {
+        let source = b.graph().producer(part).filter(|node| steps_left > 0 && passes_on(b, node));
+        match (b.known_dims(part), source) {
             (Some(dims), _) => entries.extend(dims.into_iter().map(Some)),
-            (_, Some(node)) if node.operands.first().is_some_and(|&x| keeps_order(&node.op, x)) => {
+            (None, Some(node)) => {
                 steps_left -= 1;
                 pending.extend(node.operands.iter().rev());
             }
@@ -59,6 +55,17 @@ pub fn known_entries(b: &Builder, list: Value) -> Vec<Option<Dim>> {
         }
     }
     entries
+}
+
+/// Whether a node's elements are those of its operands in order, and each has a fixed number.
+fn passes_on(b: &Builder, node: &Node) -> bool {
+    let keeps_order = match node.op {
+        Op::Concat { axis: 0 } | Op::Reshape(_) => true,
+        Op::Cast(DType::I64) => b.dtype(node.operands[0]).is_integer(),
+        _ => false,
+    };
+    let given: Dim = node.operands.iter().map(|&operand| b.ty(operand).count()).sum();
+    keeps_order && given == b.ty(node.results[0]).count()
 }
 
 /// The elements of a list as dims: those that are known, and new symbols for the others. With a

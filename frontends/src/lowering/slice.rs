@@ -13,19 +13,28 @@ pub fn slice_like_python(
     [start, end, step]: [Dim; 3],
 ) -> Result<Value> {
     let length = b.size(x, axis)?;
-    b.require(Condition::equal(step.equal_flag(0), 0), "the step of a slice is 0")?;
     let step = step.clamp(-FAR, FAR);
+    b.require(Condition::equal(step.equal_flag(0), 0), "the step of a slice is 0")?;
     let (start, end) = (position(b, start, length)?, position(b, end, length)?);
+    if (start, end, step) == (Dim::ZERO, length, Dim::ONE) {
+        return Ok(x);
+    }
 
     let backward = step.less_flag(0);
     let first_forward = start.max(0);
-    let reach_forward = end.clamp(0, length) - first_forward;
+    let reach_forward = match (length - start).as_constant() {
+        Some(tail) if end == length => length.min(tail),
+        _ if end == length => length - first_forward,
+        _ => end.clamp(0, length) - first_forward,
+    };
     let first_backward = start.clamp(0, length - 1);
     let reach_backward = first_backward - end.max(-1);
 
     let start = backward.select(first_backward, first_forward.min(length));
     let reach = backward.select(reach_backward.max(0), reach_forward.max(0));
     let size = reach.ceil_div(step.max(-step).max(1));
+    // A step that is never taken must not overflow a stride.
+    let step = if size.range().1 <= 1 { step.clamp(-1, 1) } else { step };
     b.slice(x, axis, Span { start, step, size })
 }
 

@@ -3,6 +3,7 @@
 use super::prelude::*;
 use crate::lowering::axes::{Axes, map_along, reduce_along, squeeze};
 use crate::lowering::formula::{Formula, of};
+use crate::lowering::loops::repeat;
 use crate::lowering::math::{in_floats, log};
 
 pub const OPERATORS: &[Operator] = &[
@@ -18,6 +19,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ReduceLogSumExp", 1, |b, n| reduce(b, n, log_sum_exp)),
     one("CumSum", 11, |b, n| running(b, n, ReduceOp::Sum)),
     one("CumProd", 26, |b, n| running(b, n, ReduceOp::Product)),
+    one("LogCumSumExp", 29, running_log_sum_exp),
 ];
 
 type Reduction = fn(&mut Builder, Value, &[usize]) -> Result<Value>;
@@ -105,5 +107,23 @@ fn running(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
         }
         let totals = accumulate(b, x, |b, x| b.apply(Op::Scan { op, axis }, &[x]))?;
         orient(b, totals)
+    })
+}
+
+/// No one shift suits every prefix, so this adds one slice at a time.
+fn running_log_sum_exp(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let axis = n.axis("axis", 0, b.rank(x))?;
+    in_floats(b, x, |b, x| {
+        let steps = (b.shape(x)[axis] - 1).max(0);
+        let [totals] = repeat(b, steps, [x], [], |b, before, [totals], []| {
+            let here = b.add_scalar(before, 1)?;
+            let (total, term) = (b.gather(totals, axis, before)?, b.gather(totals, axis, here)?);
+            // Equal infinities have no difference.
+            let gap = of(total).equal(term).select(0.0, -(of(total) - term).abs());
+            let sum = (of(total).max(term) + gap.exp().log1p()).build(b)?;
+            Ok([b.scatter(totals, axis, here, sum, None)?])
+        })?;
+        Ok(totals)
     })
 }

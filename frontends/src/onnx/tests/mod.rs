@@ -1,5 +1,11 @@
 //! Tests that build ONNX models, import them, and run them on the interpreter.
 
+mod control;
+mod elementwise;
+mod files;
+mod indexing;
 mod layers;
 mod shape;
+mod slicing;
 pub(crate) mod support;
+mod table;
