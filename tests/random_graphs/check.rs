@@ -8,7 +8,7 @@ use pdc_compiler::Options;
 use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
 
-use crate::generator::Case;
+use crate::generator::{Case, Sizes};
 use crate::support::{compile, difference, extremes, run, without};
 
 /// The outputs of each run.
@@ -24,6 +24,7 @@ pub fn check(case: &Case) -> Result<(), String> {
             format!("{fault}\ndisabled: {:?}\n{culprit}", options.disabled_passes)
         })?;
     }
+    without_panic(|| check_pinned(case, &mut random, &expected))?;
     without_panic(|| check_text_form(&case.program))
 }
 
@@ -62,6 +63,24 @@ fn check_compiled(case: &Case, options: &Options, expected: &Runs) -> Result<(),
         return Err("three threads give other bits than one".into());
     }
     Ok(())
+}
+
+/// Pins some dims to their sizes in the first run.
+fn check_pinned(case: &Case, random: &mut Rng, expected: &Runs) -> Result<(), String> {
+    let pins = case.sizes.iter().filter(|_| random.u8(..4) > 0);
+    let pin = |options: Options, (name, sizes): (&&str, &Sizes)| {
+        options.with_dim(*name, sizes[0] as usize)
+    };
+    let options = pins.fold(Options::default(), pin);
+    if options.dims.is_empty() {
+        return Ok(());
+    }
+    let check = || {
+        let model = compile(&case.program, &options).map_err(|error| error.to_string())?;
+        let found = run(&mut model.session(), &case.feeds[0]).map_err(|error| error.to_string())?;
+        compare(case, &vec![found], expected)
+    };
+    check().map_err(|fault| format!("{fault}\npinned: {:?}", options.dims))
 }
 
 /// Calls `check` on the result of each graph pass, until it fails.

@@ -15,7 +15,7 @@ use std::ops::Range;
 use pdc_compiler::ir::{BinaryOp, CompareOp, DType, Graph, UnaryOp, text};
 
 use check::check;
-use generator::{Case, STEPS};
+use generator::Case;
 
 const DEFAULT_SEEDS: Range<u64> = 0..32;
 
@@ -34,8 +34,9 @@ fn compiled_programs_agree_with_the_interpreter() {
     for seed in seeds() {
         // With `--nocapture`, this names a program whose code crashes the process.
         println!("seed {seed}");
-        if let Err(fault) = check(&Case::new(seed, STEPS)) {
-            report(seed, fault);
+        let case = Case::new(seed);
+        if let Err(fault) = check(&case) {
+            report(case, fault);
             failed.push(seed);
         }
     }
@@ -43,10 +44,11 @@ fn compiled_programs_agree_with_the_interpreter() {
 }
 
 /// Prints the shortest beginning of a seed's program that fails.
-fn report(seed: u64, fault: String) {
-    let mut shorter = (1..STEPS).map(|steps| Case::new(seed, steps));
+fn report(case: Case, fault: String) {
+    let seed = case.seed;
+    let mut shorter = (1..case.steps).map(|steps| Case::beginning(seed, steps));
     let shortest = shorter.find_map(|case| check(&case).err().map(|fault| (case, fault)));
-    let (case, fault) = shortest.unwrap_or_else(|| (Case::new(seed, STEPS), fault));
+    let (case, fault) = shortest.unwrap_or((case, fault));
     println!("seed {seed} fails: {fault}\nsizes: {:?}", case.sizes);
     println!("{}", text::print(&case.program));
 }
@@ -61,7 +63,7 @@ fn the_programs_hold_every_op_and_element_type() {
         }
     }
     let mut seen = BTreeSet::new();
-    (0..300).for_each(|seed| collect(Case::new(seed, STEPS).program.graph(), &mut seen));
+    (0..300).for_each(|seed| collect(Case::new(seed).program.graph(), &mut seen));
 
     let others = "constant dims iota select cast bitcast wrap_index reshape transpose broadcast \
         slice unfold pad concat gather scatter reduce scan arg_sort matmul conv softmax \

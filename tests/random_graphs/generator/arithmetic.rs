@@ -54,7 +54,12 @@ pub(super) fn binary(s: &mut Scope) -> Made {
 fn integer_binary(s: &mut Scope, x: Item, y: Item) -> Made {
     let op = s.one_of(BinaryOp::ALL);
     let mut right = y.value;
-    if matches!(op, BinaryOp::Div | BinaryOp::Rem) {
+    let divides = matches!(op, BinaryOp::Div | BinaryOp::Rem);
+    if divides && s.dtype(x).size() >= 4 && s.b.rank(x.value) > 0 && s.one_in(2) {
+        // A size is zero only when there is nothing to divide.
+        let size = s.one_of(&s.shape(x));
+        right = s.b.dim(s.dtype(x), size)?;
+    } else if divides {
         let one = s.b.scalar_like(right, 1);
         right = s.b.or(right, one)?;
     }

@@ -14,13 +14,10 @@ mod reduction;
 use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
-use pdc_compiler::ir::{self, Builder, DType, Dim, Program, Type, Value};
+use pdc_compiler::ir::{self, Builder, DType, Dim, Program, Symbol, Type, Value};
 
 use crate::support::Feed;
 use bound::Bound;
-
-/// The recipes in a whole program.
-pub const STEPS: usize = 12;
 
 /// How often a program runs, each time at other sizes.
 const RUNS: usize = 4;
@@ -32,10 +29,11 @@ const MAX_ELEMENTS: usize = 20_000;
 const MAX_ERROR: f64 = 0.1;
 
 /// The size of something in each run.
-type Sizes = [i64; RUNS];
+pub type Sizes = [i64; RUNS];
 
 pub struct Case {
     pub seed: u64,
+    pub steps: usize,
     pub program: Program,
     pub feeds: Vec<Feed>,
     /// The symbols of the inputs.
@@ -71,8 +69,15 @@ fn suits(condition: bool) -> Made<()> {
 /// What the regions of a program share.
 #[derive(Default)]
 struct World {
+    /// The recipes of this program, each as often as it is to be drawn.
+    recipes: Vec<Recipe>,
+    /// One in how many sizes of a symbol is 0 or 1.
+    degenerate_odds: usize,
+    /// One in how many choices breaks a chain: an old operand, or an output that has other uses.
+    branching_odds: usize,
     feeds: [Feed; RUNS],
-    /// The symbols of the inputs.
+    /// The symbols of the inputs, and their sizes.
+    symbols: Vec<Symbol>,
     sizes: BTreeMap<&'static str, Sizes>,
     /// The greatest values of the symbols that a run binds. No size falls as one of these grows.
     limits: BTreeMap<&'static str, Sizes>,
@@ -92,13 +97,15 @@ struct Scope<'a> {
 
 type Recipe = fn(&mut Scope) -> Made;
 
-/// Each with how often it is drawn.
+/// Each with how often it is drawn. Every program has the first.
 const RECIPES: &[(usize, Recipe)] = &[
+    (4, arithmetic::binary),
     (2, operands::fresh),
+    (2, operands::restate),
     (1, operands::size),
     (1, operands::random_bits),
     (6, arithmetic::unary),
-    (10, arithmetic::binary),
+    (6, arithmetic::binary),
     (3, arithmetic::select),
     (3, arithmetic::cast),
     (1, arithmetic::bitcast),
@@ -129,10 +136,21 @@ const RECIPES: &[(usize, Recipe)] = &[
 ];
 
 impl Case {
-    /// With fewer `steps`, a seed gives the beginning of the same program.
-    pub fn new(seed: u64, steps: usize) -> Case {
-        let (mut builder, mut world) = (Builder::new(), World::default());
-        let random = Rng::with_seed(seed);
+    /// A few programs are long enough to meet the limits on the size of a kernel.
+    pub fn new(seed: u64) -> Case {
+        Case::beginning(seed, if seed % 16 == 15 { 80 } else { 12 })
+    }
+
+    /// The first `steps` of a seed's program.
+    pub fn beginning(seed: u64, steps: usize) -> Case {
+        let (mut builder, mut random) = (Builder::new(), Rng::with_seed(seed));
+        // With few recipes, a program has long chains of them that it would otherwise seldom have.
+        let odds = 1 << random.usize(..4);
+        let chosen = RECIPES.iter().filter(|_| random.usize(..odds) == 0);
+        let recipes = chosen.chain(&RECIPES[..1]).flat_map(|&(weight, it)| vec![it; weight]);
+        let recipes = recipes.collect();
+        let (degenerate_odds, branching_odds) = (random.usize(2..12), 2 << random.usize(..4));
+        let mut world = World { recipes, degenerate_odds, branching_odds, ..World::default() };
         let mut scope =
             Scope { b: &mut builder, world: &mut world, random, pool: Vec::new(), depth: 0 };
         scope.grow(steps);
@@ -142,6 +160,7 @@ impl Case {
         }
         Case {
             seed,
+            steps,
             program: builder.finish(),
             feeds: world.feeds.into(),
             sizes: world.sizes,
@@ -152,8 +171,7 @@ impl Case {
 
 impl Scope<'_> {
     fn grow(&mut self, steps: usize) {
-        let weighted = RECIPES.iter().flat_map(|&(weight, recipe)| vec![recipe; weight]);
-        let recipes: Vec<Recipe> = weighted.collect();
+        let recipes = self.world.recipes.clone();
         for _ in 0..steps {
             if let Some(item) = self.attempt(|scope| scope.one_of(&recipes)(scope)) {
                 self.keep(item);
@@ -190,7 +208,7 @@ impl Scope<'_> {
         let used: HashSet<Value> = nodes.iter().flat_map(|node| node.operands.clone()).collect();
         let mut outputs = self.world.outputs.clone();
         for item in self.pool.clone() {
-            if !used.contains(&item.value) || self.one_in(8) {
+            if !used.contains(&item.value) || self.one_in(4 * self.world.branching_odds) {
                 outputs.extend(vec![item; if self.one_in(12) { 2 } else { 1 }]);
             }
         }

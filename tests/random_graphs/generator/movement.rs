@@ -1,6 +1,6 @@
 //! Recipes for views, and for ops that move elements.
 
-use pdc_compiler::ir::{DType, Dim, Op, ReduceOp, Span, Type, Value};
+use pdc_compiler::ir::{DType, Dim, Op, ReduceOp, Span, Tensor, Type, Value};
 
 use super::{Item, Made, Scope, suits};
 
@@ -48,15 +48,16 @@ pub(super) fn broadcast(s: &mut Scope) -> Made {
 pub(super) fn slice(s: &mut Scope) -> Made {
     let (x, axis) = s.pick_axis()?;
     let length = s.shape(x)[axis];
-    let (skipped, step) = (length.min(s.one_of(&[0, 0, 1, 2])), s.one_of(&[1, 1, 2, 3]));
+    let skipped = length.min(s.one_of(&[0, 0, 1, 2]));
+    let step = if s.one_in(10) { s.any_size() + 1 } else { s.one_of(&[1, 1, 2, 3]).into() };
     let mut size = (length - skipped).ceil_div(step);
     if s.one_in(4) {
-        size = size.min(s.any_size());
+        size = size.min(if s.one_in(2) { Dim::ONE } else { s.any_size() });
     }
     let span = if s.one_in(3) {
-        Span { start: length - 1 - skipped, step: (-step).into(), size }
+        Span { start: length - 1 - skipped, step: -step, size }
     } else {
-        Span { start: skipped, step: step.into(), size }
+        Span { start: skipped, step, size }
     };
     Ok(Item { value: s.b.slice(x.value, axis, span)?, ..x })
 }
@@ -102,6 +103,12 @@ pub(super) fn concat(s: &mut Scope) -> Made {
 /// A vector of valid indices, negative ones too. It is empty when the axis is.
 fn indices(s: &mut Scope, shape: &[Dim], axis: usize) -> Made<Value> {
     let length = shape[axis];
+    if s.one_in(6) {
+        return Ok(s.b.iota(&[length], 0)?);
+    }
+    if let Some(size @ 1..) = length.as_constant().filter(|_| s.one_in(4)) {
+        return Ok(s.b.constant(Tensor::vector(&[s.random.i64(-size..size)])));
+    }
     let count = if s.one_in(3) { length } else { s.any_size() * length.min(1) };
     s.has_room(&[&shape[..axis], &[count], &shape[axis + 1..]].concat())?;
     let numbers = s.operand(&Type::new(DType::I64, [count]))?;

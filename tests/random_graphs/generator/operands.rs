@@ -28,8 +28,24 @@ pub(super) fn size(s: &mut Scope) -> Made {
     let other = s.any_size() + 1;
     let other = s.b.dim(DType::I64, other)?;
     let op = s.one_of(&[BinaryOp::Add, BinaryOp::Sub, BinaryOp::Div, BinaryOp::Rem, BinaryOp::Min]);
-    let value = s.b.binary(op, sizes, other)?;
+    let mut value = s.b.binary(op, sizes, other)?;
+    if s.one_in(2) {
+        let dtype = s.one_of(&[DType::Bool, DType::I32, DType::I32, DType::I8, DType::U64]);
+        value = s.b.cast(value, dtype)?;
+    }
     s.item(value, Bound::UNIT)
+}
+
+/// Combines a value with an input whose size has another name, so that a check equates the two.
+pub(super) fn restate(s: &mut Scope) -> Made {
+    let (x, axis) = s.pick_axis()?;
+    let ty = s.ty(x);
+    let sizes = s.sizes(ty.shape[axis]).filter(|_| s.depth == 0).ok_or(Failure::Unfit)?;
+    let alias = s.new_symbol(sizes);
+    let twin = s.data(&ty.with_dim(axis, alias))?;
+    s.keep(twin);
+    let value = s.b.conform(twin.value, &ty.shape, "the sizes differ")?;
+    s.blend(x, Item { value, ..twin })
 }
 
 pub(super) fn random_bits(s: &mut Scope) -> Made {
@@ -54,12 +70,14 @@ impl Scope<'_> {
 
     /// A constant, or a symbol of the inputs.
     pub(super) fn any_size(&mut self) -> Dim {
-        let known: Vec<&str> = self.world.sizes.keys().copied().collect();
+        let inputs = self.world.symbols.clone();
         match self.random.usize(..10) {
-            0..3 if !known.is_empty() => Dim::named(self.one_of(&known)),
-            0..4 if self.depth == 0 && known.len() < 4 => {
-                let sizes =
-                    [(); RUNS].map(|()| if self.one_in(12) { 0 } else { self.any_length() });
+            0..3 if !inputs.is_empty() => self.one_of(&inputs).into(),
+            0..4 if self.depth == 0 && inputs.len() < 4 => {
+                let sizes = [(); RUNS].map(|()| match self.one_in(self.world.degenerate_odds) {
+                    true => self.random.i64(0..2),
+                    false => self.any_length(),
+                });
                 self.new_symbol(sizes)
             }
             _ => self.any_length().into(),
@@ -72,7 +90,14 @@ impl Scope<'_> {
 
     /// A symbol with these sizes. It comes with an input that binds it.
     fn new_symbol(&mut self, sizes: Sizes) -> Dim {
-        let symbol = Symbol::size(&format!("s{}", self.world.sizes.len()));
+        let name = format!("s{}", self.world.sizes.len());
+        let symbol = if self.one_in(5) {
+            let (least, greatest) = (sizes.iter().min().unwrap(), sizes.iter().max().unwrap());
+            Symbol::ranged(&name, *least, greatest + self.random.i64(0..2))
+        } else {
+            Symbol::size(&name)
+        };
+        self.world.symbols.push(symbol);
         self.world.sizes.insert(symbol.name(), sizes);
         let binder = self.input(&Type::new(DType::Bool, [symbol]));
         assert!(binder.is_ok(), "an input may have a new symbol");
@@ -147,7 +172,7 @@ impl Scope<'_> {
     fn find(&mut self, test: impl Fn(&Self, Item) -> bool) -> Option<Item> {
         let found: Vec<Item> = self.pool.iter().copied().filter(|&item| test(self, item)).collect();
         let last = *found.last()?;
-        Some(if self.one_in(2) { last } else { self.one_of(&found) })
+        Some(if self.one_in(self.world.branching_odds) { self.one_of(&found) } else { last })
     }
 
     pub(super) fn pick(&mut self) -> Made {
