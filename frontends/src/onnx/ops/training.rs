@@ -4,7 +4,6 @@ use super::prelude::*;
 use crate::lowering::formula::of;
 use crate::lowering::layer::widen;
 use crate::lowering::loss::{Labels, Reduction, negative_log_likelihood};
-use crate::lowering::random::uniform;
 use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
@@ -45,7 +44,7 @@ fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
     let wide = widen(b, x)?;
     let ratio = of(training).select(ratio, 0.0).cast(b.dtype(wide)).build(b)?;
-    let draws = uniform(b, &b.ty(wide).clone(), n.int("seed", 0)? as u64)?;
+    let draws = b.uniform(&b.ty(wide).clone(), n.int("seed", 0)? as u64)?;
     let is_kept = of(draws).at_least(ratio).build(b)?;
     let y = of(is_kept).select(of(wide) / (1.0 - of(ratio)), 0.0).cast(b.dtype(x)).build(b)?;
     Ok(vec![y, b.cast(is_kept, mask_type.dtype)?])
