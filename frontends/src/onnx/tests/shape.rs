@@ -67,7 +67,8 @@ fn shape_arithmetic_folds_into_dims() {
 
 #[test]
 fn axes_count_from_the_end_and_may_be_data() {
-    let cases: [(&str, &[usize], &[i64], &[usize]); 5] = [
+    type Shape = &'static [usize];
+    let cases: [(&str, Shape, &[i64], Shape); 5] = [
         ("Unsqueeze", &[2, 3, 4], &[-1], &[2, 3, 4, 1]),
         ("Unsqueeze", &[2, 3, 4], &[-1, -4], &[2, 1, 3, 4, 1]),
         ("Unsqueeze", &[], &[1, 0], &[1, 1]),
