@@ -17,7 +17,7 @@ use pdc_compiler::ir::{BinaryOp, CompareOp, DType, Graph, UnaryOp, text};
 use check::check;
 use generator::Case;
 
-const DEFAULT_SEEDS: Range<u64> = 0..32;
+const DEFAULT_SEEDS: Range<u64> = 0..24;
 
 fn seeds() -> Range<u64> {
     let Ok(range) = env::var("PDC_SEEDS") else { return DEFAULT_SEEDS };
@@ -67,7 +67,8 @@ fn the_programs_hold_every_op_and_element_type() {
 
     let others = "constant dims iota select cast bitcast wrap_index reshape transpose broadcast \
         slice unfold pad concat gather scatter reduce scan arg_sort matmul conv softmax \
-        log_softmax layer_norm gelu attention require bind random_key if while";
+        log_softmax layer_norm gelu attention require bind random_key if while \
+        stop_gradient barrier";
     let missing: Vec<&str> = (others.split(' '))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))

@@ -1,4 +1,4 @@
-//! The faults that random programs have found, each in its smallest form.
+//! Faults of the kind that random programs look for, each in its smallest form.
 
 use crate::support::{assert_agrees, feed, parse};
 

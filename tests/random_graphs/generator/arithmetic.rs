@@ -117,6 +117,12 @@ pub(super) fn cast(s: &mut Scope) -> Made {
     s.converted(x, dtype)
 }
 
+pub(super) fn identity(s: &mut Scope) -> Made {
+    let x = s.pick()?;
+    let op = if s.dtype(x).is_float() && s.one_in(2) { Op::StopGradient } else { Op::Barrier };
+    Ok(Item { value: s.b.apply(op, &[x.value])?, ..x })
+}
+
 pub(super) fn bitcast(s: &mut Scope) -> Made {
     let x = s.pick_where(|ty| ty.dtype != DType::Bool)?;
     let from = s.dtype(x);

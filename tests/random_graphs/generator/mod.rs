@@ -108,6 +108,7 @@ const RECIPES: &[(usize, Recipe)] = &[
     (6, arithmetic::binary),
     (3, arithmetic::select),
     (3, arithmetic::cast),
+    (1, arithmetic::identity),
     (1, arithmetic::bitcast),
     (1, arithmetic::gelu),
     (1, arithmetic::non_finite),
