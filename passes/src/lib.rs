@@ -15,6 +15,7 @@ mod fold_shapes;
 mod fuse;
 mod infer_shapes;
 pub mod memory;
+mod order_kernels;
 mod outline;
 mod pack_weights;
 mod pipeline;

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
 
 use crate::fuse::one_kernel_each;
+use crate::rebuild::{aliases, buffer};
 
 pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
     add_copies(&one_kernel_each(graph)?, 0, 0)
@@ -50,7 +51,7 @@ fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
     let mut outputs = rewriter.values(graph.outputs());
     let mut given_away = HashSet::new();
     for (output, &old) in outputs.iter_mut().zip(graph.outputs()).skip(borrowed) {
-        let buffer = aliases(graph, old).pop().unwrap_or(old);
+        let buffer = buffer(graph, old);
         if !is_owned(buffer) || !given_away.insert(buffer) {
             let origin = graph.producer(old).map(|node| node.origin.clone());
             rewriter.builder.set_origin(origin.unwrap_or_default());
@@ -58,17 +59,6 @@ fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
         }
     }
     Ok(rewriter.builder.finish_graph(&outputs))
-}
-
-/// A value and those that it is a reshape of, ending with the one that has the buffer.
-fn aliases(graph: &Graph, value: Value) -> Vec<Value> {
-    let reshaped = |&value: &Value| {
-        graph
-            .producer(value)
-            .filter(|node| matches!(node.op, Op::Reshape(_)))
-            .map(|node| node.operands[0])
-    };
-    std::iter::successors(Some(value), reshaped).collect()
 }
 
 /// A kernel that computes nothing. Where its operand dies, the memory plan makes it free.

@@ -18,14 +18,22 @@ pub struct Pass {
     pub summary: &'static str,
     /// Whether it only optimises, and so may be disabled.
     pub optional: bool,
-    transform: fn(&Graph, &Options) -> pdc_ir::Result<Graph>,
+    transform: fn(&Graph, Context) -> pdc_ir::Result<Graph>,
+}
+
+/// What a pass may need to know beyond the graph.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    options: &'a Options,
+    /// How many of the graph's last inputs and outputs are states.
+    states: usize,
 }
 
 const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
     summary: "pins dims, checks sizes, and uses each passed check as a fact",
     optional: false,
-    transform: |graph, options| crate::infer_shapes::run(graph, &options.dims),
+    transform: |graph, context| crate::infer_shapes::run(graph, &context.options.dims),
 };
 const FOLD_SHAPES: Pass = Pass {
     name: "fold-shapes",
@@ -103,7 +111,13 @@ const FUSE: Pass = Pass {
     name: "fuse",
     summary: "merges elementwise chains, row reductions and epilogues into kernels",
     optional: true,
-    transform: |graph, _| crate::fuse::fuse(graph),
+    transform: |graph, context| crate::fuse::fuse(graph, context.states),
+};
+const ORDER_KERNELS: Pass = Pass {
+    name: "order-kernels",
+    summary: "runs a kernel early if it frees as much memory as it takes",
+    optional: true,
+    transform: |graph, context| crate::order_kernels::run(graph, context.states),
 };
 const OUTLINE: Pass = Pass {
     name: "outline",
@@ -138,6 +152,7 @@ pub const PASSES: &[Pass] = &[
     DCE,
     DROP_BARRIERS,
     FUSE,
+    ORDER_KERNELS,
     OUTLINE,
 ];
 
@@ -211,8 +226,9 @@ impl Pass {
     /// Runs this pass alone, and verifies its result.
     pub fn apply(&self, program: &Program, options: &Options) -> Result<Program> {
         let fault = |cause| Error::Fault { pass: self.name, cause };
+        let context = Context { options, states: program.states().len() };
         let graph =
-            (self.transform)(program.graph(), options).map_err(|error| match error.kind() {
+            (self.transform)(program.graph(), context).map_err(|error| match error.kind() {
                 ErrorKind::Input | ErrorKind::Limit => Error::Model(error),
                 _ => fault(error),
             })?;

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
+use super::overwrites::Overwrites;
+
 /// The most computing ops in a kernel, which bounds the time to compile one.
 const MAX_KERNEL_OPS: usize = 96;
 
@@ -79,6 +81,7 @@ pub(super) struct Grouping {
 
 struct Sweep<'a> {
     graph: &'a Graph,
+    overwrites: Overwrites<'a>,
     demands: Vec<Demand>,
     summaries: Vec<Option<RowSummary<'a>>>,
     anchors: HashMap<Value, Anchor<'a>>,
@@ -107,8 +110,8 @@ fn is_free_source(op: &Op) -> bool {
 
 impl Grouping {
     /// Without `merge`, every value that is read reaches memory.
-    pub(super) fn of(graph: &Graph, merge: bool) -> Grouping {
-        let mut sweep = Sweep::new(graph);
+    pub(super) fn of(graph: &Graph, states: usize, merge: bool) -> Grouping {
+        let mut sweep = Sweep::new(graph, states);
         let mut roles = vec![Role::Host; graph.value_count()];
         let mut inlined = vec![false; graph.value_count()];
         for node in graph.nodes().iter().rev() {
@@ -139,7 +142,7 @@ impl Grouping {
 }
 
 impl<'a> Sweep<'a> {
-    fn new(graph: &'a Graph) -> Sweep<'a> {
+    fn new(graph: &'a Graph, states: usize) -> Sweep<'a> {
         let mut demands = vec![Demand::Unread; graph.value_count()];
         let mut summaries = vec![None; graph.value_count()];
         let mut chains = vec![0; graph.value_count()];
@@ -166,7 +169,8 @@ impl<'a> Sweep<'a> {
         }
         graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::Memory);
         let (anchors, sizes, view_paths) = Default::default();
-        Sweep { graph, demands, summaries, anchors, sizes, view_paths, paths: 0 }
+        let overwrites = Overwrites::of(graph, states);
+        Sweep { graph, overwrites, demands, summaries, anchors, sizes, view_paths, paths: 0 }
     }
 
     fn demand(&self, node: &Node) -> Demand {
@@ -207,6 +211,9 @@ impl<'a> Sweep<'a> {
             return true;
         }
         if self.sizes.get(&kernel).is_some_and(|&size| size >= MAX_KERNEL_OPS) {
+            return false;
+        }
+        if self.overwrites.must_precede(node, kernel) {
             return false;
         }
         let anchor = self.anchors.get(&kernel);

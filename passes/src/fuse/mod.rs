@@ -4,6 +4,7 @@
 //! whose region holds all that it is computed from, back to other values in memory.
 
 mod grouping;
+mod overwrites;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,18 +12,18 @@ use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 
 use grouping::{Grouping, Role};
 
-/// Merges ops into as few kernels as pays.
-pub(crate) fn fuse(graph: &Graph) -> Result<Graph> {
-    into_kernels(graph, true)
+/// Merges ops into as few kernels as pays. The graph's last inputs and outputs are so many `states`.
+pub(crate) fn fuse(graph: &Graph, states: usize) -> Result<Graph> {
+    into_kernels(graph, states, true)
 }
 
 /// Makes a kernel of each op that is in none yet.
 pub(crate) fn one_kernel_each(graph: &Graph) -> Result<Graph> {
-    into_kernels(graph, false)
+    into_kernels(graph, 0, false)
 }
 
-fn into_kernels(graph: &Graph, merge: bool) -> Result<Graph> {
-    let grouping = Grouping::of(graph, merge);
+fn into_kernels(graph: &Graph, states: usize, merge: bool) -> Result<Graph> {
+    let grouping = Grouping::of(graph, states, merge);
     let mut rewriter = Rewriter::new(graph);
     for node in graph.nodes() {
         match grouping.role(node) {
@@ -32,7 +33,7 @@ fn into_kernels(graph: &Graph, merge: bool) -> Result<Graph> {
                 let mut node = node.clone();
                 if !matches!(node.op, Op::Fused(_)) {
                     for region in node.op.regions_mut() {
-                        *region = into_kernels(region, merge)?.into();
+                        *region = into_kernels(region, 0, merge)?.into();
                     }
                 }
                 rewriter.copy(&node)?;

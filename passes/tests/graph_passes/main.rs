@@ -5,6 +5,7 @@ mod folding;
 mod harness;
 mod infer_shapes;
 mod lowering;
+mod order_kernels;
 mod pipeline;
 mod random;
 mod recognise;
