@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use pdc_format::abi::Tile;
-use pdc_format::{Import, KernelEntry, Manifest, Target, WeightsLayout};
+use pdc_format::{Cpu, Import, KernelEntry, Manifest, Target, WeightsLayout};
 use pdc_ir::{Program, Tensor};
 use pdc_passes::MemoryPlan;
 
@@ -41,24 +41,24 @@ impl Module {
     }
 
     /// Generates machine code.
-    pub fn emit(&self, target: &Target) -> Result<Executable, Error> {
+    pub fn emit(&self, cpu: &Cpu) -> Result<Executable, Error> {
         let Lowered { inputs, outputs, states, plan, catalogue } = &self.0;
         let kernels: Vec<Kernel> =
             catalogue.kernels.iter().map(|named| named.kernel.clone()).collect();
         let is_called = |tile: &Tile| kernels.iter().any(|kernel| kernel.tiles.contains(tile));
         let tiles: Vec<Tile> = Tile::ALL.iter().copied().filter(is_called).collect();
-        let code = crate::cranelift::emit(&kernels, &tiles, target)?;
+        let code = crate::cranelift::emit(&kernels, &tiles, cpu)?;
 
         let entries = catalogue.kernels.iter().zip(code.offsets);
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let manifest = Manifest {
-            target: target.clone(),
+            target: Target::Cpu(cpu.clone()),
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             states: states.clone(),
             plan: plan.clone(),
             kernels: entries
-                .map(|(named, offset)| KernelEntry { name: named.name.clone(), offset })
+                .map(|(named, offset)| KernelEntry { name: named.name.clone(), offset, threads: 1 })
                 .collect(),
             imports: tiles.iter().map(import).collect(),
         };

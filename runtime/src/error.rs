@@ -23,6 +23,12 @@ pub enum Error {
         "the artifact is for {artifact}, but this machine is {host}: compile the model again here"
     )]
     OtherPlatform { artifact: String, host: String },
+    /// The artifact is for a GPU, and this crate was built without its `cuda` feature.
+    #[error(
+        "the artifact is for a CUDA GPU: build pdc-runtime with its \"cuda\" feature, or compile \
+         the model for the CPU"
+    )]
+    CudaDisabled,
     /// The artifact uses instructions that this CPU lacks.
     #[error(
         "the artifact needs CPU features that this machine lacks ({}): \

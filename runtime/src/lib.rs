@@ -40,7 +40,7 @@ mod tile;
 pub use error::Error;
 pub use model::Model;
 pub use outputs::Outputs;
-pub use pdc_format::{DType, Element, FaultKind, FormatError, Target, bf16, f16};
+pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
 pub use profile::{LaunchProfile, MemoryProfile, Profile};
 pub use session::{CancelHandle, Session};
 pub use signature::{Size, TensorInfo};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Artifact, Axis, DType, Import, Manifest, Stored, Target};
+use pdc_format::{Artifact, Axis, Cpu, DType, Import, Manifest, Stored, Target};
 
 use crate::buffer::Buffer;
 use crate::code::Code;
@@ -89,7 +89,8 @@ impl Program {
     /// inside their buffers and write every byte that is later read or handed out.
     pub unsafe fn new(image: Image) -> Result<Program, Error> {
         let Artifact { manifest, code, weights, .. } = Artifact::parse(image.bytes())?;
-        check_target(&manifest.target)?;
+        let Target::Cpu(cpu) = &manifest.target else { return Err(Error::CudaDisabled) };
+        check_target(cpu)?;
         let imports = manifest.imports.iter().map(resolve).collect::<Result<_, _>>()?;
         let executable = Code::new(code).map_err(Error::Executable)?;
         // SAFETY: the manifest is trusted, and the program owns both the code and the pointers.
@@ -143,13 +144,13 @@ impl Program {
     }
 }
 
-fn check_target(target: &Target) -> Result<(), Error> {
+fn check_target(target: &Cpu) -> Result<(), Error> {
     use std::env::consts::{ARCH, OS};
 
     let same_platform =
-        |host: &Target| host.architecture == target.architecture && host.os == target.os;
-    let Some(host) = Target::host().filter(same_platform) else {
-        let artifact = Target { features: Vec::new(), ..target.clone() }.to_string();
+        |host: &Cpu| host.architecture == target.architecture && host.os == target.os;
+    let Some(host) = Cpu::host().filter(same_platform) else {
+        let artifact = Cpu { features: Vec::new(), ..target.clone() }.to_string();
         return Err(Error::OtherPlatform { artifact, host: format!("{ARCH} {OS}") });
     };
     let missing: Vec<_> = target.features.iter().filter(|name| !host.has(name)).cloned().collect();

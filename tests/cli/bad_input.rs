@@ -3,7 +3,7 @@
 use std::fs;
 
 use pdc_compiler::ir::{DType, Tensor};
-use pdc_format::{Architecture, Artifact, MAGIC, Target, WeightsLayout};
+use pdc_format::{Architecture, Artifact, Cpu, MAGIC, Target, WeightsLayout};
 
 use crate::onnx;
 use crate::support::{Folder, tensor};
@@ -47,9 +47,10 @@ fn missing_truncated_and_foreign_models() {
     folder.fail("compile lookup.pdc -o again.pdc", 1, &["cannot be compiled again"]);
 }
 
-fn retargeted(artifact: &[u8], change: impl FnOnce(&mut Target)) -> Vec<u8> {
+fn retargeted(artifact: &[u8], change: impl FnOnce(&mut Cpu)) -> Vec<u8> {
     let Artifact { mut manifest, code, weights, .. } = Artifact::parse(artifact).unwrap();
-    change(&mut manifest.target);
+    let Target::Cpu(cpu) = &mut manifest.target else { unreachable!() };
+    change(cpu);
     let (mut layout, mut bytes) = (WeightsLayout::default(), Vec::new());
     layout.push(weights);
     pdc_format::write(&mut bytes, &manifest, code, &layout).unwrap();

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use pdc_format::{Architecture, Target};
+use pdc_format::{Architecture, Cpu};
 
 use crate::Error;
 
@@ -33,7 +33,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn new(target: &Target) -> Result<Machine, Error> {
+    pub fn new(target: &Cpu) -> Result<Machine, Error> {
         let refuse = |cause: String| Error::Target { target: target.to_string(), cause };
         let (architecture, features) = match target.architecture {
             Architecture::X86_64 if target.has("sse4.1") => ("x86_64", X86_FEATURES),

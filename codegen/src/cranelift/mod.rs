@@ -18,7 +18,7 @@ use std::{panic, thread};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use pdc_format::Target;
+use pdc_format::Cpu;
 use pdc_format::abi::Tile;
 
 use crate::Error;
@@ -37,7 +37,7 @@ pub(crate) struct Code {
 
 /// Compiles each kernel to a [`KernelFn`](pdc_format::abi::KernelFn) that finds its tile kernels
 /// at their positions in `imports`.
-pub(crate) fn emit(kernels: &[Kernel], imports: &[Tile], target: &Target) -> Result<Code, Error> {
+pub(crate) fn emit(kernels: &[Kernel], imports: &[Tile], target: &Cpu) -> Result<Code, Error> {
     let machine = Machine::new(target)?;
     let mut code = Code { bytes: Vec::new(), offsets: Vec::new() };
     for function in map_in_parallel(kernels, |kernel| compile(kernel, imports, &machine)) {

@@ -183,7 +183,9 @@ impl Lowering {
             frame.offsets.insert(placement.buffer, offset);
             let [tensors, born, dies] =
                 [buffer.tensors, buffer.born, buffer.dies].map(|n| n as u32);
-            tenants.push(Tenant { bytes: self.writer.dim(buffer.bytes), tensors, born, dies });
+            let bytes = self.writer.dim(buffer.bytes);
+            let origin = describe(&frame.graph.nodes()[buffer.born].origin);
+            tenants.push(Tenant { bytes, tensors, born, dies, origin });
         }
         let covered: HashSet<&usize> =
             segment.arena.iter().flat_map(|placement| &placement.above).collect();

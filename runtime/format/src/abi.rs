@@ -1,4 +1,17 @@
 //! How the runtime calls generated kernels, and how those call the runtime's tile kernels.
+//!
+//! A kernel for a CPU is a [`KernelFn`]. One for a GPU is declared as follows:
+//!
+//! ```c
+//! extern "C" __global__ void name(
+//!     T0* buffer0, ..., long long dim0, ..., long long tasks,
+//!     char* scratch, long long scratch_bytes, long long* status, long long step)
+//! ```
+//!
+//! Block `b` runs tasks `b`, `b + gridDim.x` and so on, with the `scratch_bytes` bytes at
+//! `scratch + b * scratch_bytes`. The three words of `status` are zero when a run starts. The first
+//! check to fail sets them to `step << 32 | fault + 1` and to the fault's two numbers, and later
+//! kernels go on, within their buffers.
 
 /// A generated kernel, which runs the tasks `begin..end` of one launch.
 ///

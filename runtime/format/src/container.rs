@@ -59,7 +59,7 @@ struct Header {
 pub struct Artifact<'a> {
     /// The verified manifest.
     pub manifest: Manifest,
-    /// Position-independent machine code.
+    /// The kernels, in the form that the manifest's target gives.
     pub code: &'a [u8],
     /// The weights, which end the file and start at a multiple of [`ALIGNMENT`].
     pub weights: &'a [u8],

@@ -3,6 +3,7 @@
 
 pub mod abi;
 mod container;
+mod cuda;
 mod dtype;
 mod manifest;
 mod plan;
@@ -12,6 +13,7 @@ mod verify;
 pub use container::{
     ALIGNMENT, Artifact, FORMAT_VERSION, FormatError, MAGIC, WeightsLayout, write,
 };
+pub use cuda::{ComputeCapability, CudaImage, CudaVersion, ImageKind, UnknownArchitecture};
 pub use dtype::{Class, DType, Element};
 pub use half::{bf16, f16};
 pub use manifest::{Axis, Import, Input, KernelEntry, Manifest, Output, State, Stored};
@@ -19,4 +21,4 @@ pub use plan::{
     Arithmetic, Fault, FaultKind, Launch, Place, Plan, Register, Relation, Slot, Step, Tenant,
     random_key,
 };
-pub use target::{Architecture, Target};
+pub use target::{Architecture, Cpu, Target};

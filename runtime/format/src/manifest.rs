@@ -85,13 +85,15 @@ pub struct Stored {
     pub offset: u64,
 }
 
-/// A generated function with the signature [`KernelFn`](crate::abi::KernelFn).
+/// A generated function, which follows the [calling convention](crate::abi) of the target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelEntry {
-    /// Its name in dumps and profiles.
+    /// Its name in dumps and profiles, and its symbol in a CUDA image.
     pub name: String,
-    /// Its first instruction, from the start of the code.
+    /// On a CPU, its first instruction, from the start of the code. On a GPU, 0.
     pub offset: u64,
+    /// How many threads work together on a task: a block on a GPU, and 1 on a CPU.
+    pub threads: u32,
 }
 
 /// A [`Tile`](crate::abi::Tile) that the runtime must supply.

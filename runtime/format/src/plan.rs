@@ -24,7 +24,7 @@ pub struct Plan {
 /// Where a buffer starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Place {
-    /// The input with this index. Never written, and aligned only to its elements.
+    /// The input with this index. Never written. On a CPU, aligned only to its elements.
     Input(u32),
     /// This many bytes into the weights. Never written.
     Weights(u64),
@@ -51,7 +51,7 @@ pub enum Step {
         origin: String,
     },
     /// Starts a segment: makes the arena at least `bytes` long. Nothing in it is kept.
-    /// `tenants` serves only to report memory use.
+    /// `tenants` serves only to report memory use, and the lack of it.
     Reserve { bytes: Register, tenants: Vec<Tenant> },
     /// Makes `slot` hold `bytes` bytes. With `keep`, its contents stay, and repeated growth takes
     /// amortised linear time.
@@ -64,7 +64,7 @@ pub enum Step {
     ReadFlag { from: Place, to: Register },
     /// Sets `to` to the session's next [`random_key`].
     RandomKey { to: Register },
-    /// Runs a kernel and waits for it.
+    /// Runs a kernel, after those before it.
     Launch(Launch),
     /// Goes on at step `to`.
     Jump { to: u32 },
@@ -145,6 +145,8 @@ pub struct Tenant {
     pub born: u32,
     /// When it is last read.
     pub dies: u32,
+    /// The source node that first writes it.
+    pub origin: String,
 }
 
 /// One call of a kernel.
@@ -158,7 +160,7 @@ pub struct Launch {
     pub dims: Vec<Register>,
     /// How many tasks there are. With none, the kernel is not called.
     pub tasks: Register,
-    /// Scratch bytes for each thread.
+    /// Scratch bytes for each thread of a CPU, or each block of a GPU.
     pub scratch: Register,
     /// Roughly how many CPU cycles all the tasks take, which says whether threads will pay.
     pub cycles: Register,

@@ -4,6 +4,18 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::CudaImage;
+
+/// What an artifact's code runs on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Target {
+    /// The code is position-independent machine code for this CPU.
+    Cpu(Cpu),
+    /// The code is these images, each of which holds every kernel, for NVIDIA GPUs.
+    Cuda(Vec<CudaImage>),
+}
+
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -14,9 +26,9 @@ pub enum Architecture {
     Aarch64,
 }
 
-/// What an artifact's code needs of the machine that runs it.
+/// What machine code needs of the machine that runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
+pub struct Cpu {
     /// The instruction set.
     pub architecture: Architecture,
     /// The operating system, as in [`std::env::consts::OS`]. It decides the calling convention.
@@ -25,19 +37,19 @@ pub struct Target {
     pub features: Vec<String>,
 }
 
-impl Target {
+impl Cpu {
     /// This machine, with those of its features that generated code can use, or `None` if pdc
     /// has no backend for its instruction set.
-    pub fn host() -> Option<Target> {
+    pub fn host() -> Option<Cpu> {
         let architecture = match std::env::consts::ARCH {
             "x86_64" => Architecture::X86_64,
             "aarch64" => Architecture::Aarch64,
             _ => return None,
         };
-        Some(Target { architecture, os: std::env::consts::OS.into(), features: host_features() })
+        Some(Cpu { architecture, os: std::env::consts::OS.into(), features: host_features() })
     }
 
-    /// Whether the target has the named feature.
+    /// Whether it has the named feature.
     pub fn has(&self, feature: &str) -> bool {
         self.features.iter().any(|name| name == feature)
     }
@@ -57,7 +69,7 @@ fn host_features() -> Vec<String> {
     Vec::new()
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let architecture = match self.architecture {
             Architecture::X86_64 => "x86_64",
@@ -68,5 +80,17 @@ impl fmt::Display for Target {
             write!(f, " ({})", self.features.join(", "))?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Target::Cpu(cpu) => cpu.fmt(f),
+            Target::Cuda(images) => {
+                let names: Vec<_> = images.iter().map(CudaImage::to_string).collect();
+                write!(f, "cuda ({})", names.join(", "))
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Axis, DType, Manifest, Place, Register, Slot, Step, Stored};
+use crate::{Axis, DType, Manifest, Place, Register, Slot, Step, Stored, Target};
 
 type Verdict = Result<(), String>;
 
@@ -13,14 +13,21 @@ struct Verifier<'a> {
 
 pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -> Verdict {
     let verifier = Verifier { manifest, weights_bytes };
-    for kernel in &manifest.kernels {
-        within("code offset", kernel.offset, code_bytes)?;
-    }
+    code(manifest, code_bytes)?;
     // A session allocates a table of slots, so their number must be bounded by the file's size.
     let slot_users = 2 * manifest.plan.steps.len() + manifest.outputs.len() + manifest.states.len();
     within("slot count", manifest.plan.slots, slot_users as u64 + 1)?;
     verifier.signature()?;
     manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
+}
+
+fn code(Manifest { target, kernels, .. }: &Manifest, bytes: u64) -> Verdict {
+    match target {
+        Target::Cpu(_) => kernels.iter().try_for_each(|k| within("code offset", k.offset, bytes)),
+        Target::Cuda(images) => images.iter().try_for_each(|image| {
+            within("end of an image", image.offset.saturating_add(image.bytes), bytes + 1)
+        }),
+    }
 }
 
 fn within(what: &str, index: impl Into<u64>, count: u64) -> Verdict {

@@ -12,16 +12,16 @@ fn manifest() -> Manifest {
     let stored = Stored { shape: vec![2, 3], offset: 64 };
     let default = Some(stored.clone());
     Manifest {
-        target: Target {
+        target: Target::Cpu(Cpu {
             architecture: Architecture::X86_64,
             os: "linux".into(),
             features: vec!["avx2".into()],
-        },
+        }),
         inputs: vec![Input { name: "x".into(), dtype: DType::F32, shape: shape.clone(), default }],
         outputs: vec![Output { name: "y".into(), dtype: DType::F32, shape, slot: Slot(0) }],
         states: vec![State { name: "s".into(), dtype: DType::F32, initial: stored, slot: Slot(1) }],
         plan: Plan { registers: vec![0, -1], slots: 2, steps: vec![launch(|_| {})] },
-        kernels: vec![KernelEntry { name: "k".into(), offset: 4 }],
+        kernels: vec![KernelEntry { name: "k".into(), offset: 4, threads: 1 }],
         imports: vec![Import { name: "product_f32".into(), version: 1 }],
     }
 }
@@ -117,7 +117,7 @@ fn complaint(change: impl FnOnce(&mut Manifest)) -> String {
 #[test]
 fn steps_must_refer_to_things_that_exist() {
     let (good, bad) = (Register(1), Register(2));
-    let tenants = vec![Tenant { bytes: bad, tensors: 1, born: 0, dies: 0 }];
+    let tenants = vec![Tenant { bytes: bad, tensors: 1, born: 0, dies: 0, origin: String::new() }];
     let require = Step::Require {
         left: good,
         relation: Relation::Equal,

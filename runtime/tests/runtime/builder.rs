@@ -26,7 +26,7 @@ const TRAMPOLINE: &[u8] = if cfg!(target_arch = "aarch64") {
 impl Builder {
     pub fn new() -> Builder {
         let manifest = Manifest {
-            target: Target::host().unwrap(),
+            target: Target::Cpu(Cpu::host().unwrap()),
             inputs: Vec::new(),
             outputs: Vec::new(),
             states: Vec::new(),
@@ -157,7 +157,8 @@ impl Builder {
     /// Adds a launch whose only dim is its number of tasks. Each task claims to take 1,000 cycles.
     pub fn launch(&mut self, kernel: KernelFn, buffers: &[Place], tasks: Register) -> &mut Launch {
         let index = self.manifest.kernels.len() as u32;
-        let entry = KernelEntry { name: format!("k{index}"), offset: self.code.len() as u64 };
+        let offset = self.code.len() as u64;
+        let entry = KernelEntry { name: format!("k{index}"), offset, threads: 1 };
         self.manifest.kernels.push(entry);
         self.code.extend(TRAMPOLINE);
         self.code.extend((kernel as usize).to_le_bytes());

@@ -4,7 +4,7 @@ use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::path::Path;
 
-use pdc_format::{Architecture, Import, Manifest, Target};
+use pdc_format::{Architecture, Cpu, Import, Manifest, Target};
 use pdc_runtime::{Error, Model};
 
 use crate::models::{lookup, run, times_33, vector};
@@ -27,7 +27,7 @@ fn a_mapped_model_survives_being_replaced_by_rename() {
     assert_eq!(run(&load(&path).unwrap(), &vector(&[2])), Ok(vec![66]));
     old.verify_weights().unwrap();
     assert_eq!(old.kernels().collect::<Vec<_>>(), ["k0"]);
-    assert_eq!(old.target(), &Target::host().unwrap());
+    assert_eq!(old.target(), &Target::Cpu(Cpu::host().unwrap()));
     assert_eq!(old.weight_bytes(), 128);
     assert!(old.code_bytes() > 8);
 }
@@ -66,6 +66,10 @@ fn damaged_weights_are_found_on_request() {
 
 #[test]
 fn artifacts_for_other_machines_and_releases_are_refused() {
+    fn cpu(manifest: &mut Manifest) -> &mut Cpu {
+        let Target::Cpu(cpu) = &mut manifest.target else { unreachable!() };
+        cpu
+    }
     let refusal = |change: &dyn Fn(&mut Manifest)| {
         let mut builder = lookup();
         change(&mut builder.manifest);
@@ -78,15 +82,15 @@ fn artifacts_for_other_machines_and_releases_are_refused() {
         _ => (Architecture::X86_64, "x86_64"),
     };
     expect(
-        refusal(&|manifest| manifest.target.architecture = other),
+        refusal(&|manifest| cpu(manifest).architecture = other),
         format!("is for {other_name} {OS}, but this machine is {ARCH} {OS}"),
     );
     expect(
-        refusal(&|manifest| manifest.target.os = "plan9".into()),
+        refusal(&|manifest| cpu(manifest).os = "plan9".into()),
         format!("is for {ARCH} plan9, but this machine is {ARCH} {OS}"),
     );
     expect(
-        refusal(&|manifest| manifest.target.features.extend(["avx1024".into(), "fma9".into()])),
+        refusal(&|manifest| cpu(manifest).features.extend(["avx1024".into(), "fma9".into()])),
         "needs CPU features that this machine lacks (avx1024, fma9)".into(),
     );
     for (name, version) in [("product_f32", 2), ("winograd", 1)] {

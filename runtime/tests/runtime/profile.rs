@@ -28,6 +28,7 @@ fn memory_figures_come_from_the_tenants() {
             tensors,
             born,
             dies,
+            origin: String::new(),
         };
         let (tenants, bytes) = (tenants.iter().map(tenant).collect(), builder.register(bytes));
         builder.push(Step::Reserve { bytes, tenants });

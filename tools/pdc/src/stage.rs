@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use pdc_format::Target;
+use pdc_format::Cpu;
 use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
 
@@ -77,7 +77,7 @@ fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
 
 /// Generates the code of a program that has been through the graph passes.
 pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
-    let target = Target::host().ok_or_else(|| {
+    let target = Cpu::host().ok_or_else(|| {
         let cause = format!("pdc cannot generate code for {}", std::env::consts::ARCH);
         Error::new(ErrorKind::Model, cause)
     })?;

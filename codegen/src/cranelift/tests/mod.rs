@@ -6,7 +6,7 @@ mod statements;
 
 use memmap2::{Mmap, MmapMut};
 use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Architecture, Target};
+use pdc_format::{Architecture, Cpu};
 use pdc_ir::{DType, Dim, Scalar, Tensor};
 
 use super::emit;
@@ -14,17 +14,17 @@ use crate::kernel::{Kernel, KernelBuilder, Var};
 
 const LANES: [usize; 4] = [1, 4, 8, 16];
 
-fn host() -> Target {
-    Target::host().expect("there is a backend for this machine")
+fn host() -> Cpu {
+    Cpu::host().expect("there is a backend for this machine")
 }
 
-fn target(architecture: Architecture, os: &str, features: &[&str]) -> Target {
+fn target(architecture: Architecture, os: &str, features: &[&str]) -> Cpu {
     let features = features.iter().map(|&name| name.into()).collect();
-    Target { architecture, os: os.into(), features }
+    Cpu { architecture, os: os.into(), features }
 }
 
 /// This machine with all of its features, and with the fewest that will do.
-fn runnable_targets() -> Vec<Target> {
+fn runnable_targets() -> Vec<Cpu> {
     let mut targets = vec![host(), host()];
     targets[1].features.retain(|name| name == "sse4.1");
     targets.dedup();
@@ -79,7 +79,7 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn new(kernel: &Kernel, imports: &[(Tile, TileFn)], target: &Target) -> Loaded {
+    fn new(kernel: &Kernel, imports: &[(Tile, TileFn)], target: &Cpu) -> Loaded {
         let (tiles, imports): (Vec<Tile>, _) = imports.iter().copied().unzip();
         let code = emit(std::slice::from_ref(kernel), &tiles, target).unwrap();
         let mut pages = MmapMut::map_anon(code.bytes.len()).unwrap();
@@ -139,7 +139,7 @@ impl Map {
         Map { kernel: k.finish().kernel, operands: operands.to_vec() }
     }
 
-    fn run(&self, target: &Target) -> Vec<Tensor> {
+    fn run(&self, target: &Cpu) -> Vec<Tensor> {
         let (mut buffers, inputs) = (self.operands.clone(), self.operands.len());
         let count = buffers[0].count();
         buffers.extend(self.kernel.buffers[inputs..].iter().map(|&dtype| zeros(dtype, count)));
