@@ -1,0 +1,163 @@
+// Runs a grid: one block at a time, with a fibre for each thread.
+//
+// A thread runs until it must wait, and a warp until it reaches a barrier. No two threads are ever
+// closer in step than the kernel has asked for, so a race has the same outcome on every run, and
+// the opposite one when the order is reversed.
+
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdarg>
+#include <span>
+
+#include "driver.h"
+
+namespace emulator {
+
+Position position;
+
+namespace {
+
+enum class State { AtWarp, AtBarrier, Done };
+
+struct Fibre {
+    jmp_buf registers;
+    bool exists;
+    State state;
+    int line;
+    unsigned exchanges;
+};
+
+constexpr unsigned MOST_THREADS = 1024;
+constexpr Size STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10;
+constexpr int FAULT_STATUS = 70;
+
+Fibre fibres[MOST_THREADS];
+jmp_buf scheduler;
+// Two sets, as one lane may make its next offer before another has read the last.
+Offer offers[2][MOST_THREADS];
+std::vector<std::span<char>> shared;
+const Kernel* kernel;
+const long long* arguments;
+const bool reversed = setting("PDC_EMULATE_REVERSE", 0);
+
+unsigned nth(unsigned n, unsigned count) { return reversed ? count - 1 - n : n; }
+
+void pause(State state, int line) {
+    Fibre& fibre = fibres[position.thread.x];
+    fibre.state = state;
+    fibre.line = line;
+    if (!_setjmp(fibre.registers)) _longjmp(scheduler, 1);
+}
+
+[[noreturn]] void serve() {
+    for (;;) {
+        kernel->call(arguments);
+        pause(State::Done, 0);
+    }
+}
+
+// Only the first switch to a fibre uses ucontext, which makes a system call each time.
+[[noreturn]] void start_fibre() {
+    void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED) fail("the host has no room for a stack");
+    mprotect(stack, GUARD_BYTES, PROT_NONE);
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = STACK_BYTES};
+    makecontext(&context, serve, 0);
+    setcontext(&context);
+    std::abort();
+}
+
+void resume(unsigned thread) {
+    position.thread.x = thread;
+    if (_setjmp(scheduler)) return;
+    if (fibres[thread].exists) _longjmp(fibres[thread].registers, 1);
+    fibres[thread].exists = true;
+    start_fibre();
+}
+
+// The state that these threads agree on. If they do not, a GPU would hang or do anything.
+State common_state(unsigned first, unsigned count) {
+    static const char* const doing[] = {"waits for its warp", "waits at a barrier", "has returned"};
+    const Fibre& leader = fibres[first];
+    for (unsigned thread = first; thread < first + count; thread++) {
+        const Fibre& other = fibres[position.thread.x = thread];
+        if (other.state != leader.state || other.line != leader.line)
+            fail("deadlock: it %s (line %d), but thread %u %s (line %d)", doing[int(other.state)],
+                 other.line, first, doing[int(leader.state)], leader.line);
+    }
+    return leader.state;
+}
+
+void run_warp(unsigned first) {
+    do {
+        for (unsigned n = 0; n < WARP; n++) resume(first + nth(n, WARP));
+    } while (common_state(first, WARP) == State::AtWarp);
+}
+
+void run_block() {
+    shared.clear();
+    unsigned warps = kernel->threads / WARP;
+    do {
+        for (unsigned n = 0; n < warps; n++) run_warp(nth(n, warps) * WARP);
+    } while (common_state(0, kernel->threads) == State::AtBarrier);
+}
+
+}  // namespace
+
+void run_grid(const Kernel& launched, unsigned blocks, const long long* given) {
+    if (launched.threads % WARP || launched.threads > MOST_THREADS)
+        fail("%s has blocks of %u threads", launched.name, launched.threads);
+    kernel = &launched;
+    arguments = given;
+    position.grid_size.x = blocks;
+    position.block_size.x = kernel->threads;
+    for (unsigned n = 0; n < blocks; n++) {
+        position.block.x = nth(n, blocks);
+        run_block();
+    }
+    kernel = nullptr;
+}
+
+void barrier(int line) { pause(State::AtBarrier, line); }
+
+const Offer* exchange(const Offer& mine, int line) {
+    unsigned thread = position.thread.x;
+    Offer* set = offers[fibres[thread].exchanges++ % 2];
+    set[thread] = mine;
+    pause(State::AtWarp, line);
+    return set + thread / WARP * WARP;
+}
+
+void share(void* start, Size bytes) {
+    if (is_shared(start, bytes)) return;
+    std::memset(start, 0xff, bytes);
+    shared.emplace_back(static_cast<char*>(start), bytes);
+}
+
+bool is_shared(const void* start, Size bytes) {
+    return std::ranges::any_of(shared, [&](std::span<char> array) {
+        Size offset = Address(start) - Address(array.data());
+        return offset < array.size() && bytes <= array.size() - offset;
+    });
+}
+
+void fail(const char* format, ...) {
+    std::fputs("CUDA emulation: ", stderr);
+    if (kernel)
+        std::fprintf(stderr, "%s, block %u, thread %u: ", kernel->name, position.block.x,
+                     position.thread.x);
+    va_list details;
+    va_start(details, format);
+    std::vfprintf(stderr, format, details);
+    std::fputc('\n', stderr);
+    _exit(FAULT_STATUS);
+}
+
+}  // namespace emulator

@@ -1,0 +1,77 @@
+// What the parts of the stand-in driver share. Names and values are those of NVIDIA's cuda.h.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "machine.h"
+
+#define RESULTS(X)                      \
+    X(SUCCESS, 0)                       \
+    X(INVALID_VALUE, 1)                 \
+    X(OUT_OF_MEMORY, 2)                 \
+    X(NOT_INITIALIZED, 3)               \
+    X(NO_DEVICE, 100)                   \
+    X(INVALID_DEVICE, 101)              \
+    X(INVALID_IMAGE, 200)               \
+    X(INVALID_CONTEXT, 201)             \
+    X(NO_BINARY_FOR_GPU, 209)           \
+    X(INVALID_PTX, 218)                 \
+    X(UNSUPPORTED_PTX_VERSION, 222)     \
+    X(NOT_FOUND, 500)                   \
+    X(NOT_READY, 600)
+
+namespace emulator {
+
+enum Result {
+#define X(name, code) name = code,
+    RESULTS(X)
+#undef X
+};
+
+using Address = std::uintptr_t;
+struct Stream;
+using Work = std::function<void()>;
+
+// The number in an environment variable.
+inline long long setting(const char* name, long long otherwise) {
+    const char* text = std::getenv(name);
+    return text ? std::atoll(text) : otherwise;
+}
+
+// The CUDA version that the stand-in NVRTC claims, and by default the driver too.
+constexpr int VERSION = 12090;
+
+// For tests: how often this thread has called each function, and the "device bytes" that it holds.
+long long& count(const char* name);
+
+// Driver calls run one at a time, and most need a current context.
+extern std::mutex calls;
+extern thread_local int contexts;
+#define ENTER()                   \
+    std::lock_guard guard(calls); \
+    count(__func__)++;            \
+    if (!contexts) return INVALID_CONTEXT
+
+// Adds work to a stream, or to the graph that it is capturing. Nothing runs until someone waits.
+void enqueue(Stream* stream, Work work);
+// Fails if a capture forbids this thread to allocate, free or wait.
+void forbid_in_capture(const char* call);
+
+void run_grid(const Kernel& kernel, unsigned blocks, const long long* arguments);
+bool is_shared(const void* start, Size bytes);
+
+// The global loads so far, one for each access of each thread, and their bytes.
+struct Loads {
+    long long count, bytes;
+};
+extern Loads loads;
+
+}  // namespace emulator
