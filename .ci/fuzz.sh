@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Fuzzes each file reader for SECONDS. Inputs that fail are left in .ci/fuzz/artifacts.
+# Usage: .ci/fuzz.sh SECONDS [FOLDER_OF_ONNX_FILES]
+set -euo pipefail
+seconds=${1:?usage: .ci/fuzz.sh SECONDS [FOLDER_OF_ONNX_FILES]}
+models=${2:+$(realpath "$2")}
+cd "$(dirname "$0")/.."
+corpus=.ci/fuzz/corpus
+max_bytes=16384
+
+# Copies the small files that match a pattern into a target's corpus, named by their content.
+seed() {
+  local target=$1 pattern=$2
+  find "${@:3}" -name "$pattern" -size "-${max_bytes}c" -exec sha1sum {} + |
+    while read -r hash file; do cp "$file" "$corpus/$target/$hash"; done
+}
+
+cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+
+mkdir -p "$corpus"/{text,artifact,onnx}
+seed text '*.pdir' examples tests ir/tests
+# One short program for each op: its line in the table, after the constants that it names.
+awk -v folder="$corpus/text" '
+  /^%[a-z_]+ = constant/ { constants[$1] = $0 }
+  / => / && !/^\/\// {
+    file = folder "/op-" NR
+    if (!sub(/ => .* : /, " : ")) sub(/ => .*/, "")
+    print "pdir 1" > file
+    for (name in constants) if ($0 ~ name "([^a-z_]|$)") print constants[name] > file
+    print "%result = " $0 "\noutput \"result\", %result" > file
+    close(file)
+  }' ir/tests/programs/op_values.txt
+for program in examples/*.pdir ir/tests/programs/*.pdir; do
+  ${PDC:-cargo run --quiet --} compile "$program" -o "$corpus/artifact/$(basename "$program").pdc"
+done
+[[ -z $models ]] || seed onnx '*.onnx' "$models"
+
+for target in text artifact onnx; do
+  cargo fuzz run --fuzz-dir .ci/fuzz --dev --sanitizer none "$target" -- \
+    -max_total_time="$seconds" -max_len="$max_bytes" -timeout=20 -rss_limit_mb=2048 \
+    -verbosity=0 -print_final_stats=1
+done
