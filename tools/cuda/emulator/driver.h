@@ -66,7 +66,6 @@ void enqueue(Stream* stream, Work work);
 void forbid_in_capture(const char* call);
 
 void run_grid(const Kernel& kernel, unsigned blocks, const long long* arguments);
-bool is_shared(const void* start, Size bytes);
 
 // The global loads so far, one for each access of each thread, and their bytes.
 struct Loads {

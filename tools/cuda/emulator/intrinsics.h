@@ -1,25 +1,32 @@
 // CUDA's scalar functions, and those that the generated prelude writes in PTX.
 #pragma once
 
-// The C library has these under the same names, and rounds them as a GPU does.
-extern "C" {
-float fabsf(float), floorf(float), ceilf(float), rintf(float), truncf(float), sqrtf(float);
-double fabs(double), floor(double), ceil(double), rint(double), trunc(double), sqrt(double);
-float fmaf(float, float, float), fminf(float, float), fmaxf(float, float);
-double fma(double, double, double), fmin(double, double), fmax(double, double);
-}
+// The C library has these under the same names, though a GPU's `exp` and such round differently.
+#define UNARY(name) extern "C" float name##f(float); extern "C" double name(double);
+#define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt)
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(erf)
+UNARY(sin) UNARY(cos) UNARY(atan)
+BINARY(pow) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
+#undef UNARY
+#undef BINARY
+extern "C" float fmaf(float, float, float);
+extern "C" double fma(double, double, double);
+extern "C" void* memcpy(void*, const void*, decltype(sizeof 0));
 
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
-inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
-inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
-inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 
 inline float f16_to_f32(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
-inline float bf16_to_f32(unsigned short x) { return __uint_as_float(unsigned(x) << 16); }
+inline unsigned short f32_to_f16(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+
+// `cvt.rn.bf16.f32`: ties round to even.
+inline unsigned short f32_to_bf16(float x) {
+    unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 // `cvt.rna.tf32.f32`: ties round away from zero.
-inline unsigned f32_to_tf32(float x) {
-    return x != x ? 0x7fffe000 : (__float_as_uint(x) + 0x1000) & ~0x1fffu;
+inline float f32_to_tf32(float x) {
+    return __uint_as_float(x != x ? 0x7fffe000 : (__float_as_uint(x) + 0x1000) & ~0x1fffu);
 }

@@ -97,6 +97,24 @@ auto __shfl_xor_sync(unsigned mask, auto value, int bits, CALLER) {
     return emulator::shuffle(mask, +value, threadIdx.x ^ bits, line);
 }
 
+// `ldmatrix.m8n8.b16`: lanes `8 * i` to `8 * i + 7` point at the rows of matrix `i`, and lane
+// `4 * g + t` gets elements `2 * t` and `2 * t + 1` of row `g`, or of column `g` if transposed.
+template <int N, bool TRANSPOSED>
+void load_matrices(unsigned* fragment, const void* row, CALLER) {
+    unsigned lane = threadIdx.x % emulator::WARP, g = lane / 4, t = lane % 4;
+    emulator::Offer mine{};
+    if (lane < 8 * N) {
+        if (emulator::Size(row) % 16 || !emulator::is_shared(row, 16))
+            emulator::fail("line %d: a matrix's row is not 16 aligned bytes of shared memory", line);
+        __builtin_memcpy(&mine, row, 16);
+    }
+    const emulator::Offer* rows = emulator::exchange(mine, line);
+    for (int i = 0; i < N; i++, rows += 8) {
+        auto in_column = [&](unsigned r) { return rows[r].words[g / 2] >> g % 2 * 16 & 0xffff; };
+        fragment[i] = TRANSPOSED ? in_column(2 * t) | in_column(2 * t + 1) << 16 : rows[g].words[t];
+    }
+}
+
 inline void mma_f16(float* c, const unsigned* a, const unsigned* b, CALLER) {
     auto dot = [](unsigned x, unsigned y) {
         return f16_to_f32(x) * f16_to_f32(y) + f16_to_f32(x >> 16) * f16_to_f32(y >> 16);
@@ -106,7 +124,8 @@ inline void mma_f16(float* c, const unsigned* a, const unsigned* b, CALLER) {
 
 inline void mma_bf16(float* c, const unsigned* a, const unsigned* b, CALLER) {
     auto dot = [](unsigned x, unsigned y) {
-        return bf16_to_f32(x) * bf16_to_f32(y) + bf16_to_f32(x >> 16) * bf16_to_f32(y >> 16);
+        return __uint_as_float(x << 16) * __uint_as_float(y << 16) +
+               __uint_as_float(x & ~0xffffu) * __uint_as_float(y & ~0xffffu);
     };
     emulator::mma(c, a, b, dot, line);
 }

@@ -25,6 +25,7 @@ extern Position position;
 
 // Declares a shared array. The first thread of a block to do so fills it with poison.
 void share(void* start, Size bytes);
+bool is_shared(const void* start, Size bytes);
 
 // Checks an access, and gives the host's address for it.
 enum class Access { Load, Store };
