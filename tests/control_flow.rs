@@ -72,6 +72,40 @@ fn an_integer_division_by_zero_names_its_node() {
 }
 
 #[test]
+fn a_tensor_that_is_too_large_names_its_node() {
+    let endings = [
+        r#"output "y", %large"#,
+        r#"%total = reduce %large, max, axes=[0, 1] @ ReduceMax "bystander"
+        output "y", %total"#,
+    ];
+    let cases = [
+        (1 << 32, usize::MAX, "overflows 64 bits"),
+        (1 << 28, usize::MAX, "out of memory"),
+        (1 << 10, 1 << 20, "its limit is"),
+    ];
+    for ending in endings {
+        let program = parse(&format!(
+            r#"%empty = input "empty" : f32[n, 0]
+            %x = input "x" : f32[1, 1]
+            %small = scan %x, sum, axis=0 @ CumSum "bystander"
+            %spread = broadcast %small : f32[n, n] @ Op "culprit"
+            %large = scan %spread, sum, axis=0 @ Op "culprit"
+            {ending}"#
+        ));
+        for options in extremes() {
+            let model = compile(&program, &options).unwrap();
+            for (size, limit, cause) in cases {
+                let mut session = model.session();
+                session.set_memory_limit(limit);
+                let error = run(&mut session, &feed(&program, &[("n", size)])).unwrap_err();
+                let text = error.to_string();
+                assert!(text.contains(cause) && text.ends_with("in Op \"culprit\""), "{text}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_fault_in_a_branch_needs_the_branch_to_run() {
     let program = parse(
         r#"%x = input "x" : i32[]

@@ -98,7 +98,7 @@ impl Bindings {
                 }
             };
             // An empty tensor may have any size on its other axes.
-            let value = i64::try_from(size).map_err(|_| Error::SizeOverflow)?;
+            let value = i64::try_from(size).map_err(|_| Error::size_overflow())?;
             match self.sources[register] {
                 None => {
                     self.sources[register] = Some(Source { input, axis });

@@ -95,7 +95,7 @@ impl Buffer {
         if capacity == 0 {
             return Ok(());
         }
-        let refused = || Error::OutOfMemory { bytes: capacity };
+        let refused = || Error::OutOfMemory { bytes: capacity, origin: String::new() };
         let layout = layout(capacity).ok_or_else(refused)?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;

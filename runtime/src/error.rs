@@ -94,23 +94,44 @@ pub enum Error {
     #[error("{}{}", kind.describe(*details), location(origin))]
     Fault { kind: FaultKind, details: [i64; 2], origin: String },
     /// A size that follows from the inputs does not fit in 64 bits.
-    #[error("a tensor is too large: its size overflows 64 bits")]
-    SizeOverflow,
+    #[error("a tensor is too large: its size overflows 64 bits{}", location(origin))]
+    SizeOverflow { origin: String },
     /// A size that follows from the inputs is below zero.
-    #[error("a tensor has a negative size ({0})")]
-    NegativeSize(i64),
+    #[error("a tensor has a negative size ({size}){}", location(origin))]
+    NegativeSize { size: i64, origin: String },
     /// The system refused an allocation.
-    #[error("out of memory: cannot allocate {bytes} bytes")]
-    OutOfMemory { bytes: usize },
+    #[error("out of memory: cannot allocate {bytes} bytes{}", location(origin))]
+    OutOfMemory { bytes: usize, origin: String },
     /// The run needs more memory than its limit.
-    #[error("the run needs at least {needed} bytes of memory, but its limit is {limit}")]
-    MemoryLimit { needed: usize, limit: usize },
+    #[error(
+        "the run needs at least {needed} bytes of memory, but its limit is {limit}{}",
+        location(origin)
+    )]
+    MemoryLimit { needed: usize, limit: usize, origin: String },
     /// A [`CancelHandle`](crate::CancelHandle) stopped the run.
     #[error("the run was cancelled")]
     Cancelled,
     /// The plan broke its own rules, which is a fault in the compiler and not in the inputs.
     #[error("the artifact's plan is inconsistent: {0}")]
     InconsistentPlan(String),
+}
+
+impl Error {
+    pub(crate) fn size_overflow() -> Error {
+        Error::SizeOverflow { origin: String::new() }
+    }
+
+    /// Names the source node in the errors that arise where it is not known.
+    pub(crate) fn in_node(mut self, node: &str) -> Error {
+        if let Error::SizeOverflow { origin }
+        | Error::NegativeSize { origin, .. }
+        | Error::OutOfMemory { origin, .. }
+        | Error::MemoryLimit { origin, .. } = &mut self
+        {
+            node.clone_into(origin);
+        }
+        self
+    }
 }
 
 /// How many names a message lists before it gives a count of the rest.

@@ -35,6 +35,8 @@ impl Keys {
 /// Everything that a run changes.
 pub(crate) struct Machine {
     registers: Vec<i64>,
+    /// The step in progress.
+    position: usize,
     bindings: Bindings,
     /// The arguments of the current launch.
     arguments: Vec<i64>,
@@ -50,6 +52,7 @@ impl Machine {
     pub fn new(program: &Program, memory: Memory, keys: Keys) -> Machine {
         Machine {
             registers: program.manifest.plan.registers.clone(),
+            position: 0,
             bindings: Bindings::new(&program.manifest),
             arguments: Vec::new(),
             memory,
@@ -83,7 +86,8 @@ impl Machine {
             }
         }
 
-        self.walk(program, pool, profiler)?;
+        self.walk(program, pool, profiler)
+            .map_err(|error| error.in_node(manifest.plan.origin(self.position, &self.registers)))?;
 
         for (state, initial) in manifest.states.iter().zip(&program.initial_states) {
             self.trim_result(state.slot, program.view(initial)?.as_bytes().len(), &state.name)?;
@@ -105,11 +109,12 @@ impl Machine {
         let mut next = 0;
         while let Some(step) = program.manifest.plan.steps.get(next) {
             let position = next;
+            self.position = position;
             next += 1;
             match step {
                 Step::Compute { op, to, left, right } => {
                     let Some(value) = op.apply(self.get(*left), self.get(*right)) else {
-                        return Err(Error::SizeOverflow);
+                        return Err(Error::size_overflow());
                     };
                     self.set(*to, value);
                 }
@@ -224,8 +229,8 @@ impl Machine {
     }
 
     fn size(&self, register: Register) -> Result<usize, Error> {
-        let value = self.get(register);
-        usize::try_from(value).map_err(|_| Error::NegativeSize(value))
+        let size = self.get(register);
+        usize::try_from(size).map_err(|_| Error::NegativeSize { size, origin: String::new() })
     }
 
     /// Notes that a slot's buffer is about to be replaced.
@@ -271,7 +276,7 @@ impl Machine {
                 Axis::Symbolic { register, .. } => self.size(*register)?,
             });
         }
-        let bytes = dense_bytes(output.dtype, &shape).ok_or(Error::SizeOverflow)?;
+        let bytes = dense_bytes(output.dtype, &shape).ok_or_else(Error::size_overflow)?;
         self.trim_result(output.slot, bytes, &output.name)?;
         // SAFETY: the buffer has just been cut to size, and a trusted plan writes its outputs.
         Ok(unsafe { Tensor::from_buffer(output.dtype, shape, self.memory.take(output.slot)) })

@@ -120,7 +120,9 @@ impl Memory {
             self.set_capacity(index, self.buffers[index].len())?;
         }
         match self.held.saturating_add(more) {
-            needed if needed > self.limit => Err(Error::MemoryLimit { needed, limit: self.limit }),
+            needed if needed > self.limit => {
+                Err(Error::MemoryLimit { needed, limit: self.limit, origin: String::new() })
+            }
             _ => Ok(()),
         }
     }

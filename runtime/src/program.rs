@@ -139,7 +139,7 @@ impl Program {
 
     pub fn view<'a>(&'a self, constant: &'a Constant) -> Result<TensorView<'a>, Error> {
         let Constant { dtype, shape, offset } = constant;
-        let bytes = dense_bytes(*dtype, shape).ok_or(Error::SizeOverflow)?;
+        let bytes = dense_bytes(*dtype, shape).ok_or_else(Error::size_overflow)?;
         TensorView::of_aligned(*dtype, shape, &self.weights()[*offset..][..bytes])
     }
 }

@@ -88,6 +88,7 @@ impl Lowering {
             }
             self.reserve(&mut frame, segment);
             for (index, node) in segment.nodes.clone().zip(nodes) {
+                self.writer.origin = node.origin.clone();
                 self.node(&frame, index, node)?;
                 if self.writer.overflowed {
                     return Err(Error::Overflow { origin: node.origin.to_string() });
@@ -134,6 +135,7 @@ impl Lowering {
         message: &str,
         origin: &Origin,
     ) {
+        self.writer.origin = origin.clone();
         let mut symbols = Vec::new();
         for side in [left, right] {
             side.for_each_symbol(&mut |symbol| {
@@ -176,6 +178,7 @@ impl Lowering {
         let mut tenants = Vec::new();
         for placement in &segment.arena {
             let buffer = &frame.plan.buffers[placement.buffer];
+            self.writer.origin = frame.graph.nodes()[buffer.born].origin.clone();
             let offset =
                 self.highest(placement.above.iter().map(|below| ends[below])).unwrap_or(zero);
             let padded = self.writer.dim(buffer.bytes.ceil_div(ALIGNMENT) * ALIGNMENT);
@@ -183,8 +186,7 @@ impl Lowering {
             frame.offsets.insert(placement.buffer, offset);
             let [tensors, born, dies] =
                 [buffer.tensors, buffer.born, buffer.dies].map(|n| n as u32);
-            let bytes = self.writer.dim(buffer.bytes);
-            let origin = describe(&frame.graph.nodes()[buffer.born].origin);
+            let (bytes, origin) = (self.writer.dim(buffer.bytes), describe(&self.writer.origin));
             tenants.push(Tenant { bytes, tensors, born, dies, origin });
         }
         let covered: HashSet<&usize> =

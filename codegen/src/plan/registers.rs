@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use pdc_format::{Arithmetic, Plan, Register, Step};
-use pdc_ir::{Atom, Dim, Symbol};
+use pdc_ir::{Atom, Dim, Origin, Symbol};
+
+use super::describe;
 
 /// What a register has been made to hold.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +27,10 @@ pub(super) struct PlanWriter {
     history: Vec<Content>,
     /// Whether a dim that was asked for had overflowed.
     pub overflowed: bool,
+    /// The source node that the next steps work for.
+    pub origin: Origin,
+    /// The last entry of the plan's origins.
+    noted: Origin,
 }
 
 impl PlanWriter {
@@ -34,6 +40,11 @@ impl PlanWriter {
 
     /// Appends a step and returns its number.
     pub fn push(&mut self, step: Step) -> u32 {
+        if matches!(step, Step::Compute { .. } | Step::Allocate { .. }) && self.origin != self.noted
+        {
+            self.plan.origins.push((self.here(), describe(&self.origin)));
+            self.noted = self.origin.clone();
+        }
         self.plan.steps.push(step);
         self.here() - 1
     }

@@ -19,6 +19,22 @@ pub struct Plan {
     pub slots: u32,
     /// The program.
     pub steps: Vec<Step>,
+    /// Source nodes, each with the first of the steps that size and allocate for it, in order.
+    pub origins: Vec<(u32, String)>,
+}
+
+impl Plan {
+    /// The source node to name if a step fails with these register values, or `""` if none is known.
+    pub fn origin(&self, step: usize, registers: &[i64]) -> &str {
+        let origin = match &self.steps[step] {
+            Step::Launch(launch) => launch.origins.first(),
+            Step::Reserve { tenants, .. } => (tenants.iter().rev())
+                .max_by_key(|tenant| registers[tenant.bytes.0 as usize])
+                .map(|largest| &largest.origin),
+            _ => self.origins.iter().rfind(|(first, _)| *first as usize <= step).map(|at| &at.1),
+        };
+        origin.map_or("", String::as_str)
+    }
 }
 
 /// Where a buffer starts.

@@ -20,7 +20,12 @@ fn manifest() -> Manifest {
         inputs: vec![Input { name: "x".into(), dtype: DType::F32, shape: shape.clone(), default }],
         outputs: vec![Output { name: "y".into(), dtype: DType::F32, shape, slot: Slot(0) }],
         states: vec![State { name: "s".into(), dtype: DType::F32, initial: stored, slot: Slot(1) }],
-        plan: Plan { registers: vec![0, -1], slots: 2, steps: vec![launch(|_| {})] },
+        plan: Plan {
+            registers: vec![0, -1],
+            slots: 2,
+            steps: vec![launch(|_| {})],
+            origins: vec![],
+        },
         kernels: vec![KernelEntry { name: "k".into(), offset: 4, threads: 1 }],
         imports: vec![Import { name: "product_f32".into(), version: 1 }],
     }

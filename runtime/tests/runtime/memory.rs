@@ -108,7 +108,7 @@ fn the_limit_ends_a_list_that_grows_for_ever() {
     let x = scalar(i64::MAX);
     let usage = usage_of(|| {
         let result = session.run([("x", x.view())]);
-        assert!(matches!(result, Err(Error::MemoryLimit { needed: 10_008, limit: 10_000 })));
+        assert!(matches!(result, Err(Error::MemoryLimit { needed: 10_008, limit: 10_000, .. })));
     });
     // A list that is being moved is briefly held twice.
     assert!(usage.peak < 21_000, "{}", usage.peak);
