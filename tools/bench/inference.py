@@ -11,17 +11,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from measuring import Command, milliseconds, output_of, print_table
 
 Tensors = dict[str, np.ndarray]
 Run = Callable[[Tensors], object]
-Command = list[str | Path]
 
 # The most that pdc may take, as a share of what ONNX Runtime does, under `--check`.
 COMPILE_LIMIT = 5.0
@@ -56,12 +55,6 @@ def load_openvino(threads: int) -> Callable[[Path], Run]:
 PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
 
 
-def milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1e3
-
-
 def serve_as_peer(args: argparse.Namespace) -> None:
     """Prints a peer's times. Starting Python and importing the peer do not count."""
     model, inputs = args.cases[0], dict(np.load(args.cases[1]))
@@ -73,10 +66,6 @@ def serve_as_peer(args: argparse.Namespace) -> None:
     while len(times) < 3 or sum(times) < args.seconds * 1e3:
         times.append(milliseconds(lambda: loaded[0](inputs)))
     print(json.dumps({"load": load_ms, "first": first_ms, "median_ms": statistics.median(times)}))
-
-
-def output_of(command: Command) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def measure(data_set: Path, scratch: Path, args: argparse.Namespace) -> dict[str, float]:
@@ -113,12 +102,6 @@ def measure(data_set: Path, scratch: Path, args: argparse.Namespace) -> dict[str
             record(f"{peer} cold", times["load"] + times["first"])
     memory = json.loads(output_of([args.pdc, "inspect", *given, "--json"]))
     return best | {key: memory[key] for key in ("arena_bytes", "peak_live_bytes")}
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] + ["--:"] * (len(header) - 1), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
 
 
 def main() -> int:

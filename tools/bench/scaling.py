@@ -1,8 +1,6 @@
 """Shows how the time and memory of `pdc compile` grow from 5,000 ONNX nodes to 50,000."""
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from measuring import run_for_peak
 from onnx import helper
 
 SMALL, LARGE = 5_000, 50_000
@@ -70,11 +69,10 @@ SHAPES: list[Callable[[Graph, int], str]] = [residual_blocks, elementwise_chain,
 
 
 def compile_cost(pdc: str, model: Path) -> tuple[float, float]:
-    """Seconds, and peak megabytes as GNU time reports them."""
-    command = ["time", "-f", "%M", pdc, "compile", str(model), "-o", os.fspath(model) + ".pdc"]
+    """Seconds, and peak megabytes."""
     start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1e3
+    _, peak = run_for_peak([pdc, "compile", model, "-o", model.with_suffix(".pdc")])
+    return time.perf_counter() - start, peak / 1e6
 
 
 def main() -> int:
