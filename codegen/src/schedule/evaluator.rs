@@ -93,6 +93,11 @@ impl<'a> Evaluator<'a> {
         var
     }
 
+    /// Records the element of `value` at `index`, which the schedule has fetched itself.
+    pub fn provide(&mut self, value: Value, index: &[Dim], element: Var) {
+        self.computed.insert((value, index.to_vec()), element);
+    }
+
     fn compute(&mut self, k: &mut KernelBuilder, node: &Node, index: &[Dim]) -> Var {
         let (body, result) = (self.body, node.results[0]);
         match (&node.op, &node.operands[..]) {

@@ -9,6 +9,7 @@ use super::evaluator::{Evaluator, Resident, within_row};
 use super::loops::{FOLD_LANES, MAP_LANES};
 use super::nest::Nest;
 use super::probe::{Probe, Regularity};
+use super::transposing::Transposing;
 use super::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work_of};
 use crate::kernel::KernelBuilder;
 
@@ -80,7 +81,7 @@ fn piece(
     let lanes = lanes_for(body, &probe, &nest, MAP_LANES);
     launch(name, body, |k, evaluator| {
         let work = element_work(body).into();
-        let tasks = nest.parallel(k, lanes, work, &mut |k, index| {
+        let write = |k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]| {
             let element = evaluator.at(k, value, &index[..rank]);
             let mut target = index.to_vec();
             target
@@ -88,7 +89,11 @@ fn piece(
                 .zip(corner)
                 .for_each(|(position, &start)| *position = *position + start);
             evaluator.store(k, &target, element);
-        });
+        };
+        let tasks = match read.first().and_then(|&value| Transposing::of(body, value, &nest)) {
+            Some(tiles) => tiles.parallel(k, evaluator, work, write),
+            None => nest.parallel(k, lanes, work, &mut |k, index| write(k, evaluator, index)),
+        };
         Cost::of_elements(body, tasks, nest.count(), work)
     })
 }

@@ -8,6 +8,7 @@ mod map;
 mod nest;
 mod probe;
 mod serial;
+mod transposing;
 mod views;
 
 use pdc_format::FaultKind;

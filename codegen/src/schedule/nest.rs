@@ -13,7 +13,7 @@ const TASK_CYCLES: i64 = 1 << 12;
 /// A reduction of at most this many elements, such as a pooling window, has no loops.
 const MAX_UNROLLED: usize = 9;
 
-type Body<'a, R = ()> = &'a mut dyn FnMut(&mut KernelBuilder, &[Dim]) -> R;
+pub(super) type Body<'a, R = ()> = &'a mut dyn FnMut(&mut KernelBuilder, &[Dim]) -> R;
 
 pub(super) struct Nest {
     shape: Vec<Dim>,
@@ -29,6 +29,33 @@ impl Nest {
         Nest { shape: probe.shape.clone(), loops: loops.map(<[usize]>::to_vec).collect() }
     }
 
+    /// One loop for each axis.
+    pub fn plain(shape: Vec<Dim>) -> Nest {
+        let moving = (0..shape.len()).filter(|&axis| shape[axis] != Dim::ONE);
+        Nest { loops: moving.map(|axis| vec![axis]).collect(), shape }
+    }
+
+    /// How many loops there are.
+    pub fn depth(&self) -> usize {
+        self.loops.len()
+    }
+
+    pub fn extents(&self) -> Vec<Dim> {
+        self.loops.iter().map(|axes| self.extent(axes)).collect()
+    }
+
+    /// The axis that moves fastest in one loop.
+    pub fn fastest_axis(&self, level: usize) -> usize {
+        *self.loops[level].last().expect("a loop has an axis")
+    }
+
+    /// The index at which the outermost loops are at these positions, and all else at 0.
+    pub fn index_at(&self, k: &KernelBuilder, positions: &[Dim]) -> Vec<Dim> {
+        let start = vec![Dim::ZERO; self.shape.len()];
+        let loops = self.loops.iter().zip(positions);
+        loops.fold(start, |index, (axes, &position)| self.moved(k, &index, axes, position))
+    }
+
     /// The axis that moves fastest, and the extent of its loop.
     pub fn innermost(&self) -> Option<(usize, Dim)> {
         let axes = self.loops.last()?;
@@ -37,7 +64,7 @@ impl Nest {
 
     /// How many indices the loops visit.
     pub fn count(&self) -> Dim {
-        self.loops.iter().map(|axes| self.extent(axes)).product()
+        self.extents().into_iter().product()
     }
 
     fn extent(&self, axes: &[usize]) -> Dim {
@@ -70,10 +97,7 @@ impl Nest {
         let tasks = grid.iter().product();
         k.tasks(tasks, |k, task| {
             let cell = k.unravel(task, &grid);
-            let mut index = vec![Dim::ZERO; self.shape.len()];
-            for (axes, &position) in loops.iter().zip(&cell) {
-                index = self.moved(k, &index, axes, position);
-            }
+            let index = self.index_at(k, &cell[..loops.len()]);
             let columns = Stretch::piece(width, columns, cell[loops.len() + 1]);
             Stretch::piece(height, rows, cell[loops.len()]).for_each(k, |k, row| {
                 let index = self.moved(k, &index, middle, row);

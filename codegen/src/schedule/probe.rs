@@ -58,6 +58,13 @@ impl Probe {
         })
     }
 
+    /// If there is one read, the furthest that it may move, either way, for a step along `axis`.
+    pub fn only_stride(&self, axis: usize) -> Option<i64> {
+        let [strides] = &self.strides[..] else { return None };
+        let (least, greatest) = strides[axis]?.range();
+        Some(greatest.max(least.saturating_neg()))
+    }
+
     pub fn regularity(&self, axis: usize) -> Regularity {
         let each = self.strides.iter().map(|strides| match strides[axis].map(Dim::range) {
             Some((0.., ..=1)) => Regularity::Contiguous,

@@ -1,0 +1,113 @@
+//! Elementwise kernels that read across the order in which they write.
+//!
+//! Walked in either order, one side would use a single element of each cache line, and strides that
+//! are powers of two evict that line before its next use. So such reads go tile by tile into scratch
+//! memory in their own order, and out of it in the output's.
+
+use std::collections::BTreeSet;
+
+use pdc_ir::{Dim, Graph, OpClass, Value};
+
+use super::evaluator::Evaluator;
+use super::loops::{MAP_LANES, Stretch};
+use super::nest::{Body, Nest};
+use super::probe::Probe;
+use crate::kernel::KernelBuilder;
+
+/// The side of a tile, which in `f32` fills half of L1.
+const SIDE: i64 = 64;
+
+/// A cache keeps this many lines whatever their addresses, so a row no longer needs no tiles.
+const WAYS: i64 = 8;
+
+pub(super) struct Transposing<'a> {
+    nest: &'a Nest,
+    /// The loop along which the `crossing` values are dense. The output is dense along the last.
+    across: usize,
+    crossing: Vec<Value>,
+}
+
+impl<'a> Transposing<'a> {
+    /// The tiling for an elementwise function of views, if any view needs one.
+    pub fn of(body: &Graph, value: Value, nest: &'a Nest) -> Option<Transposing<'a>> {
+        let (inner, _) = nest.innermost().filter(|(_, width)| width.range().1 > WAYS)?;
+        let dense_loop = |leaf: Value| {
+            let probe = Probe::of(body, &[leaf], body.shape(leaf));
+            let is_dense = |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
+            (0..nest.depth()).find(is_dense).filter(|_| probe.only_stride(inner) >= Some(WAYS))
+        };
+        let crossing = Vec::from_iter(
+            leaves(body, value).into_iter().filter_map(|leaf| Some((dense_loop(leaf)?, leaf))),
+        );
+        let across = crossing.first()?.0;
+        let alike = crossing.into_iter().filter(|&(level, _)| level == across);
+        Some(Transposing { nest, across, crossing: alike.map(|(_, leaf)| leaf).collect() })
+    }
+
+    /// Like [`Nest::parallel`], and `body` finds the crossing values computed.
+    pub fn parallel(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        work: Dim,
+        mut body: impl FnMut(&mut KernelBuilder, &mut Evaluator, &[Dim]),
+    ) -> Dim {
+        let (across, inner) = (self.across, self.nest.depth() - 1);
+        let extents = self.nest.extents();
+        let mut grid = extents.clone();
+        for level in [across, inner] {
+            grid[level] = extents[level].ceil_div(SIDE);
+        }
+        // Short reads go on in the next step of some other loop, which should therefore be inside.
+        let is_swapped = grid[across] == Dim::ONE;
+        if is_swapped {
+            grid.swap(across, inner);
+        }
+        let dtypes = self.crossing.iter().map(|&value| evaluator.body.ty(value).dtype);
+        let tiles: Vec<_> = dtypes.map(|dtype| k.scratch(dtype, (SIDE * SIDE).into())).collect();
+
+        let tile_work = work * extents[across].min(SIDE) * extents[inner].min(SIDE);
+        let each_tile: Body = &mut |k, cell| {
+            let mut cell = cell.to_vec();
+            if is_swapped {
+                cell.swap(across, inner);
+            }
+            let [rows, columns] =
+                [across, inner].map(|level| Stretch::piece(extents[level], SIDE.into(), cell[level]));
+            let mut locate = |k: &KernelBuilder, row: Dim, column: Dim| {
+                (cell[across], cell[inner]) = (row, column);
+                (self.nest.index_at(k, &cell), (column - columns.start) * SIDE + row - rows.start)
+            };
+            columns.for_each(k, |k, column| {
+                rows.for_vectors(k, MAP_LANES, |k, row| {
+                    let (index, offset) = locate(k, row, column);
+                    for (&value, &tile) in self.crossing.iter().zip(&tiles) {
+                        let element = evaluator.at(k, value, &index);
+                        k.store(tile, offset, element);
+                    }
+                });
+            });
+            rows.for_each(k, |k, row| {
+                columns.for_vectors(k, MAP_LANES, |k, column| {
+                    let (index, offset) = locate(k, row, column);
+                    for (&value, &tile) in self.crossing.iter().zip(&tiles) {
+                        evaluator.provide(value, &index, k.load(tile, offset));
+                    }
+                    body(k, evaluator, &index);
+                });
+            });
+        };
+        Nest::plain(grid).parallel(k, 1, tile_work, each_tile)
+    }
+}
+
+/// The values that `value` is an elementwise function of.
+fn leaves(body: &Graph, value: Value) -> BTreeSet<Value> {
+    let mut leaves = BTreeSet::from([value]);
+    for node in body.nodes().iter().rev() {
+        if node.op.class() == OpClass::Elementwise && leaves.remove(&node.results[0]) {
+            leaves.extend(&node.operands);
+        }
+    }
+    leaves
+}
