@@ -72,8 +72,8 @@ impl<'a> Transposing<'a> {
             if is_swapped {
                 cell.swap(across, inner);
             }
-            let [rows, columns] =
-                [across, inner].map(|level| Stretch::piece(extents[level], SIDE.into(), cell[level]));
+            let [rows, columns] = [across, inner]
+                .map(|level| Stretch::piece(extents[level], SIDE.into(), cell[level]));
             let mut locate = |k: &KernelBuilder, row: Dim, column: Dim| {
                 (cell[across], cell[inner]) = (row, column);
                 (self.nest.index_at(k, &cell), (column - columns.start) * SIDE + row - rows.start)

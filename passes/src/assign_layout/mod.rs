@@ -28,18 +28,32 @@ impl Kept {
 }
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let mut layouts = Layouts(vec![None; graph.value_count()]);
+    let mut layouts = Layouts { kept: vec![None; graph.value_count()], is_leaving: leaving(graph) };
     rebuild(graph, run, |rewriter, node, operands| {
         let Some(kept) = layouts.place(rewriter, node, operands)? else { return Ok(None) };
         // This is for the users that need the old order. Where there is none, it is dead code.
         let restored = rewriter.builder.transpose(kept.value, &inverse_permutation(&kept.order))?;
-        layouts.0[node.results[0].index()] = Some(kept);
+        layouts.kept[node.results[0].index()] = Some(kept);
         Ok(Some(restored))
     })
 }
 
-/// How each old value that descends from a convolution is kept.
-struct Layouts(Vec<Option<Kept>>);
+struct Layouts {
+    /// How each old value that descends from a convolution is kept.
+    kept: Vec<Option<Kept>>,
+    is_leaving: Vec<bool>,
+}
+
+/// For each value, whether only elementwise ops lie between it and the graph's outputs.
+fn leaving(graph: &Graph) -> Vec<bool> {
+    let mut is_leaving = vec![true; graph.value_count()];
+    for node in graph.nodes().iter().rev() {
+        if node.op.class() != OpClass::Elementwise || !is_leaving[node.results[0].index()] {
+            node.operands.iter().for_each(|operand| is_leaving[operand.index()] = false);
+        }
+    }
+    is_leaving
+}
 
 impl Layouts {
     /// Builds a node's result in whichever order suits, or returns `None` to have it copied.
@@ -65,7 +79,7 @@ impl Layouts {
 
         let mut operands = new.to_vec();
         for position in (0..new.len()).filter(|&position| has_layout(&op, position)) {
-            let kept = self.0[node.operands[position].index()].clone();
+            let kept = self.kept[node.operands[position].index()].clone();
             let kept = kept.unwrap_or_else(|| Kept::as_it_is(b, new[position]));
             operands[position] = kept.reordered(b, &order)?;
         }
@@ -75,15 +89,20 @@ impl Layouts {
     }
 
     /// The operand whose order the others follow: one that would be costly to transpose.
+    ///
+    /// On the way out, the old order is needed soon anyway, so an operand that has it leads. A
+    /// weight is then updated where it is, by a gradient that is transposed once.
     fn leader(&self, graph: &Graph, node: &Node) -> Option<&Kept> {
+        let is_leaving =
+            node.op.class() == OpClass::Elementwise && self.is_leaving[node.results[0].index()];
         let positions = (0..node.operands.len()).filter(|&at| has_layout(&node.op, at));
         let leader = positions.map(|at| node.operands[at]).rev().max_by_key(|&operand| {
             let producer = graph.producer(operand).map(|producer| &producer.op);
             let is_free = matches!(producer, Some(Op::Broadcast(_) | Op::Constant(_)));
-            let kept = self.0[operand.index()].as_ref();
-            (!is_free, kept.map(|kept| !kept.order.is_sorted()))
+            let kept = self.kept[operand.index()].as_ref();
+            (!is_free, is_leaving && kept.is_none(), kept.map(|kept| !kept.order.is_sorted()))
         })?;
-        self.0[leader.index()].as_ref()
+        self.kept[leader.index()].as_ref()
     }
 }
 

@@ -85,3 +85,15 @@ fn a_graph_without_convolutions_is_left_alone() {
     });
     assert_eq!(ops(after("assign-layout", &program).graph()), "transpose add");
 }
+
+#[test]
+fn an_input_that_is_only_updated_keeps_its_order() {
+    let program = build(|b| {
+        let (x, total) = (input(b, "x", "n 2 h 3")?, input(b, "total", "n 4 h 3")?);
+        let y = conv(b, x, 4)?;
+        let sum = b.add(total, y)?;
+        b.mul(sum, total)
+    });
+    let result = after("assign-layout fold-constants dce", &program);
+    assert_eq!(ops(result.graph()), "transpose conv transpose add mul");
+}
