@@ -70,6 +70,21 @@ void log_launch(const Kernel& kernel, unsigned blocks, Loads before) {
 
 }  // namespace
 
+Work prepare(const Launch& launch) {
+    const auto& [kernel, grid, block, shared_bytes, parameters, extra] = launch;
+    bool is_flat = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
+    if (!is_flat || grid[0] == 0 || grid[0] > INT_MAX || block[0] != kernel->threads ||
+        shared_bytes || extra)
+        fail("%s is launched in a shape that it was not written for", kernel->name);
+    std::vector<long long> arguments;
+    for (unsigned i = 0; i < kernel->parameters; i++) arguments.push_back(*parameters[i]);
+    return [kernel = kernel, blocks = grid[0], arguments] {
+        Loads before = loads;
+        run_grid(*kernel, blocks, arguments.data());
+        log_launch(*kernel, blocks, before);
+    };
+}
+
 extern "C" {
 
 long long pdc_emulator_count(const char* name) { return count(name); }
@@ -160,17 +175,8 @@ Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned grid_y, un
                       unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream* stream, long long** parameters, void** extra) {
     ENTER();
-    if (blocks == 0 || blocks > INT_MAX) return INVALID_VALUE;
-    bool flat = grid_y * grid_z * block_y * block_z == 1;
-    if (threads != kernel->threads || !flat || shared_bytes || extra)
-        fail("%s is launched in a shape that it was not written for", kernel->name);
-    std::vector<long long> arguments;
-    for (unsigned i = 0; i < kernel->parameters; i++) arguments.push_back(*parameters[i]);
-    enqueue(stream, [=] {
-        Loads before = loads;
-        run_grid(*kernel, blocks, arguments.data());
-        log_launch(*kernel, blocks, before);
-    });
+    enqueue(stream, prepare({kernel, {blocks, grid_y, grid_z}, {threads, block_y, block_z},
+                             shared_bytes, parameters, extra}));
     return SUCCESS;
 }
 

@@ -60,10 +60,18 @@ extern thread_local int contexts;
     count(__func__)++;            \
     if (!contexts) return INVALID_CONTEXT
 
-// Adds work to a stream, or to the graph that it is capturing. Nothing runs until someone waits.
+// Adds work to a stream. Nothing runs until someone waits.
 void enqueue(Stream* stream, Work work);
-// Fails if a capture forbids this thread to allocate, free or wait.
-void forbid_in_capture(const char* call);
+
+// The start of CUDA_KERNEL_NODE_PARAMS.
+struct Launch {
+    const Kernel* kernel;
+    unsigned grid[3], block[3], shared_bytes;
+    long long** parameters;
+    void** extra;
+};
+// Checks a launch, and copies its arguments.
+Work prepare(const Launch& launch);
 
 void run_grid(const Kernel& kernel, unsigned blocks, const long long* arguments);
 

@@ -36,7 +36,6 @@ void account(long long bytes) {
 }
 
 Result allocate(Address* start, Size bytes, Address space) {
-    forbid_in_capture("an allocation");
     if (!bytes) return INVALID_VALUE;
     if (bytes > (space ? capacity - used : Size(8) << 30)) return OUT_OF_MEMORY;
     // The gap at the end keeps an overrun out of the next allocation.
@@ -49,7 +48,6 @@ Result allocate(Address* start, Size bytes, Address space) {
 }
 
 Result release(Address start, Address space) {
-    forbid_in_capture("freeing memory");
     auto found = allocations.find(start);
     if (found == allocations.end() || (start & DEVICE) != space)
         fail("%#zx is freed, but is no allocation of that kind", start);

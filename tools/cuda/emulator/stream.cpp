@@ -12,19 +12,16 @@ using Graph = std::vector<Work>;
 
 struct Stream {
     std::vector<Work> pending;
-    Graph* capture = nullptr;
 };
 
 namespace {
 
 constexpr unsigned NON_BLOCKING = 1;
-constexpr int THREAD_LOCAL_CAPTURE = 1;
 
 // Whether its last recording has been reached.
 using Event = std::shared_ptr<bool>;
 
 std::set<Stream*> streams;
-thread_local int captures;
 
 Stream& checked(Stream* stream) {
     if (!streams.contains(stream)) fail("%p is no stream that was created", (void*)stream);
@@ -32,20 +29,12 @@ Stream& checked(Stream* stream) {
 }
 
 void finish(Stream* stream) {
-    if (checked(stream).capture) fail("a stream is waited for while it captures");
-    for (const Work& work : std::exchange(stream->pending, {})) work();
+    for (const Work& work : std::exchange(checked(stream).pending, {})) work();
 }
 
 }  // namespace
 
-void enqueue(Stream* stream, Work work) {
-    if (checked(stream).capture) stream->capture->push_back(std::move(work));
-    else stream->pending.push_back(std::move(work));
-}
-
-void forbid_in_capture(const char* call) {
-    if (captures) fail("%s is not allowed while this thread captures a stream", call);
-}
+void enqueue(Stream* stream, Work work) { checked(stream).pending.push_back(std::move(work)); }
 
 extern "C" {
 
@@ -66,7 +55,6 @@ Result cuStreamDestroy_v2(Stream* stream) {
 
 Result cuStreamSynchronize(Stream* stream) {
     ENTER();
-    forbid_in_capture("waiting");
     finish(stream);
     return SUCCESS;
 }
@@ -85,7 +73,6 @@ Result cuEventDestroy_v2(Event* event) {
 
 Result cuEventRecord(Event* event, Stream* stream) {
     ENTER();
-    if (checked(stream).capture) fail("events in graphs are not emulated");
     *event = std::make_shared<bool>(false);
     enqueue(stream, [reached = *event] { *reached = true; });
     return SUCCESS;
@@ -99,19 +86,20 @@ Result cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     return **start && **end ? SUCCESS : NOT_READY;
 }
 
-Result cuStreamBeginCapture_v2(Stream* stream, int mode) {
+Result cuGraphCreate(Graph** graph, unsigned) {
     ENTER();
-    if (mode != THREAD_LOCAL_CAPTURE) fail("only thread-local capture is emulated");
-    if (checked(stream).capture) fail("a stream is captured twice");
-    stream->capture = new Graph;
-    captures++;
+    *graph = new Graph;
     return SUCCESS;
 }
 
-Result cuStreamEndCapture(Stream* stream, Graph** graph) {
+// A node's handle is its position, from 1.
+Result cuGraphAddKernelNode_v2(Size* node, Graph* graph, const Size* after, Size waits,
+                               const Launch* launch) {
     ENTER();
-    if (!checked(stream).capture || !captures--) fail("this thread is not capturing that stream");
-    *graph = std::exchange(stream->capture, nullptr);
+    if (waits != !graph->empty() || (waits && *after != graph->size()))
+        fail("a graph's node does not wait for the one before it");
+    graph->push_back(prepare(*launch));
+    *node = graph->size();
     return SUCCESS;
 }
 
