@@ -14,10 +14,11 @@ pub struct Reuse {
     pub grows: bool,
 }
 
-/// Picks an operand whose buffer the node at `index` is the last to need.
+/// Picks an operand whose buffer the node at `index` is the last to need. A state or a loop-carried
+/// value comes first: the output is likely its next value, which would otherwise need a second slot.
 pub(super) fn choose(plan: &RegionPlan, node: &Node, index: usize) -> Option<Reuse> {
     let Op::Fused(body) = &node.op else { return None };
-    candidates(body).into_iter().find(|reuse| {
+    let free = candidates(body).into_iter().filter(|reuse| {
         let held = plan.buffer_of(node.operands[reuse.operand]);
         let buffer = &plan.buffers[held];
         // Only loop-carried buffers have their slots by now, and only a slot can grow.
@@ -25,7 +26,8 @@ pub(super) fn choose(plan: &RegionPlan, node: &Node, index: usize) -> Option<Reu
             matches!(buffer.home, Home::Slot(_)) || (buffer.home == Home::Arena && !reuse.grows);
         let readers = || node.operands.iter().filter(|&&operand| plan.buffer_of(operand) == held);
         is_own && buffer.dies == index && readers().count() == 1
-    })
+    });
+    free.min_by_key(|reuse| *plan.home(node.operands[reuse.operand]) == Home::Arena)
 }
 
 fn candidates(body: &Graph) -> Vec<Reuse> {

@@ -1,9 +1,9 @@
 //! The order of kernels, and which states it leaves in place.
 
-use pdc_ir::{Builder, Program, ReduceOp, Tensor, UnaryOp, Value};
+use pdc_ir::{Builder, Conv, Op, Program, ReduceOp, Tensor, UnaryOp, Value, Window};
 use pdc_passes::{MemoryPlan, Options};
 
-use crate::harness::{Built, after, build, check, compile, input};
+use crate::harness::{Built, after, build, check, compile, input, weights};
 
 #[test]
 fn hoists_only_kernels_that_free_what_they_take() {
@@ -60,4 +60,27 @@ fn states_are_read_before_they_are_replaced() {
         Ok(x)
     });
     assert_in_place("crossed", &crossed);
+}
+
+#[test]
+fn an_update_takes_the_buffer_of_its_state() {
+    let dying_operand = build(|b| {
+        let (x, p) = (input(b, "x", "4 2")?, state(b, "p")?);
+        let change = b.apply(Op::Scan { op: ReduceOp::Sum, axis: 0 }, &[x])?;
+        let next = b.sub(change, p)?;
+        b.update(p, next)?;
+        Ok(x)
+    });
+    assert_in_place("a dying operand", &dying_operand);
+
+    let convolved = build(|b| {
+        let (x, filter) = (input(b, "x", "1 2 4")?, weights(b, &[4, 2, 3]));
+        let change = b.conv(x, filter, Conv { windows: vec![Window::DENSE], groups: 1 })?;
+        let p = b.state("p", Tensor::new(&[1, 4, 2], &[0.5f32; 8])?)?;
+        let decayed = b.mul_scalar(p, 0.9)?;
+        let next = b.sub(decayed, change)?;
+        b.update(p, next)?;
+        Ok(x)
+    });
+    assert_in_place("a convolution's result", &convolved);
 }
