@@ -90,7 +90,7 @@ impl Rule {
     }
 
     /// What to subtract from the parameter. Replaces `slots` by their next values.
-    pub(super) fn change(
+    pub(super) fn descent(
         self,
         b: &mut Builder,
         gradient: Value,

@@ -1,17 +1,19 @@
 //! One program that holds a forward pass, its backward pass and the update.
 
+mod objective;
 mod recipe;
 mod splice;
 pub(crate) mod weights;
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, DType, Dim, Origin, Program, Result, Scalar, Tensor, Type, Value};
+use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, Tensor, Type, Value};
 use pdc_passes::autodiff::{self, Gradient};
 
 use crate::loss::working_type;
 use crate::optimiser::setting::refusal;
-use crate::optimiser::{Trained, averaged};
+use crate::optimiser::{Trained, Update, averaged};
+use objective::Objective;
 pub use recipe::Recipe;
 use splice::Replacements;
 
@@ -22,6 +24,13 @@ use splice::Replacements;
 pub struct Model {
     pub(crate) training: Program,
     pub(crate) inference: Program,
+}
+
+impl Model {
+    /// The model as it infers, with its first weights.
+    pub fn program(&self) -> &Program {
+        &self.inference
+    }
 }
 
 /// An imported model trains as it infers: its batch norms keep the statistics that they came with.
@@ -129,14 +138,22 @@ impl Step {
         self.bake(self.checked(state))
     }
 
-    /// Like [`inference`](Self::inference), with each parameter's average over recent steps.
+    /// Like [`inference`](Self::inference), with the [`averages`](Self::averages) as parameters.
     pub fn averaged_inference(&self, state: impl Fn(&str) -> Option<Tensor>) -> Result<Program> {
+        let averages = self.averages(&state)?;
+        self.inference(|name| averages.get(name).cloned().or_else(|| state(name)))
+    }
+
+    /// Each parameter's average over recent steps, by name, in the type of its state.
+    pub fn averages(
+        &self,
+        state: impl Fn(&str) -> Option<Tensor>,
+    ) -> Result<HashMap<&str, Tensor>> {
         if self.recipe.optimiser.average.is_none() {
             return Err(refusal("the optimiser keeps no averages"));
         }
         let state = self.checked(state);
-        let trained: HashSet<&str> = self.parameters.iter().map(|it| it.name.as_str()).collect();
-        self.bake(|name| if trained.contains(name) { averaged(name, &state) } else { state(name) })
+        self.parameters.iter().map(|it| Ok((it.name.as_str(), averaged(it, &state)?))).collect()
     }
 
     fn initial_states(&self) -> HashMap<&str, &Tensor> {
@@ -184,64 +201,6 @@ fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Pro
     Ok(b.finish())
 }
 
-/// A model with a loss on one output, of which only the inputs are built so far.
-struct Objective<'a> {
-    model: &'a Program,
-    recipe: &'a Recipe,
-    inputs: Vec<Value>,
-    label: Option<Value>,
-    output: usize,
-}
-
-impl<'a> Objective<'a> {
-    /// Declares the inputs, and checks the labels ahead of all else.
-    fn new(b: &mut Builder, model: &'a Program, recipe: &'a Recipe) -> Result<Objective<'a>> {
-        let names = model.outputs();
-        let is_chosen = |name| recipe.output.as_ref().is_none_or(|chosen| chosen == name);
-        let output = names.iter().position(is_chosen).ok_or_else(|| {
-            let chosen = recipe.output.as_deref().unwrap_or_default();
-            refusal(format!("the model has no output {chosen:?}: its outputs are {names:?}"))
-        })?;
-        let ty = model.graph().ty(model.graph().outputs()[output]);
-        let origin = Origin::new("output", &names[output]);
-
-        let inputs = splice::inputs(b, model)?;
-        let given: HashSet<Dim> = inputs.iter().flat_map(|&x| b.shape(x)).copied().collect();
-        let is_given = |size: &Dim| size.as_size().is_some() || given.contains(size);
-        let mut label = None;
-        if let Some(label_type) = recipe.loss.label_type(ty).map_err(|error| error.at(&origin))? {
-            if model.inputs().iter().any(|input| input.name == recipe.label) {
-                let message = format!("the label {:?} is an input of the model", recipe.label);
-                return Err(refusal(message));
-            }
-            if recipe.loss == crate::Loss::CrossEntropy && !ty.shape.last().is_some_and(is_given) {
-                let message = format!("the classes of {ty} are no constant or size of an input");
-                return Err(refusal(message).at(&origin));
-            }
-            let declared = label_type.map_dims(|size| match is_given(&size) {
-                true => size,
-                false => b.fresh_symbol(&recipe.label, 0, i64::MAX).into(),
-            });
-            let value = b.input(&recipe.label, declared)?;
-            b.set_origin(Origin::new("input", &recipe.label));
-            recipe.loss.check_labels(b, value, ty)?;
-            label = Some(value);
-        }
-        Ok(Objective { model, recipe, inputs, label, output })
-    }
-
-    /// Adds the model and the loss.
-    fn finish(self, mut b: Builder, replacements: &Replacements) -> Result<Program> {
-        let outputs = splice::program(&mut b, self.model, &self.inputs, replacements)?.outputs;
-        b.set_origin(Origin::new("loss", &self.model.outputs()[self.output]));
-        let (loss, accuracy) =
-            self.recipe.loss.measure(&mut b, outputs[self.output], self.label)?;
-        b.output(Step::LOSS, loss)?;
-        accuracy.map_or(Ok(()), |accuracy| b.output(Step::ACCURACY, accuracy))?;
-        Ok(b.finish())
-    }
-}
-
 /// The model and its loss. Its first states are the counter, and then the `trainable` weights.
 fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> Result<Program> {
     let mut b = Builder::new();
@@ -274,7 +233,7 @@ fn with_update(
     let (counter, states) = (states[0], &states[1..=names.len()]);
 
     b.set_origin(Origin::new("update", Step::COUNTER));
-    let clock = recipe.optimiser.clock(&mut b, counter)?;
+    let update = Update::new(&mut b, recipe.optimiser, counter)?;
     let mut options = autodiff::Options::default();
     options.recompute = recipe.recompute;
     let gradients = autodiff::backward(&mut b, outputs[0], states, &options)?;
@@ -290,7 +249,7 @@ fn with_update(
     if trained.is_empty() {
         return Err(refusal("there is nothing to train: the loss has a gradient for no parameter"));
     }
-    recipe.optimiser.apply(&mut b, &clock, &trained)?;
+    update.apply(&mut b, &trained)?;
 
     b.set_origin(Origin::new("update", Step::COUNTER));
     let next = b.add_scalar(counter, 1)?;

@@ -1,0 +1,48 @@
+//! Limits on gradients.
+
+use pdc_ir::formula::of;
+use pdc_ir::{Builder, DType, ReduceOp, Result, Value};
+
+use super::setting;
+
+/// A limit on gradients. It applies before weight decay.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Clip {
+    /// Keeps each element between minus and plus this bound.
+    Value(f64),
+    /// Scales all gradients alike, so that the length of them all together is at most this. Every
+    /// gradient is then in memory at once.
+    GlobalNorm(f64),
+}
+
+impl Clip {
+    pub(super) fn check(self) -> Result<()> {
+        let (Clip::Value(bound) | Clip::GlobalNorm(bound)) = self;
+        setting::positive("the limit on gradients", bound)
+    }
+
+    pub(super) fn apply(self, b: &mut Builder, gradients: &[Value]) -> Result<Vec<Value>> {
+        match self {
+            Clip::Value(bound) => {
+                gradients.iter().map(|&it| of(it).clamp(-bound, bound).build(b)).collect()
+            }
+            Clip::GlobalNorm(bound) => {
+                let scale = (bound / of(global_norm(b, gradients)?).max(bound)).build(b)?;
+                gradients.iter().map(|&it| (of(scale).cast(b.dtype(it)) * it).build(b)).collect()
+            }
+        }
+    }
+}
+
+/// The length of all gradients together, as an `f64`.
+fn global_norm(b: &mut Builder, gradients: &[Value]) -> Result<Value> {
+    let mut total = b.scalar(DType::F64, 0);
+    for &gradient in gradients {
+        let squares = b.mul(gradient, gradient)?;
+        let sum = b.reduce(ReduceOp::Sum, squares, &Vec::from_iter(0..b.rank(squares)))?;
+        let sum = b.reshape(sum, &[])?;
+        total = (of(sum).cast(DType::F64) + total).build(b)?;
+    }
+    of(total).sqrt().build(b)
+}

@@ -1,0 +1,140 @@
+//! What a step trains, its randomness, and the programs for inference and validation.
+
+use pdc_ir::{Builder, DType, Dim, Op, Origin, Program, Result, Tensor, Type, Value};
+use pdc_train::{Init, Loss, Model, Optimiser, Recipe, Step};
+
+use crate::support::{Runner, assert_close, batched, floats, model, step};
+
+fn initializer(b: &mut Builder, name: &str, tensor: Tensor) -> Value {
+    b.set_origin(Origin::new("initializer", name));
+    let value = b.constant(tensor);
+    b.set_origin(Origin::default());
+    value
+}
+
+/// `y = x * scale * a.weight + a.bias`, then twice `y *= a.weight` in a loop with its own copy.
+fn imported() -> Result<Program> {
+    let mut b = Builder::new();
+    let x = b.input("x", Type::new(DType::F32, [Dim::named("n"), 1.into()]))?;
+    let weight = initializer(&mut b, "a.weight", floats(&[1], &[2.0]));
+    let bias = initializer(&mut b, "a.bias", floats(&[1], &[1.0]).cast(DType::F16));
+    let scale = initializer(&mut b, "scale", floats(&[], &[0.5]));
+    initializer(&mut b, "unused", floats(&[1], &[9.0]));
+    let formula = pdc_ir::formula::of(x) * scale * weight + b.cast(bias, DType::F32)?;
+    let y = formula.build(&mut b)?;
+    let (yes, no) = (b.scalar(DType::Bool, true), b.scalar(DType::Bool, false));
+    let results = b.while_loop(yes, &[y, no], &[], |b, carried, _| -> Result<_> {
+        let weight = initializer(b, "a.weight", floats(&[1], &[2.0]));
+        let is_first = b.unary(pdc_ir::UnaryOp::Not, carried[1])?;
+        Ok((is_first, vec![b.mul(carried[0], weight)?, is_first]))
+    })?;
+    b.output("x_again", x)?;
+    b.output("y", results[0])?;
+    Ok(b.finish())
+}
+
+fn recipe() -> Recipe {
+    Recipe::new(Loss::SquaredError, Optimiser::sgd(1.0 / 64.0)).with_output("y")
+}
+
+#[test]
+fn names_choose_what_trains() {
+    let model = Model::from(imported().unwrap());
+    let cases = [
+        (recipe(), Ok("a.weight a.bias")),
+        (recipe().freezing("*.bias"), Ok("a.weight")),
+        (recipe().training("scale").training("a*w*t"), Ok("a.weight scale")),
+        (recipe().training("*").freezing("a.*"), Ok("scale")),
+        (recipe().freezing("a"), Err("no float initializer's name matches \"a\"")),
+        (recipe().freezing("*"), Err("there is nothing to train")),
+        (recipe().with_output("z"), Err("the model has no output \"z\"")),
+        (recipe().with_label("x"), Err("the label \"x\" is an input of the model")),
+    ];
+    for (recipe, expected) in cases {
+        match (Step::new(&model, &recipe), expected) {
+            (Ok(step), Ok(names)) => assert_eq!(step.weights().join(" "), names),
+            (Err(error), Err(cause)) => assert!(error.message().starts_with(cause), "{error}"),
+            (found, _) => panic!("{recipe:?} gives {:?}", found.map(drop)),
+        }
+    }
+}
+
+#[test]
+fn tied_weights_train_as_one_and_return_to_the_model() {
+    let original = imported().unwrap();
+    let step = step(&original.clone().into(), &recipe());
+    let mut runner = Runner::new(step.program());
+    // At x = 2, y = w^3 + b w^2 = 12, whose slopes are 16 in w and 4 in b.
+    let mut feed = vec![("x", floats(&[1, 1], &[2.0])), ("label", floats(&[1, 1], &[11.0]))];
+    assert_eq!(runner.run(&feed), [[1.0]]);
+    assert_eq!([runner.numbers("a.weight"), runner.numbers("a.bias")], [[1.5], [0.875]]);
+
+    let trained = step.inference(|name| runner.state(name)).unwrap();
+    assert_eq!((trained.inputs(), trained.outputs()), (original.inputs(), original.outputs()));
+    assert!(trained.states().is_empty());
+    let y = 1.5f64.powi(3) + 0.875 * 1.5 * 1.5;
+    assert_eq!(Runner::new(&trained).run(&feed[..1]), [[2.0], [y]]);
+
+    feed.extend(step.weights().iter().map(|name| (name.as_str(), runner.state(name).unwrap())));
+    let loss = Runner::new(&step.evaluation().unwrap()).run(&feed).concat();
+    assert_close("validation", &loss, &[(y - 11.0).powi(2)]);
+
+    let error = step.inference(|_| Some(floats(&[2], &[0.0; 2]))).unwrap_err();
+    assert_eq!(error.message(), "\"a.weight\" is f32[1], not f32[2]");
+}
+
+/// The elements that dropout keeps in each of three steps, which are those that move.
+fn masks(seed: u64) -> Vec<Vec<bool>> {
+    let dropped = model(|net| {
+        batched(net, "x", DType::F32, &[])?;
+        let ones = net.parameter("p", DType::F32, &[2000], Init::Constant(1.0))?;
+        net.dropout(ones, 0.25)
+    });
+    let step =
+        step(&dropped, &Recipe::new(Loss::SquaredError, Optimiser::sgd(1.0)).with_seed(seed));
+    assert!(step.program().graph().nodes().iter().all(|node| node.op != Op::RandomKey));
+    let mut runner = Runner::new(step.program());
+    let feed = [("x", floats(&[1], &[0.0])), ("label", floats(&[2000], &[0.0; 2000]))];
+    let mask = |_| {
+        let (before, loss) = (runner.numbers("p"), runner.run(&feed)[0][0]);
+        assert!((loss - 4.0 / 3.0).abs() < 0.1, "the mean is not kept: {loss}");
+        before.iter().zip(runner.numbers("p")).map(|(&before, after)| before != after).collect()
+    };
+    let masks = (0..3).map(mask).collect();
+    let inference = step.inference(|_| Some(floats(&[2000], &[1.0; 2000]))).unwrap();
+    assert_eq!(Runner::new(&inference).run(&feed[..1])[0], [1.0; 2000]);
+    masks
+}
+
+#[test]
+fn dropout_follows_from_the_seed_and_the_counter() {
+    let (first, other) = (masks(1), masks(2));
+    assert_eq!(first, masks(1));
+    for (a, b) in [(&first[0], &first[1]), (&first[1], &first[2]), (&first[1], &other[0])] {
+        let both = a.iter().zip(b).filter(|&(&a, &b)| a && b).count() as f64 / 2000.0;
+        assert!((both - 0.75 * 0.75).abs() < 0.05, "{both} are kept in both");
+    }
+}
+
+#[test]
+fn each_iteration_of_a_loop_draws_other_numbers() {
+    let looping = model(|net| {
+        let (yes, no) = (net.scalar(DType::Bool, true), net.scalar(DType::Bool, false));
+        let start = net.scalar(DType::F32, 0);
+        let results = net.while_loop(yes, &[start, no], &[], |b, carried, _| -> Result<_> {
+            let draw = b.uniform(&Type::scalar(DType::F32), 0)?;
+            let is_first = b.unary(pdc_ir::UnaryOp::Not, carried[1])?;
+            Ok((is_first, vec![b.sub(draw, carried[0])?, is_first]))
+        })?;
+        let one = net.parameter("p", DType::F32, &[1], Init::Constant(1.0))?;
+        net.mul(results[0], one)
+    });
+    let step = step(&looping, &Recipe::new(Loss::Output, Optimiser::sgd(0.0)));
+    let differences = |seed| {
+        let mut interpreter = pdc_ir::Interpreter::new(step.program()).with_seed(seed);
+        [(); 2].map(|()| interpreter.run::<&str>([]).unwrap()[0].get(0).to_f64())
+    };
+    let [first, second] = differences(1);
+    assert!(first != 0.0 && second != 0.0 && first != second);
+    assert_eq!(differences(2), [first, second]);
+}
