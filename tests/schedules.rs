@@ -2,7 +2,9 @@
 
 mod support;
 
-use support::{assert_agrees, feed, parse};
+use pdc_compiler::ir::{Interpreter, text};
+use pdc_passes::Pass;
+use support::{assert_agrees, difference, feed, parse};
 
 /// Runs some statements at each pair of sizes for `n` and `m`.
 fn check(statements: &str, sizes: &[[usize; 2]]) {
@@ -29,5 +31,41 @@ fn transposes_cross_the_edges_of_tiles() {
            output "y", %y"#,
     ] {
         check(statements, &sizes);
+    }
+}
+
+#[test]
+fn winograd_and_its_definition_agree_with_the_convolution() {
+    for (input, filter, windows, tile, sizes) in [
+        ("2, n, m, 18", "3, 3, 18, 20", "low=[1, 1], high=[1, 1]", "[4, 4]", [[0, 3], [9, 6]]),
+        (
+            "1, n, m, 16",
+            "3, 3, 16, 17",
+            "dilation=[2, 1], high=[2, 0]",
+            "[4, 4]",
+            [[3, 3], [27, 27]],
+        ),
+        ("1, n, m, 32", "5, 5, 32, 16", "low=[2, 2], high=[2, 2]", "[2, 2]", [[1, 1], [3, 4]]),
+        ("1, n, m, 96", "1, 7, 96, 96", "low=[0, 3], high=[0, 3]", "[1, 2]", [[1, 1], [2, 3]]),
+        ("m, n, 64", "5, 64, 70", "dilation=[3], low=[6], high=[6]", "[4]", [[1, 0], [14, 2]]),
+    ] {
+        let program = parse(&format!(
+            r#"%x = input "x" : f32[{input}]
+               %w = input "w" : f32[{filter}]
+               %sums = conv %x, %w, {windows}
+               %y = atan %sums
+               output "y", %y"#
+        ));
+        let tiled = Pass::named("winograd").unwrap().apply(&program, &Default::default()).unwrap();
+        let printed = text::print(&tiled);
+        assert!(printed.contains(&format!("tile={tile}")), "{filter}:\n{printed}");
+
+        let feeds = sizes.map(|[n, m]| feed(&program, &[("n", n), ("m", m)]));
+        assert_agrees(filter, &program, &feeds);
+        for feed in feeds {
+            let [expected, found] = [&program, &tiled]
+                .map(|program| Interpreter::new(program).run(feed.clone()).unwrap());
+            assert_eq!(difference(&found[0], &expected[0], 1e-4), None, "{filter}");
+        }
     }
 }

@@ -78,7 +78,10 @@ impl Op {
             (Op::Reshape(_) | Op::Broadcast(_), [x]) => {
                 format!("cannot {} {x} to {result}", self.name())
             }
-            (Op::Conv(_) | Op::PackedConv { .. } | Op::Unfold { .. }, [x, ..]) => {
+            (
+                Op::Conv(_) | Op::PackedConv { .. } | Op::WinogradConv { .. } | Op::Unfold { .. },
+                [x, ..],
+            ) => {
                 format!("the window does not fit {x}: it needs {condition}")
             }
             (_, [x, ..]) => format!("cannot {} {x}: it needs {condition}", self.name()),

@@ -40,6 +40,10 @@ impl Builder {
                 let filter = self.unpack_filter(panels, conv, &ty)?;
                 self.apply(Op::Conv(conv.clone()), &[x, filter])?
             }
+            (Op::WinogradConv { conv, axes, .. }, &[x, panels]) => {
+                let result = op.infer(&self.graph().types(operands))?.remove(0);
+                self.winograd_formula([x, panels], &conv.windows, axes, &result.shape)?
+            }
             (Op::Conv(conv), &[x, filter]) => self.conv_as_matmul(conv, x, filter)?,
             (Op::MatMul, &[a, b]) => self.matmul_as_sum(a, b)?,
             _ => return Ok(None),

@@ -3,6 +3,7 @@
 use pdc_format::abi::PANEL;
 
 use crate::error::ensure;
+use crate::winograd::panels_type;
 use crate::{
     BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
     UnaryOp, Window,
@@ -147,6 +148,16 @@ impl Op {
                 let b = [shared, batched].into_iter().find(|b| packed(b) == **panels);
                 matmul(a, &b.ok_or_else(|| not_packed(panels))?)?
             }
+            (Op::WinogradConv { conv, axes, outputs }, [x, panels]) => {
+                let taps: Vec<usize> = axes.iter().map(|axis| axis.taps()).collect();
+                ensure!(conv.suits_winograd(&taps), Type, "{name} does not take these windows");
+                let taps: Vec<Dim> = taps.into_iter().map(Dim::from).collect();
+                let result = convolution(conv, x, &filter_type(conv, x, &taps, (*outputs).into()))?;
+                if panels_type(axes, x.shape[axes.len() + 1], *outputs) != **panels {
+                    return Err(not_packed(panels));
+                }
+                result
+            }
             (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {
                 let filter = filter_type(conv, x, taps, *outputs);
                 let result = convolution(conv, x, &filter)?;
@@ -187,6 +198,7 @@ impl Op {
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
                 matches!(dtype, DType::F32 | DType::I16)
             }
+            Op::WinogradConv { .. } => dtype == DType::F32,
             _ => true,
         }
     }

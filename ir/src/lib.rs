@@ -33,6 +33,7 @@ mod tensor;
 pub mod text;
 mod types;
 mod verify;
+mod winograd;
 
 pub use builder::{Builder, MAX_NESTING, Spread};
 pub use condition::Condition;
@@ -50,3 +51,4 @@ pub use rewrite::Rewriter;
 pub use tensor::{Scalar, Tensor};
 pub use types::{MAX_RANK, Type, inverse_permutation};
 pub use verify::verify;
+pub use winograd::Winograd;

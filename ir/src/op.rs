@@ -1,6 +1,6 @@
 //! The operations of the graph. [`Interpreter`](crate::Interpreter) defines each exactly.
 
-use crate::{Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type};
+use crate::{Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type, Winograd};
 
 /// Declares an enum whose variants have a name in the text form.
 macro_rules! named_enum {
@@ -307,6 +307,9 @@ pub enum Op {
     /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
     /// of [`Builder::pack_filter`](crate::Builder::pack_filter).
     PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim },
+    /// `(x, panels)`: `Conv` in tiles along its `axes`, with so many `outputs`, by weights that
+    /// [`Builder::winograd_conv`](crate::Builder::winograd_conv) has transformed.
+    WinogradConv { conv: Conv, axes: Vec<Winograd>, outputs: usize },
 
     /// `()`, no result: fails the run unless a condition on sizes holds.
     Require(Box<Requirement>),
@@ -381,7 +384,8 @@ impl Op {
             | Op::StopGradient
             | Op::Barrier
             | Op::PackedMatMul { .. }
-            | Op::PackedConv { .. } => OpClass::Composite,
+            | Op::PackedConv { .. }
+            | Op::WinogradConv { .. } => OpClass::Composite,
             Op::Require(_) | Op::Bind(_) | Op::RandomKey => OpClass::Effect,
             Op::If { .. } | Op::While(_) | Op::Fused(_) => OpClass::Nested,
         }
@@ -423,6 +427,7 @@ impl Op {
             Op::Barrier => "barrier",
             Op::PackedMatMul { .. } => "packed_matmul",
             Op::PackedConv { .. } => "packed_conv",
+            Op::WinogradConv { .. } => "winograd_conv",
             Op::Require(_) => "require",
             Op::Bind(_) => "bind",
             Op::RandomKey => "random_key",
@@ -430,6 +435,11 @@ impl Op {
             Op::While(_) => "while",
             Op::Fused(_) => "fused",
         }
+    }
+
+    /// Whether it is a product by weights that are laid out for the CPU's tile kernels.
+    pub fn is_packed(&self) -> bool {
+        matches!(self, Op::PackedMatMul { .. } | Op::PackedConv { .. } | Op::WinogradConv { .. })
     }
 
     /// The regions that it holds.
@@ -496,6 +506,18 @@ impl Op {
 impl Conv {
     fn paddings_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
         self.windows.iter_mut().flat_map(|Window { low, high, .. }| [low, high])
+    }
+
+    /// Whether [`Op::WinogradConv`] can compute it, by a filter of these `taps`. It must have one
+    /// group, no stride, and fixed padding that adds no results.
+    pub fn suits_winograd(&self, taps: &[usize]) -> bool {
+        let suits = |(window, &taps): (&Window, &usize)| {
+            let reach = taps.saturating_sub(1).saturating_mul(window.dilation);
+            let padding = window.low.as_size().zip(window.high.as_size());
+            window.stride == 1 && padding.is_some_and(|(low, high)| low + high <= reach)
+        };
+        let has_axes = !taps.is_empty() && taps.len() == self.windows.len();
+        has_axes && self.groups == 1 && self.windows.iter().zip(taps).all(suits)
     }
 
     /// Whether each of so many `channels` is a group of its own with one of the `outputs`.

@@ -6,7 +6,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let mut changed = false;
     let lowered = Rewriter::run(graph, &mut |b, node, operands| {
         let has_schedule = match node.op {
-            Op::PackedMatMul { .. } | Op::PackedConv { .. } => true,
+            _ if node.op.is_packed() => true,
             // It has a pass of its own, after the last that merges values.
             Op::Barrier => true,
             Op::Attention { .. } => b.dtype(operands[0]) == DType::F32,

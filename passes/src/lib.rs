@@ -23,6 +23,7 @@ mod rebuild;
 mod recognise;
 mod simplify;
 mod widen_halves;
+mod winograd;
 
 pub use error::{Error, Result};
 pub use fold_constants::MAX_FOLDED_BYTES;

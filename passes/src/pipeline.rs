@@ -89,6 +89,12 @@ const WIDEN_HALVES: Pass = Pass {
     optional: false,
     transform: |graph, _| crate::widen_halves::run(graph),
 };
+const WINOGRAD: Pass = Pass {
+    name: "winograd",
+    summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
+    optional: true,
+    transform: |graph, _| crate::winograd::run(graph),
+};
 const PACK_WEIGHTS: Pass = Pass {
     name: "pack-weights",
     summary: "lays the weights of products and convolutions out for the tile kernels",
@@ -142,6 +148,9 @@ pub const PASSES: &[Pass] = &[
     DCE,
     FOLD_BATCH_NORM,
     WIDEN_HALVES,
+    WINOGRAD,
+    DCE,
+    FOLD_CONSTANTS,
     PACK_WEIGHTS,
     DECOMPOSE,
     SIMPLIFY,

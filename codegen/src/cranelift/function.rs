@@ -254,7 +254,7 @@ impl Emitter<'_> {
             (offset_of!(TileCall, a), self.element_address(product.a.0, product.a.1)),
             (offset_of!(TileCall, offsets), self.buffers[&product.offsets]),
             (offset_of!(TileCall, b), self.element_address(product.b.0, product.b.1)),
-            (offset_of!(TileCall, c), self.buffers[&product.c]),
+            (offset_of!(TileCall, c), self.element_address(product.c.0, product.c.1)),
             (offset_of!(TileCall, c_stride), self.scalar(product.c_stride)),
             (offset_of!(TileCall, rows), self.scalar(product.rows)),
             (offset_of!(TileCall, columns), self.scalar(product.columns)),

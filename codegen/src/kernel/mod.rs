@@ -94,7 +94,7 @@ pub(crate) struct TileProduct {
     pub a: (Buffer, Var),
     pub offsets: Buffer,
     pub b: (Buffer, Var),
-    pub c: Buffer,
+    pub c: (Buffer, Var),
     pub c_stride: Var,
     pub rows: Var,
     pub columns: Var,

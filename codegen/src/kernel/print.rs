@@ -200,7 +200,7 @@ impl Printer<'_, '_> {
         let TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth, .. } =
             *product;
         let tail = |(buffer, offset): (Buffer, Var)| format!("{buffer}[{}..]", self.name(offset));
-        let [a, b] = [a, b].map(tail);
+        let [a, b, c] = [a, b, c].map(tail);
         let upcoming: String = product
             .upcoming
             .iter()

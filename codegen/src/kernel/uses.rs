@@ -62,11 +62,11 @@ fn needs(statement: &Statement) -> Vec<Var> {
         Statement::For { start, end, .. } => vec![start, end],
         Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
         Statement::Tile(ref product) => {
-            let TileProduct { a, b, c_stride, rows, columns, taps, depth, .. } = **product;
+            let TileProduct { a, b, c, c_stride, rows, columns, taps, depth, .. } = **product;
             let upcoming = product.upcoming.iter();
             let hints =
                 upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
-            hints.chain([a.1, b.1, c_stride, rows, columns, taps, depth]).collect()
+            hints.chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth]).collect()
         }
     }
 }

@@ -201,7 +201,7 @@ impl Head<'_> {
             a: (a.buffer, k.index(Dim::ZERO)),
             offsets: self.offsets,
             b: (b.buffer, k.index(Dim::ZERO)),
-            c: c.buffer,
+            c: (c.buffer, k.index(Dim::ZERO)),
             c_stride: k.index(c.stride),
             rows: k.index(rows),
             columns: k.index(b.columns),

@@ -15,7 +15,7 @@ use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct, Var
 const BLOCK_ROWS: i64 = 144;
 
 /// Blocks have a multiple of this many rows, as the register tiles have.
-const ROW_MULTIPLE: i64 = 6;
+pub(super) const ROW_MULTIPLE: i64 = 6;
 
 /// The columns in a block, whose results then about fill L1.
 const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
@@ -57,6 +57,21 @@ pub(super) fn schedule(body: &Graph, node: &Node) -> Scheduled {
         _ => ("matmul", Product::of_matmul(body, node)),
     };
     launch(name, body, |k, evaluator| product.write(k, evaluator, node))
+}
+
+/// The height that cuts `rows` into about equal blocks of at most `most`.
+pub(super) fn even_blocks(rows: Dim, most: Dim) -> Dim {
+    rows.ceil_div(rows.ceil_div(most).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
+}
+
+/// Whether a position is on an axis of this size, rather than in its padding.
+pub(super) fn is_inside(k: &mut KernelBuilder, position: Dim, size: Dim) -> Var {
+    // As unsigned numbers, positions before the axis are beyond its end too.
+    let [position, size] = [position, size].map(|dim| {
+        let signed = k.index(dim);
+        k.bitcast(signed, DType::U64)
+    });
+    k.less(position, size)
 }
 
 fn product_tile(dtype: DType) -> Tile {
@@ -111,8 +126,7 @@ impl<'a> Product<'a> {
 
     fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, node: &Node) -> Cost {
         let body = evaluator.body;
-        let block_rows = self.rows.ceil_div(self.rows.ceil_div(BLOCK_ROWS).max(1));
-        let block_rows = block_rows.ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE;
+        let block_rows = even_blocks(self.rows, BLOCK_ROWS.into());
         let row_blocks = self.rows.ceil_div(block_rows);
         let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
         let blocks_per_task = match self.tile {
@@ -185,7 +199,7 @@ impl<'a> Product<'a> {
             a: (evaluator.input(k, node.operands[0]), k.index(a_offset)),
             offsets: block.offsets,
             b: (evaluator.input(k, node.operands[1]), k.index(b_offset)),
-            c: block.results,
+            c: (block.results, k.index(Dim::ZERO)),
             c_stride: k.index(BLOCK_COLUMNS.into()),
             rows: k.index(block.rows.len()),
             columns: k.index(block.columns.len()),
@@ -292,12 +306,7 @@ impl Windows<'_> {
         let padding = k.constant(DType::I64, ZERO_ROW);
         for (axis, window) in self.windows.iter().enumerate() {
             if (window.low, window.high) != (Dim::ZERO, Dim::ZERO) {
-                // As unsigned numbers, positions before the axis are beyond its end too.
-                let [at, size] = [spatial[axis], self.input[1 + axis]].map(|dim| {
-                    let signed = k.index(dim);
-                    k.bitcast(signed, DType::U64)
-                });
-                let inside = k.less(at, size);
+                let inside = is_inside(k, spatial[axis], self.input[1 + axis]);
                 offset = k.select(inside, offset, padding);
             }
         }

@@ -10,6 +10,7 @@ mod probe;
 mod serial;
 mod transposing;
 mod views;
+mod winograd;
 
 use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
@@ -59,8 +60,13 @@ pub(crate) fn schedule(body: &Graph) -> Result<Vec<Scheduled>, Error> {
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
-        return Ok(vec![contraction::schedule(body, product)]);
+    if let Some(product) = body.nodes().iter().find(|node| node.op.is_packed()) {
+        return Ok(vec![match &product.op {
+            Op::WinogradConv { conv, axes, .. } => {
+                winograd::schedule(body, product, &conv.windows, axes)
+            }
+            _ => contraction::schedule(body, product),
+        }]);
     }
     Ok(match body.producer(output).map(|root| (root, &root.op)) {
         Some((root, Op::Pad(amounts))) => map::pad(body, root, amounts),
@@ -78,16 +84,11 @@ pub(crate) fn schedule(body: &Graph) -> Result<Vec<Scheduled>, Error> {
     })
 }
 
-fn is_product(op: &Op) -> bool {
-    matches!(op, Op::PackedMatMul { .. } | Op::PackedConv { .. })
-}
-
 fn has_schedule(node: &Node, output: Value) -> bool {
     match node.op {
         Op::Constant(ref tensor) => tensor.count() == 1,
-        Op::Gather { .. } | Op::Reduce { .. } | Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
-            true
-        }
+        Op::Gather { .. } | Op::Reduce { .. } => true,
+        _ if node.op.is_packed() => true,
         Op::Pad(_)
         | Op::Concat { .. }
         | Op::Scatter { .. }

@@ -131,7 +131,7 @@ impl Builder {
             |value: &Value| self.known[value.index()].is_some() && is_small(self.ty(*value));
         let is_pure = !matches!(op.class(), OpClass::Effect | OpClass::Nested);
         // Padding can make a convolution of small values as costly as any.
-        let is_cheap = !matches!(op, Op::Conv(_) | Op::PackedConv { .. });
+        let is_cheap = !matches!(op, Op::Conv(_)) && !op.is_packed();
         if !is_pure || !is_cheap || !operands.iter().all(is_known) || !is_small(ty) {
             return None;
         }

@@ -232,9 +232,8 @@ impl Machine {
 
     /// Packed ops have no `f64` form, so widened operands keep the type that they stand for.
     fn operand_type(&self, op: &Op, operand: &Tensor) -> Type {
-        let is_packed = matches!(op, Op::PackedMatMul { .. } | Op::PackedConv { .. });
-        let is_widened = self.in_f64 && operand.dtype().is_float();
-        operand.ty().with_dtype(if is_packed && is_widened { DType::F32 } else { operand.dtype() })
+        let is_widened = op.is_packed() && self.in_f64 && operand.dtype().is_float();
+        operand.ty().with_dtype(if is_widened { DType::F32 } else { operand.dtype() })
     }
 
     fn widened(&self, dtype: DType) -> DType {

@@ -2,7 +2,9 @@
 
 use super::attribute::{Attributes, BARE, Spelled};
 use super::failure::{Failure, Parsed};
-use crate::{BinaryOp, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window};
+use crate::{
+    BinaryOp, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window, Winograd,
+};
 
 /// The attributes of an op, apart from a constant's elements and regions.
 pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
@@ -52,6 +54,11 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         Op::Attention { scale } => out.put("scale", scale),
         Op::PackedConv { conv, taps, .. } => {
             out.put("taps", taps);
+            spell_conv(&mut out, conv);
+        }
+        Op::WinogradConv { conv, axes, .. } => {
+            out.put("taps", &Vec::from_iter(axes.iter().map(|axis| axis.taps())));
+            out.put("tile", &Vec::from_iter(axes.iter().map(|axis| axis.results())));
             spell_conv(&mut out, conv);
         }
         Op::Require(requirement) => {
@@ -140,6 +147,18 @@ pub(super) fn read_op<'s>(
             taps: given.required("taps")?,
             outputs: last_size()?,
         },
+        "winograd_conv" => {
+            let (taps, tile): (Vec<_>, Vec<_>) = (given.required("taps")?, given.required("tile")?);
+            let axes = tile.iter().zip(&taps).map(|(&results, &taps)| Winograd::new(results, taps));
+            let axes = axes.collect::<Option<_>>().filter(|_| taps.len() == tile.len());
+            let refusal = |cause| Failure::new(name, format!("{name} needs {cause}"));
+            Op::WinogradConv {
+                conv: read_conv(given, rank)?,
+                axes: axes
+                    .ok_or_else(|| refusal("taps and tiles that make 1, 4, 6 or 8 points"))?,
+                outputs: last_size()?.as_size().ok_or_else(|| refusal("fixed output channels"))?,
+            }
+        }
         "require" => {
             let condition = given.bare("a condition")?;
             let message = given.optional("message")?;

@@ -38,9 +38,7 @@ pub(super) fn apply(mut program: Program, passes: &[&str]) -> Result<Program> {
 fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
     Rewriter::run(graph, &mut |b, node, operands| match &node.op {
         Op::Fused(body) => inline(b, &unlower(body)?, operands, copy).map(Some),
-        Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
-            Ok(b.decompose(&node.op, operands)?.map(|result| vec![result]))
-        }
+        _ if node.op.is_packed() => Ok(b.decompose(&node.op, operands)?.map(|result| vec![result])),
         _ => Ok(None),
     })
 }

@@ -7,6 +7,7 @@ use pdc_ir::{Graph, Node, Result, Rewriter, Tensor, Value};
 
 use crate::rebuild::copy;
 pub use worth::MAX_FOLDED_BYTES;
+pub(crate) use worth::MAX_PRODUCT_GROWTH;
 use worth::{Worth, assess};
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {

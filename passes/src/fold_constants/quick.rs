@@ -1,4 +1,4 @@
-//! The interpreter's results, sooner, for the elementwise ops that whole weights go through.
+//! The interpreter's results, sooner, for the ops that whole weights go through.
 
 use pdc_ir::{BinaryOp, DType, Op, Result, Tensor};
 
@@ -13,6 +13,7 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
             BinaryOp::Div => zip_f32(a, b, |a, b| a / b),
             _ => pdc_ir::evaluate(op, operands),
         },
+        (Op::MatMul, [a, b]) if a.dtype() == DType::F32 && a.count() > 0 => matmul_f32(a, b),
         (&Op::Cast(to), [x]) => match (x.dtype().size(), to.size()) {
             (1, 2) => cast_by_table::<1, 2>(x, to),
             (1, 4) => cast_by_table::<1, 4>(x, to),
@@ -28,6 +29,30 @@ fn zip_f32(a: &Tensor, b: &Tensor, combine: impl Fn(f32, f32) -> f32) -> Result<
     let element = |(&a, &b)| combine(f32::from_le_bytes(a), f32::from_le_bytes(b)).to_le_bytes();
     let elements: Vec<[u8; 4]> = pairs.map(element).collect();
     Tensor::from_bytes(DType::F32, a.shape(), elements.into_flattened())
+}
+
+/// Sums in `f64` and in order, as the interpreter does, for a few columns at a time.
+fn matmul_f32(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    const COLUMNS: usize = 256;
+    let (&[.., rows, depth], &[.., columns]) = (a.shape(), b.shape()) else {
+        return pdc_ir::evaluate(&Op::MatMul, &[a.clone(), b.clone()]);
+    };
+    let widen = |bytes: &[u8; 4]| f64::from(f32::from_le_bytes(*bytes));
+    let batch_stride = if b.shape().len() > 2 { depth * columns } else { 0 };
+    let mut elements: Vec<[u8; 4]> = Vec::with_capacity(a.count() / depth * columns);
+    for (row, factors) in a.bytes().as_chunks().0.chunks(depth).enumerate() {
+        let matrix = &b.bytes().as_chunks().0[row / rows * batch_stride..];
+        for start in (0..columns).step_by(COLUMNS) {
+            let sums = &mut [0.0; COLUMNS][..COLUMNS.min(columns - start)];
+            for (at, factor) in factors.iter().map(widen).enumerate() {
+                let terms = sums.iter_mut().zip(&matrix[at * columns + start..]);
+                terms.for_each(|(sum, b)| *sum += factor * widen(b));
+            }
+            elements.extend(sums.iter().map(|&sum| (sum as f32).to_le_bytes()));
+        }
+    }
+    let shape = [&a.shape()[..a.shape().len() - 1], &[columns]].concat();
+    Tensor::from_bytes(DType::F32, &shape, elements.into_flattened())
 }
 
 /// Converts each bit pattern of `FROM` bytes once, and looks the elements up.

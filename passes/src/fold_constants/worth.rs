@@ -16,6 +16,9 @@ const FEW_ELEMENTS: usize = 1024;
 /// How many times more elements than its operands a stored result may have.
 const GROWTH: usize = 2;
 
+/// The same for a product, which costs a run more than reading its result does.
+pub(crate) const MAX_PRODUCT_GROWTH: usize = 4;
+
 /// The same for padding, which may fill one `i16` up to a pair of rows of a whole panel.
 const PADDING_GROWTH: usize = 32;
 
@@ -52,6 +55,7 @@ pub(super) fn assess(graph: &Graph) -> Vec<Worth> {
         let allowed = match node.op {
             Op::Constant(_) | Op::Dims { .. } => elements,
             Op::Pad(_) => FEW_ELEMENTS.max(PADDING_GROWTH * sources),
+            Op::MatMul => FEW_ELEMENTS.max(MAX_PRODUCT_GROWTH * sources),
             _ if matches!(node.op.class(), OpClass::Source | OpClass::View) => sources,
             _ => FEW_ELEMENTS.max(GROWTH * sources),
         };
@@ -71,7 +75,7 @@ fn is_affordable(graph: &Graph, node: &Node, elements: usize) -> bool {
     let per_element = match node.op {
         Op::Constant(_) => return true,
         Op::MatMul => graph.shape(node.operands[0]).last().copied().and_then(Dim::as_size),
-        Op::Conv(_) | Op::Attention { .. } | Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
+        ref op if matches!(op, Op::Conv(_) | Op::Attention { .. }) || op.is_packed() => {
             count(graph, node.operands[1])
         }
         _ => Some(0),

@@ -93,7 +93,7 @@ struct Sweep<'a> {
 /// Whether an op takes this operand as a buffer, rather than element by element.
 pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
     match op {
-        Op::PackedMatMul { .. } | Op::PackedConv { .. } => true,
+        _ if op.is_packed() => true,
         // It is updated in place.
         Op::Scatter { .. } => operand == 0,
         _ => matches!(op.class(), OpClass::Effect | OpClass::Nested),
@@ -223,7 +223,7 @@ impl<'a> Sweep<'a> {
                 anchor == Some(&Anchor::Rows(axes))
                     && self.graph.shape(node.operands[0]) == self.graph.shape(kernel)
             }
-            Op::Reduce { .. } | Op::PackedMatMul { .. } | Op::PackedConv { .. } => can_anchor,
+            op if matches!(op, Op::Reduce { .. }) || op.is_packed() => can_anchor,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
                 reach != Reach::Repeated || self.graph.ty(node.results[0]).count() == Dim::ONE
             }

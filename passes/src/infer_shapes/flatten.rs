@@ -3,7 +3,7 @@
 use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
 
 pub(super) fn is_lowered(op: &Op) -> bool {
-    matches!(op, Op::Fused(_) | Op::PackedMatMul { .. } | Op::PackedConv { .. })
+    matches!(op, Op::Fused(_)) || op.is_packed()
 }
 
 pub(super) fn flatten(graph: &Graph) -> Result<Graph> {

@@ -192,8 +192,19 @@ fn tile_caller() -> Kernel {
     let [one, two, c_stride, rows, columns, taps] = [1, 2, 3, 4, 5, 6].map(|n| k.index(n.into()));
     let (tile, a, b, depth) = (Tile::ProductI16, (a, one), (b, two), k.index(Dim::named("depth")));
     let upcoming = Vec::new();
-    let product =
-        TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth, upcoming };
+    let product = TileProduct {
+        tile,
+        a,
+        offsets,
+        b,
+        c: (c, k.index(0.into())),
+        c_stride,
+        rows,
+        columns,
+        taps,
+        depth,
+        upcoming,
+    };
     k.push(Statement::Tile(Box::new(product)));
     let recorded = k.load(c, lane);
     let sum = k.add(before, recorded);

@@ -83,9 +83,7 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
 
 pub(super) fn no_gradient(op: &Op) -> Error {
     let way_out = match op {
-        Op::Fused(_) | Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
-            "prepare the program first"
-        }
+        op if matches!(op, Op::Fused(_)) || op.is_packed() => "prepare the program first",
         _ => "put a stop_gradient before it, or freeze what it depends on",
     };
     Error::new(ErrorKind::Type, format!("{} has no gradient: {way_out}", op.name()))
