@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use pdc_format::abi::Tile;
 use pdc_format::{Cpu, Import, KernelEntry, Manifest, Target, WeightsLayout};
 use pdc_ir::{Program, Tensor};
-use pdc_passes::MemoryPlan;
+use pdc_passes::{MemoryPlan, Processor};
 
 use crate::Error;
 use crate::kernel::Kernel;
 use crate::plan::{Lowered, PlanText};
 
-/// A plan with its kernels and weights, for no machine in particular.
+/// A plan with its kernels and weights, for any machine with one kind of processor.
 pub struct Module(Lowered);
 
 /// The parts of an artifact.
@@ -21,9 +21,13 @@ pub struct Executable {
     weights: WeightsLayout<Tensor>,
 }
 
-/// Lowers a program that has been through all the passes, with its memory plan.
-pub fn lower(program: &Program, memory: &MemoryPlan) -> Result<Module, Error> {
-    crate::plan::lower(program, memory).map(Module)
+/// Lowers a program that has been through all the passes for a processor, with its memory plan.
+pub fn lower(
+    program: &Program,
+    memory: &MemoryPlan,
+    processor: Processor,
+) -> Result<Module, Error> {
+    crate::plan::lower(program, memory, processor).map(Module)
 }
 
 impl Module {

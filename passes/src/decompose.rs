@@ -1,23 +1,26 @@
 //! Replaces each op that no schedule claims by its definition in simpler ops.
 
-use pdc_ir::{DType, Graph, Op, Result, Rewriter};
+use pdc_ir::{Graph, Op, OpClass, Result, Rewriter};
 
-pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+use crate::Processor;
+
+pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
     let mut changed = false;
     let lowered = Rewriter::run(graph, &mut |b, node, operands| {
-        let has_schedule = match node.op {
-            _ if node.op.is_packed() => true,
+        let stays = match node.op.class() {
             // It has a pass of its own, after the last that merges values.
-            Op::Barrier => true,
-            Op::Attention { .. } => b.dtype(operands[0]) == DType::F32,
-            _ => false,
+            _ if node.op == Op::Barrier => true,
+            OpClass::Composite | OpClass::Reduction => {
+                processor.schedules(&node.op, &node.op.infer(&b.graph().types(operands))?[0])
+            }
+            _ => true,
         };
-        let result = if has_schedule { None } else { b.decompose(&node.op, operands)? };
+        let result = if stays { None } else { b.decompose(&node.op, operands)? };
         changed |= result.is_some();
         Ok(result.map(|result| vec![result]))
     })?;
     // A definition uses only ops below the one that it defines, and there are few levels.
-    if changed { run(&lowered) } else { Ok(lowered) }
+    if changed { run(&lowered, processor) } else { Ok(lowered) }
 }
 
 pub(crate) fn drop_barriers(graph: &Graph) -> Result<Graph> {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use pdc_ir::{ErrorKind, Graph, Input, Program, Symbol, Type};
 
-use crate::{Error, Result};
+use crate::{Error, Processor, Result};
 
 /// The name of the memory planner, which follows the graph passes and can be disabled like one.
 pub const PLAN_MEMORY: &str = "plan-memory";
@@ -27,6 +27,20 @@ struct Context<'a> {
     options: &'a Options,
     /// How many of the graph's last inputs and outputs are states.
     states: usize,
+}
+
+impl Context<'_> {
+    /// Applies a transformation that serves a CPU's tile kernels, if the program is for a CPU.
+    fn on_cpu(
+        self,
+        graph: &Graph,
+        transform: impl FnOnce(&Graph) -> pdc_ir::Result<Graph>,
+    ) -> pdc_ir::Result<Graph> {
+        match self.options.processor {
+            Processor::Cpu => transform(graph),
+            Processor::Gpu { .. } => Ok(graph.clone()),
+        }
+    }
 }
 
 const INFER_SHAPES: Pass = Pass {
@@ -87,25 +101,25 @@ const WIDEN_HALVES: Pass = Pass {
     name: "widen-halves",
     summary: "does arithmetic on 16-bit floats in f32",
     optional: false,
-    transform: |graph, _| crate::widen_halves::run(graph),
+    transform: |graph, context| crate::widen_halves::run(graph, context.options.processor),
 };
 const WINOGRAD: Pass = Pass {
     name: "winograd",
     summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
     optional: true,
-    transform: |graph, _| crate::winograd::run(graph),
+    transform: |graph, context| context.on_cpu(graph, crate::winograd::run),
 };
 const PACK_WEIGHTS: Pass = Pass {
     name: "pack-weights",
-    summary: "lays the weights of products and convolutions out for the tile kernels",
+    summary: "lays the weights of products and convolutions out for a CPU's tile kernels",
     optional: true,
-    transform: |graph, _| crate::pack_weights::run(graph),
+    transform: |graph, context| context.on_cpu(graph, crate::pack_weights::run),
 };
 const DECOMPOSE: Pass = Pass {
     name: "decompose",
     summary: "replaces each op that has no schedule by its definition",
     optional: false,
-    transform: |graph, _| crate::decompose::run(graph),
+    transform: |graph, context| crate::decompose::run(graph, context.options.processor),
 };
 const DROP_BARRIERS: Pass = Pass {
     name: "drop-barriers",
@@ -117,7 +131,7 @@ const FUSE: Pass = Pass {
     name: "fuse",
     summary: "merges elementwise chains, row reductions and epilogues into kernels",
     optional: true,
-    transform: |graph, context| crate::fuse::fuse(graph, context.states),
+    transform: |graph, context| crate::fuse::fuse(graph, context.states, context.options.processor),
 };
 const ORDER_KERNELS: Pass = Pass {
     name: "order-kernels",
@@ -172,6 +186,8 @@ pub struct Options {
     pub disabled: Vec<String>,
     /// Dims of the inputs, each with the one size that it will have.
     pub dims: Vec<(String, usize)>,
+    /// What the program is to run on.
+    pub processor: Processor,
 }
 
 impl Options {

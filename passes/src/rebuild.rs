@@ -3,13 +3,15 @@
 use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, UnaryOp, Value};
 
 /// A pass, as it is applied to the regions of control flow.
-pub(crate) type Recurse = fn(&Graph) -> Result<Graph>;
+pub(crate) trait Recurse: Fn(&Graph) -> Result<Graph> + Copy {}
+
+impl<T: Fn(&Graph) -> Result<Graph> + Copy> Recurse for T {}
 
 /// Rebuilds a graph. `rule` gets each old node that has one result and no effect or region, with
 /// its new operands, and builds its result or returns `None` to have it copied.
 pub(crate) fn rebuild(
     graph: &Graph,
-    recurse: Recurse,
+    recurse: impl Recurse,
     mut rule: impl FnMut(&mut Rewriter, &Node, &[Value]) -> Result<Option<Value>>,
 ) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph);
@@ -45,7 +47,7 @@ pub(crate) fn is_step(op: &Op) -> bool {
 
 /// Copies a node. The regions of control flow are given their own copies of the known values that
 /// they capture, so that those can fold there, and then go through `recurse`.
-pub(crate) fn copy(rewriter: &mut Rewriter, node: &Node, recurse: Recurse) -> Result<()> {
+pub(crate) fn copy(rewriter: &mut Rewriter, node: &Node, recurse: impl Recurse) -> Result<()> {
     let Some(first_captured) = first_captured(node) else { return rewriter.copy(node) };
     let captured = rewriter.values(&node.operands[first_captured..]);
     let mut node = node.clone();

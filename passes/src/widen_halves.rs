@@ -1,4 +1,5 @@
-//! Makes 16-bit floats a storage type: only moved, and cast to and from `f32`.
+//! Makes 16-bit floats a storage type: only moved, and cast to and from `f32`. The exception is
+//! an op that the processor has a schedule for as it is, such as a product on tensor cores.
 //!
 //! A result of arithmetic gets two forms: the `f32` that was computed, and its rounding. More
 //! arithmetic reads the first. Whichever form nothing reads is dead code.
@@ -7,14 +8,17 @@ use std::collections::HashMap;
 
 use pdc_ir::{Builder, DType, Graph, Op, OpClass, Result, Value};
 
+use crate::Processor;
 use crate::rebuild::{is_step, rebuild};
 
-pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
     let mut unrounded = Unrounded::default();
-    rebuild(graph, run, |rewriter, node, operands| {
+    let recurse = |region: &Graph| run(region, processor);
+    rebuild(graph, recurse, |rewriter, node, operands| {
         let b = &mut rewriter.builder;
         let dtype = graph.ty(node.results[0]).dtype;
-        if !dtype.is_half() && !operands.iter().any(|&operand| b.dtype(operand).is_half()) {
+        let has_halves = dtype.is_half() || operands.iter().any(|&x| b.dtype(x).is_half());
+        if !has_halves || processor.schedules(&node.op, graph.ty(node.results[0])) {
             return Ok(None);
         }
         unrounded.widen(b, &node.op, operands, dtype)

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use pdc_format::WeightsLayout;
 use pdc_ir::{Dim, Graph, Op, Tensor, Type, Value};
+use pdc_passes::Processor;
 
 use crate::Error;
 use crate::kernel::Kernel;
@@ -43,7 +44,11 @@ impl Catalogue {
         *self.weight_offsets.entry(flat).or_insert_with(|| self.weights.push(tensor.clone()))
     }
 
-    pub(super) fn launches(&mut self, body: &Graph) -> Result<Launches, Error> {
+    pub(super) fn launches(
+        &mut self,
+        body: &Graph,
+        processor: Processor,
+    ) -> Result<Launches, Error> {
         let structure = Structure {
             inputs: body.inputs().iter().map(|&input| (input, body.ty(input).clone())).collect(),
             nodes: body
@@ -55,8 +60,10 @@ impl Catalogue {
         if let Some(launches) = self.scheduled.get(&structure) {
             return Ok(Rc::clone(launches));
         }
-        let launches: Launches =
-            schedule(body)?.into_iter().map(|launch| (self.kernel(&launch), launch)).collect();
+        let launches: Launches = schedule(body, processor)?
+            .into_iter()
+            .map(|launch| (self.kernel(&launch), launch))
+            .collect();
         self.scheduled.insert(structure, Rc::clone(&launches));
         Ok(launches)
     }

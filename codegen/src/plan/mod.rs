@@ -13,6 +13,7 @@ use pdc_format::{
     Tenant,
 };
 use pdc_ir::{Builder, Condition, Dim, Graph, Node, Op, OpClass, Origin, Program, Symbol, Value};
+use pdc_passes::Processor;
 use pdc_passes::memory::{Home, MemoryPlan, RegionPlan, Reuse, Segment};
 
 use crate::Error;
@@ -33,18 +34,23 @@ pub(crate) struct Lowered {
     pub catalogue: Catalogue,
 }
 
-pub(crate) fn lower(program: &Program, memory: &MemoryPlan) -> Result<Lowered, Error> {
-    let mut lowering = Lowering::default();
+pub(crate) fn lower(
+    program: &Program,
+    memory: &MemoryPlan,
+    processor: Processor,
+) -> Result<Lowered, Error> {
+    let mut lowering = Lowering { processor, ..Lowering::default() };
     let inputs = lowering.inputs(program);
     let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
     lowering.region(program.graph(), &memory.main, borrowed)?;
     let (outputs, states) = lowering.results(program, &memory.main);
-    let Lowering { writer, catalogue } = lowering;
+    let Lowering { writer, catalogue, .. } = lowering;
     Ok(Lowered { inputs, outputs, states, plan: writer.finish(memory.slots), catalogue })
 }
 
 #[derive(Default)]
 struct Lowering {
+    processor: Processor,
     writer: PlanWriter,
     catalogue: Catalogue,
 }
@@ -220,7 +226,7 @@ impl Lowering {
         }
 
         let origins = origins(node, body);
-        for (kernel, launch) in self.catalogue.launches(body)?.iter() {
+        for (kernel, launch) in self.catalogue.launches(body, self.processor)?.iter() {
             let buffers: Vec<Place> = (launch.ports.iter())
                 .map(|port| match *port {
                     Port::Operand(position) => self.place(frame, node.operands[position]),

@@ -1,23 +1,24 @@
-//! CPU schedules: how the region of a `Fused` node becomes loops.
+//! Schedules: how the region of a `Fused` node becomes loops.
+//!
+//! [`parts`] says what a region needs, and [`cpu`] has the loops for each. The rest is what
+//! schedules share.
 
-mod attention;
-mod contraction;
+mod cpu;
 mod evaluator;
 mod loops;
-mod map;
 mod nest;
+mod parts;
 mod probe;
-mod serial;
-mod transposing;
 mod views;
-mod winograd;
 
 use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
+use pdc_passes::Processor;
 
 use crate::Error;
 use crate::kernel::{Built, KernelBuilder};
 use evaluator::Evaluator;
+use parts::Part;
 
 /// A buffer of a `Fused` node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,9 +49,9 @@ pub(crate) struct Cost {
 }
 
 /// The launches that compute a region, in order.
-pub(crate) fn schedule(body: &Graph) -> Result<Vec<Scheduled>, Error> {
+pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Scheduled>, Error> {
     let output = body.outputs()[0];
-    if let Some(node) = body.nodes().iter().find(|node| !has_schedule(node, output)) {
+    if let Some(node) = body.nodes().iter().find(|node| !has_schedule(body, node, processor)) {
         return Err(Error::Internal(format!(
             "no schedule takes {}\n  in {}",
             node.op.name(),
@@ -60,41 +61,22 @@ pub(crate) fn schedule(body: &Graph) -> Result<Vec<Scheduled>, Error> {
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    if let Some(product) = body.nodes().iter().find(|node| node.op.is_packed()) {
-        return Ok(vec![match &product.op {
-            Op::WinogradConv { conv, axes, .. } => {
-                winograd::schedule(body, product, &conv.windows, axes)
-            }
-            _ => contraction::schedule(body, product),
-        }]);
-    }
-    Ok(match body.producer(output).map(|root| (root, &root.op)) {
-        Some((root, Op::Pad(amounts))) => map::pad(body, root, amounts),
-        Some((root, &Op::Concat { axis })) => map::concat(body, root, axis),
-        Some((root, &Op::Scatter { axis, combine })) => {
-            vec![map::copy(body, root.operands[0]), serial::scatter(body, root, axis, combine)]
-        }
-        Some((root, &Op::Scan { op, axis })) => vec![serial::scan(body, root, op, axis)],
-        Some((root, &Op::ArgSort { axis, descending })) => {
-            vec![serial::arg_sort(body, root, axis, descending)]
-        }
-        Some((root, Op::Attention { scale })) => vec![attention::schedule(body, root, scale.get())],
-        Some(_) => vec![map::schedule(body)],
-        None => vec![map::copy(body, output)],
-    })
+    Ok(parts::parts(body).into_iter().map(|part| cpu::schedule(body, part)).collect())
 }
 
-fn has_schedule(node: &Node, output: Value) -> bool {
+fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
+    let is_root = node.results == body.outputs();
+    let is_claimed = || processor.schedules(&node.op, body.ty(node.results[0]));
     match node.op {
         Op::Constant(ref tensor) => tensor.count() == 1,
         Op::Gather { .. } | Op::Reduce { .. } => true,
-        _ if node.op.is_packed() => true,
         Op::Pad(_)
         | Op::Concat { .. }
         | Op::Scatter { .. }
         | Op::Scan { .. }
-        | Op::ArgSort { .. }
-        | Op::Attention { .. } => node.results == [output],
+        | Op::ArgSort { .. } => is_root,
+        Op::Attention { .. } => is_root && is_claimed(),
+        ref op if parts::is_product(op) => is_claimed(),
         ref op => matches!(op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View),
     }
 }

@@ -9,15 +9,13 @@ use std::collections::HashMap;
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::overwrites::Overwrites;
+use crate::Processor;
 
 /// The most computing ops in a kernel, which bounds the time to compile one.
 const MAX_KERNEL_OPS: usize = 96;
 
 /// The longest chain of views that is copied into its readers.
 const MAX_VIEW_CHAIN: usize = 8;
-
-/// The longest row that one thread sweeps alone rather than share the elementwise work around it.
-const MAX_LONE_ROW: i64 = 1 << 14;
 
 /// What becomes of a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +79,7 @@ pub(super) struct Grouping {
 
 struct Sweep<'a> {
     graph: &'a Graph,
+    processor: Processor,
     overwrites: Overwrites<'a>,
     demands: Vec<Demand>,
     summaries: Vec<Option<RowSummary<'a>>>,
@@ -110,8 +109,8 @@ fn is_free_source(op: &Op) -> bool {
 
 impl Grouping {
     /// Without `merge`, every value that is read reaches memory.
-    pub(super) fn of(graph: &Graph, states: usize, merge: bool) -> Grouping {
-        let mut sweep = Sweep::new(graph, states);
+    pub(super) fn of(graph: &Graph, states: usize, processor: Processor, merge: bool) -> Grouping {
+        let mut sweep = Sweep::new(graph, states, processor);
         let mut roles = vec![Role::Host; graph.value_count()];
         let mut inlined = vec![false; graph.value_count()];
         for node in graph.nodes().iter().rev() {
@@ -142,7 +141,7 @@ impl Grouping {
 }
 
 impl<'a> Sweep<'a> {
-    fn new(graph: &'a Graph, states: usize) -> Sweep<'a> {
+    fn new(graph: &'a Graph, states: usize, processor: Processor) -> Sweep<'a> {
         let mut demands = vec![Demand::Unread; graph.value_count()];
         let mut summaries = vec![None; graph.value_count()];
         let mut chains = vec![0; graph.value_count()];
@@ -170,7 +169,17 @@ impl<'a> Sweep<'a> {
         graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::Memory);
         let (anchors, sizes, view_paths) = Default::default();
         let overwrites = Overwrites::of(graph, states);
-        Sweep { graph, overwrites, demands, summaries, anchors, sizes, view_paths, paths: 0 }
+        Sweep {
+            graph,
+            processor,
+            overwrites,
+            demands,
+            summaries,
+            anchors,
+            sizes,
+            view_paths,
+            paths: 0,
+        }
     }
 
     fn demand(&self, node: &Node) -> Demand {
@@ -223,7 +232,8 @@ impl<'a> Sweep<'a> {
                 anchor == Some(&Anchor::Rows(axes))
                     && self.graph.shape(node.operands[0]) == self.graph.shape(kernel)
             }
-            op if matches!(op, Op::Reduce { .. }) || op.is_packed() => can_anchor,
+            Op::Reduce { .. } | Op::MatMul | Op::Conv(_) => can_anchor,
+            op if op.is_packed() => can_anchor,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
                 reach != Reach::Repeated || self.graph.ty(node.results[0]).count() == Dim::ONE
             }
@@ -263,10 +273,8 @@ impl<'a> Sweep<'a> {
         let Some((axes, shape)) = self.summaries[broadcast.operands[0].index()] else {
             return false;
         };
-        let length: Dim = axes.iter().map(|&axis| shape[axis]).product();
-        let is_lone = self.graph.ty(broadcast.operands[0]).count() == Dim::ONE;
         shape == self.graph.shape(kernel)
-            && !(is_lone && length.range().1 > MAX_LONE_ROW)
+            && self.processor.sweeps_rows(shape, axes)
             && *self.anchors.entry(kernel).or_insert(Anchor::Rows(axes)) == Anchor::Rows(axes)
     }
 
@@ -298,6 +306,7 @@ fn reach_through(op: &Op, operand: usize, reach: Reach) -> Reach {
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated
         }
+        (Op::MatMul | Op::Conv(_), _) => Reach::Repeated,
         (Op::Pad(_) | Op::Scatter { .. }, _) if operand == 1 => Reach::Repeated,
         _ => Reach::Once,
     }

@@ -10,20 +10,21 @@ use std::collections::{BTreeSet, HashMap};
 
 use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 
+use crate::Processor;
 use grouping::{Grouping, Role};
 
 /// Merges ops into as few kernels as pays. The graph's last inputs and outputs are so many `states`.
-pub(crate) fn fuse(graph: &Graph, states: usize) -> Result<Graph> {
-    into_kernels(graph, states, true)
+pub(crate) fn fuse(graph: &Graph, states: usize, processor: Processor) -> Result<Graph> {
+    into_kernels(graph, states, processor, true)
 }
 
 /// Makes a kernel of each op that is in none yet.
 pub(crate) fn one_kernel_each(graph: &Graph) -> Result<Graph> {
-    into_kernels(graph, 0, false)
+    into_kernels(graph, 0, Processor::default(), false)
 }
 
-fn into_kernels(graph: &Graph, states: usize, merge: bool) -> Result<Graph> {
-    let grouping = Grouping::of(graph, states, merge);
+fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool) -> Result<Graph> {
+    let grouping = Grouping::of(graph, states, processor, merge);
     let mut rewriter = Rewriter::new(graph);
     for node in graph.nodes() {
         match grouping.role(node) {
@@ -33,7 +34,7 @@ fn into_kernels(graph: &Graph, states: usize, merge: bool) -> Result<Graph> {
                 let mut node = node.clone();
                 if !matches!(node.op, Op::Fused(_)) {
                     for region in node.op.regions_mut() {
-                        *region = into_kernels(region, 0, merge)?.into();
+                        *region = into_kernels(region, 0, processor, merge)?.into();
                     }
                 }
                 rewriter.copy(&node)?;

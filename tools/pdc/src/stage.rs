@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use pdc_format::Cpu;
 use pdc_ir::Program;
-use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
+use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY, Processor};
 
 use crate::{Backend, Compiled, Dump, Error, ErrorKind, Options, Result};
 
@@ -81,7 +81,8 @@ pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled>
         let cause = format!("pdc cannot generate code for {}", std::env::consts::ARCH);
         Error::new(ErrorKind::Model, cause)
     })?;
-    let module = pdc_codegen::lower(transformed, &plan_memory(transformed, options))?;
+    let module =
+        pdc_codegen::lower(transformed, &plan_memory(transformed, options), Processor::Cpu)?;
     match options.backend {
         Backend::Cranelift => Ok(Compiled(module.emit(&target)?)),
     }
@@ -102,7 +103,7 @@ pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Re
             ControlFlow::Continue(())
         }
     })?;
-    let lower = || pdc_codegen::lower(&program, &plan_memory(&program, options));
+    let lower = || pdc_codegen::lower(&program, &plan_memory(&program, options), Processor::Cpu);
     Ok(match name {
         PLAN_MEMORY => Dump::Text(plan_memory(&program, options).to_string()),
         LOWER => Dump::Text(lower()?.kernels_text()),

@@ -58,7 +58,7 @@ pub struct Runner(Session);
 impl Runner {
     pub fn new(program: &Program) -> Runner {
         let (program, plan) = plan(program);
-        let module = pdc_codegen::lower(&program, &plan).unwrap();
+        let module = pdc_codegen::lower(&program, &plan, pdc_passes::Processor::Cpu).unwrap();
         let mut artifact = Vec::new();
         module.emit(&pdc_format::Cpu::host().unwrap()).unwrap().write(&mut artifact).unwrap();
         // SAFETY: the artifact has just been compiled.

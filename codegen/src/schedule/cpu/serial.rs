@@ -2,14 +2,14 @@
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
-use super::evaluator::Evaluator;
-use super::loops::MAP_LANES;
 use super::map::lanes_for;
-use super::nest::Nest;
-use super::probe::Probe;
-use super::views::ravel;
-use super::{Cost, Scheduled, element_work, launch};
 use crate::kernel::{Buffer, KernelBuilder, Var};
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::loops::MAP_LANES;
+use crate::schedule::nest::Nest;
+use crate::schedule::probe::Probe;
+use crate::schedule::views::ravel;
+use crate::schedule::{Cost, Scheduled, element_work, launch};
 
 /// The work of sorting, for each element: some ten rounds of merging, in scalar code.
 const SORT_WORK: i64 = 400;
@@ -71,7 +71,6 @@ pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Sche
     })
 }
 
-/// Applies the updates to an output that already holds the first operand.
 pub(super) fn scatter(
     body: &Graph,
     root: &Node,

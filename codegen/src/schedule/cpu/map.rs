@@ -3,99 +3,32 @@
 
 use std::collections::BTreeSet;
 
-use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Node, OpClass, Value};
 
-use super::evaluator::{Evaluator, Resident, within_row};
-use super::loops::{FOLD_LANES, MAP_LANES};
-use super::nest::Nest;
-use super::probe::{Probe, Regularity};
 use super::transposing::Transposing;
-use super::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work_of};
 use crate::kernel::KernelBuilder;
+use crate::schedule::evaluator::{Evaluator, Resident, within_row};
+use crate::schedule::loops::{FOLD_LANES, MAP_LANES};
+use crate::schedule::nest::Nest;
+use crate::schedule::parts::Piece;
+use crate::schedule::probe::{Probe, Regularity};
+use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work_of};
 
-pub(super) fn schedule(body: &Graph) -> Scheduled {
-    let output = body.outputs()[0];
-    let reductions: Vec<&Node> =
-        body.nodes().iter().filter(|node| matches!(node.op, Op::Reduce { .. })).collect();
-    match reductions.first().map(|first| (&first.op, first.operands[0])) {
-        Some((Op::Reduce { axes, .. }, x)) if body.shape(x) == body.shape(output) => {
-            rows(body, &reductions, axes)
-        }
-        Some((Op::Reduce { axes, .. }, x)) => reduction(body, x, axes),
-        _ => piece("map", body, output, body.shape(output), &[]),
-    }
-}
-
-/// Copies a value to the start of the output.
-pub(super) fn copy(body: &Graph, value: Value) -> Scheduled {
-    Scheduled { is_carry_over: true, ..piece("copy", body, value, body.shape(value), &[]) }
-}
-
-pub(super) fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Scheduled> {
-    let mut corner = vec![Dim::ZERO; axis + 1];
-    let mut launches = Vec::new();
-    for (position, &part) in root.operands.iter().enumerate() {
-        let launch = piece("concat", body, part, body.shape(part), &corner);
-        launches.push(Scheduled { is_carry_over: position == 0, ..launch });
-        corner[axis] = corner[axis] + body.shape(part)[axis];
-    }
-    launches
-}
-
-/// The interior, then a slab of fill on each side of each axis.
-pub(super) fn pad(body: &Graph, root: &Node, amounts: &[(Dim, Dim)]) -> Vec<Scheduled> {
-    let (x, fill) = (root.operands[0], root.operands[1]);
-    let (inner, outer) = (body.shape(x), body.shape(root.results[0]));
-    let corner: Vec<Dim> = amounts.iter().map(|&(low, _)| low).collect();
-    let mut launches = vec![piece("pad", body, x, inner, &corner)];
-    for (axis, &(low, high)) in amounts.iter().enumerate() {
-        for (start, thickness) in [(Dim::ZERO, low), (low + inner[axis], high)] {
-            if thickness != Dim::ZERO {
-                let shape = [&inner[..axis], &[thickness], &outer[axis + 1..]].concat();
-                launches.push(piece(
-                    "fill",
-                    body,
-                    fill,
-                    &shape,
-                    &[&corner[..axis], &[start]].concat(),
-                ));
-            }
-        }
-    }
-    launches
-}
-
-/// Fills a box of the output with `value`, which has the box's shape or is a scalar. Axes that
-/// `corner` leaves out start at 0.
-fn piece(
-    name: &'static str,
-    body: &Graph,
-    value: Value,
-    shape: &[Dim],
-    corner: &[Dim],
-) -> Scheduled {
-    let rank = body.ty(value).rank();
-    let read = if rank == shape.len() { &[value][..] } else { &[] };
-    let probe = Probe::of(body, read, shape).with_array(body.shape(body.outputs()[0]));
-    let nest = Nest::over(&probe, 0..shape.len());
+pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
+    let probe = piece.probe(body);
+    let nest = Nest::over(&probe, 0..piece.shape.len());
     let lanes = lanes_for(body, &probe, &nest, MAP_LANES);
-    launch(name, body, |k, evaluator| {
+    let scheduled = launch(piece.name, body, |k, evaluator| {
         let work = element_work(body).into();
-        let write = |k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]| {
-            let element = evaluator.at(k, value, &index[..rank]);
-            let mut target = index.to_vec();
-            target
-                .iter_mut()
-                .zip(corner)
-                .for_each(|(position, &start)| *position = *position + start);
-            evaluator.store(k, &target, element);
-        };
-        let tasks = match read.first().and_then(|&value| Transposing::of(body, value, &nest)) {
-            Some(tiles) => tiles.parallel(k, evaluator, work, write),
-            None => nest.parallel(k, lanes, work, &mut |k, index| write(k, evaluator, index)),
+        let tasks = match piece.read(body).and_then(|value| Transposing::of(body, value, &nest)) {
+            Some(tiles) => tiles.parallel(k, evaluator, work, |k, evaluator, index| {
+                piece.fill(k, evaluator, index)
+            }),
+            None => nest.parallel(k, lanes, work, &mut |k, index| piece.fill(k, evaluator, index)),
         };
         Cost::of_elements(body, tasks, nest.count(), work)
-    })
+    });
+    Scheduled { is_carry_over: piece.is_carry_over, ..scheduled }
 }
 
 /// The lanes that suit the innermost loop of a nest.
@@ -121,7 +54,7 @@ fn awkwardness(probe: &Probe, nest: &Nest) -> (bool, Regularity) {
 
 /// One reduction and what follows from it. The lanes go across results or along the reduced axes,
 /// whichever reads memory better.
-fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
+pub(super) fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);
@@ -147,7 +80,7 @@ fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
 
 /// Reductions whose results spread back over their rows, as in softmax and the norms: each row is
 /// swept once for each, and once more for the output.
-fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Scheduled {
+pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 
 use pdc_ir::{Dim, Graph, OpClass, Value};
 
-use super::evaluator::Evaluator;
-use super::loops::{MAP_LANES, Stretch};
-use super::nest::{Body, Nest};
-use super::probe::Probe;
 use crate::kernel::KernelBuilder;
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::nest::{Body, Nest};
+use crate::schedule::probe::Probe;
 
 /// The side of a tile, which in `f32` fills half of L1.
 const SIDE: i64 = 64;

@@ -7,11 +7,11 @@ use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, Window, Winograd};
 
 use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_blocks, is_inside};
-use super::evaluator::{Evaluator, Resident};
-use super::loops::{MAP_LANES, Stretch};
-use super::views::{ravel, reshape_index};
-use super::{Cost, Scheduled, launch};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::views::{ravel, reshape_index};
+use crate::schedule::{Cost, Scheduled, launch};
 
 /// The transformed inputs of a block aim to fill half of L2.
 const BLOCK_ELEMENTS: i64 = 1 << 16;

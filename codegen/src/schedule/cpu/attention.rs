@@ -4,10 +4,10 @@ use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
 use super::contraction::TILE_THROUGHPUT;
-use super::evaluator::Evaluator;
-use super::loops::{FOLD_LANES, Fold, MAP_LANES, Stretch};
-use super::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::loops::{FOLD_LANES, Fold, MAP_LANES, Stretch};
+use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
 /// The queries whose scores are held at once: with 128 keys they fill a third of L1.
 const BLOCK_QUERIES: i64 = 24;

@@ -4,11 +4,11 @@
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value, Window};
 
-use super::evaluator::{Evaluator, Resident};
-use super::loops::{MAP_LANES, Stretch};
-use super::views::{ravel, reshape_index};
-use super::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct, Var};
+use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::views::{ravel, reshape_index};
+use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
 /// The most rows in a block. Each panel of weights is read once for this many, and their part of
 /// the left operand stays in L2 from panel to panel.

@@ -1,0 +1,153 @@
+//! What a fused region asks of a schedule, whatever the processor.
+
+use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
+
+use super::evaluator::Evaluator;
+use super::probe::Probe;
+use crate::kernel::KernelBuilder;
+
+/// A job with loops of its own. A region is one, or several that run in turn.
+pub(super) enum Part<'a> {
+    Piece(Piece),
+    /// One reduction, and what follows from it.
+    Reduction {
+        node: &'a Node,
+        axes: &'a [usize],
+    },
+    /// Reductions whose results spread back over their rows, as in softmax and the norms.
+    Rows {
+        reductions: Vec<&'a Node>,
+        axes: &'a [usize],
+    },
+    /// A matrix product or a convolution. Only reshapes and elementwise ops follow it.
+    Product(&'a Node),
+    Attention {
+        root: &'a Node,
+        scale: f64,
+    },
+    /// Applies the updates to an output that already holds the first operand.
+    Scatter {
+        root: &'a Node,
+        axis: usize,
+        combine: Option<ReduceOp>,
+    },
+    Scan {
+        root: &'a Node,
+        op: ReduceOp,
+        axis: usize,
+    },
+    Sort {
+        root: &'a Node,
+        axis: usize,
+        descending: bool,
+    },
+}
+
+/// A box of the output, each element of which is computed where it is stored.
+pub(super) struct Piece {
+    pub name: &'static str,
+    /// What fills the box. It has the box's shape, or is a scalar.
+    pub value: Value,
+    pub shape: Vec<Dim>,
+    /// Where the box starts. Axes that this leaves out start at 0.
+    pub corner: Vec<Dim>,
+    /// As in [`Scheduled`](super::Scheduled).
+    pub is_carry_over: bool,
+}
+
+pub(super) fn is_product(op: &Op) -> bool {
+    matches!(op, Op::MatMul | Op::Conv(_)) || op.is_packed()
+}
+
+pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
+    let output = body.outputs()[0];
+    if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
+        return vec![Part::Product(product)];
+    }
+    let copy = |value| Part::Piece(Piece { is_carry_over: true, ..Piece::of("copy", body, value) });
+    let Some(root) = body.producer(output) else { return vec![copy(output)] };
+    match root.op {
+        Op::Pad(ref amounts) => pad(body, root, amounts).into_iter().map(Part::Piece).collect(),
+        Op::Concat { axis } => concat(body, root, axis).into_iter().map(Part::Piece).collect(),
+        Op::Scatter { axis, combine } => {
+            vec![copy(root.operands[0]), Part::Scatter { root, axis, combine }]
+        }
+        Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
+        Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
+        Op::Attention { scale } => vec![Part::Attention { root, scale: scale.get() }],
+        _ => vec![map_or_reduction(body, output)],
+    }
+}
+
+fn map_or_reduction(body: &Graph, output: Value) -> Part<'_> {
+    let reductions: Vec<&Node> =
+        body.nodes().iter().filter(|node| matches!(node.op, Op::Reduce { .. })).collect();
+    match reductions.first().map(|&node| (node, &node.op)) {
+        Some((node, Op::Reduce { axes, .. }))
+            if body.shape(node.operands[0]) == body.shape(output) =>
+        {
+            Part::Rows { reductions, axes }
+        }
+        Some((node, Op::Reduce { axes, .. })) => Part::Reduction { node, axes },
+        _ => Part::Piece(Piece::of("map", body, output)),
+    }
+}
+
+fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Piece> {
+    let mut corner = vec![Dim::ZERO; axis + 1];
+    let mut pieces = Vec::new();
+    for (position, &part) in root.operands.iter().enumerate() {
+        let piece = Piece::of("concat", body, part);
+        pieces.push(Piece { corner: corner.clone(), is_carry_over: position == 0, ..piece });
+        corner[axis] = corner[axis] + body.shape(part)[axis];
+    }
+    pieces
+}
+
+/// The interior, then a slab of fill on each side of each axis.
+fn pad(body: &Graph, root: &Node, amounts: &[(Dim, Dim)]) -> Vec<Piece> {
+    let (x, fill) = (root.operands[0], root.operands[1]);
+    let (inner, outer) = (body.shape(x), body.shape(root.results[0]));
+    let corner: Vec<Dim> = amounts.iter().map(|&(low, _)| low).collect();
+    let mut pieces = vec![Piece { corner: corner.clone(), ..Piece::of("pad", body, x) }];
+    for (axis, &(low, high)) in amounts.iter().enumerate() {
+        for (start, thickness) in [(Dim::ZERO, low), (low + inner[axis], high)] {
+            if thickness != Dim::ZERO {
+                pieces.push(Piece {
+                    shape: [&inner[..axis], &[thickness], &outer[axis + 1..]].concat(),
+                    corner: [&corner[..axis], &[start]].concat(),
+                    ..Piece::of("fill", body, fill)
+                });
+            }
+        }
+    }
+    pieces
+}
+
+impl Piece {
+    /// All of a value, at the start of the output.
+    fn of(name: &'static str, body: &Graph, value: Value) -> Piece {
+        let shape = body.shape(value).to_vec();
+        Piece { name, value, shape, corner: Vec::new(), is_carry_over: false }
+    }
+
+    /// Its value, unless that is one scalar for the whole box.
+    pub fn read(&self, body: &Graph) -> Option<Value> {
+        Some(self.value).filter(|&value| body.ty(value).rank() == self.shape.len())
+    }
+
+    /// How its reads and writes move.
+    pub fn probe(&self, body: &Graph) -> Probe {
+        Probe::of(body, self.read(body).as_slice(), &self.shape)
+            .with_array(body.shape(body.outputs()[0]))
+    }
+
+    /// Computes and stores the element at `index` in the box.
+    pub fn fill(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]) {
+        let rank = evaluator.body.ty(self.value).rank();
+        let element = evaluator.at(k, self.value, &index[..rank]);
+        let mut target = index.to_vec();
+        target.iter_mut().zip(&self.corner).for_each(|(at, &start)| *at = *at + start);
+        evaluator.store(k, &target, element);
+    }
+}

@@ -1,0 +1,59 @@
+//! The kinds of processor, and all that the passes need to know of them.
+
+use pdc_ir::{DType, Dim, Op, Type};
+
+/// The longest row that one CPU thread, or one block of a GPU, sweeps while the others idle.
+const MAX_LONE_ROW: i64 = 1 << 14;
+
+/// About as many rows as keep a GPU busy, at a block for each.
+const GPU_ROWS: i64 = 64;
+
+/// The longest row with gaps between its elements that a GPU sweeps. It takes such rows many at a
+/// time, so that neighbouring threads read neighbouring elements, which leaves few blocks.
+const MAX_STRIDED_GPU_ROW: i64 = 1 << 10;
+
+/// What a program is compiled for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Processor {
+    /// A few cores, with the runtime's tile kernels.
+    #[default]
+    Cpu,
+    /// Blocks of threads, with tensor cores.
+    Gpu {
+        /// Whether `f32` products may round their operands to 11 bits, for the tensor cores.
+        tf32: bool,
+    },
+}
+
+impl Processor {
+    /// Whether there is a schedule for a composite or a product, given its result's type. If so,
+    /// no pass widens or decomposes it.
+    pub fn schedules(self, op: &Op, result: &Type) -> bool {
+        match (self, op) {
+            (Processor::Cpu, _) if op.is_packed() => true,
+            (Processor::Cpu, Op::Attention { .. }) => result.dtype == DType::F32,
+            (Processor::Gpu { .. }, Op::Conv(_)) => true,
+            // A product with a vector reuses nothing, so it is best taken as a reduction.
+            (Processor::Gpu { .. }, Op::MatMul) => {
+                let (rows, columns) = result.shape.split_at(result.rank() - 1);
+                columns != [Dim::ONE] && rows.iter().any(|&size| size != Dim::ONE)
+            }
+            (Processor::Gpu { .. }, Op::Attention { .. }) => result.dtype != DType::F64,
+            _ => false,
+        }
+    }
+
+    /// Whether reducing and then using each row along `axes` in one kernel keeps it busy.
+    pub(crate) fn sweeps_rows(self, shape: &[Dim], axes: &[usize]) -> bool {
+        let kept = || (0..shape.len()).filter(|axis| !axes.contains(axis));
+        let rows: Dim = kept().map(|axis| shape[axis]).product();
+        let longest = axes.iter().map(|&axis| shape[axis]).product::<Dim>().range().1;
+        let is_strided = kept().any(|axis| shape[axis] != Dim::ONE && Some(&axis) > axes.first());
+        match self {
+            Processor::Cpu => rows != Dim::ONE || longest <= MAX_LONE_ROW,
+            Processor::Gpu { .. } if is_strided => longest <= MAX_STRIDED_GPU_ROW,
+            Processor::Gpu { .. } => rows.range().1 >= GPU_ROWS || longest <= MAX_LONE_ROW,
+        }
+    }
+}
