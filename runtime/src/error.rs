@@ -86,6 +86,9 @@ pub enum Error {
         sizes[0], axes[0], inputs[0], sizes[1], axes[1], inputs[1]
     )]
     SizesDisagree { symbol: String, inputs: [String; 2], axes: [usize; 2], sizes: [usize; 2] },
+    /// The value given for a state has another element type or shape.
+    #[error("state {:?} is {expected}, and cannot be set to {found}", expected.name)]
+    StateType { expected: TensorInfo, found: String },
 
     /// The sizes of this run do not suit the source node `origin`.
     #[error("{message}{}{}", bindings(symbols), location(origin))]

@@ -74,12 +74,7 @@ impl Machine {
         self.memory.start_run(if self.states_in_place { &program.holds_state } else { &[] })?;
         self.registers.copy_from_slice(&manifest.plan.registers);
         self.bindings.bind(program, inputs, &mut self.registers)?;
-        if !self.states_in_place {
-            for (state, initial) in manifest.states.iter().zip(&program.initial_states) {
-                self.memory.fill(Area::Slot(state.slot), program.view(initial)?.as_bytes())?;
-            }
-            self.states_in_place = true;
-        }
+        self.place_states(program)?;
         if let Some(profiler) = &mut profiler {
             for state in &manifest.states {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len());
@@ -98,6 +93,17 @@ impl Machine {
             tensors.push(self.take_output(output)?);
         }
         Ok(Outputs { directory: program.outputs.clone(), tensors })
+    }
+
+    /// Gives the states' slots their initial values, unless they hold values already.
+    pub fn place_states(&mut self, program: &Program) -> Result<(), Error> {
+        if !self.states_in_place {
+            for (state, initial) in program.manifest.states.iter().zip(&program.initial_states) {
+                self.memory.fill(Area::Slot(state.slot), program.view(initial)?.as_bytes())?;
+            }
+            self.states_in_place = true;
+        }
+        Ok(())
     }
 
     fn walk(

@@ -62,6 +62,23 @@ impl Session {
         TensorView::of_aligned(initial.dtype(), initial.shape(), bytes)
     }
 
+    /// Copies `value`, which must have the state's type and shape, into the named state.
+    pub fn set_state(&mut self, name: &str, value: TensorView) -> Result<(), Error> {
+        let index = self.program.states.position(name)?;
+        let initial = self.program.view(&self.program.initial_states[index])?;
+        if (value.dtype(), value.shape()) != (initial.dtype(), initial.shape()) {
+            let expected = self.program.states.entries[index].clone();
+            return Err(Error::StateType { expected, found: format!("{value:?}") });
+        }
+        if !self.machine.states_in_place {
+            // What the last run left in other buffers must not count toward the memory limit.
+            self.machine.memory.start_run(&[])?;
+            self.machine.place_states(&self.program)?;
+        }
+        let slot = Area::Slot(self.program.manifest.states[index].slot);
+        self.machine.memory.fill(slot, value.as_bytes())
+    }
+
     /// Puts the states back to their initial values. The random keys go on as before.
     pub fn reset(&mut self) {
         self.machine.states_in_place = false;

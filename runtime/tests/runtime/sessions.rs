@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::thread;
 
 use pdc_format::{Place, Step, random_key};
-use pdc_runtime::{Error, Model, Session};
+use pdc_runtime::{Error, Model, Session, Tensor};
 
 use crate::builder::Builder;
 use crate::kernels;
@@ -50,6 +50,26 @@ fn a_session_keeps_its_state_until_it_is_reset() {
     assert_eq!(feed(&mut first, 5), Some(105));
     let unknown = first.state("sum").unwrap_err().to_string();
     assert_eq!(unknown, r#"the model has no state "sum": its state is "total""#);
+}
+
+#[test]
+fn a_state_can_be_set_to_a_value_of_its_type() {
+    let mut session = accumulator().session();
+    for value in [7_i64, 20] {
+        session.set_state("total", Tensor::new([1], [value]).unwrap().view()).unwrap();
+        assert_eq!(total(&session), value);
+        assert_eq!(feed(&mut session, 1), Some(value + 1));
+    }
+    let refused = [
+        ("total", Tensor::new([2], [1_i64, 2]), "is i64[1], and cannot be set to i64[2]"),
+        ("total", Tensor::new([1], [1.0_f64]), "is i64[1], and cannot be set to f64[1]"),
+        ("sum", Tensor::new([1], [1_i64]), "no state \"sum\""),
+    ];
+    for (name, value, cause) in refused {
+        let error = session.set_state(name, value.unwrap().view()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+        assert_eq!(total(&session), 21);
+    }
 }
 
 #[test]
