@@ -21,6 +21,7 @@ mod condition;
 mod decompose;
 mod dim;
 mod dot;
+pub mod draft;
 mod error;
 pub mod formula;
 mod graph;

@@ -95,6 +95,24 @@ fn a_small_program_is_one_ordinary_file() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_link_stands_for_its_file_and_the_weights_beside_that() {
+    let root = tempdir().unwrap();
+    let (folder, link) = (root.path().join("real"), root.path().join("link.pdir"));
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("m.pdir"), "older").unwrap();
+    std::os::unix::fs::symlink("real/m.pdir", &link).unwrap();
+
+    let program = giving(&[("w", weight(DType::F32, 0))]);
+    save(&program, &link).unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(file_names(&folder), ["m.pdir", "m.pdir.safetensors"]);
+    for path in [link, folder.join("m.pdir")] {
+        assert_eq!(print(&load(&path).unwrap()), print(&program));
+    }
+}
+
+#[test]
 fn a_failed_save_leaves_the_old_files() {
     let folder = tempdir().unwrap();
     let (path, weights) = (folder.path().join("m.pdir"), folder.path().join("m.pdir.safetensors"));

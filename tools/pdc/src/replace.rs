@@ -1,41 +1,39 @@
-//! Writing a file so that its readers see the old one or the new one, and never a part.
+//! Writing a whole file through a [`Draft`].
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use pdc_ir::draft::{Draft, behind_links};
+
 use crate::{Error, Result};
 
+type Sink<'a> = BufWriter<&'a File>;
+
 /// Lets `write` fill a new file, and renames that to `path` if all went well.
-pub(crate) fn replace(
-    path: &Path,
-    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
-) -> Result<()> {
-    let fill = |file: &File| {
-        let mut sink = BufWriter::with_capacity(1 << 16, file);
-        write(&mut sink)?;
-        sink.flush()
-    };
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
     let outcome = match fs::metadata(path) {
         // Renaming over a device or a pipe would destroy it.
-        Ok(old) if !old.is_file() => File::create(path).and_then(|device| fill(&device)),
-        // A link stays a link, and the file keeps its permissions.
-        Ok(old) => fs::canonicalize(path).and_then(|target| {
-            by_rename(&target, |file| file.set_permissions(old.permissions()).and(fill(file)))
-        }),
-        Err(_) => by_rename(path, fill),
+        Ok(old) if !old.is_file() => File::create(path).and_then(|device| fill(&device, write)),
+        _ => draft(path, write).and_then(Draft::publish),
     };
     outcome.map_err(|cause| Error::writing(path, cause))
 }
 
-fn by_rename(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    // Unlike tempfile's own, `create_new` gives the permissions of an ordinary file.
-    let draft =
-        tempfile::Builder::new().prefix(".pdc-").make_in(folder, |name| File::create_new(name))?;
-    fill(draft.as_file())?;
-    draft.persist(path)?;
-    Ok(())
+/// A complete file that has yet to replace `path`.
+pub(crate) fn draft(
+    path: &Path,
+    write: impl FnOnce(&mut Sink) -> io::Result<()>,
+) -> io::Result<Draft> {
+    let draft = Draft::new(&behind_links(path))?;
+    fill(draft.file(), write)?;
+    Ok(draft)
+}
+
+fn fill(file: &File, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
+    let mut sink = BufWriter::with_capacity(1 << 16, file);
+    write(&mut sink)?;
+    sink.flush()
 }
 
 #[cfg(test)]
