@@ -14,7 +14,7 @@ const SCALED: &str = "scaled  f32[2, 2]  [[5.0, 60.0], [-1.0, 1.0]]\n";
 #[test]
 fn the_example_reads_its_digits() {
     let summary = Folder::new().succeed("run digits.pdir --input images=smudged.npy");
-    assert_has(&summary, &["digit       i64[3]  [4, 2, 7]\n", "confidence  f32[3]  [0.8437"]);
+    assert_has(&summary, &["digit       i64[3]      [4, 2, 7]\n", "f32[3]      [0.9999"]);
 }
 
 #[test]
@@ -102,13 +102,13 @@ fn bench_makes_up_inputs_and_says_their_sizes() {
 fn a_profile_lists_kernels_under_their_source_nodes() {
     let folder = Folder::new();
     let bench = "bench digits.pdir --dim batch=50 --seconds 0 --profile";
-    assert_has(&folder.succeed(bench), &["share", "GFLOP/s", "Linear \"scores\""]);
+    assert_has(&folder.succeed(bench), &["share", "GFLOP/s", "linear \"scores\""]);
     let report = folder.json(&format!("{bench} --json"));
     let kernels = report["profile"].as_array().unwrap();
     let total = |key: &str| kernels.iter().map(|it| it[key].as_f64().unwrap()).sum::<f64>();
     assert!((total("share") - 1.0).abs() < 1e-9);
     assert!(total("gflops") > 0.0);
-    assert!(kernels.iter().any(|kernel| kernel["nodes"][0] == "Linear \"scores\""));
+    assert!(kernels.iter().any(|kernel| kernel["nodes"][0] == "linear \"scores\""));
 }
 
 #[test]

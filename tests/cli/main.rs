@@ -6,3 +6,4 @@ mod commands;
 mod onnx;
 mod support;
 mod tensor_files;
+mod train;

@@ -30,6 +30,8 @@ impl Folder {
     pub fn new() -> Folder {
         let folder = Folder(tempfile::tempdir().unwrap());
         folder.write("digits.pdir", include_bytes!("../../examples/digits.pdir"));
+        let weights = include_bytes!("../../examples/digits.pdir.safetensors");
+        folder.write("digits.pdir.safetensors", weights);
         folder.write("smudged.npy", include_bytes!("../../examples/smudged.npy"));
         folder.write("lookup.pdir", LOOKUP);
         let weights = tensor(&[2, 2], &[1.0_f32, 10.0, -1.0, 0.5]);

@@ -65,6 +65,11 @@ impl Error {
         Error { names_file: true, ..error.into() }
     }
 
+    /// Says at which point of a longer job the error came.
+    pub(crate) fn during(self, point: impl fmt::Display) -> Error {
+        Error { cause: format!("in {point}, {}", self.cause), ..self }
+    }
+
     /// Names the file at fault, unless the error names one already.
     #[must_use]
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Error {

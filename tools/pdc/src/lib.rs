@@ -33,6 +33,7 @@ mod replace;
 mod source;
 mod stage;
 pub mod tensors;
+pub mod train;
 
 pub use compiled::Compiled;
 pub use dump::Dump;
@@ -41,4 +42,4 @@ pub use options::{Backend, Options};
 pub use pdc_passes::autodiff;
 pub use source::{ModelFormat, Source};
 pub use stage::Stage;
-pub use {pdc_ir as ir, pdc_runtime as runtime, pdc_train as train};
+pub use {pdc_ir as ir, pdc_runtime as runtime};

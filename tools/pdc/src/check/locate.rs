@@ -170,8 +170,9 @@ mod tests {
         let images = Tensor::from_fn(DType::F32, &[2, 5, 3], |at| (at as f64 / 300.0).into());
         let inputs = vec![("images".to_owned(), images)];
         let compiler = Compiler { options: &Options::default(), configure: &|model| model };
-        for source in [include_str!("../../../../examples/digits.pdir"), WITH_CONTROL_FLOW] {
-            let imported = text::parse(source).unwrap();
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/digits.pdir");
+        for imported in [text::load(example.as_ref()), text::parse(WITH_CONTROL_FLOW)] {
+            let imported = imported.unwrap();
             let program = compiler.transform(&imported, &mut stage::carry_on).unwrap();
             let expected = trace(&program, &inputs).unwrap();
             for count in 0..=program.graph().nodes().len() {

@@ -2,12 +2,14 @@
 
 mod convert;
 mod numpy;
-mod safetensors;
+pub(crate) mod safetensors;
 
 use std::path::Path;
 use std::{fs, io};
 
+use bytes::Bytes;
 pub use convert::{Converted, convert, from_runtime, to_runtime};
+use memmap2::Mmap;
 use pdc_ir::Tensor;
 
 use crate::replace::replace;
@@ -56,23 +58,54 @@ impl Format {
 
 /// Reads every tensor of a `.npz` or `.safetensors` file.
 pub fn read(path: impl AsRef<Path>) -> Result<Named> {
-    parse(path.as_ref(), |format, bytes| match format {
+    parse(path.as_ref(), contents, |format, bytes| match format {
         Format::Npz => numpy::read_archive(bytes),
-        Format::Safetensors => safetensors::read(bytes),
-        Format::Npy => Err(invalid("a .npy file has no names: give it as --input NAME=FILE")),
+        Format::Safetensors => safetensors::read(bytes).map(|(tensors, _)| tensors),
+        Format::Npy => Err(invalid(
+            "a .npy file has no names: give it as --input NAME=FILE, or --data NAME=FILE",
+        )),
     })
 }
 
 /// Reads a `.npy` file.
 pub fn read_array(path: impl AsRef<Path>) -> Result<Tensor> {
-    parse(path.as_ref(), |format, bytes| match format {
-        Format::Npy => numpy::read_array(bytes),
-        _ => Err(invalid("this file holds named tensors: give it as --inputs FILE")),
-    })
+    parse(path.as_ref(), contents, one_array)
 }
 
-fn parse<T>(path: &Path, parser: impl FnOnce(Format, &[u8]) -> io::Result<T>) -> Result<T> {
-    let bytes = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+/// Maps a `.npy` file, which may be larger than memory and must not change while the tensor lives.
+/// An array that is big-endian or in Fortran order is read into memory.
+pub fn map_array(path: impl AsRef<Path>) -> Result<Tensor> {
+    parse(path.as_ref(), mapping, one_array)
+}
+
+fn one_array(format: Format, bytes: &Bytes) -> io::Result<Tensor> {
+    match format {
+        Format::Npy => numpy::read_array(bytes),
+        _ => {
+            Err(invalid("this file holds named tensors: give it as --inputs FILE, or --data FILE"))
+        }
+    }
+}
+
+fn contents(path: &Path) -> io::Result<Bytes> {
+    fs::read(path).map(Bytes::from)
+}
+
+fn mapping(path: &Path) -> io::Result<Bytes> {
+    // Asked before opening, which would wait for ever on a pipe with no writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // SAFETY: `map_array` tells its callers to keep the file unchanged.
+    Ok(Bytes::from_owner(unsafe { Mmap::map(&fs::File::open(path)?) }?))
+}
+
+fn parse<T>(
+    path: &Path,
+    load: fn(&Path) -> io::Result<Bytes>,
+    parser: impl FnOnce(Format, &Bytes) -> io::Result<T>,
+) -> Result<T> {
+    let bytes = load(path).map_err(|cause| Error::reading(path, cause))?;
     let parsed = Format::of_contents(&bytes).and_then(|format| parser(format, &bytes));
     parsed.map_err(|cause| Error::new(ErrorKind::Data, cause).in_file(path))
 }
@@ -84,7 +117,10 @@ pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()>
     let format = Format::for_writing(path)?;
     replace(path, |sink| match (format, tensors) {
         (Format::Npz, _) => numpy::write_archive(sink, tensors),
-        (Format::Safetensors, _) => safetensors::write(sink, tensors),
+        (Format::Safetensors, _) => {
+            let entries = tensors.iter().map(safetensors::Entry::of).collect();
+            safetensors::write(sink, entries, &safetensors::Notes::new())
+        }
         (Format::Npy, [(_, tensor)]) => numpy::write_array(sink, tensor),
         (Format::Npy, _) => {
             Err(invalid(format!("a .npy file holds one tensor, not {}: use .npz", tensors.len())))

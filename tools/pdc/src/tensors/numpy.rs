@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Cursor, Read, Seek, Write};
 
+use bytes::Bytes;
 use npyz::{AutoSerialize, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use pdc_ir::{Class, DType, Element, MAX_RANK, Op, Tensor, evaluate, f16};
 use zip::write::SimpleFileOptions;
@@ -11,8 +12,9 @@ use super::{Named, about, invalid};
 
 const SUFFIX: &str = ".npy";
 
-pub fn read_array(file: &[u8]) -> io::Result<Tensor> {
-    let mut data = file;
+/// A little-endian array in C order shares its elements with `file`.
+pub fn read_array(file: &Bytes) -> io::Result<Tensor> {
+    let mut data = &file[..];
     let header = NpyHeader::from_reader(&mut data).map_err(|cause| bad_header(file, cause))?;
     let (dtype, endianness) = element_type(header.dtype())?;
     let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
@@ -25,9 +27,11 @@ pub fn read_array(file: &[u8]) -> io::Result<Tensor> {
         return Err(invalid(format!("the array is truncated: it has {found} of {needed} bytes")));
     }
 
-    let mut data = data.to_vec();
+    let mut data = file.slice_ref(data);
     if endianness == Endianness::Big {
-        data.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        let mut swapped = data.to_vec();
+        swapped.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        data = swapped.into();
     }
     if header.order() == Order::C {
         return Tensor::from_bytes(dtype, &shape, data).map_err(invalid);
@@ -84,7 +88,7 @@ pub fn read_archive(file: &[u8]) -> io::Result<Named> {
             return Err(invalid(format!("not a .npz file: its member {name:?} is no array")));
         };
         let mut array = Vec::new();
-        let tensor = member.read_to_end(&mut array).and_then(|_| read_array(&array));
+        let tensor = member.read_to_end(&mut array).and_then(|_| read_array(&array.into()));
         let tensor = tensor.map_err(about(&name))?;
         tensors.push((name, tensor));
     }

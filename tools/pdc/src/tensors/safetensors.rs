@@ -1,10 +1,14 @@
 //! `.safetensors` files.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use bytes::Bytes;
 use pdc_ir::{DType, Tensor};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
+use serde_json::json;
 
 use super::{Named, about, invalid};
 
@@ -27,38 +31,75 @@ const TYPES: [(DType, Dtype); 13] = [
 /// The one key of a header that is not a tensor's name.
 const RESERVED_NAME: &str = "__metadata__";
 
-pub fn read(file: &[u8]) -> io::Result<Named> {
-    let stored = SafeTensors::deserialize(file)
+/// The texts that a file keeps beside its tensors.
+pub type Notes = BTreeMap<String, String>;
+
+/// A named tensor whose elements are written from where they are.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub name: &'a str,
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    pub fn new(name: &'a str, tensor: &'a Tensor) -> Entry<'a> {
+        Entry { name, dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
+    }
+
+    pub fn of((name, tensor): &'a (String, Tensor)) -> Entry<'a> {
+        Entry::new(name, tensor)
+    }
+}
+
+/// The tensors are in the order of their names, and share their elements with `file`.
+pub fn read(file: &Bytes) -> io::Result<(Named, Notes)> {
+    let (header_size, header) = SafeTensors::read_metadata(file)
         .map_err(|cause| invalid(format!("the file is truncated or damaged: {cause}")))?;
+    let data = file.slice(size_of::<u64>() + header_size..);
     let mut tensors = Named::new();
-    for (name, view) in stored.iter() {
-        tensors.push((name.into(), from_view(&view).map_err(about(name))?));
+    for (name, info) in header.tensors() {
+        let tensor = stored_tensor(info, &data).map_err(about(&name))?;
+        tensors.push((name, tensor));
     }
     tensors.sort_by(|(a, _), (b, _)| a.cmp(b));
-    Ok(tensors)
+    Ok((tensors, header.metadata().clone().into_iter().flatten().collect()))
 }
 
-fn from_view(view: &TensorView) -> io::Result<Tensor> {
-    let known = TYPES.iter().find(|(_, theirs)| *theirs == view.dtype());
-    let (dtype, _) =
-        known.ok_or_else(|| invalid(format!("pdc lacks the type {}", view.dtype())))?;
-    Tensor::from_bytes(*dtype, view.shape(), view.data().to_vec()).map_err(invalid)
+fn stored_tensor(info: &TensorInfo, data: &Bytes) -> io::Result<Tensor> {
+    let known = TYPES.iter().find(|(_, theirs)| *theirs == info.dtype);
+    let (dtype, _) = known.ok_or_else(|| invalid(format!("pdc lacks the type {}", info.dtype)))?;
+    let (start, end) = info.data_offsets;
+    Tensor::from_bytes(*dtype, &info.shape, data.slice(start..end)).map_err(invalid)
 }
 
-pub fn write(mut sink: impl Write, tensors: &[(String, Tensor)]) -> io::Result<()> {
-    let mut views = Vec::new();
-    for (name, tensor) in tensors {
-        if name == RESERVED_NAME {
-            return Err(about(name)(invalid("safetensors reserves this name: use .npz")));
-        }
-        views.push((name, to_view(tensor).map_err(about(name))?));
+/// Unlike the `safetensors` crate's writer, this needs neither a path nor a copy of the data.
+pub fn write(mut sink: impl Write, mut entries: Vec<Entry>, notes: &Notes) -> io::Result<()> {
+    // With the widest elements first, every tensor is aligned.
+    entries.sort_by_key(|entry| (Reverse(entry.dtype.size()), entry.name));
+    let mut header = BTreeMap::new();
+    let mut offset = 0;
+    for entry in &entries {
+        header.insert(entry.name, json!(describe(entry, offset).map_err(about(entry.name))?));
+        offset += entry.bytes.len();
     }
-    sink.write_all(&safetensors::serialize(views, None).map_err(invalid)?)
+    if !notes.is_empty() {
+        header.insert(RESERVED_NAME, json!(notes));
+    }
+    let mut header = serde_json::to_vec(&header)?;
+    header.resize(header.len().next_multiple_of(size_of::<u64>()), b' ');
+    sink.write_all(&(header.len() as u64).to_le_bytes())?;
+    sink.write_all(&header)?;
+    entries.iter().try_for_each(|entry| sink.write_all(entry.bytes))
 }
 
-fn to_view(tensor: &Tensor) -> io::Result<TensorView<'_>> {
-    let known = TYPES.iter().find(|(ours, _)| *ours == tensor.dtype());
-    let (_, dtype) =
-        known.ok_or_else(|| invalid(format!("safetensors lacks {}", tensor.dtype())))?;
-    TensorView::new(*dtype, tensor.shape().to_vec(), tensor.bytes()).map_err(invalid)
+fn describe(entry: &Entry, offset: usize) -> io::Result<TensorInfo> {
+    if entry.name == RESERVED_NAME {
+        return Err(invalid("safetensors reserves this name: use .npz"));
+    }
+    let known = TYPES.iter().find(|(ours, _)| *ours == entry.dtype);
+    let (_, dtype) = known.ok_or_else(|| invalid(format!("safetensors lacks {}", entry.dtype)))?;
+    let data_offsets = (offset, offset + entry.bytes.len());
+    Ok(TensorInfo { dtype: *dtype, shape: entry.shape.to_vec(), data_offsets })
 }

@@ -51,11 +51,15 @@ pub fn convert(mut given: Named, needed: &HashMap<&str, DType>) -> Result<Named>
         let Some(&dtype) = needed.get(name.as_str()) else { continue };
         let converted = tensors::convert(name, tensor, dtype)?;
         if converted.rounded {
-            console::remark("note", format_args!("input {name:?} is rounded from f64 to {dtype}"));
+            note_rounding(name, dtype);
         }
         *tensor = converted.tensor;
     }
     Ok(given)
+}
+
+pub fn note_rounding(name: &str, dtype: DType) {
+    console::remark("note", format_args!("input {name:?} is rounded from f64 to {dtype}"));
 }
 
 /// Inputs in the form that a compiled model takes.

@@ -12,6 +12,7 @@ mod inputs;
 mod inspect;
 mod run;
 mod summary;
+mod train;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,8 @@ enum Command {
     Check(check::Arguments),
     /// Write a model that also gives the gradients of a scalar output
     Grad(grad::Arguments),
+    /// Train a model on arrays of examples
+    Train(Box<train::Arguments>),
 }
 
 const EXIT_STATUSES: &str =
@@ -68,6 +71,7 @@ impl Command {
             Command::Dump(arguments) => arguments.execute()?,
             Command::Inspect(arguments) => arguments.execute()?,
             Command::Grad(arguments) => arguments.execute()?,
+            Command::Train(arguments) => arguments.execute()?,
             Command::Check(arguments) => return arguments.execute(),
         }
         Ok(Status::Done)

@@ -1,0 +1,212 @@
+//! `pdc train`
+
+mod data;
+mod progress;
+mod recipe;
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use pdc_compiler::ir::{Program, text};
+use pdc_compiler::train::{Batches, Checkpoints, Dataset, Fit, Step, Trainer};
+use pdc_compiler::{Error, ErrorKind, Options, Result, Source};
+
+use crate::console;
+use crate::flags::{Compiling, Resources, spare_model, usage};
+use data::Needs;
+use progress::Progress;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// An .onnx or .pdir file
+    model: PathBuf,
+    /// The trained model to write: a .pdc artifact, or a .pdir with its weights beside it
+    #[arg(short, long, value_name = "FILE", value_parser = parse_model_name)]
+    output: PathBuf,
+    /// The examples: a .npz or .safetensors file, or NAME=FILE.npy for one mapped array
+    #[arg(long, value_name = "[NAME=]FILE", required = true)]
+    data: Vec<String>,
+    /// Examples to measure the model on after each epoch, given likewise
+    #[arg(long, value_name = "[NAME=]FILE")]
+    validation: Vec<String>,
+    /// How many examples a step takes. The last of an epoch takes what is left
+    #[arg(long, value_name = "N", default_value = "32")]
+    batch: NonZeroUsize,
+    /// How many times to go through the data, counting those before --resume
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    epochs: u64,
+    /// The seed of the shuffle and of random operators
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Take the examples in the order that they are stored in
+    #[arg(long)]
+    no_shuffle: bool,
+    /// Draw the loss by step
+    #[arg(long, value_name = "FILE.svg", value_parser = parse_curve_name)]
+    curve: Option<PathBuf>,
+    /// Write the untrained step itself, as a .pdc that the runtime alone can train, or a .pdir
+    #[arg(long, value_name = "FILE", value_parser = parse_model_name)]
+    save_step: Option<PathBuf>,
+    #[command(flatten)]
+    objective: recipe::Objective,
+    #[command(flatten)]
+    optimising: recipe::Optimising,
+    #[command(flatten)]
+    saving: Saving,
+    #[command(flatten)]
+    resources: Resources,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Checkpoints")]
+struct Saving {
+    /// Save the run in this folder as it goes
+    #[arg(long, value_name = "DIR")]
+    checkpoints: Option<PathBuf>,
+    /// Save every so many steps [default: after each epoch]
+    #[arg(long, value_name = "STEPS", requires = "checkpoints")]
+    checkpoint_every: Option<NonZeroU64>,
+    /// How many checkpoints to keep
+    #[arg(long, value_name = "N", requires = "checkpoints")]
+    #[arg(default_value_t = Checkpoints::DEFAULT_KEEP)]
+    keep: NonZeroUsize,
+    /// Go on from the latest checkpoint, or from the beginning if there is none
+    #[arg(long, requires = "checkpoints")]
+    resume: bool,
+}
+
+impl Arguments {
+    pub fn execute(self) -> Result<()> {
+        self.check_destinations()?;
+        let source = self.compiling.source(&self.model)?;
+        let model = source.program();
+
+        // A schedule may span the run, whose length shows only once the data has been read.
+        let mut recipe = self.objective.recipe(self.optimising.optimiser(1, 1)?, self.seed)?;
+        let needs = Needs { model, recipe: &recipe, batch: self.batch.get() };
+        let data = needs.dataset("--data", &self.data)?;
+        let data = if self.no_shuffle { data } else { data.shuffled(self.seed) };
+        let validation = Some(&self.validation).filter(|sources| !sources.is_empty());
+        let validation = validation.map(|it| needs.dataset("--validation", it)).transpose()?;
+        recipe.optimiser = self.optimising.optimiser(self.epochs, batches(&data))?;
+
+        let step = Step::new(&model.clone().into(), &recipe);
+        let step = step.map_err(|error| Error::from(error).in_file(&self.model))?;
+        data::note_rounding(&data, step.program());
+        let checkpoints = self.saving.open()?;
+        progress::list_parameters(&step)?;
+
+        // The importer has pinned the dims already.
+        let mut options = self.compiling.options()?;
+        options.dims.clear();
+        if let Some(path) = &self.save_step {
+            save(step.program().clone(), path, &options)?;
+        }
+        let trainer = Trainer::configured(step, &options, |it| self.resources.configure(it));
+        let mut trainer = trainer.map_err(|error| error.in_file(&self.model))?;
+
+        let outcome = self.fit(&mut trainer, &data, validation.as_ref(), checkpoints.as_ref());
+        let outcome = outcome.and_then(|()| save(trainer.trained()?, &self.output, &options));
+        // The curve of a run that failed shows how.
+        outcome.and(self.draw(&trainer))
+    }
+
+    /// A mistake in a file's name shows before the training, and not after it.
+    fn check_destinations(&self) -> Result<()> {
+        let paths = [Some(&self.output), self.save_step.as_ref(), self.curve.as_ref()];
+        let paths: Vec<_> = paths.into_iter().flatten().collect();
+        for (index, path) in paths.iter().enumerate() {
+            spare_model(&self.model, path)?;
+            if paths[..index].contains(path) {
+                return Err(usage(format_args!("two results would go to {}", path.display())));
+            }
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            let is_made_later = folder == self.saving.checkpoints.as_deref();
+            let problem = match folder {
+                _ if path.is_dir() => "it is a folder",
+                Some(folder) if !folder.is_dir() && !is_made_later => "its folder does not exist",
+                _ => continue,
+            };
+            let cause = format!("cannot write {}: {problem}", path.display());
+            return Err(Error::new(ErrorKind::File, cause));
+        }
+        Ok(())
+    }
+
+    fn fit(
+        &self,
+        trainer: &mut Trainer,
+        data: &Dataset,
+        validation: Option<&Dataset>,
+        checkpoints: Option<&Checkpoints>,
+    ) -> Result<()> {
+        let progress = Progress::new(self.epochs, batches(data));
+        let mut fit =
+            Fit::new(data, self.epochs).observing(move |it, history| progress.show(it, history));
+        if let Some(validation) = validation {
+            fit = fit.validating(validation);
+        }
+        let Some(checkpoints) = checkpoints else { return trainer.fit(fit) };
+        trainer.fit(fit.saving(checkpoints)).inspect_err(|_| {
+            if let Ok(Some(path)) = checkpoints.latest()
+                && trainer.history().steps() > 0
+            {
+                console::remark("note", format_args!("the last checkpoint is {}", path.display()));
+            }
+        })
+    }
+
+    fn draw(&self, trainer: &Trainer) -> Result<()> {
+        let Some(path) = self.curve.as_ref().filter(|_| trainer.history().steps() > 0) else {
+            return Ok(());
+        };
+        let title = self.model.file_name().unwrap_or_default().to_string_lossy();
+        trainer.history().save_curve(path, &title)
+    }
+}
+
+impl Saving {
+    fn open(&self) -> Result<Option<Checkpoints>> {
+        let Some(folder) = &self.checkpoints else { return Ok(None) };
+        let open = if self.resume { Checkpoints::resume } else { Checkpoints::create };
+        let mut checkpoints = open(folder)?.keep(self.keep);
+        if let Some(steps) = self.checkpoint_every {
+            checkpoints = checkpoints.every(steps);
+        }
+        if self.resume && checkpoints.latest()?.is_none() {
+            let folder = folder.display();
+            console::remark(
+                "note",
+                format!("{folder} has no checkpoint: starting from the beginning"),
+            );
+        }
+        Ok(Some(checkpoints))
+    }
+}
+
+fn batches(data: &Dataset) -> u64 {
+    data.per_epoch().expect("a dataset knows its length")
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
+fn parse_model_name(text: &str) -> Result<PathBuf, &'static str> {
+    let is_known = ["pdc", "pdir"].iter().any(|it| has_extension(text.as_ref(), it));
+    is_known.then(|| text.into()).ok_or("the name must end in .pdc or .pdir")
+}
+
+fn parse_curve_name(text: &str) -> Result<PathBuf, &'static str> {
+    has_extension(text.as_ref(), "svg").then(|| text.into()).ok_or("the name must end in .svg")
+}
+
+fn save(program: Program, path: &Path, options: &Options) -> Result<()> {
+    if has_extension(path, "pdir") {
+        return Ok(text::save(&program, path)?);
+    }
+    Source::new(program, options)?.compile()?.save(path)
+}

@@ -1,0 +1,116 @@
+//! One checkpoint: a safetensors file with every state, and notes on the run that it is from.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use super::digest::Digest;
+use super::fingerprint::Fingerprint;
+use crate::tensors::Named;
+use crate::tensors::safetensors::{self, Entry, Notes};
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: &str = "1";
+const VERSION_KEY: &str = "pdc_checkpoint";
+const RUN_KEY: &str = "run";
+const CHECKSUM_KEY: &str = "checksum";
+
+/// What a run is, and how far it has come.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub fingerprint: Fingerprint,
+    pub history: History,
+}
+
+pub(super) fn write(sink: impl Write, run: &Run, states: Vec<Entry>) -> io::Result<()> {
+    let run = serde_json::to_string(run)?;
+    let checksum = checksum(&run, states.iter().copied());
+    let notes = [(VERSION_KEY, VERSION.into()), (RUN_KEY, run), (CHECKSUM_KEY, checksum)];
+    safetensors::write(sink, states, &Notes::from(notes.map(|(key, text)| (key.into(), text))))
+}
+
+pub(super) fn read(path: &Path) -> Result<(Run, Named)> {
+    let file = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+    parse(file).map_err(|error| error.in_file(path))
+}
+
+fn parse(file: Vec<u8>) -> Result<(Run, Named)> {
+    let (states, notes) = safetensors::read(&file.into()).map_err(damaged)?;
+    let note = |key| notes.get(key).ok_or_else(|| damaged(format_args!("it lacks {key:?}")));
+    let version = note(VERSION_KEY)?;
+    if version != VERSION {
+        return Err(refusal(format_args!("has version {version:?}, but this pdc reads {VERSION}")));
+    }
+    let run = note(RUN_KEY)?;
+    if checksum(run, states.iter().map(Entry::of)) != *note(CHECKSUM_KEY)? {
+        return Err(damaged("its checksum does not match"));
+    }
+    Ok((serde_json::from_str(run).map_err(damaged)?, states))
+}
+
+fn checksum<'a>(run: &str, states: impl Iterator<Item = Entry<'a>>) -> String {
+    Digest::default().field(run).tensors(states).finish()
+}
+
+fn damaged(cause: impl Display) -> Error {
+    refusal(format_args!("is damaged ({cause}): remove it to resume from the one before"))
+}
+
+pub(super) fn refusal(predicate: impl Display) -> Error {
+    Error::new(ErrorKind::Data, format_args!("the checkpoint {predicate}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use pdc_ir::{DType, Tensor};
+
+    use super::*;
+    use crate::train::Metrics;
+
+    fn sample() -> (Run, Named, Vec<u8>) {
+        let mut history = History::default();
+        history.record_step(0.1 + 0.2, 4);
+        history.record_epoch(Some(Metrics { loss: 1.0 / 3.0, accuracy: Some(0.5) }));
+        history.record_step(0.25, 4);
+        let run = Run { fingerprint: Fingerprint::default(), history };
+        let states = vec![
+            ("bias".into(), Tensor::vector(&[0.5_f32, -2.0, 1e-9])),
+            ("step".into(), Tensor::scalar(DType::I64, 2)),
+        ];
+        let mut file = Vec::new();
+        write(&mut file, &run, states.iter().map(Entry::of).collect()).unwrap();
+        (run, states, file)
+    }
+
+    #[test]
+    fn what_is_written_is_read_exactly() {
+        let (run, states, file) = sample();
+        assert_eq!(parse(file).unwrap(), (run, states));
+    }
+
+    #[test]
+    fn no_cut_and_no_flipped_bit_goes_unnoticed() {
+        let (.., whole) = sample();
+        for at in 0..whole.len() {
+            assert!(parse(whole[..at].into()).unwrap_err().cause().contains("is damaged"));
+            for bit in 0..8 {
+                let mut file = whole.clone();
+                file[at] ^= 1 << bit;
+                assert!(parse(file).is_err(), "bit {bit} of byte {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_later_version_is_named() {
+        let notes = Notes::from([(VERSION_KEY.into(), "2".into())]);
+        let mut file = Vec::new();
+        safetensors::write(&mut file, Vec::new(), &notes).unwrap();
+        let error = parse(file).unwrap_err();
+        assert_eq!(error.cause(), "the checkpoint has version \"2\", but this pdc reads 1");
+    }
+}

@@ -1,0 +1,138 @@
+//! The folder that holds the last few checkpoints of a run.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use pdc_ir::draft::Draft;
+
+use super::checkpoint::{self, Run};
+use crate::replace::draft;
+use crate::tensors::safetensors::Entry;
+use crate::{Error, ErrorKind, Result};
+
+const PREFIX: &str = "step-";
+const SUFFIX: &str = ".safetensors";
+const LOCK: &str = ".pdc-lock";
+
+/// Where and how often a run is saved. One run at a time holds the folder.
+#[derive(Debug)]
+pub struct Checkpoints {
+    folder: PathBuf,
+    every: Option<NonZeroU64>,
+    keep: NonZeroUsize,
+    /// The system releases it however the process ends.
+    _lock: File,
+}
+
+impl Checkpoints {
+    /// How many checkpoints are kept, unless [`keep`](Self::keep) says otherwise.
+    pub const DEFAULT_KEEP: NonZeroUsize = NonZeroUsize::new(3).unwrap();
+
+    /// Takes a folder for a new run, and makes it if need be. It must hold no checkpoint.
+    pub fn create(folder: impl AsRef<Path>) -> Result<Checkpoints> {
+        let checkpoints = Checkpoints::resume(&folder)?;
+        if checkpoints.latest()?.is_some() {
+            let cause = "the folder has the checkpoints of an earlier run: \
+                         resume that run, or choose another folder";
+            return Err(Error::new(ErrorKind::Data, cause).in_file(folder));
+        }
+        Ok(checkpoints)
+    }
+
+    /// Takes a folder to go on from its latest checkpoint, or from the beginning if it has none.
+    pub fn resume(folder: impl AsRef<Path>) -> Result<Checkpoints> {
+        let folder = folder.as_ref();
+        let lock = make_folder(folder).and_then(|()| lock(folder));
+        let checkpoints = Checkpoints {
+            folder: folder.into(),
+            every: None,
+            keep: Checkpoints::DEFAULT_KEEP,
+            _lock: lock.map_err(|cause| Error::writing(folder, cause))?,
+        };
+        // With the lock held, a draft can only be that of a run that died.
+        for name in checkpoints.names()? {
+            if Draft::target_of(&name).and_then(steps_of).is_some() {
+                remove(&folder.join(name))?;
+            }
+        }
+        Ok(checkpoints)
+    }
+
+    /// Saves every so many steps, and not after each epoch. The end of a run is always saved.
+    #[must_use]
+    pub fn every(self, steps: NonZeroU64) -> Checkpoints {
+        Checkpoints { every: Some(steps), ..self }
+    }
+
+    /// Removes all but the latest `count` after each save.
+    #[must_use]
+    pub fn keep(self, count: NonZeroUsize) -> Checkpoints {
+        Checkpoints { keep: count, ..self }
+    }
+
+    /// The checkpoint with the most steps.
+    pub fn latest(&self) -> Result<Option<PathBuf>> {
+        Ok(self.saved()?.pop())
+    }
+
+    pub(super) fn interval(&self) -> Option<NonZeroU64> {
+        self.every
+    }
+
+    /// No older checkpoint goes before the new one is on the disk.
+    pub(super) fn save(&self, run: &Run, states: Vec<Entry>) -> Result<()> {
+        let path = self.folder.join(file_name(run.history.steps()));
+        draft(&path, |sink| checkpoint::write(sink, run, states))
+            .and_then(Draft::publish_durably)
+            .map_err(|cause| Error::writing(&path, cause))?;
+        self.saved()?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))
+    }
+
+    /// The checkpoints, oldest first.
+    fn saved(&self) -> Result<Vec<PathBuf>> {
+        let mut steps: Vec<u64> = self.names()?.iter().filter_map(|name| steps_of(name)).collect();
+        steps.sort_unstable();
+        Ok(steps.into_iter().map(|steps| self.folder.join(file_name(steps))).collect())
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
+        let names = fs::read_dir(&self.folder).and_then(|entries| entries.map(name).collect());
+        names.map_err(|cause| Error::reading(&self.folder, cause))
+    }
+}
+
+fn file_name(steps: u64) -> String {
+    format!("{PREFIX}{steps:09}{SUFFIX}")
+}
+
+/// Only a name that [`file_name`] gives counts, so no file of the user's is ever removed.
+fn steps_of(name: &str) -> Option<u64> {
+    let steps = name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.parse().ok()?;
+    (file_name(steps) == name).then_some(steps)
+}
+
+/// Makes a folder whose own name, too, would survive a power cut.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let new: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
+    fs::create_dir_all(&folder)?;
+    new.iter().filter_map(|it| it.parent()).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    let file = File::create(folder.join(LOCK))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(io::Error::other("another run is using the folder")),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
+fn remove(path: &Path) -> Result<()> {
+    fs::remove_file(path).map_err(|cause| {
+        Error::new(ErrorKind::File, format_args!("cannot remove {}: {cause}", path.display()))
+    })
+}
