@@ -1,16 +1,55 @@
 //! Matches the tensors of a run with a model's inputs, and reads their sizes into registers.
 
-use pdc_format::{Axis, Manifest};
+use std::{ptr, slice};
 
-use crate::program::Program;
+use pdc_format::{Axis, DType, Manifest};
+
+use crate::device::Address;
+use crate::program::{Constant, Program};
 use crate::{Error, TensorView};
 
-/// Where an input is: in the caller's memory, or among the weights. It is meaningful only during
-/// the run that bound it.
+/// Where some bytes are. An input's location is meaningful only during the run that bound it.
 #[derive(Clone, Copy)]
-struct Binding {
-    address: usize,
-    bytes: usize,
+pub(crate) enum Location {
+    Host(usize),
+    /// This far into the weights, which the host and the device both have.
+    Weights(usize),
+    Device(Address),
+}
+
+impl Location {
+    /// The bytes, if the host has them, or else their address on the device.
+    ///
+    /// # Safety
+    ///
+    /// There must be this many bytes here, for as long as the result is used.
+    pub unsafe fn on_host(self, program: &Program, bytes: usize) -> Result<&[u8], Address> {
+        match self {
+            Location::Host(start) => {
+                // SAFETY: the caller vouches for the range.
+                Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), bytes) })
+            }
+            Location::Weights(offset) => Ok(&program.weights()[offset..][..bytes]),
+            Location::Device(start) => Err(start),
+        }
+    }
+}
+
+/// A tensor that is given to a run.
+#[derive(Clone, Copy)]
+pub(crate) struct Given<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    pub location: Location,
+    pub bytes: usize,
+}
+
+impl<'a> From<TensorView<'a>> for Given<'a> {
+    fn from(view: TensorView<'a>) -> Given<'a> {
+        let bytes = view.as_bytes();
+        let location = Location::Host(bytes.as_ptr().expose_provenance());
+        Given { dtype: view.dtype(), shape: view.shape(), location, bytes: bytes.len() }
+    }
 }
 
 /// An axis of an input.
@@ -21,7 +60,7 @@ struct Source {
 }
 
 pub(crate) struct Bindings {
-    inputs: Vec<Option<Binding>>,
+    inputs: Vec<Option<(Location, usize)>>,
     /// For each register, the axis that set it.
     sources: Vec<Option<Source>>,
 }
@@ -34,17 +73,16 @@ impl Bindings {
         }
     }
 
-    /// The start and length of an input.
-    pub fn region(&self, input: usize) -> (*const u8, usize) {
-        let binding = self.inputs[input].expect("a plan starts only once every input is bound");
-        (std::ptr::with_exposed_provenance(binding.address), binding.bytes)
+    /// The location and length of an input.
+    pub fn get(&self, input: usize) -> (Location, usize) {
+        self.inputs[input].expect("a plan starts only once every input is bound")
     }
 
     /// Binds every input, to a given tensor or else to its default.
-    pub fn bind(
+    pub fn bind<'a>(
         &mut self,
         program: &Program,
-        given: &mut dyn Iterator<Item = (&str, TensorView)>,
+        given: &mut dyn Iterator<Item = (&'a str, Given<'a>)>,
         registers: &mut [i64],
     ) -> Result<(), Error> {
         self.inputs.fill(None);
@@ -63,10 +101,12 @@ impl Bindings {
                 continue;
             }
             match default {
-                Some(default) => {
-                    self.bind_one(program, input, program.view(default)?, registers)?
+                Some(Constant { dtype, shape, bytes, offset: Some(offset) }) => {
+                    let location = Location::Weights(*offset);
+                    let default = Given { dtype: *dtype, shape, location, bytes: *bytes };
+                    self.bind_one(program, input, default, registers)?
                 }
-                None => missing.push(program.inputs.entries[input].name.clone()),
+                _ => missing.push(program.inputs.entries[input].name.clone()),
             }
         }
         if missing.is_empty() { Ok(()) } else { Err(Error::MissingInputs(missing)) }
@@ -76,14 +116,14 @@ impl Bindings {
         &mut self,
         program: &Program,
         input: usize,
-        tensor: TensorView,
+        tensor: Given,
         registers: &mut [i64],
     ) -> Result<(), Error> {
         let declared = &program.manifest.inputs[input];
         let expected = || program.inputs.entries[input].clone();
-        let shape = tensor.shape();
-        if tensor.dtype() != declared.dtype {
-            return Err(Error::InputType { expected: expected(), found: tensor.dtype() });
+        let shape = tensor.shape;
+        if tensor.dtype != declared.dtype {
+            return Err(Error::InputType { expected: expected(), found: tensor.dtype });
         }
         if shape.len() != declared.shape.len() {
             return Err(Error::InputRank { expected: expected(), found: shape.to_vec() });
@@ -116,9 +156,7 @@ impl Bindings {
                 }
             }
         }
-        let data = tensor.as_bytes();
-        let address = data.as_ptr().expose_provenance();
-        self.inputs[input] = Some(Binding { address, bytes: data.len() });
+        self.inputs[input] = Some((tensor.location, tensor.bytes));
         Ok(())
     }
 }

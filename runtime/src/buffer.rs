@@ -1,12 +1,14 @@
 //! Aligned memory whose allocation can fail.
 
 use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::slice;
 
 use pdc_format::ALIGNMENT;
 
 use crate::Error;
+use crate::device::Address;
 
 #[repr(align(64))]
 struct CacheLine;
@@ -25,12 +27,6 @@ pub(crate) struct Buffer {
 unsafe impl Send for Buffer {}
 // SAFETY: no safe method writes through a shared reference.
 unsafe impl Sync for Buffer {}
-
-impl Default for Buffer {
-    fn default() -> Self {
-        Buffer { start: NonNull::<CacheLine>::dangling().cast(), len: 0, capacity: 0 }
-    }
-}
 
 /// Whole cache lines, so that no two buffers share one.
 fn layout(capacity: usize) -> Option<Layout> {
@@ -51,60 +47,50 @@ fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 }
 
 impl Buffer {
+    pub fn new(len: usize) -> Result<Buffer, Error> {
+        if len == 0 {
+            return Ok(Buffer { start: NonNull::<CacheLine>::dangling().cast(), len, capacity: 0 });
+        }
+        let refused = || Error::OutOfMemory { bytes: len, origin: String::new() };
+        let layout = layout(len).ok_or_else(refused)?;
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(start.as_ptr(), len);
+        Ok(Buffer { start, len, capacity: len })
+    }
+
     pub fn copy_of(bytes: &[u8]) -> Result<Buffer, Error> {
-        let mut buffer = Buffer::default();
-        buffer.set_capacity(bytes.len())?;
-        buffer.fill_from(bytes);
+        let buffer = Buffer::new(bytes.len())?;
+        // SAFETY: the buffer is new, and has the room.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), buffer.start(), bytes.len()) };
         Ok(buffer)
+    }
+
+    pub fn zeroed(len: usize) -> Result<Buffer, Error> {
+        let buffer = Buffer::new(len)?;
+        // SAFETY: the buffer has the room.
+        unsafe { buffer.start().write_bytes(0, len) };
+        Ok(buffer)
+    }
+
+    /// Gives up the allocation without freeing it.
+    pub fn into_address(self) -> Address {
+        ManuallyDrop::new(self).start().expose_provenance()
+    }
+
+    /// # Safety
+    ///
+    /// `start` must be from [`into_address`](Self::into_address) on a buffer of `capacity` bytes, or
+    /// be any cache line but the null one if that is 0. `len` must be no greater.
+    pub unsafe fn from_address(start: Address, len: usize, capacity: usize) -> Buffer {
+        // SAFETY: the caller says that it is not null.
+        let start = unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(start)) };
+        Buffer { start, len, capacity }
     }
 
     pub fn start(&self) -> *mut u8 {
         self.start.as_ptr()
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    pub fn set_len(&mut self, len: usize) {
-        assert!(len <= self.capacity);
-        self.len = len;
-    }
-
-    /// Replaces the contents with `bytes`, for which there must be room.
-    pub fn fill_from(&mut self, bytes: &[u8]) {
-        self.set_len(bytes.len());
-        // SAFETY: `set_len` checked the room, and `bytes` cannot borrow from `&mut self`.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start(), bytes.len()) };
-    }
-
-    /// Moves the contents to an allocation of `capacity` bytes, which must hold them.
-    pub fn set_capacity(&mut self, capacity: usize) -> Result<(), Error> {
-        assert!(self.len <= capacity);
-        if capacity == self.capacity {
-            return Ok(());
-        }
-        if self.len == 0 {
-            // Free first, so that the old and the new are never held together.
-            *self = Buffer::default();
-        }
-        if capacity == 0 {
-            return Ok(());
-        }
-        let refused = || Error::OutOfMemory { bytes: capacity, origin: String::new() };
-        let layout = layout(capacity).ok_or_else(refused)?;
-        // SAFETY: the layout's size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;
-        #[cfg(target_os = "linux")]
-        prefer_huge_pages(start.as_ptr(), capacity);
-        // SAFETY: both allocations hold `len` bytes, and a raw copy may move uninitialised ones.
-        unsafe { ptr::copy_nonoverlapping(self.start(), start.as_ptr(), self.len) };
-        *self = Buffer { start, len: self.len, capacity };
-        Ok(())
     }
 
     /// # Safety
@@ -119,7 +105,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let Some(layout) = layout(self.capacity).filter(|layout| layout.size() > 0) {
-            // SAFETY: `set_capacity` allocated `start` with this layout.
+            // SAFETY: `new` allocated `start` with this layout.
             unsafe { alloc::dealloc(self.start(), layout) };
         }
     }

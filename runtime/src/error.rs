@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use pdc_format::{DType, FaultKind, FormatError};
+use pdc_format::{DType, Fault, FaultKind, FormatError, Launch};
 
 use crate::TensorInfo;
 
@@ -29,6 +29,10 @@ pub enum Error {
          the model for the CPU"
     )]
     CudaDisabled,
+    /// The GPU or its driver is missing, does not suit the artifact, or failed.
+    #[cfg(feature = "cuda")]
+    #[error(transparent)]
+    Cuda(#[from] crate::cuda::CudaError),
     /// The artifact uses instructions that this CPU lacks.
     #[error(
         "the artifact needs CPU features that this machine lacks ({}): \
@@ -65,6 +69,12 @@ pub enum Error {
     /// An input was given more than once.
     #[error("input {0:?} is given twice")]
     RepeatedInput(String),
+    /// An output was given more than one place to go.
+    #[error("output {0:?} is given twice")]
+    RepeatedOutput(String),
+    /// An output does not fit in the memory that the caller gave for it.
+    #[error("output {name:?} needs {needed} bytes, but its tensor has room for {capacity}")]
+    OutputTooLarge { name: String, needed: usize, capacity: usize },
     /// An input has the wrong element type.
     #[error("input {:?} must be {expected}, but its elements are {found}", expected.name)]
     InputType { expected: TensorInfo, found: DType },
@@ -105,6 +115,13 @@ pub enum Error {
     /// The system refused an allocation.
     #[error("out of memory: cannot allocate {bytes} bytes{}", location(origin))]
     OutOfMemory { bytes: usize, origin: String },
+    /// The GPU refused an allocation.
+    #[error(
+        "the GPU is out of memory: cannot allocate {bytes} bytes, with {free} of {total} free: \
+         use smaller inputs, or stop other work on the GPU{}",
+        location(origin)
+    )]
+    OutOfGpuMemory { bytes: usize, free: usize, total: usize, origin: String },
     /// The run needs more memory than its limit.
     #[error(
         "the run needs at least {needed} bytes of memory, but its limit is {limit}{}",
@@ -124,11 +141,31 @@ impl Error {
         Error::SizeOverflow { origin: String::new() }
     }
 
+    /// What a launch means by a status that is not 0.
+    pub(crate) fn fault(launch: &Launch, status: u32, details: [i64; 2]) -> Error {
+        match launch.faults.get(status.wrapping_sub(1) as usize) {
+            Some(Fault { kind, origin }) => {
+                Error::Fault { kind: *kind, details, origin: origin.clone() }
+            }
+            None => Error::InconsistentPlan(format!("a kernel gave the unknown status {status}")),
+        }
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Error::OutOfMemory { .. } | Error::OutOfGpuMemory { .. })
+    }
+
+    /// Names an input, output or state in place of a source node.
+    pub(crate) fn within(self, role: &str, name: &str) -> Error {
+        self.in_node(&format!("{role} {name:?}"))
+    }
+
     /// Names the source node in the errors that arise where it is not known.
     pub(crate) fn in_node(mut self, node: &str) -> Error {
         if let Error::SizeOverflow { origin }
         | Error::NegativeSize { origin, .. }
         | Error::OutOfMemory { origin, .. }
+        | Error::OutOfGpuMemory { origin, .. }
         | Error::MemoryLimit { origin, .. } = &mut self
         {
             node.clone_into(origin);

@@ -17,14 +17,20 @@
 //! A [`Model`] is immutable, and any number of threads may run it at once. A [`Session`] keeps
 //! state from one run to the next, and can be cancelled and profiled.
 //!
+//! With the `cuda` feature, the same calls run artifacts that were compiled for NVIDIA GPUs.
+//!
 //! An artifact is native code. Load only those that you would run as programs, and replace one by
 //! renaming a new file over it, never by writing in place.
 
+mod backend;
 mod bind;
 mod buffer;
-mod code;
+mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod device;
 mod error;
-mod launch;
+mod image;
 mod machine;
 mod memory;
 mod model;

@@ -1,113 +1,157 @@
-//! All the buffers of a session, under one limit.
+//! All the buffers of a session, on one device and under one limit.
 
 use std::mem;
 
-use pdc_format::{Manifest, Slot};
+use pdc_format::{ALIGNMENT, Manifest, Slot};
 
 use crate::Error;
-use crate::buffer::Buffer;
+use crate::device::{Address, Device};
 
 /// One of a session's buffers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Area {
     Arena,
+    /// The scratch of all the workers of a launch.
+    Scratch,
     Slot(Slot),
-    /// The scratch of the thread with this index.
-    Scratch(usize),
+    /// The copy of the input with this index, if the device cannot read it where it is.
+    Input(usize),
+}
+
+/// An allocation on the device, of which `len` bytes are in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub start: Address,
+    pub len: usize,
+    pub capacity: usize,
+    /// Whether it is the caller's, and so not to be freed.
+    is_lent: bool,
+}
+
+impl Block {
+    const EMPTY: Block = Block { start: ALIGNMENT, len: 0, capacity: 0, is_lent: false };
 }
 
 /// Buffers keep their capacity from run to run, until the limit calls for it back.
 pub(crate) struct Memory {
-    /// The arena, the slots, then the scratch.
-    buffers: Vec<Buffer>,
-    first_scratch: usize,
+    pub device: Box<dyn Device>,
+    /// The arena, the scratch, the slots, then the inputs.
+    blocks: Vec<Block>,
+    first_input: usize,
     /// The sum of the capacities.
     held: usize,
-    pub limit: usize,
+    limit: usize,
 }
 
+const FIRST_SLOT: usize = 2;
+
 impl Memory {
-    pub fn new(manifest: &Manifest, threads: usize, limit: usize) -> Memory {
-        let first_scratch = 1 + manifest.plan.slots as usize;
-        let buffers = (0..first_scratch + threads).map(|_| Buffer::default()).collect();
-        Memory { buffers, first_scratch, held: 0, limit }
+    pub fn new(manifest: &Manifest, device: Box<dyn Device>) -> Memory {
+        let first_input = FIRST_SLOT + manifest.plan.slots as usize;
+        let blocks = vec![Block::EMPTY; first_input + manifest.inputs.len()];
+        Memory { device, blocks, first_input, held: 0, limit: usize::MAX }
     }
 
     fn index(&self, area: Area) -> usize {
         match area {
             Area::Arena => 0,
-            Area::Slot(slot) => 1 + slot.0 as usize,
-            Area::Scratch(thread) => self.first_scratch + thread,
+            Area::Scratch => 1,
+            Area::Slot(slot) => FIRST_SLOT + slot.0 as usize,
+            Area::Input(input) => self.first_input + input,
         }
     }
 
-    pub fn get(&self, area: Area) -> &Buffer {
-        &self.buffers[self.index(area)]
+    pub fn get(&self, area: Area) -> Block {
+        self.blocks[self.index(area)]
     }
 
-    /// Forgets the contents of every buffer but the slots marked in `kept`.
-    pub fn start_run(&mut self, kept: &[bool]) -> Result<(), Error> {
-        let kept = [false].iter().chain(kept).chain(std::iter::repeat(&false));
-        for (buffer, _) in self.buffers.iter_mut().zip(kept).filter(|(_, kept)| !**kept) {
-            buffer.set_len(0);
+    /// Forgets the contents of every buffer but the slots marked in `kept`, and sets the limit.
+    pub fn restart(&mut self, kept: &[bool], limit: usize) -> Result<(), Error> {
+        let kept = [false; FIRST_SLOT].iter().chain(kept).chain(std::iter::repeat(&false));
+        for (block, _) in self.blocks.iter_mut().zip(kept).filter(|(_, kept)| !**kept) {
+            block.len = 0;
         }
-        // The limit may have come down since the last run.
+        self.limit = limit;
         self.make_room(0)
     }
 
     /// Forgets the contents of a buffer.
     pub fn clear(&mut self, area: Area) {
         let index = self.index(area);
-        self.buffers[index].set_len(0);
+        self.blocks[index].len = 0;
     }
 
     /// Makes a buffer `bytes` long, with unspecified contents. Any buffer may move.
-    pub fn allocate(&mut self, area: Area, bytes: usize) -> Result<(), Error> {
+    pub fn allocate(&mut self, area: Area, bytes: usize) -> Result<Address, Error> {
         self.clear(area);
         self.resize(area, bytes)
     }
 
     /// Makes a buffer `bytes` long, and keeps its contents. Any buffer may move.
-    pub fn resize(&mut self, area: Area, bytes: usize) -> Result<(), Error> {
+    pub fn resize(&mut self, area: Area, bytes: usize) -> Result<Address, Error> {
         let index = self.index(area);
-        if bytes > self.buffers[index].capacity() {
+        if bytes > self.blocks[index].capacity {
             self.grow(index, bytes)?;
         }
-        self.buffers[index].set_len(bytes);
-        Ok(())
+        self.blocks[index].len = bytes;
+        Ok(self.blocks[index].start)
     }
 
     /// Makes a buffer a copy of `bytes`. Any buffer may move.
     pub fn fill(&mut self, area: Area, bytes: &[u8]) -> Result<(), Error> {
-        self.allocate(area, bytes.len())?;
-        let index = self.index(area);
-        self.buffers[index].fill_from(bytes);
-        Ok(())
+        let start = self.allocate(area, bytes.len())?;
+        // SAFETY: the buffer has the room, and nothing borrows from it while `self` is mutable.
+        unsafe { self.device.upload(bytes, start) }
     }
 
     pub fn swap(&mut self, first: Slot, second: Slot) {
         let (first, second) = (self.index(Area::Slot(first)), self.index(Area::Slot(second)));
-        self.buffers.swap(first, second);
+        self.blocks.swap(first, second);
     }
 
     /// Gives a slot's buffer away.
-    pub fn take(&mut self, slot: Slot) -> Buffer {
-        let index = self.index(Area::Slot(slot));
-        self.held -= self.buffers[index].capacity();
-        mem::take(&mut self.buffers[index])
+    pub fn take(&mut self, slot: Slot) -> Block {
+        self.replace(self.index(Area::Slot(slot)), Block::EMPTY)
+    }
+
+    /// Puts the caller's memory in a slot. If it proves too small, it is left for a new buffer.
+    ///
+    /// # Safety
+    ///
+    /// It must be aligned, and be for the session alone to use until [`end_loans`](Self::end_loans).
+    #[cfg(feature = "cuda")]
+    pub unsafe fn lend(&mut self, slot: Slot, start: Address, bytes: usize) -> Result<(), Error> {
+        let loan = Block { start, len: 0, capacity: bytes, is_lent: true };
+        self.discard(self.index(Area::Slot(slot)), loan)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn end_loans(&mut self) {
+        for index in 0..self.blocks.len() {
+            if self.blocks[index].is_lent {
+                self.replace(index, Block::EMPTY);
+            }
+        }
     }
 
     #[cold]
     fn grow(&mut self, index: usize, bytes: usize) -> Result<(), Error> {
         // What has grown once will grow again, as a list or a decoder's cache does.
-        let doubled = self.buffers[index].capacity().saturating_mul(2);
-        if self.held + (bytes - self.buffers[index].capacity()) > self.limit {
-            self.make_room(bytes - self.buffers[index].len())?;
+        let Block { len, capacity, .. } = self.blocks[index];
+        let doubled = capacity.saturating_mul(2);
+        if self.held.saturating_add(bytes - capacity) > self.limit {
+            self.make_room(bytes - len)?;
         }
-        let others = self.held - self.buffers[index].capacity();
+        let others = self.held - self.blocks[index].capacity;
         // Leave half of the room to the others, or two lists would keep taking it from each other.
         let spare = doubled.saturating_sub(bytes).min((self.limit - others - bytes) / 2);
-        self.set_capacity(index, bytes + spare).or_else(|_| self.set_capacity(index, bytes))
+        match self.set_capacity(index, bytes + spare) {
+            Err(error) if error.is_out_of_memory() => {
+                self.shrink(|block| block.len == 0)?;
+                self.set_capacity(index, bytes)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Frees spare capacity if `more` bytes would pass the limit, so that whether a run fits does
@@ -116,22 +160,64 @@ impl Memory {
         if self.held.saturating_add(more) <= self.limit {
             return Ok(());
         }
-        for index in 0..self.buffers.len() {
-            self.set_capacity(index, self.buffers[index].len())?;
+        self.shrink(|_| true)?;
+        let (needed, limit) = (self.held.saturating_add(more), self.limit);
+        if needed > limit {
+            return Err(Error::MemoryLimit { needed, limit, origin: String::new() });
         }
-        match self.held.saturating_add(more) {
-            needed if needed > self.limit => {
-                Err(Error::MemoryLimit { needed, limit: self.limit, origin: String::new() })
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
+    fn shrink(&mut self, is_chosen: fn(Block) -> bool) -> Result<(), Error> {
+        for index in 0..self.blocks.len() {
+            if is_chosen(self.blocks[index]) {
+                self.set_capacity(index, self.blocks[index].len)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a buffer's contents to an allocation of `capacity` bytes, which must hold them.
     fn set_capacity(&mut self, index: usize, capacity: usize) -> Result<(), Error> {
-        let buffer = &mut self.buffers[index];
-        self.held -= buffer.capacity();
-        let outcome = buffer.set_capacity(capacity);
-        self.held += buffer.capacity();
-        outcome
+        let old = self.blocks[index];
+        if capacity == old.capacity {
+            return Ok(());
+        }
+        if old.len == 0 {
+            // Free first, so that the old and the new are never held together.
+            self.discard(index, Block::EMPTY)?;
+        }
+        if capacity == 0 {
+            return Ok(());
+        }
+        let start = self.device.allocate(capacity)?;
+        // SAFETY: both allocations hold `len` bytes.
+        let copied = unsafe { self.device.copy(old.start, start, old.len) };
+        let freed = self.discard(index, Block { start, len: old.len, capacity, is_lent: false });
+        copied.and(freed)
+    }
+
+    /// Frees a buffer, and puts another in its place.
+    fn discard(&mut self, index: usize, new: Block) -> Result<(), Error> {
+        let old = self.replace(index, new);
+        if old.capacity == 0 || old.is_lent {
+            return Ok(());
+        }
+        // SAFETY: the device allocated it with this size, and it has just left the table.
+        unsafe { self.device.free(old.start, old.capacity) }
+    }
+
+    fn replace(&mut self, index: usize, new: Block) -> Block {
+        self.held = self.held - self.blocks[index].capacity + new.capacity;
+        mem::replace(&mut self.blocks[index], new)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        for index in 0..self.blocks.len() {
+            // Only a broken device fails to free, and there is nobody left to tell.
+            let _ = self.discard(index, Block::EMPTY);
+        }
     }
 }

@@ -6,10 +6,12 @@ use std::{fmt, thread};
 
 use pdc_format::{Artifact, Target};
 
-use crate::machine::Keys;
+use crate::backend::Backend;
+use crate::image::Image;
+use crate::machine::{Controls, Keys};
 use crate::pool::Pool;
-use crate::program::{Image, Program};
-use crate::{Error, Outputs, Session, TensorInfo, TensorView};
+use crate::program::Program;
+use crate::{CancelHandle, Error, Outputs, Session, TensorInfo, TensorView};
 
 /// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
 const MAX_IDLE_SESSIONS: usize = 64;
@@ -17,7 +19,8 @@ const MAX_IDLE_SESSIONS: usize = 64;
 /// A compiled model. Any number of threads may run it at once, and its clones share everything.
 #[derive(Clone)]
 pub struct Model {
-    program: Arc<Program>,
+    pub(crate) program: Arc<Program>,
+    backend: Backend,
     pool: Arc<Pool>,
     memory_limit: usize,
     /// The sessions behind [`Model::run`], which all draw from `keys`.
@@ -27,7 +30,7 @@ pub struct Model {
 
 impl Model {
     /// Maps a `.pdc` file, checks its plan and code, and checks that it suits this machine. The
-    /// weights are not read until a run needs them.
+    /// weights are not read until a run needs them, and nor is a GPU opened.
     ///
     /// # Safety
     ///
@@ -42,7 +45,7 @@ impl Model {
         let image = unsafe { Image::map(path) };
         let image = image.map_err(|cause| Error::Read { path: path.into(), cause })?;
         // SAFETY: the caller trusts the artifact.
-        unsafe { Program::new(image) }.map(Model::new)
+        unsafe { Program::new(image) }.and_then(Model::new)
     }
 
     /// Like [`load`](Self::load), for an artifact in memory, which it copies.
@@ -52,18 +55,24 @@ impl Model {
     /// An artifact is native code, so it must come from a pdc that you trust.
     pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
         // SAFETY: the caller trusts the artifact.
-        unsafe { Program::new(Image::copy(artifact)?) }.map(Model::new)
+        unsafe { Program::new(Image::copy(artifact)?) }.and_then(Model::new)
     }
 
-    fn new(program: Program) -> Model {
+    fn new(program: Program) -> Result<Model, Error> {
         let threads = thread::available_parallelism().map_or(1, usize::from);
-        Model {
+        Ok(Model {
+            backend: Backend::new(&program)?,
             program: Arc::new(program),
             pool: Arc::new(Pool::new(threads)),
             memory_limit: usize::MAX,
             idle: Arc::default(),
             keys: Keys::default(),
-        }
+        })
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn with_backend(self, backend: Backend) -> Model {
+        Model { backend, idle: Arc::default(), ..self }
     }
 
     /// Sets how many threads may work on a run, counting the caller's, from 1 to 1024. With 1, no
@@ -107,7 +116,9 @@ impl Model {
     }
 
     fn session_with(&self, keys: Keys) -> Session {
-        Session::new(self.program.clone(), self.pool.clone(), self.memory_limit, keys)
+        let controls =
+            Controls { keys, cancel: CancelHandle::new(), memory_limit: self.memory_limit };
+        Session::new(self.program.clone(), self.backend.clone(), self.pool.clone(), controls)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
@@ -151,7 +162,7 @@ impl Model {
 
     /// The size of the machine code.
     pub fn code_bytes(&self) -> usize {
-        self.program.code_bytes
+        self.program.code().len()
     }
 
     /// The thread budget.

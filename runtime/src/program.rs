@@ -1,63 +1,29 @@
-//! A loaded artifact: verified, matched with this machine, and linked.
+//! A loaded artifact: verified, with the tables that its sessions share.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::Path;
+use std::ops::Range;
 use std::sync::Arc;
 
-use memmap2::Mmap;
-use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Artifact, Axis, Cpu, DType, Import, Manifest, Stored, Target};
+use pdc_format::{Artifact, Axis, DType, Manifest};
 
-use crate::buffer::Buffer;
-use crate::code::Code;
+use crate::image::Image;
 use crate::signature::Directory;
 use crate::tensor::dense_bytes;
-use crate::{Error, TensorInfo, TensorView, tile};
+use crate::{Error, TensorInfo};
 
-/// The bytes of a whole artifact, starting on a cache line.
-pub(crate) enum Image {
-    Mapped(Mmap),
-    Copied(Buffer),
-}
-
-impl Image {
-    /// # Safety
-    ///
-    /// The file must not change while the image lives.
-    pub unsafe fn map(path: &Path) -> io::Result<Image> {
-        // Asked before opening, which would wait for ever on a pipe with no writer.
-        if !fs::metadata(path)?.is_file() {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
-        }
-        // SAFETY: the caller keeps the file unchanged.
-        unsafe { Mmap::map(&File::open(path)?) }.map(Image::Mapped)
-    }
-
-    pub fn copy(bytes: &[u8]) -> Result<Image, Error> {
-        Buffer::copy_of(bytes).map(Image::Copied)
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Image::Mapped(map) => map,
-            // SAFETY: `copy` wrote the whole buffer.
-            Image::Copied(buffer) => unsafe { buffer.bytes() },
-        }
-    }
-}
-
-/// A tensor among the weights: the default of an input, or the initial value of a state.
+/// The default of an input, or the initial value of a state.
 pub(crate) struct Constant {
-    dtype: DType,
+    pub dtype: DType,
     pub shape: Vec<usize>,
-    offset: usize,
+    pub bytes: usize,
+    /// Where it is among the weights, unless it is a state that starts as zeros.
+    pub offset: Option<usize>,
 }
 
 impl Constant {
-    fn new(dtype: DType, stored: &Stored) -> Constant {
-        let shape = stored.shape.iter().map(|&size| size as usize).collect();
-        Constant { dtype, shape, offset: stored.offset as usize }
+    fn new(dtype: DType, shape: &[u64], offset: Option<u64>) -> Constant {
+        let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+        let bytes = dense_bytes(dtype, &shape).expect("a verified tensor's size does not overflow");
+        Constant { dtype, shape, bytes, offset: offset.map(|offset| offset as usize) }
     }
 }
 
@@ -66,11 +32,7 @@ pub(crate) struct Program {
     pub manifest: Manifest,
     pub image: Image,
     weights_start: usize,
-    /// Kept for `kernels`, which point into it.
-    _code: Code,
-    pub code_bytes: usize,
-    pub kernels: Vec<KernelFn>,
-    pub imports: Vec<TileFn>,
+    code: Range<usize>,
     pub inputs: Directory,
     pub outputs: Arc<Directory>,
     pub states: Directory,
@@ -80,6 +42,9 @@ pub(crate) struct Program {
     pub initial_states: Vec<Constant>,
     /// For each slot, whether a state lives there.
     pub holds_state: Vec<bool>,
+    /// For each slot, whether one step gives it its size, and no other replaces its buffer.
+    #[cfg(feature = "cuda")]
+    pub is_allocated_once: Vec<bool>,
 }
 
 impl Program {
@@ -89,12 +54,7 @@ impl Program {
     /// inside their buffers and write every byte that is later read or handed out.
     pub unsafe fn new(image: Image) -> Result<Program, Error> {
         let Artifact { manifest, code, weights, .. } = Artifact::parse(image.bytes())?;
-        let Target::Cpu(cpu) = &manifest.target else { return Err(Error::CudaDisabled) };
-        check_target(cpu)?;
-        let imports = manifest.imports.iter().map(resolve).collect::<Result<_, _>>()?;
-        let executable = Code::new(code).map_err(Error::Executable)?;
-        // SAFETY: the manifest is trusted, and the program owns both the code and the pointers.
-        let kernel = |offset| unsafe { executable.kernel(offset) };
+        let code_start = code.as_ptr().addr() - image.bytes().as_ptr().addr();
 
         let Manifest { inputs, outputs, states, .. } = &manifest;
         let input_infos = inputs.iter().map(|input| TensorInfo {
@@ -104,13 +64,15 @@ impl Program {
         let output_infos =
             outputs.iter().map(|output| TensorInfo::new(&output.name, output.dtype, &output.shape));
         let state_infos = states.iter().map(|state| {
-            let axes: Vec<_> = state.initial.shape.iter().copied().map(Axis::Fixed).collect();
+            let axes: Vec<_> = state.shape.iter().copied().map(Axis::Fixed).collect();
             TensorInfo::new(&state.name, state.dtype, &axes)
         });
-        let defaults = inputs
-            .iter()
-            .map(|input| input.default.as_ref().map(|stored| Constant::new(input.dtype, stored)));
-        let initial_states = states.iter().map(|state| Constant::new(state.dtype, &state.initial));
+        let defaults = inputs.iter().map(|input| {
+            let stored = input.default.as_ref()?;
+            Some(Constant::new(input.dtype, &stored.shape, Some(stored.offset)))
+        });
+        let initial_states =
+            states.iter().map(|state| Constant::new(state.dtype, &state.shape, state.initial));
         let mut holds_state = vec![false; manifest.plan.slots as usize];
         for state in states {
             holds_state[state.slot.0 as usize] = true;
@@ -118,16 +80,15 @@ impl Program {
 
         Ok(Program {
             weights_start: image.bytes().len() - weights.len(),
-            code_bytes: code.len(),
-            kernels: manifest.kernels.iter().map(|entry| kernel(entry.offset)).collect(),
-            _code: executable,
-            imports,
+            code: code_start..code_start + code.len(),
             inputs: Directory::new("input", input_infos),
             outputs: Arc::new(Directory::new("output", output_infos)),
             states: Directory::new("state", state_infos),
             defaults: defaults.collect(),
             initial_states: initial_states.collect(),
             holds_state,
+            #[cfg(feature = "cuda")]
+            is_allocated_once: allocated_once(&manifest.plan),
             manifest,
             image,
         })
@@ -137,29 +98,33 @@ impl Program {
         &self.image.bytes()[self.weights_start..]
     }
 
-    pub fn view<'a>(&'a self, constant: &'a Constant) -> Result<TensorView<'a>, Error> {
-        let Constant { dtype, shape, offset } = constant;
-        let bytes = dense_bytes(*dtype, shape).ok_or_else(Error::size_overflow)?;
-        TensorView::of_aligned(*dtype, shape, &self.weights()[*offset..][..bytes])
+    pub fn code(&self) -> &[u8] {
+        &self.image.bytes()[self.code.clone()]
+    }
+
+    /// The bytes of a constant, if they are stored.
+    pub fn contents(&self, constant: &Constant) -> Option<&[u8]> {
+        Some(&self.weights()[constant.offset?..][..constant.bytes])
     }
 }
 
-fn check_target(target: &Cpu) -> Result<(), Error> {
-    use std::env::consts::{ARCH, OS};
+#[cfg(feature = "cuda")]
+fn allocated_once(plan: &pdc_format::Plan) -> Vec<bool> {
+    use pdc_format::Step;
 
-    let same_platform =
-        |host: &Cpu| host.architecture == target.architecture && host.os == target.os;
-    let Some(host) = Cpu::host().filter(same_platform) else {
-        let artifact = Cpu { features: Vec::new(), ..target.clone() }.to_string();
-        return Err(Error::OtherPlatform { artifact, host: format!("{ARCH} {OS}") });
-    };
-    let missing: Vec<_> = target.features.iter().filter(|name| !host.has(name)).cloned().collect();
-    if missing.is_empty() { Ok(()) } else { Err(Error::MissingFeatures(missing)) }
-}
-
-fn resolve(Import { name, version }: &Import) -> Result<TileFn, Error> {
-    let known = Tile::ALL.iter().find(|tile| tile.name() == name && tile.version() == *version);
-    known
-        .and_then(|&tile| tile::for_host(tile))
-        .ok_or_else(|| Error::UnknownImport { name: name.clone(), version: *version })
+    let mut verdicts = vec![None; plan.slots as usize];
+    for step in &plan.steps {
+        match step {
+            Step::Allocate { slot, keep, .. } => {
+                let verdict = &mut verdicts[slot.0 as usize];
+                *verdict = Some(verdict.is_none() && !keep);
+            }
+            Step::Swap(first, second) => {
+                verdicts[first.0 as usize] = Some(false);
+                verdicts[second.0 as usize] = Some(false);
+            }
+            _ => {}
+        }
+    }
+    verdicts.into_iter().map(|verdict| verdict == Some(true)).collect()
 }

@@ -1,41 +1,75 @@
 //! One caller's use of a model: its memory, its state and its random keys.
 
-use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::{fmt, ptr, slice};
 
-use crate::machine::{Keys, Machine};
-use crate::memory::{Area, Memory};
+use crate::backend::Backend;
+use crate::buffer::Buffer;
+use crate::machine::{Controls, Keys, Machine, Request};
 use crate::pool::Pool;
 use crate::profile::Profiler;
-use crate::program::Program;
+use crate::program::{Constant, Program};
 use crate::{Error, Outputs, Profile, TensorView};
 
 /// Runs a model again and again, keeping its states and its working memory in between.
 ///
 /// Once its buffers have grown to the sizes in use, a run allocates only its outputs.
 pub struct Session {
-    program: Arc<Program>,
+    pub(crate) program: Arc<Program>,
+    pub(crate) backend: Backend,
     pool: Arc<Pool>,
-    machine: Machine,
+    controls: Controls,
+    /// Made when first needed, since opening a device can fail. Only reading a state locks it.
+    machine: Mutex<Option<Machine>>,
+    /// For each state that has been read and is nowhere else on the host, its value.
+    copies: Vec<OnceLock<Buffer>>,
 }
 
 impl Session {
-    pub(crate) fn new(program: Arc<Program>, pool: Arc<Pool>, limit: usize, keys: Keys) -> Session {
-        let memory = Memory::new(&program.manifest, pool.threads(), limit);
-        Session { machine: Machine::new(&program, memory, keys), program, pool }
+    pub(crate) fn new(
+        program: Arc<Program>,
+        backend: Backend,
+        pool: Arc<Pool>,
+        controls: Controls,
+    ) -> Session {
+        let copies = program.manifest.states.iter().map(|_| OnceLock::new()).collect();
+        Session { program, backend, pool, controls, machine: Mutex::default(), copies }
+    }
+
+    /// The machine and what it works from, for something that may change the states.
+    pub(crate) fn parts(&mut self) -> Result<(&mut Machine, &Program, &Controls), Error> {
+        self.copies.fill_with(OnceLock::new);
+        let machine = match self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            Some(machine) => machine,
+            none => {
+                let device = self.backend.open(&self.program, &self.pool)?;
+                none.insert(Machine::new(&self.program, device))
+            }
+        };
+        Ok((machine, &self.program, &self.controls))
+    }
+
+    fn run_with<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+        profiler: Option<&mut Profiler>,
+    ) -> Result<Outputs, Error> {
+        let (machine, program, controls) = self.parts()?;
+        let inputs = &mut inputs.into_iter().map(|(name, view)| (name, view.into()));
+        machine.run(Request { program, controls, inputs, profiler })
     }
 
     /// Runs the model on inputs given by name, in any order.
     ///
     /// The session stays usable after an error. If the inputs were refused, its states are as they
     /// were. A run that fails later may leave them partly updated, or, if it had begun to replace
-    /// their buffers, back at their initial values.
+    /// their buffers or a GPU's kernel found a fault, back at their initial values.
     pub fn run<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
     ) -> Result<Outputs, Error> {
-        self.machine.run(&self.program, &self.pool, &mut inputs.into_iter(), None)
+        self.run_with(inputs, None)
     }
 
     /// Does one [`run`](Self::run), and measures it. A first run also pays for paging in the
@@ -44,62 +78,85 @@ impl Session {
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
     ) -> Result<Profile, Error> {
-        let (inputs, mut profiler) = (&mut inputs.into_iter(), Profiler::default());
-        let outputs = self.machine.run(&self.program, &self.pool, inputs, Some(&mut profiler))?;
+        let mut profiler = Profiler::default();
+        let outputs = self.run_with(inputs, Some(&mut profiler))?;
         Ok(profiler.finish(&self.program.manifest, outputs))
     }
 
-    /// The value that the named state will have when the next run starts.
+    /// The value that the named state will have when the next run starts. One on a GPU is copied to
+    /// the host, where the copy is kept until that run.
     pub fn state(&self, name: &str) -> Result<TensorView<'_>, Error> {
         let index = self.program.states.position(name)?;
-        let initial = self.program.view(&self.program.initial_states[index])?;
-        if !self.machine.states_in_place {
-            return Ok(initial);
+        let Constant { dtype, shape, .. } = &self.program.initial_states[index];
+        TensorView::of_aligned(*dtype, shape, self.state_bytes(index)?)
+    }
+
+    fn state_bytes(&self, index: usize) -> Result<&[u8], Error> {
+        let (initial, copy) = (&self.program.initial_states[index], &self.copies[index]);
+        let slot = self.program.manifest.states[index].slot;
+        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(copy) = copy.get() {
+            // SAFETY: a copy is made whole, below.
+            return Ok(unsafe { copy.bytes() });
         }
-        let slot = Area::Slot(self.program.manifest.states[index].slot);
-        // SAFETY: a state that is in place was copied there whole, or written by a run that ended.
-        let bytes = unsafe { self.machine.memory.get(slot).bytes() };
-        TensorView::of_aligned(initial.dtype(), initial.shape(), bytes)
+        let buffer = match machine.as_mut().filter(|machine| machine.has_states()) {
+            Some(machine) => match machine.host_address(slot).map(ptr::with_exposed_provenance) {
+                // SAFETY: a state that is in place was copied there whole, or written by a run
+                // that ended, and only a method that takes `&mut self` can change or move it.
+                Some(start) => return Ok(unsafe { slice::from_raw_parts(start, initial.bytes) }),
+                None => machine.read_slot(slot)?,
+            },
+            None => match self.program.contents(initial) {
+                Some(stored) => return Ok(stored),
+                None => Buffer::zeroed(initial.bytes)?,
+            },
+        };
+        // SAFETY: either way, the whole buffer has been written.
+        Ok(unsafe { copy.get_or_init(|| buffer).bytes() })
     }
 
     /// Copies `value`, which must have the state's type and shape, into the named state.
     pub fn set_state(&mut self, name: &str, value: TensorView) -> Result<(), Error> {
         let index = self.program.states.position(name)?;
-        let initial = self.program.view(&self.program.initial_states[index])?;
-        if (value.dtype(), value.shape()) != (initial.dtype(), initial.shape()) {
+        let initial = &self.program.initial_states[index];
+        if value.dtype() != initial.dtype || value.shape() != initial.shape {
             let expected = self.program.states.entries[index].clone();
             return Err(Error::StateType { expected, found: format!("{value:?}") });
         }
-        if !self.machine.states_in_place {
-            // What the last run left in other buffers must not count toward the memory limit.
-            self.machine.memory.start_run(&[])?;
-            self.machine.place_states(&self.program)?;
-        }
-        let slot = Area::Slot(self.program.manifest.states[index].slot);
-        self.machine.memory.fill(slot, value.as_bytes())
+        let (machine, program, controls) = self.parts()?;
+        machine.write_state(
+            program,
+            controls,
+            program.manifest.states[index].slot,
+            value.as_bytes(),
+        )
     }
 
     /// Puts the states back to their initial values. The random keys go on as before.
     pub fn reset(&mut self) {
-        self.machine.states_in_place = false;
+        self.copies.fill_with(OnceLock::new);
+        if let Some(machine) = self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            machine.reset();
+        }
     }
 
     /// Restarts the random operators from a seed. That of a new session is 0.
     pub fn set_seed(&mut self, seed: u64) {
-        self.machine.keys = Keys::new(seed);
+        self.controls.keys = Keys::new(seed);
     }
 
     /// Makes a run fail with [`Error::MemoryLimit`] rather than hold more than `bytes`.
     ///
     /// That counts intermediate tensors, states, the outputs being made and every thread's scratch.
     /// It does not count inputs, weights, or the old copy of a buffer for the moment that it moves.
+    /// On a GPU it counts the device's memory, which also holds a copy of each input.
     pub fn set_memory_limit(&mut self, bytes: usize) {
-        self.machine.memory.limit = bytes;
+        self.controls.memory_limit = bytes;
     }
 
     /// A way to stop this session's runs from another thread.
     pub fn cancel_handle(&self) -> CancelHandle {
-        self.machine.cancel.clone()
+        self.controls.cancel.clone()
     }
 }
 

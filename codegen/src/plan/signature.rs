@@ -50,8 +50,10 @@ impl Lowering {
         });
         let outputs = outputs.collect();
         let states = program.states().iter().zip(state_slots).map(|(state, slot)| {
-            let initial = self.stored(&state.initial);
-            State { name: state.name.clone(), dtype: state.initial.dtype(), initial, slot }
+            let (name, tensor) = (state.name.clone(), &state.initial);
+            let is_stored = tensor.bytes().iter().any(|&byte| byte != 0);
+            let initial = is_stored.then(|| self.catalogue.weight(tensor));
+            State { name, dtype: tensor.dtype(), shape: sizes(tensor), initial, slot }
         });
         (outputs, states.collect())
     }
@@ -65,7 +67,10 @@ impl Lowering {
     }
 
     fn stored(&mut self, tensor: &Tensor) -> Stored {
-        let shape = tensor.shape().iter().map(|&size| size as u64).collect();
-        Stored { shape, offset: self.catalogue.weight(tensor) }
+        Stored { shape: sizes(tensor), offset: self.catalogue.weight(tensor) }
     }
+}
+
+fn sizes(tensor: &Tensor) -> Vec<u64> {
+    tensor.shape().iter().map(|&size| size as u64).collect()
 }

@@ -56,8 +56,10 @@ pub struct State {
     pub name: String,
     /// Its element type.
     pub dtype: DType,
-    /// Its value in a new session.
-    pub initial: Stored,
+    /// Its sizes.
+    pub shape: Vec<u64>,
+    /// Where its value in a new session is among the weights, unless every byte of that is zero.
+    pub initial: Option<u64>,
     /// The slot that holds it when the plan starts and when it ends.
     pub slot: Slot,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Axis, DType, Manifest, Place, Register, Slot, Step, Stored, Target};
+use crate::{Axis, DType, Manifest, Place, Register, Slot, State, Step, Target};
 
 type Verdict = Result<(), String>;
 
@@ -40,10 +40,18 @@ impl Verifier<'_> {
         let Manifest { inputs, outputs, states, .. } = self.manifest;
         for input in inputs {
             self.shape(&input.shape)?;
-            input.default.iter().try_for_each(|stored| self.stored(stored, input.dtype))?;
+            input
+                .default
+                .iter()
+                .try_for_each(|stored| self.stored(input.dtype, &stored.shape, stored.offset))?;
         }
         outputs.iter().try_for_each(|output| self.shape(&output.shape))?;
-        states.iter().try_for_each(|state| self.stored(&state.initial, state.dtype))?;
+        for State { dtype, shape, initial, .. } in states {
+            match initial {
+                Some(offset) => self.stored(*dtype, shape, *offset)?,
+                None => within("size of a state", dense_bytes(*dtype, shape), isize::MAX as u64)?,
+            }
+        }
         let mut taken = HashSet::new();
         for slot in outputs.iter().map(|output| output.slot).chain(states.iter().map(|s| s.slot)) {
             self.slot(slot)?;
@@ -105,11 +113,15 @@ impl Verifier<'_> {
         }))
     }
 
-    fn stored(&self, stored: &Stored, dtype: DType) -> Verdict {
-        if !stored.offset.is_multiple_of(dtype.size() as u64) {
-            return Err(format!("the weight at {} is misaligned", stored.offset));
+    fn stored(&self, dtype: DType, shape: &[u64], offset: u64) -> Verdict {
+        if !offset.is_multiple_of(dtype.size() as u64) {
+            return Err(format!("the weight at {offset} is misaligned"));
         }
-        let bytes = stored.shape.iter().fold(dtype.size() as u64, |n, &d| n.saturating_mul(d));
-        within("end of a weight", stored.offset.saturating_add(bytes), self.weights_bytes + 1)
+        let end = offset.saturating_add(dense_bytes(dtype, shape));
+        within("end of a weight", end, self.weights_bytes + 1)
     }
+}
+
+fn dense_bytes(dtype: DType, shape: &[u64]) -> u64 {
+    shape.iter().fold(dtype.size() as u64, |bytes, &size| bytes.saturating_mul(size))
 }

@@ -9,8 +9,7 @@ const WEIGHTS_BYTES: usize = 3 * ALIGNMENT;
 fn manifest() -> Manifest {
     let size = Register(0);
     let shape = vec![Axis::Fixed(2), Axis::Symbolic { name: "n".into(), register: size }];
-    let stored = Stored { shape: vec![2, 3], offset: 64 };
-    let default = Some(stored.clone());
+    let default = Some(Stored { shape: vec![2, 3], offset: 64 });
     Manifest {
         target: Target::Cpu(Cpu {
             architecture: Architecture::X86_64,
@@ -19,7 +18,13 @@ fn manifest() -> Manifest {
         }),
         inputs: vec![Input { name: "x".into(), dtype: DType::F32, shape: shape.clone(), default }],
         outputs: vec![Output { name: "y".into(), dtype: DType::F32, shape, slot: Slot(0) }],
-        states: vec![State { name: "s".into(), dtype: DType::F32, initial: stored, slot: Slot(1) }],
+        states: vec![State {
+            name: "s".into(),
+            dtype: DType::F32,
+            shape: vec![2, 3],
+            initial: Some(64),
+            slot: Slot(1),
+        }],
         plan: Plan {
             registers: vec![0, -1],
             slots: 2,
@@ -46,6 +51,11 @@ fn launch(change: impl FnOnce(&mut Launch)) -> Step {
     };
     change(&mut launch);
     Step::Launch(launch)
+}
+
+fn image(offset: u64, bytes: u64) -> CudaImage {
+    let (architecture, compiler) = ("sm_80".parse().unwrap(), CudaVersion { major: 12, minor: 9 });
+    CudaImage { kind: ImageKind::Ptx, architecture, compiler, offset, bytes }
 }
 
 fn artifact(manifest: &Manifest) -> Vec<u8> {
@@ -157,15 +167,20 @@ fn steps_must_refer_to_things_that_exist() {
 #[test]
 fn the_signature_must_be_consistent() {
     type Change = fn(&mut Manifest);
-    let cases: [(Change, _); 7] = [
+    let cases: [(Change, _); 9] = [
+        (|m| m.target = Target::Cuda(vec![image(4, 6)]), "end of an image 10 is out of range"),
+        (
+            |m| (m.states[0].initial, m.states[0].shape) = (None, vec![1 << 61]),
+            "size of a state 9223372036854775808 is out of range",
+        ),
         (|m| m.kernels[0].offset = 9, "code offset 9 is out of range"),
         (|m| m.plan.slots = u32::MAX, "slot count 4294967295 is out of range"),
         (|m| m.plan.registers.clear(), "register 0 is out of range"),
         (|m| m.states[0].slot = Slot(0), "slot 0 holds two results"),
-        (|m| m.states[0].initial.offset = 2, "the weight at 2 is misaligned"),
-        (|m| m.states[0].initial.offset = 172, "end of a weight 196 is out of range"),
+        (|m| m.states[0].initial = Some(2), "the weight at 2 is misaligned"),
+        (|m| m.states[0].initial = Some(172), "end of a weight 196 is out of range"),
         (
-            |m| m.states[0].initial.shape = vec![1 << 62, 4],
+            |m| m.states[0].shape = vec![1 << 62, 4],
             "end of a weight 18446744073709551615 is out of range",
         ),
     ];

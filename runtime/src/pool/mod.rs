@@ -114,11 +114,6 @@ impl Drop for Pool {
 }
 
 impl Team<'_> {
-    /// How many threads there are, counting the caller.
-    pub fn threads(&self) -> usize {
-        self.threads
-    }
-
     /// Cuts `0..tasks` into about `chunks` ranges, and calls `work` once on each.
     pub fn run(&mut self, tasks: usize, chunks: usize, work: &Work) {
         let threads = self.threads;

@@ -69,7 +69,7 @@ fn workers_start_when_needed_and_serve_one_caller_at_a_time() {
     assert!(pool.team(2).is_none());
     drop(team);
     assert_eq!(started(), 1);
-    assert_eq!(pool.team(100).unwrap().threads(), 4);
+    assert_eq!(pool.team(100).unwrap().threads, 4);
     assert!(Pool::new(1).team(100).is_none());
 }
 

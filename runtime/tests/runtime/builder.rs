@@ -93,8 +93,11 @@ impl Builder {
     }
 
     pub fn state(&mut self, name: &str, initial: &[i64]) -> Slot {
-        let (initial, slot) = (self.store(initial), self.slot());
-        self.manifest.states.push(State { name: name.into(), dtype: DType::I64, initial, slot });
+        let (shape, slot) = (vec![initial.len() as u64], self.slot());
+        let initial =
+            initial.iter().any(|&element| element != 0).then(|| self.store(initial).offset);
+        let state = State { name: name.into(), dtype: DType::I64, shape, initial, slot };
+        self.manifest.states.push(state);
         slot
     }
 

@@ -73,6 +73,25 @@ fn a_state_can_be_set_to_a_value_of_its_type() {
 }
 
 #[test]
+fn a_state_that_starts_as_zeros_needs_no_weights() {
+    let mut builder = Builder::new();
+    let (_, total) = (builder.scalar_input("x"), Place::Slot(builder.state("total", &[0])));
+    let one = builder.register(1);
+    builder.launch(kernels::add, &[total, total, Place::Input(0)], one);
+    let y = builder.new_output("y", one);
+    builder.launch(kernels::copy, &[y, total], one);
+    let model = builder.load();
+    assert_eq!(model.weight_bytes(), 0);
+
+    let mut session = model.session();
+    for _ in 0..2 {
+        assert_eq!(self::total(&session), 0);
+        assert_eq!([3, 4].map(|x| feed(&mut session, x)), [3, 7].map(Some));
+        session.reset();
+    }
+}
+
+#[test]
 fn a_model_starts_every_run_from_the_initial_state() {
     let model = accumulator();
     for x in [1, 2, 3] {

@@ -151,6 +151,7 @@ impl From<pdc_runtime::Error> for Error {
             Read { .. } => ErrorKind::File,
             Format(_)
             | OtherPlatform { .. }
+            | Cuda(_)
             | MissingFeatures(_)
             | UnknownImport { .. }
             | Executable(_) => ErrorKind::Model,

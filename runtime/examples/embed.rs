@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo run --release -- compile examples/digits.pdir -o digits.pdc
-//! cargo run --release --example embed -- digits.pdc
+//! cargo run --release -p pdc-runtime --example embed -- digits.pdc
 //! ```
 
 use std::path::Path;

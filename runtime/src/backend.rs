@@ -1,0 +1,37 @@
+//! A model's code, ready for the kind of device that it was compiled for.
+
+use std::sync::Arc;
+
+use pdc_format::Target;
+
+use crate::device::Device;
+use crate::pool::Pool;
+use crate::program::Program;
+use crate::{Error, cpu};
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Cpu(Arc<cpu::Kernels>),
+    #[cfg(feature = "cuda")]
+    Cuda(Arc<crate::cuda::Placement>),
+}
+
+impl Backend {
+    pub fn new(program: &Program) -> Result<Backend, Error> {
+        match &program.manifest.target {
+            Target::Cpu(cpu) => Ok(Backend::Cpu(Arc::new(cpu::Kernels::link(program, cpu)?))),
+            #[cfg(feature = "cuda")]
+            Target::Cuda(_) => Ok(Backend::Cuda(Arc::default())),
+            _ => Err(Error::CudaDisabled),
+        }
+    }
+
+    /// A queue for one session.
+    pub fn open(&self, program: &Arc<Program>, pool: &Arc<Pool>) -> Result<Box<dyn Device>, Error> {
+        Ok(match self {
+            Backend::Cpu(kernels) => Box::new(cpu::Host::new(program, kernels, pool)),
+            #[cfg(feature = "cuda")]
+            Backend::Cuda(placement) => Box::new(placement.queue(program)?),
+        })
+    }
+}

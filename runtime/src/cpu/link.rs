@@ -1,0 +1,47 @@
+//! Matches an artifact's code with this CPU, and with the tile kernels that it imports.
+
+use pdc_format::abi::{KernelFn, Tile, TileFn};
+use pdc_format::{Cpu, Import};
+
+use super::code::Code;
+use crate::program::Program;
+use crate::{Error, tile};
+
+pub(crate) struct Kernels {
+    /// Kept for `entries`, which point into it.
+    _code: Code,
+    pub(super) entries: Vec<KernelFn>,
+    pub(super) imports: Vec<TileFn>,
+}
+
+impl Kernels {
+    pub fn link(program: &Program, cpu: &Cpu) -> Result<Kernels, Error> {
+        check(cpu)?;
+        let manifest = &program.manifest;
+        let imports = manifest.imports.iter().map(resolve).collect::<Result<_, _>>()?;
+        let code = Code::new(program.code()).map_err(Error::Executable)?;
+        // SAFETY: a program's manifest is trusted, and the code is kept beside the pointers.
+        let entries = manifest.kernels.iter().map(|entry| unsafe { code.kernel(entry.offset) });
+        Ok(Kernels { entries: entries.collect(), _code: code, imports })
+    }
+}
+
+fn check(target: &Cpu) -> Result<(), Error> {
+    use std::env::consts::{ARCH, OS};
+
+    let same_platform =
+        |host: &Cpu| host.architecture == target.architecture && host.os == target.os;
+    let Some(host) = Cpu::host().filter(same_platform) else {
+        let artifact = Cpu { features: Vec::new(), ..target.clone() }.to_string();
+        return Err(Error::OtherPlatform { artifact, host: format!("{ARCH} {OS}") });
+    };
+    let missing: Vec<_> = target.features.iter().filter(|name| !host.has(name)).cloned().collect();
+    if missing.is_empty() { Ok(()) } else { Err(Error::MissingFeatures(missing)) }
+}
+
+fn resolve(Import { name, version }: &Import) -> Result<TileFn, Error> {
+    let known = Tile::ALL.iter().find(|tile| tile.name() == name && tile.version() == *version);
+    known
+        .and_then(|&tile| tile::for_host(tile))
+        .ok_or_else(|| Error::UnknownImport { name: name.clone(), version: *version })
+}

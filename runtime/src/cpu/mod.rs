@@ -1,0 +1,87 @@
+//! The CPU as a device: it does each piece of work as it is given.
+
+mod code;
+mod launch;
+mod link;
+
+use std::ptr;
+use std::sync::Arc;
+
+pub(crate) use link::Kernels;
+
+use crate::Error;
+use crate::buffer::Buffer;
+use crate::device::{Address, Call, Device, Work};
+use crate::pool::Pool;
+use crate::program::Program;
+
+pub(crate) struct Host {
+    program: Arc<Program>,
+    kernels: Arc<Kernels>,
+    pool: Arc<Pool>,
+}
+
+impl Host {
+    pub fn new(program: &Arc<Program>, kernels: &Arc<Kernels>, pool: &Arc<Pool>) -> Host {
+        Host { program: program.clone(), kernels: kernels.clone(), pool: pool.clone() }
+    }
+}
+
+fn pointer(address: Address) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address)
+}
+
+impl Device for Host {
+    fn is_host(&self) -> bool {
+        true
+    }
+
+    fn weights(&self) -> Address {
+        self.program.weights().as_ptr().expose_provenance()
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Address, Error> {
+        Buffer::new(bytes).map(Buffer::into_address)
+    }
+
+    unsafe fn free(&mut self, start: Address, bytes: usize) -> Result<(), Error> {
+        // SAFETY: `allocate` made it, with this capacity.
+        drop(unsafe { Buffer::from_address(start, 0, bytes) });
+        Ok(())
+    }
+
+    unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { self.copy(from.as_ptr().expose_provenance(), to, from.len()) }
+    }
+
+    unsafe fn download(&mut self, from: Address, to: *mut u8, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { self.copy(from, to.expose_provenance(), bytes) }
+    }
+
+    unsafe fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the ranges, and a raw copy may move uninitialised bytes.
+        unsafe { ptr::copy_nonoverlapping(pointer(from), pointer(to), bytes) };
+        Ok(())
+    }
+
+    unsafe fn zero(&mut self, to: Address, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { pointer(to).write_bytes(0, bytes) };
+        Ok(())
+    }
+
+    fn workers(&self, work: Work) -> usize {
+        launch::threads_worth_using(work).clamp(1, self.pool.threads())
+    }
+
+    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the call, and a team has no more threads than it asks for.
+        unsafe { launch::run(&self.kernels, call, self.pool.team(call.workers)) }
+    }
+
+    fn wait(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}

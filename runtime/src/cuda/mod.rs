@@ -1,0 +1,119 @@
+//! Runs models on NVIDIA GPUs, with nothing installed but a driver for CUDA 12 or later.
+//!
+//! An artifact that was compiled for CUDA needs nothing from here: its first run opens GPU 0, and
+//! every run copies its inputs in and its outputs out. This module chooses another GPU, and keeps
+//! tensors on it.
+//!
+//! ```no_run
+//! use pdc_runtime::cuda::Gpu;
+//! use pdc_runtime::{Model, Tensor};
+//!
+//! # fn main() -> Result<(), pdc_runtime::Error> {
+//! let gpu = Gpu::open(1)?;
+//! // SAFETY: pdc wrote the file, and nothing changes it while it is loaded.
+//! let model = unsafe { Model::load("resnet.pdc") }?.on_gpu(&gpu)?;
+//! let image = gpu.upload(Tensor::new([1, 3, 224, 224], vec![0.5_f32; 150_528])?.view())?;
+//! let mut scores = gpu.allocate(4000)?;
+//! model.session().run_into([("image", (&image).into())], [("scores", &mut scores)])?;
+//! let scores = scores.download()?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod context;
+mod driver;
+mod error;
+mod graphs;
+mod launches;
+mod module;
+mod queue;
+mod stream;
+mod tensor;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use error::CudaError;
+pub use pdc_format::{ComputeCapability, CudaVersion};
+pub use tensor::{GpuTensor, Operand};
+
+use crate::backend::Backend;
+use crate::program::Program;
+use crate::{Error, Model};
+use context::{Context, Hardware};
+use module::Module;
+use queue::Queue;
+use stream::Stream;
+
+/// The architecture of the GPU with this index.
+pub fn architecture(index: usize) -> Result<ComputeCapability, Error> {
+    Ok(Hardware::find(index)?.architecture)
+}
+
+/// An open GPU. It uses the primary context, as CUDA's runtime and the libraries on it do, so
+/// their memory can be [borrowed](Gpu::borrow).
+#[derive(Clone)]
+pub struct Gpu {
+    context: Arc<Context>,
+    /// For copies that are no part of a run.
+    transfers: Arc<Mutex<Stream>>,
+}
+
+impl Gpu {
+    /// Opens the GPU with this index, among those that `CUDA_VISIBLE_DEVICES` shows.
+    pub fn open(index: usize) -> Result<Gpu, Error> {
+        let context = Arc::new(Context::retain(Hardware::find(index)?)?);
+        let transfers = Arc::new(Mutex::new(Stream::new(&context)?));
+        Ok(Gpu { context, transfers })
+    }
+
+    /// The index that it was opened by.
+    pub fn index(&self) -> usize {
+        self.context.hardware.index
+    }
+
+    /// Its architecture.
+    pub fn architecture(&self) -> ComputeCapability {
+        self.context.hardware.architecture
+    }
+
+    fn transfers(&self) -> MutexGuard<'_, Stream> {
+        self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} ({})", self.index(), self.architecture())
+    }
+}
+
+impl Model {
+    /// Loads the kernels and weights of a CUDA artifact onto a GPU now, and runs there from now on.
+    /// Clones of the result share that one copy.
+    pub fn on_gpu(self, gpu: &Gpu) -> Result<Model, Error> {
+        let module = Arc::new(Module::load(&self.program, &gpu.context)?);
+        let placement = Placement { index: gpu.index(), module: Mutex::new(Some(module)) };
+        Ok(self.with_backend(Backend::Cuda(Arc::new(placement))))
+    }
+}
+
+/// The GPU that a model runs on, and its copy there, which the first run makes if need be.
+#[derive(Default)]
+pub(crate) struct Placement {
+    index: usize,
+    module: Mutex<Option<Arc<Module>>>,
+}
+
+impl Placement {
+    pub fn queue(&self, program: &Arc<Program>) -> Result<Queue, Error> {
+        let module = match &mut *self.module.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(module) => module.clone(),
+            none => {
+                let context = Arc::new(Context::retain(Hardware::find(self.index)?)?);
+                none.insert(Arc::new(Module::load(program, &context)?)).clone()
+            }
+        };
+        Queue::new(program.clone(), module)
+    }
+}

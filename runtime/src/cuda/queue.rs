@@ -1,0 +1,217 @@
+//! A GPU as a device: it gathers launches, and hands them to a stream when something must follow.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys::{CUdeviceptr, CUevent};
+use pdc_format::{Register, Step};
+
+use super::CudaError;
+use super::context::{Allocation, Owned};
+use super::driver::{self, call};
+use super::graphs::Graphs;
+use super::launches::Launches;
+use super::module::Module;
+use super::stream::Stream;
+use crate::Error;
+use crate::device::{Address, Call, Device, Work};
+use crate::program::Program;
+
+/// The most launches to gather, so that the GPU starts on a long plan while the host walks on.
+const MOST_GATHERED: usize = 1024;
+
+/// The limit on `gridDim.x`.
+const MOST_BLOCKS: usize = i32::MAX as usize;
+
+/// Blocks that need scratch are no more than keep each multiprocessor busy, and than fit in this.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+const MOST_SCRATCH_BYTES: usize = 256 << 20;
+
+/// What the first check to fail leaves: its step and its fault's number, then two details.
+type Status = [i64; 3];
+
+pub(crate) struct Queue {
+    /// Dropped first, which waits for the work that uses the other fields.
+    stream: Stream,
+    gathered: Launches,
+    graphs: Graphs,
+    status: Allocation,
+    /// Whether a kernel that has checks has been launched since the status was last read.
+    may_have_failed: bool,
+    /// The registers that hold random keys.
+    keys: HashSet<Register>,
+    module: Arc<Module>,
+    program: Arc<Program>,
+}
+
+impl Queue {
+    pub(super) fn new(program: Arc<Program>, module: Arc<Module>) -> Result<Queue, Error> {
+        let steps = || program.manifest.plan.steps.iter();
+        let keys = steps().filter_map(|step| match step {
+            Step::RandomKey { to } => Some(*to),
+            _ => None,
+        });
+        let mut queue = Queue {
+            stream: Stream::new(&module.context)?,
+            gathered: Launches::default(),
+            graphs: Graphs::new(steps().filter(|step| matches!(step, Step::Launch(_))).count()),
+            status: Allocation::allocate(&module.context, size_of::<Status>())?,
+            may_have_failed: false,
+            keys: keys.collect(),
+            module,
+            program,
+        };
+        queue.clear_status()?;
+        Ok(queue)
+    }
+
+    /// The stream, once it has been given every launch so far.
+    fn flush(&mut self) -> Result<&mut Stream, CudaError> {
+        if self.gathered.len() > 0 {
+            let outcome = self.stream.enter().and_then(|(stream, _current)| {
+                // SAFETY: `launch` was promised the right parameters, and `free` flushes first.
+                unsafe { self.graphs.submit(&self.gathered, &self.module, stream) }
+            });
+            self.gathered.clear();
+            outcome?;
+        }
+        Ok(&mut self.stream)
+    }
+
+    /// Waits for whatever has reached the GPU, even if not all of the work did.
+    fn drain(&mut self) -> Result<(), CudaError> {
+        let flushed = self.flush().map(drop);
+        flushed.and(self.stream.wait())
+    }
+
+    fn clear_status(&mut self) -> Result<(), Error> {
+        // SAFETY: the status has this size, and outlives the stream.
+        unsafe { self.zero(self.status.start(), size_of::<Status>()) }
+    }
+
+    fn explain(&self, [word, first, second]: Status) -> Error {
+        match self.program.manifest.plan.steps.get((word >> 32) as usize) {
+            Some(Step::Launch(launch)) => Error::fault(launch, word as u32, [first, second]),
+            _ => Error::InconsistentPlan(format!("a kernel gave the unknown status {word:#x}")),
+        }
+    }
+
+    /// Gives the stream an event that marks when the work so far has ended.
+    fn mark(&mut self, event: CUevent) -> Result<(), CudaError> {
+        let (stream, _current) = self.flush()?.enter()?;
+        // SAFETY: both are live, and an event that is destroyed early is freed once it is done.
+        unsafe { call!(cuEventRecord(event, stream)) }
+    }
+}
+
+impl Device for Queue {
+    fn is_host(&self) -> bool {
+        false
+    }
+
+    fn weights(&self) -> Address {
+        self.module.weights.start()
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Address, Error> {
+        self.module.context.allocate(bytes)
+    }
+
+    unsafe fn free(&mut self, start: Address, _: usize) -> Result<(), Error> {
+        let drained = self.drain();
+        // Most of them use the buffer, and would only take up room.
+        self.graphs.clear();
+        let _current = self.module.context.enter()?;
+        // SAFETY: the caller owns the allocation, and no work is left that could use it.
+        Ok(drained.and(unsafe { call!(cuMemFree_v2(start as CUdeviceptr)) })?)
+    }
+
+    unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the range, and `free` waits.
+        unsafe { self.flush()?.upload(from, to) }
+    }
+
+    unsafe fn download(&mut self, from: Address, to: *mut u8, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the ranges, and `free` waits.
+        unsafe { self.flush()?.download(from, to, bytes) }
+    }
+
+    unsafe fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the ranges, and `free` waits.
+        unsafe { self.flush()?.copy(from, to, bytes) }
+    }
+
+    unsafe fn zero(&mut self, to: Address, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the range, and `free` waits.
+        unsafe { self.flush()?.zero(to, bytes) }
+    }
+
+    fn workers(&self, Work { tasks, scratch_bytes, .. }: Work) -> usize {
+        let resident = BLOCKS_PER_MULTIPROCESSOR * self.module.context.hardware.multiprocessors;
+        match MOST_SCRATCH_BYTES.checked_div(scratch_bytes) {
+            Some(fitting) => tasks.min(resident).min(fitting).max(1),
+            None => tasks.min(MOST_BLOCKS),
+        }
+    }
+
+    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {
+        let Call { launch, step, arguments, work, workers, scratch } = *call;
+        // A launch that takes a key never recurs, so it goes alone, and its neighbours still do.
+        let is_unique = launch.dims.iter().any(|dim| self.keys.contains(dim));
+        if is_unique {
+            self.flush()?;
+        }
+        // A kernel that needs no scratch should not differ by where the scratch is.
+        let scratch = if work.scratch_bytes == 0 { 0 } else { scratch };
+        let fixed = [work.tasks, scratch, work.scratch_bytes, self.status.start(), step];
+        self.gathered.push(launch.kernel, workers, [arguments, &fixed.map(|word| word as i64)]);
+        self.may_have_failed |= !launch.faults.is_empty();
+        if is_unique || self.gathered.len() == MOST_GATHERED {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
+        let context = self.module.context.clone();
+        // SAFETY: these make and destroy an event.
+        let event = || unsafe {
+            Owned::new(&context, |to| call!(cuEventCreate(to, 0)), driver::cuEventDestroy_v2)
+        };
+        let (start, end) = (event()?, event()?);
+        self.mark(start.handle)?;
+        // SAFETY: passed on from the caller.
+        unsafe { self.launch(call) }?;
+        self.mark(end.handle)?;
+        self.drain()?;
+        let _current = context.enter()?;
+        // SAFETY: both events are live.
+        let milliseconds = unsafe { driver::milliseconds_between(start.handle, end.handle) }?;
+        Ok(Duration::from_nanos((f64::from(milliseconds) * 1e6) as u64))
+    }
+
+    fn wait(&mut self) -> Result<(), Error> {
+        let mut status = Status::default();
+        let bytes = if mem::take(&mut self.may_have_failed) { size_of::<Status>() } else { 0 };
+        // SAFETY: both have the room, and `drain` ends the download.
+        let asked =
+            unsafe { self.download(self.status.start(), status.as_mut_ptr().cast(), bytes) };
+        let drained = self.drain();
+        if let Err(error) = asked.and(drained.map_err(Error::from)) {
+            // The status may not have been read, and must not be left for the next run to find.
+            let _ = self.clear_status();
+            return Err(error);
+        }
+        if status[0] == 0 {
+            return Ok(());
+        }
+        self.clear_status()?;
+        Err(self.explain(status))
+    }
+
+    fn start_run(&mut self) {
+        self.graphs.age();
+    }
+}

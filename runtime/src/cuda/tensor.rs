@@ -1,0 +1,189 @@
+//! Tensors that stay on a GPU, and runs that read and write them there.
+
+use std::fmt;
+
+use pdc_format::DType;
+
+use super::context::Allocation;
+use super::{CudaError, Gpu};
+use crate::backend::Backend;
+use crate::bind::{Given, Location};
+use crate::buffer::Buffer;
+use crate::device::Address;
+use crate::machine::{Destination, Request};
+use crate::tensor::dense_bytes;
+use crate::{Error, Session, Tensor, TensorView};
+
+/// A dense tensor in row-major order on a GPU. As an output of a run, it takes on any type and shape
+/// that fit in its memory.
+pub struct GpuTensor {
+    gpu: Gpu,
+    dtype: DType,
+    shape: Vec<usize>,
+    start: Address,
+    /// At least the size of the tensor.
+    capacity: usize,
+    /// Absent if the memory is borrowed.
+    _allocation: Option<Allocation>,
+}
+
+impl Gpu {
+    /// An empty tensor with room for `bytes`, for a run to write an output to.
+    pub fn allocate(&self, bytes: usize) -> Result<GpuTensor, Error> {
+        let allocation = Allocation::allocate(&self.context, bytes)?;
+        Ok(GpuTensor {
+            gpu: self.clone(),
+            dtype: DType::U8,
+            shape: vec![0],
+            start: allocation.start(),
+            capacity: bytes,
+            _allocation: Some(allocation),
+        })
+    }
+
+    /// Copies a tensor to this GPU.
+    pub fn upload(&self, view: TensorView) -> Result<GpuTensor, Error> {
+        let mut tensor = self.allocate(view.as_bytes().len())?;
+        (tensor.dtype, tensor.shape) = (view.dtype(), view.shape().to_vec());
+        let mut stream = self.transfers();
+        // SAFETY: the tensor has the room, and outlives the wait.
+        let uploaded = unsafe { stream.upload(view.as_bytes(), tensor.start) };
+        stream.wait()?;
+        uploaded.map(|()| tensor)
+    }
+
+    /// Views memory that something else allocated as a tensor. A run copies it unless it starts at
+    /// a multiple of 64 bytes.
+    ///
+    /// # Safety
+    ///
+    /// The tensor's bytes must be memory of this GPU's primary context for as long as it lives. When
+    /// it is given to a run or downloaded, all other work that writes them must have ended; and if
+    /// it is an output, so must all that reads them, and no other tensor of that run may share them.
+    pub unsafe fn borrow(
+        &self,
+        address: u64,
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+    ) -> Result<GpuTensor, Error> {
+        let (shape, start) = (shape.into(), address as Address);
+        let capacity = dense_bytes(dtype, &shape).ok_or_else(Error::size_overflow)?;
+        Ok(GpuTensor { gpu: self.clone(), dtype, shape, start, capacity, _allocation: None })
+    }
+}
+
+impl GpuTensor {
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The device pointer to its first element.
+    pub fn address(&self) -> u64 {
+        self.start as u64
+    }
+
+    /// Copies it to the host.
+    pub fn download(&self) -> Result<Tensor, Error> {
+        let buffer = Buffer::new(self.bytes())?;
+        let mut stream = self.gpu.transfers();
+        // SAFETY: both have this size, and outlive the wait.
+        let downloaded = unsafe { stream.download(self.start, buffer.start(), self.bytes()) };
+        stream.wait()?;
+        // SAFETY: the download has filled the buffer.
+        downloaded.map(|()| unsafe { Tensor::from_buffer(self.dtype, self.shape.clone(), buffer) })
+    }
+
+    fn bytes(&self) -> usize {
+        dense_bytes(self.dtype, &self.shape).expect("a tensor fits in its memory")
+    }
+
+    fn check_gpu(&self, name: &str, expected: usize) -> Result<(), CudaError> {
+        match self.gpu.index() {
+            found if found == expected => Ok(()),
+            found => Err(CudaError::OtherDevice { name: name.into(), found, expected }),
+        }
+    }
+}
+
+impl fmt::Debug for GpuTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?} on {:?}", self.dtype, self.shape, self.gpu)
+    }
+}
+
+/// An input of [`Session::run_into`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Operand<'a> {
+    /// The run copies it to the GPU.
+    Host(TensorView<'a>),
+    /// The run reads it where it is.
+    Gpu(&'a GpuTensor),
+}
+
+impl<'a> From<TensorView<'a>> for Operand<'a> {
+    fn from(view: TensorView<'a>) -> Self {
+        Operand::Host(view)
+    }
+}
+
+impl<'a> From<&'a GpuTensor> for Operand<'a> {
+    fn from(tensor: &'a GpuTensor) -> Self {
+        Operand::Gpu(tensor)
+    }
+}
+
+impl Session {
+    /// Like [`run`](Self::run), but it takes inputs from the GPU as well, and leaves the named
+    /// outputs there, in the given tensors. It returns when the GPU has finished.
+    ///
+    /// After an error, the elements of those tensors are unspecified. One that is too small is
+    /// found only at the end, when the states have been updated.
+    pub fn run_into<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (&'a str, Operand<'a>)>,
+        outputs: impl IntoIterator<Item = (&'a str, &'a mut GpuTensor)>,
+    ) -> Result<(), Error> {
+        let Backend::Cuda(placement) = &self.backend else {
+            return Err(CudaError::CpuArtifact.into());
+        };
+        let given = inputs.into_iter().map(|(name, operand)| match operand {
+            Operand::Host(view) => Ok((name, view.into())),
+            Operand::Gpu(tensor) => {
+                tensor.check_gpu(name, placement.index)?;
+                let GpuTensor { dtype, ref shape, start, .. } = *tensor;
+                let location = Location::Device(start);
+                Ok((name, Given { dtype, shape, location, bytes: tensor.bytes() }))
+            }
+        });
+        let given: Vec<_> = given.collect::<Result<_, Error>>()?;
+
+        let mut is_named = vec![false; self.program.manifest.outputs.len()];
+        let (mut tensors, mut destinations) = (Vec::new(), Vec::new());
+        for (name, tensor) in outputs {
+            tensor.check_gpu(name, placement.index)?;
+            let output = self.program.outputs.position(name)?;
+            if std::mem::replace(&mut is_named[output], true) {
+                return Err(Error::RepeatedOutput(name.into()));
+            }
+            let GpuTensor { start, capacity, .. } = *tensor;
+            destinations.push(Destination { output, start, capacity, shape: Vec::new() });
+            tensors.push(tensor);
+        }
+
+        let (machine, program, controls) = self.parts()?;
+        let request = Request { program, controls, inputs: &mut given.into_iter(), profiler: None };
+        // SAFETY: each destination is on the session's GPU, and is borrowed mutably.
+        unsafe { machine.run_into(request, &mut destinations) }?;
+        for (tensor, Destination { output, shape, .. }) in tensors.into_iter().zip(destinations) {
+            (tensor.dtype, tensor.shape) = (program.manifest.outputs[output].dtype, shape);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! What a plan needs of the hardware that it runs on.
+
+use std::time::{Duration, Instant};
+
+use pdc_format::Launch;
+
+use crate::Error;
+
+/// A place in a device's memory. The host can follow it only if the device [`is_host`].
+///
+/// [`is_host`]: Device::is_host
+pub(crate) type Address = usize;
+
+/// One launch of a plan, with its registers read and its buffers found.
+pub(crate) struct Call<'a> {
+    pub launch: &'a Launch,
+    /// Its position in the plan.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub step: usize,
+    /// The addresses of its buffers, then the values of its dims.
+    pub arguments: &'a [i64],
+    pub work: Work,
+    /// What [`Device::workers`] gave.
+    pub workers: usize,
+    /// The scratch of each worker in turn.
+    pub scratch: Address,
+}
+
+/// How much a launch has to do.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    /// At least one.
+    pub tasks: usize,
+    /// Roughly how long all the tasks would take on one CPU.
+    pub cycles: usize,
+    /// What each worker needs: whole cache lines.
+    pub scratch_bytes: usize,
+}
+
+/// One session's queue of work. Work takes effect in order, but perhaps not until a [`wait`].
+///
+/// # Safety
+///
+/// Each unsafe method needs the ranges that it is given to be allocated, and not to overlap.
+///
+/// [`wait`]: Device::wait
+pub(crate) trait Device: Send {
+    /// Whether its memory is the host's, so that tensors need no copying in or out.
+    fn is_host(&self) -> bool;
+
+    /// Where its copy of the model's weights starts.
+    fn weights(&self) -> Address;
+
+    /// Allocates at least one byte, starting on a cache line.
+    fn allocate(&mut self, bytes: usize) -> Result<Address, Error>;
+
+    /// Frees an allocation of this size, after the work that may use it.
+    unsafe fn free(&mut self, start: Address, bytes: usize) -> Result<(), Error>;
+
+    /// Copies from the host.
+    unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error>;
+
+    /// Copies to the host. Unless this fails, `to` must stay allocated until the next `wait` ends.
+    unsafe fn download(&mut self, from: Address, to: *mut u8, bytes: usize) -> Result<(), Error>;
+
+    /// Copies within the device.
+    unsafe fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Error>;
+
+    /// Fills with zeros.
+    unsafe fn zero(&mut self, to: Address, bytes: usize) -> Result<(), Error>;
+
+    /// The most threads of a CPU, or blocks of a GPU, that it will share this work between.
+    fn workers(&self, work: Work) -> usize;
+
+    /// Runs a kernel, whose arguments and scratch must be what the plan says.
+    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error>;
+
+    /// Runs a kernel to its end, and says how long it took.
+    unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
+        let start = Instant::now();
+        // SAFETY: passed on from the caller.
+        unsafe { self.launch(call) }?;
+        self.wait().map(|()| start.elapsed())
+    }
+
+    /// Waits for all the work. After a failure, later kernels may have gone on with garbage.
+    fn wait(&mut self) -> Result<(), Error>;
+
+    /// Marks the start of a run.
+    fn start_run(&mut self) {}
+}

@@ -1,0 +1,57 @@
+//! The bytes of an artifact, in memory.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+use crate::Error;
+use crate::buffer::Buffer;
+
+/// The bytes of a whole artifact, starting on a cache line.
+pub(crate) enum Image {
+    Mapped(Mmap),
+    Copied(Buffer),
+}
+
+impl Image {
+    /// # Safety
+    ///
+    /// The file must not change while the image lives.
+    pub unsafe fn map(path: &Path) -> io::Result<Image> {
+        // Asked before opening, which would wait for ever on a pipe with no writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+        }
+        // SAFETY: the caller keeps the file unchanged.
+        unsafe { Mmap::map(&File::open(path)?) }.map(Image::Mapped)
+    }
+
+    pub fn copy(bytes: &[u8]) -> Result<Image, Error> {
+        Buffer::copy_of(bytes).map(Image::Copied)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Image::Mapped(map) => map,
+            // SAFETY: `copy` wrote the whole buffer.
+            Image::Copied(buffer) => unsafe { buffer.bytes() },
+        }
+    }
+
+    /// Lets the system drop the pages of a part that has been copied, so that it is not resident
+    /// twice. They come back from the file if they are read again.
+    pub fn release(&self, part: &[u8]) {
+        #[cfg(unix)]
+        if let Image::Mapped(map) = self {
+            let (advice, start) = (memmap2::UncheckedAdvice::DontNeed, part.as_ptr().addr());
+            let offset = start - map.as_ptr().addr();
+            // SAFETY: the mapping is of a file that does not change, so it reads the same after.
+            // If the advice is refused, the pages only stay.
+            let _ = unsafe { map.unchecked_advise_range(advice, offset, part.len()) };
+        }
+        #[cfg(not(unix))]
+        let _ = part;
+    }
+}

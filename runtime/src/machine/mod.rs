@@ -1,0 +1,184 @@
+//! Runs a plan on a device.
+
+#[cfg(feature = "cuda")]
+mod destinations;
+mod results;
+mod states;
+mod walk;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[cfg(feature = "cuda")]
+pub(crate) use destinations::Destination;
+use pdc_format::{ALIGNMENT, Place, Register, random_key};
+
+use crate::bind::{Bindings, Given, Location};
+use crate::device::{Address, Device};
+use crate::memory::{Area, Memory};
+use crate::profile::Profiler;
+use crate::program::Program;
+use crate::{CancelHandle, Error, Outputs};
+
+/// A sequence of random keys. Its clones draw from the same one.
+#[derive(Clone, Default)]
+pub(crate) struct Keys {
+    seed: u64,
+    drawn: Arc<AtomicU64>,
+}
+
+impl Keys {
+    pub fn new(seed: u64) -> Keys {
+        Keys { seed, drawn: Arc::default() }
+    }
+
+    fn draw(&self) -> i64 {
+        random_key(self.seed, self.drawn.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// What a session's owner may set between runs.
+pub(crate) struct Controls {
+    pub keys: Keys,
+    pub cancel: CancelHandle,
+    pub memory_limit: usize,
+}
+
+/// What one run is asked to do.
+pub(crate) struct Request<'a, 'input> {
+    /// The program that the machine was made for.
+    pub program: &'a Program,
+    pub controls: &'a Controls,
+    pub inputs: &'a mut dyn Iterator<Item = (&'input str, Given<'input>)>,
+    pub profiler: Option<&'a mut Profiler>,
+}
+
+/// Everything that a run changes.
+pub(crate) struct Machine {
+    registers: Vec<i64>,
+    bindings: Bindings,
+    /// The arguments of the current launch, or the sizes being read.
+    words: Vec<i64>,
+    memory: Memory,
+    is_host: bool,
+    weights: Address,
+    /// Whether the states' slots hold their values. If not, the next run starts from the initial
+    /// ones. A plan may lend those slots out, so this is false from then until the run succeeds.
+    states_in_place: bool,
+    /// Whether they have ever held them.
+    has_placed_states: bool,
+}
+
+impl Machine {
+    pub fn new(program: &Program, device: Box<dyn Device>) -> Machine {
+        Machine {
+            registers: program.manifest.plan.registers.clone(),
+            bindings: Bindings::new(&program.manifest),
+            words: Vec::new(),
+            is_host: device.is_host(),
+            weights: device.weights(),
+            memory: Memory::new(&program.manifest, device),
+            states_in_place: false,
+            has_placed_states: false,
+        }
+    }
+
+    /// Does a run, and brings its outputs to the host.
+    pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
+        let program = request.program;
+        let mut tensors = Vec::with_capacity(program.manifest.outputs.len());
+        let outcome = self.execute(request).and_then(|()| {
+            for output in &program.manifest.outputs {
+                // SAFETY: the tensors are neither read nor dropped before the wait.
+                tensors.push(unsafe { self.fetch(output) }?);
+            }
+            Ok(())
+        });
+        // What the device has to report happened before whatever stopped the host.
+        self.wait().and(outcome)?;
+        Ok(Outputs { directory: program.outputs.clone(), tensors })
+    }
+
+    /// Gives the device all the work of a run, which leaves each result in its slot.
+    fn execute(&mut self, request: Request) -> Result<(), Error> {
+        let Request { program, controls, inputs, mut profiler } = request;
+        self.memory.device.start_run();
+        self.restart_memory(program, controls)?;
+        self.registers.copy_from_slice(&program.manifest.plan.registers);
+        self.bindings.bind(program, inputs, &mut self.registers)?;
+        self.copy_inputs(program)?;
+        self.place_states(program)?;
+        if let Some(profiler) = &mut profiler {
+            for state in &program.manifest.states {
+                profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);
+            }
+        }
+        self.walk(program, controls, profiler)?;
+        self.keep_states(program)
+    }
+
+    fn restart_memory(&mut self, program: &Program, controls: &Controls) -> Result<(), Error> {
+        let kept = if self.states_in_place { &program.holds_state[..] } else { &[] };
+        self.memory.restart(kept, controls.memory_limit)
+    }
+
+    /// Waits for the device. A GPU goes on past a fault, so its states are lost with the run.
+    fn wait(&mut self) -> Result<(), Error> {
+        self.memory.device.wait().inspect_err(|_| self.states_in_place = false)
+    }
+
+    /// Where kernels can read an input without a copy, if anywhere.
+    fn in_place(&self, location: Location) -> Option<Address> {
+        match location {
+            Location::Host(start) => self.is_host.then_some(start),
+            Location::Weights(offset) => Some(self.weights + offset),
+            Location::Device(start) => start.is_multiple_of(ALIGNMENT).then_some(start),
+        }
+    }
+
+    fn copy_inputs(&mut self, program: &Program) -> Result<(), Error> {
+        for input in 0..program.manifest.inputs.len() {
+            let (location, bytes) = self.bindings.get(input);
+            if self.in_place(location).is_some() {
+                continue;
+            }
+            let name = &program.manifest.inputs[input].name;
+            let to = self.memory.allocate(Area::Input(input), bytes);
+            let to = to.map_err(|error| error.within("input", name))?;
+            // SAFETY: the caller's tensor outlives the run, and the copy has its size.
+            unsafe {
+                match location.on_host(program, bytes) {
+                    Ok(contents) => self.memory.device.upload(contents, to),
+                    Err(from) => self.memory.device.copy(from, to, bytes),
+                }
+            }?;
+        }
+        Ok(())
+    }
+
+    /// The address of a place on the device.
+    fn address(&self, place: Place) -> Result<Address, Error> {
+        Ok(match place {
+            Place::Input(input) => {
+                let in_place = self.in_place(self.bindings.get(input as usize).0);
+                in_place.unwrap_or_else(|| self.memory.get(Area::Input(input as usize)).start)
+            }
+            Place::Weights(offset) => self.weights + offset as usize,
+            Place::Arena(at) => self.memory.get(Area::Arena).start.wrapping_add(self.size(at)?),
+            Place::Slot(slot) => self.memory.get(Area::Slot(slot)).start,
+        })
+    }
+
+    fn get(&self, register: Register) -> i64 {
+        self.registers[register.0 as usize]
+    }
+
+    fn set(&mut self, register: Register, value: i64) {
+        self.registers[register.0 as usize] = value;
+    }
+
+    fn size(&self, register: Register) -> Result<usize, Error> {
+        let size = self.get(register);
+        usize::try_from(size).map_err(|_| Error::NegativeSize { size, origin: String::new() })
+    }
+}

@@ -1,0 +1,175 @@
+//! The meaning of each step of a plan.
+
+use pdc_format::{ALIGNMENT, Launch, Place, Step};
+
+use super::{Controls, Machine};
+use crate::Error;
+use crate::bind::Location;
+use crate::device::{Call, Work};
+use crate::memory::Area;
+use crate::profile::Profiler;
+use crate::program::Program;
+
+impl Machine {
+    pub(super) fn walk(
+        &mut self,
+        program: &Program,
+        controls: &Controls,
+        profiler: Option<&mut Profiler>,
+    ) -> Result<(), Error> {
+        let mut position = 0;
+        self.take_steps(program, controls, profiler, &mut position)
+            .map_err(|error| error.in_node(program.manifest.plan.origin(position, &self.registers)))
+    }
+
+    /// Goes on to the end of the plan, or leaves `position` at the step that fails.
+    fn take_steps(
+        &mut self,
+        program: &Program,
+        controls: &Controls,
+        mut profiler: Option<&mut Profiler>,
+        position: &mut usize,
+    ) -> Result<(), Error> {
+        let mut next = 0;
+        while let Some(step) = program.manifest.plan.steps.get(next) {
+            *position = next;
+            next += 1;
+            match step {
+                Step::Compute { op, to, left, right } => {
+                    let Some(value) = op.apply(self.get(*left), self.get(*right)) else {
+                        return Err(Error::size_overflow());
+                    };
+                    self.set(*to, value);
+                }
+                Step::Require { left, relation, right, message, symbols, origin } => {
+                    if !relation.holds(self.get(*left), self.get(*right)) {
+                        let value = |(name, at): &(String, _)| (name.clone(), self.get(*at));
+                        return Err(Error::Requirement {
+                            message: message.clone(),
+                            symbols: symbols.iter().map(value).collect(),
+                            origin: origin.clone(),
+                        });
+                    }
+                }
+                Step::Reserve { bytes, tenants } => {
+                    let bytes = self.size(*bytes)?;
+                    self.memory.allocate(Area::Arena, bytes)?;
+                    if let Some(profiler) = &mut profiler {
+                        profiler.reserved(*position, bytes, tenants, &self.registers);
+                    }
+                }
+                Step::Allocate { slot, bytes, keep } => {
+                    let (area, bytes) = (Area::Slot(*slot), self.size(*bytes)?);
+                    if let Some(profiler) = &mut profiler {
+                        profiler.slot_resized(self.memory.get(area).len, bytes);
+                    }
+                    self.disturb(program, *slot);
+                    if !keep {
+                        self.memory.clear(area);
+                    }
+                    self.memory.resize(area, bytes)?;
+                }
+                Step::Swap(first, second) => {
+                    self.disturb(program, *first);
+                    self.disturb(program, *second);
+                    self.memory.swap(*first, *second);
+                }
+                Step::ReadSizes { from, to } => {
+                    self.read(program, *from, size_of::<i64>() * to.len())?;
+                    for (index, register) in to.iter().enumerate() {
+                        self.set(*register, self.words[index]);
+                    }
+                }
+                Step::ReadFlag { from, to } => {
+                    self.read(program, *from, size_of::<bool>())?;
+                    self.set(*to, i64::from(self.words[0] != 0));
+                }
+                Step::RandomKey { to } => self.set(*to, controls.keys.draw()),
+                Step::Launch(launch) => {
+                    controls.cancel.check()?;
+                    self.launch(launch, *position, profiler.as_deref_mut())?;
+                }
+                Step::Jump { to } => {
+                    controls.cancel.check()?;
+                    next = *to as usize;
+                }
+                Step::JumpUnless { flag, to } => {
+                    controls.cancel.check()?;
+                    if self.get(*flag) == 0 {
+                        next = *to as usize;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn launch(
+        &mut self,
+        launch: &Launch,
+        step: usize,
+        profiler: Option<&mut Profiler>,
+    ) -> Result<(), Error> {
+        let tasks = self.size(launch.tasks)?;
+        if tasks == 0 {
+            return Ok(());
+        }
+        let cycles = usize::try_from(self.get(launch.cycles)).unwrap_or(0);
+        let scratch_bytes = self.size(launch.scratch)?.next_multiple_of(ALIGNMENT);
+        let work = Work { tasks, cycles, scratch_bytes };
+        let workers = self.memory.device.workers(work);
+
+        // Scratch comes first: making room for it may move the other buffers.
+        let scratch = self.memory.allocate(Area::Scratch, scratch_bytes.saturating_mul(workers))?;
+        self.memory.clear(Area::Scratch);
+        self.words.clear();
+        for place in &launch.buffers {
+            self.words.push(self.address(*place)? as i64);
+        }
+        self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
+
+        let call = Call { launch, step, arguments: &self.words, work, workers, scratch };
+        let Some(profiler) = profiler else {
+            // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.
+            return unsafe { self.memory.device.launch(&call) };
+        };
+        // SAFETY: as above.
+        let time = unsafe { self.memory.device.time(&call) }?;
+        profiler.launched(step, time, self.get(launch.flops));
+        Ok(())
+    }
+
+    /// Sets `words` to the first `bytes` bytes at a place, then zeros. It waits for the device only
+    /// if the host has no copy.
+    fn read(&mut self, program: &Program, place: Place, bytes: usize) -> Result<(), Error> {
+        let on_device = |area, offset| {
+            let block = self.memory.get(area);
+            (Location::Device(block.start.wrapping_add(offset)), block.len.saturating_sub(offset))
+        };
+        let (location, len) = match place {
+            Place::Input(input) => self.bindings.get(input as usize),
+            Place::Weights(offset) => {
+                (Location::Weights(offset as usize), program.weights().len() - offset as usize)
+            }
+            Place::Arena(offset) => on_device(Area::Arena, self.size(offset)?),
+            Place::Slot(slot) => on_device(Area::Slot(slot), 0),
+        };
+        if bytes > len {
+            return Err(Error::InconsistentPlan(format!("it reads past the end of {place:?}")));
+        }
+
+        self.words.clear();
+        self.words.resize(bytes.div_ceil(size_of::<i64>()), 0);
+        let to: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes];
+        // SAFETY: the location has `len` bytes, and a caller's tensor outlives the run.
+        match unsafe { location.on_host(program, bytes) } {
+            Ok(contents) => to.copy_from_slice(contents),
+            Err(from) => {
+                // SAFETY: a trusted plan has written the bytes, and `words` outlives the wait.
+                unsafe { self.memory.device.download(from, to.as_mut_ptr(), bytes) }?;
+                self.wait()?;
+            }
+        }
+        Ok(())
+    }
+}
