@@ -87,16 +87,17 @@ fn a_list_grows_in_amortised_linear_time_even_near_the_limit() {
 fn the_limit_counts_the_arena_the_slots_and_the_scratch() {
     let cases = [
         // The arena and the output.
-        (100, 1600),
+        (100, 1600, ""),
         // The arena and the scratch.
-        (1, 8 + 256),
+        (1, 8 + 256, "\n  in Node 0"),
     ];
-    for (n, needed) in cases {
+    for (n, needed, node) in cases {
         let (model, x) = (times_33().load(), vector(&vec![1; n]));
         assert_eq!(run(&model.clone().with_memory_limit(needed), &x), Ok(vec![33; n]));
         let limit = needed - 1;
-        let message =
-            format!("the run needs at least {needed} bytes of memory, but its limit is {limit}");
+        let message = format!(
+            "the run needs at least {needed} bytes of memory, but its limit is {limit}{node}"
+        );
         assert_eq!(run(&model.with_memory_limit(limit), &x), Err(message));
     }
 }

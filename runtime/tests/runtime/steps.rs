@@ -198,15 +198,21 @@ fn impossible_sizes_are_errors_wherever_they_are_used() {
             builder.launch(kernels::store_dims, &[to], one).scratch = bytes;
         },
     ];
-    for add_use in uses {
+    // Scratch comes in whole cache lines, and its launch has a source node.
+    let details = [(1, ""), (1, ""), (64, "\n  in Node 0")];
+    for (add_use, (unit, node)) in uses.into_iter().zip(details) {
         let mut builder = Builder::new();
         let bytes = builder.scalar_input("x");
         add_use(&mut builder, bytes);
         builder.report(&[bytes]);
         let model = builder.load();
-        assert_eq!(run(&model, &scalar(-8)), Err("a tensor has a negative size (-8)".into()));
+        assert_eq!(
+            run(&model, &scalar(-8)),
+            Err(format!("a tensor has a negative size (-8){node}"))
+        );
         for huge in [1 << 60, i64::MAX] {
-            let message = format!("out of memory: cannot allocate {huge} bytes");
+            let bytes = (huge as u64).next_multiple_of(unit);
+            let message = format!("out of memory: cannot allocate {bytes} bytes{node}");
             assert_eq!(run(&model, &scalar(huge)), Err(message));
             assert_eq!(run(&model, &scalar(8)), Ok(vec![8]));
         }
@@ -226,12 +232,13 @@ fn an_output_is_never_larger_than_its_slot() {
     let model = builder.load();
 
     let short = r#"the artifact's plan is inconsistent: it leaves 32 bytes for "y", which has 48"#;
+    let overflow = format!("{OVERFLOW}\n  in output \"y\"");
     let cases = [
         (2, Ok(vec![1, 2, 3, 4])),
         (1, Ok(vec![1, 2])),
         (3, Err(short)),
-        (-1, Err("a tensor has a negative size (-1)")),
-        (1 << 62, Err(OVERFLOW)),
+        (-1, Err("a tensor has a negative size (-1)\n  in output \"y\"")),
+        (1 << 62, Err(&overflow)),
     ];
     for (rows, expected) in cases {
         assert_eq!(run(&model, &scalar(rows)), expected.map_err(String::from));
