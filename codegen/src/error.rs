@@ -22,3 +22,10 @@ pub enum Error {
     #[error("{0}")]
     Internal(String),
 }
+
+impl Error {
+    /// An emitter for a CPU has met what only a GPU has.
+    pub(crate) fn for_gpu() -> Error {
+        Error::Internal("the kernel was scheduled for a GPU".into())
+    }
+}

@@ -4,6 +4,7 @@
 //! [`Module::emit`] turns the kernels into machine code.
 
 mod cranelift;
+mod cuda;
 mod error;
 mod kernel;
 mod module;

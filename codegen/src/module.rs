@@ -39,6 +39,11 @@ impl Module {
         texts.collect::<Vec<_>>().join("\n")
     }
 
+    /// The kernels as CUDA C. The module must have been lowered for a GPU.
+    pub fn cuda_source(&self) -> String {
+        crate::cuda::source(&self.0.catalogue.kernels)
+    }
+
     /// The steps of the plan.
     pub fn plan_text(&self) -> String {
         PlanText::new(&self.0).to_string()

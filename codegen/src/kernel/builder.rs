@@ -21,7 +21,7 @@ struct Block {
 }
 
 pub(crate) struct KernelBuilder {
-    kernel: Kernel,
+    pub(super) kernel: Kernel,
     /// The blocks that are open, outermost first.
     blocks: Vec<Block>,
     /// For each variable, its block and what defines it.
@@ -105,11 +105,13 @@ impl KernelBuilder {
         self.buffer(dtype, Storage::Scratch(offset), true)
     }
 
-    fn buffer(&mut self, dtype: DType, storage: Storage, written: bool) -> Buffer {
+    pub(super) fn buffer(&mut self, dtype: DType, storage: Storage, written: bool) -> Buffer {
         let buffer = Buffer(self.kernel.buffers.len() as u32);
         self.kernel.buffers.push(dtype);
         self.read_only.push(!written);
-        self.blocks[0].statements.push(Statement::Buffer(buffer, storage));
+        let is_local = matches!(storage, Storage::Registers { .. });
+        let depth = if is_local { self.blocks.len() - 1 } else { 0 };
+        self.blocks[depth].statements.push(Statement::Buffer(buffer, storage));
         buffer
     }
 
@@ -119,7 +121,7 @@ impl KernelBuilder {
         if self.read_only[buffer.0 as usize] {
             self.hoisted(load, kind, self.innermost_guard())
         } else {
-            self.define(Some(load), kind, self.blocks.len() - 1)
+            self.in_place(load, kind)
         }
     }
 
@@ -138,7 +140,7 @@ impl KernelBuilder {
 
     pub fn read(&mut self, local: Local) -> Var {
         let kind = self.kernel.locals[local.0 as usize];
-        self.define(Some(Expr::Read(local)), kind, self.blocks.len() - 1)
+        self.in_place(Expr::Read(local), kind)
     }
 
     // Control.
@@ -301,6 +303,11 @@ impl KernelBuilder {
 
     pub(super) fn pure(&mut self, expr: Expr, kind: Kind) -> Var {
         self.hoisted(expr, kind, 0)
+    }
+
+    /// An expression whose value depends on when it runs.
+    pub(super) fn in_place(&mut self, expr: Expr, kind: Kind) -> Var {
+        self.define(Some(expr), kind, self.blocks.len() - 1)
     }
 
     fn hoisted(&mut self, expr: Expr, kind: Kind, outermost: usize) -> Var {

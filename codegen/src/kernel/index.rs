@@ -50,7 +50,15 @@ pub(crate) fn stride_of(dim: Dim, symbol: Symbol) -> Option<Dim> {
 impl KernelBuilder {
     /// A position below `extent` that is held in an `i64` variable.
     pub fn position(&mut self, var: Var, extent: Dim) -> Dim {
-        let name = format!("{INNER}{}", var.0);
+        self.bind(format!("{INNER}{}", var.0), var, extent)
+    }
+
+    /// Like [`position`](Self::position), for a variable that has other extents elsewhere.
+    pub(super) fn distinct_position(&mut self, var: Var, extent: Dim) -> Dim {
+        self.bind(format!("{INNER}{}.{}", var.0, self.indices.values.len()), var, extent)
+    }
+
+    fn bind(&mut self, name: String, var: Var, extent: Dim) -> Dim {
         let greatest = self.upper_bound(extent).map(|extent| extent - 1);
         let symbol =
             Symbol::ranged(&name, 0, greatest.map_or(i64::MAX, |dim| dim.range().1.max(0)));
@@ -82,6 +90,7 @@ impl KernelBuilder {
         let mut index = None;
         let body = self.block(false, |k| {
             let var = *index.insert(k.loop_index());
+            k.note(|notes| _ = notes.ranges.insert(var, (0, count.range().1.max(1) - 1)));
             let task = if count == Dim::ONE { Dim::ZERO } else { k.position(var, count) };
             body(k, task);
         });
@@ -156,13 +165,15 @@ impl KernelBuilder {
         position.terms().into_iter().map(term).sum::<Option<Dim>>().or(numeric.map(Dim::from))
     }
 
+    /// Whether a position is known to be less than `extent`.
+    pub(super) fn is_below(&self, position: Dim, extent: Dim) -> bool {
+        self.upper_bound(position).is_some_and(|bound| bound.at_most(extent - 1) == Some(true))
+    }
+
     /// The quotient and remainder of a position by a size that is not zero.
     pub fn split(&self, position: Dim, size: Dim) -> (Dim, Dim) {
         let (quotient, remainder) = position.divide_terms(size);
-        let fits = remainder.range().0 >= 0
-            && self
-                .upper_bound(remainder)
-                .is_some_and(|bound| bound.at_most(size - 1) == Some(true));
+        let fits = remainder.range().0 >= 0 && self.is_below(remainder, size);
         if fits || remainder == Dim::ZERO {
             return (quotient, remainder);
         }
@@ -208,7 +219,9 @@ impl KernelBuilder {
                 parameters.push(dim);
                 parameters.len() - 1
             });
-            return self.pure(Expr::Parameter(position), Kind { dtype: DType::I64, lanes: 1 });
+            let var = self.pure(Expr::Parameter(position), Kind { dtype: DType::I64, lanes: 1 });
+            self.note(|notes| _ = notes.ranges.insert(var, dim.range()));
+            return var;
         }
 
         // Terms with the same varying factors share one coefficient, which the launch evaluates.
@@ -236,10 +249,12 @@ impl KernelBuilder {
     /// Combines the outermost operands first, so that their partial result is hoisted.
     fn combine(&mut self, op: BinaryOp, mut operands: Vec<Var>) -> Var {
         operands.sort_by_key(|&var| (self.kind(var).lanes, self.depth(var)));
-        operands
-            .into_iter()
-            .reduce(|all, next| self.binary(op, all, next))
-            .expect("there is an operand")
+        let combine = |all, next| {
+            let var = self.binary(op, all, next);
+            self.note(|notes| _ = notes.positions.insert(var));
+            var
+        };
+        operands.into_iter().reduce(combine).expect("there is an operand")
     }
 
     fn atom(&mut self, atom: Atom) -> Var {
@@ -275,7 +290,7 @@ impl KernelBuilder {
         }
     }
 
-    fn address(&mut self, offset: Dim) -> (Address, usize) {
+    fn address(&mut self, buffer: Buffer, offset: Dim) -> (Address, usize) {
         let lanes = self.lanes_of(offset);
         let lane = self.lane(lanes);
         let affine = lane.as_symbol().map_or(Some(Dim::ONE), |lane| stride_of(offset, lane));
@@ -283,7 +298,9 @@ impl KernelBuilder {
             .map(|stride| (offset - lane * stride, stride))
             .filter(|&(base, stride)| self.lanes_of(base) == 1 && self.lanes_of(stride) == 1);
         let address = match linear {
-            Some((base, Dim::ONE)) => Address::Contiguous(self.index(base)),
+            Some((base, Dim::ONE)) if self.is_aligned(buffer, base, lanes) => {
+                Address::Contiguous(self.index(base))
+            }
             Some((base, stride)) => {
                 Address::Strided { offset: self.index(base), stride: self.index(stride) }
             }
@@ -294,12 +311,12 @@ impl KernelBuilder {
 
     /// The element at an offset, in as many lanes as the offset has.
     pub fn load(&mut self, buffer: Buffer, offset: Dim) -> Var {
-        let (address, lanes) = self.address(offset);
+        let (address, lanes) = self.address(buffer, offset);
         self.load_at(buffer, address, lanes)
     }
 
     pub fn store(&mut self, buffer: Buffer, offset: Dim, value: Var) {
-        let (address, lanes) = self.address(offset);
+        let (address, lanes) = self.address(buffer, offset);
         let value = self.splat(value, lanes);
         self.push(Statement::Store(buffer, address, value));
     }

@@ -4,6 +4,7 @@
 //! translates. No expression can trap or call out.
 
 mod builder;
+mod gpu;
 mod index;
 mod math;
 mod print;
@@ -13,18 +14,21 @@ use pdc_format::abi::Tile;
 use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 
 pub(crate) use builder::{Built, KernelBuilder};
+pub(crate) use gpu::{GpuExpr, Named, Notes, Registers, VECTOR_BYTES, WARP};
 pub(crate) use index::stride_of;
+pub(crate) use print::literal;
+pub(crate) use uses::visit;
 
 /// A value, defined once and visible in the rest of its block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Var(pub u32);
 
 /// A mutable variable, such as an accumulator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Local(pub u32);
 
 /// An array in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Buffer(pub u32);
 
 /// The type of a variable.
@@ -33,14 +37,15 @@ pub(crate) struct Buffer(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kind {
     pub dtype: DType,
-    /// 1 for a scalar, or else 4, 8 or 16.
+    /// 1 for a scalar, or else 4, 8 or 16. A GPU also has 2.
     pub lanes: usize,
 }
 
 /// Which elements of a buffer the lanes of a value correspond to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
-    /// Lane `i` is at `offset + i`. Scalars always use this.
+    /// Lane `i` is at `offset + i`. Scalars always use this. On a GPU the offset is a multiple of
+    /// the lanes, or of [`VECTOR_BYTES`].
     Contiguous(Var),
     /// Lane `i` is at `offset + i * stride`. A stride that is no constant is usually 1.
     Strided { offset: Var, stride: Var },
@@ -59,9 +64,10 @@ pub(crate) enum Expr {
     Ramp,
     /// A scalar in every lane.
     Splat(Var),
-    /// `Neg`, `Abs`, `Not`, `Floor`, `Ceil`, `Round` or `Sqrt`, as in the graph.
+    /// `Neg`, `Abs`, `Not`, `Floor`, `Ceil`, `Round` or `Sqrt`, as in the graph. A GPU has all.
     Unary(UnaryOp, Var),
-    /// As in the graph, but never `Pow` or a float `Rem`. An integer divided by zero gives any value.
+    /// As in the graph, but never `Pow` or a float `Rem`, though a GPU has both for floats. An
+    /// integer divided by zero gives any value.
     Binary(BinaryOp, Var, Var),
     /// `a * b + c` for floats, rounded once if the target can.
     MulAdd(Var, Var, Var),
@@ -75,6 +81,7 @@ pub(crate) enum Expr {
     ReduceLanes(ReduceOp, Var),
     Load(Buffer, Address),
     Read(Local),
+    Gpu(GpuExpr),
 }
 
 /// Where a buffer is.
@@ -82,8 +89,13 @@ pub(crate) enum Expr {
 pub(crate) enum Storage {
     /// The launch's buffer with this index.
     Argument(usize),
-    /// So many bytes into the thread's scratch memory.
+    /// So many bytes into the scratch memory of the thread, or of a GPU's block.
     Scratch(Var),
+    /// So many elements of a GPU block's shared memory.
+    Shared(usize),
+    /// Registers of a GPU's thread. An offset counts whole values, and is a constant once loops are
+    /// unrolled.
+    Registers { count: usize, lanes: usize },
 }
 
 /// A call of a tile kernel, with the fields of [`TileCall`](pdc_format::abi::TileCall).
@@ -116,12 +128,13 @@ pub(crate) struct Prefetch {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Statement {
     Let(Var, Expr),
-    /// Locates a buffer, at the top level and before its first use.
+    /// Locates a buffer, before its first use and, unless it is registers, at the top level.
     Buffer(Buffer, Storage),
     Assign(Local, Var),
     /// Stores the lanes in order.
     Store(Buffer, Address, Var),
     /// The parallel axis, at the top level: runs `body` for each task that the thread was given.
+    /// On a GPU, all the threads of a block run the same tasks.
     Tasks {
         index: Var,
         body: Vec<Statement>,
@@ -131,6 +144,12 @@ pub(crate) enum Statement {
         index: Var,
         start: Var,
         end: Var,
+        body: Vec<Statement>,
+    },
+    /// Runs `body` for each index below `count`, with no loop in the machine code. For a GPU.
+    Unrolled {
+        index: Var,
+        count: usize,
         body: Vec<Statement>,
     },
     /// Runs `body` while `proceed`, a `bool` scalar, is set.
@@ -143,13 +162,16 @@ pub(crate) enum Statement {
         then: Vec<Statement>,
         otherwise: Vec<Statement>,
     },
-    /// Unless `holds`, ends the kernel with the launch's fault of this index and two numbers.
+    /// Unless `holds`, ends the kernel with the launch's fault of this index and two numbers. On a
+    /// GPU it only records them, since other threads may be waiting for this one.
     Check {
         holds: Var,
         fault: usize,
         details: [Var; 2],
     },
     Tile(Box<TileProduct>),
+    /// Waits for all the threads of a GPU's block, and then sees what they have stored.
+    Barrier,
 }
 
 /// A function with the signature [`KernelFn`](pdc_format::abi::KernelFn). Equal ones share code.
@@ -164,6 +186,9 @@ pub(crate) struct Kernel {
     /// The tile kernels that it calls.
     pub tiles: Vec<Tile>,
     pub body: Vec<Statement>,
+    /// The threads in a block, if it is for a GPU.
+    pub threads: Option<usize>,
+    pub notes: Notes,
 }
 
 impl Kernel {
@@ -187,6 +212,7 @@ impl Expr {
             | Expr::Compare(_, a, b)
             | Expr::Load(_, Address::Strided { offset: a, stride: b }) => vec![a, b],
             Expr::MulAdd(a, b, c) | Expr::Select(a, b, c) => vec![a, b, c],
+            Expr::Gpu(expr) => expr.operands(),
         }
     }
 }

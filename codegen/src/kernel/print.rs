@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Formatter};
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Scalar, Tensor};
 
-use super::{Address, Buffer, Expr, Kernel, Kind, Statement, Storage, TileProduct, Var};
+use super::{Address, Buffer, Expr, GpuExpr, Kernel, Kind, Statement, Storage, TileProduct, Var};
 
 impl Kernel {
     /// The kernel as text, given the dims that a launch passes to it.
@@ -23,7 +23,8 @@ impl Kernel {
                 loops: 0,
                 depth: 0,
             };
-            printer.block(&format!("kernel {name}"), &self.body)?;
+            let threads = self.threads.map(|count| format!(" on {count} threads"));
+            printer.block(&format!("kernel {name}{}", threads.unwrap_or_default()), &self.body)?;
             printer.line("}")
         })
     }
@@ -87,6 +88,8 @@ impl Printer<'_, '_> {
                 let place = match storage {
                     Storage::Argument(position) => format!("argument {position}"),
                     Storage::Scratch(offset) => format!("scratch at {}", self.name(offset)),
+                    Storage::Shared(count) => format!("{count} shared"),
+                    Storage::Registers { count, lanes } => format!("{count} registers of {lanes}"),
                 };
                 format!("{buffer}: [{}] = {place}", self.kernel.buffers[buffer.0 as usize])
             }
@@ -104,6 +107,11 @@ impl Printer<'_, '_> {
                 self.counted_loop(index, &range, body)?;
                 "}".into()
             }
+            Statement::Unrolled { index, count, ref body } => {
+                self.counted_loop(index, &format!("unrolled 0..{count}"), body)?;
+                "}".into()
+            }
+            Statement::Barrier => "barrier".into(),
             Statement::While { proceed, ref body } => {
                 self.block(&format!("while m{}", proceed.0), body)?;
                 "}".into()
@@ -179,6 +187,16 @@ impl Printer<'_, '_> {
             Expr::ReduceLanes(op, _) => call(&format!("{}_of_lanes", op.name())),
             Expr::Load(buffer, address) => self.elements(buffer, address, kind.lanes),
             Expr::Read(local) => format!("m{}", local.0),
+            Expr::Gpu(GpuExpr::Thread) => "thread".into(),
+            Expr::Gpu(GpuExpr::Lane(..)) => call("lane"),
+            Expr::Gpu(GpuExpr::ReduceWarp(op, _, bits)) => {
+                call(&format!("{}_of_warp<{bits:#b}>", op.name()))
+            }
+            Expr::Gpu(GpuExpr::Fragment { tile, row, transposed }) => {
+                let function = if transposed { "transposed_fragment" } else { "fragment" };
+                format!("{function}({tile}[{}..])", self.name(row))
+            }
+            Expr::Gpu(GpuExpr::Mma(..)) => call("mma"),
         }
     }
 
@@ -217,7 +235,7 @@ impl Printer<'_, '_> {
 }
 
 /// The shortest text that tells a constant from others of its type.
-fn literal(dtype: DType, bits: u64) -> String {
+pub(crate) fn literal(dtype: DType, bits: u64) -> String {
     let bytes = bits.to_le_bytes()[..dtype.size()].to_vec();
     let element = Tensor::from_bytes(dtype, &[], bytes).expect("a scalar is one element").get(0);
     match element {

@@ -17,7 +17,7 @@ impl Kernel {
     /// For each variable, whether a statement other than `Let` depends on it.
     pub fn live_vars(&self) -> Vec<bool> {
         let mut pending = Vec::new();
-        visit(&self.body, &mut |statement| pending.extend(needs(statement)));
+        visit(&self.body, &mut |statement| pending.extend(statement.needs()));
         let definitions = self.definitions();
         let mut live = vec![false; self.vars.len()];
         while let Some(Var(var)) = pending.pop() {
@@ -30,12 +30,13 @@ impl Kernel {
 }
 
 /// Calls `see` on each statement, however deeply it is nested.
-fn visit(statements: &[Statement], see: &mut impl FnMut(&Statement)) {
+pub(crate) fn visit(statements: &[Statement], see: &mut impl FnMut(&Statement)) {
     for statement in statements {
         see(statement);
         match statement {
             Statement::Tasks { body, .. }
             | Statement::For { body, .. }
+            | Statement::Unrolled { body, .. }
             | Statement::While { body, .. } => visit(body, see),
             Statement::If { then, otherwise, .. } => {
                 visit(then, see);
@@ -46,27 +47,34 @@ fn visit(statements: &[Statement], see: &mut impl FnMut(&Statement)) {
     }
 }
 
-/// The variables that a statement needs for its own effect.
-fn needs(statement: &Statement) -> Vec<Var> {
-    match *statement {
-        Statement::Let(..)
-        | Statement::Buffer(_, Storage::Argument(_))
-        | Statement::Tasks { .. }
-        | Statement::While { .. } => Vec::new(),
-        Statement::Buffer(_, Storage::Scratch(var))
-        | Statement::Assign(_, var)
-        | Statement::If { condition: var, .. } => vec![var],
-        Statement::Store(buffer, address, value) => {
-            [Expr::Load(buffer, address).operands(), vec![value]].concat()
-        }
-        Statement::For { start, end, .. } => vec![start, end],
-        Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
-        Statement::Tile(ref product) => {
-            let TileProduct { a, b, c, c_stride, rows, columns, taps, depth, .. } = **product;
-            let upcoming = product.upcoming.iter();
-            let hints =
-                upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
-            hints.chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth]).collect()
+impl Statement {
+    /// The variables that it needs for its own effect.
+    pub fn needs(&self) -> Vec<Var> {
+        match *self {
+            Statement::Let(..)
+            | Statement::Buffer(
+                _,
+                Storage::Argument(_) | Storage::Shared(_) | Storage::Registers { .. },
+            )
+            | Statement::Barrier
+            | Statement::Unrolled { .. }
+            | Statement::Tasks { .. }
+            | Statement::While { .. } => Vec::new(),
+            Statement::Buffer(_, Storage::Scratch(var))
+            | Statement::Assign(_, var)
+            | Statement::If { condition: var, .. } => vec![var],
+            Statement::Store(buffer, address, value) => {
+                [Expr::Load(buffer, address).operands(), vec![value]].concat()
+            }
+            Statement::For { start, end, .. } => vec![start, end],
+            Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
+            Statement::Tile(ref product) => {
+                let TileProduct { a, b, c, c_stride, rows, columns, taps, depth, .. } = **product;
+                let upcoming = product.upcoming.iter();
+                let hints =
+                    upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
+                hints.chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth]).collect()
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ use pdc_passes::memory::{Home, MemoryPlan, RegionPlan, Reuse, Segment};
 
 use crate::Error;
 use crate::schedule::Port;
-pub(crate) use catalogue::Catalogue;
+pub(crate) use catalogue::{Catalogue, NamedKernel};
 pub(crate) use display::PlanText;
 use registers::PlanWriter;
 

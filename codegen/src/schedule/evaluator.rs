@@ -106,8 +106,15 @@ impl<'a> Evaluator<'a> {
             (Op::Dims { dims, .. }, _) => pick_dim(k, dims, ravel(index, body.shape(result))),
             (&Op::Gather { axis }, &[x, indices]) => {
                 let mut inner = index.to_vec();
-                inner[axis] = self.position(k, indices, index[axis], body.shape(x)[axis], result);
-                self.at(k, x, &inner)
+                let size = body.shape(x)[axis];
+                inner[axis] = self.position(k, indices, index[axis], size, result);
+                if !k.is_for_gpu() || size.range().0 > 0 {
+                    return self.at(k, x, &inner);
+                }
+                // The check does not end the kernel, and an empty axis has no element to fall back on.
+                let (zero, lanes) = (k.constant(body.ty(x).dtype, 0), lanes_of(k, &inner));
+                let zeros = k.splat(zero, lanes);
+                k.within_or(&[(Dim::ZERO, size)], zeros, |k, _| self.at(k, x, &inner))
             }
             (Op::Reduce { .. }, _) => self.reduce(k, node, index, |_, _, _| {}),
             (view, &[x]) if view.class() == OpClass::View => {
@@ -175,7 +182,8 @@ impl<'a> Evaluator<'a> {
         let culprits = if k.kind(index).lanes == 1 { index } else { k.select(holds, least, index) };
         let culprit = k.reduce_lanes(ReduceOp::Max, culprits);
         self.check(k, holds, (FaultKind::IndexOutOfRange, user), [culprit, size]);
-        wrapped
+        // A GPU goes on after a failed check, and must stay within its buffers.
+        if k.is_for_gpu() { k.select(holds, wrapped, zero) } else { wrapped }
     }
 
     fn check(
@@ -204,7 +212,7 @@ impl<'a> Evaluator<'a> {
         let Op::Reduce { op, axes } = &node.op else { unreachable!("the node is a reduction") };
         let (body, x) = (self.body, node.operands[0]);
         let nest = Nest::over(&Probe::of(body, &[x], body.shape(x)), axes.iter().copied());
-        let outer_lanes = index.iter().map(|&position| k.lanes_of(position)).fold(1, usize::max);
+        let outer_lanes = lanes_of(k, index);
         let lanes = if outer_lanes == 1 { self.reduction_lanes } else { 1 };
         let fold = Fold { op: *op, dtype: body.ty(x).dtype, outer_lanes };
         nest.fold(k, fold, lanes, index, &mut |k, index| {
@@ -212,6 +220,11 @@ impl<'a> Evaluator<'a> {
             self.at(k, x, index)
         })
     }
+}
+
+/// How many lanes the element at an index has.
+pub(super) fn lanes_of(k: &KernelBuilder, index: &[Dim]) -> usize {
+    index.iter().map(|&position| k.lanes_of(position)).fold(1, usize::max)
 }
 
 /// The position of an element among those that differ from it only along `axes`.

@@ -1,10 +1,13 @@
 //! Schedules: how the region of a `Fused` node becomes loops.
 //!
-//! [`parts`] says what a region needs, and [`cpu`] has the loops for each. The rest is what
-//! schedules share.
+//! [`parts`] says what a region needs, and [`cpu`] and [`gpu`] have the loops for each. The rest is
+//! what schedules share.
 
 mod cpu;
+mod crossing;
 mod evaluator;
+mod gpu;
+mod lines;
 mod loops;
 mod nest;
 mod parts;
@@ -61,7 +64,11 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    Ok(parts::parts(body).into_iter().map(|part| cpu::schedule(body, part)).collect())
+    let scheduled = parts::parts(body).into_iter().map(|part| match processor {
+        Processor::Gpu { tf32 } => gpu::schedule(body, part, tf32),
+        _ => cpu::schedule(body, part),
+    });
+    Ok(scheduled.collect())
 }
 
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
@@ -81,13 +88,22 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
     }
 }
 
-/// Makes one launch of what `build` writes.
+/// Makes one launch of what `build` writes for a CPU.
 fn launch<'a>(
     name: &'static str,
     body: &'a Graph,
     build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
 ) -> Scheduled {
-    let (mut k, mut evaluator) = (KernelBuilder::new(), Evaluator::new(body));
+    launch_from(KernelBuilder::new(), name, body, build)
+}
+
+fn launch_from<'a>(
+    mut k: KernelBuilder,
+    name: &'static str,
+    body: &'a Graph,
+    build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
+) -> Scheduled {
+    let mut evaluator = Evaluator::new(body);
     let cost = build(&mut k, &mut evaluator);
     let (ports, faults) = evaluator.finish();
     Scheduled { name, built: k.finish(), ports, faults, cost, is_carry_over: false }

@@ -1,4 +1,5 @@
-//! Functions that no instruction computes, expanded inline for any number of lanes.
+//! Functions that no instruction computes, expanded inline for any number of lanes. A GPU's
+//! compiler has its own functions of floats, which suit its hardware better.
 //!
 //! Each approximation was fitted in 70-digit arithmetic: it interpolates its function at zero and
 //! at further nodes, which were moved until the peaks of relative error between them were level.
@@ -25,6 +26,7 @@ impl KernelBuilder {
             return Some(self.in_single([x], |k, [x]| k.unary(op, x)));
         }
         let function: fn(Formula) -> Formula = match op {
+            _ if self.is_for_gpu() => return None,
             UnaryOp::Exp => exponential::exp,
             UnaryOp::Expm1 => exponential::expm1,
             UnaryOp::Sigmoid => exponential::sigmoid,
@@ -45,6 +47,7 @@ impl KernelBuilder {
         let dtype = self.kind(a).dtype;
         Some(match op {
             _ if dtype.is_half() => self.in_single([a, b], |k, [a, b]| k.binary(op, a, b)),
+            _ if dtype.is_float() && self.is_for_gpu() => return None,
             BinaryOp::Pow if dtype.is_float() => self.formula([a, b], |[a, b]| power::pow(a, b)),
             BinaryOp::Pow => self.integer_power(a, b),
             BinaryOp::Rem if dtype.is_float() => self.float_remainder(a, b),
@@ -55,6 +58,7 @@ impl KernelBuilder {
     /// The expansion of a cast, or `None` if emitters have it.
     pub(super) fn expand_cast(&mut self, x: Var, dtype: DType) -> Option<Var> {
         let conversion: fn(Formula) -> Formula = match (self.kind(x).dtype, dtype) {
+            (DType::F32, _) | (_, DType::F32) if self.is_for_gpu() => return None,
             (DType::F16, DType::F32) => half::from_f16,
             (DType::BF16, DType::F32) => half::from_bf16,
             (DType::F32, DType::F16) => half::to_f16,

@@ -1,6 +1,6 @@
 //! Ops that must walk one axis in order. The other axes run in parallel.
 
-use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
 use super::map::lanes_for;
 use crate::kernel::{Buffer, KernelBuilder, Var};
@@ -8,8 +8,7 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::MAP_LANES;
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::Probe;
-use crate::schedule::views::ravel;
-use crate::schedule::{Cost, Scheduled, element_work, launch};
+use crate::schedule::{Cost, Scheduled, element_work, launch, lines};
 
 /// The work of sorting, for each element: some ten rounds of merging, in scalar code.
 const SORT_WORK: i64 = 400;
@@ -28,11 +27,11 @@ impl<'a> Lines<'a> {
         Lines { body, x, axis, vectorised: true, work: element_work(body) }
     }
 
-    /// Runs `line` at the start of each line, with the number of lines that it is to do at once.
+    /// Runs `line` at the start of each line. Its lanes are lines that go together.
     fn launch(
         self,
         name: &'static str,
-        mut line: impl FnMut(&mut KernelBuilder, &mut Evaluator, Vec<Dim>, usize),
+        mut line: impl FnMut(&mut KernelBuilder, &mut Evaluator, Vec<Dim>),
     ) -> Scheduled {
         let Lines { body, x, axis, .. } = self;
         let shape = body.shape(x);
@@ -46,8 +45,7 @@ impl<'a> Lines<'a> {
         };
         launch(name, body, |k, evaluator| {
             let tasks = nest.parallel(k, lanes, shape[axis] * self.work, &mut |k, index| {
-                let lanes = index.iter().map(|&position| k.lanes_of(position)).fold(1, usize::max);
-                line(k, evaluator, index.to_vec(), lanes);
+                line(k, evaluator, index.to_vec());
             });
             Cost::of_elements(body, tasks, body.ty(x).count(), self.work.into())
         })
@@ -55,20 +53,8 @@ impl<'a> Lines<'a> {
 }
 
 pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Scheduled {
-    let x = root.operands[0];
-    let dtype = body.ty(x).dtype;
-    Lines::new(body, x, axis).launch("scan", |k, evaluator, mut index, lanes| {
-        let identity = k.constant(dtype, op.identity(dtype));
-        let initial = k.splat(identity, lanes);
-        let running = k.local(initial);
-        k.for_each(body.shape(x)[axis], |k, position| {
-            index[axis] = position;
-            let (so_far, next) = (k.read(running), evaluator.at(k, x, &index));
-            let total = k.binary(op.binary(), so_far, next);
-            k.assign(running, total);
-            evaluator.store(k, &index, total);
-        });
-    })
+    Lines::new(body, root.operands[0], axis)
+        .launch("scan", |k, evaluator, index| lines::scan(k, evaluator, root, op, axis, index))
 }
 
 pub(super) fn scatter(
@@ -77,20 +63,8 @@ pub(super) fn scatter(
     axis: usize,
     combine: Option<ReduceOp>,
 ) -> Scheduled {
-    let (indices, updates, output) = (root.operands[1], root.operands[2], root.results[0]);
-    let shape = body.shape(output);
-    Lines::new(body, updates, axis).launch("scatter", |k, evaluator, mut index, _| {
-        k.for_each(body.shape(updates)[axis], |k, position| {
-            index[axis] = position;
-            let mut element = evaluator.at(k, updates, &index);
-            index[axis] = evaluator.position(k, indices, position, shape[axis], output);
-            if let Some(op) = combine {
-                let buffer = evaluator.output(k);
-                let old = k.load(buffer, ravel(&index, shape));
-                element = k.binary(op.binary(), old, element);
-            }
-            evaluator.store(k, &index, element);
-        });
+    Lines::new(body, root.operands[2], axis).launch("scatter", |k, evaluator, index| {
+        lines::scatter(k, evaluator, root, axis, combine, index)
     })
 }
 
@@ -98,7 +72,7 @@ pub(super) fn arg_sort(body: &Graph, root: &Node, axis: usize, descending: bool)
     let x = root.operands[0];
     let length = body.shape(x)[axis];
     let lines = Lines { vectorised: false, work: SORT_WORK, ..Lines::new(body, x, axis) };
-    lines.launch("sort", |k, evaluator, mut index, _| {
+    lines.launch("sort", |k, evaluator, mut index| {
         let keys = k.scratch(body.ty(x).dtype, length);
         let sorter =
             MergeSort { keys, order: k.scratch(DType::I64, length * 2), length, descending };
@@ -190,9 +164,6 @@ impl MergeSort {
             let position = k.position(position, self.length);
             k.load(self.keys, position)
         });
-        let is_number = k.compare(CompareOp::Equal, lesser, lesser);
-        let at_least = k.compare(CompareOp::LessEqual, greater, lesser);
-        let below_or_nan = k.unary(UnaryOp::Not, at_least);
-        k.and(is_number, below_or_nan)
+        lines::is_less(k, lesser, greater)
     }
 }

@@ -4,15 +4,13 @@
 //! are powers of two evict that line before its next use. So such reads go tile by tile into scratch
 //! memory in their own order, and out of it in the output's.
 
-use std::collections::BTreeSet;
-
-use pdc_ir::{Dim, Graph, OpClass, Value};
+use pdc_ir::{Dim, Graph, Value};
 
 use crate::kernel::KernelBuilder;
+use crate::schedule::crossing::Crossing;
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{MAP_LANES, Stretch};
 use crate::schedule::nest::{Body, Nest};
-use crate::schedule::probe::Probe;
 
 /// The side of a tile, which in `f32` fills half of L1.
 const SIDE: i64 = 64;
@@ -30,18 +28,8 @@ pub(super) struct Transposing<'a> {
 impl<'a> Transposing<'a> {
     /// The tiling for an elementwise function of views, if any view needs one.
     pub fn of(body: &Graph, value: Value, nest: &'a Nest) -> Option<Transposing<'a>> {
-        let (inner, _) = nest.innermost().filter(|(_, width)| width.range().1 > WAYS)?;
-        let dense_loop = |leaf: Value| {
-            let probe = Probe::of(body, &[leaf], body.shape(leaf));
-            let is_dense = |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
-            (0..nest.depth()).find(is_dense).filter(|_| probe.only_stride(inner) >= Some(WAYS))
-        };
-        let crossing = Vec::from_iter(
-            leaves(body, value).into_iter().filter_map(|leaf| Some((dense_loop(leaf)?, leaf))),
-        );
-        let across = crossing.first()?.0;
-        let alike = crossing.into_iter().filter(|&(level, _)| level == across);
-        Some(Transposing { nest, across, crossing: alike.map(|(_, leaf)| leaf).collect() })
+        let Crossing { across, values } = Crossing::of(body, value, nest, WAYS)?;
+        Some(Transposing { nest, across, crossing: values })
     }
 
     /// Like [`Nest::parallel`], and `body` finds the crossing values computed.
@@ -99,15 +87,4 @@ impl<'a> Transposing<'a> {
         };
         Nest::plain(grid).parallel(k, 1, tile_work, each_tile)
     }
-}
-
-/// The values that `value` is an elementwise function of.
-fn leaves(body: &Graph, value: Value) -> BTreeSet<Value> {
-    let mut leaves = BTreeSet::from([value]);
-    for node in body.nodes().iter().rev() {
-        if node.op.class() == OpClass::Elementwise && leaves.remove(&node.results[0]) {
-            leaves.extend(&node.operands);
-        }
-    }
-    leaves
 }

@@ -1,0 +1,287 @@
+//! Expressions in C, with no more parentheses, casts and calls than their meaning needs.
+
+use std::fmt;
+
+use pdc_ir::{BinaryOp, CompareOp, DType, UnaryOp};
+
+use super::function::Function;
+use crate::kernel::{Address, Buffer, Expr, GpuExpr, Kind, Storage, Var, literal};
+
+/// How tightly an expression holds together, loosest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Binding {
+    /// An operator whose precedence few people remember, so that it always gets parentheses.
+    Loose,
+    And,
+    Comparison,
+    Sum,
+    Product,
+    Prefix,
+    Atom,
+}
+
+#[derive(Clone)]
+pub(super) struct Code {
+    pub(super) text: String,
+    pub(super) binding: Binding,
+    /// 1 also for a vector whose lanes are all the same.
+    pub lanes: usize,
+    /// Whether it is an `int` that stands for an `i64`.
+    pub is_narrow: bool,
+    /// Whether it reads memory or a mutable variable.
+    pub reads_state: bool,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Code {
+    pub fn atom(text: impl Into<String>) -> Code {
+        Code::of(text.into(), Binding::Atom, &[])
+    }
+
+    fn of(text: String, binding: Binding, parts: &[Code]) -> Code {
+        let lanes = parts.iter().map(|part| part.lanes).fold(1, usize::max);
+        let reads_state = parts.iter().any(|part| part.reads_state);
+        Code { text, binding, lanes, is_narrow: false, reads_state }
+    }
+
+    pub fn call(function: &str, arguments: &[Code]) -> Code {
+        let texts = Vec::from_iter(arguments.iter().map(|argument| argument.text.as_str()));
+        Code::of(format!("{function}({})", texts.join(", ")), Binding::Atom, arguments)
+    }
+
+    fn infix(left: Code, symbol: &str, right: Code) -> Code {
+        let (binding, least) = match symbol {
+            "*" | "/" | "%" => (Binding::Product, [Binding::Product, Binding::Prefix]),
+            "+" | "-" => (Binding::Sum, [Binding::Sum, Binding::Product]),
+            "==" | "!=" | "<" | "<=" => (Binding::Comparison, [Binding::Sum; 2]),
+            "&&" => (Binding::And, [Binding::And; 2]),
+            "||" => (Binding::Loose, [Binding::Comparison; 2]),
+            _ => (Binding::Loose, [Binding::Prefix; 2]),
+        };
+        let text = format!("{} {symbol} {}", left.bound(least[0]), right.bound(least[1]));
+        Code::of(text, binding, &[left, right])
+    }
+
+    pub fn prefixed(&self, symbol: &str) -> Code {
+        let text = format!("{symbol}{}", self.bound(Binding::Atom));
+        Code { text, binding: Binding::Prefix, ..self.clone() }
+    }
+
+    /// The same number in another of C's types.
+    pub fn converted(&self, ty: &str) -> Code {
+        Code::call(ty, std::slice::from_ref(self))
+    }
+
+    /// The text, as it may stand in a sum.
+    pub fn as_term(&self) -> String {
+        self.bound(Binding::Sum)
+    }
+
+    /// Whether it is one name or number.
+    pub fn is_word(&self) -> bool {
+        !self.text.contains(' ')
+    }
+
+    pub fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    fn bound(&self, least: Binding) -> String {
+        if self.binding >= least { self.text.clone() } else { format!("({self})") }
+    }
+}
+
+fn constant(dtype: DType, bits: u64) -> Code {
+    let digits = literal(dtype, bits);
+    let is_finite = !digits.ends_with("inf") && digits != "NaN";
+    let text = match dtype {
+        DType::F16 | DType::BF16 => format!("{dtype}{{{bits:#x}}}"),
+        DType::F32 if is_finite => format!("{digits}f"),
+        DType::F32 => format!("bitcast<f32>({bits:#x}u)"),
+        DType::F64 if !is_finite => format!("bitcast<f64>({bits:#x}ull)"),
+        DType::U64 => format!("{digits}ull"),
+        DType::I64 if bits as i64 == i64::MIN => format!("i64({bits:#x}ull)"),
+        DType::I64 if i32::try_from((bits as i64).abs()).is_err() => format!("{digits}ll"),
+        DType::Bool | DType::F64 | DType::I64 => digits,
+        _ => format!("{dtype}({digits})"),
+    };
+    let is_narrow = dtype == DType::I64 && text.parse::<i32>().is_ok();
+    let binding = if text.starts_with('-') { Binding::Prefix } else { Binding::Atom };
+    Code { is_narrow, ..Code::of(text, binding, &[]) }
+}
+
+/// The C library's name for a function of floats.
+fn math(name: &str, dtype: DType, arguments: &[Code]) -> Code {
+    Code::call(&format!("{name}{}", if dtype == DType::F32 { "f" } else { "" }), arguments)
+}
+
+/// C widens narrow integers before any operator.
+fn narrowed(code: Code, dtype: DType) -> Code {
+    if dtype.size() < 4 { code.converted(&format!("cast<{dtype}>")) } else { code }
+}
+
+fn unary(op: UnaryOp, dtype: DType, x: Code) -> Code {
+    match op {
+        UnaryOp::Not if dtype == DType::Bool => x.prefixed("!"),
+        UnaryOp::Not => narrowed(x.prefixed("~"), dtype),
+        _ if !dtype.is_float() => Code::call(&format!("wrapping_{}", op.name()), &[x]),
+        UnaryOp::Neg => x.prefixed("-"),
+        UnaryOp::Abs => math("fabs", dtype, &[x]),
+        UnaryOp::Round => math("rint", dtype, &[x]),
+        _ => math(op.name(), dtype, &[x]),
+    }
+}
+
+fn operator(op: BinaryOp, dtype: DType) -> Option<&'static str> {
+    Some(match (op, dtype) {
+        (BinaryOp::And, DType::Bool) => "&&",
+        (BinaryOp::Or, DType::Bool) => "||",
+        (BinaryOp::Xor, DType::Bool) => "!=",
+        (BinaryOp::Add, _) => "+",
+        (BinaryOp::Sub, _) => "-",
+        (BinaryOp::Mul, _) => "*",
+        (BinaryOp::Div, _) => "/",
+        (BinaryOp::Rem, _) if !dtype.is_float() => "%",
+        (BinaryOp::And, _) => "&",
+        (BinaryOp::Or, _) => "|",
+        (BinaryOp::Xor, _) => "^",
+        (BinaryOp::ShiftRight, _) => ">>",
+        _ => return None,
+    })
+}
+
+fn binary(op: BinaryOp, dtype: DType, [a, b]: [Code; 2]) -> Code {
+    use BinaryOp::*;
+    match (op, operator(op, dtype)) {
+        (Min, _) => Code::call("minimum", &[a, b]),
+        (Max, _) => Code::call("maximum", &[a, b]),
+        (ShiftLeft | ShiftRight, _) => Code::call(op.name(), &[a, b]),
+        (_, Some(symbol)) if dtype.is_float() || dtype == DType::Bool => Code::infix(a, symbol, b),
+        (And | Or | Xor, Some(symbol)) => narrowed(Code::infix(a, symbol, b), dtype),
+        (Pow, _) => math("pow", dtype, &[a, b]),
+        (Rem, None) => math("fmod", dtype, &[a, b]),
+        _ => Code::call(&format!("wrapping_{}", op.name()), &[a, b]),
+    }
+}
+
+impl Function<'_> {
+    pub fn expression(&self, var: Var, expr: Expr) -> Code {
+        let kind @ Kind { dtype, lanes } = self.kernel.kind(var);
+        let operands = Vec::from_iter(expr.operands().into_iter().map(|var| self.exact(var)));
+        match expr {
+            Expr::Constant(bits) => constant(dtype, bits),
+            Expr::Parameter(position) if self.ranges.is_narrow(var) => {
+                Code { is_narrow: true, ..Code::atom(format!("int(n{position})")) }
+            }
+            Expr::Parameter(position) => Code::atom(format!("n{position}")),
+            Expr::Ramp => Code { lanes, ..Code::atom(format!("ramp<{lanes}>()")) },
+            Expr::Splat(x) => self.code(x).clone(),
+            Expr::Unary(op, x) => unary(op, dtype, self.exact(x)),
+            Expr::Binary(op, a, b) => match operator(op, dtype) {
+                Some(symbol) if self.ranges.is_defined(var) => self.plain(var, a, symbol, b),
+                _ => binary(op, dtype, [a, b].map(|var| self.exact(var))),
+            },
+            Expr::MulAdd(..) => math("fma", dtype, &operands),
+            Expr::Compare(op, a, b) => {
+                let symbol = match op {
+                    CompareOp::Equal => "==",
+                    CompareOp::Less => "<",
+                    _ => "<=",
+                };
+                Code::infix(self.code(a).clone(), symbol, self.code(b).clone())
+            }
+            Expr::Select(..) if operands.iter().any(|code| code.lanes > 1) => {
+                Code::call("choose", &operands)
+            }
+            Expr::Select(..) => {
+                let [test, a, b] = [0, 1, 2].map(|at| operands[at].bound(Binding::And));
+                Code::of(format!("{test} ? {a} : {b}"), Binding::Loose, &operands)
+            }
+            Expr::Cast(_) => Code::call(&format!("cast<{dtype}>"), &operands),
+            Expr::Bitcast(_) => Code::call(&format!("bitcast<{dtype}>"), &operands),
+            Expr::ReduceLanes(op, x) => {
+                Code { lanes, ..Code::call(&format!("{}_of_lanes", op.name()), &[self.whole(x)]) }
+            }
+            Expr::Load(buffer, address) => {
+                Code { lanes, reads_state: true, ..Code::atom(self.load(buffer, address, kind)) }
+            }
+            Expr::Read(local) => Code { lanes, reads_state: true, ..Code::atom(self.local(local)) },
+            Expr::Gpu(expr) => Code { lanes, ..self.gpu_expression(expr, lanes) },
+        }
+    }
+
+    /// Arithmetic on `i64` that cannot go wrong, in `int` if that holds it.
+    fn plain(&self, result: Var, a: Var, symbol: &str, b: Var) -> Code {
+        let (left, right) = (self.code(a).clone(), self.code(b).clone());
+        let are_narrow = left.is_narrow && (right.is_narrow || symbol == ">>");
+        let is_narrow = are_narrow && self.ranges.is_narrow(result);
+        let left = if are_narrow && !is_narrow { self.exact(a) } else { left };
+        match (symbol, right.text.strip_prefix('-').filter(|_| right.is_word())) {
+            ("+", Some(less)) => Code { is_narrow, ..Code::infix(left, "-", Code::atom(less)) },
+            _ => Code { is_narrow, ..Code::infix(left, symbol, right) },
+        }
+    }
+
+    fn gpu_expression(&self, expr: GpuExpr, lanes: usize) -> Code {
+        match expr {
+            GpuExpr::Thread => Code::atom("threadIdx.x"),
+            GpuExpr::Lane(x, at) => Code::call("lane", &[self.exact(x), self.code(at).clone()]),
+            GpuExpr::ReduceWarp(op, x, bits) => {
+                Code::call(&format!("warp_{}<{bits:#b}>", op.name()), &[self.exact(x)])
+            }
+            GpuExpr::Fragment { tile, row, transposed } => {
+                let flag = if transposed { ", true" } else { "" };
+                Code::atom(format!("fragment<{lanes}{flag}>({})", self.place(tile, row, 1)))
+            }
+            GpuExpr::Mma(a, b, c) => Code::call("mma", &[a, b, c].map(|var| self.whole(var))),
+        }
+    }
+
+    fn load(&self, buffer: Buffer, address: Address, kind: Kind) -> String {
+        match (address, self.is_global(buffer)) {
+            (Address::Contiguous(offset), true) => {
+                format!("load({})", self.pointer(buffer, offset, kind, "const "))
+            }
+            (Address::Contiguous(offset), false) => self.place(buffer, offset, kind.lanes),
+            (_, is_global) => {
+                let function = if is_global { "load_each" } else { "read_each" };
+                let (name, offsets) = (self.buffer(buffer).0, self.offsets(address, kind.lanes));
+                format!("{function}({name}, {offsets})")
+            }
+        }
+    }
+
+    /// The address of a value in global memory.
+    pub fn pointer(&self, buffer: Buffer, offset: Var, kind: Kind, qualifier: &str) -> String {
+        let first = Code::infix(Code::atom(self.buffer(buffer).0), "+", self.code(offset).clone());
+        if kind.lanes == 1 { first.text } else { format!("({qualifier}{kind}*)({first})") }
+    }
+
+    /// A value in shared memory or in registers.
+    pub fn place(&self, buffer: Buffer, offset: Var, lanes: usize) -> String {
+        let (name, storage) = self.buffer(buffer);
+        let element = format!("{name}[{}]", self.code(offset));
+        match storage {
+            Storage::Shared(_) if lanes > 1 => format!("lanes_from<{lanes}>({element})"),
+            _ => element,
+        }
+    }
+
+    /// The offset of each lane.
+    pub fn offsets(&self, address: Address, lanes: usize) -> Code {
+        let ramp = Code::atom(format!("ramp<{lanes}>()"));
+        let (offset, steps) = match address {
+            Address::Scattered(offsets) => return self.whole(offsets),
+            Address::Strided { offset, stride } if self.ranges.get(stride) != (1, 1) => {
+                (offset, Code::infix(ramp, "*", self.code(stride).clone()))
+            }
+            Address::Strided { offset, .. } | Address::Contiguous(offset) => (offset, ramp),
+        };
+        Code::infix(self.code(offset).clone(), "+", steps)
+    }
+}

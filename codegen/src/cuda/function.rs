@@ -1,0 +1,273 @@
+//! One kernel as a function: its signature, statements and names.
+
+use std::collections::HashMap;
+
+use pdc_ir::{DType, Dim};
+
+use super::expression::Code;
+use super::ranges::Ranges;
+use super::usage::Usage;
+use crate::kernel::{
+    Address, Buffer, Expr, GpuExpr, Kernel, Kind, Local, Named, Statement, Storage, Var, visit,
+};
+use crate::plan::NamedKernel;
+
+/// A longer expression gets a line of its own, even if it is used once.
+const MAX_INLINE: usize = 56;
+
+pub(super) struct Function<'a> {
+    pub kernel: &'a Kernel,
+    pub ranges: Ranges,
+    usage: Usage,
+    /// What stands for each variable that is defined so far.
+    codes: HashMap<Var, Code>,
+    buffers: HashMap<Buffer, (String, Storage)>,
+    locals: HashMap<Local, String>,
+    /// How many names in scope have each stem.
+    stems: HashMap<&'static str, usize>,
+    depth: usize,
+    text: String,
+}
+
+pub(super) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> String {
+    let (codes, buffers, locals, stems, text) = Default::default();
+    let (ranges, usage) = (Ranges::of(kernel), Usage::of(kernel));
+    let mut function =
+        Function { kernel, ranges, usage, codes, buffers, locals, stems, depth: 0, text };
+    let threads = kernel.threads.expect("the kernel was scheduled for a GPU");
+    function.line(&format!("extern \"C\" __global__ void __launch_bounds__({threads}) {name}("));
+    function.signature(parameters);
+    function.block(&kernel.body);
+    function.line("}");
+    function.text
+}
+
+/// A dim as it may stand in a comment. Its symbols are the user's, and could end one.
+fn comment(dim: Dim) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " +-*/%(),.".contains(c);
+    dim.to_string().chars().map(|c| if is_plain(c) { c } else { '_' }).collect()
+}
+
+impl Function<'_> {
+    pub fn code(&self, var: Var) -> &Code {
+        &self.codes[&var]
+    }
+
+    pub fn buffer(&self, buffer: Buffer) -> (&str, Storage) {
+        let (name, storage) = &self.buffers[&buffer];
+        (name, *storage)
+    }
+
+    pub fn local(&self, local: Local) -> &str {
+        &self.locals[&local]
+    }
+
+    fn line(&mut self, text: &str) {
+        self.text.extend([&"    ".repeat(self.depth), text, "\n"]);
+    }
+
+    /// A name that nothing in scope has: the schedule's, or else `stem` with a number.
+    fn name(&mut self, named: Named, stem: &'static str) -> String {
+        let given = self.kernel.notes.names.get(&named).copied().filter(|name| !name.is_empty());
+        let count = self.stems.entry(given.unwrap_or(stem)).or_default();
+        *count += 1;
+        match (given, *count) {
+            (Some(name), 1) => name.into(),
+            (Some(name), count) => format!("{name}{count}"),
+            (None, count) => format!("{stem}{}", count - 1),
+        }
+    }
+
+    fn signature(&mut self, parameters: &[Dim]) {
+        let mut written = Vec::new();
+        visit(&self.kernel.body, &mut |statement| {
+            if let Statement::Store(buffer, ..) = *statement {
+                written.push(buffer);
+            }
+        });
+        let mut pointers = Vec::new();
+        for statement in &self.kernel.body {
+            if let Statement::Buffer(buffer, storage @ Storage::Argument(_)) = *statement {
+                let (qualifier, name) = match written.contains(&buffer) {
+                    true => ("", "out".into()),
+                    false => ("const ", self.name(Named::Buffer(buffer), "in")),
+                };
+                let dtype = self.kernel.buffers[buffer.0 as usize];
+                pointers.push(format!("{qualifier}{dtype}* {name},"));
+                self.buffers.insert(buffer, (name, storage));
+            }
+        }
+        for some in pointers.chunks(4) {
+            self.line(&format!("    {}", some.join(" ")));
+        }
+        for (position, &dim) in parameters.iter().enumerate() {
+            self.line(&format!("    i64 n{position},  // {}", comment(dim)));
+        }
+        self.line("    i64 tasks, char* scratch, i64 scratch_bytes, i64* status, i64 launch)");
+        self.line("{");
+    }
+
+    fn block(&mut self, body: &[Statement]) {
+        let outer = self.stems.clone();
+        self.depth += 1;
+        body.iter().for_each(|statement| self.statement(statement));
+        self.depth -= 1;
+        self.stems = outer;
+    }
+
+    fn nested(&mut self, header: &str, body: &[Statement]) {
+        self.line(&format!("{header} {{"));
+        self.block(body);
+        self.line("}");
+    }
+
+    fn counted_loop(&mut self, index: Var, [start, end]: [&str; 2], body: &[Statement]) {
+        let outer = self.stems.clone();
+        let name = self.name(Named::Var(index), "j");
+        let ty = self.declare(index, &name, 1);
+        self.nested(&format!("for ({ty} {name} = {start}; {name} < {end}; {name}++)"), body);
+        self.stems = outer;
+    }
+
+    /// Makes a name stand for a variable, and gives the type to declare it with.
+    fn declare(&mut self, var: Var, name: &str, lanes: usize) -> String {
+        let is_narrow = lanes == 1 && self.ranges.is_narrow(var);
+        self.codes.insert(var, Code { is_narrow, lanes, ..Code::atom(name) });
+        if is_narrow { "int".into() } else { Kind { lanes, ..self.kernel.kind(var) }.to_string() }
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match *statement {
+            Statement::Let(var, expr) if self.usage.is_live(var) => self.define(var, expr),
+            Statement::Let(..) => {}
+            Statement::Buffer(buffer, storage) => self.locate(buffer, storage),
+            Statement::Assign(local, value) => {
+                let value = self.whole(value);
+                if !self.locals.contains_key(&local) {
+                    let (kind, name) =
+                        (self.kernel.locals[local.0 as usize], self.name(Named::Local(local), "m"));
+                    self.line(&format!("{kind} {name} = {value};"));
+                    self.locals.insert(local, name);
+                } else {
+                    self.line(&format!("{} = {value};", self.local(local)));
+                }
+            }
+            Statement::Store(buffer, address, value) => self.store(buffer, address, value),
+            Statement::Tasks { index, ref body } => {
+                let ty = self.declare(index, "task", 1);
+                let header =
+                    format!("for ({ty} task = blockIdx.x; task < tasks; task += gridDim.x)");
+                self.nested(&header, body);
+            }
+            Statement::For { index, start, end, ref body } => {
+                let [start, end] = [start, end].map(|bound| self.code(bound).as_term());
+                self.counted_loop(index, [&start, &end], body);
+            }
+            Statement::Unrolled { index, count, ref body } => {
+                self.line("#pragma unroll");
+                self.counted_loop(index, ["0", &count.to_string()], body);
+            }
+            Statement::While { proceed, ref body } => {
+                self.nested(&format!("while ({})", self.local(proceed)), body);
+            }
+            Statement::If { condition, ref then, ref otherwise } => {
+                self.line(&format!("if ({}) {{", self.code(condition)));
+                self.block(then);
+                if otherwise.is_empty() { self.line("}") } else { self.nested("} else", otherwise) }
+            }
+            Statement::Check { holds, fault, details } => {
+                let fails = self.code(holds).prefixed("!");
+                let [first, second] = details.map(|var| self.code(var));
+                self.line(&format!(
+                    "if ({fails}) report(status, launch, {fault}, {first}, {second});"
+                ));
+            }
+            Statement::Barrier => self.line("__syncthreads();"),
+            Statement::Tile(_) => unreachable!("only a CPU has tile kernels"),
+        }
+    }
+
+    fn locate(&mut self, buffer: Buffer, storage: Storage) {
+        if self.buffers.contains_key(&buffer) {
+            return;
+        }
+        let dtype = self.kernel.buffers[buffer.0 as usize];
+        let name = self.name(Named::Buffer(buffer), "buffer");
+        self.line(&match storage {
+            Storage::Argument(_) => unreachable!("it is in the signature"),
+            Storage::Scratch(offset) => {
+                let start = format!("blockIdx.x * scratch_bytes + {}", self.code(offset).as_term());
+                format!("{dtype}* {name} = ({dtype}*)(scratch + {start});")
+            }
+            Storage::Shared(count) => format!("__shared__ __align__(16) {dtype} {name}[{count}];"),
+            Storage::Registers { count, lanes } => {
+                format!("{} {name}[{count}];", Kind { dtype, lanes })
+            }
+        });
+        self.buffers.insert(buffer, (name, storage));
+    }
+
+    fn define(&mut self, var: Var, expr: Expr) {
+        let code = self.expression(var, expr);
+        let may_move = !code.reads_state || self.usage.is_used_at_once(var);
+        let is_named =
+            self.kernel.notes.names.get(&Named::Var(var)).is_some_and(|it| !it.is_empty());
+        let is_inline = match expr {
+            Expr::Constant(_) | Expr::Parameter(_) | Expr::Ramp => true,
+            Expr::Splat(_) if code.is_word() && !code.reads_state => true,
+            Expr::Load(buffer, _) if self.is_global(buffer) => false,
+            // In the arm of a `?:`, only some threads of the warp would run these.
+            Expr::Gpu(GpuExpr::ReduceWarp(..) | GpuExpr::Fragment { .. }) => false,
+            Expr::Gpu(GpuExpr::Thread) => {
+                self.line(&format!("const int thread = {code};"));
+                self.declare(var, "thread", 1);
+                return;
+            }
+            _ => self.usage.is_used_once(var) && may_move && !is_named && code.len() <= MAX_INLINE,
+        };
+        if is_inline {
+            self.codes.insert(var, code);
+        } else {
+            let name = self.name(Named::Var(var), "v");
+            let ty = self.declare(var, &name, code.lanes);
+            self.line(&format!("{ty} {name} = {code};"));
+        }
+    }
+
+    pub fn is_global(&self, buffer: Buffer) -> bool {
+        matches!(self.buffer(buffer).1, Storage::Argument(_) | Storage::Scratch(_))
+    }
+
+    fn store(&mut self, buffer: Buffer, address: Address, value: Var) {
+        let (kind, value) = (self.kernel.kind(value), self.whole(value));
+        let name = self.buffer(buffer).0;
+        let text = match (address, self.is_global(buffer)) {
+            (Address::Contiguous(offset), true) => {
+                format!("store({}, {value});", self.pointer(buffer, offset, kind, ""))
+            }
+            (Address::Contiguous(offset), false) => {
+                format!("{} = {value};", self.place(buffer, offset, kind.lanes))
+            }
+            (_, is_global) => {
+                let function = if is_global { "store_each" } else { "write_each" };
+                format!("{function}({name}, {}, {value});", self.offsets(address, kind.lanes))
+            }
+        };
+        self.line(&text);
+    }
+
+    /// A variable in its own element type, though it may be one scalar for all its lanes.
+    pub fn exact(&self, var: Var) -> Code {
+        let code = self.code(var);
+        if code.is_narrow { code.converted(DType::I64.name()) } else { code.clone() }
+    }
+
+    /// A variable in its own element type and lanes.
+    pub fn whole(&self, var: Var) -> Code {
+        let (code, lanes) = (self.exact(var), self.kernel.kind(var).lanes);
+        if code.lanes == lanes {
+            return code;
+        }
+        Code { lanes, ..Code::call(&format!("splat<{lanes}>"), &[code]) }
+    }
+}

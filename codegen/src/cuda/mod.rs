@@ -1,0 +1,31 @@
+//! The kernel IR as CUDA C, for NVRTC to compile and for people to read.
+//!
+//! The two headers hold types and single operations. Every loop and access is printed from the IR.
+
+mod expression;
+mod function;
+mod ranges;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use crate::kernel::{Expr, GpuExpr};
+use crate::plan::NamedKernel;
+
+const PRELUDE: &str = include_str!("prelude.cuh");
+const TENSOR_CORES: &str = include_str!("tensor_cores.cuh");
+
+/// One translation unit with a function for each kernel.
+pub(crate) fn source(kernels: &[NamedKernel]) -> String {
+    let mut sections = vec![PRELUDE.to_owned()];
+    let definitions = kernels.iter().flat_map(|named| named.kernel.definitions());
+    if definitions.flatten().any(|expr| matches!(expr, Expr::Gpu(GpuExpr::Mma(..)))) {
+        sections.push(TENSOR_CORES.into());
+    }
+    let kinds = kernels.iter().flat_map(|named| &named.kernel.vars).filter(|kind| kind.lanes > 1);
+    let vectors =
+        kinds.map(|kind| format!("typedef Vec<{}, {}> {kind};\n", kind.dtype, kind.lanes));
+    sections.push(format!("// The kernels.\n{}", String::from_iter(BTreeSet::from_iter(vectors))));
+    sections.extend(kernels.iter().map(function::print));
+    sections.join("\n")
+}

@@ -1,0 +1,290 @@
+//! What a GPU adds to the kernel IR: a block of threads runs each task, and they work together
+//! through shared memory, barriers and the operations of a warp.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pdc_ir::{BinaryOp, CompareOp, DType, Dim, ReduceOp};
+
+use super::{Address, Buffer, Expr, KernelBuilder, Kind, Local, Statement, Storage, Var};
+
+/// The threads that run in step. A block is a whole number of warps.
+pub(crate) const WARP: i64 = 32;
+
+/// The most bytes that one instruction loads or stores. Every buffer is aligned to it.
+pub(crate) const VECTOR_BYTES: usize = 16;
+
+/// A computation that only a GPU has. All of a warp must reach the last three together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum GpuExpr {
+    /// The thread's position in its block.
+    Thread,
+    /// `(vector, position)`: one lane. The position is a constant once loops are unrolled.
+    Lane(Var, Var),
+    /// Combines a scalar over the threads of a warp whose positions differ only in these bits.
+    ReduceWarp(ReduceOp, Var, u32),
+    /// An operand of [`Mma`](Self::Mma) in 16-bit floats: an 8 by 8 matrix from shared memory for
+    /// each two lanes. Threads `8 * i` to `8 * i + 7` give the offsets of the rows of matrix `i`.
+    Fragment { tile: Buffer, row: Var, transposed: bool },
+    /// `a * b + c` on tensor cores, where `c` is 16 by 8 in `f32`, and the depth is 32 bytes. Each
+    /// thread holds the part that PTX gives it. Operands in `f32` are rounded to tf32.
+    Mma(Var, Var, Var),
+}
+
+impl GpuExpr {
+    pub(super) fn operands(&self) -> Vec<Var> {
+        match *self {
+            GpuExpr::Thread => Vec::new(),
+            GpuExpr::ReduceWarp(_, x, _) | GpuExpr::Fragment { row: x, .. } => vec![x],
+            GpuExpr::Lane(vector, position) => vec![vector, position],
+            GpuExpr::Mma(a, b, c) => vec![a, b, c],
+        }
+    }
+}
+
+/// What a schedule knows beyond the statements, with which source code can be plainer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Notes {
+    pub names: BTreeMap<Named, &'static str>,
+    /// The least and greatest value of each parameter, and of the task.
+    pub ranges: BTreeMap<Var, (i64, i64)>,
+    /// The sums and products that work out positions, and so never overflow.
+    pub positions: BTreeSet<Var>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Named {
+    Var(Var),
+    Local(Local),
+    Buffer(Buffer),
+}
+
+/// An array of values that each thread has for itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers {
+    buffer: Buffer,
+    lanes: usize,
+}
+
+impl Registers {
+    pub fn get(self, k: &mut KernelBuilder, slot: Dim) -> Var {
+        let address = Address::Contiguous(k.index(slot));
+        k.load_at(self.buffer, address, self.lanes)
+    }
+
+    pub fn set(self, k: &mut KernelBuilder, slot: Dim, value: Var) {
+        let (address, value) = (Address::Contiguous(k.index(slot)), k.splat(value, self.lanes));
+        k.push(Statement::Store(self.buffer, address, value));
+    }
+}
+
+impl KernelBuilder {
+    /// A builder of a kernel whose blocks have so many threads.
+    pub fn for_gpu(threads: i64) -> KernelBuilder {
+        let mut k = KernelBuilder::new();
+        k.kernel.threads = Some(threads as usize);
+        k
+    }
+
+    pub fn is_for_gpu(&self) -> bool {
+        self.kernel.threads.is_some()
+    }
+
+    /// How many threads a block has.
+    pub fn threads(&self) -> i64 {
+        self.kernel.threads.unwrap_or(1) as i64
+    }
+
+    /// The thread's position in its block.
+    pub fn thread(&mut self) -> Dim {
+        let var = self.pure(Expr::Gpu(GpuExpr::Thread), Kind { dtype: DType::I64, lanes: 1 });
+        self.position(var, self.threads().into())
+    }
+
+    /// Takes a note. A CPU's kernels have none, so that more of them are equal and share code.
+    pub(super) fn note(&mut self, write: impl FnOnce(&mut Notes)) {
+        if self.is_for_gpu() {
+            write(&mut self.kernel.notes);
+        }
+    }
+
+    /// Suggests a name, unless there is one.
+    pub fn name(&mut self, named: Named, name: &'static str) {
+        self.note(|notes| _ = notes.names.entry(named).or_insert(name));
+    }
+
+    pub fn named_local(&mut self, name: &'static str, initial: Var) -> Local {
+        let local = self.local(initial);
+        self.name(Named::Local(local), name);
+        local
+    }
+
+    // Memory.
+
+    /// Room for `count` elements that the threads of a block share.
+    pub fn shared(&mut self, name: &'static str, dtype: DType, count: i64) -> Buffer {
+        let buffer = self.buffer(dtype, Storage::Shared(count as usize), true);
+        self.name(Named::Buffer(buffer), name);
+        buffer
+    }
+
+    /// Room for `count` values in each thread, until the current block ends.
+    pub fn registers(&mut self, name: &'static str, kind: Kind, count: i64) -> Registers {
+        let Kind { dtype, lanes } = kind;
+        let buffer = self.buffer(dtype, Storage::Registers { count: count as usize, lanes }, true);
+        self.name(Named::Buffer(buffer), name);
+        Registers { buffer, lanes }
+    }
+
+    /// Whether one access can move the lanes that start at `offset`. On a CPU it always can.
+    pub(super) fn is_aligned(&self, buffer: Buffer, offset: Dim, lanes: usize) -> bool {
+        let widest = VECTOR_BYTES / self.kernel.buffers[buffer.0 as usize].size();
+        !self.is_for_gpu() || offset.modulo(lanes.min(widest)) == Dim::ZERO
+    }
+
+    // Control.
+
+    pub fn barrier(&mut self) {
+        self.push(Statement::Barrier);
+    }
+
+    /// Runs `body` for each position below `count`, in a loop that may index registers.
+    pub fn unrolled(&mut self, count: i64, body: impl FnOnce(&mut Self, Dim)) {
+        if count == 1 {
+            return body(self, Dim::ZERO);
+        }
+        let mut index = None;
+        let body = self.block(false, |k| {
+            let var = *index.insert(k.loop_index());
+            let position = k.position(var, count.into());
+            body(k, position);
+        });
+        let index = index.expect("the block was built");
+        self.push(Statement::Unrolled { index, count: count as usize, body });
+    }
+
+    /// Runs `body` if each of some `(position, extent)` is in range, with the positions as symbols
+    /// that are known to be so.
+    pub fn within(&mut self, bounds: &[(Dim, Dim)], body: impl FnOnce(&mut Self, &[Dim])) {
+        if bounds.iter().any(|(_, extent)| extent.range().1 <= 0) {
+            return;
+        }
+        let mut tests = Vec::new();
+        for &(position, extent) in bounds {
+            let at = self.index(position);
+            if position.range().0 < 0 {
+                let zero = self.index(Dim::ZERO);
+                tests.push(self.compare(CompareOp::LessEqual, zero, at));
+            }
+            if !self.is_below(position, extent) {
+                let end = self.index(extent);
+                tests.push(self.less(at, end));
+            }
+        }
+        let inside = |k: &mut Self| {
+            let known = Vec::from_iter(bounds.iter().map(|&(at, extent)| k.assume(at, extent)));
+            body(k, &known);
+        };
+        match tests.into_iter().reduce(|all, next| self.and(all, next)) {
+            Some(condition) => self.if_else(condition, inside, |_| {}),
+            None => inside(self),
+        }
+    }
+
+    /// What `value` gives [`within`](Self::within) some bounds, and `outside` beyond them. That
+    /// must have as many lanes.
+    pub fn within_or(
+        &mut self,
+        bounds: &[(Dim, Dim)],
+        outside: Var,
+        value: impl FnOnce(&mut Self, &[Dim]) -> Var,
+    ) -> Var {
+        if bounds.iter().all(|&(at, extent)| at.range().0 >= 0 && self.is_below(at, extent)) {
+            let mut found = outside;
+            self.within(bounds, |k, positions| found = value(k, positions));
+            return self.splat(found, self.kind(outside).lanes);
+        }
+        let result = self.local(outside);
+        self.within(bounds, |k, positions| {
+            let found = value(k, positions);
+            k.assign(result, found);
+        });
+        self.read(result)
+    }
+
+    // Positions.
+
+    /// Gives the variable that holds a position a name.
+    pub fn called(&mut self, name: &'static str, position: Dim) -> Dim {
+        let var = self.index(position);
+        self.name(Named::Var(var), name);
+        position
+    }
+
+    /// The row-major index of a position among some named extents. Unlike the formulas from
+    /// [`unravel`](Self::unravel), these are symbols with exact ranges, and never cancel.
+    pub fn coordinates(&mut self, position: Dim, axes: &[(&'static str, Dim)]) -> Vec<Dim> {
+        let outermost = axes.iter().position(|&(_, extent)| extent != Dim::ONE);
+        let mut index = vec![Dim::ZERO; axes.len()];
+        let mut rest = self.index(position);
+        for (axis, &(name, extent)) in axes.iter().enumerate().rev() {
+            if extent == Dim::ONE {
+                continue;
+            }
+            let mut var = rest;
+            if Some(axis) != outermost {
+                let size = self.index(extent);
+                (rest, var) = (self.div(rest, size), self.binary(BinaryOp::Rem, rest, size));
+            }
+            self.name(Named::Var(var), name);
+            index[axis] = self.distinct_position(var, extent);
+        }
+        index
+    }
+
+    /// [`coordinates`](Self::coordinates) among a fixed number of fixed extents.
+    pub fn cell<const N: usize>(
+        &mut self,
+        position: Dim,
+        axes: [(&'static str, i64); N],
+    ) -> [Dim; N] {
+        let index = self.coordinates(position, &axes.map(|(name, extent)| (name, extent.into())));
+        std::array::from_fn(|axis| index[axis])
+    }
+
+    /// A position as one symbol, for code that runs only if it is below `extent`.
+    fn assume(&mut self, position: Dim, extent: Dim) -> Dim {
+        if extent == Dim::ONE {
+            return Dim::ZERO;
+        }
+        if position.as_constant().is_some() {
+            return position;
+        }
+        let var = self.index(position);
+        self.distinct_position(var, extent)
+    }
+
+    // Expressions.
+
+    pub fn lane_of(&mut self, vector: Var, position: Dim) -> Var {
+        let kind = self.kind(vector);
+        if kind.lanes == 1 {
+            return vector;
+        }
+        let lane = GpuExpr::Lane(vector, self.index(position));
+        self.pure(Expr::Gpu(lane), Kind { lanes: 1, ..kind })
+    }
+
+    pub fn reduce_warp(&mut self, op: ReduceOp, x: Var, bits: u32) -> Var {
+        self.in_place(Expr::Gpu(GpuExpr::ReduceWarp(op, x, bits)), self.kind(x))
+    }
+
+    pub fn fragment(&mut self, tile: Buffer, row: Dim, lanes: usize, transposed: bool) -> Var {
+        let kind = Kind { dtype: self.kernel.buffers[tile.0 as usize], lanes };
+        let row = self.index(row);
+        self.in_place(Expr::Gpu(GpuExpr::Fragment { tile, row, transposed }), kind)
+    }
+
+    pub fn mma(&mut self, a: Var, b: Var, c: Var) -> Var {
+        self.in_place(Expr::Gpu(GpuExpr::Mma(a, b, c)), self.kind(c))
+    }
+}

@@ -1,0 +1,73 @@
+//! What one thread does along one line of an op that goes in order. `index` is where that starts.
+
+use pdc_ir::{CompareOp, Dim, Node, ReduceOp, UnaryOp};
+
+use super::evaluator::{Evaluator, lanes_of};
+use super::views::ravel;
+use crate::kernel::{KernelBuilder, Var};
+
+pub(super) fn scan(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    root: &Node,
+    op: ReduceOp,
+    axis: usize,
+    mut index: Vec<Dim>,
+) {
+    let (x, ty) = (root.operands[0], evaluator.body.ty(root.operands[0]));
+    let identity = k.constant(ty.dtype, op.identity(ty.dtype));
+    let initial = k.splat(identity, lanes_of(k, &index));
+    let running = k.named_local("running", initial);
+    k.for_each(ty.shape[axis], |k, position| {
+        index[axis] = position;
+        let (so_far, next) = (k.read(running), evaluator.at(k, x, &index));
+        let total = k.binary(op.binary(), so_far, next);
+        k.assign(running, total);
+        evaluator.store(k, &index, total);
+    });
+}
+
+pub(super) fn scatter(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    root: &Node,
+    axis: usize,
+    combine: Option<ReduceOp>,
+    mut index: Vec<Dim>,
+) {
+    let (indices, updates, output) = (root.operands[1], root.operands[2], root.results[0]);
+    let size = evaluator.body.shape(output)[axis];
+    k.for_each(evaluator.body.shape(updates)[axis], |k, position| {
+        index[axis] = position;
+        let element = evaluator.at(k, updates, &index);
+        index[axis] = evaluator.position(k, indices, position, size, output);
+        // A GPU goes on after a failed check, and an empty axis has no element to fall back on.
+        k.unless_empty(if k.is_for_gpu() { size } else { Dim::ONE }, |k| {
+            update(k, evaluator, combine, &index, element);
+        });
+    });
+}
+
+/// Writes an element over the output's, or combines the two.
+pub(super) fn update(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    combine: Option<ReduceOp>,
+    index: &[Dim],
+    mut element: Var,
+) {
+    if let Some(op) = combine {
+        let (buffer, body) = (evaluator.output(k), evaluator.body);
+        let old = k.load(buffer, ravel(index, body.shape(body.outputs()[0])));
+        element = k.binary(op.binary(), old, element);
+    }
+    evaluator.store(k, index, element);
+}
+
+/// Whether `a` is less than `b` in the order of sorting, where NaN is greatest.
+pub(super) fn is_less(k: &mut KernelBuilder, a: Var, b: Var) -> Var {
+    let is_number = k.compare(CompareOp::Equal, a, a);
+    let at_least = k.compare(CompareOp::LessEqual, b, a);
+    let below_or_nan = k.unary(UnaryOp::Not, at_least);
+    k.and(is_number, below_or_nan)
+}
