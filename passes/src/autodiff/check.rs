@@ -14,6 +14,9 @@ use crate::{Error, Result};
 /// The steps to try in turn. A shorter one may clear a kink nearby, but rounds worse.
 const STEPS: [f64; 2] = [1e-5, 1e-7];
 
+/// A slope that grows by this factor as the step shrinks is that of a jump.
+const JUMP: f64 = 10.0;
+
 /// The relative error that is allowed. Constants in rules have the precision of their operands.
 const TOLERANCE: f64 = 1e-4;
 const HALF_TOLERANCE: f64 = 2e-2;
@@ -29,7 +32,7 @@ pub struct Comparison {
     pub input: String,
     /// How many elements agree.
     pub agreed: usize,
-    /// How many have no derivative to compare with: the loss has a kink there, or is not finite.
+    /// How many have no derivative to compare with: the loss has a kink, a jump or a pole there.
     pub skipped: usize,
     /// The first element that disagrees.
     pub disagreement: Option<Disagreement>,
@@ -105,6 +108,9 @@ pub fn check(
     let is_reseeded = forward.graph().nodes().iter().any(|node| draws_keys(&node.op));
     let measured = if is_reseeded { &backward } else { &forward };
     let loss = run(measured, inputs)?[0].get(0).to_f64();
+    if !loss.is_finite() {
+        return Err(refusal("an output is not finite, so it has no differences to take".into()));
+    }
 
     let variables = forward.typed_inputs().filter(|(_, ty)| ty.dtype.is_float());
     let comparisons = variables.zip(gradients).map(|((input, ty), gradient)| {
@@ -158,7 +164,7 @@ impl Probe<'_> {
     }
 
     fn judge(&self, position: usize, computed: f64, largest: f64) -> Verdict {
-        let mut verdict = Verdict::NoDerivative;
+        let (mut verdict, mut coarser) = (Verdict::NoDerivative, f64::INFINITY);
         for step in STEPS {
             let step = step * self.point.get(position).to_f64().abs().max(1.0);
             let [left, right] =
@@ -172,11 +178,12 @@ impl Probe<'_> {
                 Verdict::NoDerivative
             } else if error <= allowed {
                 return Verdict::Agrees;
-            } else if error <= bend {
+            } else if error <= bend || measured.abs() > JUMP * coarser + noise {
                 Verdict::NoDerivative
             } else {
                 Verdict::Measures(measured)
             };
+            coarser = measured.abs();
         }
         verdict
     }

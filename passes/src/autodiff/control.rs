@@ -151,9 +151,8 @@ impl Call<'_> {
         // A result is the input of the iteration that does not happen.
         let active = Flow::of_loop(body).between(&sources, &self.reached(inputs));
         let gathered = only_gathered(body);
-        let has_gradient = |input: Value| active[input.index()] && body.ty(input).dtype.is_float();
         (0..inputs.len())
-            .filter(|&position| has_gradient(inputs[position]))
+            .filter(|&position| active[inputs[position].index()])
             .map(|position| Export { position, by_rows: position >= count && gathered[position] })
             .collect()
     }

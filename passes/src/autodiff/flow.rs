@@ -11,13 +11,18 @@ pub(super) struct Flow {
 impl Flow {
     /// Any float operand of control flow is taken to reach any of its float results.
     pub(super) fn of(graph: &Graph) -> Flow {
+        Flow::through(graph, |value| graph.ty(value).dtype.is_float())
+    }
+
+    /// Also follows integers, which may be the bits of a float.
+    pub(super) fn of_bits(graph: &Graph) -> Flow {
+        Flow::through(graph, |_| true)
+    }
+
+    fn through(graph: &Graph, passes: impl Fn(Value) -> bool) -> Flow {
         let vertices = vec![Vec::new(); graph.value_count() + graph.nodes().len()];
         let mut flow = Flow { downstream: vertices.clone(), upstream: vertices };
         for (vertex, node) in (graph.value_count()..).zip(graph.nodes()) {
-            // Elsewhere integers pass, so that a path through the bits of a float is noticed.
-            let passes = |value: Value| {
-                node.op.class() != OpClass::Nested || graph.ty(value).dtype.is_float()
-            };
             for (position, &operand) in node.operands.iter().enumerate() {
                 if passes(operand) && responds_to(&node.op, position) {
                     flow.connect(operand.index(), vertex);

@@ -25,11 +25,12 @@ mod program;
 mod recompute;
 mod replay;
 mod rules;
+mod segments;
 mod sum;
 mod sweep;
 mod tape;
 
-use pdc_ir::{Builder, Dim, Origin, ReduceOp, Result, Value};
+use pdc_ir::{Builder, Dim, Error, ErrorKind, Graph, Origin, ReduceOp, Result, Type, Value};
 
 pub use check::{Comparison, Disagreement, check, weighted_sum};
 pub use initializers::{initializers, lift_initializers};
@@ -84,22 +85,34 @@ pub fn backward(
     wrt: &[Value],
     options: &Options,
 ) -> Result<Vec<Gradient>> {
-    let refuse = |value: Value, message: String| {
-        let origin = b.graph().producer(value).map_or(Origin::default(), |n| n.origin.clone());
-        Err(pdc_ir::Error::new(pdc_ir::ErrorKind::Type, message).at(&origin))
-    };
-    if !b.dtype(of).is_float() || b.ty(of).count() != Dim::ONE {
-        let message = format!("the loss is {}, not a float scalar: sum or average it", b.ty(of));
-        return refuse(of, message);
+    if !is_loss(b.ty(of)) {
+        return Err(not_a_loss(b.graph(), of, "the loss"));
     }
     if let Some(&value) = wrt.iter().find(|&&value| !b.dtype(value).is_float()) {
-        return refuse(value, format!("{} has no gradient: only floats do", b.ty(value)));
+        let message = format!("{} has no gradient: only floats do", b.ty(value));
+        return Err(unfit(b.graph(), value, message));
     }
     let origin = b.origin().clone();
     let one = b.full(&b.ty(of).clone(), 1)?;
     let sums = sweep::pull_back(b, &[(of, one)], wrt, options)?;
     b.set_origin(origin);
     sums.into_iter().zip(wrt).map(|(sum, &value)| sum.into_gradient(b, value)).collect()
+}
+
+fn is_loss(ty: &Type) -> bool {
+    ty.dtype.is_float() && ty.count() == Dim::ONE
+}
+
+fn not_a_loss(graph: &Graph, value: Value, what: &str) -> Error {
+    let ty = graph.ty(value);
+    let way_out = if ty.dtype.is_float() { ": sum or average it" } else { "" };
+    unfit(graph, value, format!("{what} is {ty}, not a float scalar{way_out}"))
+}
+
+/// An error in the source node that gives a value.
+fn unfit(graph: &Graph, value: Value, message: String) -> Error {
+    let origin = graph.producer(value).map_or(Origin::default(), |node| node.origin.clone());
+    Error::new(ErrorKind::Type, message).at(&origin)
 }
 
 fn zeros_like(b: &mut Builder, like: Value) -> Result<Value> {

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, Dim, ErrorKind, Origin, Program, Value};
+use pdc_ir::{Builder, ErrorKind, Origin, Program, Value};
 
 use super::replay::{copy, inline};
-use super::{Options, backward, initializers, lift_initializers, prepare};
+use super::{Options, backward, initializers, is_loss, lift_initializers, not_a_loss, prepare};
 use crate::{Error, Result};
 
 /// What the name of a gradient ends with.
@@ -84,9 +84,7 @@ fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
 /// The position of the output to differentiate.
 fn scalar_output(program: &Program, name: Option<&str>) -> Result<usize> {
     let (names, graph) = (program.outputs(), program.graph());
-    let ty = |position: usize| graph.ty(graph.outputs()[position]);
-    let is_scalar =
-        |&position: &usize| ty(position).dtype.is_float() && ty(position).count() == Dim::ONE;
+    let is_scalar = |&position: &usize| is_loss(graph.ty(graph.outputs()[position]));
     let scalars: Vec<usize> = (0..names.len()).filter(is_scalar).collect();
     let named = names.iter().position(|output| output == name.unwrap_or("loss"));
     let position = match (name, &scalars[..], named) {
@@ -102,10 +100,8 @@ fn scalar_output(program: &Program, name: Option<&str>) -> Result<usize> {
         }
     };
     if !is_scalar(&position) {
-        let (name, ty) = (&names[position], ty(position));
-        return Err(refusal(format!(
-            "output {name:?} is {ty}, not a float scalar: sum or average it"
-        )));
+        let what = format!("output {:?}", names[position]);
+        return Err(Error::Model(not_a_loss(graph, graph.outputs()[position], &what)));
     }
     Ok(position)
 }

@@ -5,19 +5,10 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, Graph, Op, OpClass, Result, Value};
+use pdc_ir::{Builder, Graph, Node, Op, Result, Value};
 
-use super::flow::is_linear_in;
+use super::rules::Statistics;
 use crate::rebuild::is_plain;
-
-/// What a symbolic size is taken for when values are weighed.
-const NOMINAL_SIZE: i64 = 64;
-
-/// Each limit on a segment's weight that is tried is this share of the one before.
-const LIMIT_RATIO: f64 = 0.85;
-
-/// How many limits are tried. The last makes some hundreds of segments.
-const LIMITS: i32 = 36;
 
 /// The forward values as the backward pass sees them.
 pub(super) struct Recomputation<'a> {
@@ -29,8 +20,8 @@ pub(super) struct Recomputation<'a> {
 }
 
 impl<'a> Recomputation<'a> {
-    pub(super) fn plan(forward: &'a Graph, active: &[bool], enabled: bool) -> Recomputation<'a> {
-        let starts = if enabled { Weights::of(forward, active).best_starts() } else { vec![0] };
+    /// For segments that begin at these nodes. With just one, nothing is computed again.
+    pub(super) fn new(forward: &'a Graph, starts: Vec<usize>) -> Recomputation<'a> {
         Recomputation { forward, starts, twins: None }
     }
 
@@ -46,14 +37,30 @@ impl<'a> Recomputation<'a> {
         for node in nodes.iter().filter(|node| is_plain(&node.op)) {
             b.set_origin(node.origin.clone());
             let operands = self.values(b, &node.operands)?;
-            let twin = b.apply(node.op.clone(), &operands)?;
+            let twin = match &node.op {
+                Op::LayerNorm { axes, epsilon } => {
+                    Statistics::of(b, node.operands[0], axes, epsilon.get())?
+                        .normalise(b, operands[0])?
+                }
+                op => b.apply(op.clone(), &operands)?,
+            };
             self.twins.get_or_insert_default().insert(node.results[0], twin);
         }
         Ok(())
     }
 
-    /// What the backward pass is to read in place of forward values.
-    pub(super) fn values(&mut self, b: &mut Builder, values: &[Value]) -> Result<Vec<Value>> {
+    /// The operands and the result that the rule of a node is to read. That of a norm reads only
+    /// the statistics of its operand, which are small, and so are kept from the forward pass.
+    pub(super) fn site(&mut self, b: &mut Builder, node: &Node) -> Result<(Vec<Value>, Value)> {
+        let operands = match node.op {
+            Op::LayerNorm { .. } => node.operands.clone(),
+            _ => self.values(b, &node.operands)?,
+        };
+        Ok((operands, self.values(b, &node.results)?[0]))
+    }
+
+    /// What stands for forward values in the segment that the backward pass is in.
+    fn values(&mut self, b: &mut Builder, values: &[Value]) -> Result<Vec<Value>> {
         let Some(twins) = &mut self.twins else { return Ok(values.to_vec()) };
         let mut found = Vec::new();
         for &value in values {
@@ -68,92 +75,4 @@ impl<'a> Recomputation<'a> {
         }
         Ok(found)
     }
-}
-
-/// Estimates of memory, in bytes.
-struct Weights {
-    /// For each position, the weight of the values before it that the backward pass reads.
-    held: Vec<f64>,
-    /// For each position, the weight of the values that a cut there keeps.
-    crossing: Vec<f64>,
-}
-
-impl Weights {
-    fn of(graph: &Graph, active: &[bool]) -> Weights {
-        let count = graph.nodes().len();
-        // A view takes no memory, but keeps the value that it shows alive.
-        let mut owner: Vec<usize> = (0..graph.value_count()).collect();
-        let mut last_use = vec![0; graph.value_count()];
-        let mut is_held = vec![false; graph.value_count()];
-        for (index, node) in graph.nodes().iter().enumerate() {
-            let has_rule = node.results.iter().any(|result| active[result.index()]);
-            for (position, operand) in node.operands.iter().enumerate() {
-                last_use[owner[operand.index()]] = index;
-                is_held[owner[operand.index()]] |= has_rule && !is_linear_in(&node.op, position);
-            }
-            if node.op.class() == OpClass::View {
-                owner[node.results[0].index()] = owner[node.operands[0].index()];
-            }
-        }
-
-        let (mut held, mut crossing) = (vec![0.0; count + 1], vec![0.0; count + 1]);
-        for (index, node) in graph.nodes().iter().enumerate() {
-            if matches!(node.op.class(), OpClass::View | OpClass::Source) {
-                continue;
-            }
-            for &result in &node.results {
-                let bytes = nominal_bytes(graph, result);
-                held[index + 1] += if is_held[result.index()] { bytes } else { 0.0 };
-                crossing[index + 1] += bytes;
-                crossing[last_use[result.index()].max(index) + 1] -= bytes;
-            }
-        }
-        for position in 1..=count {
-            held[position] += held[position - 1];
-            crossing[position] += crossing[position - 1];
-        }
-        Weights { held, crossing }
-    }
-
-    fn best_starts(&self) -> Vec<usize> {
-        let total = self.held[self.held.len() - 1];
-        let choices = (0..LIMITS).map(|step| self.starts_within(total * LIMIT_RATIO.powi(step)));
-        let best = choices.min_by(|a, b| self.peak(a).total_cmp(&self.peak(b)));
-        best.expect("some limits are tried")
-    }
-
-    /// Ends each segment where that keeps the least, once it has half of the weight that it may.
-    fn starts_within(&self, limit: f64) -> Vec<usize> {
-        let mut starts = vec![0];
-        loop {
-            let start = starts[starts.len() - 1];
-            let beyond =
-                |weight| self.held.partition_point(|&sum| sum <= self.held[start] + weight);
-            let (earliest, latest) = (beyond(limit / 2.0), beyond(limit));
-            if latest == self.held.len() {
-                return starts;
-            }
-            let cuts = earliest..latest.max(earliest + 1);
-            starts.extend(cuts.min_by(|&a, &b| self.crossing[a].total_cmp(&self.crossing[b])));
-        }
-    }
-
-    /// The most that is alive at once: one segment, and what the cuts before it keep.
-    fn peak(&self, starts: &[usize]) -> f64 {
-        let ends = starts[1..].iter().copied().chain([self.held.len() - 1]);
-        let (mut kept, mut peak) = (0.0, 0.0f64);
-        for (&start, end) in starts.iter().zip(ends) {
-            kept += self.crossing[start];
-            peak = peak.max(kept + self.held[end] - self.held[start]);
-        }
-        peak
-    }
-}
-
-fn nominal_bytes(graph: &Graph, value: Value) -> f64 {
-    let bytes = graph.ty(value).bytes().evaluate(&|symbol| {
-        let (least, greatest) = symbol.range();
-        Some(NOMINAL_SIZE.min(greatest).max(least))
-    });
-    bytes.unwrap_or(0).max(0) as f64
 }

@@ -8,7 +8,8 @@ use super::flow::{Flow, responds_to};
 use super::recompute::Recomputation;
 use super::rules::{self, Pool, Site};
 use super::sum::{Share, Sum};
-use super::{Options, control};
+use super::{Options, control, segments};
+use crate::rebuild::any_op;
 
 /// Given the gradients of some values, as `(value, gradient)`, builds those of `wrt`.
 pub(super) fn pull_back(
@@ -19,11 +20,12 @@ pub(super) fn pull_back(
 ) -> Result<Vec<Sum>> {
     let forward = b.graph().clone();
     let sinks: Vec<Value> = seeds.iter().map(|&(value, _)| value).collect();
+    refuse_bitcasts(&forward, wrt, &sinks)?;
     let active = Flow::of(&forward).between(wrt, &sinks);
-    refuse_bitcasts(&forward, &active)?;
+    let starts = if options.recompute { segments::starts(b, &active) } else { vec![0] };
     let mut sweep = Sweep {
         forward: &forward,
-        recomputation: Recomputation::plan(&forward, &active, options.recompute),
+        recomputation: Recomputation::new(&forward, starts),
         active,
         wrt: wrt.iter().copied().collect(),
         sums: vec![Sum::default(); forward.value_count()],
@@ -40,17 +42,23 @@ pub(super) fn pull_back(
 }
 
 /// What is computed from the bits of a float may well be smooth, so zero would be a wrong answer.
-fn refuse_bitcasts(graph: &Graph, active: &[bool]) -> Result<()> {
+fn refuse_bitcasts(graph: &Graph, wrt: &[Value], sinks: &[Value]) -> Result<()> {
+    let is_bitcast = |op: &Op| matches!(op, Op::Bitcast(_));
+    if !any_op(graph, &is_bitcast) {
+        return Ok(());
+    }
+    let active = Flow::of_bits(graph).between(wrt, sinks);
     let is_refused = |node: &&Node| {
-        matches!(node.op, Op::Bitcast(_))
-            && active[node.operands[0].index()]
-            && active[node.results[0].index()]
+        let mut reached = node.results.iter().filter(|result| active[result.index()]);
+        if is_bitcast(&node.op) {
+            return active[node.operands[0].index()] && reached.next().is_some();
+        }
+        // Bits that stay within a region are found when that is differentiated.
+        reached.any(|&result| !graph.ty(result).dtype.is_float())
+            && node.op.regions().iter().any(|region| any_op(region, &is_bitcast))
     };
-    graph
-        .nodes()
-        .iter()
-        .find(is_refused)
-        .map_or(Ok(()), |node| Err(rules::no_gradient(&node.op).at(&node.origin)))
+    let refused = graph.nodes().iter().find(is_refused);
+    refused.map_or(Ok(()), |node| Err(rules::no_gradient("bitcast").at(&node.origin)))
 }
 
 struct Sweep<'a> {
@@ -89,8 +97,7 @@ impl Sweep<'_> {
                 if let Some(pool) = Pool::ending_in(self.forward, node, &self.wrt) {
                     return self.visit_pool(b, index, node, &pool, gradient);
                 }
-                let operands = self.recomputation.values(b, &node.operands)?;
-                let result = self.recomputation.values(b, &node.results)?[0];
+                let (operands, result) = self.recomputation.site(b, node)?;
                 let site = Site { operands: &operands, wanted: &wanted, result, gradient };
                 rules::shares(b, &node.op, &site)?
             }

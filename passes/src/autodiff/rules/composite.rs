@@ -24,9 +24,30 @@ pub(super) fn log_softmax(b: &mut Builder, axis: usize, y: Value, g: Value) -> R
     b.sub(g, expected)
 }
 
+/// The mean and the inverse deviation of a norm's operand. They merge with those of the forward
+/// pass once that is decomposed, so the operand itself is not held for them.
+pub(in crate::autodiff) struct Statistics {
+    mean: Value,
+    scale: Value,
+}
+
+impl Statistics {
+    pub fn of(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<Statistics> {
+        let wide = b.cast(x, if b.dtype(x).is_half() { DType::F32 } else { b.dtype(x) })?;
+        let (_, scale) = b.layer_norm_factors(wide, axes, epsilon)?;
+        Ok(Statistics { mean: b.mean(wide, axes)?, scale })
+    }
+
+    /// The norm's result, from a copy of its operand.
+    pub fn normalise(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        let wide = b.cast(x, b.dtype(self.mean))?;
+        let centred = b.sub(wide, self.mean)?;
+        let normalised = b.mul(centred, self.scale)?;
+        b.cast(normalised, b.dtype(x))
+    }
+}
+
 /// `(g - mean(g) - y * mean(g * y)) / deviation`
-///
-/// The deviation merges with that of the forward pass once this is decomposed, so `x` is not held.
 pub(super) fn layer_norm(
     b: &mut Builder,
     axes: &[usize],
@@ -35,10 +56,8 @@ pub(super) fn layer_norm(
     y: Value,
     g: Value,
 ) -> Result<Value> {
-    let dtype = b.dtype(x);
-    let wide = b.cast(x, if dtype.is_half() { DType::F32 } else { dtype })?;
-    let (_, scale) = b.layer_norm_factors(wide, axes, epsilon)?;
-    let scale = b.cast(scale, dtype)?;
+    let scale = Statistics::of(b, x, axes, epsilon)?.scale;
+    let scale = b.cast(scale, b.dtype(x))?;
 
     let weighted = b.mul(g, y)?;
     let (shift, stretch) = (b.mean(g, axes)?, b.mean(weighted, axes)?);

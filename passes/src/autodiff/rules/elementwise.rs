@@ -24,7 +24,7 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Value, y: Value, g: Value) 
             let square = b.mul(x, x)?;
             b.add_scalar(square, 1).and_then(|sum| over(b, 1.0, sum))?
         }
-        _ => return Err(no_gradient(&Op::Unary(op)).at(b.origin())),
+        _ => return Err(no_gradient(op.name()).at(b.origin())),
     };
     if is_singular(&Op::Unary(op)) { chain(b, g, slope) } else { b.mul(g, slope) }
 }
@@ -52,7 +52,7 @@ pub(super) fn binary(b: &mut Builder, op: BinaryOp, site: &Site, at: usize) -> R
             let base = b.select(vanishes, one, other)?;
             b.unary(UnaryOp::Log, base).and_then(|logarithm| b.mul(y, logarithm))?
         }
-        _ => return Err(no_gradient(&Op::Binary(op)).at(b.origin())),
+        _ => return Err(no_gradient(op.name()).at(b.origin())),
     };
     chain(b, g, slope)
 }
@@ -67,7 +67,10 @@ fn is_singular(op: &Op) -> bool {
 }
 
 fn comes_from_singular(b: &Builder, value: Value) -> bool {
-    b.graph().producer(value).is_some_and(|node| is_singular(&node.op))
+    b.graph().producer(value).is_some_and(|node| match node.op {
+        Op::Barrier => comes_from_singular(b, node.operands[0]),
+        _ => is_singular(&node.op),
+    })
 }
 
 /// `g * slope`, where an element that has no influence, such as one that a `Select` drops, gets

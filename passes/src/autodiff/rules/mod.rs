@@ -13,6 +13,7 @@ mod reduction;
 use pdc_ir::{Builder, Error, ErrorKind, Op, Result, Value, inverse_permutation};
 
 use super::sum::{Picked, Share};
+pub(super) use composite::Statistics;
 pub(super) use pool::Pool;
 
 /// One application of an op, as its rule sees it.
@@ -76,17 +77,17 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
         (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
 
-        _ => Err(no_gradient(op).at(b.origin())),
+        _ if matches!(op, Op::Fused(_)) || op.is_packed() => {
+            Err(b.error(format!("{} has no gradient: prepare the program first", op.name())))
+        }
+        _ => Err(no_gradient(op.name()).at(b.origin())),
     };
     dense.map(Share::Dense)
 }
 
-pub(super) fn no_gradient(op: &Op) -> Error {
-    let way_out = match op {
-        op if matches!(op, Op::Fused(_)) || op.is_packed() => "prepare the program first",
-        _ => "put a stop_gradient before it, or freeze what it depends on",
-    };
-    Error::new(ErrorKind::Type, format!("{} has no gradient: {way_out}", op.name()))
+pub(super) fn no_gradient(op: &str) -> Error {
+    let way_out = "put a stop_gradient before it, or freeze what it depends on";
+    Error::new(ErrorKind::Type, format!("{op} has no gradient: {way_out}"))
 }
 
 /// `value` where the condition holds, and zero elsewhere.
