@@ -4,8 +4,8 @@
 //! each step subtracted, times the number of steps before that one. A row that rests adds nothing to
 //! its lag, so averaging is as lazy as the update. And a lag is small, so it rounds little.
 
-use pdc_ir::formula::of;
-use pdc_ir::{Builder, DType, Dim, Result, Tensor, Value};
+use pdc_ir::formula::{Formula, of};
+use pdc_ir::{Builder, DType, Dim, Result, Tensor, Type, Value};
 
 use super::rows::Extent;
 use super::{setting, slot, slot_name};
@@ -37,13 +37,31 @@ impl Default for Average {
     }
 }
 
-/// The [`COUNTS`] as a step finds them.
+/// Where a step stands among the windows.
 #[derive(Clone, Copy)]
 pub(super) struct Windows {
     average: Average,
-    ended: Value,
-    steps: Value,
-    previous_steps: Value,
+    /// The states named in [`COUNTS`].
+    counts: [Value; 3],
+    /// For each of the [`LAGS`], the steps before this one that it spans, as an `f32`.
+    spans: [Value; 2],
+    /// The age of lags that every step writes.
+    dense: Age,
+}
+
+/// In which window lags were last written. If in neither of these, they have lapsed.
+#[derive(Clone, Copy)]
+struct Age {
+    is_current: Value,
+    is_previous: Value,
+}
+
+impl Age {
+    fn new(b: &mut Builder, windows_ended_since: Formula) -> Result<Age> {
+        let age = windows_ended_since.build(b)?;
+        let [is_current, is_previous] = [0.0, 1.0].map(|windows| of(age).equal(windows).build(b));
+        Ok(Age { is_current: is_current?, is_previous: is_previous? })
+    }
 }
 
 impl Average {
@@ -54,7 +72,16 @@ impl Average {
     /// Adds the states that count.
     pub(super) fn windows(self, b: &mut Builder) -> Result<Windows> {
         let [ended, steps, previous] = COUNTS.map(|it| b.state(it, Tensor::scalar(DType::I64, 0)));
-        Ok(Windows { average: self, ended: ended?, steps: steps?, previous_steps: previous? })
+        let (ended, steps, previous) = (ended?, steps?, previous?);
+        let [short, long] =
+            [of(steps), of(steps) + previous].map(|it| it.cast(DType::F32).build(b));
+        let dense = Age::new(b, of(steps).equal(0.0).cast(DType::I64))?;
+        Ok(Windows {
+            average: self,
+            counts: [ended, steps, previous],
+            spans: [short?, long?],
+            dense,
+        })
     }
 }
 
@@ -70,11 +97,11 @@ impl Windows {
         let (ty, age) = (b.ty(state).clone(), self.age(b, (name, state), extent)?);
         let slots = [slot(b, name, LAGS[0], &ty)?, slot(b, name, LAGS[1], &ty)?];
         let (window_lag, lag) = (extent.read(b, slots[0])?, extent.read(b, slots[1])?);
-        let is = |windows: f64| of(age).equal(windows);
+        let added = |span: Value| of(span).cast(ty.dtype) * descent;
 
-        let lag = is(0.0).select(lag, is(1.0).select(window_lag, 0.0))
-            + (of(self.steps) + self.previous_steps).cast(ty.dtype) * descent;
-        let window_lag = is(0.0).select(window_lag, 0.0) + of(self.steps).cast(ty.dtype) * descent;
+        let inherited = of(age.is_previous).select(window_lag, 0.0);
+        let lag = of(age.is_current).select(lag, inherited) + added(self.spans[1]);
+        let window_lag = of(age.is_current).select(window_lag, 0.0) + added(self.spans[0]);
         // `lag` reads the old `window_lag`, so it must come first for both to stay in place.
         for (slot, next) in [(slots[1], lag), (slots[0], window_lag)] {
             let next = next.build(b)?;
@@ -83,24 +110,25 @@ impl Windows {
         Ok(())
     }
 
-    /// How many windows have ended since the lags were last written.
-    fn age(self, b: &mut Builder, (name, state): (&str, Value), extent: Extent) -> Result<Value> {
+    /// The age of a parameter's lags. Each row of a lazy one has its own, and is marked as touched.
+    fn age(self, b: &mut Builder, (name, state): (&str, Value), extent: Extent) -> Result<Age> {
         if extent == Extent::Whole {
-            return of(self.steps).equal(0.0).cast(DType::I64).build(b);
+            return Ok(self.dense);
         }
-        let mut ty = b.ty(state).with_dtype(DType::I64);
-        (1..ty.rank()).for_each(|axis| ty = ty.with_dim(axis, Dim::ONE));
-        let touched = slot(b, name, TOUCHED, &ty)?;
+        let mut shape = b.shape(state).to_vec();
+        shape[1..].fill(Dim::ONE);
+        let (touched, ended) =
+            (slot(b, name, TOUCHED, &Type::new(DType::I64, shape))?, self.counts[0]);
         let then = extent.read(b, touched)?;
-        let age = b.sub(self.ended, then)?;
-        let now = b.add(then, age)?;
+        let age = Age::new(b, of(ended) - then)?;
+        let now = b.broadcast(ended, &b.ty(then).clone().shape)?;
         extent.write(b, touched, now)?;
         Ok(age)
     }
 
     /// Counts the step that follows `taken` others, an `f64`.
     pub fn advance(self, b: &mut Builder, taken: Value) -> Result<()> {
-        let Windows { average, ended, steps, previous_steps } = self;
+        let Windows { average, counts: [ended, steps, previous_steps], .. } = self;
         let length = ((of(taken) + 1.0) * average.rate).min(average.max_window as f64);
         let counted = b.add_scalar(steps, 1)?;
         let is_full = of(counted).cast(DType::F64).at_least(length.max(average.min_window as f64));

@@ -1,6 +1,7 @@
 //! Steps update every state in place, and a lazy one does nothing the size of its table.
 
 use pdc_ir::{DType, Op, Tensor, Value};
+use pdc_passes::memory::{Buffer, Home};
 use pdc_train::layers::Sliding;
 use pdc_train::optimiser::{Average, Clip};
 use pdc_train::{Loss, Model, Optimiser, Recipe};
@@ -98,15 +99,16 @@ fn a_layer_is_updated_before_the_gradients_of_those_below_it_exist() {
         }
         Ok(x)
     });
-    let step = step(&deep, &Recipe::new(Loss::SquaredError, Optimiser::adam(0.1)));
-    let (program, plan) = plan(step.program());
-    let is_gradient = |buffer: &&pdc_passes::memory::Buffer| {
-        buffer.home == pdc_passes::memory::Home::Arena && buffer.bytes == (64 * 64 * 4).into()
-    };
-    let alive = |at| {
-        let buffers = plan.main.buffers.iter().filter(is_gradient);
-        buffers.filter(|buffer| (buffer.born..=buffer.dies).contains(&at)).count()
-    };
-    let most = (0..program.graph().nodes().len()).map(alive).max();
-    assert!(matches!(most, Some(1..=2)), "{most:?} at once in\n{plan}");
+    let is_gradient =
+        |buffer: &&Buffer| buffer.home == Home::Arena && buffer.bytes == (64 * 64 * 4).into();
+    for optimiser in [Optimiser::adam(0.1), Optimiser::sgd(0.1).with_average(Average::default())] {
+        let (program, plan) =
+            plan(step(&deep, &Recipe::new(Loss::SquaredError, optimiser)).program());
+        let alive = |at| {
+            let buffers = plan.main.buffers.iter().filter(is_gradient);
+            buffers.filter(|buffer| (buffer.born..=buffer.dies).contains(&at)).count()
+        };
+        let most = (0..program.graph().nodes().len()).map(alive).max();
+        assert!(matches!(most, Some(1..=2)), "{most:?} at once in\n{plan}");
+    }
 }

@@ -2,9 +2,9 @@
 
 use std::f64::consts::PI;
 
-use pdc_ir::{DType, Tensor};
+use pdc_ir::{DType, Tensor, UnaryOp};
 use pdc_train::optimiser::{Average, Clip, Rule};
-use pdc_train::{Loss, Model, Optimiser, Recipe, Schedule, Step};
+use pdc_train::{Init, Loss, Model, Optimiser, Recipe, Schedule, Step};
 
 use crate::support::{Runner, assert_close, batched, floats, model, numbers, step};
 
@@ -155,6 +155,48 @@ fn the_average_spans_this_window_and_the_one_before() {
             assert_close(&format!("{span:?} of {:?}", step.recipe()), &averaged(&runner), &means);
         }
     }
+}
+
+#[test]
+fn a_table_that_a_loop_looks_up_is_lazy_too() {
+    let looping = model(|net| {
+        net.preset("table", floats(&[4], &TABLE[..4]).cast(DType::F64));
+        let table = net.parameter("table", DType::F64, &[4], Init::Constant(0.0))?;
+        let ids = batched(net, "ids", DType::I64, &[])?;
+        let (yes, no) = (net.scalar(DType::Bool, true), net.scalar(DType::Bool, false));
+        let zeros = net.ty(ids).with_dtype(DType::F64);
+        let zeros = net.full(&zeros, 0)?;
+        let sums = net.while_loop(yes, &[zeros, no], &[table, ids], |b, carried, outer| {
+            let found = b.gather(outer[0], 0, outer[1])?;
+            let is_first = b.unary(UnaryOp::Not, carried[1])?;
+            pdc_ir::Result::Ok((is_first, vec![b.add(carried[0], found)?, is_first]))
+        })?;
+        Ok(sums[0])
+    });
+    let optimiser = Optimiser::sgd(0.125).with_average(Average::default());
+    let step = step(&looping, &Recipe::new(Loss::SquaredError, optimiser));
+    assert!(step.parameters()[0].is_lazy);
+    let mut runner = Runner::new(step.program());
+    // The loss is the mean of (2 * row)^2, so a batch of one row takes it to 0, and an empty batch
+    // changes nothing.
+    for ids in [&[1i64, 2][..], &[], &[3, 3]] {
+        runner.run(&[
+            ("ids", Tensor::vector(ids)),
+            ("label", Tensor::vector(&vec![0.0f64; ids.len()])),
+        ]);
+    }
+    assert_eq!(runner.numbers("table"), [0.5, -0.5, 1.0, 0.0]);
+    let averages = step.averages(|name| runner.state(name)).unwrap();
+    assert_close("averages", &numbers(&averages["table"]), &[0.5, -0.5, 1.0, 0.5 / 3.0]);
+}
+
+#[test]
+fn an_id_out_of_range_names_its_layer_and_leaves_the_table() {
+    let step = step(&lookup(), &Recipe::new(Loss::SquaredError, Optimiser::adam(0.1)));
+    let mut runner = Runner::new(step.program());
+    let error = runner.try_run(&feed(&[1, 4])).unwrap_err().to_string();
+    assert!(error.contains("embedding \"table\""), "{error}");
+    assert_eq!(runner.numbers("table.weight"), TABLE.map(f64::from));
 }
 
 #[test]
