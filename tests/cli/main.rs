@@ -3,6 +3,8 @@
 mod bad_input;
 mod check;
 mod commands;
+mod grad;
+#[path = "../support/onnx.rs"]
 mod onnx;
 mod support;
 mod tensor_files;

@@ -4,6 +4,7 @@
 
 pub mod allocator;
 pub mod networks;
+pub mod onnx;
 
 use fastrand::Rng;
 use pdc_compiler::ir::{DType, Interpreter, Program, Scalar, Tensor, text};

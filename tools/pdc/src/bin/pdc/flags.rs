@@ -57,7 +57,7 @@ fn compiling_backends() -> impl clap::builder::TypedValueParser<Value = BackendN
         .try_map(|name| BackendName::from_str(&name, false))
 }
 
-fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
+pub fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
     let (name, size) = text.rsplit_once('=').ok_or("expected NAME=N, such as batch=1")?;
     let size = size.parse::<i64>().ok().and_then(|size| usize::try_from(size).ok());
     Ok((name.into(), size.ok_or("the size must be a whole number, 0 or more")?))

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use pdc_compiler::autodiff::{self, Request};
-use pdc_compiler::{Dump, Error, Options, Result, Source};
+use pdc_compiler::{Dump, Error, Result};
 
-use crate::flags::{spare_model, usage};
+use crate::flags::{Compiling, parse_dim, spare_model, usage};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,6 +24,9 @@ pub struct Arguments {
     /// Save memory by computing most of the forward pass a second time
     #[arg(long)]
     recompute: bool,
+    /// Pin a symbolic dim to one size
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, usize)>,
 }
 
 impl Arguments {
@@ -32,7 +35,8 @@ impl Arguments {
             return Err(usage("the output is a model in text form: its name must end in .pdir"));
         }
         spare_model(&self.model, &self.output)?;
-        let source = Source::load(&self.model, &Options::default())?;
+        let pins = Compiling { backend: None, dims: self.dims, disabled_passes: Vec::new() };
+        let source = pins.source(&self.model)?;
         let request = Request { of: self.of, wrt: self.wrt };
         let options = autodiff::Options { recompute: self.recompute };
         let program = autodiff::differentiate(source.program(), &request, &options)

@@ -1,19 +1,26 @@
 //! Writes small ONNX files, by the field numbers of the format.
 
-use prost::encoding::{bytes, int64};
+#![allow(dead_code, reason = "each test program uses its own part")]
+
+use prost::encoding::{bytes, float, int64};
 
 const FLOAT: i64 = 1;
 
 #[derive(Default)]
-struct Message(Vec<u8>);
+pub struct Message(Vec<u8>);
 
 impl Message {
-    fn int(mut self, field: u32, value: i64) -> Message {
+    pub fn int(mut self, field: u32, value: i64) -> Message {
         int64::encode(field, &value, &mut self.0);
         self
     }
 
-    fn bytes(mut self, field: u32, value: impl AsRef<[u8]>) -> Message {
+    pub fn float(mut self, field: u32, value: f32) -> Message {
+        float::encode(field, &value, &mut self.0);
+        self
+    }
+
+    pub fn bytes(mut self, field: u32, value: impl AsRef<[u8]>) -> Message {
         bytes::encode(field, &value.as_ref().to_vec(), &mut self.0);
         self
     }
@@ -25,7 +32,7 @@ impl AsRef<[u8]> for Message {
     }
 }
 
-fn message() -> Message {
+pub fn message() -> Message {
     Message::default()
 }
 
@@ -35,9 +42,10 @@ pub fn vector(name: &str, elements: &[f32]) -> Vec<u8> {
     message().int(1, elements.len() as i64).int(2, FLOAT).bytes(8, name).bytes(9, data).0
 }
 
-/// A `ValueInfoProto` of the type `f32[n]`.
-fn declaration(name: &str) -> Message {
-    let shape = message().bytes(1, message().bytes(2, "n"));
+/// A `ValueInfoProto` for an `f32` tensor, each of whose sizes is a number or a name.
+pub fn declaration(name: &str, sizes: &[&str]) -> Message {
+    let dim = |size: &str| size.parse().map_or(message().bytes(2, size), |n| message().int(1, n));
+    let shape = sizes.iter().fold(message(), |shape, size| shape.bytes(1, dim(size)));
     let ty = message().bytes(1, message().int(1, FLOAT).bytes(2, shape));
     message().bytes(1, name).bytes(2, ty)
 }
@@ -51,12 +59,14 @@ fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
         let node = inputs.iter().fold(message(), |node, input| node.bytes(1, input));
         graph = graph.bytes(1, node.bytes(2, output).bytes(3, output).bytes(4, operator));
     }
-    let graph = inputs.iter().fold(graph, |graph, input| graph.bytes(11, declaration(input)));
-    graph.bytes(12, declaration(nodes.last().unwrap().2))
+    let graph =
+        inputs.iter().fold(graph, |graph, input| graph.bytes(11, declaration(input, &["n"])));
+    graph.bytes(12, declaration(nodes.last().unwrap().2, &["n"]))
 }
 
-fn with_header(graph: Message) -> Vec<u8> {
-    message().int(1, 8).bytes(7, graph).bytes(8, message().int(2, 17)).0
+/// The model that holds a graph, at opset 19.
+pub fn with_header(graph: Message) -> Vec<u8> {
+    message().int(1, 9).bytes(7, graph).bytes(8, message().int(2, 19)).0
 }
 
 /// A model from vectors to the output of its last node.
