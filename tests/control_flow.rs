@@ -4,11 +4,10 @@ mod support;
 
 use std::thread;
 
-use pdc_compiler::Options;
 use pdc_compiler::ir::{DType, Program, Tensor};
 use pdc_compiler::runtime::{Error, FaultKind};
 
-use support::{Arguments, Feed, assert_agrees, compile, extremes, feed, parse, run};
+use support::{Arguments, Feed, assert_agrees, base, compile, extremes, feed, parse, run};
 
 /// Long enough for a bad element to be in a vector, in the scalar tail, or in another's task.
 const LENGTH: usize = 50_001;
@@ -157,7 +156,7 @@ fn appends(count: i64, width: usize) -> Feed {
 
 #[test]
 fn an_endless_loop_is_cancelled() {
-    let mut session = compile(&appending(), &Options::default()).unwrap().session();
+    let mut session = compile(&appending(), &base()).unwrap().session();
     let handle = session.cancel_handle();
     let outcome = thread::scope(|scope| {
         let running = scope.spawn(|| run(&mut session, &appends(-1, 0)));
@@ -189,7 +188,7 @@ fn a_loop_appends_in_place() {
     let (program, inputs) = (appending(), appends(COUNT as i64, WIDTH as usize));
     assert_agrees("appending", &program, &[appends(9, 5), appends(1, 0), appends(40, 17)]);
 
-    let mut session = compile(&program, &Options::default()).unwrap().session();
+    let mut session = compile(&program, &base()).unwrap().session();
     let profile = session.profile(Arguments::new(&inputs).views()).unwrap();
     let is_append = |origins: &[String]| origins.iter().any(|origin| origin.contains("append"));
     let launches = profile.launches.iter().filter(|launch| is_append(&launch.origins));

@@ -10,13 +10,16 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use pdc_compiler::ir::{Program, text};
-use pdc_compiler::{Options, Source, Stage};
+use pdc_compiler::{Backend, Options, Source, Stage};
 
 use support::{assert_agrees, feed};
 
 /// The sizes at which every case runs. Cases name their symbols `n` and `m`.
 const SIZES: [[(&str, usize); 2]; 3] =
     [[("n", 3), ("m", 3)], [("n", 21), ("m", 21)], [("n", 1), ("m", 1)]];
+
+/// The stages whose results are NVRTC's, and change with its release. `tests/cuda` covers them.
+const FOREIGN: [&str; 2] = ["ptx", "cubin"];
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten();
@@ -55,7 +58,8 @@ fn around_pass(program: &Program, name: &str) -> [String; 2] {
 
 fn dump(program: &Program, stage: &str) -> String {
     if pdc_passes::Pass::named(stage).is_none() {
-        let source = Source::new(program.clone(), &Options::default()).unwrap();
+        let backend = if stage == "cuda" { Backend::Cuda } else { Backend::default() };
+        let source = Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
         return source.dump_after(stage).unwrap().to_string();
     }
     let [before, after] = around_pass(program, stage);
@@ -66,7 +70,7 @@ fn dump(program: &Program, stage: &str) -> String {
 #[test]
 fn every_stage_has_a_case_and_every_case_a_stage() {
     let stages = Stage::all();
-    for stage in &stages {
+    for stage in stages.iter().filter(|stage| !FOREIGN.contains(&stage.name)) {
         assert!(!cases(stage.name).is_empty(), "tests/snapshots/{} has no case", stage.name);
     }
     for folder in entries(&root()) {

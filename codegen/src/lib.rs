@@ -8,6 +8,7 @@ mod cuda;
 mod error;
 mod kernel;
 mod module;
+mod nvrtc;
 mod plan;
 mod schedule;
 

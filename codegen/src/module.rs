@@ -1,14 +1,17 @@
 //! A lowered program, and the artifact that it compiles to.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::iter;
 
 use pdc_format::abi::Tile;
-use pdc_format::{Cpu, Import, KernelEntry, Manifest, Target, WeightsLayout};
+use pdc_format::{ComputeCapability, Cpu, Import, KernelEntry, Manifest, Target, WeightsLayout};
 use pdc_ir::{Program, Tensor};
 use pdc_passes::{MemoryPlan, Processor};
 
 use crate::Error;
 use crate::kernel::Kernel;
+use crate::nvrtc::{Nvrtc, UsageTable};
 use crate::plan::{Lowered, PlanText};
 
 /// A plan with its kernels and weights, for any machine with one kind of processor.
@@ -51,27 +54,57 @@ impl Module {
 
     /// Generates machine code.
     pub fn emit(&self, cpu: &Cpu) -> Result<Executable, Error> {
-        let Lowered { inputs, outputs, states, plan, catalogue } = &self.0;
         let kernels: Vec<Kernel> =
-            catalogue.kernels.iter().map(|named| named.kernel.clone()).collect();
+            self.0.catalogue.kernels.iter().map(|named| named.kernel.clone()).collect();
         let is_called = |tile: &Tile| kernels.iter().any(|kernel| kernel.tiles.contains(tile));
         let tiles: Vec<Tile> = Tile::ALL.iter().copied().filter(is_called).collect();
         let code = crate::cranelift::emit(&kernels, &tiles, cpu)?;
 
-        let entries = catalogue.kernels.iter().zip(code.offsets);
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
+        let imports = tiles.iter().map(import).collect();
+        Ok(self.executable(Target::Cpu(cpu.clone()), code.bytes, code.offsets, imports))
+    }
+
+    /// Has NVRTC make a cubin for each architecture, and PTX for the lowest.
+    pub fn emit_cuda(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<Executable, Error> {
+        let nvrtc = Nvrtc::open()?;
+        let (code, images) = nvrtc.images(&nvrtc.compile(&self.cuda_source(), gpus)?);
+        Ok(self.executable(Target::Cuda(images), code, iter::repeat(0), Vec::new()))
+    }
+
+    /// The PTX that [`emit_cuda`](Module::emit_cuda) stores.
+    pub fn ptx_text(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<String, Error> {
+        let lowest = gpus.first().copied().into_iter().collect();
+        Ok(Nvrtc::open()?.compile(&self.cuda_source(), &lowest)?.remove(0).ptx)
+    }
+
+    /// The registers, shared memory and spills of each kernel, on each architecture.
+    pub fn cubin_text(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<String, Error> {
+        Ok(UsageTable(&Nvrtc::open()?.compile(&self.cuda_source(), gpus)?).to_string())
+    }
+
+    fn executable(
+        &self,
+        target: Target,
+        code: Vec<u8>,
+        offsets: impl IntoIterator<Item = u64>,
+        imports: Vec<Import>,
+    ) -> Executable {
+        let Lowered { inputs, outputs, states, plan, catalogue } = &self.0;
+        let kernels = catalogue.kernels.iter().zip(offsets).map(|(named, offset)| {
+            let threads = named.kernel.threads.map_or(1, |threads| threads as u32);
+            KernelEntry { name: named.name.clone(), offset, threads }
+        });
         let manifest = Manifest {
-            target: Target::Cpu(cpu.clone()),
+            target,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             states: states.clone(),
             plan: plan.clone(),
-            kernels: entries
-                .map(|(named, offset)| KernelEntry { name: named.name.clone(), offset, threads: 1 })
-                .collect(),
-            imports: tiles.iter().map(import).collect(),
+            kernels: kernels.collect(),
+            imports,
         };
-        Ok(Executable { manifest, code: code.bytes, weights: catalogue.weights.clone() })
+        Executable { manifest, code, weights: catalogue.weights.clone() }
     }
 }
 

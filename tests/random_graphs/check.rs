@@ -9,7 +9,7 @@ use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
 
 use crate::generator::{Case, Sizes};
-use crate::support::{compile, difference, extremes, run, without};
+use crate::support::{base, compile, difference, extremes, run, without};
 
 /// The outputs of each run.
 type Runs = Vec<Vec<Tensor>>;
@@ -71,7 +71,7 @@ fn check_pinned(case: &Case, random: &mut Rng, expected: &Runs) -> Result<(), St
     let pin = |options: Options, (name, sizes): (&&str, &Sizes)| {
         options.with_dim(*name, sizes[0] as usize)
     };
-    let options = pins.fold(Options::default(), pin);
+    let options = pins.fold(base(), pin);
     if options.dims.is_empty() {
         return Ok(());
     }

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use pdc_compiler::ir::{DType, Interpreter, Program, Scalar, Tensor, text};
 use pdc_compiler::runtime::{self, Model, Session, TensorView};
 use pdc_compiler::tensors::{from_runtime, to_runtime};
-use pdc_compiler::{Options, Source, Stage};
+use pdc_compiler::{Backend, Options, Source, Stage};
 
 /// The inputs of one run, by name.
 pub type Feed = Vec<(String, Tensor)>;
@@ -24,10 +24,19 @@ pub fn compile(program: &Program, options: &Options) -> pdc_compiler::Result<Mod
     Source::new(program.clone(), options)?.compile()?.model()
 }
 
+/// The default options, but for the backend that `PDC_TEST_BACKEND` names, if it is set.
+pub fn base() -> Options {
+    Options::default().with_backend(match std::env::var("PDC_TEST_BACKEND").as_deref() {
+        Err(_) => Backend::default(),
+        Ok("cuda") => Backend::Cuda,
+        Ok(other) => panic!("PDC_TEST_BACKEND names no backend: {other:?}"),
+    })
+}
+
 /// The options that leave out each optional stage for which `leave_out` says so.
 pub fn without(mut leave_out: impl FnMut(&str) -> bool) -> Options {
     let stages = Stage::all().into_iter().filter(|stage| stage.optional && leave_out(stage.name));
-    stages.fold(Options::default(), |options, stage| options.without_pass(stage.name))
+    stages.fold(base(), |options, stage| options.without_pass(stage.name))
 }
 
 /// Every pass on, and every optional pass off.

@@ -39,6 +39,7 @@ pub use compiled::Compiled;
 pub use dump::Dump;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Backend, Options};
+pub use pdc_format::ComputeCapability;
 pub use pdc_passes::autodiff;
 pub use source::{ModelFormat, Source};
 pub use stage::Stage;

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pdc_format::ComputeCapability;
+use pdc_passes::Processor;
+
 use crate::{Error, ErrorKind, Result, Stage};
 
 /// What turns kernels into machine code.
@@ -11,6 +14,8 @@ pub enum Backend {
     /// Cranelift, for the CPU that the compiler runs on.
     #[default]
     Cranelift,
+    /// CUDA C and NVRTC, for NVIDIA GPUs.
+    Cuda,
 }
 
 /// How to compile. The default leaves dims symbolic and runs every pass.
@@ -23,6 +28,11 @@ pub struct Options {
     pub disabled_passes: BTreeSet<String>,
     /// The code generator.
     pub backend: Backend,
+    /// The GPUs that [`Backend::Cuda`] compiles for. If empty, this machine's first.
+    pub architectures: BTreeSet<ComputeCapability>,
+    /// Whether [`Backend::Cuda`] may round the operands of `f32` products to 11 bits, so that they
+    /// run on tensor cores.
+    pub tf32: bool,
 }
 
 impl Options {
@@ -40,7 +50,44 @@ impl Options {
         self
     }
 
+    /// Chooses the code generator.
+    #[must_use]
+    pub fn with_backend(mut self, backend: Backend) -> Options {
+        self.backend = backend;
+        self
+    }
+
+    /// Adds a GPU for [`Backend::Cuda`] to compile for.
+    #[must_use]
+    pub fn with_architecture(mut self, architecture: ComputeCapability) -> Options {
+        self.architectures.insert(architecture);
+        self
+    }
+
+    pub(crate) fn processor(&self) -> Processor {
+        match self.backend {
+            Backend::Cuda => Processor::Gpu { tf32: self.tf32 },
+            _ => Processor::Cpu,
+        }
+    }
+
+    /// The architectures to compile for. Only if none is named does this need a GPU.
+    pub(crate) fn gpus(&self) -> Result<BTreeSet<ComputeCapability>> {
+        if !self.architectures.is_empty() {
+            return Ok(self.architectures.clone());
+        }
+        let own = pdc_runtime::cuda::architecture(0).map_err(|error| {
+            let advice = "to compile without a GPU, name an architecture, as in --arch sm_90";
+            Error::new(ErrorKind::Model, format_args!("{error}\n{advice}"))
+        })?;
+        Ok([own].into())
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
+        if self.backend != Backend::Cuda && (self.tf32 || !self.architectures.is_empty()) {
+            let flag = if self.tf32 { "--tf32" } else { "--arch" };
+            return Err(Error::new(ErrorKind::Usage, format_args!("{flag} needs --backend cuda")));
+        }
         for name in &self.disabled_passes {
             if !Stage::named(name)?.optional {
                 let cause = format!("{name} cannot be disabled: the stages after it need its work");

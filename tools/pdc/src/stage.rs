@@ -2,14 +2,18 @@
 
 use std::ops::ControlFlow;
 
+use pdc_codegen::Module;
 use pdc_format::Cpu;
 use pdc_ir::Program;
-use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY, Processor};
+use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
 
 use crate::{Backend, Compiled, Dump, Error, ErrorKind, Options, Result};
 
 const LOWER: &str = "lower";
 const PLAN: &str = "plan";
+const CUDA: &str = "cuda";
+const PTX: &str = "ptx";
+const CUBIN: &str = "cubin";
 
 /// A step of compilation whose result can be [dumped](crate::Source::dump_after).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +35,9 @@ impl Stage {
             (PLAN_MEMORY, "lets tensors that are not live together share memory", true),
             (LOWER, "turns each group of ops into a kernel of loops", false),
             (PLAN, "writes the host program that sizes buffers and launches kernels", false),
+            (CUDA, "prints the kernels as CUDA C", false),
+            (PTX, "has NVRTC compile that to PTX", false),
+            (CUBIN, "has NVRTC assemble that, and gives each kernel its registers", false),
         ];
         let mut stages = Vec::new();
         for (name, summary, optional) in passes.chain(later) {
@@ -67,7 +74,7 @@ pub(crate) fn transform(
     observe: &mut Observer,
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let options = pdc_passes::Options { disabled, ..Default::default() };
+    let options = pdc_passes::Options { disabled, processor: options.processor(), ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 
@@ -75,21 +82,32 @@ fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
     MemoryPlan::new(transformed, !options.disabled_passes.contains(PLAN_MEMORY))
 }
 
-/// Generates the code of a program that has been through the graph passes.
-pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
-    let target = Cpu::host().ok_or_else(|| {
+fn lower(transformed: &Program, options: &Options) -> Result<Module> {
+    Ok(pdc_codegen::lower(transformed, &plan_memory(transformed, options), options.processor())?)
+}
+
+fn host() -> Result<Cpu> {
+    Cpu::host().ok_or_else(|| {
         let cause = format!("pdc cannot generate code for {}", std::env::consts::ARCH);
         Error::new(ErrorKind::Model, cause)
-    })?;
-    let module =
-        pdc_codegen::lower(transformed, &plan_memory(transformed, options), Processor::Cpu)?;
-    match options.backend {
-        Backend::Cranelift => Ok(Compiled(module.emit(&target)?)),
-    }
+    })
+}
+
+/// Generates the code of a program that has been through the graph passes.
+pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
+    let module = lower(transformed, options)?;
+    Ok(Compiled(match options.backend {
+        Backend::Cranelift => module.emit(&host()?),
+        Backend::Cuda => module.emit_cuda(&options.gpus()?),
+    }?))
 }
 
 pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Result<Dump> {
     let name = Stage::named(name)?.name;
+    if [CUDA, PTX, CUBIN].contains(&name) && options.backend != Backend::Cuda {
+        let cause = format!("the stage {name} needs --backend cuda");
+        return Err(Error::new(ErrorKind::Usage, cause));
+    }
     let mut runs_left = PASSES.iter().filter(|pass| pass.name == name).count();
     if runs_left > 0 && options.disabled_passes.contains(name) {
         let cause = format!("{name} is disabled, so it has no result to show");
@@ -103,11 +121,14 @@ pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Re
             ControlFlow::Continue(())
         }
     })?;
-    let lower = || pdc_codegen::lower(&program, &plan_memory(&program, options), Processor::Cpu);
+    let lower = || lower(&program, options);
     Ok(match name {
         PLAN_MEMORY => Dump::Text(plan_memory(&program, options).to_string()),
         LOWER => Dump::Text(lower()?.kernels_text()),
         PLAN => Dump::Text(lower()?.plan_text()),
+        CUDA => Dump::Text(lower()?.cuda_source()),
+        PTX => Dump::Text(lower()?.ptx_text(&options.gpus()?)?),
+        CUBIN => Dump::Text(lower()?.cubin_text(&options.gpus()?)?),
         _ => Dump::Graph(program),
     })
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Args, ValueEnum, value_parser};
 use pdc_compiler::runtime::{Model, Session};
-use pdc_compiler::{Backend, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage};
+use pdc_compiler::{Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage};
 
 pub fn usage(cause: impl Display) -> Error {
     Error::new(ErrorKind::Usage, cause)
@@ -33,6 +33,8 @@ pub fn spare_model(model: &Path, output: &Path) -> Result<()> {
 pub enum BackendName {
     /// Native code for this CPU (the default)
     Cranelift,
+    /// Code for NVIDIA GPUs, compiled by NVRTC
+    Cuda,
     /// No code: the slow reference, on the model as imported
     Interpreter,
 }
@@ -49,11 +51,18 @@ pub struct Compiling {
     /// Leave out a pass that only optimises
     #[arg(long = "disable-pass", value_name = "NAME", value_parser = stage_names(|it| it.optional))]
     pub disabled_passes: Vec<String>,
+    /// For CUDA, the GPUs to compile for, such as sm_80,sm_90 [default: this machine's first]
+    #[arg(long = "arch", value_name = "SM", value_delimiter = ',')]
+    architectures: Vec<ComputeCapability>,
+    /// For CUDA, let f32 products round their operands to 11 bits, to run on tensor cores
+    #[arg(long)]
+    tf32: bool,
 }
 
 fn compiling_backends() -> impl clap::builder::TypedValueParser<Value = BackendName> {
     use clap::builder::TypedValueParser;
-    PossibleValuesParser::new(BackendName::Cranelift.to_possible_value())
+    let names = BackendName::value_variants().iter().filter(|it| **it != BackendName::Interpreter);
+    PossibleValuesParser::new(names.filter_map(BackendName::to_possible_value))
         .try_map(|name| BackendName::from_str(&name, false))
 }
 
@@ -66,7 +75,11 @@ pub fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
 impl Compiling {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        options.backend = Backend::Cranelift;
+        if self.backend == Some(BackendName::Cuda) {
+            options.backend = Backend::Cuda;
+        }
+        options.architectures.extend(&self.architectures);
+        options.tf32 = self.tf32;
         options.disabled_passes.extend(self.disabled_passes.iter().cloned());
         for (name, size) in &self.dims {
             if options.dims.insert(name.clone(), *size).is_some_and(|other| other != *size) {
@@ -86,6 +99,8 @@ impl Compiling {
             Compiling { backend: Some(_), .. } => "--backend",
             Compiling { dims, .. } if !dims.is_empty() => "--dim",
             Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
+            Compiling { architectures, .. } if !architectures.is_empty() => "--arch",
+            Compiling { tf32: true, .. } => "--tf32",
             _ => return Ok(()),
         };
         let artifact = artifact.display();

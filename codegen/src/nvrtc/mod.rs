@@ -1,0 +1,195 @@
+//! NVIDIA's run-time compiler, which is opened when it is first needed.
+//!
+//! cudarc panics on a missing library or symbol, so [`Nvrtc::open`] looks for all of them first.
+
+mod usage;
+
+use std::collections::BTreeSet;
+use std::ffi::{CString, c_char, c_int};
+use std::sync::OnceLock;
+use std::{panic, thread};
+
+use cudarc::nvrtc::result::{self, NvrtcError};
+use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use pdc_format::{ComputeCapability, CudaImage, CudaVersion, ImageKind};
+
+use crate::Error;
+
+pub(crate) use usage::UsageTable;
+
+/// Kernels use `mma` on bf16 and tf32, which came with this generation.
+const OLDEST_GPU: ComputeCapability = ComputeCapability { major: 8, minor: 0 };
+const OLDEST_NVRTC: CudaVersion = CudaVersion { major: 12, minor: 0 };
+/// From this release, NVRTC starts the driver to use its cache, and a cached result has no log.
+const FIRST_WITH_CACHE: CudaVersion = CudaVersion { major: 12, minor: 9 };
+/// NVRTC recurses on the caller's stack.
+const STACK_BYTES: usize = 64 << 20;
+
+const HOW_TO_INSTALL: &str = "install CUDA 12 or 13, or `pip install nvidia-cuda-nvrtc-cu12`, and \
+     put the folder that holds libnvrtc.so.12 or libnvrtc.so.13 in LD_LIBRARY_PATH";
+
+const SYMBOLS: &str = "nvrtcVersion nvrtcGetNumSupportedArchs nvrtcGetSupportedArchs \
+     nvrtcCreateProgram nvrtcCompileProgram nvrtcDestroyProgram nvrtcGetProgramLogSize \
+     nvrtcGetProgramLog nvrtcGetCUBINSize nvrtcGetCUBIN nvrtcGetPTXSize nvrtcGetPTX";
+
+/// Proof that the library is loaded, and has every function that is called here.
+pub(crate) struct Nvrtc {
+    version: CudaVersion,
+    architectures: Vec<ComputeCapability>,
+}
+
+/// What NVRTC makes of a source, for one architecture.
+pub(crate) struct Build {
+    architecture: ComputeCapability,
+    cubin: Vec<u8>,
+    pub ptx: String,
+    /// It has the assembler's account of each kernel.
+    log: String,
+}
+
+fn refusal(cause: impl Into<String>) -> Error {
+    Error::Target { target: "CUDA".into(), cause: cause.into() }
+}
+
+impl Nvrtc {
+    pub fn open() -> Result<&'static Nvrtc, Error> {
+        static OPENED: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
+        let opened = OPENED.get_or_init(Nvrtc::probe).as_ref();
+        opened.map_err(|cause| refusal(format!("{cause}: {HOW_TO_INSTALL}")))
+    }
+
+    fn probe() -> Result<Nvrtc, String> {
+        // SAFETY: loading runs the library's initialisers, which NVIDIA's allow at any time.
+        let library = unsafe { sys::is_culib_present().then(|| sys::culib()) };
+        let library = library.ok_or("NVRTC, NVIDIA's compiler library, was not found")?;
+        // SAFETY: the symbols are not used.
+        let is_missing = |name: &&str| unsafe { library.get::<*const ()>(*name) }.is_err();
+        if let Some(name) = SYMBOLS.split(' ').find(is_missing) {
+            return Err(format!("the NVRTC that was found has no {name}"));
+        }
+
+        let failed = |NvrtcError(code)| format!("the NVRTC that was found fails with {code:?}");
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: it writes one number through each pointer.
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
+        let version = CudaVersion { major: major as u32, minor: minor as u32 };
+        if version < OLDEST_NVRTC {
+            return Err(format!("NVRTC {version} is too old"));
+        }
+        // SAFETY: it writes one number.
+        unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }.result().map_err(failed)?;
+        let mut numbers: Vec<c_int> = vec![0; count as usize];
+        // SAFETY: it writes as many numbers as it has just counted.
+        unsafe { sys::nvrtcGetSupportedArchs(numbers.as_mut_ptr()) }.result().map_err(failed)?;
+        let named = |n: c_int| ComputeCapability { major: n as u32 / 10, minor: n as u32 % 10 };
+        let architectures = numbers.into_iter().map(named).filter(|it| *it >= OLDEST_GPU).collect();
+        Ok(Nvrtc { version, architectures })
+    }
+
+    /// Compiles for each architecture, side by side. The results are in the same order.
+    pub fn compile(
+        &self,
+        source: &str,
+        architectures: &BTreeSet<ComputeCapability>,
+    ) -> Result<Vec<Build>, Error> {
+        if architectures.is_empty() {
+            return Err(refusal("no architecture is named"));
+        }
+        architectures.iter().try_for_each(|&architecture| self.check(architecture))?;
+        let source = &CString::new(source)
+            .map_err(|_| Error::Internal("the CUDA source holds a NUL".into()))?;
+        thread::scope(|scope| {
+            let start = |&architecture| {
+                let builder = thread::Builder::new().stack_size(STACK_BYTES);
+                builder.spawn_scoped(scope, move || self.build(source, architecture))
+            };
+            let threads: Result<Vec<_>, _> = architectures.iter().map(start).collect();
+            let threads = threads.map_err(|cause| refusal(format!("no thread starts: {cause}")))?;
+            let results = threads.into_iter().map(|thread| thread.join());
+            results.map(|result| result.unwrap_or_else(|it| panic::resume_unwind(it))).collect()
+        })
+    }
+
+    /// The code section of an artifact, and its table: each cubin, then the lowest one's PTX.
+    pub fn images(&self, builds: &[Build]) -> (Vec<u8>, Vec<CudaImage>) {
+        let cubins = builds.iter().map(|build| (ImageKind::Cubin, build, &build.cubin[..]));
+        let ptx = builds.first().map(|build| (ImageKind::Ptx, build, build.ptx.as_bytes()));
+        let (mut code, mut images) = (Vec::new(), Vec::new());
+        for (kind, build, image) in cubins.chain(ptx) {
+            let (offset, bytes) = (code.len() as u64, image.len() as u64);
+            let (architecture, compiler) = (build.architecture, self.version);
+            images.push(CudaImage { kind, architecture, compiler, offset, bytes });
+            code.extend_from_slice(image);
+        }
+        (code, images)
+    }
+
+    fn check(&self, architecture: ComputeCapability) -> Result<(), Error> {
+        if self.architectures.contains(&architecture) {
+            return Ok(());
+        }
+        let known: Vec<_> = self.architectures.iter().map(ToString::to_string).collect();
+        let cause = match architecture < OLDEST_GPU {
+            true => format!("pdc needs a GPU of {OLDEST_GPU} or later"),
+            false => format!(
+                "NVRTC {} does not know it: install a newer one, or choose among {}",
+                self.version,
+                known.join(", ")
+            ),
+        };
+        Err(Error::Target { target: architecture.to_string(), cause })
+    }
+
+    fn build(&self, source: &CString, architecture: ComputeCapability) -> Result<Build, Error> {
+        let target = format!("--gpu-architecture={architecture}");
+        // The kernel IR says which products are fused with their sums.
+        let mut options = vec![&target, "--std=c++17", "--fmad=false", "--ptxas-options=-v"];
+        options.extend((self.version >= FIRST_WITH_CACHE).then_some("--no-cache"));
+
+        let failed = |NvrtcError(code)| refusal(format!("NVRTC fails with {code:?}"));
+        let program = Program(result::create_program(source, Some(c"model.cu")).map_err(failed)?);
+        // SAFETY: the program is live, and only this thread has it.
+        let outcome = unsafe { result::compile_program(program.0, &options) };
+        let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
+        let log = log.map_err(failed)?;
+        match outcome {
+            Ok(()) => {}
+            Err(NvrtcError(nvrtcResult::NVRTC_ERROR_COMPILATION)) => {
+                return Err(Error::Internal(format!("NVRTC refuses the generated code:\n{log}")));
+            }
+            Err(error) => return Err(refusal(format!("NVRTC fails with {:?}\n{log}", error.0))),
+        }
+        let cubin = program.bytes(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN).map_err(failed)?;
+        let ptx = program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX).map_err(failed)?;
+        Ok(Build { architecture, cubin, ptx, log })
+    }
+}
+
+struct Program(nvrtcProgram);
+
+/// A pair of functions that give the size of one of a program's products, and then its bytes.
+type Measure = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
+type Fetch = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
+
+impl Program {
+    fn bytes(&self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>, NvrtcError> {
+        let mut size = 0;
+        // SAFETY: the program is live, and `measure` writes one number.
+        unsafe { measure(self.0, &mut size) }.result()?;
+        let mut bytes = vec![0_u8; size];
+        // SAFETY: `fetch` writes as many bytes as its partner has counted.
+        unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) }.result()?;
+        Ok(bytes)
+    }
+
+    fn text(&self, measure: Measure, fetch: Fetch) -> Result<String, NvrtcError> {
+        Ok(String::from_utf8_lossy(&self.bytes(measure, fetch)?).trim_end_matches('\0').into())
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is live, and is not used again.
+        let _ = unsafe { result::destroy_program(self.0) };
+    }
+}
