@@ -59,7 +59,8 @@ fn around_pass(program: &Program, name: &str) -> [String; 2] {
 fn dump(program: &Program, stage: &str) -> String {
     if pdc_passes::Pass::named(stage).is_none() {
         let backend = if stage == "cuda" { Backend::Cuda } else { Backend::default() };
-        let source = Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
+        let source =
+            Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
         return source.dump_after(stage).unwrap().to_string();
     }
     let [before, after] = around_pass(program, stage);

@@ -74,7 +74,8 @@ pub(crate) fn transform(
     observe: &mut Observer,
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let options = pdc_passes::Options { disabled, processor: options.processor(), ..Default::default() };
+    let options =
+        pdc_passes::Options { disabled, processor: options.processor(), ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 

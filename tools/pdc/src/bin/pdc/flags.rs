@@ -7,7 +7,9 @@ use std::path::Path;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Args, ValueEnum, value_parser};
 use pdc_compiler::runtime::{Model, Session};
-use pdc_compiler::{Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage};
+use pdc_compiler::{
+    Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage,
+};
 
 pub fn usage(cause: impl Display) -> Error {
     Error::new(ErrorKind::Usage, cause)

@@ -1,0 +1,20 @@
+//! The CUDA backend, with no GPU. Most of these tests are ignored, since they need one of two things:
+//!
+//! ```sh
+//! tools/cuda/emulate cargo test --test cuda -- --ignored --skip nvrtc::
+//! LD_LIBRARY_PATH=FOLDER_OF_NVRTC cargo test --test cuda -- --ignored nvrtc::
+//! ```
+
+mod bad_input;
+#[path = "../cli/support.rs"]
+#[allow(dead_code, reason = "the command's own tests use the rest")]
+mod folder;
+mod harness;
+mod kernels;
+mod nvrtc;
+mod planted;
+mod sessions;
+#[path = "../support/mod.rs"]
+mod support;
+mod tensors;
+mod training;
