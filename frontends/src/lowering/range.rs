@@ -2,9 +2,8 @@
 
 use pdc_ir::{Builder, Condition, DType, Dim, Op, Result, Value};
 
-use super::formula::of;
+use super::formula::{Formula, of};
 use super::lists::read_size;
-use super::math::sign;
 
 /// The vector `start, start + step, ...` that stops short of `limit`. All three are scalars.
 pub fn range(b: &mut Builder, [start, limit, step]: [Value; 3]) -> Result<Value> {
@@ -58,13 +57,19 @@ fn whole(b: &mut Builder, x: Value) -> Result<Option<Dim>> {
 fn count_at_run_time(b: &mut Builder, scalars: [Value; 3], working: DType) -> Result<Dim> {
     let wide = if working.is_float() { working } else { DType::I64 };
     let [start, limit, step] = scalars.map(|scalar| b.cast(scalar, wide));
-    let (distance, step) = (of(limit?) - start?, step?);
+    let (start, limit, step) = (start?, limit?, step?);
+    let distance = of(limit) - start;
     let count = if wide.is_float() {
         let count = (distance.cast(DType::F64) / of(step).cast(DType::F64)).ceil().max(0.0);
         // No size is negative, so this fails the run.
         of(step).equal(0.0).select(-1.0, count).cast(DType::I64)
     } else {
-        ((distance + step - sign(step)) / step).max(0.0)
+        // The distance between two `i64`s may need all 64 bits.
+        let is_down = of(step).less(0.0);
+        let size = |x: Formula| is_down.clone().select(0.0 - x.clone(), x).cast(DType::U64);
+        let count = ((size(distance) - 1.0) / size(of(step)) + 1.0).cast(DType::I64);
+        let is_empty = is_down.select(of(start).at_most(limit), of(limit).at_most(start));
+        is_empty.select(0.0, count)
     };
     let count = count.build(b)?;
     read_size(b, count)

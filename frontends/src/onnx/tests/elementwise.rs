@@ -97,6 +97,9 @@ fn ranges_count_either_way() {
     range([10i64, 4, -4].map(scalar)).gives(&[list(&[10, 6])]);
     range([3i64, 2, 5].map(scalar)).gives(&[list(&[])]);
     range([0.5f32, 1.6, 0.5].map(scalar)).gives(&[f32s(&[3], &[0.5, 1., 1.5])]);
+    range([3i64, 3, -1].map(scalar)).gives(&[list(&[])]);
+    range([i64::MIN, i64::MAX, i64::MAX].map(scalar)).gives(&[list(&[i64::MIN, -1, i64::MAX - 1])]);
+    range([5, i64::MIN, i64::MIN].map(scalar)).gives(&[list(&[5, i64::MIN + 5])]);
     range([0i64, 1, 0].map(scalar)).fails("zero");
 }
 
