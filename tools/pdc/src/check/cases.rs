@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use pdc_ir::{Program, Tensor};
 
-use super::compare::difference;
+use super::compare::{Tolerance, difference};
 use crate::tensors::Named;
 use crate::{Error, ErrorKind, Result};
 
@@ -66,6 +66,7 @@ fn is_data_set(folder: &Path) -> bool {
 pub(super) struct DataSet {
     pub inputs: Named,
     pub expected: Vec<Expected>,
+    pub tolerance: Tolerance,
 }
 
 pub(super) struct Expected {
@@ -93,13 +94,13 @@ impl DataSet {
             let name = program.outputs()[output].clone();
             Expected { name, output, tensor }
         });
-        Ok(DataSet { inputs, expected: expected.collect() })
+        Ok(DataSet { inputs, expected: expected.collect(), tolerance: Tolerance::of(program) })
     }
 
     /// Compares all of a program's outputs with those that are expected.
     pub fn mismatch(&self, outputs: &[Tensor]) -> Option<Mismatch> {
         self.expected.iter().find_map(|Expected { name, output, tensor }| {
-            let difference = difference(&outputs[*output], tensor)?;
+            let difference = difference(&outputs[*output], tensor, self.tolerance)?;
             Some(Mismatch { output: *output, description: format!("output {name:?} {difference}") })
         })
     }

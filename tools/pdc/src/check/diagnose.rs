@@ -99,7 +99,7 @@ pub(super) fn diagnose(
                 last_right = after.clone();
                 return ControlFlow::Continue(());
             }
-            Ok(Some(wrong)) => locate::first_change(&last_right, after, &data.inputs, wrong.output),
+            Ok(Some(wrong)) => locate::first_change(&last_right, after, data, wrong.output),
             Err(error) if error.kind() == ErrorKind::Limit => Err(error.into()),
             Err(error) => Ok(error.origin().cloned().unwrap_or_default()),
         };
@@ -114,6 +114,6 @@ pub(super) fn diagnose(
     let reuse_is_to_blame = data.mismatch(&unshared).is_none();
     let culprit = if reuse_is_to_blame { Culprit::Pass(PLAN_MEMORY) } else { Culprit::Backend };
     let execute = |program: &Program| pipeline.execute(program, reuse_is_to_blame, &data.inputs);
-    let node = locate::first_miscompiled(&transformed, &data.inputs, execute)?;
+    let node = locate::first_miscompiled(&transformed, data, execute)?;
     Ok(Diagnosis { culprit, node })
 }

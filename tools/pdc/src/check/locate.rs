@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::{Builder, Graph, Interpreter, Op, Origin, Program, Rewriter, Tensor, Value};
 use pdc_passes::PASSES;
 
+use super::cases::DataSet;
 use super::compare::{difference, same_values};
 use crate::Result;
 use crate::tensors::Named;
@@ -40,7 +41,7 @@ fn last_nodes(graph: &Graph) -> HashMap<&Origin, usize> {
 pub fn first_change(
     before: &Program,
     after: &Program,
-    inputs: &Named,
+    DataSet { inputs, tolerance, .. }: &DataSet,
     output: usize,
 ) -> Result<Origin> {
     let (old, new) = (trace(before, inputs)?, trace(after, inputs)?);
@@ -61,7 +62,9 @@ pub fn first_change(
         }
         let gives_result = node.origin.is_known() && new_nodes[&node.origin] == position;
         if gives_result && let Some(&start) = old_nodes.get(&node.origin) {
-            let is_old = |new: &&Tensor| old_results_from(start).any(|old| same_values(new, old));
+            let is_old = |new: &&Tensor| {
+                old_results_from(start).any(|old| same_values(new, old, *tolerance))
+            };
             if results.iter().all(is_old) {
                 continue;
             }
@@ -76,7 +79,7 @@ pub fn first_change(
 /// which it does not.
 pub fn first_miscompiled(
     program: &Program,
-    inputs: &Named,
+    DataSet { inputs, tolerance, .. }: &DataSet,
     execute: impl Fn(&Program) -> Result<Vec<Tensor>>,
 ) -> Result<Origin> {
     let expected = trace(program, inputs)?;
@@ -87,7 +90,7 @@ pub fn first_miscompiled(
         let exposed = live_after(program.graph(), middle);
         let outputs = execute(&prefix(program, middle, &exposed)?)?;
         let mut pairs = outputs.iter().zip(&exposed);
-        if pairs.all(|(found, value)| difference(found, &expected[value]).is_none()) {
+        if pairs.all(|(found, value)| difference(found, &expected[value], *tolerance).is_none()) {
             right = middle;
         } else {
             wrong = middle;
@@ -140,6 +143,7 @@ mod tests {
     use pdc_ir::{DType, text};
 
     use super::*;
+    use crate::check::compare::Tolerance;
     use crate::check::diagnose::{Compiler, Pipeline};
     use crate::{Options, stage};
 
@@ -181,7 +185,8 @@ mod tests {
                 let outputs = compiler.execute(&cut, true, &inputs).unwrap();
                 assert_eq!(outputs.len(), exposed.len());
                 for (found, value) in outputs.iter().zip(&exposed) {
-                    assert_eq!(difference(found, &expected[value]), None, "{}", text::print(&cut));
+                    let difference = difference(found, &expected[value], Tolerance::SMALL_MODEL);
+                    assert_eq!(difference, None, "{}", text::print(&cut));
                 }
             }
         }

@@ -72,8 +72,8 @@ impl fmt::Display for Failure {
 impl Case {
     /// Compiles the model once, and gives a verdict on each of the data sets.
     ///
-    /// A float may be off by 0.1% of its value plus 0.02% of its tensor's largest (more for 16-bit
-    /// floats). All else must be exact. A mismatch is diagnosed by the slow interpreter.
+    /// A float may be off by 0.1% of its value plus 0.001% of its tensor's largest (more for 16-bit
+    /// floats and large models). All else must be exact. The slow interpreter diagnoses a mismatch.
     /// `configure` may set each compiled model's threads and memory limit.
     pub fn run(
         &self,

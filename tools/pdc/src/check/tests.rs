@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use pdc_ir::{DType, Interpreter, Op, Origin, Program, Rewriter, Tensor, UnaryOp, text};
+use pdc_ir::{Builder, DType, Interpreter, Op, Origin, Program, Rewriter, Tensor, UnaryOp, text};
 
 use super::cases::{DataSet, Expected};
-use super::compare::{difference, same_values};
+use super::compare::{Tolerance, difference, same_values};
 use super::diagnose::{Compiler, Culprit, Diagnosis, Pipeline, diagnose};
 use crate::stage::Observer;
 use crate::tensors::Named;
@@ -26,7 +26,8 @@ fn model_and_data() -> (Program, DataSet) {
     let x = Tensor::from_fn(DType::F32, &[3, 4], |at| (at as f64 / 40.0).into());
     let inputs = vec![("x".to_owned(), x)];
     let tensor = Interpreter::new(&program).run(inputs.clone()).unwrap().remove(0);
-    (program, DataSet { inputs, expected: vec![Expected { name: "y".into(), output: 0, tensor }] })
+    let expected = vec![Expected { name: "y".into(), output: 0, tensor }];
+    (program, DataSet { inputs, expected, tolerance: Tolerance::SMALL_MODEL })
 }
 
 /// The program with a cosine for every use of `victim`.
@@ -124,7 +125,7 @@ fn a_change_that_is_made_up_for_is_not_blamed() {
         %y = transpose %e, [1, 0] @ Erf "later"
         output "y", %y"#;
     let [before, after] = [before, after].map(|source| text::parse(source).unwrap());
-    let node = super::locate::first_change(&before, &after, &model_and_data().1.inputs, 0);
+    let node = super::locate::first_change(&before, &after, &model_and_data().1, 0);
     assert_eq!(node.unwrap(), Origin::new("Sin", "spoilt"));
 }
 
@@ -133,7 +134,7 @@ fn only_rounding_is_forgiven() {
     let floats = |values: &[f32]| Tensor::vector(values);
     let (nan, inf) = (f32::NAN, f32::INFINITY);
     let cases = [
-        (floats(&[1000.5, 0.1, nan, inf]), floats(&[1000.0, 0.0, nan, inf]), None),
+        (floats(&[1000.5, 0.005, nan, inf]), floats(&[1000.0, 0.0, nan, inf]), None),
         (floats(&[1.0, 0.01]), floats(&[1.0, 0.0]), Some("at [1] is 0.01, not 0.0 (1 of 2")),
         (floats(&[-3e38, 0.5]), floats(&[-3e38, 0.0]), Some("at [1] is 0.5")),
         (floats(&[nan]), floats(&[1.0]), Some("is NaN, not 1.0")),
@@ -143,11 +144,23 @@ fn only_rounding_is_forgiven() {
         (floats(&[1.0]), Tensor::vector(&[1.0_f64]), Some("is f32[1], not f64[1]")),
     ];
     for (found, expected, words) in cases {
-        let said = difference(&found, &expected);
+        let said = difference(&found, &expected, Tolerance::SMALL_MODEL);
         assert_eq!(said.is_some(), words.is_some(), "{found:?} and {expected:?}");
         assert!(said.unwrap_or_default().contains(words.unwrap_or_default()), "{found:?}");
     }
     let column = Tensor::new(&[2, 1], &[2.0_f32, 1.0]).unwrap();
-    assert!(same_values(&column, &floats(&[1.0, 2.0])));
-    assert!(!same_values(&floats(&[2.0, 1.0]), &floats(&[1.0, 2.0])));
+    assert!(same_values(&column, &floats(&[1.0, 2.0]), Tolerance::SMALL_MODEL));
+    assert!(!same_values(&floats(&[2.0, 1.0]), &floats(&[1.0, 2.0]), Tolerance::SMALL_MODEL));
+}
+
+#[test]
+fn only_a_large_model_gets_the_wider_tolerance() {
+    let [found, expected] = [1e-4_f32, 0.0].map(|small| Tensor::vector(&[1.0, small]));
+    for (weights, is_forgiven) in [(100_000, false), (100_001, true)] {
+        let mut b = Builder::new();
+        let constant = b.constant(Tensor::vector(&vec![1.0_f32; weights]));
+        b.output("y", constant).unwrap();
+        let tolerance = Tolerance::of(&b.finish());
+        assert_eq!(difference(&found, &expected, tolerance).is_none(), is_forgiven);
+    }
 }
