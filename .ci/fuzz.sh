@@ -15,7 +15,7 @@ seed() {
     while read -r hash file; do cp "$file" "$corpus/$target/$hash"; done
 }
 
-cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+cargo fuzz --version >/dev/null 2>&1 || cargo install --locked --debug cargo-fuzz
 
 mkdir -p "$corpus"/{text,artifact,onnx}
 seed text '*.pdir' examples tests ir/tests
