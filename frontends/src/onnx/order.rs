@@ -1,9 +1,10 @@
 //! Which names a graph reads, and the order in which its nodes can run.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Origin, Result};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, DfsPostOrder, VisitMap, Visitable, Walker};
 
 use super::invalid;
 use super::proto::{GraphProto, NodeProto};
@@ -46,45 +47,34 @@ impl GraphProto {
 /// file's order.
 pub fn schedule<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<&'a NodeProto>> {
     let producers = producers(nodes)?;
-    let mut readers = vec![Vec::new(); nodes.len()];
-    // For each node that is needed, those that it reads.
-    let mut sources: Vec<Option<Vec<usize>>> = vec![None; nodes.len()];
-    let mut pending: Vec<usize> =
-        outputs.iter().filter_map(|name| producers.get(name).copied()).collect();
-    while let Some(node) = pending.pop() {
-        if sources[node].is_none() {
-            let read: Vec<usize> =
-                nodes[node].reads().filter_map(|name| producers.get(name).copied()).collect();
-            read.iter().for_each(|&source| readers[source].push(node));
-            pending.extend(&read);
-            sources[node] = Some(read);
+    let producer = |name: &str| producers.get(name).copied().map(NodeIndex::new);
+    // An edge leads from a node to one that it reads.
+    let mut reads = DiGraph::<&NodeProto, ()>::new();
+    let indices: Vec<_> = nodes.iter().map(|node| reads.add_node(node)).collect();
+    for (node, &reader) in nodes.iter().zip(&indices) {
+        for source in node.reads().filter_map(producer) {
+            reads.add_edge(reader, source, ());
         }
     }
 
-    let mut waiting: Vec<usize> =
-        sources.iter().map(|read| read.as_ref().map_or(0, Vec::len)).collect();
-    let is_ready = |&node: &usize| sources[node].is_some() && waiting[node] == 0;
-    let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(is_ready).map(Reverse).collect();
-    let mut order = Vec::new();
-    while let Some(Reverse(node)) = ready.pop() {
-        order.push(&nodes[node]);
-        for &reader in &readers[node] {
-            waiting[reader] -= 1;
-            if waiting[reader] == 0 {
-                ready.push(Reverse(reader));
+    let last = outputs.iter().copied().filter_map(producer).collect();
+    let mut needed: Vec<_> = Dfs::from_parts(last, reads.visit_map()).iter(&reads).collect();
+    needed.sort_unstable();
+
+    let (mut walk, mut order) = (DfsPostOrder::empty(&reads), Vec::new());
+    for start in needed {
+        walk.move_to(start);
+        while let Some(node) = walk.next(&reads) {
+            // A source that is not finished yet is one that led here.
+            let is_open = |source: &NodeIndex| *source == node || !walk.finished.is_visited(source);
+            if let Some(source) = reads.neighbors(node).find(is_open) {
+                let cycle = invalid("the graph has a cycle: a node depends on its own result");
+                return Err(cycle.at(&reads[source].origin()));
             }
+            order.push(reads[node]);
         }
     }
-
-    let is_stuck = |node: &usize| waiting[*node] > 0;
-    let Some(mut stuck) = (0..nodes.len()).find(is_stuck) else { return Ok(order) };
-    // A stuck node reads another, so walking back comes round to one on the cycle itself.
-    let mut visited = HashSet::new();
-    while visited.insert(stuck) {
-        stuck = sources[stuck].iter().flatten().copied().find(is_stuck).unwrap_or(stuck);
-    }
-    Err(invalid("the graph has a cycle: a node depends on its own result")
-        .at(&nodes[stuck].origin()))
+    Ok(order)
 }
 
 fn producers(nodes: &[NodeProto]) -> Result<HashMap<&str, usize>> {

@@ -198,11 +198,12 @@ fn missing_cut_and_foreign_files_are_refused() {
 
 #[test]
 fn broken_graphs_name_the_node() {
-    let cases: [(&[NodeProto], &str); 8] = [
+    let cases: [(&[NodeProto], &str); 9] = [
         (
             &[node("Neg", "a", "y"), node("Neg", "b", "a"), node("Abs", "a", "b")],
             "own result\n  in Neg \"a\"",
         ),
+        (&[node("Add", "x y", "y")], "own result\n  in Add \"y\""),
         (&[node("Neg", "ghost", "y")], "nothing defines \"ghost\"\n  in Neg \"y\""),
         (&[node("Neg", "x", "y"), node("Abs", "x", "y")], "defined twice"),
         (&[node("Neg", "x", "z")], "nothing defines the output \"y\""),
