@@ -41,7 +41,7 @@ pub enum BackendName {
     Interpreter,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
     /// The code generator
@@ -55,10 +55,10 @@ pub struct Compiling {
     pub disabled_passes: Vec<String>,
     /// For CUDA, the GPUs to compile for, such as sm_80,sm_90 [default: this machine's first]
     #[arg(long = "arch", value_name = "SM", value_delimiter = ',')]
-    architectures: Vec<ComputeCapability>,
+    pub architectures: Vec<ComputeCapability>,
     /// For CUDA, let f32 products round their operands to 11 bits, to run on tensor cores
     #[arg(long)]
-    tf32: bool,
+    pub tf32: bool,
 }
 
 fn compiling_backends() -> impl clap::builder::TypedValueParser<Value = BackendName> {

@@ -35,7 +35,7 @@ impl Arguments {
             return Err(usage("the output is a model in text form: its name must end in .pdir"));
         }
         spare_model(&self.model, &self.output)?;
-        let pins = Compiling { backend: None, dims: self.dims, disabled_passes: Vec::new() };
+        let pins = Compiling { dims: self.dims, ..Compiling::default() };
         let source = pins.source(&self.model)?;
         let request = Request { of: self.of, wrt: self.wrt };
         let options = autodiff::Options { recompute: self.recompute };
