@@ -141,7 +141,7 @@ fn states_stay_on_the_device_until_they_are_read() {
 fn a_session_survives_running_out_of_memory_and_frees_all_that_it_took() {
     let program = parse(
         r#"%empty = input "empty" : f32[n, 0]
-        %y = iota axis=1 : i32[n, n]
+        %y = iota axis=1 : i64[n, n]
         output "y", %y"#,
     );
     let (small, huge) = (feed(&program, &[("n", 9)]), feed(&program, &[("n", 1 << 20)]));
