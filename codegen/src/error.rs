@@ -12,6 +12,12 @@ pub enum Error {
         /// What it lacks.
         cause: String,
     },
+    /// LLVM was asked for, and the `llvm` feature is off.
+    #[error(
+        "this pdc was built without LLVM: install LLVM 19 (Debian's llvm-19-dev), and build pdc \
+         with `--features llvm`"
+    )]
+    NoLlvm,
     /// A size is too large to compute with.
     #[error("a size overflows\n  in {origin}")]
     Overflow {

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use std::iter;
 
 use pdc_format::abi::Tile;
-use pdc_format::{ComputeCapability, Cpu, Import, KernelEntry, Manifest, Target, WeightsLayout};
+use pdc_format::{ComputeCapability, Import, KernelEntry, Manifest, Target, WeightsLayout};
 use pdc_ir::{Program, Tensor};
 use pdc_passes::{MemoryPlan, Processor};
 
-use crate::Error;
 use crate::kernel::Kernel;
 use crate::nvrtc::{Nvrtc, UsageTable};
 use crate::plan::{Lowered, PlanText};
+use crate::{Error, Machine};
 
 /// A plan with its kernels and weights, for any machine with one kind of processor.
 pub struct Module(Lowered);
@@ -53,16 +53,16 @@ impl Module {
     }
 
     /// Generates machine code.
-    pub fn emit(&self, cpu: &Cpu) -> Result<Executable, Error> {
+    pub fn emit(&self, machine: &Machine) -> Result<Executable, Error> {
         let kernels: Vec<Kernel> =
             self.0.catalogue.kernels.iter().map(|named| named.kernel.clone()).collect();
         let is_called = |tile: &Tile| kernels.iter().any(|kernel| kernel.tiles.contains(tile));
         let tiles: Vec<Tile> = Tile::ALL.iter().copied().filter(is_called).collect();
-        let code = crate::cranelift::emit(&kernels, &tiles, cpu)?;
+        let code = crate::native::emit(&kernels, &tiles, machine)?;
 
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let imports = tiles.iter().map(import).collect();
-        Ok(self.executable(Target::Cpu(cpu.clone()), code.bytes, code.offsets, imports))
+        Ok(self.executable(Target::Cpu(machine.cpu.clone()), code.bytes, code.offsets, imports))
     }
 
     /// Has NVRTC make a cubin for each architecture, and PTX for the lowest.

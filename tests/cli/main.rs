@@ -1,5 +1,6 @@
 //! Drives the real `pdc` binary.
 
+mod backends;
 mod bad_input;
 mod check;
 mod commands;

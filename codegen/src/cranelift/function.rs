@@ -1,7 +1,6 @@
 //! A kernel's statements, as a Cranelift function.
 
 use std::collections::HashMap;
-use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -10,14 +9,15 @@ use cranelift_codegen::ir::{
     UserFuncName, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use pdc_format::abi::{Tile, TileCall, UPCOMING, Upcoming};
+use pdc_format::abi::{Tile, TileCall};
 use pdc_ir::DType;
 
 use super::machine::Machine;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
-use crate::kernel::{Buffer, Expr, Kernel, Local, Prefetch, Statement, Storage, TileProduct, Var};
+use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
+use crate::native::tile_call::{self, Word};
 
 /// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
 struct Parameters {
@@ -249,49 +249,24 @@ impl Emitter<'_> {
     }
 
     fn call_tile(&mut self, product: &TileProduct) -> Result<(), Error> {
-        let Some(position) = self.imports.iter().position(|&tile| tile == product.tile) else {
-            return Err(Error::Internal(format!("{} is not imported", product.tile.name())));
-        };
-        let mut fields = vec![
-            (offset_of!(TileCall, a), self.element_address(product.a.0, product.a.1)),
-            (offset_of!(TileCall, offsets), self.buffers[&product.offsets]),
-            (offset_of!(TileCall, b), self.element_address(product.b.0, product.b.1)),
-            (offset_of!(TileCall, c), self.element_address(product.c.0, product.c.1)),
-            (offset_of!(TileCall, c_stride), self.scalar(product.c_stride)),
-            (offset_of!(TileCall, rows), self.scalar(product.rows)),
-            (offset_of!(TileCall, columns), self.scalar(product.columns)),
-            (offset_of!(TileCall, taps), self.scalar(product.taps)),
-            (offset_of!(TileCall, depth), self.scalar(product.depth)),
-        ];
-        for position in 0..UPCOMING {
-            let words = match product.upcoming.get(position) {
-                Some(&Prefetch { start: (buffer, offset), row_stride, panel_bytes }) => [
-                    self.element_address(buffer, offset),
-                    self.scalar(row_stride),
-                    self.scalar(panel_bytes),
-                ],
-                None => [self.builder.ins().iconst(I64, 0); 3],
-            };
-            let block = offset_of!(TileCall, upcoming) + position * size_of::<Upcoming>();
-            let offsets = [
-                offset_of!(Upcoming, start),
-                offset_of!(Upcoming, row_stride),
-                offset_of!(Upcoming, panel_bytes),
-            ];
-            fields.extend(offsets.map(|offset| block + offset).into_iter().zip(words));
-        }
         let (size, alignment) = (size_of::<TileCall>() as u32, align_of::<TileCall>().ilog2());
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
         let slot = self.builder.create_sized_stack_slot(slot);
         let call = self.builder.ins().stack_addr(I64, slot, 0);
-        for (offset, value) in fields {
+        for (offset, word) in tile_call::fields(product) {
+            let value = match word {
+                Word::Zero => self.constant(I64, 0),
+                Word::Number(var) => self.scalar(var),
+                Word::Start(buffer) => self.buffers[&buffer],
+                Word::Element(buffer, offset) => self.element_address(buffer, offset),
+            };
             self.builder.ins().store(ACCESS, value, call, offset as i32);
         }
 
         let mut signature = Signature::new(self.machine.isa.default_call_conv());
         signature.params.push(AbiParam::new(I64));
         let signature = self.builder.import_signature(signature);
-        let callee = self.word(self.parameters.imports, position);
+        let callee = self.word(self.parameters.imports, tile_call::import(product, self.imports)?);
         self.builder.ins().call_indirect(signature, callee, &[call]);
         Ok(())
     }

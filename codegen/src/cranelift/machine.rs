@@ -5,6 +5,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use pdc_format::{Architecture, Cpu};
 
 use crate::Error;
+use crate::native::has_fma;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("opt_level", "none"),
@@ -17,7 +18,9 @@ const SETTINGS: &[(&str, &str)] = &[
 
 /// Each feature of x86-64, with Cranelift's flags for it.
 const X86_FEATURES: &[(&str, &[&str])] = &[
-    ("sse4.1", &["has_sse3", "has_ssse3", "has_sse41"]),
+    ("sse3", &["has_sse3"]),
+    ("ssse3", &["has_ssse3"]),
+    ("sse4.1", &["has_sse41"]),
     ("sse4.2", &["has_sse42"]),
     ("avx", &["has_avx"]),
     ("avx2", &["has_avx2"]),
@@ -25,6 +28,10 @@ const X86_FEATURES: &[(&str, &[&str])] = &[
     ("bmi1", &["has_bmi1"]),
     ("bmi2", &["has_bmi2"]),
 ];
+
+pub(crate) fn uses(feature: &str) -> bool {
+    X86_FEATURES.iter().any(|&(name, _)| name == feature)
+}
 
 pub(super) struct Machine {
     pub isa: OwnedTargetIsa,
@@ -36,11 +43,8 @@ impl Machine {
     pub fn new(target: &Cpu) -> Result<Machine, Error> {
         let refuse = |cause: String| Error::Target { target: target.to_string(), cause };
         let (architecture, features) = match target.architecture {
-            Architecture::X86_64 if target.has("sse4.1") => ("x86_64", X86_FEATURES),
-            // Without it, rounding is a library call.
-            Architecture::X86_64 => return Err(refuse("generated code needs SSE4.1".into())),
-            Architecture::Aarch64 => ("aarch64", &[][..]),
-            _ => return Err(refuse("there is no backend for its instruction set".into())),
+            Architecture::X86_64 => ("x86_64", X86_FEATURES),
+            _ => ("aarch64", &[][..]),
         };
         // Only the calling convention depends on this.
         let system = match target.os.as_str() {
@@ -63,6 +67,6 @@ impl Machine {
             isa.finish(settings::Flags::new(shared)).map_err(|error| refuse(error.to_string()))?;
 
         let is_x86 = target.architecture == Architecture::X86_64;
-        Ok(Machine { isa, is_x86, has_fma: !is_x86 || (target.has("avx") && target.has("fma")) })
+        Ok(Machine { isa, is_x86, has_fma: has_fma(target) })
     }
 }

@@ -60,7 +60,8 @@ fn host_features() -> Vec<String> {
     macro_rules! detected {
         ($($name:tt)*) => { [$(is_x86_feature_detected!($name).then_some($name)),*] };
     }
-    let names = detected!("sse3" "ssse3" "sse4.1" "sse4.2" "avx" "avx2" "fma" "bmi1" "bmi2");
+    let names = detected!("sse3" "ssse3" "sse4.1" "sse4.2" "avx" "avx2" "fma" "bmi1" "bmi2"
+        "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl");
     names.into_iter().flatten().map(String::from).collect()
 }
 

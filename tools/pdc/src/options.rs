@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pdc_codegen::{Generator, Machine, named_cpu};
 use pdc_format::ComputeCapability;
 use pdc_passes::Processor;
 
 use crate::{Error, ErrorKind, Result, Stage};
 
-/// What turns kernels into machine code.
+/// What turns kernels into machine code. The default is the fastest for CPUs that is built in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// Cranelift, for the CPU that the compiler runs on.
-    #[default]
+    /// Cranelift, for CPUs. Its vectors have 128 bits.
+    #[cfg_attr(not(feature = "llvm"), default)]
     Cranelift,
+    /// LLVM, for CPUs at their full vector width. It needs the `llvm` feature.
+    #[cfg_attr(feature = "llvm", default)]
+    Llvm,
     /// CUDA C and NVRTC, for NVIDIA GPUs.
     Cuda,
 }
@@ -28,6 +32,11 @@ pub struct Options {
     pub disabled_passes: BTreeSet<String>,
     /// The code generator.
     pub backend: Backend,
+    /// The level of the instruction set: `native`, `x86-64-v2` to `x86-64-v4`, or `armv8-a`. By
+    /// default it is `native`, or the lowest if the target is not this machine.
+    pub cpu: Option<String>,
+    /// The triple of the machine that will run the code, by default this one.
+    pub target: Option<String>,
     /// The GPUs that [`Backend::Cuda`] compiles for. If empty, this machine's first.
     pub architectures: BTreeSet<ComputeCapability>,
     /// Whether [`Backend::Cuda`] may round the operands of `f32` products to 11 bits, so that they
@@ -71,6 +80,17 @@ impl Options {
         }
     }
 
+    /// The CPU to compile for, with its code generator.
+    pub(crate) fn machine(&self) -> Result<Machine> {
+        let generator = match self.backend {
+            Backend::Llvm => Generator::Llvm,
+            _ => Generator::Cranelift,
+        };
+        named_cpu(self.target.as_deref(), self.cpu.as_deref())
+            .and_then(|cpu| Machine::new(generator, cpu))
+            .map_err(|cause| Error::new(ErrorKind::Usage, cause))
+    }
+
     /// The architectures to compile for. Only if none is named does this need a GPU.
     pub(crate) fn gpus(&self) -> Result<BTreeSet<ComputeCapability>> {
         if !self.architectures.is_empty() {
@@ -87,6 +107,14 @@ impl Options {
         if self.backend != Backend::Cuda && (self.tf32 || !self.architectures.is_empty()) {
             let flag = if self.tf32 { "--tf32" } else { "--arch" };
             return Err(Error::new(ErrorKind::Usage, format_args!("{flag} needs --backend cuda")));
+        }
+        let names_cpu = self.cpu.is_some() || self.target.is_some();
+        if names_cpu && self.backend == Backend::Cuda {
+            let cause = "--cpu and --target are for CPUs: --arch names a GPU";
+            return Err(Error::new(ErrorKind::Usage, cause));
+        }
+        if names_cpu || self.backend == Backend::Llvm {
+            self.machine()?;
         }
         for name in &self.disabled_passes {
             if !Stage::named(name)?.optional {

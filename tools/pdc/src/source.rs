@@ -113,7 +113,7 @@ impl Source {
         &self.program
     }
 
-    /// Compiles for this machine.
+    /// Compiles for the machine that the options name.
     pub fn compile(&self) -> Result<Compiled> {
         let transformed = stage::transform(&self.program, &self.options, &mut stage::carry_on);
         self.located(transformed.and_then(|program| stage::emit(&program, &self.options)))

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 
 use pdc_codegen::Module;
-use pdc_format::Cpu;
 use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
 
@@ -87,18 +86,11 @@ fn lower(transformed: &Program, options: &Options) -> Result<Module> {
     Ok(pdc_codegen::lower(transformed, &plan_memory(transformed, options), options.processor())?)
 }
 
-fn host() -> Result<Cpu> {
-    Cpu::host().ok_or_else(|| {
-        let cause = format!("pdc cannot generate code for {}", std::env::consts::ARCH);
-        Error::new(ErrorKind::Model, cause)
-    })
-}
-
 /// Generates the code of a program that has been through the graph passes.
 pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
     let module = lower(transformed, options)?;
     Ok(Compiled(match options.backend {
-        Backend::Cranelift => module.emit(&host()?),
+        Backend::Cranelift | Backend::Llvm => module.emit(&options.machine()?),
         Backend::Cuda => module.emit_cuda(&options.gpus()?),
     }?))
 }

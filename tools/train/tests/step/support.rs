@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use pdc_codegen::{Generator, Machine};
 use pdc_ir::{DType, Dim, Program, Result, Tensor, Type, Value};
 use pdc_passes::MemoryPlan;
 use pdc_runtime::Session;
@@ -60,7 +61,8 @@ impl Runner {
         let (program, plan) = plan(program);
         let module = pdc_codegen::lower(&program, &plan, pdc_passes::Processor::Cpu).unwrap();
         let mut artifact = Vec::new();
-        module.emit(&pdc_format::Cpu::host().unwrap()).unwrap().write(&mut artifact).unwrap();
+        let machine = Machine::new(Generator::Cranelift, pdc_format::Cpu::host().unwrap()).unwrap();
+        module.emit(&machine).unwrap().write(&mut artifact).unwrap();
         // SAFETY: the artifact has just been compiled.
         Runner(unsafe { pdc_runtime::Model::from_bytes(&artifact) }.unwrap().session())
     }

@@ -33,8 +33,10 @@ pub fn spare_model(model: &Path, output: &Path) -> Result<()> {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum BackendName {
-    /// Native code for this CPU (the default)
+    /// Native code, with 128-bit vectors
     Cranelift,
+    /// Native code at the CPU's full vector width, if pdc was built with LLVM
+    Llvm,
     /// Code for NVIDIA GPUs, compiled by NVRTC
     Cuda,
     /// No code: the slow reference, on the model as imported
@@ -44,9 +46,15 @@ pub enum BackendName {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
-    /// The code generator
+    /// The code generator [default: llvm if it is built in, or else cranelift]
     #[arg(long, value_parser = compiling_backends())]
     pub backend: Option<BackendName>,
+    /// The instruction set: native, x86-64-v2, x86-64-v3, x86-64-v4 or armv8-a
+    #[arg(long, value_name = "LEVEL")]
+    pub cpu: Option<String>,
+    /// The machine that will run the code, such as aarch64-unknown-linux-gnu [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<String>,
     /// Pin a symbolic dim to one size
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
@@ -77,9 +85,13 @@ pub fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
 impl Compiling {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        if self.backend == Some(BackendName::Cuda) {
-            options.backend = Backend::Cuda;
-        }
+        options.backend = match self.backend {
+            Some(BackendName::Cranelift) => Backend::Cranelift,
+            Some(BackendName::Llvm) => Backend::Llvm,
+            Some(BackendName::Cuda) => Backend::Cuda,
+            Some(BackendName::Interpreter) | None => Backend::default(),
+        };
+        (options.cpu, options.target) = (self.cpu.clone(), self.target.clone());
         options.architectures.extend(&self.architectures);
         options.tf32 = self.tf32;
         options.disabled_passes.extend(self.disabled_passes.iter().cloned());
@@ -99,6 +111,8 @@ impl Compiling {
     pub fn forbid_for(&self, artifact: &Path) -> Result<()> {
         let flag = match self {
             Compiling { backend: Some(_), .. } => "--backend",
+            Compiling { cpu: Some(_), .. } => "--cpu",
+            Compiling { target: Some(_), .. } => "--target",
             Compiling { dims, .. } if !dims.is_empty() => "--dim",
             Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
             Compiling { architectures, .. } if !architectures.is_empty() => "--arch",

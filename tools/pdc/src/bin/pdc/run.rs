@@ -58,6 +58,9 @@ impl Arguments {
         if !self.compiling.disabled_passes.is_empty() {
             return Err(usage("the interpreter runs no passes, so there is none to disable"));
         }
+        if self.compiling.cpu.is_some() || self.compiling.target.is_some() {
+            return Err(usage("the interpreter makes no code, so it takes no --cpu or --target"));
+        }
         if self.running.resources.memory_limit.is_some() {
             return Err(usage("the interpreter cannot keep to --memory-limit"));
         }

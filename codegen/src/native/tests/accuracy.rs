@@ -3,7 +3,15 @@
 use fastrand::Rng;
 use pdc_ir::{BinaryOp, DType, Op, Tensor, UnaryOp, evaluate};
 
-use super::{Map, host, runnable_targets, ulps};
+use super::{Generator, Map, host, runnable_targets, ulps};
+
+on_each_generator! {
+    functions_of_one_float_are_within_their_bounds,
+    powers_and_remainders_are_within_their_bounds,
+    powers_that_a_float_can_hold_are_exact,
+    limits_and_fixed_points_are_exact,
+    bounded_functions_stay_within_one,
+}
 
 const SAMPLES: usize = 1 << 16;
 const FLOATS: [DType; 2] = [DType::F32, DType::F64];
@@ -40,7 +48,7 @@ fn any_magnitude(random: &mut Rng, dtype: DType, limit: f64) -> Tensor {
     })
 }
 
-fn assert_accurate(op: Op, operands: &[Tensor]) {
+fn assert_accurate(generator: Generator, op: Op, operands: &[Tensor]) {
     let dtype = operands[0].dtype();
     let wide: Vec<Tensor> = operands.iter().map(|operand| operand.cast(DType::F64)).collect();
     let exact = evaluate(&op, &wide).unwrap();
@@ -49,7 +57,7 @@ fn assert_accurate(op: Op, operands: &[Tensor]) {
         Op::Binary(op) => vec![k.binary(op, values[0], values[1])],
         _ => unreachable!("{op:?} is no math function"),
     });
-    for target in runnable_targets() {
+    for target in runnable_targets(generator) {
         let found = map.run(&target).remove(0);
         let error = |at: usize| ulps(found.get(at).to_f64(), exact.get(at).to_f64(), dtype);
         let errors = (0..found.count()).map(|at| (error(at), at));
@@ -57,13 +65,12 @@ fn assert_accurate(op: Op, operands: &[Tensor]) {
         let inputs: Vec<_> = operands.iter().map(|operand| operand.get(at)).collect();
         assert!(
             worst <= error_bound(&op, dtype),
-            "{op:?} of {dtype} is {worst} ulp out at {inputs:?} on {target}"
+            "{op:?} of {dtype} is {worst} ulp out at {inputs:?} on {target:?}"
         );
     }
 }
 
-#[test]
-fn functions_of_one_float_are_within_their_bounds() {
+fn functions_of_one_float_are_within_their_bounds(generator: Generator) {
     // The range where most happens, and the greatest magnitude that the function is accurate for.
     let cases = [
         (UnaryOp::Exp, -110.0..90.0, f64::INFINITY),
@@ -83,14 +90,17 @@ fn functions_of_one_float_are_within_their_bounds() {
     let random = &mut Rng::with_seed(2);
     for (op, range, limit) in cases {
         for dtype in FLOATS {
-            assert_accurate(Op::Unary(op), &[uniform(random, dtype, range.start, range.end)]);
-            assert_accurate(Op::Unary(op), &[any_magnitude(random, dtype, limit)]);
+            assert_accurate(
+                generator,
+                Op::Unary(op),
+                &[uniform(random, dtype, range.start, range.end)],
+            );
+            assert_accurate(generator, Op::Unary(op), &[any_magnitude(random, dtype, limit)]);
         }
     }
 }
 
-#[test]
-fn powers_and_remainders_are_within_their_bounds() {
+fn powers_and_remainders_are_within_their_bounds(generator: Generator) {
     let random = &mut Rng::with_seed(3);
     for dtype in FLOATS {
         let powers = [
@@ -98,14 +108,15 @@ fn powers_and_remainders_are_within_their_bounds() {
             [uniform(random, dtype, 0.7, 1.42), uniform(random, dtype, -2100.0, 2100.0)],
             [any_magnitude(random, dtype, f64::INFINITY), uniform(random, dtype, -1.1, 1.1)],
         ];
-        powers.iter().for_each(|operands| assert_accurate(Op::Binary(BinaryOp::Pow), operands));
+        powers
+            .iter()
+            .for_each(|operands| assert_accurate(generator, Op::Binary(BinaryOp::Pow), operands));
         let operands = [(); 2].map(|()| any_magnitude(random, dtype, f64::INFINITY));
-        assert_accurate(Op::Binary(BinaryOp::Rem), &operands);
+        assert_accurate(generator, Op::Binary(BinaryOp::Rem), &operands);
     }
 }
 
-#[test]
-fn powers_that_a_float_can_hold_are_exact() {
+fn powers_that_a_float_can_hold_are_exact(generator: Generator) {
     for (dtype, limit) in [(DType::F32, 1 << 24), (DType::F64, 1 << 53)] {
         let all = (2..1000i64).flat_map(|base| (0..54).map(move |exponent| (base, exponent)));
         let fits = |(base, exponent): (i64, u32)| {
@@ -117,12 +128,13 @@ fn powers_that_a_float_can_hold_are_exact() {
             |at| Tensor::from_fn(dtype, &[cases.len()], |row| cases[row][at as usize].into());
         let map =
             Map::new(&[column(0), column(1)], 1, |k, x| vec![k.binary(BinaryOp::Pow, x[0], x[1])]);
-        runnable_targets().iter().for_each(|target| assert_eq!(map.run(target), [column(2)]));
+        runnable_targets(generator)
+            .iter()
+            .for_each(|target| assert_eq!(map.run(target), [column(2)]));
     }
 }
 
-#[test]
-fn limits_and_fixed_points_are_exact() {
+fn limits_and_fixed_points_are_exact(generator: Generator) {
     let cases = [
         (UnaryOp::Exp, f64::NEG_INFINITY, 0.0),
         (UnaryOp::Exp, -1e4, 0.0),
@@ -139,20 +151,19 @@ fn limits_and_fixed_points_are_exact() {
     for (op, x, expected) in cases {
         for dtype in FLOATS {
             let [x, expected] = [x, expected].map(|value| Tensor::scalar(dtype, value));
-            let found = Map::new(&[x], 1, |k, x| vec![k.unary(op, x[0])]).run(&host());
+            let found = Map::new(&[x], 1, |k, x| vec![k.unary(op, x[0])]).run(&host(generator));
             assert_eq!(found[0].bytes(), expected.bytes(), "{op:?} of {dtype}");
         }
     }
 }
 
-#[test]
-fn bounded_functions_stay_within_one() {
+fn bounded_functions_stay_within_one(generator: Generator) {
     let random = &mut Rng::with_seed(4);
     for dtype in FLOATS {
         for x in [any_magnitude(random, dtype, 3e38), uniform(random, dtype, -20.0, 20.0)] {
             let ops = [UnaryOp::Sin, UnaryOp::Cos, UnaryOp::Tanh, UnaryOp::Erf, UnaryOp::Sigmoid];
             let map = Map::new(&[x], 4, |k, x| ops.map(|op| k.unary(op, x[0])).into());
-            for (found, op) in map.run(&host()).iter().zip(ops) {
+            for (found, op) in map.run(&host(generator)).iter().zip(ops) {
                 assert!(found.scalars().all(|value| value.to_f64().abs() <= 1.0), "{op:?}");
             }
         }

@@ -1,11 +1,23 @@
 //! Every op, on every type that it takes, at the values where it is most likely to be wrong.
 
-use pdc_format::Architecture;
 use pdc_ir::{BinaryOp, CompareOp, DType, Op, ReduceOp, Scalar, Tensor, UnaryOp, evaluate};
 
 use super::accuracy::error_bound;
-use super::{LANES, Map, emit, runnable_targets, target, ulps};
+use super::{Generator, LANES, Map, assert_compiles_elsewhere, runnable_targets, ulps};
 use crate::kernel::{KernelBuilder, Var};
+
+on_each_generator! {
+    unary_ops,
+    binary_ops,
+    comparisons,
+    selections,
+    casts_and_bitcasts,
+    binary_ops_with_a_constant,
+    selecting_by_order_keeps_the_operand_that_the_comparison_picks,
+    lanes_reduce_by_halves,
+    mul_add_rounds_once_if_the_target_can,
+    every_half_converts_to_f32_and_every_tie_rounds_back,
+}
 
 /// How many edge values each type has.
 const EDGES: usize = 48;
@@ -96,7 +108,7 @@ fn assert_agrees(op: &Op, operands: &[Tensor], found: &Tensor, expected: &Tensor
     }
 }
 
-fn check(op: Op, operands: &[Tensor]) {
+fn check(generator: Generator, op: Op, operands: &[Tensor]) {
     let Some(expected) = reference(&op, operands) else { return };
     for lanes in LANES {
         let map = Map::new(operands, lanes, |k, values| {
@@ -106,13 +118,13 @@ fn check(op: Op, operands: &[Tensor]) {
                 if expected.dtype().is_float() { result } else { k.cast(result, DType::I64) };
             vec![result, wide]
         });
-        for target in runnable_targets() {
-            let case = format!("{}x{lanes} on {target}", operands[0].dtype());
+        for target in runnable_targets(generator) {
+            let case = format!("{}x{lanes} on {target:?}", operands[0].dtype());
             for found in map.run(&target) {
                 assert_agrees(&op, operands, &found, &expected.cast(found.dtype()), &case);
             }
         }
-        emit(&[map.kernel], &[], &target(Architecture::Aarch64, "linux", &[])).unwrap();
+        assert_compiles_elsewhere(generator, &map.kernel);
     }
 }
 
@@ -121,60 +133,54 @@ fn arithmetic_types() -> impl Iterator<Item = DType> {
     DType::ALL.iter().copied().filter(|dtype| !dtype.is_half())
 }
 
-#[test]
-fn unary_ops() {
+fn unary_ops(generator: Generator) {
     for &dtype in DType::ALL {
-        UnaryOp::ALL.iter().for_each(|&op| check(Op::Unary(op), &[edges(dtype)]));
+        UnaryOp::ALL.iter().for_each(|&op| check(generator, Op::Unary(op), &[edges(dtype)]));
     }
 }
 
-#[test]
-fn binary_ops() {
+fn binary_ops(generator: Generator) {
     for &dtype in DType::ALL {
-        BinaryOp::ALL.iter().for_each(|&op| check(Op::Binary(op), &pairs(dtype)));
+        BinaryOp::ALL.iter().for_each(|&op| check(generator, Op::Binary(op), &pairs(dtype)));
     }
 }
 
-#[test]
-fn comparisons() {
+fn comparisons(generator: Generator) {
     for dtype in arithmetic_types() {
-        CompareOp::ALL.iter().for_each(|&op| check(Op::Compare(op), &pairs(dtype)));
+        CompareOp::ALL.iter().for_each(|&op| check(generator, Op::Compare(op), &pairs(dtype)));
     }
 }
 
-#[test]
-fn selections() {
+fn selections(generator: Generator) {
     let condition = Tensor::from_fn(DType::Bool, &[EDGES * EDGES], |at| (at % 5 < 2).into());
     for &dtype in DType::ALL {
         let [a, b] = pairs(dtype);
-        check(Op::Select, &[condition.clone(), a, b]);
+        check(generator, Op::Select, &[condition.clone(), a, b]);
     }
 }
 
-#[test]
-fn casts_and_bitcasts() {
+fn casts_and_bitcasts(generator: Generator) {
     for &from in DType::ALL {
         for &to in DType::ALL {
-            check(Op::Cast(to), &[edges(from)]);
-            check(Op::Bitcast(to), &[edges(from)]);
+            check(generator, Op::Cast(to), &[edges(from)]);
+            check(generator, Op::Bitcast(to), &[edges(from)]);
         }
     }
 }
 
 /// Constant operands take shorter paths: no guards, no test for NaN, reciprocals and shifts.
-#[test]
-fn binary_ops_with_a_constant() {
+fn binary_ops_with_a_constant(generator: Generator) {
     let ops = BinaryOp::ALL.iter().filter(|&&op| op != BinaryOp::Pow);
     for (&op, dtype) in ops.flat_map(|op| arithmetic_types().map(move |dtype| (op, dtype))) {
         let is_expanded = op == BinaryOp::Rem && dtype.is_float();
         if !is_expanded && reference(&Op::Binary(op), &[edges(dtype), edges(dtype)]).is_some() {
-            check_with_constants(Op::Binary(op), &edges(dtype), 0);
-            check_with_constants(Op::Binary(op), &edges(dtype), 1);
+            check_with_constants(generator, Op::Binary(op), &edges(dtype), 0);
+            check_with_constants(generator, Op::Binary(op), &edges(dtype), 1);
         }
     }
 }
 
-fn check_with_constants(op: Op, x: &Tensor, constant_position: usize) {
+fn check_with_constants(generator: Generator, op: Op, x: &Tensor, constant_position: usize) {
     let dtype = x.dtype();
     for lanes in [1, 4] {
         let map = Map::new(std::slice::from_ref(x), lanes, |k, values| {
@@ -185,7 +191,7 @@ fn check_with_constants(op: Op, x: &Tensor, constant_position: usize) {
             };
             x.scalars().map(with).collect()
         });
-        for (found, constant) in map.run(&super::host()).iter().zip(x.scalars()) {
+        for (found, constant) in map.run(&super::host(generator)).iter().zip(x.scalars()) {
             let mut operands = [x.clone(), x.clone()];
             operands[constant_position] = Tensor::from_fn(dtype, x.shape(), |_| constant);
             let expected = reference(&op, &operands).unwrap();
@@ -194,8 +200,7 @@ fn check_with_constants(op: Op, x: &Tensor, constant_position: usize) {
     }
 }
 
-#[test]
-fn selecting_by_order_keeps_the_operand_that_the_comparison_picks() {
+fn selecting_by_order_keeps_the_operand_that_the_comparison_picks(generator: Generator) {
     for dtype in [DType::F32, DType::F64] {
         let [a, b] = pairs(dtype);
         let less = evaluate(&Op::Compare(CompareOp::Less), &[a.clone(), b.clone()]).unwrap();
@@ -208,13 +213,14 @@ fn selecting_by_order_keeps_the_operand_that_the_comparison_picks() {
                 let pick = |at| if less.get(at) == true.into() { then } else { otherwise };
                 Tensor::from_fn(dtype, a.shape(), |at| pick(at).get(at))
             });
-            runnable_targets().iter().for_each(|target| assert_eq!(map.run(target), expected));
+            runnable_targets(generator)
+                .iter()
+                .for_each(|target| assert_eq!(map.run(target), expected));
         }
     }
 }
 
-#[test]
-fn lanes_reduce_by_halves() {
+fn lanes_reduce_by_halves(generator: Generator) {
     let mut random = fastrand::Rng::with_seed(1);
     for dtype in arithmetic_types() {
         let edges = edges(dtype);
@@ -225,12 +231,12 @@ fn lanes_reduce_by_halves() {
         };
         let x = Tensor::from_fn(dtype, &[64 * EDGES], element);
         for &op in ReduceOp::ALL {
-            LANES.into_iter().for_each(|lanes| check_reduction(op, &x, lanes));
+            LANES.into_iter().for_each(|lanes| check_reduction(generator, op, &x, lanes));
         }
     }
 }
 
-fn check_reduction(op: ReduceOp, x: &Tensor, lanes: usize) {
+fn check_reduction(generator: Generator, op: ReduceOp, x: &Tensor, lanes: usize) {
     let combine = Op::Binary(op.binary());
     let of_lane = |lane| Tensor::from_fn(x.dtype(), x.shape(), |at| x.get(at - at % lanes + lane));
     let mut parts: Vec<Tensor> = (0..lanes).map(of_lane).collect();
@@ -242,7 +248,7 @@ fn check_reduction(op: ReduceOp, x: &Tensor, lanes: usize) {
         parts = combined;
     }
     let map = Map::new(std::slice::from_ref(x), lanes, |k, x| vec![k.reduce_lanes(op, x[0])]);
-    for target in runnable_targets() {
+    for target in runnable_targets(generator) {
         for (found, expected) in map.run(&target)[0].scalars().zip(parts[0].scalars()) {
             let both_nan = found.to_f64().is_nan() && expected.to_f64().is_nan();
             assert!(found == expected || both_nan, "{op:?} of {}x{lanes}", x.dtype());
@@ -250,28 +256,26 @@ fn check_reduction(op: ReduceOp, x: &Tensor, lanes: usize) {
     }
 }
 
-#[test]
-fn mul_add_rounds_once_if_the_target_can() {
+fn mul_add_rounds_once_if_the_target_can(generator: Generator) {
     let x = Tensor::vector(&[1.0 + f32::EPSILON; 16]);
     for lanes in LANES {
         let map = Map::new(std::slice::from_ref(&x), lanes, |k, x| {
             let rounded_square = k.constant(DType::F32, -1.0 - 2.0 * f64::from(f32::EPSILON));
             vec![k.mul_add(x[0], x[0], rounded_square)]
         });
-        for target in runnable_targets() {
-            let is_fused = target.has("fma") || target.architecture == Architecture::Aarch64;
+        for target in runnable_targets(generator) {
+            let is_fused = target.cpu.has("fma") || cfg!(target_arch = "aarch64");
             let expected = if is_fused { f32::EPSILON * f32::EPSILON } else { 0.0 };
             assert_eq!(map.run(&target), [Tensor::vector(&[expected; 16])]);
         }
     }
 }
 
-#[test]
-fn every_half_converts_to_f32_and_every_tie_rounds_back() {
+fn every_half_converts_to_f32_and_every_tie_rounds_back(generator: Generator) {
     let all: Vec<u16> = (0..=u16::MAX).collect();
     for dtype in [DType::F16, DType::BF16] {
         let halves = Tensor::vector(&all).bitcast(dtype).unwrap();
-        check(Op::Cast(DType::F32), std::slice::from_ref(&halves));
+        check(generator, Op::Cast(DType::F32), std::slice::from_ref(&halves));
 
         // Each value, the midpoint to the next, and the `f32` values either side of that.
         let half_step = if dtype == DType::F16 { 1 << 12 } else { 1 << 15 };
@@ -285,6 +289,6 @@ fn every_half_converts_to_f32_and_every_tie_rounds_back() {
             [value as f32, middle.next_down(), middle, middle.next_up()]
         };
         let singles: Vec<f32> = (0..all.len()).flat_map(around).collect();
-        check(Op::Cast(dtype), &[Tensor::vector(&singles)]);
+        check(generator, Op::Cast(dtype), &[Tensor::vector(&singles)]);
     }
 }

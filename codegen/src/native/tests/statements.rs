@@ -1,12 +1,23 @@
 //! Addresses, control flow, calls, and the code as a whole.
 
-use pdc_format::Architecture;
 use pdc_format::abi::{Tile, TileCall, TileFn};
 use pdc_ir::{DType, Dim, Scalar, Tensor, UnaryOp};
 
-use super::{LANES, Loaded, Map, emit, host, runnable_targets, target, zeros};
+use super::{
+    Generator, LANES, Loaded, Map, assert_compiles_elsewhere, emit, host, machine,
+    runnable_targets, zeros,
+};
 use crate::Error;
 use crate::kernel::{Address, Built, Kernel, KernelBuilder, Statement, TileProduct};
+
+on_each_generator! {
+    every_form_of_address_loads_and_stores,
+    loops_run_their_range_and_no_more,
+    branches_and_checks_follow_their_conditions,
+    a_tile_kernel_gets_its_operands,
+    kernels_compile_for_every_system_and_do_not_depend_on_their_neighbours,
+    what_cannot_be_compiled_is_an_error,
+}
 
 /// Elements that differ from their neighbours, and use the top bit of narrow types.
 fn pattern(dtype: DType, count: usize) -> Tensor {
@@ -55,7 +66,7 @@ impl Form {
 }
 
 /// Gathers from one buffer to a second, and scatters the same lanes to a third.
-fn check_form(form: Form, dtype: DType, lanes: usize) {
+fn check_form(generator: Generator, form: Form, dtype: DType, lanes: usize) {
     let mut k = KernelBuilder::new();
     let [source, gathered, scattered] = [false, true, true].map(|out| k.argument(dtype, out));
     let (address, lane) = (form.address(&mut k, lanes), k.lane(lanes));
@@ -76,23 +87,22 @@ fn check_form(form: Form, dtype: DType, lanes: usize) {
     ];
     let buffers = [source, zeros(dtype, lanes), zeros(dtype, count)];
     let dims = if let Form::RuntimeStride(stride) = form { vec![stride] } else { Vec::new() };
-    for target in runnable_targets() {
+    for target in runnable_targets(generator) {
         let found = Loaded::new(&kernel, &[], &target).run(&buffers, &dims, [0, 1]).unwrap();
-        assert_eq!(found, expected, "{form:?} of {dtype}x{lanes} on {target}");
+        assert_eq!(found, expected, "{form:?} of {dtype}x{lanes} on {target:?}");
     }
-    emit(&[kernel], &[], &target(Architecture::Aarch64, "linux", &[])).unwrap();
+    assert_compiles_elsewhere(generator, &kernel);
 }
 
-#[test]
-fn every_form_of_address_loads_and_stores() {
+fn every_form_of_address_loads_and_stores(generator: Generator) {
     let strides = [-3, 0, 1, 2].into_iter();
     let strided = strides.flat_map(|by| [Form::ConstantStride(by), Form::RuntimeStride(by)]);
     for form in strided.chain([Form::Contiguous, Form::Scattered]) {
         for &dtype in DType::ALL {
-            LANES[1..].iter().for_each(|&lanes| check_form(form, dtype, lanes));
+            LANES[1..].iter().for_each(|&lanes| check_form(generator, form, dtype, lanes));
         }
     }
-    check_form(Form::ConstantStride(40_000), DType::U8, 4);
+    check_form(generator, Form::ConstantStride(40_000), DType::U8, 4);
 }
 
 /// Sums each row of `x[tasks, n * lanes]` lane by lane.
@@ -115,11 +125,10 @@ fn row_sums(lanes: usize) -> Built {
     k.finish()
 }
 
-#[test]
-fn loops_run_their_range_and_no_more() {
+fn loops_run_their_range_and_no_more(generator: Generator) {
     for lanes in LANES {
         let Built { kernel, parameters, .. } = row_sums(lanes);
-        let loaded = Loaded::new(&kernel, &[], &host());
+        let loaded = Loaded::new(&kernel, &[], &host(generator));
         for (n, [begin, end]) in [(3, [0, 4]), (1, [1, 3]), (0, [0, 4]), (2, [2, 2])] {
             let (x, before) = (pattern(DType::F32, 4 * n * lanes), pattern(DType::F32, 4 * lanes));
             let expected = Tensor::from_fn(DType::F32, &[4 * lanes], |at| {
@@ -160,9 +169,8 @@ fn collatz() -> Kernel {
     k.finish().kernel
 }
 
-#[test]
-fn branches_and_checks_follow_their_conditions() {
-    let loaded = Loaded::new(&collatz(), &[], &host());
+fn branches_and_checks_follow_their_conditions(generator: Generator) {
+    let loaded = Loaded::new(&collatz(), &[], &host(generator));
     for (start, expected) in [(1, Ok(0)), (6, Ok(8)), (27, Ok(111)), (-9, Err((5, [-9, 3])))] {
         let found = loaded.run(&[Tensor::vector(&[start as i64])], &[], [0, 1]);
         assert_eq!(found.map(|buffers| buffers[0].get(0).to_i128()), expected);
@@ -212,21 +220,21 @@ fn tile_caller() -> Kernel {
     k.finish().kernel
 }
 
-#[test]
-fn a_tile_kernel_gets_its_operands() {
+fn a_tile_kernel_gets_its_operands(generator: Generator) {
     let imports: [(Tile, TileFn); 2] =
         [(Tile::ProductF32, do_nothing), (Tile::ProductI16, record_call)];
     let buffers = [&[10i64, 11][..], &[20], &[30, 31, 32], &[100; 8]].map(Tensor::vector);
-    let found = Loaded::new(&tile_caller(), &imports, &host()).run(&buffers, &[7], [0, 1]).unwrap();
+    let found = Loaded::new(&tile_caller(), &imports, &host(generator))
+        .run(&buffers, &[7], [0, 1])
+        .unwrap();
     assert_eq!(found[3], Tensor::vector(&[111i64, 120, 132, 103, 104, 105, 106, 107]));
 }
 
-#[test]
-fn kernels_compile_for_every_system_and_do_not_depend_on_their_neighbours() {
+fn kernels_compile_for_every_system_and_do_not_depend_on_their_neighbours(generator: Generator) {
     let kernels = [collatz(), row_sums(8).kernel, tile_caller(), row_sums(16).kernel];
-    for architecture in [Architecture::X86_64, Architecture::Aarch64] {
-        for os in ["linux", "macos", "windows"] {
-            let target = target(architecture, os, &["sse4.1"]);
+    for architecture in ["x86_64", "aarch64"] {
+        for system in ["unknown-linux-gnu", "apple-darwin", "pc-windows-msvc"] {
+            let target = machine(generator, Some(&format!("{architecture}-{system}")), None);
             let code = emit(&kernels, Tile::ALL, &target).unwrap();
             assert_eq!(code.offsets.len(), kernels.len());
             for (kernel, offset) in kernels.chunks(1).zip(code.offsets) {
@@ -238,13 +246,10 @@ fn kernels_compile_for_every_system_and_do_not_depend_on_their_neighbours() {
     }
 }
 
-#[test]
-fn what_cannot_be_compiled_is_an_error() {
-    let old = target(Architecture::X86_64, "linux", &["sse3"]);
-    assert!(matches!(emit(&[], &[], &old), Err(Error::Target { .. })));
-    assert!(matches!(emit(&[tile_caller()], &[], &host()), Err(Error::Internal(_))));
+fn what_cannot_be_compiled_is_an_error(generator: Generator) {
+    assert!(matches!(emit(&[tile_caller()], &[], &host(generator)), Err(Error::Internal(_))));
     let halves = Map::new(&[zeros(DType::F16, 4)], 4, |k, x| vec![k.less(x[0], x[0])]);
-    assert!(matches!(emit(&[halves.kernel], &[], &host()), Err(Error::Internal(_))));
+    assert!(matches!(emit(&[halves.kernel], &[], &host(generator)), Err(Error::Internal(_))));
 }
 
 #[test]

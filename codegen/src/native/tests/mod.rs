@@ -1,34 +1,69 @@
 //! Kernels are compiled, mapped and called, and their results compared with the interpreter's.
 
+/// Makes a test for each generator of each of these functions.
+macro_rules! on_each_generator {
+    ($($test:ident),* $(,)?) => {
+        mod cranelift {$(
+            #[test]
+            fn $test() {
+                super::$test(crate::Generator::Cranelift);
+            }
+        )*}
+        mod llvm {$(
+            #[test]
+            #[cfg_attr(not(feature = "llvm"), ignore = "needs --features llvm")]
+            fn $test() {
+                super::$test(crate::Generator::Llvm);
+            }
+        )*}
+    };
+}
+
 mod accuracy;
+mod machines;
 mod operations;
 mod statements;
 
 use memmap2::{Mmap, MmapMut};
+use pdc_format::Cpu;
 use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Architecture, Cpu};
 use pdc_ir::{DType, Dim, Scalar, Tensor};
 
-use super::emit;
+use super::{ENTRY_ALIGNMENT, Generator, Machine, emit, named_cpu};
 use crate::kernel::{Kernel, KernelBuilder, Var};
 
 const LANES: [usize; 4] = [1, 4, 8, 16];
 
-fn host() -> Cpu {
-    Cpu::host().expect("there is a backend for this machine")
+fn machine(generator: Generator, triple: Option<&str>, level: Option<&str>) -> Machine {
+    Machine::new(generator, named_cpu(triple, level).unwrap()).unwrap()
 }
 
-fn target(architecture: Architecture, os: &str, features: &[&str]) -> Cpu {
-    let features = features.iter().map(|&name| name.into()).collect();
-    Cpu { architecture, os: os.into(), features }
+fn host(generator: Generator) -> Machine {
+    machine(generator, None, None)
 }
 
-/// This machine with all of its features, and with the fewest that will do.
-fn runnable_targets() -> Vec<Cpu> {
-    let mut targets = vec![host(), host()];
-    targets[1].features.retain(|name| name == "sse4.1");
-    targets.dedup();
-    targets
+/// A machine at each level of each instruction set, of those that this one can run or cannot.
+fn levels(generator: Generator, runnable: bool) -> Vec<Machine> {
+    let host = Cpu::host().expect("there is a backend for this machine");
+    let runs = |cpu: &Cpu| {
+        cpu.architecture == host.architecture && cpu.features.iter().all(|name| host.has(name))
+    };
+    let names = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a"];
+    let mut machines = Vec::from(names.map(|name| machine(generator, None, Some(name))));
+    machines.dedup_by(|a, b| a.cpu == b.cpu);
+    machines.retain(|machine| runs(&machine.cpu) == runnable);
+    machines
+}
+
+fn runnable_targets(generator: Generator) -> Vec<Machine> {
+    levels(generator, true)
+}
+
+/// Code for other machines cannot run here, but it must compile and refer to no library.
+fn assert_compiles_elsewhere(generator: Generator, kernel: &Kernel) {
+    for machine in levels(generator, false) {
+        emit(std::slice::from_ref(kernel), &[], &machine).unwrap();
+    }
 }
 
 /// A tensor's bytes, aligned only to its elements, between margins that must stay as they are.
@@ -79,11 +114,12 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn new(kernel: &Kernel, imports: &[(Tile, TileFn)], target: &Cpu) -> Loaded {
+    fn new(kernel: &Kernel, imports: &[(Tile, TileFn)], target: &Machine) -> Loaded {
         let (tiles, imports): (Vec<Tile>, _) = imports.iter().copied().unzip();
         let code = emit(std::slice::from_ref(kernel), &tiles, target).unwrap();
-        let mut pages = MmapMut::map_anon(code.bytes.len()).unwrap();
-        pages.copy_from_slice(&code.bytes);
+        // The code may count on no more alignment than this.
+        let mut pages = MmapMut::map_anon(ENTRY_ALIGNMENT + code.bytes.len()).unwrap();
+        pages[ENTRY_ALIGNMENT..].copy_from_slice(&code.bytes);
         Loaded { code: pages.make_exec().unwrap(), imports }
     }
 
@@ -94,10 +130,11 @@ impl Loaded {
         arguments.extend(dims);
         let mut scratch = MmapMut::map_anon(4096).unwrap();
         let (mut details, [begin, end]) = ([0; 2], tasks);
-        // SAFETY: the pages start with a kernel for this machine, and each test passes the buffers
+        // SAFETY: the pages hold a kernel for this machine, and each test passes the buffers
         // and dims that its kernel was built for.
         let status = unsafe {
-            let kernel = std::mem::transmute::<*const u8, KernelFn>(self.code.as_ptr());
+            let kernel =
+                std::mem::transmute::<*const u8, KernelFn>(self.code[ENTRY_ALIGNMENT..].as_ptr());
             let (arguments, imports) = (arguments.as_ptr(), self.imports.as_ptr());
             kernel(arguments, imports, scratch.as_mut_ptr(), begin, end, &mut details)
         };
@@ -139,7 +176,7 @@ impl Map {
         Map { kernel: k.finish().kernel, operands: operands.to_vec() }
     }
 
-    fn run(&self, target: &Cpu) -> Vec<Tensor> {
+    fn run(&self, target: &Machine) -> Vec<Tensor> {
         let (mut buffers, inputs) = (self.operands.clone(), self.operands.len());
         let count = buffers[0].count();
         buffers.extend(self.kernel.buffers[inputs..].iter().map(|&dtype| zeros(dtype, count)));
