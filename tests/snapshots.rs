@@ -58,7 +58,8 @@ fn around_pass(program: &Program, name: &str) -> [String; 2] {
 
 fn dump(program: &Program, stage: &str) -> String {
     if pdc_passes::Pass::named(stage).is_none() {
-        let backend = if stage == "cuda" { Backend::Cuda } else { Backend::default() };
+        // Kernels depend on the backend's vector width, and Cranelift has the same everywhere.
+        let backend = if stage == "cuda" { Backend::Cuda } else { Backend::Cranelift };
         let source =
             Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
         return source.dump_after(stage).unwrap().to_string();

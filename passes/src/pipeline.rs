@@ -37,7 +37,7 @@ impl Context<'_> {
         transform: impl FnOnce(&Graph) -> pdc_ir::Result<Graph>,
     ) -> pdc_ir::Result<Graph> {
         match self.options.processor {
-            Processor::Cpu => transform(graph),
+            Processor::Cpu { .. } => transform(graph),
             Processor::Gpu { .. } => Ok(graph.clone()),
         }
     }

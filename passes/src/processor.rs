@@ -13,12 +13,14 @@ const GPU_ROWS: i64 = 64;
 const MAX_STRIDED_GPU_ROW: i64 = 1 << 10;
 
 /// What a program is compiled for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Processor {
     /// A few cores, with the runtime's tile kernels.
-    #[default]
-    Cpu,
+    Cpu {
+        /// The width of the vector registers that generated code uses.
+        register_bytes: usize,
+    },
     /// Blocks of threads, with tensor cores.
     Gpu {
         /// Whether `f32` products may round their operands to 11 bits, for the tensor cores.
@@ -26,13 +28,20 @@ pub enum Processor {
     },
 }
 
+impl Default for Processor {
+    /// A CPU with the registers that every one has.
+    fn default() -> Processor {
+        Processor::Cpu { register_bytes: 16 }
+    }
+}
+
 impl Processor {
     /// Whether there is a schedule for a composite or a product, given its result's type. If so,
     /// no pass widens or decomposes it.
     pub fn schedules(self, op: &Op, result: &Type) -> bool {
         match (self, op) {
-            (Processor::Cpu, _) if op.is_packed() => true,
-            (Processor::Cpu, Op::Attention { .. }) => result.dtype == DType::F32,
+            (Processor::Cpu { .. }, _) if op.is_packed() => true,
+            (Processor::Cpu { .. }, Op::Attention { .. }) => result.dtype == DType::F32,
             (Processor::Gpu { .. }, Op::Conv(_)) => true,
             // A product with a vector reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu { .. }, Op::MatMul) => {
@@ -51,7 +60,7 @@ impl Processor {
         let longest = axes.iter().map(|&axis| shape[axis]).product::<Dim>().range().1;
         let is_strided = kept().any(|axis| shape[axis] != Dim::ONE && Some(&axis) > axes.first());
         match self {
-            Processor::Cpu => rows != Dim::ONE || longest <= MAX_LONE_ROW,
+            Processor::Cpu { .. } => rows != Dim::ONE || longest <= MAX_LONE_ROW,
             Processor::Gpu { .. } if is_strided => longest <= MAX_STRIDED_GPU_ROW,
             Processor::Gpu { .. } => rows.range().1 >= GPU_ROWS || longest <= MAX_LONE_ROW,
         }

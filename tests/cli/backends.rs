@@ -55,6 +55,7 @@ fn a_machine_that_makes_no_sense_is_wrong_usage() {
         ("digits.pdir --target riscv64gc-unknown-linux-gnu", "x86_64 and aarch64"),
         ("digits.pdir --target aarch64-apple-darwin --cpu x86-64-v3", "armv8-a"),
         ("digits.pdir --backend interpreter --cpu native", "makes no code"),
+        ("digits.pdir --backend cuda --cpu native", "--arch names a GPU"),
         ("digits.pdc --cpu native", "--cpu needs a source model"),
         ("digits.pdc --target aarch64-apple-darwin", "--target needs a source model"),
     ];

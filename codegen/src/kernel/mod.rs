@@ -31,6 +31,9 @@ pub(crate) struct Local(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Buffer(pub u32);
 
+/// The lanes of the longest vector.
+pub(crate) const MAX_LANES: usize = 16;
+
 /// The type of a variable.
 ///
 /// `f16` and `bf16` are storage types: they are only loaded, stored, selected and bitcast.

@@ -113,6 +113,7 @@ impl<'c> Emitter<'_, 'c> {
                 let address = match storage {
                     Storage::Argument(position) => self.address_in(arguments, position),
                     Storage::Scratch(at) => self.ins.advance(scratch, DType::U8, self.value(at)),
+                    Storage::Shared(_) | Storage::Registers { .. } => return Err(Error::for_gpu()),
                 };
                 self.buffers.insert(buffer, address);
             }
@@ -141,6 +142,7 @@ impl<'c> Emitter<'_, 'c> {
             }
             Statement::Check { holds, fault, details } => self.check(holds, fault, details),
             Statement::Tile(ref product) => self.call_tile(product)?,
+            Statement::Unrolled { .. } | Statement::Barrier => return Err(Error::for_gpu()),
         }
         Ok(())
     }

@@ -4,12 +4,6 @@ use pdc_ir::{DType, Dim, ReduceOp};
 
 use crate::kernel::{KernelBuilder, Var};
 
-/// The lanes of elementwise loops: two 128-bit registers a value hide latency without spilling.
-pub(super) const MAP_LANES: usize = 8;
-
-/// The lanes of reductions, where each register is a chain that waits on itself.
-pub(super) const FOLD_LANES: usize = 16;
-
 /// Float sums start afresh after this many elements, which keeps their rounding error small.
 const SUM_BLOCK: i64 = 1 << 12;
 
@@ -74,7 +68,8 @@ impl Stretch {
     fn tiers(self, widest: usize) -> Vec<Tier> {
         let mut tiers: Vec<Tier> = Vec::new();
         let mut covered = self.start;
-        for lanes in [widest, widest.min(4), 1] {
+        let narrow = if widest > 8 && self.extent.modulo(8) == Dim::ZERO { 8 } else { 4 };
+        for lanes in [widest, widest.min(narrow), 1] {
             let is_done =
                 tiers.last().is_some_and(|last| self.extent.modulo(last.lanes) == Dim::ZERO);
             let [start, end, extent] =

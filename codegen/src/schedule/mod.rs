@@ -65,10 +65,11 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
         return Ok(Vec::new());
     }
     let scheduled = parts::parts(body).into_iter().map(|part| match processor {
-        Processor::Gpu { tf32 } => gpu::schedule(body, part, tf32),
-        _ => cpu::schedule(body, part),
+        Processor::Cpu { register_bytes } => Ok(cpu::schedule(body, part, register_bytes)),
+        Processor::Gpu { tf32 } => Ok(gpu::schedule(body, part, tf32)),
+        _ => Err(Error::Internal(format!("there are no schedules for {processor:?}"))),
     });
-    Ok(scheduled.collect())
+    scheduled.collect()
 }
 
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {

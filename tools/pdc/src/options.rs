@@ -73,11 +73,11 @@ impl Options {
         self
     }
 
-    pub(crate) fn processor(&self) -> Processor {
-        match self.backend {
+    pub(crate) fn processor(&self) -> Result<Processor> {
+        Ok(match self.backend {
             Backend::Cuda => Processor::Gpu { tf32: self.tf32 },
-            _ => Processor::Cpu,
-        }
+            _ => Processor::Cpu { register_bytes: self.machine()?.register_bytes() },
+        })
     }
 
     /// The CPU to compile for, with its code generator.

@@ -74,7 +74,7 @@ pub(crate) fn transform(
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
     let options =
-        pdc_passes::Options { disabled, processor: options.processor(), ..Default::default() };
+        pdc_passes::Options { disabled, processor: options.processor()?, ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 
@@ -83,7 +83,7 @@ fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
 }
 
 fn lower(transformed: &Program, options: &Options) -> Result<Module> {
-    Ok(pdc_codegen::lower(transformed, &plan_memory(transformed, options), options.processor())?)
+    Ok(pdc_codegen::lower(transformed, &plan_memory(transformed, options), options.processor()?)?)
 }
 
 /// Generates the code of a program that has been through the graph passes.

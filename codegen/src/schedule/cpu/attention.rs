@@ -3,10 +3,11 @@
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
+use super::Widths;
 use super::contraction::TILE_THROUGHPUT;
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::{FOLD_LANES, Fold, MAP_LANES, Stretch};
+use crate::schedule::loops::{Fold, Stretch};
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
 /// The queries whose scores are held at once: with 128 keys they fill a third of L1.
@@ -36,6 +37,7 @@ struct Head<'a> {
     head: Dim,
     operands: &'a [Value],
     scale: f64,
+    widths: Widths,
     keys: Panels,
     values: Panels,
     queries: Rows,
@@ -45,7 +47,7 @@ struct Head<'a> {
     reciprocals: Buffer,
 }
 
-pub(super) fn schedule(body: &Graph, root: &Node, scale: f64) -> Scheduled {
+pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
     let (q, v) = (body.shape(root.operands[0]), body.shape(root.operands[2]));
     let ([batch, queries, heads, depth], [keys, width]) = ([q[0], q[1], q[2], q[3]], [v[1], v[3]]);
     let blocks = queries.ceil_div(BLOCK_QUERIES);
@@ -59,6 +61,7 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64) -> Scheduled {
                 head: cell[1],
                 operands: &root.operands,
                 scale,
+                widths,
                 keys: Panels::new(k, depth, keys),
                 values: Panels::new(k, keys, width),
                 queries: Rows::new(k, depth),
@@ -126,7 +129,7 @@ impl Head<'_> {
         self.keys.clear_padding(k);
         self.values.clear_padding(k);
         k.for_each(self.keys.columns, |k, key| {
-            Stretch::whole(self.keys.rows).for_vectors(k, MAP_LANES, |k, feature| {
+            Stretch::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
                 let element =
                     evaluator.at(k, self.operands[1], &[self.item, key, self.head, feature]);
                 self.keys.store(k, feature, key, element);
@@ -142,7 +145,7 @@ impl Head<'_> {
     fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, queries: Stretch) {
         let scale = k.constant(DType::F32, self.scale);
         queries.for_each(k, |k, query| {
-            Stretch::whole(self.keys.rows).for_vectors(k, FOLD_LANES, |k, feature| {
+            Stretch::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
                 let element =
                     evaluator.at(k, self.operands[0], &[self.item, query, self.head, feature]);
                 let scaled = k.mul(element, scale);
@@ -156,7 +159,7 @@ impl Head<'_> {
         queries.for_each(k, |k, query| {
             let row = query - queries.start;
             let reciprocal = k.load(self.reciprocals, row);
-            Stretch::whole(self.values.columns).for_vectors(k, FOLD_LANES, |k, feature| {
+            Stretch::whole(self.values.columns).for_vectors(k, self.widths.fold, |k, feature| {
                 let sum = self.mixed.load(k, row, feature);
                 let element = k.mul(sum, reciprocal);
                 evaluator.store(k, &[self.item, query, self.head, feature], element);
@@ -168,7 +171,7 @@ impl Head<'_> {
     fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, query: Dim, row: Dim) {
         let fold = |op| Fold { op, dtype: DType::F32, outer_lanes: 1 };
         let keys = self.keys.columns;
-        let greatest = fold(ReduceOp::Max).along(k, keys, FOLD_LANES, &mut |k, key| {
+        let greatest = fold(ReduceOp::Max).along(k, keys, self.widths.fold, &mut |k, key| {
             let mut score = self.scores.load(k, row, key);
             if let Some(&bias) = self.operands.get(3) {
                 let bias = evaluator.at(k, bias, &[self.item, self.head, query, key]);
@@ -177,7 +180,7 @@ impl Head<'_> {
             }
             score
         });
-        let total = fold(ReduceOp::Sum).along(k, keys, MAP_LANES, &mut |k, key| {
+        let total = fold(ReduceOp::Sum).along(k, keys, self.widths.map, &mut |k, key| {
             let score = self.scores.load(k, row, key);
             let shifted = k.sub(score, greatest);
             let weight = k.unary(UnaryOp::Exp, shifted);

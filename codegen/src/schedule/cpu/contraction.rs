@@ -4,9 +4,10 @@
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value, Window};
 
+use super::Widths;
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
-use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::loops::Stretch;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
@@ -51,12 +52,12 @@ struct Windows<'a> {
     positions: &'a [Dim],
 }
 
-pub(super) fn schedule(body: &Graph, node: &Node) -> Scheduled {
+pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
     let (name, product) = match &node.op {
         Op::PackedConv { conv, taps, .. } => ("conv", Product::of_conv(body, node, conv, taps)),
         _ => ("matmul", Product::of_matmul(body, node)),
     };
-    launch(name, body, |k, evaluator| product.write(k, evaluator, node))
+    launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths.map))
 }
 
 /// The height that cuts `rows` into about equal blocks of at most `most`.
@@ -124,7 +125,13 @@ impl<'a> Product<'a> {
         }
     }
 
-    fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, node: &Node) -> Cost {
+    fn write(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        node: &Node,
+        lanes: usize,
+    ) -> Cost {
         let body = evaluator.body;
         let block_rows = even_blocks(self.rows, BLOCK_ROWS.into());
         let row_blocks = self.rows.ceil_div(block_rows);
@@ -150,7 +157,7 @@ impl<'a> Product<'a> {
                 let columns = Stretch::piece(self.columns, BLOCK_COLUMNS.into(), block);
                 let block = Block { item: cell[0], rows, columns, offsets, results };
                 self.multiply(k, evaluator, node, &block);
-                self.epilogue(k, evaluator, node, &block);
+                self.epilogue(k, evaluator, node, &block, lanes);
             });
         });
 
@@ -252,12 +259,13 @@ impl<'a> Product<'a> {
         evaluator: &mut Evaluator,
         node: &Node,
         block: &Block,
+        lanes: usize,
     ) {
         let output = evaluator.body.outputs()[0];
         let shape = evaluator.body.shape(output);
         let Block { item, rows, columns, .. } = *block;
         rows.for_each(k, |k, row| {
-            columns.for_vectors(k, MAP_LANES, |k, column| {
+            columns.for_vectors(k, lanes, |k, column| {
                 let sum = k.load(
                     block.results,
                     (row - rows.start) * BLOCK_COLUMNS + column - columns.start,

@@ -5,23 +5,26 @@ use std::collections::BTreeSet;
 
 use pdc_ir::{Dim, Graph, Node, OpClass, Value};
 
+use super::Widths;
 use super::transposing::Transposing;
 use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::{Evaluator, Resident, within_row};
-use crate::schedule::loops::{FOLD_LANES, MAP_LANES};
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work_of};
 
-pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
+/// Fewer steps than this leave much of a loop to its scalar tail.
+const SHORT_LOOP: i64 = 8;
+
+pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     let probe = piece.probe(body);
     let nest = Nest::over(&probe, 0..piece.shape.len());
-    let lanes = lanes_for(body, &probe, &nest, MAP_LANES);
+    let lanes = lanes_for(body, &probe, &nest, widths.map);
     let scheduled = launch(piece.name, body, |k, evaluator| {
         let work = element_work(body).into();
         let tasks = match piece.read(body).and_then(|value| Transposing::of(body, value, &nest)) {
-            Some(tiles) => tiles.parallel(k, evaluator, work, |k, evaluator, index| {
+            Some(tiles) => tiles.parallel(k, evaluator, widths.map, work, |k, evaluator, index| {
                 piece.fill(k, evaluator, index)
             }),
             None => nest.parallel(k, lanes, work, &mut |k, index| piece.fill(k, evaluator, index)),
@@ -47,14 +50,14 @@ pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize)
 /// How badly vectors would do along the innermost loop of a nest.
 fn awkwardness(probe: &Probe, nest: &Nest) -> (bool, Regularity) {
     match nest.innermost() {
-        Some((axis, extent)) => (extent.range().1 < MAP_LANES as i64, probe.regularity(axis)),
+        Some((axis, extent)) => (extent.range().1 < SHORT_LOOP, probe.regularity(axis)),
         None => (true, Regularity::Irregular),
     }
 }
 
 /// One reduction and what follows from it. The lanes go across results or along the reduced axes,
 /// whichever reads memory better.
-pub(super) fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
+pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);
@@ -63,9 +66,9 @@ pub(super) fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
     let reduced = Nest::over(&inner_probe, axes.iter().copied());
     let (lanes, reduction_lanes) =
         if awkwardness(&inner_probe, &reduced) < awkwardness(&probe, &results) {
-            (1, lanes_for(body, &inner_probe, &reduced, FOLD_LANES))
+            (1, lanes_for(body, &inner_probe, &reduced, widths.fold))
         } else {
-            (lanes_for(body, &probe, &results, FOLD_LANES), 1)
+            (lanes_for(body, &probe, &results, widths.fold), 1)
         };
     launch("reduce", body, |k, evaluator| {
         evaluator.reduction_lanes = reduction_lanes;
@@ -80,7 +83,12 @@ pub(super) fn reduction(body: &Graph, x: Value, axes: &[usize]) -> Scheduled {
 
 /// Reductions whose results spread back over their rows, as in softmax and the norms: each row is
 /// swept once for each, and once more for the output.
-pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Scheduled {
+pub(super) fn rows(
+    body: &Graph,
+    widths: Widths,
+    reductions: &[&Node],
+    axes: &[usize],
+) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);
@@ -91,9 +99,9 @@ pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Schedu
         |nest, widest, wanted| if wanted { lanes_for(body, &probe, nest, widest) } else { 1 };
 
     launch("rows", body, |k, evaluator| {
-        evaluator.reduction_lanes = lanes(&swept, FOLD_LANES, !across_rows);
+        evaluator.reduction_lanes = lanes(&swept, widths.fold, !across_rows);
         let work = element_work(body).into();
-        let row_lanes = lanes(&kept, MAP_LANES, across_rows);
+        let row_lanes = lanes(&kept, widths.map, across_rows);
         let tasks = kept.parallel(k, row_lanes, swept.count() * work, &mut |k, index| {
             evaluator.residents.clear();
             for reduction in reductions {
@@ -101,7 +109,7 @@ pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Schedu
                     if across_rows { Vec::new() } else { worth_saving(evaluator, reduction) };
                 reduce_row(k, evaluator, reduction, index, axes, &saved);
             }
-            swept.sweep(k, lanes(&swept, MAP_LANES, !across_rows), index, &mut |k, index| {
+            swept.sweep(k, lanes(&swept, widths.map, !across_rows), index, &mut |k, index| {
                 let element = evaluator.at(k, output, index);
                 evaluator.store(k, index, element);
             });

@@ -2,10 +2,10 @@
 
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
+use super::Widths;
 use super::map::lanes_for;
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::MAP_LANES;
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::Probe;
 use crate::schedule::{Cost, Scheduled, element_work, launch, lines};
@@ -20,11 +20,12 @@ struct Lines<'a> {
     axis: usize,
     vectorised: bool,
     work: i64,
+    widths: Widths,
 }
 
 impl<'a> Lines<'a> {
-    fn new(body: &'a Graph, x: Value, axis: usize) -> Lines<'a> {
-        Lines { body, x, axis, vectorised: true, work: element_work(body) }
+    fn new(body: &'a Graph, widths: Widths, x: Value, axis: usize) -> Lines<'a> {
+        Lines { body, x, axis, vectorised: true, work: element_work(body), widths }
     }
 
     /// Runs `line` at the start of each line. Its lanes are lines that go together.
@@ -39,7 +40,7 @@ impl<'a> Lines<'a> {
         let nest = Nest::over(&probe, (0..shape.len()).filter(|&other| other != axis));
         let lines_are_adjacent = nest.innermost().is_some_and(|(inner, _)| inner > axis);
         let lanes = if self.vectorised && lines_are_adjacent {
-            lanes_for(body, &probe, &nest, MAP_LANES)
+            lanes_for(body, &probe, &nest, self.widths.map)
         } else {
             1
         };
@@ -52,26 +53,39 @@ impl<'a> Lines<'a> {
     }
 }
 
-pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Scheduled {
-    Lines::new(body, root.operands[0], axis)
+pub(super) fn scan(
+    body: &Graph,
+    widths: Widths,
+    root: &Node,
+    op: ReduceOp,
+    axis: usize,
+) -> Scheduled {
+    Lines::new(body, widths, root.operands[0], axis)
         .launch("scan", |k, evaluator, index| lines::scan(k, evaluator, root, op, axis, index))
 }
 
 pub(super) fn scatter(
     body: &Graph,
+    widths: Widths,
     root: &Node,
     axis: usize,
     combine: Option<ReduceOp>,
 ) -> Scheduled {
-    Lines::new(body, root.operands[2], axis).launch("scatter", |k, evaluator, index| {
+    Lines::new(body, widths, root.operands[2], axis).launch("scatter", |k, evaluator, index| {
         lines::scatter(k, evaluator, root, axis, combine, index)
     })
 }
 
-pub(super) fn arg_sort(body: &Graph, root: &Node, axis: usize, descending: bool) -> Scheduled {
+pub(super) fn arg_sort(
+    body: &Graph,
+    widths: Widths,
+    root: &Node,
+    axis: usize,
+    descending: bool,
+) -> Scheduled {
     let x = root.operands[0];
     let length = body.shape(x)[axis];
-    let lines = Lines { vectorised: false, work: SORT_WORK, ..Lines::new(body, x, axis) };
+    let lines = Lines { vectorised: false, work: SORT_WORK, ..Lines::new(body, widths, x, axis) };
     lines.launch("sort", |k, evaluator, mut index| {
         let keys = k.scratch(body.ty(x).dtype, length);
         let sorter =

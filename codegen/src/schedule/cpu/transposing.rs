@@ -9,7 +9,7 @@ use pdc_ir::{Dim, Graph, Value};
 use crate::kernel::KernelBuilder;
 use crate::schedule::crossing::Crossing;
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::loops::Stretch;
 use crate::schedule::nest::{Body, Nest};
 
 /// The side of a tile, which in `f32` fills half of L1.
@@ -37,6 +37,7 @@ impl<'a> Transposing<'a> {
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
+        lanes: usize,
         work: Dim,
         mut body: impl FnMut(&mut KernelBuilder, &mut Evaluator, &[Dim]),
     ) -> Dim {
@@ -67,7 +68,7 @@ impl<'a> Transposing<'a> {
                 (self.nest.index_at(k, &cell), (column - columns.start) * SIDE + row - rows.start)
             };
             columns.for_each(k, |k, column| {
-                rows.for_vectors(k, MAP_LANES, |k, row| {
+                rows.for_vectors(k, lanes, |k, row| {
                     let (index, offset) = locate(k, row, column);
                     for (&value, &tile) in self.crossing.iter().zip(&tiles) {
                         let element = evaluator.at(k, value, &index);
@@ -76,7 +77,7 @@ impl<'a> Transposing<'a> {
                 });
             });
             rows.for_each(k, |k, row| {
-                columns.for_vectors(k, MAP_LANES, |k, column| {
+                columns.for_vectors(k, lanes, |k, column| {
                     let (index, offset) = locate(k, row, column);
                     for (&value, &tile) in self.crossing.iter().zip(&tiles) {
                         evaluator.provide(value, &index, k.load(tile, offset));

@@ -6,10 +6,11 @@
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, Window, Winograd};
 
+use super::Widths;
 use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_blocks, is_inside};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
-use crate::schedule::loops::{MAP_LANES, Stretch};
+use crate::schedule::loops::Stretch;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, launch};
 
@@ -24,9 +25,6 @@ const MAX_BLOCK_TILES: i64 = 16 * ROW_MULTIPLE;
 /// transforms its inputs.
 const ENOUGH_TASKS: i64 = 4;
 
-/// A transform holds all the points of an axis in registers, so each gets just one.
-const TRANSFORM_LANES: usize = MAP_LANES / 2;
-
 struct Convolution<'a> {
     node: &'a Node,
     windows: &'a [Window],
@@ -37,6 +35,7 @@ struct Convolution<'a> {
     tiles: Vec<Dim>,
     /// The points along each axis.
     points: Vec<Dim>,
+    widths: Widths,
 }
 
 /// Scratch memory that holds `[tiles, points..., width]`.
@@ -50,6 +49,7 @@ struct Points {
 
 pub(super) fn schedule(
     body: &Graph,
+    widths: Widths,
     node: &Node,
     windows: &[Window],
     axes: &[Winograd],
@@ -58,7 +58,7 @@ pub(super) fn schedule(
     let along = (0..axes.len()).map(|at| axes[at].tiles(result[at + 1], &windows[at]));
     let tiles = [input[0]].into_iter().chain(along).collect();
     let points = axes.iter().map(|axis| axis.points().into()).collect();
-    let convolution = Convolution { node, windows, axes, input, result, tiles, points };
+    let convolution = Convolution { node, windows, axes, input, result, tiles, points, widths };
     launch("winograd", body, |k, evaluator| convolution.write(k, evaluator))
 }
 
@@ -213,7 +213,7 @@ impl Convolution<'_> {
         let output = evaluator.body.outputs()[0];
         for_each_index(k, &extents, &[], &mut |k, steps| {
             let start = products.offset(slot, ravel(steps, &self.points));
-            columns.for_vectors(k, MAP_LANES, |k, column| {
+            columns.for_vectors(k, self.widths.map, |k, column| {
                 let sum = k.load(products.buffer, start + column - columns.start);
                 evaluator.residents.insert(self.node.results[0], Resident::Var(sum));
                 let index = [&self.beyond(&corner, steps)[..], &[column]].concat();
@@ -243,7 +243,8 @@ impl Convolution<'_> {
         for_each_index(k, &lines, &[], &mut |k, line| {
             let point = |step: usize| [&line[..axis], &[step.into()], &line[axis + 1..]].concat();
             let offset = |step: usize| points.offset(slot, ravel(&point(step), &self.points));
-            Stretch::whole(points.width).for_vectors(k, TRANSFORM_LANES, |k, channel| {
+            // All the points of an axis are held at once, so each gets just one register.
+            Stretch::whole(points.width).for_vectors(k, self.widths.register, |k, channel| {
                 let read = |step| match source {
                     Some(read) => read(k, &point(step), channel),
                     None => k.load(points.buffer, offset(step) + channel),

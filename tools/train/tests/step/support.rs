@@ -59,7 +59,7 @@ pub struct Runner(Session);
 impl Runner {
     pub fn new(program: &Program) -> Runner {
         let (program, plan) = plan(program);
-        let module = pdc_codegen::lower(&program, &plan, pdc_passes::Processor::Cpu).unwrap();
+        let module = pdc_codegen::lower(&program, &plan, pdc_passes::Processor::default()).unwrap();
         let mut artifact = Vec::new();
         let machine = Machine::new(Generator::Cranelift, pdc_format::Cpu::host().unwrap()).unwrap();
         module.emit(&machine).unwrap().write(&mut artifact).unwrap();
