@@ -35,7 +35,8 @@ pub(super) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> S
     let mut function =
         Function { kernel, ranges, usage, codes, buffers, locals, stems, depth: 0, text };
     let threads = kernel.threads.expect("the kernel was scheduled for a GPU");
-    function.line(&format!("extern \"C\" __global__ void __launch_bounds__({threads}) {name}("));
+    // Unless it is told that one block is enough, ptxas spills registers to fit more of them.
+    function.line(&format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}("));
     function.signature(parameters);
     function.block(&kernel.body);
     function.line("}");
