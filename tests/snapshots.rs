@@ -46,7 +46,11 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 /// The program before and after the first run of a graph pass.
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
-    let after = pdc_passes::run(program.clone(), &Default::default(), |pass, result| {
+    let mut options = pdc_passes::Options::default();
+    if name == "split-reductions" {
+        options.processor = pdc_passes::Processor::Gpu { tf32: false };
+    }
+    let after = pdc_passes::run(program.clone(), &options, |pass, result| {
         if pass.name == name {
             return ControlFlow::Break(());
         }
@@ -62,7 +66,9 @@ fn dump(program: &Program, stage: &str) -> String {
         let backend = if stage == "cuda" { Backend::Cuda } else { Backend::Cranelift };
         let source =
             Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
-        return source.dump_after(stage).unwrap().to_string();
+        let text = source.dump_after(stage).unwrap().to_string();
+        // CUDA C starts with headers that are the same for every program.
+        return text[text.find("// The kernels.").unwrap_or(0)..].into();
     }
     let [before, after] = around_pass(program, stage);
     assert!(before != after, "{stage} leaves one of its cases as it is:\n{before}");

@@ -23,6 +23,7 @@ mod processor;
 mod rebuild;
 mod recognise;
 mod simplify;
+mod split_reductions;
 mod widen_halves;
 mod winograd;
 
@@ -30,4 +31,4 @@ pub use error::{Error, Result};
 pub use fold_constants::MAX_FOLDED_BYTES;
 pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
-pub use processor::Processor;
+pub use processor::{Processor, typical_size};

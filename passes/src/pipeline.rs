@@ -121,6 +121,12 @@ const DECOMPOSE: Pass = Pass {
     optional: false,
     transform: |graph, context| crate::decompose::run(graph, context.options.processor),
 };
+const SPLIT_REDUCTIONS: Pass = Pass {
+    name: "split-reductions",
+    summary: "takes long reductions in two steps, so that they fill a GPU",
+    optional: true,
+    transform: |graph, context| crate::split_reductions::run(graph, context.options.processor),
+};
 const DROP_BARRIERS: Pass = Pass {
     name: "drop-barriers",
     summary: "removes the marks that kept recomputed values from being merged",
@@ -173,6 +179,7 @@ pub const PASSES: &[Pass] = &[
     FOLD_CONSTANTS,
     CSE,
     DCE,
+    SPLIT_REDUCTIONS,
     DROP_BARRIERS,
     FUSE,
     ORDER_KERNELS,

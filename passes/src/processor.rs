@@ -12,6 +12,14 @@ const GPU_ROWS: i64 = 64;
 /// time, so that neighbouring threads read neighbouring elements, which leaves few blocks.
 const MAX_STRIDED_GPU_ROW: i64 = 1 << 10;
 
+/// A guess at a size, for choices on a GPU that bear on speed alone. It is 1 to 2^30.
+pub fn typical_size(size: Dim) -> i64 {
+    const SYMBOL: i64 = 32;
+    const HUGE: i64 = 1 << 30;
+    let guess = size.evaluate(&|symbol| Some(SYMBOL.max(symbol.range().0).min(symbol.range().1)));
+    guess.unwrap_or(HUGE).clamp(1, HUGE)
+}
+
 /// What a program is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -13,6 +13,7 @@ mod harness;
 mod kernels;
 mod nvrtc;
 mod planted;
+mod schedules;
 mod sessions;
 #[path = "../support/mod.rs"]
 mod support;

@@ -67,6 +67,24 @@ impl Code {
         Code::of(text, binding, &[left, right])
     }
 
+    /// Like [`infix`](Self::infix) for integers, in the order and with the signs that people write.
+    fn tidy(left: Code, symbol: &str, right: Code) -> Code {
+        let number = |code: &Code| code.text.parse::<i64>().ok();
+        let is_negated =
+            |code: &Code| code.binding >= Binding::Product && code.text.starts_with('-');
+        // The operand with the greater rank goes second.
+        let rank = |code: &Code| match symbol {
+            "+" => [is_negated(code), number(code).is_some(), code.binding > Binding::Sum],
+            "*" => [number(code).is_none_or(|n| n >= 0), number(code).is_some(), false],
+            _ => [false; 3],
+        };
+        let (left, right) = if rank(&left) > rank(&right) { (right, left) } else { (left, right) };
+        if symbol == "+" && is_negated(&right) {
+            return Code::infix(left, "-", Code { text: right.text[1..].into(), ..right });
+        }
+        Code::infix(left, symbol, right)
+    }
+
     pub fn prefixed(&self, symbol: &str) -> Code {
         let text = format!("{symbol}{}", self.bound(Binding::Atom));
         Code { text, binding: Binding::Prefix, ..self.clone() }
@@ -102,6 +120,7 @@ fn constant(dtype: DType, bits: u64) -> Code {
     let text = match dtype {
         DType::F16 | DType::BF16 => format!("{dtype}{{{bits:#x}}}"),
         DType::F32 if is_finite => format!("{digits}f"),
+        DType::F32 if digits != "NaN" => digits.to_uppercase(),
         DType::F32 => format!("bitcast<f32>({bits:#x}u)"),
         DType::F64 if !is_finite => format!("bitcast<f64>({bits:#x}ull)"),
         DType::U64 => format!("{digits}ull"),
@@ -221,10 +240,7 @@ impl Function<'_> {
         let are_narrow = left.is_narrow && (right.is_narrow || symbol == ">>");
         let is_narrow = are_narrow && self.ranges.is_narrow(result);
         let left = if are_narrow && !is_narrow { self.exact(a) } else { left };
-        match (symbol, right.text.strip_prefix('-').filter(|_| right.is_word())) {
-            ("+", Some(less)) => Code { is_narrow, ..Code::infix(left, "-", Code::atom(less)) },
-            _ => Code { is_narrow, ..Code::infix(left, symbol, right) },
-        }
+        Code { is_narrow, ..Code::tidy(left, symbol, right) }
     }
 
     fn gpu_expression(&self, expr: GpuExpr, lanes: usize) -> Code {

@@ -69,7 +69,7 @@ impl Function<'_> {
 
     /// A name that nothing in scope has: the schedule's, or else `stem` with a number.
     fn name(&mut self, named: Named, stem: &'static str) -> String {
-        let given = self.kernel.notes.names.get(&named).copied().filter(|name| !name.is_empty());
+        let given = self.kernel.notes.names.get(&named).copied();
         let count = self.stems.entry(given.unwrap_or(stem)).or_default();
         *count += 1;
         match (given, *count) {
@@ -211,11 +211,15 @@ impl Function<'_> {
     fn define(&mut self, var: Var, expr: Expr) {
         let code = self.expression(var, expr);
         let may_move = !code.reads_state || self.usage.is_used_at_once(var);
-        let is_named =
-            self.kernel.notes.names.get(&Named::Var(var)).is_some_and(|it| !it.is_empty());
+        let is_named = self.kernel.notes.names.contains_key(&Named::Var(var));
         let is_inline = match expr {
             Expr::Constant(_) | Expr::Parameter(_) | Expr::Ramp => true,
             Expr::Splat(_) if code.is_word() && !code.reads_state => true,
+            Expr::Load(..) | Expr::Gpu(GpuExpr::Fragment { .. } | GpuExpr::ReduceWarp(..))
+                if self.usage.is_only_copied(var) =>
+            {
+                true
+            }
             Expr::Load(buffer, _) if self.is_global(buffer) => false,
             // In the arm of a `?:`, only some threads of the warp would run these.
             Expr::Gpu(GpuExpr::ReduceWarp(..) | GpuExpr::Fragment { .. }) => false,

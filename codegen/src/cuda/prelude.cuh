@@ -1,6 +1,7 @@
 // Types, and the operations that C lacks or leaves undefined. Each takes scalars or vectors.
 
 #define DEVICE __device__ __forceinline__
+#define INF __uint_as_float(0x7f800000u)
 
 typedef signed char i8;    typedef short i16;          typedef int i32;      typedef long long i64;
 typedef unsigned char u8;  typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
@@ -37,10 +38,14 @@ INFIX(&&) INFIX(||) INFIX(==) INFIX(!=) INFIX(<) INFIX(<=) PREFIX(-) PREFIX(!) P
 
 template <int N, class T> DEVICE Vec<T, N> splat(T x) { VECTOR_OF(lane(x, i)) }
 template <int N> DEVICE Vec<i64, N> ramp() { VECTOR_OF(i64(i)) }
+template <class To, class From> DEVICE To from_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 
 #ifdef __CUDACC__
 template <class T> DEVICE T load(const T* from) { return *from; }
-template <class T> DEVICE void store(T* to, T x) { *to = x; }
+template <class T> DEVICE void store(T* to, T x) {
+    // NVRTC may split a plain store of a vector into its lanes.
+    if constexpr (sizeof x == 16) __stwb((uint4*)to, from_bits<uint4>(x)); else *to = x;
+}
 DEVICE f32 f16_to_f32(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 DEVICE u16 f32_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
@@ -59,7 +64,6 @@ template <class T, int M, int N> DEVICE void write_each(T (&to)[M], Vec<i64, N> 
     EACH_LANE to[at.lanes[i]] = x.lanes[i];
 }
 
-template <class To, class From> DEVICE To from_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 template <class To, class From, class = Scalar<From>> DEVICE To bitcast(From x) { return from_bits<To>(x); }
 template <class To, class From, int N>
 DEVICE auto bitcast(Vec<From, N> x) { VECTOR_OF(from_bits<To>(x.lanes[i])) }

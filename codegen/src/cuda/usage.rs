@@ -8,6 +8,8 @@ struct Use {
     count: usize,
     defined_in: usize,
     last_used_in: usize,
+    /// Whether a statement assigns or stores it.
+    is_copied: bool,
 }
 
 pub(super) struct Usage {
@@ -38,6 +40,11 @@ impl Usage {
         defined_in == last_used_in
     }
 
+    /// Whether its one use is to be assigned or stored at once.
+    pub fn is_only_copied(&self, var: Var) -> bool {
+        self.uses[var.0 as usize].is_copied && self.is_used_once(var) && self.is_used_at_once(var)
+    }
+
     fn block(&mut self, statements: &[Statement]) {
         self.spell += 1;
         for statement in statements {
@@ -47,6 +54,9 @@ impl Usage {
                     self.uses[var.0 as usize].defined_in = self.spell;
                     self.record(expr.operands());
                     continue;
+                }
+                Statement::Assign(_, var) | Statement::Store(.., var) => {
+                    self.uses[var.0 as usize].is_copied = true;
                 }
                 // C works out a loop's end again after each round.
                 Statement::For { .. } => self.spell += 1,

@@ -107,9 +107,11 @@ impl KernelBuilder {
         }
     }
 
-    /// Suggests a name, unless there is one.
+    /// Suggests a name, unless there is one or this is empty.
     pub fn name(&mut self, named: Named, name: &'static str) {
-        self.note(|notes| _ = notes.names.entry(named).or_insert(name));
+        if !name.is_empty() {
+            self.note(|notes| _ = notes.names.entry(named).or_insert(name));
+        }
     }
 
     pub fn named_local(&mut self, name: &'static str, initial: Var) -> Local {
@@ -125,6 +127,17 @@ impl KernelBuilder {
         let buffer = self.buffer(dtype, Storage::Shared(count as usize), true);
         self.name(Named::Buffer(buffer), name);
         buffer
+    }
+
+    /// Shared memory with an element for each thread. A kernel has one for each type, so a use must
+    /// end with a barrier.
+    pub fn board(&mut self, dtype: DType) -> Buffer {
+        const NAME: &str = "board";
+        let known = self.kernel.notes.names.iter().find_map(|entry| match entry {
+            (&Named::Buffer(it), &NAME) if self.kernel.buffers[it.0 as usize] == dtype => Some(it),
+            _ => None,
+        });
+        known.unwrap_or_else(|| self.shared(NAME, dtype, self.threads()))
     }
 
     /// Room for `count` values in each thread, until the current block ends.
@@ -203,7 +216,7 @@ impl KernelBuilder {
             self.within(bounds, |k, positions| found = value(k, positions));
             return self.splat(found, self.kind(outside).lanes);
         }
-        let result = self.local(outside);
+        let result = self.named_local("value", outside);
         self.within(bounds, |k, positions| {
             let found = value(k, positions);
             k.assign(result, found);

@@ -127,7 +127,7 @@ impl Fold {
         let mut tiers = Vec::new();
         for tier in stretch.tiers(lanes) {
             let initial = k.splat(identity, tier.lanes.max(self.outer_lanes));
-            tiers.push((tier, k.local(initial)));
+            tiers.push((tier, k.named_local("partial", initial)));
         }
         stretch.unless_empty(k, |k| {
             for &(ref tier, accumulator) in &tiers {

@@ -4,12 +4,13 @@
 //! to the greatest score so far, and when that grows, what is already summed is scaled down.
 
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+use pdc_passes::typical_size;
 
 use super::accumulator::{Accumulator, Engine};
 use super::operand::{DEPTH, Operand};
 use super::staging::{Staging, Tile};
 use super::team::{Member, Teams, identity};
-use super::{launch, power_of_two, typical};
+use super::{launch, power_of_two};
 use crate::kernel::{Buffer, KernelBuilder, Kind, Local, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Fold;
@@ -63,7 +64,7 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
             vec![item[0], token[0], item[1], feature[0]]
         });
     let engine = Engine::new(values.dtype, values.dtype, tf32);
-    let columns = power_of_two(typical(width), KEYS, MOST_WIDTH);
+    let columns = power_of_two(typical_size(width), KEYS, MOST_WIDTH);
     let grid = [
         ("item", batch),
         ("head", heads),

@@ -29,9 +29,6 @@ const THREADS: i64 = 256;
 /// About how many multiprocessors a GPU has.
 const PROCESSORS: i64 = 128;
 
-/// The size that a symbol is taken to have, where that bears on speed alone.
-const TYPICAL_SIZE: i64 = 32;
-
 pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Scheduled {
     match part {
         Part::Piece(piece) => map::piece(body, &piece),
@@ -53,14 +50,6 @@ fn launch<'a>(
     build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
 ) -> Scheduled {
     launch_from(KernelBuilder::for_gpu(threads), name, body, build)
-}
-
-/// A guess at a size, from 1 to far more than any schedule tells apart.
-fn typical(size: Dim) -> i64 {
-    const HUGE: i64 = 1 << 30;
-    let guess =
-        size.evaluate(&|symbol| Some(TYPICAL_SIZE.clamp(symbol.range().0, symbol.range().1)));
-    guess.unwrap_or(HUGE).clamp(1, HUGE)
 }
 
 /// The least power of two that is at least `count`, within some bounds.

@@ -2,11 +2,12 @@
 //! of the operands, which a convolution cuts from its input's windows as it goes.
 
 use pdc_ir::{Dim, Graph, Node, Op};
+use pdc_passes::typical_size;
 
 use super::accumulator::{Accumulator, Engine};
 use super::operand::{DEPTH, OUTER, Operand};
 use super::walk::dividing;
-use super::{PROCESSORS, THREADS, launch, spread, typical};
+use super::{PROCESSORS, THREADS, launch, spread};
 use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
@@ -62,7 +63,7 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Scheduled {
     let product = Product { node, operands, batch, extents, engine };
     let is_direct = count != Dim::ONE
         && extents[1].range().1 < FEWEST_TILED_COLUMNS
-        && typical(depth) <= MOST_DIRECT_DEPTH;
+        && typical_size(depth) <= MOST_DIRECT_DEPTH;
     launch(name, body, THREADS, |k, evaluator| {
         let tasks =
             if is_direct { product.direct(k, evaluator) } else { product.tiled(k, evaluator) };
@@ -75,8 +76,9 @@ impl Product<'_> {
     /// The tiling whose busiest multiprocessor would finish first.
     fn tiling(&self) -> Tiling {
         let time = |&Tiling { shape: [rows, columns], efficiency, .. }: &Tiling| {
-            let waves =
-                typical(self.grid([rows, columns]).iter().product::<Dim>().ceil_div(PROCESSORS));
+            let waves = typical_size(
+                self.grid([rows, columns]).iter().product::<Dim>().ceil_div(PROCESSORS),
+            );
             waves * rows * columns * 100 / efficiency
         };
         // The largest has no room for sums of 64 bits.

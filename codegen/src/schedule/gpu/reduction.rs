@@ -1,10 +1,11 @@
 //! Reductions: a team of threads for each row.
 
 use pdc_ir::{Dim, Graph, Node, Op};
+use pdc_passes::typical_size;
 
 use super::team::{Member, Teams, identity};
 use super::walk::{Walk, joined};
-use super::{PROCESSORS, THREADS, launch, power_of_two, spread, typical};
+use super::{PROCESSORS, THREADS, launch, power_of_two, spread};
 use crate::kernel::{KernelBuilder, WARP};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Fold;
@@ -41,19 +42,19 @@ impl Rows {
         let regularity = |nest: &Nest| nest.innermost().map(|(axis, _)| probe.regularity(axis));
         let interleaved = regularity(&kept).is_some_and(|across| Some(across) < regularity(&swept));
         let lanes = if interleaved { 1 } else { Walk::whole(body, probe, &swept).lanes };
-        let (rows, steps) = (typical(kept.count()), typical(swept.count().ceil_div(lanes)));
-        // Only a length that is known can rule out a whole warp.
-        let most = match swept.count().as_constant() {
-            Some(_) => power_of_two(steps / 2, 1, MOST_THREADS),
-            None => power_of_two(steps, WARP, MOST_THREADS),
-        };
+        let (rows, steps) =
+            (typical_size(kept.count()), typical_size(swept.count().ceil_div(lanes)));
+        // Only a length that is known rules out a whole warp. More than one cost barriers.
+        let is_known = swept.count().as_constant().is_some();
+        let in_warp = if is_known { power_of_two(steps / 2, 1, WARP) } else { WARP };
+        let most = power_of_two(steps / 4, in_warp, MOST_THREADS);
         let wanted = power_of_two(ENOUGH_THREADS / rows, 1, most);
         let (size, count) = if interleaved {
             let size = wanted.min(MOST_THREADS / FEWEST_INTERLEAVED);
             (size, (THREADS / size).max(FEWEST_INTERLEAVED))
         } else {
             // Small teams would read scattered pieces of memory.
-            let size = wanted.max(most.min(WARP));
+            let size = wanted.max(in_warp);
             (size, (THREADS / 2 / size).max(1))
         };
         Rows { kept, swept, lanes, teams: Teams { count, size, interleaved } }

@@ -2,10 +2,11 @@
 //! in chunks of one element for each thread.
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+use pdc_passes::typical_size;
 
 use super::team::identity;
 use super::walk::Walk;
-use super::{PROCESSORS, THREADS, launch, spread, typical};
+use super::{PROCESSORS, THREADS, launch, spread};
 use crate::kernel::{Buffer, KernelBuilder, Var, WARP};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::nest::Nest;
@@ -31,7 +32,7 @@ impl<'a> Lines<'a> {
     }
 
     fn suit_threads(&self) -> bool {
-        self.length.range().1 <= WARP || typical(self.nest.count()) >= MANY_LINES
+        self.length.range().1 <= WARP || typical_size(self.nest.count()) >= MANY_LINES
     }
 
     fn cost(&self, tasks: Dim) -> Cost {
@@ -87,8 +88,7 @@ pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Sche
     }
     all.in_blocks("scan", THREADS, |k, evaluator, start| {
         let (thread, nothing) = (k.thread(), identity(k, op, dtype));
-        let (totals, running) =
-            (k.shared("totals", dtype, THREADS), k.named_local("running", nothing));
+        let (totals, running) = (k.board(dtype), k.named_local("running", nothing));
         k.for_each(all.length.ceil_div(THREADS), |k, chunk| {
             let bounds = [(k.called("at", chunk * THREADS + thread), all.length)];
             let mut total = k.within_or(&bounds, nothing, |k, at| {

@@ -108,7 +108,7 @@ impl<'a> Staging<'a> {
         let (dense, thread) = (self.operand.dense, k.thread());
         let (width, height) = (self.vectors[dense], self.vectors[1 - dense]);
         let lines = k.threads() / width;
-        let [line, along] = k.cell(thread, [("", lines), ("", width)]);
+        let [line, along] = k.cell(thread, [("line", lines), ("along", width)]);
         k.unrolled(rounds(k, self.vectors), |k, slot| {
             k.within(&[(slot * lines + line, height.into())], |k, line| {
                 body(k, slot, if dense == OUTER { [along, line[0]] } else { [line[0], along] });

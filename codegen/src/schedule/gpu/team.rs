@@ -58,7 +58,7 @@ impl Member {
         if warps <= 1 {
             return value;
         }
-        let (partials, thread) = (k.shared("partials", fold.dtype, teams.threads()), k.thread());
+        let (partials, thread) = (k.board(fold.dtype), k.thread());
         k.store(partials, thread, value);
         k.barrier();
         let first = if teams.interleaved { self.team } else { self.team * teams.size };
@@ -75,8 +75,7 @@ impl Member {
         count: Dim,
         body: impl FnOnce(&mut KernelBuilder, Dim),
     ) {
-        let rounds = count.ceil_div(self.teams.size);
-        k.for_range(Dim::ZERO, rounds, rounds, |k, round| {
+        k.for_each(count.ceil_div(self.teams.size), |k, round| {
             let position = k.called("at", round * self.teams.size + self.rank);
             k.within(&[(position, count)], |k, at| body(k, at[0]));
         });
