@@ -12,6 +12,7 @@ mod folder;
 mod harness;
 mod kernels;
 mod nvrtc;
+mod operations;
 mod planted;
 mod schedules;
 mod sessions;
