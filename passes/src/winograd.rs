@@ -17,7 +17,7 @@ const TRANSFORM_CYCLES: f64 = 0.3;
 /// To start and store a sum, in multiply-adds.
 const SUM_OVERHEAD: f64 = 8.0;
 /// To transform and store a weight that is no constant.
-const CHANGING_WEIGHT_CYCLES: f64 = 1.5;
+const CHANGING_WEIGHT_CYCLES: f64 = 4.0;
 /// The share of the direct cost below which the lost precision is worth it.
 const WORTHWHILE: f64 = 0.8;
 /// Rounding errors multiply across axes, so a tile has at most this many points in all.

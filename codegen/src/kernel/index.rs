@@ -126,6 +126,14 @@ impl KernelBuilder {
         self.unless_empty(count, |k| k.for_range(Dim::ZERO, count, count, body));
     }
 
+    /// Runs `body` at each index below `extents`.
+    pub fn for_each_index(&mut self, extents: &[Dim], body: &mut dyn FnMut(&mut Self, &[Dim])) {
+        let Some((&outer, inner)) = extents.split_first() else { return body(self, &[]) };
+        self.for_each(outer, |k, at| {
+            k.for_each_index(inner, &mut |k, index| body(k, &[&[at], index].concat()));
+        });
+    }
+
     /// Runs `body` unless `extent` is 0. No load or check is hoisted out of it then: along an empty
     /// axis there may be nothing to load, and no element to fail.
     pub fn unless_empty(&mut self, extent: Dim, body: impl FnOnce(&mut Self)) {

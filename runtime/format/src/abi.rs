@@ -95,8 +95,9 @@ pub enum Tile {
     /// `C = A B` from `i16` into wrapping `i32`, with no saturation. `depth` is even, and B
     /// interleaves pairs of rows: each panel is `[taps * depth / 2][PANEL][2]`.
     ProductI16,
-    /// `C[r][j]` is the sum over taps `t` of `a[offsets[t][r] + j] * B[t][j]`, in `f32`. `depth`
-    /// is 1, and A is read at `j < columns` only.
+    /// `C[r][j]` is the sum over taps `t` of `a[offset + r * step + j] * B[t][j]`, in `f32`. Here
+    /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
+    /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
     DepthwiseF32,
 }
 

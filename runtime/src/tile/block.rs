@@ -147,7 +147,7 @@ pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Rang
 
     while !panels.is_empty() {
         let suits = |&width: &usize| width <= panels.len() && fits::<S, K>(tallest, width);
-        let width = [4, 2].into_iter().find(suits).unwrap_or(1);
+        let width = [4, 3, 2].into_iter().find(suits).unwrap_or(1);
         let b = call.b.wrapping_add(panels.start * panel_bytes);
         let mut tile = RegisterTile {
             call,
@@ -186,6 +186,7 @@ unsafe fn dispatch<S: Simd, K: Kernel>(tile: &RegisterTile, rows: usize, panels:
     shapes! {
         1 x 1, 2 x 1, 3 x 1, 4 x 1, 5 x 1, 6 x 1,
         1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2,
+        1 x 3, 2 x 3, 3 x 3, 4 x 3, 5 x 3, 6 x 3,
         1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4
     }
 }

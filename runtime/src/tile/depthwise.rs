@@ -1,8 +1,10 @@
 //! Depthwise convolution: each column of C has its own column of A.
 
+use std::array;
+
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, RegisterTile, Sums, sweep};
+use super::block::{Kernel, RegisterTile, Sums, ZEROS, sweep};
 use super::simd::{LINE, Simd, WORD};
 
 /// # Safety
@@ -18,6 +20,30 @@ pub(super) unsafe extern "C" fn run<S: Simd>(call: *const TileCall) {
             sweep::<S, Depthwise<true>>(&*call, whole..whole + 1);
         }
     }
+}
+
+/// For each row of a tile, the address of its first column for this tap, or [`ZEROS`].
+///
+/// # Safety
+///
+/// The tap must lie within the call.
+#[inline(always)]
+unsafe fn runs<const ROWS: usize>(tile: &RegisterTile, tap: usize) -> [*const u8; ROWS] {
+    // SAFETY: the step comes first, and then three words for each tap.
+    let (step, [offset, start, end]) =
+        unsafe { (*tile.call.offsets, *tile.call.offsets.add(1 + 3 * tap).cast::<[i64; 3]>()) };
+    let first = tile.row as i64;
+    let address = |row: usize| {
+        let element = offset + (first + row as i64) * step + tile.column as i64;
+        tile.call.a.wrapping_offset(element as isize * WORD as isize)
+    };
+    if start <= first && first + ROWS as i64 <= end {
+        return array::from_fn(address);
+    }
+    array::from_fn(|row| match (start..end).contains(&(first + row as i64)) {
+        true => address(row),
+        false => ZEROS.as_ptr().cast(),
+    })
 }
 
 /// `RAGGED` is for a last panel that reaches past the columns of A.
@@ -36,7 +62,7 @@ impl<const RAGGED: bool> Kernel for Depthwise<RAGGED> {
         for tap in 0..tile.call.taps as usize {
             // SAFETY: B has a line for each tap and panel, and A is read within its columns.
             unsafe {
-                let runs = tile.runs::<Self, ROWS>(tap, tile.column * WORD);
+                let runs = runs::<ROWS>(tile, tap);
                 for (run, lines) in runs.iter().zip(&mut *sums) {
                     for (panel, line) in lines.iter_mut().enumerate() {
                         let b = tile.b.add(panel * tile.panel_bytes + tap * LINE);

@@ -1,11 +1,12 @@
 //! Matrix products and convolutions: loops around a tile kernel, which leaves a block of the result
 //! in scratch memory for the fused epilogue to read while it is in cache.
 
-use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
-use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value, Window};
+use pdc_format::abi::{PANEL, Tile};
+use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
 
 use super::Widths;
-use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct, Var};
+use super::windows::Windows;
+use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Stretch;
 use crate::schedule::views::{ravel, reshape_index};
@@ -29,7 +30,7 @@ const ENOUGH_TASKS: i64 = 32;
 pub(super) const TILE_THROUGHPUT: i64 = 16;
 
 /// A batch of products of `[rows, taps * depth]` by `[taps * depth, columns]`.
-struct Product<'a> {
+struct Product {
     tile: Tile,
     batch: Dim,
     rows: Dim,
@@ -39,17 +40,7 @@ struct Product<'a> {
     /// How far apart the left operands of the batch are.
     batch_stride: Dim,
     /// For a convolution, whose batch is its groups.
-    windows: Option<Windows<'a>>,
-}
-
-/// Where a convolution's taps are in its input.
-struct Windows<'a> {
-    windows: &'a [Window],
-    /// The taps along each spatial axis.
-    taps: Vec<Dim>,
-    input: &'a [Dim],
-    /// The shape of the result, less its channels.
-    positions: &'a [Dim],
+    windows: Option<Windows>,
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
@@ -65,22 +56,12 @@ pub(super) fn even_blocks(rows: Dim, most: Dim) -> Dim {
     rows.ceil_div(rows.ceil_div(most).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
-/// Whether a position is on an axis of this size, rather than in its padding.
-pub(super) fn is_inside(k: &mut KernelBuilder, position: Dim, size: Dim) -> Var {
-    // As unsigned numbers, positions before the axis are beyond its end too.
-    let [position, size] = [position, size].map(|dim| {
-        let signed = k.index(dim);
-        k.bitcast(signed, DType::U64)
-    });
-    k.less(position, size)
-}
-
 fn product_tile(dtype: DType) -> Tile {
     if dtype == DType::I16 { Tile::ProductI16 } else { Tile::ProductF32 }
 }
 
-impl<'a> Product<'a> {
-    fn of_matmul(body: &'a Graph, node: &Node) -> Product<'a> {
+impl Product {
+    fn of_matmul(body: &Graph, node: &Node) -> Product {
         let (a, result) = (body.ty(node.operands[0]), body.shape(node.results[0]));
         let batch_rank = body.ty(node.operands[1]).rank() - 3;
         let (rows, depth): (Dim, _) =
@@ -97,7 +78,7 @@ impl<'a> Product<'a> {
         }
     }
 
-    fn of_conv(body: &'a Graph, node: &Node, conv: &'a Conv, taps: &[Dim]) -> Product<'a> {
+    fn of_conv(body: &Graph, node: &Node, conv: &Conv, taps: &[Dim]) -> Product {
         let x = body.ty(node.operands[0]);
         let (positions, outputs) = body.shape(node.results[0]).split_at(x.rank() - 1);
         let channels = x.shape[x.rank() - 1];
@@ -121,7 +102,7 @@ impl<'a> Product<'a> {
             taps: taps.iter().product(),
             depth,
             batch_stride: depth,
-            windows: Some(Windows { windows: &conv.windows, taps, input: &x.shape, positions }),
+            windows: Some(Windows::new(&conv.windows, &taps, &x.shape, positions)),
         }
     }
 
@@ -133,8 +114,12 @@ impl<'a> Product<'a> {
         lanes: usize,
     ) -> Cost {
         let body = evaluator.body;
-        let block_rows = even_blocks(self.rows, BLOCK_ROWS.into());
-        let row_blocks = self.rows.ceil_div(block_rows);
+        let (lines, width) = match self.depthwise_windows() {
+            Some(windows) => (windows.lines(), windows.width()),
+            None => (Dim::ONE, self.rows),
+        };
+        let block_rows = even_blocks(width, BLOCK_ROWS.into());
+        let row_blocks = width.ceil_div(block_rows);
         let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
         let blocks_per_task = match self.tile {
             Tile::DepthwiseF32 => column_blocks.max(1),
@@ -143,17 +128,22 @@ impl<'a> Product<'a> {
                 .min(column_blocks)
                 .max(1),
         };
-        let grid = [self.batch, row_blocks, column_blocks.ceil_div(blocks_per_task)];
+        let grid = [self.batch, lines, row_blocks, column_blocks.ceil_div(blocks_per_task)];
 
-        let offsets = k.scratch(DType::I64, self.taps * BLOCK_ROWS);
+        let offsets = k.scratch(DType::I64, self.taps * BLOCK_ROWS + 1);
         let results =
             k.scratch(body.ty(node.results[0]).dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
         let tasks = grid.iter().product();
         k.tasks(tasks, |k, task| {
             let cell = k.unravel(task, &grid);
-            let rows = Stretch::piece(self.rows, block_rows, cell[1]);
-            rows.for_each(k, |k, row| self.locate_row(k, offsets, rows, row));
-            Stretch::piece(column_blocks, blocks_per_task, cell[2]).for_each(k, |k, block| {
+            let in_line = Stretch::piece(width, block_rows, cell[2]);
+            let [start, end] = [in_line.start, in_line.end].map(|row| cell[1] * width + row);
+            let rows = Stretch { start, end, extent: self.rows };
+            match self.depthwise_windows() {
+                Some(windows) => windows.locate_line(k, offsets, cell[1], in_line.start),
+                None => self.locate_rows(k, offsets, rows),
+            }
+            Stretch::piece(column_blocks, blocks_per_task, cell[3]).for_each(k, |k, block| {
                 let columns = Stretch::piece(self.columns, BLOCK_COLUMNS.into(), block);
                 let block = Block { item: cell[0], rows, columns, offsets, results };
                 self.multiply(k, evaluator, node, &block);
@@ -171,21 +161,21 @@ impl<'a> Product<'a> {
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 
-    /// Writes the offset of each tap of one row.
-    fn locate_row(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch, row: Dim) {
-        let mut record = |k: &mut KernelBuilder, tap: Dim, offset: Var| {
-            k.store(offsets, tap * rows.len() + row - rows.start, offset);
+    /// The depthwise kernel takes a piece of one line at a time.
+    fn depthwise_windows(&self) -> Option<&Windows> {
+        self.windows.as_ref().filter(|_| self.tile == Tile::DepthwiseF32)
+    }
+
+    fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
+        let stride = match &self.windows {
+            Some(windows) if !windows.is_pointwise() => return windows.locate_rows(k, offsets, rows),
+            Some(windows) => windows.channels(),
+            None => self.depth,
         };
-        match &self.windows {
-            Some(windows) => {
-                let position = k.unravel(row, windows.positions);
-                windows.for_each_tap(k, &position, &[], &mut record);
-            }
-            None => {
-                let offset = k.index(row * self.depth);
-                record(k, Dim::ZERO, offset);
-            }
-        }
+        rows.for_each(k, |k, row| {
+            let offset = k.index(row * stride);
+            k.store(offsets, row - rows.start, offset);
+        });
     }
 
     fn multiply(
@@ -288,36 +278,4 @@ struct Block {
     columns: Stretch,
     offsets: Buffer,
     results: Buffer,
-}
-
-impl Windows<'_> {
-    /// Gives `record` the number and the offset of each tap of the window at `position`, of those
-    /// whose index starts with `tap`.
-    fn for_each_tap(
-        &self,
-        k: &mut KernelBuilder,
-        position: &[Dim],
-        tap: &[Dim],
-        record: &mut dyn FnMut(&mut KernelBuilder, Dim, Var),
-    ) {
-        if let Some(&count) = self.taps.get(tap.len()) {
-            return k.for_each(count, |k, at| {
-                self.for_each_tap(k, position, &[tap, &[at]].concat(), record)
-            });
-        }
-        let along = |(axis, window): (usize, &Window)| {
-            position[1 + axis] * window.stride + tap[axis] * window.dilation - window.low
-        };
-        let spatial: Vec<Dim> = self.windows.iter().enumerate().map(along).collect();
-        let mut offset =
-            k.index(ravel(&[&[position[0]], &spatial[..], &[Dim::ZERO]].concat(), self.input));
-        let padding = k.constant(DType::I64, ZERO_ROW);
-        for (axis, window) in self.windows.iter().enumerate() {
-            if (window.low, window.high) != (Dim::ZERO, Dim::ZERO) {
-                let inside = is_inside(k, spatial[axis], self.input[1 + axis]);
-                offset = k.select(inside, offset, padding);
-            }
-        }
-        record(k, ravel(tap, &self.taps), offset);
-    }
 }

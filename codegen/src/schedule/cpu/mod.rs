@@ -5,6 +5,7 @@ mod contraction;
 mod map;
 mod serial;
 mod transposing;
+mod windows;
 mod winograd;
 
 use pdc_ir::{Graph, Op};

@@ -7,7 +7,8 @@ use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, Window, Winograd};
 
 use super::Widths;
-use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_blocks, is_inside};
+use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_blocks};
+use super::windows::is_inside;
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Stretch;
@@ -211,7 +212,7 @@ impl Convolution<'_> {
             extents[at] = extents[at].min(left.ceil_div(window.dilation));
         }
         let output = evaluator.body.outputs()[0];
-        for_each_index(k, &extents, &[], &mut |k, steps| {
+        k.for_each_index(&extents, &mut |k, steps| {
             let start = products.offset(slot, ravel(steps, &self.points));
             columns.for_vectors(k, self.widths.map, |k, column| {
                 let sum = k.load(products.buffer, start + column - columns.start);
@@ -240,7 +241,7 @@ impl Convolution<'_> {
         }
         let mut lines = extents.to_vec();
         lines[axis] = Dim::ONE;
-        for_each_index(k, &lines, &[], &mut |k, line| {
+        k.for_each_index(&lines, &mut |k, line| {
             let point = |step: usize| [&line[..axis], &[step.into()], &line[axis + 1..]].concat();
             let offset = |step: usize| points.offset(slot, ravel(&point(step), &self.points));
             // All the points of an axis are held at once, so each gets just one register.
@@ -261,21 +262,6 @@ impl Convolution<'_> {
 
 /// Gives the element at a point and a channel.
 type Source<'a> = &'a dyn Fn(&mut KernelBuilder, &[Dim], Dim) -> Var;
-
-/// Runs `body` at each index below `extents` that starts with `outer`.
-fn for_each_index(
-    k: &mut KernelBuilder,
-    extents: &[Dim],
-    outer: &[Dim],
-    body: &mut dyn FnMut(&mut KernelBuilder, &[Dim]),
-) {
-    match extents.get(outer.len()) {
-        Some(&extent) => k.for_each(extent, |k, at| {
-            for_each_index(k, extents, &[outer, &[at]].concat(), body);
-        }),
-        None => body(k, outer),
-    }
-}
 
 /// The sum of `values` by their `weights`. Neighbours of equal weight are added first, since the
 /// points come in opposite pairs, and rows then share those sums.
