@@ -69,3 +69,24 @@ fn winograd_and_its_definition_agree_with_the_convolution() {
         }
     }
 }
+
+#[test]
+fn convolutions_cross_the_ends_of_lines_and_blocks() {
+    let sizes = [[1, 1], [3, 2], [2, 150], [31, 5]];
+    for (input, filter, windows) in [
+        ("2, n, m, 3", "2, 2, 3, 5", "high=[1, 1]"),
+        ("1, n, m, 16", "3, 2, 16, 2", "stride=[2, 3], dilation=[1, 2], low=[1, 2], high=[1, 0]"),
+        ("2, n, m, 3", "3, 3, 1, 3", "low=[1, 1], high=[1, 1], groups=3"),
+        ("1, n, m, 70", "1, 2, 1, 70", "stride=[2, 3], dilation=[1, 4], low=[2, 9], groups=70"),
+        ("n, m, 1, 2", "5, 1, 1, 2", "stride=[2, 1], low=[2, 0], high=[2, 0], groups=2"),
+        ("m, 1, n, 2", "1, 1, 1, 2", "groups=2"),
+    ] {
+        let statements = format!(
+            r#"%x = input "x" : f32[{input}]
+               %w = input "w" : f32[{filter}]
+               %y = conv %x, %w, {windows}
+               output "y", %y"#
+        );
+        check(&statements, &sizes);
+    }
+}

@@ -1,150 +1,174 @@
 """Measures pdc beside ONNX Runtime and OpenVINO on models in the ONNX test-data layout.
 
 Every measurement is a process of its own, the engines take turns, and the best round counts.
-It prints two Markdown tables: time per run, and the costs around a run.
+It prints Markdown tables, and with `--page` also puts them in a page, with a chart beside it.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import chart
 import numpy as np
 import onnx
-from measuring import Command, milliseconds, output_of, print_table
+from measuring import Command, milliseconds, output_of, publish, run_for_peak, table
+from peers import PEERS
 
-Tensors = dict[str, np.ndarray]
-Run = Callable[[Tensors], object]
+HERE = Path(__file__).parent
+REFERENCE = "ONNX Runtime"
 
 # The most that pdc may take, as a share of what ONNX Runtime does, under `--check`.
-COMPILE_LIMIT = 5.0
+COMPILE_LIMITS = {"Cranelift": 5.0, "LLVM": 60.0}
 COLD_START_LIMIT = 1 / 8
+MEMORY_LIMITS = {"minilm 1x128": 0.6, "resnet50 1": 1.0}
+# The same as a share of the bytes that are live at once.
 ARENA_LIMIT = 1.1
 
-
-def load_onnxruntime(threads: int) -> Callable[[Path], Run]:
-    import onnxruntime
-
-    def load(model: Path) -> Run:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model, options)
-        return lambda inputs: session.run(None, inputs)
-
-    return load
+# For each engine, its figures by name.
+Figures = dict[str, dict[str, float]]
 
 
-def load_openvino(threads: int) -> Callable[[Path], Run]:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Sends no usage data.
-    import openvino
-
-    def load(model: Path) -> Run:
-        config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-        request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
-        return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)
-
-    return load
+def machine_limits(scratch: Path, threads: int) -> dict[str, float]:
+    native = ["-O", "-Ctarget-cpu=native", "-Ctarget-feature=-prefer-256-bit"]
+    output_of(["rustc", "--edition=2024", *native, HERE / "limits.rs", "-o", scratch / "limits"])
+    return dict(json.loads(output_of([scratch / "limits", str(threads)])))
 
 
-PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+def weight_bytes(model: Path) -> int:
+    """The bytes of the weights that every run reads whole, which leaves out lookup tables."""
+    graph = onnx.load(model).graph
+    read = {name for node in graph.node if node.op_type != "Gather" for name in node.input}
+    return sum(onnx.numpy_helper.to_array(t).nbytes for t in graph.initializer if t.name in read)
 
 
-def serve_as_peer(args: argparse.Namespace) -> None:
-    """Prints a peer's times. Starting Python and importing the peer do not count."""
-    model, inputs = args.cases[0], dict(np.load(args.cases[1]))
-    load = PEERS[args.peer](args.threads)
-    loaded: list[Run] = []
-    load_ms = milliseconds(lambda: loaded.append(load(model)))
-    first_ms, _ = (milliseconds(lambda: loaded[0](inputs)) for _ in range(2))
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < args.seconds * 1e3:
-        times.append(milliseconds(lambda: loaded[0](inputs)))
-    print(json.dumps({"load": load_ms, "first": first_ms, "median_ms": statistics.median(times)}))
+def flops(model: Path, inputs: Path, pdc: str) -> float:
+    """The operations of a run that convolves directly."""
+    flags = ["--disable-pass", "winograd", "--profile", "--seconds", "0.01", "--json"]
+    kernels = json.loads(output_of([pdc, "bench", model, "--inputs", inputs, *flags]))["profile"]
+    return float(sum(kernel["gflops"] * kernel["ms"] for kernel in kernels) * 1e6)
 
 
-def measure(data_set: Path, scratch: Path, args: argparse.Namespace) -> dict[str, float]:
+def measure(data_set: Path, scratch: Path, args: argparse.Namespace) -> Figures:
     """The best of each figure over the rounds. A peer that cannot run the model has none."""
-    model, artifact, inputs = data_set.parent / "model.onnx", scratch / "m.pdc", scratch / "in.npz"
+    model, inputs = data_set.parent / "model.onnx", scratch / "in.npz"
     tensors = map(onnx.load_tensor, data_set.glob("input_*.pb"))
     arrays: dict[str, Any] = {t.name: onnx.numpy_helper.to_array(t) for t in tensors}
     np.savez(inputs, **arrays)
-    given: Command = [artifact, "--inputs", inputs]
     threads: Command = ["--threads", str(args.threads)]
     budget: Command = [*threads, "--seconds", str(args.seconds)]
+    best: Figures = defaultdict(dict)
 
-    best: dict[str, float] = {}
+    def record(engine: str, **figures: float) -> None:
+        for name, value in figures.items():
+            best[engine][name] = min(value, best[engine].get(name, value))
 
-    def record(name: str, value: float) -> None:
-        best[name] = min(value, best.get(name, value))
+    def measure_backend(backend: str, compiler: str) -> None:
+        artifact = scratch / f"{backend}.pdc"
+        artifact.unlink(missing_ok=True)
+        compiling: Command = [compiler, "compile", model, "-o", artifact]
+        record(backend, load=milliseconds(lambda: output_of(compiling)))
+        # The default build runs both artifacts, as a runtime without LLVM would.
+        given: Command = [artifact, "--inputs", inputs]
+        running: Command = [args.pdc, "run", *given, *threads]
+        record(backend, cold=milliseconds(lambda: output_of(running)))
+        report, peak = run_for_peak([args.pdc, "bench", *given, *budget, "--json"])
+        memory = json.loads(output_of([args.pdc, "inspect", *given, "--json"]))
+        arena = memory["arena_bytes"] / max(memory["peak_live_bytes"], 1)
+        record(backend, ms=json.loads(report)["median_ms"], bytes=peak, arena=arena)
 
     for _ in range(args.rounds):
-        artifact.unlink(missing_ok=True)
-        record(
-            "compile", milliseconds(lambda: output_of([args.pdc, "compile", model, "-o", artifact]))
-        )
-        record("cold", milliseconds(lambda: output_of([args.pdc, "run", *given, *threads])))
-        bench = json.loads(output_of([args.pdc, "bench", *given, *budget, "--json"]))
-        record("pdc", bench["median_ms"])
+        for backend, compiler in args.compilers.items():
+            measure_backend(backend, compiler)
         for peer in PEERS:
+            command = [sys.executable, HERE / "peers.py", peer, model, inputs, *budget]
             try:
-                command = [sys.executable, __file__, model, inputs, "--as", peer, *budget]
-                times = json.loads(output_of(command))
+                record(peer, **json.loads(output_of(command)))
             except subprocess.CalledProcessError:
-                continue
-            record(peer, times["median_ms"])
-            record(f"{peer} load", times["load"])
-            record(f"{peer} cold", times["load"] + times["first"])
-    memory = json.loads(output_of([args.pdc, "inspect", *given, "--json"]))
-    return best | {key: memory[key] for key in ("arena_bytes", "peak_live_bytes")}
+                print(f"{peer} cannot run {data_set}", file=sys.stderr)
+    record("work", flops=flops(model, inputs, args.pdc), bytes=weight_bytes(model))
+    return dict(best)
+
+
+def leads(figures: Figures) -> dict[str, float]:
+    fastest = min(figures[peer]["ms"] for peer in PEERS if peer in figures)
+    return {name: fastest / figures[name]["ms"] for name in COMPILE_LIMITS if name in figures}
+
+
+def share(figures: Figures, engine: str, figure: str) -> float:
+    return figures[engine][figure] / figures[REFERENCE][figure]
+
+
+def report(results: dict[str, Figures], backends: list[str], limits: dict[str, float]) -> str:
+    engines = [*backends, *PEERS]
+    speeds, starts, sizes = [], [], []
+    for name, figures in results.items():
+        floor = max(figures["work"][kind] / limits[f"{kind}_per_ms"] for kind in ("flops", "bytes"))
+
+        def cells(figure: str, unit: float, figures: Figures = figures) -> list[str]:
+            found = (figures.get(engine, {}).get(figure) for engine in engines)
+            return ["-" if x is None else f"{float(f'{x / unit:.3g}'):g}" for x in found]
+
+        reached = floor / min(figures[backend]["ms"] for backend in backends)
+        ratios = [f"{lead:.2f}" for lead in leads(figures).values()]
+        speeds.append([name, *cells("ms", 1), *ratios, f"{reached:.0%}"])
+        starts.append([name, *cells("cold", 1), *cells("load", 1)[: len(backends)]])
+        sizes.append([name, *cells("bytes", 1e6), f"{figures[backends[0]]['arena']:.2f}"])
+    return "\n".join(
+        [
+            f"Limits: {limits['flops_per_ms'] / 1e6:.0f} GFLOP/s, "
+            f"and {limits['bytes_per_ms'] / 1e6:.0f} GB/s from memory.\n",
+            table(["Run, ms", *engines, *(f"Lead, {b}" for b in backends), "Of limit"], speeds),
+            table(["Cold start, ms", *engines, *(f"Compile, {b}" for b in backends)], starts),
+            table(["Peak memory, MB", *engines, "Arena / live"], sizes),
+        ]
+    )
+
+
+def is_within_limits(results: dict[str, Figures], backend: str) -> bool:
+    # In a long run the start is lost, so it is judged on the shortest.
+    shortest = min(results, key=lambda name: results[name][backend]["ms"])
+    checks = [(shortest, "cold", COLD_START_LIMIT)]
+    checks += [(name, "load", COMPILE_LIMITS[backend]) for name in results]
+    checks += [(name, "bytes", most) for name, most in MEMORY_LIMITS.items() if name in results]
+    verdicts = [figures[backend]["arena"] <= ARENA_LIMIT for figures in results.values()]
+    for name, figure, most in checks:
+        found = share(results[name], backend, figure)
+        print(f"{backend}, {name}, {figure}: {found:.3f} of {REFERENCE}'s; at most {most:g}")
+        verdicts.append(found <= most)
+    return all(verdicts)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", type=Path, help="folders to search for data sets")
-    parser.add_argument("--pdc", default="target/release/pdc")
+    parser.add_argument("--pdc", default="target/release/pdc", help="the default build")
+    parser.add_argument("--pdc-llvm", help="a build with LLVM")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--page", type=Path, help="the Markdown file to bring up to date")
     parser.add_argument("--check", action="store_true", help="fail if a cost is above its limit")
-    parser.add_argument("--as", dest="peer", choices=PEERS, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.compilers = {"Cranelift": args.pdc} | ({"LLVM": args.pdc_llvm} if args.pdc_llvm else {})
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
-    if args.peer:
-        serve_as_peer(args)
-        return 0
 
-    speeds, costs = [], []
-    cold_starts, within_limits = [], True
-    for data_set in sorted(found for case in args.cases for found in case.rglob("test_data_set_*")):
-        name = f"{data_set.parent.name} {data_set.name.removeprefix('test_data_set_')}"
-        with tempfile.TemporaryDirectory() as scratch:
-            best = measure(data_set, Path(scratch), args)
-        lead = min(best[peer] for peer in PEERS if peer in best) / best["pdc"]
-        times = [f"{best[engine]:.3g}" if engine in best else "-" for engine in ("pdc", *PEERS)]
-        speeds.append([name, *times, f"{lead:.2f}"])
-
-        compiling = best["compile"] / best["ONNX Runtime load"]
-        cold = best["cold"] / best["ONNX Runtime cold"]
-        arena = best["arena_bytes"] / max(best["peak_live_bytes"], 1)
-        with_ratios = [
-            f"{best['compile']:.0f} ({compiling:.2f})",
-            f"{best['cold']:.1f} ({cold:.3f})",
-        ]
-        costs.append([name, *with_ratios, f"{best['arena_bytes'] / 1e6:.2f} ({arena:.2f})"])
-        within_limits &= compiling <= COMPILE_LIMIT and arena <= ARENA_LIMIT
-        cold_starts.append((best["pdc"], cold))
-
-    print_table(["Model and input", "pdc, ms", *(f"{peer}, ms" for peer in PEERS), "Ratio"], speeds)
-    print_table(["Model and input", "Compile, ms", "Cold start, ms", "Arena, MB"], costs)
-    # In a long run the start is lost, so it is judged on the shortest.
-    within_limits &= min(cold_starts)[1] <= COLD_START_LIMIT
-    return int(args.check and not within_limits)
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        limits = machine_limits(Path(scratch), args.threads)
+        for found in sorted(path for case in args.cases for path in case.rglob("test_data_set_*")):
+            name = f"{found.parent.name} {found.name.removeprefix('test_data_set_')}"
+            results[name] = measure(found, Path(scratch), args)
+    publish(report(results, list(args.compilers), limits), args.page, "inference")
+    if args.page:
+        bars = {name: leads(figures) for name, figures in results.items()}
+        chart.draw(bars, args.page.with_suffix(".svg"))
+    return int(args.check and not all([is_within_limits(results, b) for b in args.compilers]))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,19 @@ def status_bytes(field: str) -> int:
     return int(fields[field].split()[0]) * 1024
 
 
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = (header, ["---"] + ["--:"] * (len(header) - 1), *rows)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] + ["--:"] * (len(header) - 1), *rows):
-        print(f"| {' | '.join(row)} |")
-    print(flush=True)
+    print(table(header, rows), flush=True)
+
+
+def publish(text: str, page: Path | None, section: str) -> None:
+    """Prints some text, and puts it between the two `<!-- section -->` lines of a page."""
+    print(text, flush=True)
+    if page:
+        marker = f"<!-- {section} -->\n"
+        before, _, after = page.read_text().split(marker)
+        page.write_text(marker.join([before, f"\n{text}\n", after]))

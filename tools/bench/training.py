@@ -17,7 +17,7 @@ import numpy as np
 from measuring import Command, milliseconds, output_of, print_table, run_for_peak, status_bytes
 
 # Under `--check`: the least lead in time, and the most of PyTorch's memory on ResNet-18.
-LEAD = 1.0
+LEAD = 1.25
 MEMORY_LIMIT = 0.7
 # The most that recomputation may take, as a share of the plain step's.
 RECOMPUTED_ARENA_LIMIT = 0.7

@@ -64,15 +64,36 @@ impl<T: Operand> Case<T> {
     fn random(shape: Shape, depthwise: bool, rng: &mut Rng) -> Case<T> {
         const SLACK: usize = 37;
         let Shape { rows, columns, taps, depth } = shape;
-        let run = if depthwise { columns } else { depth };
+        let step = rng.usize(..=SLACK);
+        let run = if depthwise { columns + rows * step } else { depth };
         let a = (0..run + SLACK).map(|_| T::random(rng)).collect();
-        let offset = |_| if rng.u8(..5) == 0 { ZERO_ROW } else { rng.usize(..=SLACK) as i64 };
-        let offsets = (0..taps * rows).map(offset).collect();
+        let offsets = if depthwise {
+            let (rows, step) = (rows as i64, step as i64);
+            let tap = |_| {
+                let (start, end) = (rng.i64(-3..3), rng.i64(-1..=3 * rows));
+                [rng.i64(0..=SLACK as i64) - start.max(0) * step, start, end]
+            };
+            [step].into_iter().chain((0..taps).flat_map(tap)).collect()
+        } else {
+            let offset = |_| if rng.u8(..5) == 0 { ZERO_ROW } else { rng.usize(..=SLACK) as i64 };
+            (0..taps * rows).map(offset).collect()
+        };
         let mut b = vec![vec![T::default(); columns.next_multiple_of(PANEL)]; taps * depth];
         for row in &mut b {
             row[..columns].fill_with(|| T::random(rng));
         }
         Case { shape, depthwise, a, offsets, b }
+    }
+
+    /// Where a row's run starts in A for a tap, unless it is zeros.
+    fn start_of(&self, tap: usize, row: usize) -> Option<i64> {
+        if self.depthwise {
+            let [offset, start, end] = [1, 2, 3].map(|field| self.offsets[3 * tap + field]);
+            return (start..end)
+                .contains(&(row as i64))
+                .then(|| offset + row as i64 * self.offsets[0]);
+        }
+        Some(self.offsets[tap * self.shape.rows + row]).filter(|&offset| offset != ZERO_ROW)
     }
 
     /// Wider than C needs, and odd, so that its rows are not aligned.
@@ -93,10 +114,8 @@ impl<T: Operand> Case<T> {
                 let mut sum = 0;
                 for (k, b) in self.b.iter().enumerate() {
                     let within = if self.depthwise { column } else { k % depth };
-                    let a = match self.offsets[k / depth * rows + row] {
-                        offset if offset == ZERO_ROW || column >= columns => T::default(),
-                        offset => self.a[offset as usize + within],
-                    };
+                    let start = self.start_of(k / depth, row).filter(|_| column < columns);
+                    let a = start.map(|start| self.a[start as usize + within]).unwrap_or_default();
                     sum = T::add(sum, a, b[column], fused);
                 }
                 c[row * self.stride() + column] = sum;
@@ -192,10 +211,10 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
     let kernel = kernel::<S>(Tile::DepthwiseF32).unwrap();
     for columns in 1..=2 * PANEL {
         let (b, mut c) = ([2.0_f32; 2 * PANEL], [0.0_f32; 2 * PANEL]);
-        let offset = (a.len() - columns) as i64;
+        let offsets = [0, (a.len() - columns) as i64, 0, 1];
         let call = TileCall {
             a: a.as_ptr().cast(),
-            offsets: &offset,
+            offsets: offsets.as_ptr(),
             b: b.as_ptr().cast(),
             c: c.as_mut_ptr().cast(),
             c_stride: 0,

@@ -168,7 +168,9 @@ impl Product {
 
     fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
         let stride = match &self.windows {
-            Some(windows) if !windows.is_pointwise() => return windows.locate_rows(k, offsets, rows),
+            Some(windows) if !windows.is_pointwise() => {
+                return windows.locate_rows(k, offsets, rows);
+            }
             Some(windows) => windows.channels(),
             None => self.depth,
         };

@@ -1,0 +1,68 @@
+"""Runs a model in ONNX Runtime or OpenVINO, and prints what that cost as JSON.
+
+Starting Python, importing the peer and reading the inputs do not count.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from measuring import milliseconds, status_bytes
+
+Run = Callable[[dict[str, np.ndarray]], object]
+
+
+def load_onnxruntime(threads: int) -> Callable[[Path], Run]:
+    import onnxruntime
+
+    def load(model: Path) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(model, options)
+        return lambda inputs: session.run(None, inputs)
+
+    return load
+
+
+def load_openvino(threads: int) -> Callable[[Path], Run]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Sends no usage data.
+    import openvino
+
+    def load(model: Path) -> Run:
+        config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+        request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
+        return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)
+
+    return load
+
+
+PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("inputs", type=Path)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--seconds", type=float, required=True)
+    args = parser.parse_args()
+
+    inputs, load = dict(np.load(args.inputs)), PEERS[args.peer](args.threads)
+    idle = status_bytes("VmRSS")
+    loaded: list[Run] = []
+    load_ms = milliseconds(lambda: loaded.append(load(args.model)))
+    first_ms, _ = (milliseconds(lambda: loaded[0](inputs)) for _ in range(2))
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < args.seconds * 1e3:
+        times.append(milliseconds(lambda: loaded[0](inputs)))
+    costs = {"load": load_ms, "cold": load_ms + first_ms, "bytes": status_bytes("VmHWM") - idle}
+    print(json.dumps({"ms": statistics.median(times)} | costs))
+
+
+if __name__ == "__main__":
+    main()
