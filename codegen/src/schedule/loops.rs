@@ -86,14 +86,7 @@ impl Stretch {
 impl Tier {
     fn run(&self, k: &mut KernelBuilder, body: &mut impl FnMut(&mut KernelBuilder, Dim)) {
         let lane = k.lane(self.lanes);
-        let mut step = |k: &mut KernelBuilder, step: Dim| body(k, step * self.lanes + lane);
-        match self.steps.len().as_size() {
-            // Such as the colours of a pixel, where the loop would cost more than its body.
-            Some(count @ ..=3) if self.lanes == 1 && self.steps.extent == count.into() => {
-                (0..count).for_each(|position| step(k, position.into()));
-            }
-            _ => self.steps.for_each(k, step),
-        }
+        self.steps.for_each(k, |k, step| body(k, step * self.lanes + lane));
     }
 }
 

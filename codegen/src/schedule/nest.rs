@@ -101,10 +101,15 @@ impl Nest {
             let columns = Stretch::piece(width, columns, cell[loops.len() + 1]);
             Stretch::piece(height, rows, cell[loops.len()]).for_each(k, |k, row| {
                 let index = self.moved(k, &index, middle, row);
-                columns.for_vectors(k, lanes, |k, column| {
+                let mut at = |k: &mut KernelBuilder, column: Dim| {
                     let index = self.moved(k, &index, inner, column);
                     body(k, &index);
-                });
+                };
+                match width.as_size().filter(|_| columns.len() == width) {
+                    // Such as the colours of a pixel, where a loop would cost more than its body.
+                    Some(count @ ..=3) => (0..count).for_each(|column| at(k, column.into())),
+                    _ => columns.for_vectors(k, lanes, at),
+                }
             });
         });
         tasks
