@@ -29,7 +29,8 @@ pub fn to_indices(b: &mut Builder, x: Value) -> Result<Value> {
 /// The integers of a list as an `i64` vector, and how many there are, which must be fixed.
 pub fn to_list(b: &mut Builder, x: Value) -> Result<(Value, usize)> {
     let length = b.ty(x).count().as_size().filter(|&length| length <= MAX_LENGTH);
-    let unfit = || b.error(format!("{} is no fixed, short list of integers", b.ty(x)));
+    let unfit =
+        || b.error(format!("{} is no fixed list of at most {MAX_LENGTH} integers", b.ty(x)));
     let length = length.ok_or_else(unfit)?;
     let indices = to_indices(b, x)?;
     Ok((flatten(b, indices)?, length))

@@ -31,6 +31,9 @@ use crate::Error;
 use external::ExternalData;
 use proto::{ModelProto, TensorProto};
 
+/// Protobuf messages nest at most 100 deep. A subgraph takes three levels, and its contents some more.
+const MAX_SUBGRAPH_NESTING: usize = 30;
+
 /// Imports a model file. Its external data must lie in its folder, or below.
 ///
 /// Weights are mapped, not copied, so the files must not change while the program is in use.
@@ -46,13 +49,30 @@ pub fn from_bytes(
     mut resolver: impl FnMut(&str) -> io::Result<Bytes>,
     options: &Options,
 ) -> Result<Program, Error> {
-    let foreign = |cause: String| Error::Format { expected: "an ONNX model", cause };
-    let model = ModelProto::decode(bytes.into()).map_err(|error| foreign(error.to_string()))?;
-    let graph = model.graph.as_ref().ok_or_else(|| foreign("it has no graph".into()))?;
+    let model = decode(bytes.into())?;
+    let graph = model.graph.as_ref().ok_or_else(|| foreign("it has no graph"))?;
     if model.opset_import.is_empty() {
-        return Err(foreign("it names no operator set".into()));
+        return Err(foreign("it names no operator set"));
     }
     graph::import(&model, graph, &ExternalData::new(&mut resolver), options)
+}
+
+fn decode(bytes: Bytes) -> Result<ModelProto, Error> {
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(foreign("it is a Git LFS pointer, so run `git lfs pull`"));
+    }
+    ModelProto::decode(bytes).map_err(|error| match error.to_string() {
+        // prost tells this cause only in words.
+        cause if cause.ends_with("recursion limit reached") => {
+            let message = format!("subgraphs nest over {MAX_SUBGRAPH_NESTING} deep");
+            GraphError::new(ErrorKind::Limit, message).into()
+        }
+        cause => foreign(&cause),
+    })
+}
+
+fn foreign(cause: &str) -> Error {
+    Error::Format { expected: "an ONNX model", cause: cause.into() }
 }
 
 /// Reads a serialised tensor, such as the `input_0.pb` of a test-data folder, and its name.

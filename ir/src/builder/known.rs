@@ -98,7 +98,11 @@ impl Builder {
         let ty = self.ty(value);
         let count = match ty.count().as_size() {
             Some(count @ ..=MAX_KNOWN_ELEMENTS) if !ty.dtype.is_float() => count,
-            _ => return Err(self.error(format!("{ty} is no fixed, short list of integers"))),
+            _ => {
+                return Err(self.error(format!(
+                    "{ty} is no fixed list of at most {MAX_KNOWN_ELEMENTS} integers"
+                )));
+            }
         };
         let symbols: Vec<_> = (0..count).map(|_| self.fresh_symbol("n", least, i64::MAX)).collect();
         let dims: Vec<Dim> = symbols.iter().map(|&symbol| symbol.into()).collect();

@@ -171,8 +171,9 @@ pub fn write<T: AsRef<[u8]>>(
         code_bytes: (code.len() as u64).to_le_bytes(),
         weights_bytes: weights.bytes.to_le_bytes(),
     };
-    postcard::to_io(&(MAGIC, FORMAT_VERSION.to_le_bytes(), header), &mut sink)
-        .map_err(io::Error::other)?;
+    // postcard's own writer would hide the cause of a failed write.
+    let start = postcard::to_stdvec(&(MAGIC, FORMAT_VERSION.to_le_bytes(), header));
+    sink.write_all(&start.map_err(io::Error::other)?)?;
     sink.write_all(&checked)?;
     sink.write_all(padding(HEADER_BYTES + checked.len()))?;
     weights.chunks().try_for_each(|chunk| sink.write_all(chunk))

@@ -79,6 +79,13 @@ fn an_artifact_reads_back() {
 }
 
 #[test]
+fn a_failed_write_keeps_its_cause() {
+    let (mut too_small, weights) = ([0; 10], WeightsLayout::<Vec<u8>>::default());
+    let error = write(&mut too_small[..], &manifest(), CODE, &weights).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
+}
+
+#[test]
 fn every_other_length_is_refused() {
     let mut bytes = artifact(&manifest());
     for length in 1..bytes.len() {

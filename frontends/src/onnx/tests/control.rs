@@ -206,5 +206,5 @@ fn nesting_has_a_limit() {
     };
     nest(4, "y", "go y").gives(&[i64s(&[1; 4], &[1])]);
     nest(25, "y", "go y").fails("too many nested loops");
-    nest(40, "y", "go y").fails("recursion limit");
+    nest(40, "y", "go y").fails("subgraphs nest over 30 deep");
 }

@@ -189,11 +189,13 @@ fn missing_cut_and_foreign_files_are_refused() {
     ));
     let whole = model(21, graph("", [constant("y", counting(&[3]))], "y")).encode_to_vec();
     let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
-    for bytes in cut.chain([b"PK\x03\x04 an archive".to_vec(), b"version https://git-lfs".to_vec()])
-    {
-        let result = from_bytes(bytes, |_| unreachable!(), &Options::default());
-        assert!(matches!(result, Err(Error::Format { .. })), "{result:?}");
+    let import = |bytes| from_bytes(bytes, |_| unreachable!(), &Options::default()).unwrap_err();
+    for bytes in cut.chain([b"PK\x03\x04 an archive".to_vec()]) {
+        let error = import(bytes);
+        assert!(matches!(error, Error::Format { .. }), "{error:?}");
     }
+    let pointer = import(b"version https://git-lfs.github.com/spec/v1\n".to_vec());
+    assert!(pointer.to_string().contains("a Git LFS pointer"), "{pointer}");
 }
 
 #[test]
