@@ -169,6 +169,11 @@ impl Model {
     pub fn threads(&self) -> usize {
         self.pool.threads()
     }
+
+    /// The most bytes that a run may use. With no limit, it is `usize::MAX`.
+    pub fn memory_limit(&self) -> usize {
+        self.memory_limit
+    }
 }
 
 impl fmt::Debug for Model {

@@ -44,6 +44,17 @@ fn unsuitable_arrays_are_named() {
 }
 
 #[test]
+fn validation_keeps_to_the_memory_limit() {
+    let folder = folder();
+    let ones = tensor(&[65536, 1], &[1.0_f32; 65536]);
+    folder.save("large.npz", [("x", ones.clone()), ("label", ones)]);
+    let train = format!("{FIT_LINE} --data line.npz --batch 65536 --threads 1 --memory-limit 128K");
+    folder.succeed(&format!("{train} -o small.pdir"));
+    folder
+        .refuse(&format!("{train} --validation large.npz"), &["in validation", "limit is 131072"]);
+}
+
+#[test]
 fn a_recipe_that_does_not_suit_the_model_is_named() {
     let folder = folder();
     let train = format!("{CLASSIFY} --data points.npz");

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use pdc_ir::{DType, Op, Program, Scalar, State, Tensor, bf16, f16};
+use pdc_ir::{DType, Program, Scalar, State, Tensor, bf16, f16};
 use pdc_runtime::{Element, Model, Outputs, Session, TensorView};
 use pdc_train::Step;
 
@@ -65,10 +65,7 @@ impl Trainer {
     /// keeps them.
     pub fn trained(&self) -> Result<Program> {
         self.check_states()?;
-        let state = |name: &str| {
-            let view = self.session.state(name).ok()?;
-            Tensor::from_bytes(view.dtype(), view.shape(), view.as_bytes().to_vec()).ok()
-        };
+        let state = |name: &str| self.state(name);
         Ok(match self.step.recipe().optimiser.average {
             Some(_) => self.step.averaged_inference(state),
             None => self.step.inference(state),
@@ -82,7 +79,7 @@ impl Trainer {
         let averages = self.averages()?;
         let mut weights = Vec::new();
         for name in self.step.weights() {
-            let average = averages.get(name).map(|average| Ok(average.view()));
+            let average = averages.get(name.as_str()).map(|average| Ok(average.view()));
             weights.push((name.as_str(), average.unwrap_or_else(|| self.session.state(name))?));
         }
 
@@ -107,27 +104,23 @@ impl Trainer {
             return Ok(model.clone());
         }
         let model = compile(self.step.evaluation()?, &self.options)?;
-        let model = model.with_threads(self.model.threads());
+        let model =
+            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
         Ok(self.evaluation.insert(model).clone())
     }
 
-    /// The weights of the averaged model, in the types of their states. Empty with no averaging.
-    fn averages(&self) -> Result<HashMap<String, pdc_runtime::Tensor>> {
-        let mut averages = HashMap::new();
+    /// Empty with no averaging.
+    fn averages(&self) -> Result<HashMap<&str, pdc_runtime::Tensor>> {
         if self.step.recipe().optimiser.average.is_none() {
-            return Ok(averages);
+            return Ok(HashMap::new());
         }
-        let parameters = self.step.parameters().iter();
-        let mut wanted: HashMap<_, _> = parameters.map(|it| (&*it.name, it.ty.dtype)).collect();
-        for node in self.trained()?.graph().nodes() {
-            // The trained weights are the first constants, so the first of a name is the one.
-            if let Op::Constant(tensor) = &node.op
-                && let Some((name, dtype)) = wanted.remove_entry(node.origin.name())
-            {
-                averages.insert(name.into(), tensors::to_runtime(&tensor.cast(dtype))?);
-            }
-        }
-        Ok(averages)
+        let averages = self.step.averages(|name| self.state(name))?.into_iter();
+        averages.map(|(name, average)| Ok((name, tensors::to_runtime(&average)?))).collect()
+    }
+
+    fn state(&self, name: &str) -> Option<Tensor> {
+        let view = self.session.state(name).ok()?;
+        Tensor::from_bytes(view.dtype(), view.shape(), view.as_bytes().to_vec()).ok()
     }
 
     pub(super) fn take_step(&mut self, feed: &Feed) -> Result<()> {
