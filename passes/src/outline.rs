@@ -34,11 +34,11 @@ fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
             }
             Op::While(body) => {
                 *body = add_copies(body, node.results.len(), 1)?.into();
-                for position in 1..=node.results.len() {
+                for (position, carried) in (1..).zip(&mut operands[1..=node.results.len()]) {
                     let names = aliases(graph, node.operands[position]);
                     let is_last_use = names.iter().all(|name| uses[name.index()] == 1);
                     if !is_last_use || !is_owned(names[names.len() - 1]) {
-                        operands[position] = copy(&mut rewriter.builder, operands[position])?;
+                        *carried = copy(&mut rewriter.builder, *carried)?;
                     }
                 }
             }

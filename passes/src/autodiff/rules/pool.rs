@@ -127,7 +127,8 @@ impl Pool {
     /// in steps and phases, and a last axis for each lists the windows that cover the position.
     fn covering(&self, b: &mut Builder, per_window: Value) -> Result<Value> {
         let rank = b.rank(self.input);
-        let mut view = b.reshape(per_window, &b.ty(per_window).shape[..rank].to_vec())?;
+        let windows = b.shape(per_window)[..rank].to_vec();
+        let mut view = b.reshape(per_window, &windows)?;
         let mut amounts = vec![(Dim::ZERO, Dim::ZERO); rank];
         for slide in &self.slides {
             amounts[slide.axis] = (slide.covers() - 1, slide.covers() - 1);

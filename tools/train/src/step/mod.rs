@@ -234,8 +234,7 @@ fn with_update(
 
     b.set_origin(Origin::new("update", Step::COUNTER));
     let update = Update::new(&mut b, recipe.optimiser, counter)?;
-    let mut options = autodiff::Options::default();
-    options.recompute = recipe.recompute;
+    let options = autodiff::Options { recompute: recipe.recompute };
     let gradients = autodiff::backward(&mut b, outputs[0], states, &options)?;
 
     let (mut trained, mut parameters) = (Vec::new(), Vec::new());
