@@ -50,12 +50,13 @@ pub fn cosh(x: Value) -> Formula {
     root.clone() * 0.5 * root + (-of(x).abs()).exp() * 0.5
 }
 
+/// The sign is taken off and put back by one choice, so that the derivative at 0 is right.
 pub fn asinh(x: Value) -> Formula {
-    let square = || of(x) * x;
-    let near = (of(x).abs() + square() / (1.0 + (1.0 + square()).sqrt())).log1p();
+    let flipped = |y: Formula| of(x).less(0.0).select(-y.clone(), y);
+    let size = || flipped(of(x));
+    let near = (size() * (1.0 + size() / (1.0 + (1.0 + of(x) * x).sqrt()))).log1p();
     // Here the 1 is lost beside the square, which would soon overflow.
-    let magnitude = of(x).abs().greater(1e9).select(log(of(x).abs()) + LN_2, near);
-    magnitude * sign(x)
+    flipped(size().greater(1e9).select(log(size()) + LN_2, near))
 }
 
 pub fn acosh(x: Value) -> Formula {
@@ -68,8 +69,10 @@ pub fn atanh(x: Value) -> Formula {
 }
 
 /// -1, 0 or 1, or NaN for NaN.
-pub fn sign(x: Value) -> Formula {
-    of(x).greater(0.0).select(1.0, of(x).less(0.0).select(-1.0, x))
+pub fn sign(b: &mut Builder, x: Value) -> Result<Value> {
+    // Rounding keeps a zero and a NaN, and passes no gradient.
+    let neither = if b.dtype(x).is_float() { of(x).floor() } else { of(x) };
+    of(x).greater(0.0).select(1.0, of(x).less(0.0).select(-1.0, neither)).build(b)
 }
 
 pub fn is_nan(x: Value) -> Formula {

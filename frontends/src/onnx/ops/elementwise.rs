@@ -32,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Acosh", 9, |b, n| real(b, n, math::acosh)),
     one("Atanh", 9, |b, n| real(b, n, math::atanh)),
     one("Reciprocal", 1, |b, n| (1.0 / of(n.input(0)?)).build(b)),
-    one("Sign", 9, |b, n| math::sign(n.input(0)?).build(b)),
+    one("Sign", 9, |b, n| math::sign(b, n.input(0)?)),
     one("Relu", 1, |b, n| b.relu(n.input(0)?)),
     one("IsNaN", 9, |b, n| math::is_nan(n.input(0)?).build(b)),
     one("IsInf", 10, is_inf),

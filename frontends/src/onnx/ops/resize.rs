@@ -20,7 +20,8 @@ fn listed_axes(b: &Builder, n: &Node) -> Result<Vec<usize>> {
     n.get::<Vec<i64>>("axes")?.map_or(Ok((0..rank).collect()), |axes| wrap_axes(&axes, rank))
 }
 
-/// The `count` elements of a vector, as `f32` scalars. Those of a known part stay known.
+/// The `count` elements of a vector, as `f32` scalars. Those of a known part stay known. They are
+/// settings, which the specification gives no gradient, so they never train.
 fn floats(b: &mut Builder, list: Value, count: usize, role: &str) -> Result<Vec<Value>> {
     let list = shaped(b, list, &[count.into()], role)?;
     let parts = match b.graph().producer(list) {
@@ -30,6 +31,7 @@ fn floats(b: &mut Builder, list: Value, count: usize, role: &str) -> Result<Vec<
     let mut elements = Vec::new();
     for part in parts {
         let part = b.cast(part, DType::F32)?;
+        let part = b.stop_gradient(part)?;
         let length =
             b.shape(part)[0].as_size().ok_or_else(|| b.error(format!("{role} vary in number")))?;
         for index in 0..length {

@@ -13,8 +13,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn loss(b: &mut Builder, n: &Node, log_probabilities: Value) -> Result<Value> {
-    let labels =
-        Labels { classes: n.input(1)?, weights: n.optional(2)?, ignored: n.get("ignore_index")? };
+    // The specification gives the weights of the classes no gradient, so they never train.
+    let weights = n.optional(2)?.map(|weights| b.stop_gradient(weights)).transpose()?;
+    let labels = Labels { classes: n.input(1)?, weights, ignored: n.get("ignore_index")? };
     let reductions =
         [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
     negative_log_likelihood(b, log_probabilities, labels, n.choice("reduction", &reductions)?)
