@@ -9,12 +9,15 @@ use pdc_compiler::{Options, Source};
 use prost::encoding::bytes;
 
 /// `y = (x - 1) / 2 * scale + shift`, from a scale of 1 and a shift of 0.
-fn batch_norm() -> Vec<u8> {
+fn batch_norm(initializers_are_inputs: bool) -> Vec<u8> {
     let inputs = ["x", "scale", "shift", "mean", "variance"];
     let mut model = onnx::model(&["x"], &[("BatchNormalization", &inputs, "y")]);
     let mut graph = Vec::new();
     for (name, value) in inputs[1..].iter().zip([1.0, 0.0, 1.0, 4.0 - 1e-5]) {
         bytes::encode(5, &onnx::vector(name, &[value]), &mut graph);
+        if initializers_are_inputs {
+            bytes::encode(11, &onnx::declaration(name, &["1"]).as_ref().to_vec(), &mut graph);
+        }
     }
     // A second graph field merges into the first.
     bytes::encode(7, &graph, &mut model);
@@ -23,9 +26,14 @@ fn batch_norm() -> Vec<u8> {
 
 #[test]
 fn a_batch_norm_trains_its_scale_and_shift_but_not_its_statistics() {
+    assert_trains(batch_norm(false));
+    assert_trains(batch_norm(true));
+}
+
+fn assert_trains(onnx: Vec<u8>) {
     let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
     let (file, artifact) = (folder.path().join("norm.onnx"), folder.path().join("step.pdc"));
-    std::fs::write(&file, batch_norm()).unwrap();
+    std::fs::write(&file, onnx).unwrap();
     let model = Source::load(&file, &options).unwrap().program().clone().into();
     let recipe = Recipe::new(Loss::SquaredError, Optimiser::sgd(0.25));
     let step = Step::new(&model, &recipe).unwrap();

@@ -3,7 +3,8 @@
 use std::io;
 
 use pdc_compiler::autodiff::Options;
-use pdc_compiler::ir::Program;
+use pdc_compiler::ir::{Interpreter, Program, Tensor};
+use pdc_compiler::train::{Loss, Optimiser, Recipe, Step};
 use pdc_compiler::{Error, Source};
 
 use crate::support::assert_agrees;
@@ -93,6 +94,30 @@ fn compiled_gradients_match_the_interpreter() {
     for (name, program) in cases() {
         let feeds = SIZES.map(|sizes| generic_feed(&program, sizes, true));
         assert_agrees(name, &gradients_of(&program, &Options::default()), &feeds);
+    }
+}
+
+#[test]
+fn formulas_with_two_sides_have_the_right_slope_at_zero() {
+    let smooth = "Asinh Sinh Cosh Asin Acos Atanh Elu Celu Softplus Softsign Mish HardSwish";
+    let zero = vec![("x0".to_owned(), Tensor::vector(&[0.0f32]))];
+    for name in smooth.split(' ') {
+        assert_eq!(assert_checks(name, &import(&format!("{name} [1]")).unwrap(), &zero), 1);
+    }
+    let sign = gradients_of(&import("Sign [1]").unwrap(), &Options::default());
+    assert_eq!(Interpreter::new(&sign).run(zero).unwrap()[1].to_vec(), Some(vec![0.0f32]));
+}
+
+#[test]
+fn settings_that_are_stored_as_initializers_do_not_train() {
+    for line in [
+        "Resize [n,2,3] _ f32[3]:1,1,2 mode=linear",
+        "Resize [n,2,3] _ f32[3]:1,1,2 mode=nearest",
+        "SoftmaxCrossEntropyLoss [3,2] i64[3]:1,0,1 f32[2]:1,2",
+    ] {
+        let recipe = Recipe::new(Loss::SquaredError, Optimiser::sgd(0.1));
+        let error = Step::new(&import(line).unwrap().into(), &recipe).unwrap_err();
+        assert!(error.message().starts_with("there is nothing to train"), "{line}\n{error}");
     }
 }
 

@@ -20,6 +20,7 @@ mod check;
 mod control;
 mod flow;
 mod initializers;
+mod obstacles;
 mod prepare;
 mod program;
 mod recompute;
@@ -34,6 +35,7 @@ use pdc_ir::{Builder, Dim, Error, ErrorKind, Graph, Origin, ReduceOp, Result, Ty
 
 pub use check::{Comparison, Disagreement, check, weighted_sum};
 pub use initializers::{initializers, lift_initializers};
+pub use obstacles::obstacles;
 pub use prepare::prepare;
 pub use program::{Request, differentiate};
 

@@ -129,9 +129,9 @@ pub(crate) fn require_classes(b: &mut Builder, labels: Value, classes: Dim) -> R
     }
     let labels = b.cast(labels, DType::I64)?;
     let message = format!("a label is out of range: the classes are 0 to {}", classes - 1);
-    let least = extreme(b, labels, ReduceOp::Min, "label")?;
+    let least = extreme(b, labels, ReduceOp::Min, "least_label")?;
     b.require(Condition::at_most(0, least), &message)?;
-    let greatest = extreme(b, labels, ReduceOp::Max, "label")?;
+    let greatest = extreme(b, labels, ReduceOp::Max, "greatest_label")?;
     b.require(Condition::at_most(greatest, classes - 1), message)
 }
 

@@ -94,6 +94,10 @@ fn checksums(step: &Step) -> Result<(String, String)> {
     let model = step.inference(|name| initial.get(name).map(|&tensor| tensor.clone()))?;
 
     let (mut weights, mut graph) = (BTreeMap::new(), Digest::default().field(text::print(&model)));
+    for input in model.inputs() {
+        let name = input.name.as_str();
+        weights.extend(input.default.as_ref().map(|default| (name, Entry::new(name, default))));
+    }
     for (origin, tensor) in constants(model.graph()) {
         if origin.kind() == "initializer" && tensor.dtype().is_float() {
             weights.insert(origin.name(), Entry::new(origin.name(), tensor));

@@ -7,7 +7,7 @@ pub(crate) mod weights;
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, Tensor, Type, Value};
+use pdc_ir::{Builder, DType, Graph, Origin, Program, Result, Scalar, Tensor, Type, Value};
 use pdc_passes::autodiff::{self, Gradient};
 
 use crate::loss::working_type;
@@ -17,7 +17,7 @@ use objective::Objective;
 pub use recipe::Recipe;
 use splice::Replacements;
 
-/// A model whose weights are constants that bear an initializer's name.
+/// A model whose weights are constants that bear an initializer's name, or the defaults of inputs.
 ///
 /// It comes [from](From) an imported program, or from [`Model::build`].
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ pub struct Parameter {
 pub struct Step {
     program: Program,
     parameters: Vec<Parameter>,
-    /// The states that are constants in `inference`.
+    /// The states that `inference` stores.
     weights: Vec<String>,
     inference: Program,
     recipe: Recipe,
@@ -82,19 +82,23 @@ impl Step {
     /// Builds the step that trains a model by a recipe.
     pub fn new(model: &Model, recipe: &Recipe) -> Result<Step> {
         recipe.optimiser.check()?;
-        let trainable = weights::trainable(model.training.graph(), recipe)?;
+        let trainable = weights::trainable(&model.training, recipe)?;
+        if trainable.is_empty() {
+            return Err(refusal("there is nothing to train: no float initializer is chosen"));
+        }
         let forward = autodiff::prepare(&forward(&model.training, recipe, &trainable)?)
             .map_err(from_passes)?;
         let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
         let (program, parameters) = with_update(&forward, recipe, &names)?;
 
-        let mut constants = HashSet::new();
+        let mut stored: HashSet<&str> =
+            weights::stored_inputs(&model.inference).map(|(_, name, _)| name).collect();
         weights::for_each_node(model.inference.graph(), &mut |_, node| {
-            constants.extend(weights::weight(node).map(|(name, _)| name));
+            stored.extend(weights::weight(node).map(|(name, _)| name));
         });
         let statistics = model.training.states().iter().map(|state| &state.name);
         let weights = parameters.iter().map(|parameter| &parameter.name).chain(statistics);
-        let weights = weights.filter(|name| constants.contains(name.as_str())).cloned().collect();
+        let weights = weights.filter(|name| stored.contains(name.as_str())).cloned().collect();
         let (inference, recipe) = (model.inference.clone(), recipe.clone());
         Ok(Step { program, parameters, weights, inference, recipe })
     }
@@ -124,7 +128,8 @@ impl Step {
     /// compiled once and reads a session's states where they are.
     pub fn evaluation(&self) -> Result<Program> {
         let mut b = Builder::new();
-        let objective = Objective::new(&mut b, &self.inference, &self.recipe)?;
+        let names = self.weights.iter().map(String::as_str).collect();
+        let objective = Objective::new(&mut b, &self.inference, &self.recipe, &names)?;
         let (mut replacements, initial) = (Replacements::default(), self.initial_states());
         for name in &self.weights {
             replacements.weights.insert(name, b.input(name, initial[name.as_str()].ty())?);
@@ -176,17 +181,28 @@ impl Step {
             originals.extend(weight.map(|(name, tensor)| (name, (&node.origin, tensor.dtype()))));
         });
         let mut b = Builder::trusting();
-        let inputs = splice::inputs(&mut b, &self.inference)?;
+        let values = self.weights.iter().map(|name| Ok((name.as_str(), value(name)?)));
+        let values = values.collect::<Result<HashMap<_, _>>>()?;
+        let inputs = splice::inputs(&mut b, &self.inference, |mut input| {
+            if let (Some(default), Some(value)) = (&mut input.default, values.get(&*input.name)) {
+                *default = converted(value, default.dtype());
+            }
+            Some(input)
+        })?;
         let mut replacements = Replacements::default();
         for name in &self.weights {
-            let ((origin, dtype), tensor) = (originals[name.as_str()], value(name)?);
+            let Some(&(origin, dtype)) = originals.get(name.as_str()) else { continue };
             b.set_origin(origin.clone());
-            let tensor = if tensor.dtype() == dtype { tensor } else { tensor.cast(dtype) };
-            replacements.weights.insert(name, b.constant(tensor));
+            replacements.weights.insert(name, b.constant(converted(&values[name.as_str()], dtype)));
         }
         let outputs = splice::program(&mut b, &self.inference, &inputs, &replacements)?.outputs;
         name_outputs(b, &self.inference, &outputs)
     }
+}
+
+/// A tensor that has the type already keeps sharing its elements.
+fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
+    if tensor.dtype() == dtype { tensor.clone() } else { tensor.cast(dtype) }
 }
 
 fn from_passes(error: pdc_passes::Error) -> pdc_ir::Error {
@@ -204,7 +220,8 @@ fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Pro
 /// The model and its loss. Its first states are the counter, and then the `trainable` weights.
 fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> Result<Program> {
     let mut b = Builder::new();
-    let objective = Objective::new(&mut b, model, recipe)?;
+    let names = trainable.iter().map(|&(name, _)| name).collect();
+    let objective = Objective::new(&mut b, model, recipe, &names)?;
     let counter = b.state(Step::COUNTER, Tensor::scalar(DType::I64, 0))?;
 
     b.set_origin(Origin::new("state", Step::COUNTER));
@@ -213,11 +230,29 @@ fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> R
     let key = b.add(seed, taken)?;
     let mut replacements = Replacements { key: Some(b.hash(key)?), ..Replacements::default() };
     for &(name, tensor) in trainable {
-        let dtype = working_type(tensor.dtype());
-        let initial = if dtype == tensor.dtype() { tensor.clone() } else { tensor.cast(dtype) };
+        let initial = converted(tensor, working_type(tensor.dtype()));
         replacements.weights.insert(name, b.state(name, initial)?);
     }
     objective.finish(b, &replacements)
+}
+
+/// A weight that matters to the loss must not stay untrained in silence.
+fn refuse_obstacles(graph: &Graph, loss: Value, states: &[Value], names: &[&str]) -> Result<()> {
+    const LISTED: usize = 8;
+    let found = names.iter().zip(autodiff::obstacles(graph, loss, states));
+    let mut blocked = found.filter_map(|(name, node)| Some((name, node?)));
+    let Some((name, node)) = blocked.next() else { return Ok(()) };
+    let others: Vec<String> = blocked.map(|(name, _)| format!("{name:?}")).collect();
+    let likewise = match others.len() {
+        0 => String::new(),
+        1..=LISTED => format!(", and likewise {}", others.join(", ")),
+        count => {
+            format!(", and likewise {} and {} more", others[..LISTED].join(", "), count - LISTED)
+        }
+    };
+    let message =
+        format!("the node has no gradient, so {name:?} cannot train: freeze it{likewise}");
+    Err(refusal(message).at(&node.origin))
 }
 
 /// Adds the backward pass and the update to a [`forward`] program.
@@ -227,7 +262,7 @@ fn with_update(
     names: &[&str],
 ) -> Result<(Program, Vec<Parameter>)> {
     let mut b = Builder::trusting();
-    let inputs = splice::inputs(&mut b, forward)?;
+    let inputs = splice::inputs(&mut b, forward, Some)?;
     let splice::Spliced { outputs, states } =
         splice::program(&mut b, forward, &inputs, &Replacements::default())?;
     let (counter, states) = (states[0], &states[1..=names.len()]);
@@ -235,6 +270,7 @@ fn with_update(
     b.set_origin(Origin::new("update", Step::COUNTER));
     let update = Update::new(&mut b, recipe.optimiser, counter)?;
     let options = autodiff::Options { recompute: recipe.recompute };
+    refuse_obstacles(b.graph(), outputs[0], states, names)?;
     let gradients = autodiff::backward(&mut b, outputs[0], states, &options)?;
 
     let (mut trained, mut parameters) = (Vec::new(), Vec::new());

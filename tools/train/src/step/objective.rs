@@ -13,14 +13,19 @@ use crate::optimiser::setting::refusal;
 pub(super) struct Objective<'a> {
     model: &'a Program,
     recipe: &'a Recipe,
-    inputs: Vec<Value>,
+    inputs: Vec<Option<Value>>,
     label: Option<Value>,
     output: usize,
 }
 
 impl<'a> Objective<'a> {
-    /// Declares the inputs, and checks the labels ahead of all else.
-    pub fn new(b: &mut Builder, model: &'a Program, recipe: &'a Recipe) -> Result<Objective<'a>> {
+    /// Declares the inputs that are not among `weights`, and checks the labels ahead of all else.
+    pub fn new(
+        b: &mut Builder,
+        model: &'a Program,
+        recipe: &'a Recipe,
+        weights: &HashSet<&str>,
+    ) -> Result<Objective<'a>> {
         let names = model.outputs();
         let is_chosen = |name| recipe.output.as_ref().is_none_or(|chosen| chosen == name);
         let output = names.iter().position(is_chosen).ok_or_else(|| {
@@ -30,8 +35,11 @@ impl<'a> Objective<'a> {
         let ty = model.graph().ty(model.graph().outputs()[output]);
         let origin = Origin::new("output", &names[output]);
 
-        let inputs = splice::inputs(b, model)?;
-        let given: HashSet<Dim> = inputs.iter().flat_map(|&x| b.shape(x)).copied().collect();
+        let inputs = splice::inputs(b, model, |input| {
+            (input.default.is_none() || !weights.contains(input.name.as_str())).then_some(input)
+        })?;
+        let given: HashSet<Dim> =
+            inputs.iter().flatten().flat_map(|&x| b.shape(x)).copied().collect();
         let is_given = |size: &Dim| size.as_size().is_some() || given.contains(size);
         let mut label = None;
         if let Some(label_type) = recipe.loss.label_type(ty).map_err(|error| error.at(&origin))? {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pdc_ir::{Builder, DType, Graph, Node, Op, Program, Result, Rewriter, Value};
+use pdc_ir::{Builder, DType, Graph, Input, Node, Op, Program, Result, Rewriter, Value};
 
 use super::weights::{for_each_node, weight};
 
@@ -15,12 +15,20 @@ pub(super) struct Replacements<'a> {
     pub key: Option<Value>,
 }
 
-/// Declares the inputs of a program in a builder.
-pub(super) fn inputs(b: &mut Builder, program: &Program) -> Result<Vec<Value>> {
+/// Declares the inputs of a program in a builder, as `revise` has them. One that it leaves out must
+/// be among the replaced weights.
+pub(super) fn inputs(
+    b: &mut Builder,
+    program: &Program,
+    mut revise: impl FnMut(Input) -> Option<Input>,
+) -> Result<Vec<Option<Value>>> {
     b.reserve_symbols(program.graph());
-    let declare = |(input, ty): (&pdc_ir::Input, &pdc_ir::Type)| match &input.default {
-        Some(default) => b.optional_input(&input.name, ty.clone(), default.clone()),
-        None => b.input(&input.name, ty.clone()),
+    let declare = |(input, ty): (&Input, &pdc_ir::Type)| {
+        let declared = revise(input.clone()).map(|input| match input.default {
+            Some(default) => b.optional_input(&input.name, ty.clone(), default),
+            None => b.input(&input.name, ty.clone()),
+        });
+        declared.transpose()
     };
     program.typed_inputs().map(declare).collect()
 }
@@ -36,14 +44,19 @@ pub(super) struct Spliced {
 pub(super) fn program(
     b: &mut Builder,
     program: &Program,
-    inputs: &[Value],
+    declared: &[Option<Value>],
     replacements: &Replacements,
 ) -> Result<Spliced> {
+    let mut inputs = Vec::new();
+    for ((input, ty), declared) in program.typed_inputs().zip(declared) {
+        let weight = || b.cast(replacements.weights[input.name.as_str()], ty.dtype);
+        inputs.push(declared.map_or_else(weight, Ok)?);
+    }
     let mut states = Vec::new();
     for state in program.states() {
         states.push(b.state(&state.name, state.initial.clone())?);
     }
-    let mut outputs = graph(b, program.graph(), &[inputs, &states].concat(), replacements)?;
+    let mut outputs = graph(b, program.graph(), &[&inputs[..], &states].concat(), replacements)?;
     for (&state, next) in states.iter().zip(outputs.split_off(program.outputs().len())) {
         b.update(state, next)?;
     }

@@ -1,8 +1,8 @@
-//! Finding the named constants of a program, and choosing those that train.
+//! Finding the weights of a program, and choosing those that train.
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{BinaryOp, Graph, Node, Op, OpClass, Result, Tensor, Value};
+use pdc_ir::{BinaryOp, Graph, Node, Op, OpClass, Program, Result, Tensor, Value};
 
 use super::Recipe;
 use crate::optimiser::setting::refusal;
@@ -23,6 +23,15 @@ pub(super) fn weight(node: &Node) -> Option<(&str, &Tensor)> {
     }
 }
 
+/// The inputs that are weights, with their values: those with a default and a fixed size. Some
+/// exporters list every initializer so.
+pub(super) fn stored_inputs(program: &Program) -> impl Iterator<Item = (Value, &str, &Tensor)> {
+    program.typed_inputs().zip(program.graph().inputs()).filter_map(|((input, ty), &value)| {
+        let default = input.default.as_ref().filter(|default| default.ty() == *ty)?;
+        Some((value, input.name.as_str(), default))
+    })
+}
+
 /// Visits the nodes of a graph and of its regions, each with the graph that it is in.
 pub(super) fn for_each_node<'a>(graph: &'a Graph, visit: &mut impl FnMut(&'a Graph, &'a Node)) {
     for node in graph.nodes() {
@@ -33,14 +42,24 @@ pub(super) fn for_each_node<'a>(graph: &'a Graph, visit: &mut impl FnMut(&'a Gra
 
 /// The weights that train, in the order of their first use. Constants of one name are one weight.
 pub(super) fn trainable<'a>(
-    graph: &'a Graph,
+    program: &'a Program,
     recipe: &Recipe,
 ) -> Result<Vec<(&'a str, &'a Tensor)>> {
     let (mut floats, mut statistics) = (Vec::new(), HashSet::new());
-    for_each_node(graph, &mut |graph, node| {
-        floats.extend(weight(node).filter(|(_, tensor)| tensor.dtype().is_float()));
-        statistics.extend(statistic(graph, node));
+    let mut inputs = HashMap::new();
+    for (value, name, tensor) in stored_inputs(program) {
+        floats.push((name, tensor));
+        inputs.insert(value, name);
+    }
+    for_each_node(program.graph(), &mut |graph, node| {
+        floats.extend(weight(node));
+        let name = |value| match graph.producer(value) {
+            Some(node) => weight(node).map(|(name, _)| name),
+            None => inputs.get(&value).copied().filter(|_| std::ptr::eq(graph, program.graph())),
+        };
+        statistics.extend(statistic(graph, node).and_then(name));
     });
+    floats.retain(|(_, tensor)| tensor.dtype().is_float());
     for pattern in recipe.train.iter().chain(&recipe.freeze) {
         if !floats.iter().any(|(name, _)| matches(pattern, name)) {
             return Err(refusal(format!("no float initializer's name matches {pattern:?}")));
@@ -73,23 +92,23 @@ pub(super) fn trainable<'a>(
 /// The statistic that a node is or reads. Of the four vectors of an imported batch norm, only the
 /// variance is added to and only the mean is multiplied, in `scale / sqrt(variance + epsilon)` and
 /// `shift - mean * factor`.
-fn statistic<'a>(graph: &'a Graph, node: &'a Node) -> Option<&'a str> {
+fn statistic(graph: &Graph, node: &Node) -> Option<Value> {
     match (node.origin.kind(), &node.op) {
-        (STATISTIC, _) => Some(node.origin.name()),
+        (STATISTIC, _) => node.results.first().copied(),
         ("BatchNormalization", Op::Binary(BinaryOp::Add | BinaryOp::Mul)) => {
-            weight_behind(graph, node.operands[0])
+            Some(behind(graph, node.operands[0]))
         }
         _ => None,
     }
 }
 
-/// The weight that a value is a view or a cast of.
-fn weight_behind(graph: &Graph, value: Value) -> Option<&str> {
-    let mut node = graph.producer(value)?;
-    while node.op.class() == OpClass::View || matches!(node.op, Op::Cast(_)) {
-        node = graph.producer(node.operands[0])?;
+/// What a value is a view or a cast of.
+fn behind(graph: &Graph, mut value: Value) -> Value {
+    let shows = |node: &&Node| node.op.class() == OpClass::View || matches!(node.op, Op::Cast(_));
+    while let Some(node) = graph.producer(value).filter(shows) {
+        value = node.operands[0];
     }
-    weight(node).map(|(name, _)| name)
+    value
 }
 
 /// Whether a pattern, in which `*` stands for any text, matches all of a name.

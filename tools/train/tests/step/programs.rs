@@ -1,5 +1,6 @@
 //! What a step trains, its randomness, and the programs for inference and validation.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, Origin, Program, Result, Tensor, Type, Value};
 use pdc_train::{Init, Loss, Model, Optimiser, Recipe, Step};
 
@@ -20,7 +21,7 @@ fn imported() -> Result<Program> {
     let bias = initializer(&mut b, "a.bias", floats(&[1], &[1.0]).cast(DType::F16));
     let scale = initializer(&mut b, "scale", floats(&[], &[0.5]));
     initializer(&mut b, "unused", floats(&[1], &[9.0]));
-    let formula = pdc_ir::formula::of(x) * scale * weight + b.cast(bias, DType::F32)?;
+    let formula = of(x) * scale * weight + b.cast(bias, DType::F32)?;
     let y = formula.build(&mut b)?;
     let (yes, no) = (b.scalar(DType::Bool, true), b.scalar(DType::Bool, false));
     let results = b.while_loop(yes, &[y, no], &[], |b, carried, _| -> Result<_> {
@@ -81,6 +82,61 @@ fn tied_weights_train_as_one_and_return_to_the_model() {
 
     let error = step.inference(|_| Some(floats(&[2], &[0.0; 2]))).unwrap_err();
     assert_eq!(error.message(), "\"a.weight\" is f32[1], not f32[2]");
+}
+
+#[test]
+fn an_input_with_a_default_trains_and_stays_an_input() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.input("x", Type::new(DType::F32, [Dim::named("n")]))?;
+    let half = |value| floats(&[1], &[value]).cast(DType::F16);
+    let slope = b.optional_input("slope", Type::new(DType::F16, [1]), half(1.0))?;
+    let shift = b.optional_input("shift", Type::new(DType::F32, [1]), floats(&[1], &[2.0]))?;
+    let y = (of(x) * of(slope).cast(DType::F32) + shift).build(&mut b)?;
+    b.output("y", y)?;
+    let step = step(&b.finish().into(), &recipe().freezing("shift"));
+    let mut runner = Runner::new(step.program());
+    let mut feed = vec![("x", floats(&[1], &[4.0])), ("label", floats(&[1], &[10.0]))];
+    assert_eq!(runner.run(&feed), [[16.0]]);
+
+    let trained = step.inference(|name| runner.state(name))?;
+    let defaults = trained.inputs().iter().map(|input| input.default.clone());
+    assert_eq!(Vec::from_iter(defaults), [None, Some(half(1.5)), Some(floats(&[1], &[2.0]))]);
+    assert_eq!(Runner::new(&trained).run(&feed[..1]), [[8.0]]);
+    feed.push(("slope", runner.state("slope").unwrap()));
+    assert_eq!(Runner::new(&step.evaluation()?).run(&feed), [[4.0]]);
+    Ok(())
+}
+
+#[test]
+fn a_weight_behind_a_node_with_no_gradient_must_be_frozen() {
+    let through = |cut: fn(&mut Builder, Value) -> Result<Value>| {
+        model(|net| {
+            let x = batched(net, "x", DType::F32, &[2])?;
+            let hidden = net.linear("body", x, 2)?;
+            net.set_origin(Origin::new("Cut", "cut"));
+            let hidden = cut(net, hidden)?;
+            net.linear("head", hidden, 1)
+        })
+    };
+    let blocked = [
+        through(|b, x| of(x).round().build(b)),
+        through(|b, x| of(x).greater(0.0).select(of(x).floor(), 1.0).build(b)),
+        through(|b, x| of(x).cast(DType::I8).cast(DType::F32).build(b)),
+    ];
+    for model in &blocked {
+        assert_eq!(
+            Step::new(model, &recipe()).unwrap_err().to_string(),
+            "the node has no gradient, so \"body.weight\" cannot train: freeze it, and likewise \
+             \"body.bias\"\n  in Cut \"cut\""
+        );
+        assert_eq!(step(model, &recipe().freezing("body.*")).parameters().len(), 2);
+    }
+    let stopped = through(|b, x| b.stop_gradient(x));
+    let straight_through = through(|b, x| (of(x).round() + x).build(b));
+    assert_eq!(
+        [stopped, straight_through].map(|it| step(&it, &recipe()).parameters().len()),
+        [2, 4]
+    );
 }
 
 /// The elements that dropout keeps in each of three steps, which are those that move.
