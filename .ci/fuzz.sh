@@ -38,5 +38,5 @@ done
 for target in text artifact onnx; do
   cargo fuzz run --fuzz-dir .ci/fuzz --dev --sanitizer none "$target" -- \
     -max_total_time="$seconds" -max_len="$max_bytes" -timeout=20 -rss_limit_mb=2048 \
-    -verbosity=0 -print_final_stats=1
+    -verbosity=0 -print_funcs=0 -print_final_stats=1
 done
