@@ -45,7 +45,7 @@ fn verify(program: &Program, feeds: &[Feed], options: &Options) -> Result<bool, 
         return Ok(false);
     };
     let gradients = differentiate(&sum, &Request::default(), options).map_err(|e| e.to_string())?;
-    let model = compile(&gradients, &Default::default()).map_err(|e| e.to_string())?;
+    let model = compile(&gradients, &crate::support::base()).map_err(|e| e.to_string())?;
     // Compiled code rounds 16-bit floats less often than the interpreter does.
     let has_halves = any_node(gradients.graph(), &|_, dtype| dtype.is_half());
 
