@@ -6,7 +6,7 @@
 use pdc_compiler::ir::{Interpreter, Program};
 use pdc_compiler::{Options, Source};
 
-use crate::harness::cuda;
+use crate::harness::{cuda, folder_with};
 use crate::support::{compile, difference, feed, parse, run};
 
 /// Compares a program with the interpreter, at each triple of sizes for `n`, `m` and `j`.
@@ -93,6 +93,13 @@ fn teams_reduce_along_rows_and_across_them() {
 
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
+fn a_lone_row_of_unknown_length_gets_the_largest_team() {
+    let sum = case("y", "reduce", &["f32[n]"], ", sum, axes=[0]");
+    check(&sum, &["__launch_bounds__(512"], &[[0, 0, 0], [3, 0, 0], [1500, 0, 0]]);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
 fn scans_scatters_and_sorts_cross_their_chunks() {
     let statements = [
         case("long", "scan", &["f32[n, m]"], ", sum, axis=1"),
@@ -142,6 +149,24 @@ fn products_fill_and_overhang_each_tiling() {
         case("tiny", "matmul", &["f32[m, n, 3]", "f32[m, 3, 2]"], ""),
     ];
     check(&others.concat(), &["i32x4 sums", "f64x4 sums"], &PRODUCT_SIZES);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn a_deep_product_takes_the_tiling_that_suits_the_sizes_of_each_run() {
+    let program = parse(&case("y", "matmul", &["f32[3, 132]", "f32[132, n]"], ""));
+    // Blocks have 32 columns until those are more than a wave, and then 64.
+    for (n, blocks) in [(100, "4"), (4096, "128"), (4097, "65")] {
+        let inputs = feed(&program, &[("n", n)]);
+        let folder = folder_with(&program, &inputs);
+        let arguments = "run model.pdir --inputs feed.npz --output y.npz --backend cuda";
+        folder.succeed_with(&[("PDC_EMULATE_LOG", "log")], arguments);
+        let log = String::from_utf8(folder.read("log")).unwrap();
+        let launched = Vec::from_iter(log.lines().map(|line| line.split(' ').nth(2).unwrap()));
+        assert_eq!(launched, [blocks], "{log}");
+        let expected = Interpreter::new(&program).run(inputs).unwrap();
+        assert_eq!(difference(&folder.load("y.npz")[0].1, &expected[0], 0.0), None, "at {n}");
+    }
 }
 
 #[test]

@@ -64,12 +64,16 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    let scheduled = parts::parts(body).into_iter().map(|part| match processor {
-        Processor::Cpu { register_bytes } => Ok(cpu::schedule(body, part, register_bytes)),
-        Processor::Gpu { tf32 } => Ok(gpu::schedule(body, part, tf32)),
+    let parts = parts::parts(body).into_iter();
+    match processor {
+        Processor::Cpu { register_bytes } => {
+            Ok(parts.map(|part| cpu::schedule(body, part, register_bytes)).collect())
+        }
+        Processor::Gpu { tf32 } => {
+            Ok(parts.flat_map(|part| gpu::schedule(body, part, tf32)).collect())
+        }
         _ => Err(Error::Internal(format!("there are no schedules for {processor:?}"))),
-    });
-    scheduled.collect()
+    }
 }
 
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {

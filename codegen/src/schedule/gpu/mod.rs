@@ -14,6 +14,7 @@ mod serial;
 mod sort;
 mod staging;
 mod team;
+mod tiling;
 mod walk;
 
 use pdc_ir::{Dim, Graph};
@@ -29,17 +30,17 @@ const THREADS: i64 = 256;
 /// About how many multiprocessors a GPU has.
 const PROCESSORS: i64 = 128;
 
-pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Scheduled {
-    match part {
+pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Vec<Scheduled> {
+    vec![match part {
         Part::Piece(piece) => map::piece(body, &piece),
         Part::Reduction { node, axes } => reduction::reduction(body, node, axes),
         Part::Rows { reductions, axes } => reduction::rows(body, &reductions, axes),
-        Part::Product(node) => product::schedule(body, node, tf32),
+        Part::Product(node) => return product::schedule(body, node, tf32),
         Part::Attention { root, scale } => attention::schedule(body, root, scale, tf32),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),
         Part::Sort { root, axis, descending } => sort::arg_sort(body, root, axis, descending),
-    }
+    }]
 }
 
 /// Makes one launch of what `build` writes for blocks of so many threads.

@@ -6,32 +6,14 @@ use pdc_passes::typical_size;
 
 use super::accumulator::{Accumulator, Engine};
 use super::operand::{DEPTH, OUTER, Operand};
+use super::tiling::{self, Tiling};
 use super::walk::dividing;
-use super::{PROCESSORS, THREADS, launch, spread};
+use super::{THREADS, launch, spread};
 use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, element_work};
-
-/// One way to cut a product up.
-#[derive(Clone, Copy)]
-struct Tiling {
-    shape: [i64; 2],
-    /// The depth of a tile on plain cores. Tensor cores take twice the bytes of that in `f32`.
-    depth: i64,
-    slices: i64,
-    /// A guess at its share of the best speed, in percent. Small blocks load more for each product.
-    efficiency: i64,
-}
-
-/// Largest first. Each fits the 48 KB of shared memory that a kernel may declare.
-const TILINGS: [Tiling; 4] = [
-    Tiling { shape: [128, 128], depth: 8, slices: 1, efficiency: 100 },
-    Tiling { shape: [64, 64], depth: 16, slices: 1, efficiency: 75 },
-    Tiling { shape: [128, 32], depth: 16, slices: 1, efficiency: 65 },
-    Tiling { shape: [32, 32], depth: 32, slices: 4, efficiency: 35 },
-];
 
 /// A batch of products with less to reuse than this would leave tiles nearly empty.
 const FEWEST_TILED_COLUMNS: i64 = 8;
@@ -48,7 +30,8 @@ struct Product<'a> {
     engine: Engine,
 }
 
-pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Scheduled {
+/// A launch for each way to compute it. At any sizes, only one of them has tasks.
+pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> {
     let (inputs, result) = ([node.operands[0], node.operands[1]], body.ty(node.results[0]));
     let (name, (operands, batch)) = match &node.op {
         Op::Conv(conv) => (
@@ -64,42 +47,35 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Scheduled {
     let is_direct = count != Dim::ONE
         && extents[1].range().1 < FEWEST_TILED_COLUMNS
         && typical_size(depth) <= MOST_DIRECT_DEPTH;
-    launch(name, body, THREADS, |k, evaluator| {
-        let tasks =
-            if is_direct { product.direct(k, evaluator) } else { product.tiled(k, evaluator) };
-        let cost = Cost::of_elements(body, tasks, result.count(), depth + element_work(body));
-        Cost { flops: result.count() * depth * 2, ..cost }
-    })
+    let cost = |tasks: Dim, flag: Dim| {
+        let elements = result.count() * flag;
+        let cost = Cost::of_elements(body, tasks * flag, elements, depth + element_work(body));
+        Cost { flops: elements * depth * 2, ..cost }
+    };
+    if is_direct {
+        let direct = launch(name, body, THREADS, |k, evaluator| {
+            cost(product.direct(k, evaluator), Dim::ONE)
+        });
+        return vec![direct];
+    }
+    let tiled = |(tiling, flag)| {
+        launch(name, body, THREADS, |k, evaluator| cost(product.tiled(k, evaluator, tiling), flag))
+    };
+    tiling::choose(product.sizes(), depth, engine.sums).into_iter().map(tiled).collect()
 }
 
 impl Product<'_> {
-    /// The tiling whose busiest multiprocessor would finish first.
-    fn tiling(&self) -> Tiling {
-        let time = |&Tiling { shape: [rows, columns], efficiency, .. }: &Tiling| {
-            let waves = typical_size(
-                self.grid([rows, columns]).iter().product::<Dim>().ceil_div(PROCESSORS),
-            );
-            waves * rows * columns * 100 / efficiency
-        };
-        // The largest has no room for sums of 64 bits.
-        let choices = TILINGS.into_iter().skip(usize::from(self.engine.sums.size() > 4));
-        choices.min_by_key(time).expect("there are tilings")
+    /// How many products there are, and the rows and columns of each.
+    fn sizes(&self) -> [Dim; 3] {
+        [self.batch.iter().product(), self.extents[0], self.extents[1]]
     }
 
-    fn grid(&self, [rows, columns]: [i64; 2]) -> [Dim; 3] {
-        [
-            self.batch.iter().product(),
-            self.extents[0].ceil_div(rows),
-            self.extents[1].ceil_div(columns),
-        ]
-    }
-
-    fn tiled(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Dim {
-        let (Tiling { shape, mut depth, slices, .. }, engine) = (self.tiling(), self.engine);
+    fn tiled(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, tiling: Tiling) -> Dim {
+        let (Tiling { shape, mut depth, slices, .. }, engine) = (tiling, self.engine);
         if engine.has_tensor_cores {
             depth *= 8 / engine.operands.size() as i64;
         }
-        let grid = self.grid(shape);
+        let grid = tiling.grid(self.sizes());
         let tasks = grid.iter().product();
         k.tasks(tasks, |k, task| {
             let cell = k.coordinates(
@@ -118,8 +94,7 @@ impl Product<'_> {
 
     /// A thread for each element. In a depthwise convolution it has a vector of channels.
     fn direct(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Dim {
-        let ([a, b], [rows, columns]) = (&self.operands, self.extents);
-        let count: Dim = self.batch.iter().product();
+        let ([a, b], [count, rows, columns]) = (&self.operands, self.sizes());
         let is_depthwise =
             self.is_conv() && columns == Dim::ONE && a.sides[DEPTH].last() == Some(&Dim::ONE);
         let lanes = dividing(count, if is_depthwise { 4 } else { 1 });
@@ -165,8 +140,8 @@ impl Product<'_> {
         [row, column]: [Dim; 2],
         sum: Var,
     ) {
-        let (body, result, [rows, columns]) = (evaluator.body, self.node.results[0], self.extents);
-        let (item, count) = (ravel(item, &self.batch), self.batch.iter().product::<Dim>());
+        let (body, result) = (evaluator.body, self.node.results[0]);
+        let (item, [count, rows, columns]) = (ravel(item, &self.batch), self.sizes());
         let (index, sizes) = match self.is_conv() {
             true => ([row, item * columns + column], [rows, count * columns]),
             false => ([item * rows + row, column], [count * rows, columns]),

@@ -42,8 +42,10 @@ impl Rows {
         let regularity = |nest: &Nest| nest.innermost().map(|(axis, _)| probe.regularity(axis));
         let interleaved = regularity(&kept).is_some_and(|across| Some(across) < regularity(&swept));
         let lanes = if interleaved { 1 } else { Walk::whole(body, probe, &swept).lanes };
-        let (rows, steps) =
-            (typical_size(kept.count()), typical_size(swept.count().ceil_div(lanes)));
+        let (rows, steps) = (typical_size(kept.count()), swept.count().ceil_div(lanes));
+        // If the rows cannot be more, threads that prove idle take no room from others.
+        let is_fixed = kept.count().as_constant().is_some();
+        let steps = typical_size(if is_fixed { steps.range().1.into() } else { steps });
         // Only a length that is known rules out a whole warp. More than one cost barriers.
         let is_known = swept.count().as_constant().is_some();
         let in_warp = if is_known { power_of_two(steps / 2, 1, WARP) } else { WARP };
