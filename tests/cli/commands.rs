@@ -118,6 +118,10 @@ fn every_stage_can_be_dumped_and_every_graph_reads_back() {
     folder.write("printed.pdir", folder.succeed("dump lookup.pdir"));
     assert_eq!(run("printed.pdir"), SCALED);
     for Stage { name, .. } in Stage::all() {
+        if ["cuda", "ptx", "cubin"].contains(&name) {
+            folder.fail(&format!("dump lookup.pdir --after {name}"), 2, &["needs --backend cuda"]);
+            continue;
+        }
         let printed = folder.succeed(&format!("dump lookup.pdir --after {name}"));
         folder.succeed(&format!("dump lookup.pdir --after {name} -o saved.pdir"));
         assert_eq!(String::from_utf8(folder.read("saved.pdir")).unwrap().trim(), printed.trim());
@@ -213,8 +217,9 @@ fn wrong_usage_has_status_2() {
 #[test]
 fn the_help_lists_the_passes() {
     let help = Folder::new().succeed("compile --help");
+    let (_, passes) = help.split_once("--disable-pass").unwrap();
     for stage in Stage::all() {
-        assert_eq!(help.contains(&format!("- {}:", stage.name)), stage.optional, "{help}");
+        assert_eq!(passes.contains(&format!("- {}:", stage.name)), stage.optional, "{help}");
     }
 }
 
