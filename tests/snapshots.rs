@@ -9,7 +9,7 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use pdc_compiler::ir::{Program, text};
+use pdc_compiler::ir::{DType, Program, text};
 use pdc_compiler::{Backend, Options, Source, Stage};
 
 use support::{assert_agrees, feed};
@@ -46,7 +46,7 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 /// The program before and after the first run of a graph pass.
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
-    let mut options = pdc_passes::Options::default();
+    let mut options = pdc_passes::Options { dot_product: Some(DType::U8), ..Default::default() };
     if name == "split-reductions" {
         options.processor = pdc_passes::Processor::Gpu { tf32: false };
     }

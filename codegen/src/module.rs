@@ -62,7 +62,7 @@ impl Module {
 
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let imports = tiles.iter().map(import).collect();
-        Ok(self.executable(Target::Cpu(machine.cpu.clone()), code.bytes, code.offsets, imports))
+        Ok(self.executable(Target::Cpu(machine.needs(&tiles)), code.bytes, code.offsets, imports))
     }
 
     /// Has NVRTC make a cubin for each architecture, and PTX for the lowest.

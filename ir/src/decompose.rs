@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::infer::{accumulator, filter_type};
-use crate::{Builder, Conv, Dim, Op, ReduceOp, Result, UnaryOp, Value};
+use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value};
 
 impl Builder {
     /// Builds `op(operands)` one level down: a composite from its definition, a convolution from
@@ -32,13 +32,13 @@ impl Builder {
             (Op::StopGradient | Op::Barrier, &[x]) => x,
             (&Op::PackedMatMul { columns }, &[a, panels]) => {
                 let depth = self.shape(a)[self.rank(a) - 1];
-                let b = self.unpack(panels, depth, columns)?;
-                self.apply(Op::MatMul, &[a, b])?
+                let b = self.unpack(self.dtype(a), panels, depth, columns)?;
+                self.in_one_type(Op::MatMul, [a, b])?
             }
             (Op::PackedConv { conv, taps, outputs }, &[x, panels]) => {
                 let ty = filter_type(conv, self.ty(x), taps, *outputs);
                 let filter = self.unpack_filter(panels, conv, &ty)?;
-                self.apply(Op::Conv(conv.clone()), &[x, filter])?
+                self.in_one_type(Op::Conv(conv.clone()), [x, filter])?
             }
             (Op::WinogradConv { conv, axes, .. }, &[x, panels]) => {
                 let result = op.infer(&self.graph().types(operands))?.remove(0);
@@ -51,6 +51,13 @@ impl Builder {
         // Division of symbolic sizes by groups or panels need not cancel, so restate the shape.
         let types = op.infer(&self.graph().types(operands))?;
         self.reshape(result, &types[0].shape).map(Some)
+    }
+
+    /// A product of a tile kernel's operands, in a type that holds both.
+    fn in_one_type(&mut self, product: Op, [left, right]: [Value; 2]) -> Result<Value> {
+        let dtype = if self.dtype(left).is_float() { self.dtype(left) } else { DType::I16 };
+        let operands = [self.cast(left, dtype)?, self.cast(right, dtype)?];
+        self.apply(product, &operands)
     }
 
     /// `x` less its greatest along the axis, the exponential of that, and the sum of those.

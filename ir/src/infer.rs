@@ -1,6 +1,6 @@
 //! The type rule of each op.
 
-use pdc_format::abi::PANEL;
+use pdc_format::abi::{PANEL, Tile};
 
 use crate::error::ensure;
 use crate::winograd::panels_type;
@@ -145,7 +145,7 @@ impl Op {
                 let (batch, depth) = (&a.shape[..a.rank() - 2], a.shape[a.rank() - 1]);
                 let shared = Type::new(a.dtype, [depth, columns]);
                 let batched = Type::new(a.dtype, batch.iter().chain(&shared.shape).copied());
-                let b = [shared, batched].into_iter().find(|b| packed(b) == **panels);
+                let b = [shared, batched].into_iter().find(|b| is_packed(a, b, panels));
                 matmul(a, &b.ok_or_else(|| not_packed(panels))?)?
             }
             (Op::WinogradConv { conv, axes, outputs }, [x, panels]) => {
@@ -161,7 +161,10 @@ impl Op {
             (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {
                 let filter = filter_type(conv, x, taps, *outputs);
                 let result = convolution(conv, x, &filter)?;
-                if packed(&filter_matrices(conv, &filter)) != **panels {
+                let (channels, types) = (x.shape[x.rank() - 1], [x.dtype, panels.dtype]);
+                let has_tile = types == [DType::F32; 2] || !conv.is_depthwise(channels, *outputs);
+                ensure!(has_tile, Type, "a depthwise {name} takes only f32");
+                if !is_packed(x, &filter_matrices(conv, &filter), panels) {
                     return Err(not_packed(panels));
                 }
                 result
@@ -196,7 +199,7 @@ impl Op {
             | Op::Gelu { .. }
             | Op::Attention { .. } => dtype.is_float(),
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
-                matches!(dtype, DType::F32 | DType::I16)
+                matches!(dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)
             }
             Op::WinogradConv { .. } => dtype == DType::F32,
             _ => true,
@@ -297,17 +300,23 @@ fn attention(q: &Type, k: &Type, v: &Type, bias: Option<&Type>) -> Result<Type> 
     Ok(ty([batch, queries, heads, width]))
 }
 
-/// How many rows of a packed matrix interleave: the elements in one 32-bit lane.
+/// How many rows of a packed matrix interleave: the elements of the left operand in 32 bits.
 pub(crate) fn interleaved_rows(dtype: DType) -> usize {
     (4 / dtype.size()).max(1)
 }
 
-/// The type of `[batch..., rows, columns]` once it is packed.
-pub(crate) fn packed(matrices: &Type) -> Type {
+/// The type of `[batch..., rows, columns]` once it is packed for a `left` operand.
+pub(crate) fn packed(left: DType, matrices: &Type) -> Type {
     let (batch, matrix) = matrices.shape.split_at(matrices.rank() - 2);
-    let rows = interleaved_rows(matrices.dtype);
+    let rows = interleaved_rows(left);
     let panels = [matrix[1].ceil_div(PANEL), matrix[0].floor_div(rows), (PANEL * rows).into()];
     Type::new(matrices.dtype, batch.iter().copied().chain(panels))
+}
+
+/// Whether a tile kernel multiplies `left` by these panels, as matrices of the given shape.
+fn is_packed(left: &Type, matrices: &Type, panels: &Type) -> bool {
+    Tile::product(left.dtype, panels.dtype).is_some()
+        && packed(left.dtype, matrices).shape == panels.shape
 }
 
 fn not_packed(panels: &Type) -> Error {
@@ -340,7 +349,7 @@ fn takes(region: &Graph, operands: &[&Type]) -> Result<()> {
 }
 
 /// Whether `general` is `exact`, with some sizes perhaps replaced by symbols.
-fn generalises(general: &Type, exact: &Type) -> bool {
+pub(crate) fn generalises(general: &Type, exact: &Type) -> bool {
     let mut sizes = general.shape.iter().zip(&exact.shape);
     (general.dtype, general.rank()) == (exact.dtype, exact.rank())
         && sizes.all(|(general, exact)| general == exact || general.as_symbol().is_some())

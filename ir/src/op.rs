@@ -299,10 +299,11 @@ pub enum Op {
     /// The operand itself, through which no gradient flows.
     StopGradient,
     /// The operand itself, which passes take for another value until they form kernels. What is
-    /// computed from it is so computed again, rather than kept in memory.
+    /// computed from it is so computed again, rather than kept in memory or folded into a constant.
     Barrier,
     /// `(a, panels)`: `MatMul` by a matrix of so many `columns`, in the layout of
-    /// [`Builder::pack`](crate::Builder::pack).
+    /// [`Builder::pack`](crate::Builder::pack). The two may have the element types of any
+    /// [tile kernel](pdc_format::abi::Tile::product).
     PackedMatMul { columns: Dim },
     /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
     /// of [`Builder::pack_filter`](crate::Builder::pack_filter).

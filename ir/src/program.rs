@@ -13,7 +13,7 @@ pub struct Input {
     pub default: Option<Tensor>,
 }
 
-/// A tensor of fixed shape that each run may update. Passes never fold it.
+/// A tensor that each run may update. Passes never fold it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct State {
@@ -25,7 +25,8 @@ pub struct State {
 
 /// A whole model. Its graph maps `(inputs..., states...)` to `(outputs..., next states...)`.
 ///
-/// Each size of an input is a constant or a symbol, which the run's inputs bind.
+/// Each size of an input or a state is a constant or a symbol, which the run's inputs and states
+/// bind. An update may change a state's size wherever that is a symbol.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(crate) graph: Graph,
@@ -58,6 +59,11 @@ impl Program {
     /// Each input with its type.
     pub fn typed_inputs(&self) -> impl Iterator<Item = (&Input, &Type)> {
         self.inputs.iter().zip(self.graph.types(self.graph.inputs()))
+    }
+
+    /// Each state with its type at the start of a run.
+    pub fn typed_states(&self) -> impl Iterator<Item = (&State, &Type)> {
+        self.states.iter().zip(self.graph.types(&self.graph.inputs()[self.inputs.len()..]))
     }
 
     /// The same signature on another graph, whose sizes may be more exact.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::error::ensure;
-use crate::infer::within_limits;
+use crate::infer::{generalises, within_limits};
 use crate::{
     Atom, Condition, Dim, Error, ErrorKind, Graph, MAX_NESTING, Node, Op, OpClass, Program,
     Relation, Result, Symbol, Term, Type, Value,
@@ -14,7 +14,8 @@ use crate::{
 /// - Values are defined before they are used, and have the types that their ops give them.
 /// - A symbol is bound before it is used, and once. One bound in a region is unknown outside.
 /// - A symbol's range is narrower than where it was bound only after a `Require` that says so.
-/// - Input sizes are constants or symbols, states keep their types, and names are unique.
+/// - Input sizes are constants or symbols, so are those of states, which keep their constant
+///   ones, and names are unique.
 /// - Control flow nests at most [`MAX_NESTING`] deep, and `Fused` holds no effects or regions.
 ///
 /// It does not ask whether the [requirements](Op::requirements) of each op are checked.
@@ -60,6 +61,8 @@ impl Verifier {
                 ensure!(fits, Malformed, "input {name:?} is {ty}, but its default is {given}");
             }
         }
+        self.site = Site::Signature;
+        program.typed_states().try_for_each(|(state, ty)| self.input(&state.name, ty))?;
         self.graph(program.graph())
     }
 
@@ -185,10 +188,10 @@ fn names_and_states(program: &Program) -> Result<()> {
     unique("outputs", program.outputs().iter())?;
     for (position, state) in states.iter().enumerate() {
         let (name, initial) = (&state.name, state.initial.ty());
-        for value in [graph.inputs()[inputs + position], graph.outputs()[outputs + position]] {
-            let ty = graph.ty(value);
-            ensure!(*ty == initial, Malformed, "state {name:?} is {initial}, but becomes {ty}");
-        }
+        let ty = graph.ty(graph.inputs()[inputs + position]);
+        let next = graph.ty(graph.outputs()[outputs + position]);
+        ensure!(may_be(ty, &initial), Malformed, "state {name:?} is {ty}, but starts as {initial}");
+        ensure!(generalises(ty, next), Malformed, "state {name:?} is {ty}, but becomes {next}");
     }
     Ok(())
 }
@@ -201,7 +204,7 @@ fn unique<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()>
     Ok(())
 }
 
-fn may_be(declared: &Type, given: &Type) -> bool {
+pub(crate) fn may_be(declared: &Type, given: &Type) -> bool {
     let mut sizes = declared.shape.iter().zip(&given.shape);
     (declared.dtype, declared.rank()) == (given.dtype, given.rank())
         && sizes.all(|(declared, &given)| declared.equals(given) != Some(false))

@@ -53,7 +53,7 @@ fn panels_have_the_documented_layout() {
     let packed = |dtype| {
         let mut b = Builder::new();
         let matrix = b.constant(matrix(dtype));
-        let panels = b.pack(matrix).unwrap();
+        let panels = b.pack(dtype, matrix).unwrap();
         b.output("panels", panels).unwrap();
         run(&b.finish(), &[]).unwrap().remove(0)
     };
@@ -75,7 +75,7 @@ fn a_packed_product_equals_the_plain_one() {
             let a = b.constant(pattern(dtype, &[2, 3, depth]));
             let weights = b.constant(pattern(dtype, shape));
             let plain = b.matmul(a, weights).unwrap();
-            let panels = b.pack(weights).unwrap();
+            let panels = b.pack(dtype, weights).unwrap();
             let op = Op::PackedMatMul { columns: columns.into() };
             let packed = b.apply(op, &[a, panels]).unwrap();
             b.output("plain", plain).unwrap();
@@ -91,11 +91,14 @@ fn a_packed_convolution_equals_the_plain_one() {
     for dtype in [DType::F32, DType::I16] {
         for (groups, outputs) in [(1, 5), (2, 36), (4, 4), (4, 8)] {
             let conv = Conv { windows: vec![window, Window::DENSE], groups };
+            if dtype != DType::F32 && conv.is_depthwise(4.into(), outputs.into()) {
+                continue;
+            }
             let mut b = Builder::new();
             let x = b.constant(pattern(dtype, &[2, 4, 3, 4]));
             let filter = b.constant(pattern(dtype, &[3, 2, 4 / groups, outputs]));
             let plain = b.apply(Op::Conv(conv.clone()), &[x, filter]).unwrap();
-            let panels = b.pack_filter(filter, &conv).unwrap();
+            let panels = b.pack_filter(dtype, filter, &conv).unwrap();
             let taps = vec![3.into(), 2.into()];
             let op = Op::PackedConv { conv, taps, outputs: outputs.into() };
             let packed = b.apply(op, &[x, panels]).unwrap();

@@ -31,6 +31,16 @@ pub enum Error {
         /// The dims of the model's inputs.
         choices: Vec<&'static str>,
     },
+    /// An output cannot be tied to an input.
+    #[error("cannot keep {output:?} as {input:?}: {cause}")]
+    Tie {
+        /// The output's name or pattern.
+        output: String,
+        /// The input's.
+        input: String,
+        /// Why not.
+        cause: String,
+    },
     /// The model can never run, or passes a limit.
     #[error(transparent)]
     Model(pdc_ir::Error),

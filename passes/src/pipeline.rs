@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use pdc_ir::{ErrorKind, Graph, Input, Program, Symbol, Type};
+use pdc_ir::{DType, ErrorKind, Graph, Input, Program, Symbol, Type};
 
 use crate::{Error, Processor, Result};
 
@@ -109,6 +109,15 @@ const WINOGRAD: Pass = Pass {
     optional: true,
     transform: |graph, context| context.on_cpu(graph, crate::winograd::run),
 };
+const MULTIPLY_BYTES: Pass = Pass {
+    name: "multiply-bytes",
+    summary: "keeps quantised products in 8 bits, if the CPU has a dot product for those",
+    optional: true,
+    transform: |graph, context| match context.options.dot_product {
+        Some(left) => context.on_cpu(graph, |graph| crate::multiply_bytes::run(graph, left)),
+        None => Ok(graph.clone()),
+    },
+};
 const PACK_WEIGHTS: Pass = Pass {
     name: "pack-weights",
     summary: "lays the weights of products and convolutions out for a CPU's tile kernels",
@@ -171,6 +180,7 @@ pub const PASSES: &[Pass] = &[
     WINOGRAD,
     DCE,
     FOLD_CONSTANTS,
+    MULTIPLY_BYTES,
     PACK_WEIGHTS,
     DECOMPOSE,
     SIMPLIFY,
@@ -195,6 +205,8 @@ pub struct Options {
     pub dims: Vec<(String, usize)>,
     /// What the program is to run on.
     pub processor: Processor,
+    /// The type that a CPU's dot product of bytes multiplies by `i8`, if it has one.
+    pub dot_product: Option<DType>,
 }
 
 impl Options {
@@ -218,6 +230,15 @@ impl Options {
     fn check_dims(&self, program: &Program) -> Result<()> {
         let sizes = program.typed_inputs().flat_map(|(_, ty)| &ty.shape);
         let choices = distinct(sizes.filter_map(|size| Some(size.as_symbol()?.name())));
+        for (state, ty) in program.typed_states() {
+            let mut symbols = ty.shape.iter().filter_map(|size| size.as_symbol());
+            if let Some(symbol) = symbols.find(|it| self.dims.iter().any(|pin| pin.0 == it.name()))
+            {
+                let message =
+                    format!("cannot pin {symbol}: it is a size of state {:?}", state.name);
+                return Err(Error::Model(pdc_ir::Error::new(ErrorKind::Input, message)));
+            }
+        }
         match self.dims.iter().find(|(name, _)| !choices.contains(&name.as_str())) {
             Some((name, _)) => Err(Error::UnknownDim { name: name.clone(), choices }),
             None => {

@@ -69,6 +69,7 @@ impl Unrounded {
 fn only_moves(op: &Op) -> bool {
     match op {
         Op::Scatter { combine, .. } => combine.is_none(),
-        _ => *op == Op::Select || matches!(op.class(), OpClass::View | OpClass::Movement),
+        Op::Select | Op::Barrier => true,
+        _ => matches!(op.class(), OpClass::View | OpClass::Movement),
     }
 }

@@ -7,6 +7,7 @@ use pdc_format::abi::PANEL;
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value, Window, Winograd};
 
 use crate::fold_constants::MAX_PRODUCT_GROWTH;
+use crate::narrow::stored_form;
 use crate::rebuild::rebuild;
 
 const MULTIPLY_ADDS_PER_CYCLE: f64 = 16.0;
@@ -35,6 +36,10 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     rebuild(graph, run, |rewriter, node, operands| {
         let (Op::Conv(conv), &[x, filter]) = (&node.op, operands) else { return Ok(None) };
         let (b, result) = (&mut rewriter.builder, graph.shape(node.results[0]));
+        if stored_form(b, filter).is_some() {
+            // Whoever asks for small weights does not want them transformed into larger ones.
+            return Ok(None);
+        }
         let sizes = Sizes::of(b, conv, filter, result, is_constant[node.operands[1].index()]);
         let axes = sizes.and_then(|sizes| sizes.best());
         axes.map(|axes| b.winograd_conv(x, filter, conv.clone(), axes)).transpose()

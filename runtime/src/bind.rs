@@ -2,7 +2,7 @@
 
 use std::{ptr, slice};
 
-use pdc_format::{Axis, DType, Manifest};
+use pdc_format::{Axis, DType, Manifest, VaryingAxis};
 
 use crate::device::Address;
 use crate::program::{Constant, Program};
@@ -52,7 +52,7 @@ impl<'a> From<TensorView<'a>> for Given<'a> {
     }
 }
 
-/// An axis of an input.
+/// An axis of an input. The states are numbered after the inputs.
 #[derive(Clone, Copy)]
 struct Source {
     input: usize,
@@ -137,26 +137,63 @@ impl Bindings {
                     return Err(Error::InputSize { expected: expected(), axis, found });
                 }
             };
-            // An empty tensor may have any size on its other axes.
-            let value = i64::try_from(size).map_err(|_| Error::size_overflow())?;
-            match self.sources[register] {
-                None => {
-                    self.sources[register] = Some(Source { input, axis });
-                    registers[register] = value;
-                }
-                Some(_) if registers[register] == value => {}
-                Some(first) => {
-                    let name = |input: usize| program.inputs.entries[input].name.clone();
-                    return Err(Error::SizesDisagree {
-                        symbol: symbol.clone(),
-                        inputs: [name(first.input), name(input)],
-                        axes: [first.axis, axis],
-                        sizes: [registers[register] as usize, size],
-                    });
-                }
-            }
+            self.bind_size(program, Source { input, axis }, symbol, register, size, registers)?;
         }
         self.inputs[input] = Some((tensor.location, tensor.bytes));
         Ok(())
+    }
+
+    /// Reads the sizes of the states that vary, once the inputs are bound.
+    pub fn bind_states(
+        &mut self,
+        program: &Program,
+        shapes: &[Vec<usize>],
+        registers: &mut [i64],
+    ) -> Result<(), Error> {
+        let states = program.manifest.states.iter().zip(shapes);
+        for ((state, shape), input) in states.zip(self.inputs.len()..) {
+            for VaryingAxis { axis, name, before, .. } in &state.varying {
+                let (axis, register) = (*axis as usize, before.0 as usize);
+                self.bind_size(
+                    program,
+                    Source { input, axis },
+                    name,
+                    register,
+                    shape[axis],
+                    registers,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bind_size(
+        &mut self,
+        program: &Program,
+        source: Source,
+        symbol: &str,
+        register: usize,
+        size: usize,
+        registers: &mut [i64],
+    ) -> Result<(), Error> {
+        // An empty tensor may have any size on its other axes.
+        let value = i64::try_from(size).map_err(|_| Error::size_overflow())?;
+        let Some(first) = self.sources[register] else {
+            (self.sources[register], registers[register]) = (Some(source), value);
+            return Ok(());
+        };
+        if registers[register] == value {
+            return Ok(());
+        }
+        let name = |Source { input, .. }| match input.checked_sub(self.inputs.len()) {
+            Some(state) => program.states.entries[state].name.clone(),
+            None => program.inputs.entries[input].name.clone(),
+        };
+        Err(Error::SizesDisagree {
+            symbol: symbol.into(),
+            inputs: [name(first), name(source)],
+            axes: [first.axis, source.axis],
+            sizes: [registers[register] as usize, size],
+        })
     }
 }

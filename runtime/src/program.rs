@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pdc_format::{Artifact, Axis, DType, Manifest};
+use pdc_format::{Artifact, Axis, DType, Manifest, VaryingAxis};
 
 use crate::image::Image;
 use crate::signature::Directory;
@@ -64,7 +64,10 @@ impl Program {
         let output_infos =
             outputs.iter().map(|output| TensorInfo::new(&output.name, output.dtype, &output.shape));
         let state_infos = states.iter().map(|state| {
-            let axes: Vec<_> = state.shape.iter().copied().map(Axis::Fixed).collect();
+            let mut axes: Vec<_> = state.shape.iter().copied().map(Axis::Fixed).collect();
+            for VaryingAxis { axis, name, before, .. } in &state.varying {
+                axes[*axis as usize] = Axis::Symbolic { name: name.clone(), register: *before };
+            }
             TensorInfo::new(&state.name, state.dtype, &axes)
         });
         let defaults = inputs.iter().map(|input| {

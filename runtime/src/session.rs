@@ -9,8 +9,9 @@ use crate::buffer::Buffer;
 use crate::machine::{Controls, Keys, Machine, Request};
 use crate::pool::Pool;
 use crate::profile::Profiler;
-use crate::program::{Constant, Program};
-use crate::{Error, Outputs, Profile, TensorView};
+use crate::program::Program;
+use crate::tensor::dense_bytes;
+use crate::{Error, Outputs, Profile, Size, TensorView};
 
 /// Runs a model again and again, keeping its states and its working memory in between.
 ///
@@ -24,6 +25,8 @@ pub struct Session {
     machine: Mutex<Option<Machine>>,
     /// For each state that has been read and is nowhere else on the host, its value.
     copies: Vec<OnceLock<Buffer>>,
+    /// For each state that has been read, its shape.
+    shapes: Vec<OnceLock<Vec<usize>>>,
 }
 
 impl Session {
@@ -34,12 +37,13 @@ impl Session {
         controls: Controls,
     ) -> Session {
         let copies = program.manifest.states.iter().map(|_| OnceLock::new()).collect();
-        Session { program, backend, pool, controls, machine: Mutex::default(), copies }
+        let shapes = vec![OnceLock::new(); program.manifest.states.len()];
+        Session { program, backend, pool, controls, machine: Mutex::default(), copies, shapes }
     }
 
     /// The machine and what it works from, for something that may change the states.
     pub(crate) fn parts(&mut self) -> Result<(&mut Machine, &Program, &Controls), Error> {
-        self.copies.fill_with(OnceLock::new);
+        self.forget_readings();
         let machine = match self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
             Some(machine) => machine,
             none => {
@@ -48,6 +52,11 @@ impl Session {
             }
         };
         Ok((machine, &self.program, &self.controls))
+    }
+
+    fn forget_readings(&mut self) {
+        self.copies.fill_with(OnceLock::new);
+        self.shapes.fill_with(OnceLock::new);
     }
 
     fn run_with<'a>(
@@ -64,7 +73,8 @@ impl Session {
     ///
     /// The session stays usable after an error. If the inputs were refused, its states are as they
     /// were. A run that fails later may leave them partly updated, or, if it had begun to replace
-    /// their buffers or a GPU's kernel found a fault, back at their initial values.
+    /// their buffers or a GPU's kernel found a fault, back at their initial values. A cache that
+    /// runs only append to is never partly updated.
     pub fn run<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
@@ -87,11 +97,17 @@ impl Session {
     /// the host, where the copy is kept until that run.
     pub fn state(&self, name: &str) -> Result<TensorView<'_>, Error> {
         let index = self.program.states.position(name)?;
-        let Constant { dtype, shape, .. } = &self.program.initial_states[index];
-        TensorView::of_aligned(*dtype, shape, self.state_bytes(index)?)
+        let initial = &self.program.initial_states[index];
+        let shape = self.shapes[index].get_or_init(|| {
+            let machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+            machine.as_ref().and_then(|it| it.state_shape(index)).unwrap_or(&initial.shape).to_vec()
+        });
+        let bytes = dense_bytes(initial.dtype, shape).ok_or_else(Error::size_overflow)?;
+        TensorView::of_aligned(initial.dtype, shape, &self.state_bytes(index, bytes)?[..bytes])
     }
 
-    fn state_bytes(&self, index: usize) -> Result<&[u8], Error> {
+    /// A state's `bytes`, perhaps followed by what a failed run had begun to append.
+    fn state_bytes(&self, index: usize, bytes: usize) -> Result<&[u8], Error> {
         let (initial, copy) = (&self.program.initial_states[index], &self.copies[index]);
         let slot = self.program.manifest.states[index].slot;
         let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
@@ -103,7 +119,7 @@ impl Session {
             Some(machine) => match machine.host_address(slot).map(ptr::with_exposed_provenance) {
                 // SAFETY: a state that is in place was copied there whole, or written by a run
                 // that ended, and only a method that takes `&mut self` can change or move it.
-                Some(start) => return Ok(unsafe { slice::from_raw_parts(start, initial.bytes) }),
+                Some(start) => return Ok(unsafe { slice::from_raw_parts(start, bytes) }),
                 None => machine.read_slot(slot)?,
             },
             None => match self.program.contents(initial) {
@@ -115,26 +131,26 @@ impl Session {
         Ok(unsafe { copy.get_or_init(|| buffer).bytes() })
     }
 
-    /// Copies `value`, which must have the state's type and shape, into the named state.
+    /// Copies `value`, which must have the state's type and its fixed sizes, into the named state.
     pub fn set_state(&mut self, name: &str, value: TensorView) -> Result<(), Error> {
         let index = self.program.states.position(name)?;
-        let initial = &self.program.initial_states[index];
-        if value.dtype() != initial.dtype || value.shape() != initial.shape {
-            let expected = self.program.states.entries[index].clone();
-            return Err(Error::StateType { expected, found: format!("{value:?}") });
+        let expected = &self.program.states.entries[index];
+        let mut sizes = expected.shape.iter().zip(value.shape());
+        let fits = (value.dtype(), value.shape().len()) == (expected.dtype, expected.shape.len())
+            && sizes.all(|(size, &given)| !matches!(*size, Size::Fixed(size) if size != given));
+        if !fits {
+            return Err(Error::StateType {
+                expected: expected.clone(),
+                found: format!("{value:?}"),
+            });
         }
         let (machine, program, controls) = self.parts()?;
-        machine.write_state(
-            program,
-            controls,
-            program.manifest.states[index].slot,
-            value.as_bytes(),
-        )
+        machine.write_state(program, controls, index, value)
     }
 
     /// Puts the states back to their initial values. The random keys go on as before.
     pub fn reset(&mut self) {
-        self.copies.fill_with(OnceLock::new);
+        self.forget_readings();
         if let Some(machine) = self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
             machine.reset();
         }

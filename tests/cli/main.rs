@@ -7,6 +7,7 @@ mod commands;
 mod grad;
 #[path = "../support/onnx.rs"]
 mod onnx;
+mod rewriting;
 mod support;
 mod tensor_files;
 mod train;

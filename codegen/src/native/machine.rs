@@ -1,6 +1,7 @@
 //! The CPU to compile for, and what compiles for it.
 
-use pdc_format::{Architecture, Cpu};
+use pdc_format::abi::Tile;
+use pdc_format::{Architecture, Cpu, DType};
 use target_lexicon::{Environment, OperatingSystem, Triple};
 
 use crate::Error;
@@ -18,6 +19,10 @@ const LEVELS: &[(&str, Architecture, usize)] = &[
     ("x86-64-v4", Architecture::X86_64, 14),
     ("armv8-a", Architecture::Aarch64, 0),
 ];
+
+/// The extensions that have a dot product of bytes, each with the type that it multiplies by `i8`.
+const DOT_PRODUCTS: &[(&str, DType)] =
+    &[("avx512vnni", DType::U8), ("avxvnni", DType::U8), ("dotprod", DType::I8)];
 
 const NATIVE: &str = "native";
 
@@ -37,6 +42,7 @@ pub struct Machine {
     pub(crate) generator: Generator,
     /// It has only the features that the generator uses, which are those that the code needs.
     pub(crate) cpu: Cpu,
+    dot_product: Option<(&'static str, DType)>,
 }
 
 impl Machine {
@@ -56,11 +62,28 @@ impl Machine {
             Architecture::Aarch64 => &[],
             _ => return refuse("there is no backend for its instruction set"),
         };
+        let dot_product = DOT_PRODUCTS.iter().copied().find(|(feature, _)| cpu.has(feature));
         cpu.features.retain(|name| {
             known.contains(&name.as_str())
                 && (generator == Generator::Llvm || crate::cranelift::uses(name))
         });
-        Ok(Machine { generator, cpu })
+        Ok(Machine { generator, cpu, dot_product })
+    }
+
+    /// The type that the CPU's dot product of bytes multiplies by `i8`, if it has one.
+    pub fn dot_product(&self) -> Option<DType> {
+        self.dot_product.map(|(_, left)| left)
+    }
+
+    /// What an artifact with these tile kernels needs. Those for bytes are slow without their extension.
+    pub(crate) fn needs(&self, tiles: &[Tile]) -> Cpu {
+        let mut cpu = self.cpu.clone();
+        if let Some((feature, left)) = self.dot_product
+            && Tile::product(left, DType::I8).is_some_and(|tile| tiles.contains(&tile))
+        {
+            cpu.features.push(feature.into());
+        }
+        cpu
     }
 
     /// The width of the vector registers that the code will use.

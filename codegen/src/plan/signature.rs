@@ -1,7 +1,7 @@
 //! The inputs, outputs and states of a manifest.
 
-use pdc_format::{Axis, Input, Output, Slot, State, Stored};
-use pdc_ir::{Dim, Origin, Program, Tensor};
+use pdc_format::{Axis, Input, Output, Slot, State, Stored, VaryingAxis};
+use pdc_ir::{Dim, Origin, Program, Tensor, Type};
 use pdc_passes::memory::RegionPlan;
 
 use super::{Lowering, slot_of};
@@ -10,14 +10,7 @@ impl Lowering {
     pub(super) fn inputs(&mut self, program: &Program) -> Vec<Input> {
         let mut inputs = Vec::new();
         for (input, ty) in program.typed_inputs() {
-            for symbol in ty
-                .shape
-                .iter()
-                .filter_map(|size| size.as_symbol())
-                .filter(|s| s.range() != (0, i64::MAX))
-            {
-                self.require_range(symbol, &Origin::new("input", &input.name));
-            }
+            self.require_ranges(ty, &Origin::new("input", &input.name));
             let default = input.default.as_ref().map(|tensor| self.stored(tensor));
             inputs.push(Input {
                 name: input.name.clone(),
@@ -26,7 +19,17 @@ impl Lowering {
                 default,
             });
         }
+        for (state, ty) in program.typed_states() {
+            self.require_ranges(ty, &Origin::new("state", &state.name));
+        }
         inputs
+    }
+
+    fn require_ranges(&mut self, ty: &Type, origin: &Origin) {
+        let symbols = ty.shape.iter().filter_map(|size| size.as_symbol());
+        for symbol in symbols.filter(|symbol| symbol.range() != (0, i64::MAX)) {
+            self.require_range(symbol, origin);
+        }
     }
 
     /// Ends the plan, with each state back in the slot where it began.
@@ -49,13 +52,26 @@ impl Lowering {
             Output { name: name.clone(), dtype: ty.dtype, shape: self.axes(&ty.shape), slot }
         });
         let outputs = outputs.collect();
-        let states = program.states().iter().zip(state_slots).map(|(state, slot)| {
+        let updates = graph.types(&graph.outputs()[program.outputs().len()..]);
+        let states = program.typed_states().zip(updates).zip(state_slots);
+        let states = states.map(|(((state, ty), next), slot)| {
+            let varying = self.varying_axes(ty, next);
             let (name, tensor) = (state.name.clone(), &state.initial);
             let is_stored = tensor.bytes().iter().any(|&byte| byte != 0);
             let initial = is_stored.then(|| self.catalogue.weight(tensor));
-            State { name, dtype: tensor.dtype(), shape: sizes(tensor), initial, slot }
+            State { name, dtype: tensor.dtype(), shape: sizes(tensor), varying, initial, slot }
         });
         (outputs, states.collect())
+    }
+
+    fn varying_axes(&mut self, ty: &Type, next: &Type) -> Vec<VaryingAxis> {
+        let sizes = (0..).zip(ty.shape.iter().zip(&next.shape));
+        let varying = sizes.filter(|(_, (size, _))| size.as_size().is_none());
+        let describe = |(axis, (&size, &next)): (u32, (&Dim, &Dim))| {
+            let (before, after) = (self.writer.dim(size), self.writer.dim(next));
+            VaryingAxis { axis, name: size.to_string(), before, after }
+        };
+        varying.map(describe).collect()
     }
 
     fn axes(&mut self, shape: &[Dim]) -> Vec<Axis> {

@@ -67,7 +67,7 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
     let parts = parts::parts(body).into_iter();
     match processor {
         Processor::Cpu { register_bytes } => {
-            Ok(parts.map(|part| cpu::schedule(body, part, register_bytes)).collect())
+            Ok(parts.flat_map(|part| cpu::schedule(body, part, register_bytes)).collect())
         }
         Processor::Gpu { tf32 } => {
             Ok(parts.flat_map(|part| gpu::schedule(body, part, tf32)).collect())

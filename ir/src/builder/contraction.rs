@@ -3,7 +3,7 @@
 use pdc_format::abi::PANEL;
 
 use crate::infer::{filter_matrices, interleaved_rows, packed};
-use crate::{Builder, Conv, Dim, Op, Result, Span, Type, Value};
+use crate::{Builder, Conv, DType, Dim, Op, Result, Span, Type, Value};
 
 impl Builder {
     /// The matrix product by numpy's rules: batches broadcast, and a vector is a row on the left
@@ -60,22 +60,29 @@ impl Builder {
     }
 
     /// Lays `[batch..., rows, columns]` out for the tile kernels: as panels of 16 columns, padded
-    /// with zeros. Rows of `i16`, of which there must be an even number, interleave in pairs.
-    pub fn pack(&mut self, matrices: Value) -> Result<Value> {
+    /// with zeros. As many rows interleave as 32 bits hold elements of the `left` operand, and that
+    /// number must divide the rows.
+    pub fn pack(&mut self, left: DType, matrices: Value) -> Result<Value> {
         let ty = self.ty(matrices).clone();
         let columns = self.size(matrices, ty.rank().max(2) - 1)?;
-        let layout = PanelLayout::of(&ty);
+        let layout = PanelLayout::of(left, &ty);
         let padding = layout.panels * PANEL - columns;
         let padded = self.pad_axis(matrices, ty.rank() - 1, Dim::ZERO, padding)?;
         let split = self.reshape(padded, &layout.by_rows())?;
         let panels = self.transpose(split, &[0, 3, 1, 4, 2])?;
-        self.reshape(panels, &packed(&ty).shape)
+        self.reshape(panels, &packed(left, &ty).shape)
     }
 
-    pub(crate) fn unpack(&mut self, panels: Value, rows: Dim, columns: Dim) -> Result<Value> {
+    pub(crate) fn unpack(
+        &mut self,
+        left: DType,
+        panels: Value,
+        rows: Dim,
+        columns: Dim,
+    ) -> Result<Value> {
         let batch = &self.shape(panels)[..self.rank(panels) - 3];
         let ty = Type::new(self.dtype(panels), batch.iter().copied().chain([rows, columns]));
-        let layout = PanelLayout::of(&ty);
+        let layout = PanelLayout::of(left, &ty);
         let split = self.reshape(panels, &[0, 3, 1, 4, 2].map(|axis| layout.by_rows()[axis]))?;
         let by_rows = self.transpose(split, &[0, 2, 4, 1, 3])?;
         let padded =
@@ -85,17 +92,17 @@ impl Builder {
 
     /// Packs the filter of an [`Op::Conv`] as one matrix `[taps * channels, outputs]` for each
     /// group or, if it is depthwise, as the one matrix `[taps, channels]`.
-    pub fn pack_filter(&mut self, filter: Value, conv: &Conv) -> Result<Value> {
+    pub fn pack_filter(&mut self, left: DType, filter: Value, conv: &Conv) -> Result<Value> {
         self.size(filter, 1)?;
         let shape = filter_matrices(conv, self.ty(filter)).shape;
         let split = self.reshape(filter, &[shape[1], shape[0], shape[2]])?;
         let matrices = self.transpose(split, &[1, 0, 2])?;
-        self.pack(matrices)
+        self.pack(left, matrices)
     }
 
     pub(crate) fn unpack_filter(&mut self, panels: Value, conv: &Conv, ty: &Type) -> Result<Value> {
         let shape = filter_matrices(conv, ty).shape;
-        let matrices = self.unpack(panels, shape[1], shape[2])?;
+        let matrices = self.unpack(ty.dtype, panels, shape[1], shape[2])?;
         let split = self.transpose(matrices, &[1, 0, 2])?;
         self.reshape(split, &ty.shape)
     }
@@ -109,9 +116,9 @@ struct PanelLayout {
 }
 
 impl PanelLayout {
-    fn of(matrices: &Type) -> PanelLayout {
+    fn of(left: DType, matrices: &Type) -> PanelLayout {
         let (batch, matrix) = matrices.shape.split_at(matrices.rank() - 2);
-        let interleaved = Dim::from(interleaved_rows(matrices.dtype));
+        let interleaved = Dim::from(interleaved_rows(left));
         PanelLayout {
             batch: batch.iter().product(),
             row_groups: matrix[0].floor_div(interleaved),

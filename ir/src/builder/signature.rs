@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::error::ensure;
-use crate::infer::within_limits;
+use crate::infer::{generalises, within_limits};
+use crate::verify::may_be;
 use crate::{Builder, Input, Program, Result, State, Tensor, Type, Value};
 
 #[derive(Default)]
@@ -25,15 +26,17 @@ impl Builder {
     /// Adds an input that a run may leave out.
     pub fn optional_input(&mut self, name: &str, ty: Type, default: Tensor) -> Result<Value> {
         let given = default.ty();
-        let mut sizes = ty.shape.iter().zip(&given.shape);
-        let fits = (ty.dtype, ty.rank()) == (given.dtype, given.rank())
-            && sizes.all(|(declared, given)| declared.equals(*given) != Some(false));
-        ensure!(fits, Type, "input {name:?} is {ty}, but its default is {given}");
+        ensure!(may_be(&ty, &given), Type, "input {name:?} is {ty}, but its default is {given}");
         self.add_input(Input { name: name.into(), default: Some(default) }, ty)
     }
 
     fn add_input(&mut self, input: Input, ty: Type) -> Result<Value> {
-        let name = &input.name;
+        let value = self.named_parameter(&input.name, ty)?;
+        self.signature.inputs.push((input, value));
+        Ok(value)
+    }
+
+    fn named_parameter(&mut self, name: &str, ty: Type) -> Result<Value> {
         within_limits(&ty)?;
         for dim in &ty.shape {
             let is_size =
@@ -41,25 +44,24 @@ impl Builder {
             ensure!(is_size, Type, "input {name:?} has size {dim}, which is no constant or symbol");
             dim.for_each_symbol(&mut |symbol| self.reserve_symbol(symbol));
         }
-        self.claim_input_name(name)?;
-        let value = self.parameter(ty);
-        self.signature.inputs.push((input, value));
-        Ok(value)
-    }
-
-    fn claim_input_name(&mut self, name: &str) -> Result<()> {
         ensure!(
             self.signature.input_names.insert(name.into()),
             Type,
             "two inputs are named {name:?}"
         );
-        Ok(())
+        Ok(self.parameter(ty))
     }
 
-    /// Adds a state, and returns its value at the start of a run.
+    /// Adds a state of fixed shape, and returns its value at the start of a run.
     pub fn state(&mut self, name: &str, initial: Tensor) -> Result<Value> {
-        self.claim_input_name(name)?;
-        let value = self.parameter(initial.ty());
+        self.state_of_type(name, initial.ty(), initial)
+    }
+
+    /// Adds a state whose updates may change each size that is a symbol in `ty`.
+    pub fn state_of_type(&mut self, name: &str, ty: Type, initial: Tensor) -> Result<Value> {
+        let given = initial.ty();
+        ensure!(may_be(&ty, &given), Type, "state {name:?} is {ty}, but starts as {given}");
+        let value = self.named_parameter(name, ty)?;
         self.signature.states.push((State { name: name.into(), initial }, value, value));
         Ok(value)
     }
@@ -67,7 +69,7 @@ impl Builder {
     /// Makes `next` the value of a state after each run.
     pub fn update(&mut self, state: Value, next: Value) -> Result<()> {
         let (before, after) = (self.graph.ty(state), self.graph.ty(next));
-        ensure!(before == after, Type, "a state of type {before} cannot become {after}");
+        ensure!(generalises(before, after), Type, "a state of type {before} cannot become {after}");
         match self.signature.states.binary_search_by_key(&state, |&(_, value, _)| value) {
             Ok(position) => self.signature.states[position].2 = next,
             Err(_) => return Err(self.error("only a state can be updated")),

@@ -58,7 +58,12 @@ impl<'a> Interpreter<'a> {
         mut observe: impl FnMut(&Node, &[Tensor]),
     ) -> Result<Vec<Tensor>> {
         let mut arguments = self.bind(inputs)?;
-        arguments.extend(self.states.iter().cloned());
+        for ((state, ty), tensor) in self.program.typed_states().zip(&self.states) {
+            let (name, fits) = (&state.name, self.machine.match_type(ty, tensor));
+            let symbols = self.machine.describe(&ty.shape);
+            ensure!(fits, Input, "state {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
+            arguments.push(tensor.clone());
+        }
         let arguments = arguments.iter().map(|tensor| self.machine.widen(tensor)).collect();
         let mut outputs = self.machine.run(self.program.graph(), arguments, &mut observe)?;
         self.states = outputs.split_off(self.program.outputs().len());

@@ -61,7 +61,11 @@ impl<'p> Printer<'p> {
         }
         for (state, &value) in program.states().iter().zip(states) {
             let initial = format!("initial={}", self.tensor(&state.initial, &state.name));
-            self.line(&mut scope, &[value], "state", vec![state.name.spell(), initial]);
+            let mut arguments = vec![state.name.spell(), initial];
+            if state.initial.ty() != *graph.ty(value) {
+                arguments.push(format!("shape={:?}", state.initial.shape()));
+            }
+            self.line(&mut scope, &[value], "state", arguments);
         }
         graph.nodes().iter().for_each(|node| self.node(&mut scope, node));
 

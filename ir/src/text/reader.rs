@@ -154,14 +154,15 @@ impl<'s> Reader<'s> {
         let Statement { op, attributes, types, .. } = statement;
         let name: String = attributes.bare("a name in quotes")?;
         let ty = types.first().ok_or_else(|| untyped(op))?;
+        let shape: Option<Vec<usize>> = attributes.optional("shape")?;
+        let given_ty = shape.map_or_else(|| ty.clone(), |shape| Type::new(ty.dtype, shape));
         let added = if *op == "state" {
-            let initial = self.tensor(attributes, "initial", ty)?;
-            scope.builder.state(&name, initial.ok_or_else(|| attributes.missing("`initial=`"))?)
+            let initial = self.tensor(attributes, "initial", &given_ty)?;
+            let initial = initial.ok_or_else(|| attributes.missing("`initial=`"))?;
+            scope.builder.state_of_type(&name, ty.clone(), initial)
         } else {
             self.inputs.push(op);
-            let shape: Option<Vec<usize>> = attributes.optional("shape")?;
-            let default_ty = shape.map_or_else(|| ty.clone(), |shape| Type::new(ty.dtype, shape));
-            match self.tensor(attributes, "default", &default_ty)? {
+            match self.tensor(attributes, "default", &given_ty)? {
                 Some(default) => scope.builder.optional_input(&name, ty.clone(), default),
                 None => scope.builder.input(&name, ty.clone()),
             }

@@ -162,8 +162,8 @@ impl Draft {
                 None => b.input(&input.name, ty.clone())?,
             });
         }
-        for state in program.states() {
-            inputs.push(b.state(&state.name, state.initial.clone())?);
+        for (state, ty) in program.typed_states() {
+            inputs.push(b.state_of_type(&state.name, ty.clone(), state.initial.clone())?);
         }
         Ok(Draft { b, inputs, states: program.states().len() })
     }

@@ -19,8 +19,8 @@ const GROWTH: usize = 2;
 /// The same for a product, which costs a run more than reading its result does.
 pub(crate) const MAX_PRODUCT_GROWTH: usize = 4;
 
-/// The same for padding, which may fill one `i16` up to a pair of rows of a whole panel.
-const PADDING_GROWTH: usize = 32;
+/// The same for padding, which may fill one byte up to four rows of a whole panel.
+const PADDING_GROWTH: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Worth {
@@ -44,6 +44,7 @@ pub(super) fn assess(graph: &Graph) -> Vec<Worth> {
     let mut stored = vec![0usize; graph.value_count()];
     for node in graph.nodes() {
         let is_closed = is_plain(&node.op)
+            && node.op != Op::Barrier
             && node.operands.iter().all(|operand| worths[operand.index()] != Worth::Unknown)
             && node.op.dims().iter().all(|dim| dim.as_constant().is_some());
         let Some(&result) = node.results.first().filter(|_| is_closed) else { continue };

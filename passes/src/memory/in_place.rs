@@ -3,6 +3,7 @@
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::{Home, RegionPlan};
+use crate::rebuild::buffer;
 
 /// How a kernel's output takes over the buffer of an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ fn read_in_step(body: &Graph) -> Vec<bool> {
                 Op::Scatter { .. } => position == 0,
                 Op::Concat { axis } => {
                     let leads = body.shape(operand)[..axis].iter().all(|&size| size == Dim::ONE);
-                    position == 0 && leads && body.producer(operand).is_none()
+                    position == 0 && leads && body.producer(buffer(body, operand)).is_none()
                 }
                 _ => result_in_step && node.op.class() == OpClass::Elementwise,
             };

@@ -13,6 +13,8 @@
 //! check to fail sets them to `step << 32 | fault + 1` and to the fault's two numbers, and later
 //! kernels go on, within their buffers.
 
+use crate::DType;
+
 /// A generated kernel, which runs the tasks `begin..end` of one launch.
 ///
 /// - `arguments` holds the addresses of the launch's buffers, then the values of its dims.
@@ -92,9 +94,18 @@ pub struct Upcoming {
 pub enum Tile {
     /// `C = A B` in `f32`.
     ProductF32,
+    /// `C = A B` in `f32`, from a B of `f16`.
+    ProductF32F16,
+    /// `C = A B` in `f32`, from a B of `i8`.
+    ProductF32I8,
     /// `C = A B` from `i16` into wrapping `i32`, with no saturation. `depth` is even, and B
     /// interleaves pairs of rows: each panel is `[taps * depth / 2][PANEL][2]`.
     ProductI16,
+    /// `C = A B` from an A of `u8` and a B of `i8` into wrapping `i32`, as x86's VNNI does it.
+    /// `depth` is a multiple of 4, and each panel of B is `[taps * depth / 4][PANEL][4]`.
+    ProductU8I8,
+    /// The same from an A of `i8`, as Arm's dot product does it.
+    ProductI8,
     /// `C[r][j]` is the sum over taps `t` of `a[offset + r * step + j] * B[t][j]`, in `f32`. Here
     /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
     /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
@@ -103,13 +114,38 @@ pub enum Tile {
 
 impl Tile {
     /// Every tile kernel.
-    pub const ALL: &[Tile] = &[Tile::ProductF32, Tile::ProductI16, Tile::DepthwiseF32];
+    pub const ALL: &[Tile] = &[
+        Tile::ProductF32,
+        Tile::ProductF32F16,
+        Tile::ProductF32I8,
+        Tile::ProductI16,
+        Tile::ProductU8I8,
+        Tile::ProductI8,
+        Tile::DepthwiseF32,
+    ];
+
+    /// The product whose A and B have these elements, if there is one.
+    pub const fn product(a: DType, b: DType) -> Option<Tile> {
+        Some(match (a, b) {
+            (DType::F32, DType::F32) => Tile::ProductF32,
+            (DType::F32, DType::F16) => Tile::ProductF32F16,
+            (DType::F32, DType::I8) => Tile::ProductF32I8,
+            (DType::I16, DType::I16) => Tile::ProductI16,
+            (DType::U8, DType::I8) => Tile::ProductU8I8,
+            (DType::I8, DType::I8) => Tile::ProductI8,
+            _ => return None,
+        })
+    }
 
     /// The name under which artifacts import it.
     pub const fn name(self) -> &'static str {
         match self {
             Tile::ProductF32 => "product_f32",
+            Tile::ProductF32F16 => "product_f32_f16",
+            Tile::ProductF32I8 => "product_f32_i8",
             Tile::ProductI16 => "product_i16",
+            Tile::ProductU8I8 => "product_u8_i8",
+            Tile::ProductI8 => "product_i8",
             Tile::DepthwiseF32 => "depthwise_f32",
         }
     }

@@ -16,7 +16,9 @@ pub use container::{
 pub use cuda::{ComputeCapability, CudaImage, CudaVersion, ImageKind, UnknownArchitecture};
 pub use dtype::{Class, DType, Element};
 pub use half::{bf16, f16};
-pub use manifest::{Axis, Import, Input, KernelEntry, Manifest, Output, State, Stored};
+pub use manifest::{
+    Axis, Import, Input, KernelEntry, Manifest, Output, State, Stored, VaryingAxis,
+};
 pub use plan::{
     Arithmetic, Fault, FaultKind, Launch, Place, Plan, Register, Relation, Slot, Step, Tenant,
     random_key,

@@ -49,19 +49,34 @@ pub struct Output {
     pub slot: Slot,
 }
 
-/// A tensor of fixed shape that lives in a session.
+/// A tensor that lives in a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// Its name in the source model.
     pub name: String,
     /// Its element type.
     pub dtype: DType,
-    /// Its sizes.
+    /// Its sizes in a new session.
     pub shape: Vec<u64>,
+    /// The axes whose sizes a run may change.
+    pub varying: Vec<VaryingAxis>,
     /// Where its value in a new session is among the weights, unless every byte of that is zero.
     pub initial: Option<u64>,
     /// The slot that holds it when the plan starts and when it ends.
     pub slot: Slot,
+}
+
+/// An axis of a state whose size is a symbol.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VaryingAxis {
+    /// Its position.
+    pub axis: u32,
+    /// The symbol, for people.
+    pub name: String,
+    /// The register that its size sets before the plan starts, as an input's does.
+    pub before: Register,
+    /// The register that has its new size when the plan ends.
+    pub after: Register,
 }
 
 /// The size of one axis in a signature.

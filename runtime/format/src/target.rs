@@ -61,11 +61,16 @@ fn host_features() -> Vec<String> {
         ($($name:tt)*) => { [$(is_x86_feature_detected!($name).then_some($name)),*] };
     }
     let names = detected!("sse3" "ssse3" "sse4.1" "sse4.2" "avx" "avx2" "fma" "bmi1" "bmi2"
-        "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl");
+        "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avxvnni" "avx512vnni");
     names.into_iter().flatten().map(String::from).collect()
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn host_features() -> Vec<String> {
+    Vec::from_iter(std::arch::is_aarch64_feature_detected!("dotprod").then(|| "dotprod".into()))
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn host_features() -> Vec<String> {
     Vec::new()
 }

@@ -46,7 +46,11 @@ impl Verifier<'_> {
                 .try_for_each(|stored| self.stored(input.dtype, &stored.shape, stored.offset))?;
         }
         outputs.iter().try_for_each(|output| self.shape(&output.shape))?;
-        for State { dtype, shape, initial, .. } in states {
+        for State { dtype, shape, varying, initial, .. } in states {
+            for axis in varying {
+                within("axis of a state", axis.axis, shape.len() as u64)?;
+                self.registers([&axis.before, &axis.after])?;
+            }
             match initial {
                 Some(offset) => self.stored(*dtype, shape, *offset)?,
                 None => within("size of a state", dense_bytes(*dtype, shape), isize::MAX as u64)?,

@@ -19,6 +19,7 @@ fn manifest() -> Manifest {
         inputs: vec![Input { name: "x".into(), dtype: DType::F32, shape: shape.clone(), default }],
         outputs: vec![Output { name: "y".into(), dtype: DType::F32, shape, slot: Slot(0) }],
         states: vec![State {
+            varying: Vec::new(),
             name: "s".into(),
             dtype: DType::F32,
             shape: vec![2, 3],

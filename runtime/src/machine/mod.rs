@@ -67,6 +67,8 @@ pub(crate) struct Machine {
     states_in_place: bool,
     /// Whether they have ever held them.
     has_placed_states: bool,
+    /// The shape of each state, while they are in place.
+    state_shapes: Vec<Vec<usize>>,
 }
 
 impl Machine {
@@ -80,6 +82,7 @@ impl Machine {
             memory: Memory::new(&program.manifest, device),
             states_in_place: false,
             has_placed_states: false,
+            state_shapes: vec![Vec::new(); program.initial_states.len()],
         }
     }
 
@@ -108,6 +111,7 @@ impl Machine {
         self.bindings.bind(program, inputs, &mut self.registers)?;
         self.copy_inputs(program)?;
         self.place_states(program)?;
+        self.bindings.bind_states(program, &self.state_shapes, &mut self.registers)?;
         if let Some(profiler) = &mut profiler {
             for state in &program.manifest.states {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);

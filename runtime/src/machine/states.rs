@@ -3,11 +3,12 @@
 use pdc_format::Slot;
 
 use super::{Controls, Machine};
-use crate::Error;
 use crate::buffer::Buffer;
 use crate::device::Address;
 use crate::memory::Area;
 use crate::program::Program;
+use crate::tensor::dense_bytes;
+use crate::{Error, TensorView};
 
 impl Machine {
     /// Makes the next run start from the initial states.
@@ -18,6 +19,11 @@ impl Machine {
     /// Whether the states have values of their own, and not just their initial ones.
     pub fn has_states(&self) -> bool {
         self.states_in_place
+    }
+
+    /// The shape of a state, if it has a value of its own.
+    pub fn state_shape(&self, state: usize) -> Option<&[usize]> {
+        self.states_in_place.then(|| &self.state_shapes[state][..])
     }
 
     /// Where a slot is, if the host can read it there.
@@ -32,20 +38,24 @@ impl Machine {
         self.wait().map(|()| buffer)
     }
 
-    /// Replaces the contents of a state's slot with as many other bytes.
+    /// Replaces the value of a state with one of a type that it may have.
     pub fn write_state(
         &mut self,
         program: &Program,
         controls: &Controls,
-        slot: Slot,
-        bytes: &[u8],
+        state: usize,
+        value: TensorView,
     ) -> Result<(), Error> {
         if !self.states_in_place {
             // What the last run left in other buffers must not count toward the memory limit.
             self.restart_memory(program, controls)?;
             self.place_states(program)?;
         }
-        self.memory.fill(Area::Slot(slot), bytes)
+        let slot = Area::Slot(program.manifest.states[state].slot);
+        // Growing first leaves the old value whole if there is no room for the new one.
+        self.memory.resize(slot, value.as_bytes().len())?;
+        self.state_shapes[state] = value.shape().to_vec();
+        self.memory.fill(slot, value.as_bytes())
     }
 
     /// Gives the states' slots their initial values, unless they hold values already.
@@ -68,6 +78,9 @@ impl Machine {
                 program.image.release(contents);
             }
         }
+        for (shape, constant) in self.state_shapes.iter_mut().zip(&program.initial_states) {
+            shape.clone_from(&constant.shape);
+        }
         (self.states_in_place, self.has_placed_states) = (true, true);
         Ok(())
     }
@@ -79,8 +92,16 @@ impl Machine {
 
     /// Takes what a finished plan has left in the states' slots as their values.
     pub(super) fn keep_states(&mut self, program: &Program) -> Result<(), Error> {
-        for (state, constant) in program.manifest.states.iter().zip(&program.initial_states) {
-            self.trim(state.slot, constant.bytes, &state.name)?;
+        self.states_in_place = false;
+        for (index, state) in program.manifest.states.iter().enumerate() {
+            let locate = |error: Error| error.within("state", &state.name);
+            for varying in &state.varying {
+                self.state_shapes[index][varying.axis as usize] =
+                    self.size(varying.after).map_err(locate)?;
+            }
+            let bytes = dense_bytes(state.dtype, &self.state_shapes[index]);
+            let bytes = bytes.ok_or_else(|| locate(Error::size_overflow()))?;
+            self.trim(state.slot, bytes, &state.name)?;
         }
         self.states_in_place = true;
         Ok(())

@@ -63,8 +63,9 @@ impl Machine {
                     if let Some(profiler) = &mut profiler {
                         profiler.slot_resized(self.memory.get(area).len, bytes);
                     }
-                    self.disturb(program, *slot);
+                    // A state that is only appended to still has its old value if the run fails.
                     if !keep {
+                        self.disturb(program, *slot);
                         self.memory.clear(area);
                     }
                     self.memory.resize(area, bytes)?;

@@ -19,8 +19,10 @@ pub(super) type Sums<S, const ROWS: usize, const PANELS: usize> =
 
 /// The arithmetic of a tile kernel.
 pub(super) trait Kernel {
-    /// The size of an element of A and B.
+    /// The size of an element of A.
     const ELEMENT: usize;
+    /// The size of an element of B.
+    const WEIGHT: usize = Self::ELEMENT;
     /// The most panels that a tile may span.
     const MAX_PANELS: usize = 4;
 
@@ -142,8 +144,9 @@ pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Rang
     let tiles = rows.div_ceil(MAX_ROWS);
     let (short, tall_tiles) = (rows / tiles, rows % tiles);
     let tallest = short + usize::from(tall_tiles > 0);
-    let panel_bytes = (call.taps * call.depth) as usize * PANEL * K::ELEMENT;
-    let (share, prefetch_step) = (panel_bytes / tiles, LINE.div_ceil(tiles));
+    let panel_bytes = (call.taps * call.depth) as usize * PANEL * K::WEIGHT;
+    let line_bytes = LINE / K::ELEMENT * K::WEIGHT;
+    let (share, prefetch_step) = (panel_bytes / tiles, line_bytes.div_ceil(tiles));
 
     while !panels.is_empty() {
         let suits = |&width: &usize| width <= panels.len() && fits::<S, K>(tallest, width);

@@ -1,10 +1,11 @@
 //! The tile kernels that generated code imports, as [`Tile`] specifies them.
 //!
 //! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
-//! registers, and `product` and `depthwise` sum one such tile.
+//! registers, and `product` and `depthwise` sum one such tile. `factors` lists a product's types.
 
 mod block;
 mod depthwise;
+mod factors;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -36,8 +37,17 @@ pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
 /// A tile kernel for one instruction set, if this CPU has that.
 fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
     let kernel: TileFn = match tile {
-        Tile::ProductF32 => product::run::<S, product::F32>,
-        Tile::ProductI16 => product::run::<S, product::I16>,
+        Tile::ProductF32 => product::run::<S, factors::F32>,
+        Tile::ProductF32F16 => product::run::<S, factors::F32F16>,
+        Tile::ProductF32I8 => product::run::<S, factors::F32I8>,
+        Tile::ProductI16 if S::has_dot() => product::run::<S, factors::DotI16>,
+        Tile::ProductI16 => product::run::<S, factors::I16>,
+        Tile::ProductU8I8 if const { S::DOT_U8 } && S::has_dot() => {
+            product::run::<S, factors::DotBytes<false>>
+        }
+        Tile::ProductI8 if const { S::DOT_I8 } && S::has_dot() => {
+            product::run::<S, factors::DotBytes<true>>
+        }
         Tile::DepthwiseF32 => depthwise::run::<S>,
         _ => return None,
     };

@@ -1,4 +1,4 @@
-//! Arm's Advanced SIMD.
+//! Arm's Advanced SIMD, with or without its dot product.
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
@@ -15,9 +15,14 @@ impl Simd for Neon {
 
     const LANES: usize = 4;
     const SUMS: usize = 24;
+    const DOT_I8: bool = true;
 
     fn is_available() -> bool {
         is_aarch64_feature_detected!("neon")
+    }
+
+    fn has_dot() -> bool {
+        is_aarch64_feature_detected!("dotprod")
     }
 
     #[inline(never)]
@@ -37,6 +42,21 @@ impl Simd for Neon {
     unsafe fn load(from: *const u8) -> float32x4_t {
         // SAFETY: passed on from the caller.
         unsafe { from.cast::<float32x4_t>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vcvt_f32_f16(from.cast::<float16x4_t>().read_unaligned()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let bytes = vcreate_s8(from.cast::<u32>().read_unaligned().into());
+            vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
+        }
     }
 
     #[inline(always)]
@@ -66,6 +86,20 @@ impl Simd for Neon {
             let products = vpaddq_s32(low, vmull_high_s16(a, b));
             vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(sum), products))
         }
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn dot_bytes<const SIGNED: bool>(
+        mut sum: float32x4_t,
+        a: float32x4_t,
+        b: float32x4_t,
+    ) -> float32x4_t {
+        // SAFETY: the caller has checked that the CPU has the instruction.
+        unsafe {
+            asm!(".arch_extension dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
     }
 
     #[inline(always)]

@@ -2,6 +2,8 @@
 
 use std::array;
 
+use pdc_format::f16;
+
 use super::block::{Kernel, RegisterTile};
 use super::simd::Simd;
 
@@ -20,8 +22,14 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
 
     const LANES: usize = LANES;
     const SUMS: usize = SUMS;
+    const DOT_U8: bool = true;
+    const DOT_I8: bool = true;
 
     fn is_available() -> bool {
+        true
+    }
+
+    fn has_dot() -> bool {
         true
     }
 
@@ -40,6 +48,20 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
     unsafe fn load(from: *const u8) -> Self::Vector {
         // SAFETY: passed on from the caller.
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        let halves = unsafe { from.cast::<[f16; LANES]>().read_unaligned() };
+        halves.map(|half| half.to_f32().to_bits())
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        let bytes = unsafe { from.cast::<[i8; LANES]>().read() };
+        bytes.map(|byte| f32::from(byte).to_bits())
     }
 
     #[inline(always)]
@@ -66,6 +88,20 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
             let half = |word: u32, shift: u32| i32::from((word >> shift) as i16);
             let product = |shift| half(a[lane], shift) * half(b[lane], shift);
             sum[lane].wrapping_add_signed(product(0)).wrapping_add_signed(product(16))
+        })
+    }
+
+    #[inline]
+    unsafe fn dot_bytes<const SIGNED: bool>(
+        sum: Self::Vector,
+        a: Self::Vector,
+        b: Self::Vector,
+    ) -> Self::Vector {
+        let widen = |byte: u8, signed| if signed { i32::from(byte as i8) } else { byte.into() };
+        array::from_fn(|lane| {
+            let pairs = a[lane].to_le_bytes().into_iter().zip(b[lane].to_le_bytes());
+            sum[lane]
+                .wrapping_add_signed(pairs.map(|(a, b)| widen(a, SIGNED) * widen(b, true)).sum())
         })
     }
 

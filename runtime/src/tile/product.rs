@@ -1,68 +1,41 @@
-//! Matrix products. A pair of `i16` is one word, so both element types share every loop.
+//! Matrix products. A step takes one word of each row of A, so all element types share every loop.
 
 use std::marker::PhantomData;
 
 use pdc_format::abi::{PANEL, TileCall};
 
 use super::block::{Kernel, RegisterTile, Sums, ZEROS, sweep};
+use super::factors::Factors;
 use super::simd::{LINE, Simd, WORD};
-
-/// An element type of A and B.
-pub(super) trait Factor {
-    const BYTES: usize;
-    /// Whether to take four steps a turn. Integer sums are associative, so the compiler would
-    /// regroup those steps and run out of registers.
-    const UNROLL: bool;
-
-    unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector;
-}
-
-pub(super) struct F32;
-
-impl Factor for F32 {
-    const BYTES: usize = 4;
-    const UNROLL: bool = true;
-
-    #[inline(always)]
-    unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {
-        // SAFETY: passed on from the caller.
-        unsafe { S::add_f32(sum, a, b) }
-    }
-}
-
-pub(super) struct I16;
-
-impl Factor for I16 {
-    const BYTES: usize = 2;
-    const UNROLL: bool = false;
-
-    #[inline(always)]
-    unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {
-        // SAFETY: passed on from the caller.
-        unsafe { S::add_i16(sum, a, b) }
-    }
-}
 
 /// # Safety
 ///
 /// The CPU must have `S`, and the call must be valid.
-pub(super) unsafe extern "C" fn run<S: Simd, F: Factor>(call: *const TileCall) {
+pub(super) unsafe extern "C" fn run<S: Simd, F: Factors>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
     unsafe { sweep::<S, Product<F>>(&*call, 0..((*call).columns as usize).div_ceil(PANEL)) }
 }
 
+/// A tile of up to this many rows mostly waits for B, which it is the only one to read.
+const FEW_ROWS: usize = 3;
+
+/// How many bytes ahead such a tile prefetches in each panel. This hides the memory's latency, and
+/// is faster than fetching the next panels whole, which taller tiles have the time for.
+const AHEAD: usize = 2048;
+
 struct Product<F>(PhantomData<F>);
 
-impl<F: Factor> Kernel for Product<F> {
-    const ELEMENT: usize = F::BYTES;
+impl<F: Factors> Kernel for Product<F> {
+    const ELEMENT: usize = F::A_BYTES;
+    const WEIGHT: usize = F::B_BYTES;
 
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
         tile: &RegisterTile,
         sums: &mut Sums<S, ROWS, PANELS>,
     ) {
-        let run_words = tile.call.depth as usize * F::BYTES / WORD;
-        let mut weights = Weights::<PANELS>::new(tile);
+        let run_words = tile.call.depth as usize * F::A_BYTES / WORD;
+        let mut weights = Weights::<F, PANELS>::new(tile);
         for tap in 0..tile.call.taps as usize {
             let mut done = 0;
             while done < run_words {
@@ -72,6 +45,9 @@ impl<F: Factor> Kernel for Product<F> {
                     let runs = tile.runs::<Self, ROWS>(tap, done * WORD);
                     let mut word = 0;
                     while F::UNROLL && word + 4 <= words {
+                        if ROWS <= FEW_ROWS {
+                            weights.prefetch_ahead::<S>(tile.b);
+                        }
                         step::<S, F, ROWS, PANELS>(sums, &runs, word, &mut weights);
                         step::<S, F, ROWS, PANELS>(sums, &runs, word + 1, &mut weights);
                         step::<S, F, ROWS, PANELS>(sums, &runs, word + 2, &mut weights);
@@ -89,45 +65,74 @@ impl<F: Factor> Kernel for Product<F> {
 }
 
 /// A walk down some panels of B, and through the prefetched bytes.
-struct Weights<const PANELS: usize> {
+struct Weights<F, const PANELS: usize> {
     line: *const u8,
     panel_bytes: usize,
     prefetch: *const u8,
     prefetch_step: usize,
+    factors: PhantomData<F>,
 }
 
-impl<const PANELS: usize> Weights<PANELS> {
+impl<F: Factors, const PANELS: usize> Weights<F, PANELS> {
+    /// The bytes of B that go into one lane.
+    const LANE: usize = WORD / F::A_BYTES * F::B_BYTES;
+
     #[inline(always)]
     fn new(tile: &RegisterTile) -> Self {
         let RegisterTile { b, panel_bytes, prefetch, prefetch_step, .. } = *tile;
-        Weights { line: b, panel_bytes, prefetch, prefetch_step: PANELS * prefetch_step }
+        let prefetch_step = PANELS * prefetch_step;
+        Weights { line: b, panel_bytes, prefetch, prefetch_step, factors: PhantomData }
     }
 
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, panel: usize, vector: usize) -> S::Vector {
         // SAFETY: the caller has not walked past the end of the panels.
-        unsafe { S::load(self.line.add(panel * self.panel_bytes).add(vector * S::LANES * WORD)) }
+        unsafe {
+            F::load::<S>(
+                self.line.add(panel * self.panel_bytes).add(vector * S::LANES * Self::LANE),
+            )
+        }
+    }
+
+    /// Prefetches for four steps, further down the panels that start at `top`, or in the next ones.
+    #[inline(always)]
+    unsafe fn prefetch_ahead<S: Simd>(&self, top: *const u8) {
+        let mut ahead = self.line.wrapping_add(AHEAD);
+        if ahead >= top.wrapping_add(self.panel_bytes) {
+            ahead = ahead.wrapping_add((PANELS - 1) * self.panel_bytes);
+        }
+        for panel in 0..PANELS {
+            for line in 0..4 * PANEL * Self::LANE / LINE {
+                // SAFETY: the CPU has `S`, and a prefetch never faults.
+                unsafe { S::prefetch(ahead.wrapping_add(panel * self.panel_bytes + line * LINE)) };
+            }
+        }
+    }
+
+    /// Prefetches one step's share of the next panels.
+    #[inline(always)]
+    unsafe fn prefetch_next<S: Simd>(&mut self) {
+        for line in 0..(PANELS * PANEL * Self::LANE).div_ceil(LINE) {
+            // SAFETY: the CPU has `S`, and a prefetch never faults.
+            unsafe { S::prefetch(self.prefetch.wrapping_add(line * LINE)) };
+        }
+        self.prefetch = self.prefetch.wrapping_add(self.prefetch_step);
     }
 
     #[inline(always)]
-    unsafe fn advance<S: Simd>(&mut self) {
-        for panel in 0..PANELS {
-            // SAFETY: the CPU has `S`, and a prefetch never faults.
-            unsafe { S::prefetch(self.prefetch.wrapping_add(panel * LINE)) };
-        }
-        self.prefetch = self.prefetch.wrapping_add(self.prefetch_step);
-        self.line = self.line.wrapping_add(LINE);
+    fn advance(&mut self) {
+        self.line = self.line.wrapping_add(PANEL * Self::LANE);
     }
 }
 
 /// Adds the outer product of one word from each run and one line from each panel.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
-unsafe fn step<S: Simd, F: Factor, const ROWS: usize, const PANELS: usize>(
+unsafe fn step<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
     sums: &mut Sums<S, ROWS, PANELS>,
     runs: &[*const u8; ROWS],
     word: usize,
-    weights: &mut Weights<PANELS>,
+    weights: &mut Weights<F, PANELS>,
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
@@ -157,6 +162,9 @@ unsafe fn step<S: Simd, F: Factor, const ROWS: usize, const PANELS: usize>(
                 }
             }
         }
-        weights.advance::<S>();
+        if ROWS > FEW_ROWS || !F::UNROLL {
+            weights.prefetch_next::<S>();
+        }
+        weights.advance();
     }
 }

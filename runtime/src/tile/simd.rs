@@ -6,7 +6,7 @@ use pdc_format::abi::PANEL;
 
 use super::block::{Kernel, RegisterTile};
 
-/// The size of a lane, which holds an `f32`, an `i32` or a pair of `i16`.
+/// The size of a lane, which holds an `f32`, an `i32`, two `i16` or four bytes.
 pub(super) const WORD: usize = 4;
 
 /// The size of one row of a panel.
@@ -29,7 +29,14 @@ pub(super) trait Simd: Sized {
     /// How many registers a tile may fill with sums, leaving enough for its operands.
     const SUMS: usize;
 
+    /// The types of A that [`dot_bytes`](Self::dot_bytes) takes.
+    const DOT_U8: bool = false;
+    const DOT_I8: bool = false;
+
     fn is_available() -> bool;
+
+    /// Whether the CPU also has the extension that the `dot` methods need.
+    fn has_dot() -> bool;
 
     /// Calls [`RegisterTile::compute`] in a function that is compiled for this instruction set.
     /// Each shape gets a function of its own, and so all the registers.
@@ -53,6 +60,12 @@ pub(super) trait Simd: Sized {
         unsafe { Self::load(lanes.as_ptr().cast()) }
     }
 
+    /// Loads an `f16` for each lane, as `f32`.
+    unsafe fn load_f16(from: *const u8) -> Self::Vector;
+
+    /// Loads an `i8` for each lane, as `f32`.
+    unsafe fn load_i8(from: *const u8) -> Self::Vector;
+
     /// Loads one word into every lane.
     unsafe fn splat(from: *const u8) -> Self::Vector;
 
@@ -63,6 +76,20 @@ pub(super) trait Simd: Sized {
 
     /// `sum + a[0] * b[0] + a[1] * b[1]`, from pairs of `i16` into wrapping `i32`.
     unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// The same, in one instruction if there is one.
+    #[inline(always)]
+    unsafe fn dot_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::add_i16(sum, a, b) }
+    }
+
+    /// `sum + a[0] * b[0] + ... + a[3] * b[3]` in wrapping `i32`. The bytes of `b` are signed.
+    unsafe fn dot_bytes<const SIGNED: bool>(
+        sum: Self::Vector,
+        a: Self::Vector,
+        b: Self::Vector,
+    ) -> Self::Vector;
 
     /// Asks for a cache line to be brought to the second level. Any address will do.
     unsafe fn prefetch(address: *const u8);

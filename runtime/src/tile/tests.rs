@@ -2,11 +2,12 @@
 
 use fastrand::Rng;
 use pdc_format::abi::{PANEL, Tile, TileCall, TileFn, ZERO_ROW};
+use pdc_format::f16;
 
 use super::block::ZEROS;
-use super::portable::Portable;
+use super::portable::{Fallback, Portable};
 use super::simd::Simd;
-use super::{for_host, kernel};
+use super::{factors, for_host, kernel, product};
 
 /// What C holds where a kernel must not write.
 const UNTOUCHED: u32 = 0xdead_beef;
@@ -19,24 +20,21 @@ struct Shape {
     depth: usize,
 }
 
-/// An element of A and B. Sums are passed as their bits.
-trait Operand: Copy + Default {
-    /// How many rows of B are interleaved.
-    const GROUP: usize = 4 / size_of::<Self>();
-
+/// An element of A or B.
+trait Operand: Copy + Default + Into<f32> {
     fn random(rng: &mut Rng) -> Self;
-
-    fn add(sum: u32, a: Self, b: Self, fused: bool) -> u32;
 }
 
 impl Operand for f32 {
     fn random(rng: &mut Rng) -> f32 {
         rng.f32() - 0.5
     }
+}
 
-    fn add(sum: u32, a: f32, b: f32, fused: bool) -> u32 {
-        let sum = f32::from_bits(sum);
-        (if fused { a.mul_add(b, sum) } else { a * b + sum }).to_bits()
+impl Operand for f16 {
+    /// Any finite value, subnormal ones too.
+    fn random(rng: &mut Rng) -> f16 {
+        f16::from_bits(rng.u16(..0x7c00) | u16::from(rng.bool()) << 15)
     }
 }
 
@@ -45,23 +43,43 @@ impl Operand for i16 {
     fn random(rng: &mut Rng) -> i16 {
         if rng.bool() { i16::MIN } else { rng.i16(..) }
     }
+}
 
-    fn add(sum: u32, a: i16, b: i16, _: bool) -> u32 {
-        sum.wrapping_add_signed(i32::from(a) * i32::from(b))
+impl Operand for i8 {
+    fn random(rng: &mut Rng) -> i8 {
+        rng.i8(..)
     }
 }
 
-struct Case<T> {
+impl Operand for u8 {
+    fn random(rng: &mut Rng) -> u8 {
+        rng.u8(..)
+    }
+}
+
+struct Case<T, W> {
     shape: Shape,
     depthwise: bool,
     a: Vec<T>,
     offsets: Vec<i64>,
     /// Row-major, with rows padded to whole panels.
-    b: Vec<Vec<T>>,
+    b: Vec<Vec<W>>,
 }
 
-impl<T: Operand> Case<T> {
-    fn random(shape: Shape, depthwise: bool, rng: &mut Rng) -> Case<T> {
+impl<T: Operand, W: Operand> Case<T, W> {
+    /// How many rows of B are interleaved. Only integers have more than one.
+    const GROUP: usize = 4 / size_of::<T>();
+
+    /// One step of a sum, which is passed as its bits.
+    fn add(sum: u32, a: f32, b: f32, fused: bool) -> u32 {
+        match (Self::GROUP, fused) {
+            (1, true) => a.mul_add(b, f32::from_bits(sum)).to_bits(),
+            (1, false) => (a * b + f32::from_bits(sum)).to_bits(),
+            _ => sum.wrapping_add_signed(a as i32 * b as i32),
+        }
+    }
+
+    fn random(shape: Shape, depthwise: bool, rng: &mut Rng) -> Self {
         const SLACK: usize = 37;
         let Shape { rows, columns, taps, depth } = shape;
         let step = rng.usize(..=SLACK);
@@ -78,9 +96,9 @@ impl<T: Operand> Case<T> {
             let offset = |_| if rng.u8(..5) == 0 { ZERO_ROW } else { rng.usize(..=SLACK) as i64 };
             (0..taps * rows).map(offset).collect()
         };
-        let mut b = vec![vec![T::default(); columns.next_multiple_of(PANEL)]; taps * depth];
+        let mut b = vec![vec![W::default(); columns.next_multiple_of(PANEL)]; taps * depth];
         for row in &mut b {
-            row[..columns].fill_with(|| T::random(rng));
+            row[..columns].fill_with(|| W::random(rng));
         }
         Case { shape, depthwise, a, offsets, b }
     }
@@ -116,7 +134,7 @@ impl<T: Operand> Case<T> {
                     let within = if self.depthwise { column } else { k % depth };
                     let start = self.start_of(k / depth, row).filter(|_| column < columns);
                     let a = start.map(|start| self.a[start as usize + within]).unwrap_or_default();
-                    sum = T::add(sum, a, b[column], fused);
+                    sum = Self::add(sum, a.into(), b[column].into(), fused);
                 }
                 c[row * self.stride() + column] = sum;
             }
@@ -127,7 +145,7 @@ impl<T: Operand> Case<T> {
     fn found(&self, kernel: TileFn) -> Vec<u32> {
         let mut packed = Vec::new();
         for panel in (0..self.shape.columns).step_by(PANEL) {
-            for group in self.b.chunks(T::GROUP) {
+            for group in self.b.chunks(Self::GROUP) {
                 for column in panel..panel + PANEL {
                     packed.extend(group.iter().map(|row| row[column]));
                 }
@@ -170,27 +188,28 @@ fn shapes() -> Vec<Shape> {
     shapes
 }
 
-fn check<S: Simd>(fused: bool) {
-    fn compare<T: Operand>(case: Case<T>, tile: Tile, kernel: TileFn, fused: bool) {
+fn compare<T: Operand, W: Operand>(tile: Tile, kernel: TileFn, fused: bool) {
+    let (rng, depthwise) = (&mut Rng::with_seed(1), tile == Tile::DepthwiseF32);
+    for shape in shapes() {
+        let depth = if depthwise { 1 } else { shape.depth * Case::<T, W>::GROUP };
+        let case = Case::<T, W>::random(Shape { depth, ..shape }, depthwise, rng);
         assert!(case.found(kernel) == case.expected(fused), "{tile:?} {:?}", case.shape);
     }
+}
 
-    let rng = &mut Rng::with_seed(1);
-    for &tile in Tile::ALL {
-        let kernel = kernel::<S>(tile).expect("this CPU lacks the instruction set");
-        for shape in shapes() {
-            let with_depth = |depth| Shape { depth, ..shape };
-            match tile {
-                Tile::ProductI16 => {
-                    let case = Case::<i16>::random(with_depth(2 * shape.depth), false, rng);
-                    compare(case, tile, kernel, fused);
-                }
-                Tile::DepthwiseF32 => {
-                    compare(Case::<f32>::random(with_depth(1), true, rng), tile, kernel, fused);
-                }
-                _ => compare(Case::<f32>::random(shape, false, rng), tile, kernel, fused),
-            }
-        }
+fn check_tile<S: Simd, T: Operand, W: Operand>(tile: Tile, fused: bool) {
+    compare::<T, W>(tile, kernel::<S>(tile).expect("this CPU lacks the instruction set"), fused);
+}
+
+fn check<S: Simd>(fused: bool) {
+    check_tile::<S, f32, f32>(Tile::ProductF32, fused);
+    check_tile::<S, f32, f16>(Tile::ProductF32F16, fused);
+    check_tile::<S, f32, i8>(Tile::ProductF32I8, fused);
+    check_tile::<S, i16, i16>(Tile::ProductI16, fused);
+    check_tile::<S, f32, f32>(Tile::DepthwiseF32, fused);
+    if S::has_dot() {
+        // That has hidden the version for CPUs without.
+        compare::<i16, i16>(Tile::ProductI16, product::run::<S, factors::I16>, fused);
     }
     #[cfg(unix)]
     check_depthwise_stops_at_its_columns::<S>();
@@ -265,9 +284,36 @@ fn neon() {
 }
 
 #[test]
+fn bytes_without_dot_products() {
+    check_tile::<Fallback, u8, i8>(Tile::ProductU8I8, false);
+    check_tile::<Fallback, i8, i8>(Tile::ProductI8, false);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_feature = "avxvnni"), ignore = "needs a CPU with AVX-VNNI")]
+fn avx_vnni() {
+    check_tile::<super::x86::Avx2, u8, i8>(Tile::ProductU8I8, true);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_feature = "avx512vnni"), ignore = "needs a CPU with AVX-512 VNNI")]
+fn avx512_vnni() {
+    check_tile::<super::x86::Avx512, u8, i8>(Tile::ProductU8I8, true);
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+#[cfg_attr(not(target_feature = "dotprod"), ignore = "needs a CPU with the dot product")]
+fn neon_dot_product() {
+    check_tile::<super::neon::Neon, i8, i8>(Tile::ProductI8, true);
+}
+
+#[test]
 fn denormals_are_kept() {
     let shape = Shape { rows: 1, columns: 1, taps: 1, depth: 1 };
-    let mut b = vec![0.0; PANEL];
+    let mut b = vec![0.0_f32; PANEL];
     b[0] = 0.5;
     let case = Case { shape, depthwise: false, a: vec![1e-40_f32], offsets: vec![0], b: vec![b] };
     let c = case.found(for_host(Tile::ProductF32).unwrap());

@@ -1,5 +1,8 @@
-//! AVX2 and AVX-512.
+//! AVX2 and AVX-512, each with or without VNNI.
+//!
+//! VNNI is in assembly, so that the kernels need not be compiled both with and without it.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::block::{Kernel, RegisterTile};
@@ -14,13 +17,20 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const SUMS: usize = 12;
+    const DOT_U8: bool = true;
 
     fn is_available() -> bool {
-        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+    }
+
+    fn has_dot() -> bool {
+        is_x86_feature_detected!("avxvnni")
     }
 
     #[inline(never)]
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         // SAFETY: passed on from the caller.
         unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
@@ -46,6 +56,18 @@ impl Simd for Avx2 {
             let wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(words.min(8) as i32), lanes);
             _mm256_maskload_ps(from.cast(), wanted)
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *const u8) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))) }
     }
 
     #[inline(always)]
@@ -75,6 +97,26 @@ impl Simd for Avx2 {
         }
     }
 
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn dot_i16(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: the caller has checked that the CPU has the instruction.
+        unsafe {
+            asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn dot_bytes<const SIGNED: bool>(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: the caller has checked that the CPU has the instruction.
+        unsafe {
+            asm!("{{vex}} vpdpbusd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
+    }
+
     #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
@@ -91,9 +133,14 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const SUMS: usize = 24;
+    const DOT_U8: bool = true;
 
     fn is_available() -> bool {
         is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw")
+    }
+
+    fn has_dot() -> bool {
+        is_x86_feature_detected!("avx512vnni")
     }
 
     #[inline(never)]
@@ -122,6 +169,18 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn load_f16(from: *const u8) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *const u8) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
     unsafe fn splat(from: *const u8) -> __m512 {
         // SAFETY: passed on from the caller.
         unsafe { _mm512_set1_ps(from.cast::<f32>().read_unaligned()) }
@@ -146,6 +205,26 @@ impl Simd for Avx512 {
             let products = _mm512_madd_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b));
             _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(sum), products))
         }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn dot_i16(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: the caller has checked that the CPU has the instruction.
+        unsafe {
+            asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn dot_bytes<const SIGNED: bool>(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: the caller has checked that the CPU has the instruction.
+        unsafe {
+            asm!("vpdpbusd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
     }
 
     #[inline(always)]

@@ -96,7 +96,14 @@ impl Builder {
         let (shape, slot) = (vec![initial.len() as u64], self.slot());
         let initial =
             initial.iter().any(|&element| element != 0).then(|| self.store(initial).offset);
-        let state = State { name: name.into(), dtype: DType::I64, shape, initial, slot };
+        let state = State {
+            name: name.into(),
+            dtype: DType::I64,
+            shape,
+            varying: Vec::new(),
+            initial,
+            slot,
+        };
         self.manifest.states.push(state);
         slot
     }

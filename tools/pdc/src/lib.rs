@@ -40,7 +40,7 @@ pub use dump::Dump;
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Backend, Options};
 pub use pdc_format::ComputeCapability;
-pub use pdc_passes::autodiff;
+pub use pdc_passes::{NarrowedWeight, Tie, WeightFormat, autodiff};
 pub use source::{ModelFormat, Source};
 pub use stage::Stage;
 pub use {pdc_ir as ir, pdc_runtime as runtime};

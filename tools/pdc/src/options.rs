@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pdc_codegen::{Generator, Machine, named_cpu};
-use pdc_format::ComputeCapability;
-use pdc_passes::Processor;
+use pdc_format::{ComputeCapability, DType};
+use pdc_passes::{Processor, Tie, WeightFormat};
 
 use crate::{Error, ErrorKind, Result, Stage};
 
@@ -42,6 +42,10 @@ pub struct Options {
     /// Whether [`Backend::Cuda`] may round the operands of `f32` products to 11 bits, so that they
     /// run on tensor cores.
     pub tf32: bool,
+    /// A smaller form to store the weights in, which changes the results.
+    pub weights: Option<WeightFormat>,
+    /// The outputs that a session keeps as the inputs of its next run.
+    pub ties: Vec<Tie>,
 }
 
 impl Options {
@@ -49,6 +53,21 @@ impl Options {
     #[must_use]
     pub fn with_dim(mut self, name: impl Into<String>, size: usize) -> Options {
         self.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Stores the weights in a smaller form. [`Source::narrowed_weights`](crate::Source::narrowed_weights)
+    /// tells the error.
+    #[must_use]
+    pub fn with_weights(mut self, format: WeightFormat) -> Options {
+        self.weights = Some(format);
+        self
+    }
+
+    /// Keeps an output in the session, as an input of the next run. The names may have a [`*`](Tie).
+    #[must_use]
+    pub fn with_state(mut self, output: impl Into<String>, input: impl Into<String>) -> Options {
+        self.ties.push(Tie { output: output.into(), input: input.into() });
         self
     }
 
@@ -78,6 +97,10 @@ impl Options {
             Backend::Cuda => Processor::Gpu { tf32: self.tf32 },
             _ => Processor::Cpu { register_bytes: self.machine()?.register_bytes() },
         })
+    }
+
+    pub(crate) fn dot_product(&self) -> Result<Option<DType>> {
+        Ok(if self.backend == Backend::Cuda { None } else { self.machine()?.dot_product() })
     }
 
     /// The CPU to compile for, with its code generator.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use pdc_format::MAGIC;
 use pdc_frontends::onnx::{self, Bytes};
 use pdc_ir::{Program, text};
+use pdc_passes::{NarrowedWeight, narrow_weights, tie_states};
 
 use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, stage};
 
@@ -51,8 +52,9 @@ fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
 /// A program, with the options to compile it by.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// Its dims are pinned already.
+    /// Its dims are pinned, its states tied and its weights narrowed already.
     program: Program,
+    narrowed: Vec<NarrowedWeight>,
     options: Options,
     /// Where it came from, for errors.
     file: Option<PathBuf>,
@@ -93,7 +95,7 @@ impl Source {
     ) -> Result<Source> {
         options.validate()?;
         let program = import(&pdc_frontends::Options { dims: options.dims.clone() })?;
-        Ok(Source { program, options: options.clone(), file: None })
+        Source::rewritten(program, options)
     }
 
     /// Takes a program that was built or parsed.
@@ -105,10 +107,27 @@ impl Source {
             let pins = pdc_passes::Options { dims, ..Default::default() };
             program = pdc_passes::run(program, &pins, |_, _| ControlFlow::Break(()))?;
         }
-        Ok(Source { program, options: options.clone(), file: None })
+        Source::rewritten(program, options)
     }
 
-    /// The program as imported, with its dims pinned.
+    /// Applies the options that change what a program means, so that every backend sees them.
+    fn rewritten(mut program: Program, options: &Options) -> Result<Source> {
+        let mut narrowed = Vec::new();
+        if !options.ties.is_empty() {
+            program = tie_states(&program, &options.ties)?;
+        }
+        if let Some(format) = options.weights {
+            (program, narrowed) = narrow_weights(&program, format)?;
+        }
+        Ok(Source { program, narrowed, options: options.clone(), file: None })
+    }
+
+    /// The size and the error of each weight that [`Options::weights`] applies to.
+    pub fn narrowed_weights(&self) -> &[NarrowedWeight] {
+        &self.narrowed
+    }
+
+    /// The program as imported, with the dims, states and weights that the options ask for.
     pub fn program(&self) -> &Program {
         &self.program
     }

@@ -73,8 +73,8 @@ pub(crate) fn transform(
     observe: &mut Observer,
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let options =
-        pdc_passes::Options { disabled, processor: options.processor()?, ..Default::default() };
+    let (processor, dot_product) = (options.processor()?, options.dot_product()?);
+    let options = pdc_passes::Options { disabled, processor, dot_product, ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 

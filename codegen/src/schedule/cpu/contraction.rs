@@ -56,8 +56,9 @@ pub(super) fn even_blocks(rows: Dim, most: Dim) -> Dim {
     rows.ceil_div(rows.ceil_div(most).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
-fn product_tile(dtype: DType) -> Tile {
-    if dtype == DType::I16 { Tile::ProductI16 } else { Tile::ProductF32 }
+fn product_tile(body: &Graph, node: &Node) -> Tile {
+    let [a, b] = [0, 1].map(|position| body.ty(node.operands[position]).dtype);
+    Tile::product(a, b).expect("a packed op has the types of a tile kernel")
 }
 
 impl Product {
@@ -67,7 +68,7 @@ impl Product {
         let (rows, depth): (Dim, _) =
             (a.shape[batch_rank..a.rank() - 1].iter().product(), a.shape[a.rank() - 1]);
         Product {
-            tile: product_tile(a.dtype),
+            tile: product_tile(body, node),
             batch: a.shape[..batch_rank].iter().product(),
             rows,
             columns: result[result.len() - 1],
@@ -84,7 +85,7 @@ impl Product {
         let channels = x.shape[x.rank() - 1];
         let (tile, batch) = match conv.is_depthwise(channels, outputs[0]) {
             true => (Tile::DepthwiseF32, Dim::ONE),
-            false => (product_tile(x.dtype), conv.groups.into()),
+            false => (product_tile(body, node), conv.groups.into()),
         };
         let mut taps = taps.to_vec();
         let mut depth = channels.floor_div(conv.groups);

@@ -2,6 +2,7 @@
 
 mod attention;
 mod contraction;
+mod decoding;
 mod map;
 mod serial;
 mod transposing;
@@ -31,9 +32,9 @@ impl Widths {
     }
 }
 
-pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Scheduled {
+pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Vec<Scheduled> {
     let widths = Widths::of(register_bytes);
-    match part {
+    vec![match part {
         Part::Piece(piece) => map::piece(body, widths, &piece),
         Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),
         Part::Rows { reductions, axes } => map::rows(body, widths, &reductions, axes),
@@ -43,11 +44,14 @@ pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Sched
             }
             _ => contraction::schedule(body, widths, node),
         },
-        Part::Attention { root, scale } => attention::schedule(body, widths, root, scale),
+        Part::Attention { root, scale } => {
+            let general = || attention::schedule(body, widths, root, scale);
+            return decoding::or_else(body, widths, root, scale, general);
+        }
         Part::Scatter { root, axis, combine } => serial::scatter(body, widths, root, axis, combine),
         Part::Scan { root, op, axis } => serial::scan(body, widths, root, op, axis),
         Part::Sort { root, axis, descending } => {
             serial::arg_sort(body, widths, root, axis, descending)
         }
-    }
+    }]
 }

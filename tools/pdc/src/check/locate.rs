@@ -123,8 +123,8 @@ fn prefix(program: &Program, count: usize, outputs: &[Value]) -> Result<Program>
             None => b.input(&input.name, ty.clone())?,
         });
     }
-    for state in program.states() {
-        parameters.push(b.state(&state.name, state.initial.clone())?);
+    for (state, ty) in program.typed_states() {
+        parameters.push(b.state_of_type(&state.name, ty.clone(), state.initial.clone())?);
     }
     let mut rewriter = Rewriter::with_inputs(graph, b, &parameters);
     for node in &graph.nodes()[..count] {

@@ -53,8 +53,8 @@ pub(super) fn program(
         inputs.push(declared.map_or_else(weight, Ok)?);
     }
     let mut states = Vec::new();
-    for state in program.states() {
-        states.push(b.state(&state.name, state.initial.clone())?);
+    for (state, ty) in program.typed_states() {
+        states.push(b.state_of_type(&state.name, ty.clone(), state.initial.clone())?);
     }
     let mut outputs = graph(b, program.graph(), &[&inputs[..], &states].concat(), replacements)?;
     for (&state, next) in states.iter().zip(outputs.split_off(program.outputs().len())) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use pdc_compiler::runtime::Session;
+use pdc_compiler::runtime::{Model, Session, Size};
 use pdc_compiler::{ModelFormat, Result};
 use serde::Serialize;
 
@@ -76,7 +76,7 @@ impl Arguments {
     fn measure(&mut self) -> Result<Report> {
         let mut sizes = BTreeMap::new();
         if self.inputs.is_empty() && ModelFormat::of(&self.model)? == ModelFormat::Artifact {
-            sizes = self.compiling.options()?.dims;
+            sizes = self.compiling.all_options()?.dims;
             self.compiling.dims.clear();
         }
         let given = self.inputs.read()?;
@@ -85,7 +85,11 @@ impl Arguments {
         let feed = Feed::new(given, &model)?;
 
         let mut session = self.running.session(&model);
+        let grows = states_grow(&model);
         let mut time_one_run = || {
+            if grows {
+                session.reset();
+            }
             let start = Instant::now();
             session.run(feed.views())?;
             Ok(start.elapsed())
@@ -101,10 +105,15 @@ impl Arguments {
             threads: model.threads(),
             profile: self
                 .profile
-                .then(|| profile(&mut session, &feed, self.seconds))
+                .then(|| profile(&mut session, &feed, self.seconds, grows))
                 .transpose()?,
         })
     }
+}
+
+/// Whether each run would find larger states than the last, and so must start from the first ones.
+fn states_grow(model: &Model) -> bool {
+    model.states().iter().flat_map(|state| &state.shape).any(|size| !matches!(size, Size::Fixed(_)))
 }
 
 /// Calls `run` until both the count and the time are reached.
@@ -121,7 +130,7 @@ fn milliseconds(time: Duration) -> f64 {
 }
 
 /// Every kernel that ran, the slowest first.
-fn profile(session: &mut Session, feed: &Feed, time: Duration) -> Result<Vec<Kernel>> {
+fn profile(session: &mut Session, feed: &Feed, time: Duration, reset: bool) -> Result<Vec<Kernel>> {
     #[derive(Default)]
     struct Totals {
         calls: f64,
@@ -130,6 +139,9 @@ fn profile(session: &mut Session, feed: &Feed, time: Duration) -> Result<Vec<Ker
     }
     let mut totals = BTreeMap::<_, Totals>::new();
     let runs = repeat(MIN_RUNS, time, || {
+        if reset {
+            session.reset();
+        }
         for launch in session.profile(feed.views())?.launches {
             let total = totals.entry((launch.kernel, launch.origins)).or_default();
             total.calls += launch.calls as f64;

@@ -11,6 +11,8 @@ use pdc_compiler::{
     Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage,
 };
 
+use crate::rewriting::{Rewriting, report_weights};
+
 pub fn usage(cause: impl Display) -> Error {
     Error::new(ErrorKind::Usage, cause)
 }
@@ -67,6 +69,8 @@ pub struct Compiling {
     /// For CUDA, let f32 products round their operands to 11 bits, to run on tensor cores
     #[arg(long)]
     pub tf32: bool,
+    #[command(flatten)]
+    pub rewriting: Rewriting,
 }
 
 fn compiling_backends() -> impl clap::builder::TypedValueParser<Value = BackendName> {
@@ -83,7 +87,17 @@ pub fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
 }
 
 impl Compiling {
+    /// The options of a command that must work on the model as it is.
     pub fn options(&self) -> Result<Options> {
+        match self.rewriting.flag() {
+            Some(flag) => {
+                Err(usage(format_args!("{flag} changes the model, so this command cannot take it")))
+            }
+            None => self.all_options(),
+        }
+    }
+
+    pub fn all_options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.backend = match self.backend {
             Some(BackendName::Cranelift) => Backend::Cranelift,
@@ -95,6 +109,7 @@ impl Compiling {
         options.architectures.extend(&self.architectures);
         options.tf32 = self.tf32;
         options.disabled_passes.extend(self.disabled_passes.iter().cloned());
+        self.rewriting.apply_to(&mut options);
         for (name, size) in &self.dims {
             if options.dims.insert(name.clone(), *size).is_some_and(|other| other != *size) {
                 return Err(usage(format_args!("--dim gives {name:?} two sizes")));
@@ -104,7 +119,12 @@ impl Compiling {
     }
 
     pub fn source(&self, path: &Path) -> Result<Source> {
-        Source::load(path, &self.options()?)
+        let options = self.all_options()?;
+        let source = Source::load(path, &options)?;
+        if options.weights.is_some() {
+            report_weights(source.narrowed_weights());
+        }
+        Ok(source)
     }
 
     /// Refuses the flags that come too late for an artifact.
@@ -117,6 +137,7 @@ impl Compiling {
             Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
             Compiling { architectures, .. } if !architectures.is_empty() => "--arch",
             Compiling { tf32: true, .. } => "--tf32",
+            _ if let Some(flag) = self.rewriting.flag() => flag,
             _ => return Ok(()),
         };
         let artifact = artifact.display();

@@ -10,6 +10,7 @@ mod flags;
 mod grad;
 mod inputs;
 mod inspect;
+mod rewriting;
 mod run;
 mod summary;
 mod train;

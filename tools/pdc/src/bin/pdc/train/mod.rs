@@ -81,7 +81,7 @@ struct Saving {
 impl Arguments {
     pub fn execute(self) -> Result<()> {
         self.check_destinations()?;
-        let source = self.compiling.source(&self.model)?;
+        let source = Source::load(&self.model, &self.compiling.options()?)?;
         let model = source.program();
 
         // A schedule may span the run, whose length shows only once the data has been read.
