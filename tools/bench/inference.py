@@ -119,10 +119,10 @@ def report(results: dict[str, Figures], backends: list[str], limits: dict[str, f
         speeds.append([name, *cells("ms", 1), *ratios, f"{reached:.0%}"])
         starts.append([name, *cells("cold", 1), *cells("load", 1)[: len(backends)]])
         sizes.append([name, *cells("bytes", 1e6), f"{figures[backends[0]]['arena']:.2f}"])
+    gflops, bandwidth = limits["flops_per_ms"] / 1e6, limits["bytes_per_ms"] / 1e6
     return "\n".join(
         [
-            f"Limits: {limits['flops_per_ms'] / 1e6:.0f} GFLOP/s, "
-            f"and {limits['bytes_per_ms'] / 1e6:.0f} GB/s from memory.\n",
+            f"Limits: {gflops:.0f} GFLOP/s, and {bandwidth:.0f} GB/s from memory.\n",
             table(["Run, ms", *engines, *(f"Lead, {b}" for b in backends), "Of limit"], speeds),
             table(["Cold start, ms", *engines, *(f"Compile, {b}" for b in backends)], starts),
             table(["Peak memory, MB", *engines, "Arena / live"], sizes),
@@ -168,7 +168,8 @@ def main() -> int:
     if args.page:
         bars = {name: leads(figures) for name, figures in results.items()}
         chart.draw(bars, args.page.with_suffix(".svg"))
-    return int(args.check and not all([is_within_limits(results, b) for b in args.compilers]))
+    verdicts = [is_within_limits(results, backend) for backend in args.compilers if args.check]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

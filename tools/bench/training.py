@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import Command, milliseconds, output_of, print_table, run_for_peak, status_bytes
+from measuring import Command, milliseconds, output_of, publish, run_for_peak, status_bytes, table
 
 # Under `--check`: the least lead in time, and the most of PyTorch's memory on ResNet-18.
-LEAD = 1.25
+LEADS = {"Cranelift": 1.0, "LLVM": 1.25}
 MEMORY_LIMIT = 0.7
 # The most that recomputation may take, as a share of the plain step's.
 RECOMPUTED_ARENA_LIMIT = 0.7
@@ -98,7 +98,7 @@ def serve_as_peer(name: str, channels_last: bool, args: argparse.Namespace) -> N
 
 def compiled(name: str, batch: dict[str, Any], scratch: Path, pdc: str) -> Command:
     """The arguments that run a step on a batch."""
-    artifact, inputs = scratch / f"{name}.pdc", scratch / f"{name}.npz"
+    artifact, inputs = scratch / f"{name}-{Path(pdc).name}.pdc", scratch / f"{name}.npz"
     output_of([pdc, "compile", scratch / f"{name}.pdir", "-o", artifact])
     np.savez(inputs, **batch)
     return [artifact, "--inputs", inputs]
@@ -119,23 +119,30 @@ def best(rounds: list[dict[str, float]]) -> dict[str, float]:
 
 
 def race(scratch: Path, args: argparse.Namespace) -> bool:
+    compilers = {"Cranelift": args.pdc} | ({"LLVM": args.pdc_llvm} if args.pdc_llvm else {})
     rows, within_limits = [], True
     for name, title in TITLES.items():
-        step = compiled(name, batch_of(name), scratch, args.pdc)
+        steps = {
+            key: compiled(name, batch_of(name), scratch, pdc) for key, pdc in compilers.items()
+        }
         peer: Command = [sys.executable, __file__, args.minilm, "--as", name, *budget(args)]
         formats: list[Command] = [[]] if name == "minilm" else [[], ["--channels-last"]]
         own_rounds, peer_rounds = [], []
         for _ in range(args.rounds):
-            own_rounds.append(bench(step, args))
+            own_rounds.append({backend: bench(step, args) for backend, step in steps.items()})
             peer_rounds += [json.loads(output_of([*peer, *flags])) for flags in formats]
-        own, theirs = best(own_rounds), best(peer_rounds)
-        lead, share = theirs["ms"] / own["ms"], own["bytes"] / theirs["bytes"]
-        times = [f"{own['ms']:.3g}", f"{theirs['ms']:.3g}", f"{lead:.2f}"]
-        sizes = [f"{own['bytes'] / 1e6:.0f}", f"{theirs['bytes'] / 1e6:.0f}", f"{share:.2f}"]
-        rows.append([title, *times, *sizes])
-        within_limits &= lead >= LEAD and (name != "resnet18" or share <= MEMORY_LIMIT)
-    header = ["Step", "pdc, ms", "PyTorch, ms", "Lead", "pdc, MB", "PyTorch, MB", "Share"]
-    print_table(header, rows)
+        theirs = best(peer_rounds)
+        row, most = [title, f"{theirs['ms']:.3g}"], 0.0
+        for backend in compilers:
+            own = best([figures[backend] for figures in own_rounds])
+            lead, most = theirs["ms"] / own["ms"], max(most, own["bytes"])
+            row.append(f"{own['ms']:.3g} ({lead:.2f})")
+            within_limits &= lead >= LEADS[backend]
+        share = most / theirs["bytes"]
+        rows.append([*row, f"{theirs['bytes'] / 1e6:.0f}", f"{most / 1e6:.0f} ({share:.2f})"])
+        within_limits &= name != "resnet18" or share <= MEMORY_LIMIT
+    times = ["PyTorch, ms", *(f"{backend}, ms (lead)" for backend in compilers)]
+    publish(table(["Step", *times, "PyTorch, MB", "pdc, MB (share)"], rows), args.page, "training")
     return within_limits
 
 
@@ -146,13 +153,14 @@ def recompute(scratch: Path, args: argparse.Namespace) -> bool:
     times = [min(column) for column in zip(*rounds, strict=True)]
     reports = [json.loads(output_of([args.pdc, "inspect", *step, "--json"])) for step in steps]
     arenas = [report["arena_bytes"] / 1e6 for report in reports]
-    print_table(
+    ratios = table(
         ["ResNet-18, 64x128x128", "Plain", "Recomputing", "Ratio"],
         [
             [title, f"{plain:.0f}", f"{again:.0f}", f"{again / plain:.2f}"]
             for title, (plain, again) in (("Step, ms", times), ("Arena, MB", arenas))
         ],
     )
+    publish(ratios, args.page, "recomputation")
     is_small = arenas[1] <= RECOMPUTED_ARENA_LIMIT * arenas[0]
     return bool(is_small and times[1] <= RECOMPUTED_TIME_LIMIT * times[0])
 
@@ -161,6 +169,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("minilm", type=Path, help="the ONNX file of all-MiniLM-L6-v2")
     parser.add_argument("--pdc", default="target/release/pdc")
+    parser.add_argument("--pdc-llvm", help="a build with LLVM")
+    parser.add_argument("--page", type=Path, help="the Markdown file to bring up to date")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)

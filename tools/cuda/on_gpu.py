@@ -220,7 +220,7 @@ class Trial:
 
     def check_cases(self, folder: Path) -> None:
         """Whatever passes on the CPU must pass on the GPU."""
-        flags = ([], self.backend)
+        flags: tuple[list[str], ...] = ([], self.backend)
         cpu, gpu = (call(self.pdc, "check", folder, *it, statuses=(0, 1)) for it in flags)
         print(f"        {gpu.splitlines()[-1]}")
         failed_anyway = set(cpu.splitlines())

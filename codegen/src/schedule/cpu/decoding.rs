@@ -12,6 +12,10 @@ use crate::schedule::{Cost, Scheduled, launch};
 /// With more queries than this, the tile kernels make up for the packing.
 const FEW_QUERIES: i64 = 2;
 
+/// A cache has its heads side by side in each row. A task takes enough of them to read this many
+/// elements in a row, since a CPU prefetches shorter runs badly.
+const SHORTEST_RUN: i64 = 384;
+
 /// The launches of an attention: `general`, or this schedule's in the runs that have few queries.
 pub(super) fn or_else(
     body: &Graph,
@@ -32,82 +36,123 @@ pub(super) fn or_else(
     few.into_iter().chain(many).collect()
 }
 
-/// One query of one head.
+/// One query of some adjacent heads.
 struct Query<'a> {
     item: Dim,
-    head: Dim,
     query: Dim,
+    heads: Stretch,
+    /// The most heads that a task has.
+    room: Dim,
     operands: &'a [Value],
     keys: Dim,
-    scores: Buffer,
+    scores: PerHead,
     widths: Widths,
+}
+
+/// Scratch memory with a row for each head of a task.
+#[derive(Clone, Copy)]
+struct PerHead {
+    buffer: Buffer,
+    first: Dim,
+    length: Dim,
+}
+
+impl PerHead {
+    fn new(k: &mut KernelBuilder, heads: Stretch, room: Dim, length: Dim) -> PerHead {
+        PerHead { buffer: k.scratch(DType::F32, room * length), first: heads.start, length }
+    }
+
+    fn load(self, k: &mut KernelBuilder, head: Dim, at: Dim) -> Var {
+        k.load(self.buffer, (head - self.first) * self.length + at)
+    }
+
+    fn store(self, k: &mut KernelBuilder, head: Dim, at: Dim, element: Var) {
+        k.store(self.buffer, (head - self.first) * self.length + at, element);
+    }
 }
 
 fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
     let (q, v) = (body.shape(root.operands[0]), body.shape(root.operands[2]));
     let ([batch, queries, heads, depth], [keys, width]) = ([q[0], q[1], q[2], q[3]], [v[1], v[3]]);
-    let grid = [batch, heads, queries];
+    let room = Dim::from(SHORTEST_RUN).ceil_div(depth.max(1)).min(heads).max(1);
+    let grid = [batch, heads.ceil_div(room), queries];
     let tasks = grid.iter().product();
     launch("decoding", body, |k, evaluator| {
         k.tasks(tasks, |k, task| {
-            let (cell, scores) = (k.unravel(task, &grid), k.scratch(DType::F32, keys));
-            let (item, head, query) = (cell[0], cell[1], cell[2]);
-            let query = Query { item, head, query, operands: &root.operands, keys, scores, widths };
+            let cell = k.unravel(task, &grid);
+            let (item, heads, query) = (cell[0], Stretch::piece(heads, room, cell[1]), cell[2]);
+            let (operands, scores) = (&root.operands, PerHead::new(k, heads, room, keys));
+            let query = Query { item, query, heads, room, operands, keys, scores, widths };
             query.score(k, evaluator, depth, scale);
-            let reciprocal = query.exponentiate(k, evaluator);
-            query.mix(k, evaluator, width, reciprocal);
+            let reciprocals = PerHead::new(k, heads, room, Dim::ONE);
+            heads.for_each(k, |k, head| {
+                let reciprocal = query.exponentiate(k, evaluator, head);
+                reciprocals.store(k, head, Dim::ZERO, reciprocal);
+            });
+            query.mix(k, evaluator, width, reciprocals);
         });
         // The time goes to loading, at about an element in a cycle.
-        let elements = tasks * keys * (depth + width);
+        let elements = batch * heads * queries * keys * (depth + width);
         Cost { tasks, cycles: elements, flops: elements * 2 }
     })
 }
 
-fn fold(op: ReduceOp, outer_lanes: usize) -> Fold {
-    Fold { op, dtype: DType::F32, outer_lanes }
+fn fold(op: ReduceOp) -> Fold {
+    Fold { op, dtype: DType::F32, outer_lanes: 1 }
 }
 
 impl Query<'_> {
-    /// Where a feature of this head is, in the queries, keys, values or results.
-    fn index(&self, position: Dim, feature: Dim) -> [Dim; 4] {
-        [self.item, position, self.head, feature]
+    /// Runs `body` at each head and each vector of its so many `features`.
+    fn for_features(
+        &self,
+        k: &mut KernelBuilder,
+        features: Dim,
+        mut body: impl FnMut(&mut KernelBuilder, Dim, Dim),
+    ) {
+        self.heads.for_each(k, |k, head| {
+            Stretch::whole(features).for_vectors(k, self.widths.fold, |k, at| body(k, head, at));
+        });
     }
 
     fn score(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, depth: Dim, scale: f64) {
-        let (scale, scaled) = (k.constant(DType::F32, scale), k.scratch(DType::F32, depth));
-        Stretch::whole(depth).for_vectors(k, self.widths.fold, |k, feature| {
-            let element = evaluator.at(k, self.operands[0], &self.index(self.query, feature));
+        let (scale, scaled) =
+            (k.constant(DType::F32, scale), PerHead::new(k, self.heads, self.room, depth));
+        self.for_features(k, depth, |k, head, feature| {
+            let element =
+                evaluator.at(k, self.operands[0], &[self.item, self.query, head, feature]);
             let element = k.mul(element, scale);
-            k.store(scaled, feature, element);
+            scaled.store(k, head, feature, element);
         });
         k.for_each(self.keys, |k, key| {
-            let score =
-                fold(ReduceOp::Sum, 1).along(k, depth, self.widths.fold, &mut |k, feature| {
-                    let element = evaluator.at(k, self.operands[1], &self.index(key, feature));
-                    let factor = k.load(scaled, feature);
-                    k.mul(factor, element)
-                });
-            k.store(self.scores, key, score);
+            self.heads.for_each(k, |k, head| {
+                let score =
+                    fold(ReduceOp::Sum).along(k, depth, self.widths.fold, &mut |k, feature| {
+                        let element =
+                            evaluator.at(k, self.operands[1], &[self.item, key, head, feature]);
+                        let factor = scaled.load(k, head, feature);
+                        k.mul(factor, element)
+                    });
+                self.scores.store(k, head, key, score);
+            });
         });
     }
 
-    /// Turns the scores into softmax's numerators, and gives the reciprocal of its denominator.
-    fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Var {
-        let greatest =
-            fold(ReduceOp::Max, 1).along(k, self.keys, self.widths.fold, &mut |k, key| {
-                let mut score = k.load(self.scores, key);
-                if let Some(&bias) = self.operands.get(3) {
-                    let bias = evaluator.at(k, bias, &[self.item, self.head, self.query, key]);
-                    score = k.add(score, bias);
-                    k.store(self.scores, key, score);
-                }
-                score
-            });
-        let total = fold(ReduceOp::Sum, 1).along(k, self.keys, self.widths.map, &mut |k, key| {
-            let score = k.load(self.scores, key);
+    /// Turns a head's scores into softmax's numerators, and gives the reciprocal of their sum.
+    fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, head: Dim) -> Var {
+        let greatest = fold(ReduceOp::Max).along(k, self.keys, self.widths.fold, &mut |k, key| {
+            let mut score = self.scores.load(k, head, key);
+            if let Some(&bias) = self.operands.get(3) {
+                let bias = evaluator.at(k, bias, &[self.item, head, self.query, key]);
+                score = k.add(score, bias);
+                self.scores.store(k, head, key, score);
+            }
+            score
+        });
+        let total = fold(ReduceOp::Sum).along(k, self.keys, self.widths.map, &mut |k, key| {
+            let score = self.scores.load(k, head, key);
             let shifted = k.sub(score, greatest);
             let weight = k.unary(UnaryOp::Exp, shifted);
-            k.store(self.scores, key, weight);
+            self.scores.store(k, head, key, weight);
             weight
         });
         // The greatest score gives 1, so this changes only the empty sum, whose result is zeros.
@@ -116,16 +161,30 @@ impl Query<'_> {
         k.div(one, total)
     }
 
-    fn mix(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, width: Dim, reciprocal: Var) {
-        Stretch::whole(width).for_vectors(k, self.widths.fold, |k, feature| {
-            let sum =
-                fold(ReduceOp::Sum, k.lanes_of(feature)).along(k, self.keys, 1, &mut |k, key| {
-                    let element = evaluator.at(k, self.operands[2], &self.index(key, feature));
-                    let weight = k.load(self.scores, key);
-                    k.mul(weight, element)
-                });
+    fn mix(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        width: Dim,
+        reciprocals: PerHead,
+    ) {
+        let (zero, sums) =
+            (k.constant(DType::F32, 0), PerHead::new(k, self.heads, self.room, width));
+        self.for_features(k, width, |k, head, feature| sums.store(k, head, feature, zero));
+        k.for_each(self.keys, |k, key| {
+            self.for_features(k, width, |k, head, feature| {
+                let element = evaluator.at(k, self.operands[2], &[self.item, key, head, feature]);
+                let (weight, sum) = (self.scores.load(k, head, key), sums.load(k, head, feature));
+                let term = k.mul(weight, element);
+                let sum = k.add(sum, term);
+                sums.store(k, head, feature, sum);
+            });
+        });
+        self.for_features(k, width, |k, head, feature| {
+            let (sum, reciprocal) =
+                (sums.load(k, head, feature), reciprocals.load(k, head, Dim::ZERO));
             let element = k.mul(sum, reciprocal);
-            evaluator.store(k, &self.index(self.query, feature), element);
+            evaluator.store(k, &[self.item, self.query, head, feature], element);
         });
     }
 }
