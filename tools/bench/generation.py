@@ -55,7 +55,7 @@ def serve_as_peer(model: Path, tokens: list[int], threads: int) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model, options)
-    cache = {
+    cache: dict[str, np.ndarray] = {
         past.name: np.zeros([n if isinstance(n, int) else 0 for n in past.shape], np.float32)
         for past in session.get_inputs()
         if past.name.startswith("past_")
