@@ -47,7 +47,7 @@ fn threads_that_share_a_model_get_the_same_bits_in_bounded_memory() {
     for round in 0..ROUNDS {
         let start = Barrier::new(THREADS);
         thread::scope(|scope| {
-            for thread in 0..THREADS {
+            let spawn = |thread| {
                 let mut random = Rng::with_seed((round * THREADS + thread) as u64);
                 let (start, cases, shared) = (&start, &cases, &shared);
                 scope.spawn(move || {
@@ -57,7 +57,11 @@ fn threads_that_share_a_model_get_the_same_bits_in_bounded_memory() {
                         let found = shared.run(arguments.views()).unwrap().into_tensors();
                         assert!(found == *expected, "{found:?} has other bits");
                     }
-                });
+                })
+            };
+            // Unlike the scope's end, a join also waits for a thread to free its own memory.
+            for thread in Vec::from_iter((0..THREADS).map(spawn)) {
+                thread.join().unwrap();
             }
         });
         held.push(ALLOCATOR.held());

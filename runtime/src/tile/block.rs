@@ -141,7 +141,7 @@ pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Rang
         return;
     }
     // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
-    let tiles = rows.div_ceil(MAX_ROWS);
+    let tiles = rows.div_ceil(MAX_ROWS.min(S::SUMS / S::VECTORS));
     let (short, tall_tiles) = (rows / tiles, rows % tiles);
     let tallest = short + usize::from(tall_tiles > 0);
     let panel_bytes = (call.taps * call.depth) as usize * PANEL * K::WEIGHT;

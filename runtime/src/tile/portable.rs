@@ -11,8 +11,8 @@ use super::simd::Simd;
 /// a CPU that needs it could do only in software.
 pub(super) struct Portable<const LANES: usize, const VECTORS: usize, const SUMS: usize>;
 
-/// Compilers turn this into the 128-bit vectors that every 64-bit CPU has.
-pub(super) type Fallback = Portable<4, 4, 24>;
+/// Compilers turn this into the 128-bit vectors that every 64-bit CPU has, and x86-64 has sixteen.
+pub(super) type Fallback = Portable<4, 4, 12>;
 
 impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
     for Portable<LANES, VECTORS, SUMS>

@@ -250,6 +250,11 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
 }
 
 #[test]
+fn the_fallback() {
+    check::<super::portable::Fallback>(false);
+}
+
+#[test]
 fn four_lanes_with_the_registers_of_neon() {
     check::<Portable<4, 4, 24>>(false);
 }
