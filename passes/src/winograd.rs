@@ -12,7 +12,7 @@ use crate::rebuild::rebuild;
 
 const MULTIPLY_ADDS_PER_CYCLE: f64 = 16.0;
 /// One core's share of the memory's bandwidth.
-const WEIGHTS_PER_CYCLE: f64 = 0.8;
+const WEIGHTS_PER_CYCLE: f64 = 0.7;
 /// For one element along one axis.
 const TRANSFORM_CYCLES: f64 = 0.3;
 /// To start and store a sum, in multiply-adds.
