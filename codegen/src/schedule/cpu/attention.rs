@@ -1,13 +1,13 @@
 //! Attention, a few queries at a time, so that their scores never leave the cache.
 
 use pdc_format::abi::{PANEL, Tile};
-use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+use pdc_ir::{DType, Dim, Graph, Node, Value};
 
-use super::Widths;
 use super::contraction::TILE_THROUGHPUT;
+use super::{Widths, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::{Fold, Stretch};
+use crate::schedule::loops::Stretch;
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
 /// The queries whose scores are held at once: with 128 keys they fill a third of L1.
@@ -169,28 +169,11 @@ impl Head<'_> {
 
     /// Turns a row of scores into softmax's numerators. Its denominator is applied to the result.
     fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, query: Dim, row: Dim) {
-        let fold = |op| Fold { op, dtype: DType::F32, outer_lanes: 1 };
-        let keys = self.keys.columns;
-        let greatest = fold(ReduceOp::Max).along(k, keys, self.widths.fold, &mut |k, key| {
-            let mut score = self.scores.load(k, row, key);
-            if let Some(&bias) = self.operands.get(3) {
-                let bias = evaluator.at(k, bias, &[self.item, self.head, query, key]);
-                score = k.add(score, bias);
-                self.scores.store(k, row, key, score);
-            }
-            score
-        });
-        let total = fold(ReduceOp::Sum).along(k, keys, self.widths.map, &mut |k, key| {
-            let score = self.scores.load(k, row, key);
-            let shifted = k.sub(score, greatest);
-            let weight = k.unary(UnaryOp::Exp, shifted);
-            self.scores.store(k, row, key, weight);
-            weight
-        });
-        // The greatest score gives 1, so this changes only the empty sum, whose result is zeros.
-        let one = k.constant(DType::F32, 1);
-        let total = k.max(total, one);
-        let reciprocal = k.div(one, total);
+        let scores = (self.scores.buffer, row * self.scores.stride);
+        let reciprocal =
+            softmax::exponentiate(k, self.widths, scores, self.keys.columns, |k, key| {
+                Some(evaluator.at(k, *self.operands.get(3)?, &[self.item, self.head, query, key]))
+            });
         k.store(self.reciprocals, row, reciprocal);
     }
 

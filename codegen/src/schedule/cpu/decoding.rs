@@ -1,9 +1,9 @@
 //! Attention for a query or two, as in each step of decoding. Packing the keys and values would
 //! cost more than using them, so they are read where they are.
 
-use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
+use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, Value};
 
-use super::Widths;
+use super::{Widths, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, Stretch};
@@ -62,12 +62,16 @@ impl PerHead {
         PerHead { buffer: k.scratch(DType::F32, room * length), first: heads.start, length }
     }
 
+    fn start(self, head: Dim) -> Dim {
+        (head - self.first) * self.length
+    }
+
     fn load(self, k: &mut KernelBuilder, head: Dim, at: Dim) -> Var {
-        k.load(self.buffer, (head - self.first) * self.length + at)
+        k.load(self.buffer, self.start(head) + at)
     }
 
     fn store(self, k: &mut KernelBuilder, head: Dim, at: Dim, element: Var) {
-        k.store(self.buffer, (head - self.first) * self.length + at, element);
+        k.store(self.buffer, self.start(head) + at, element);
     }
 }
 
@@ -97,10 +101,6 @@ fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled 
     })
 }
 
-fn fold(op: ReduceOp) -> Fold {
-    Fold { op, dtype: DType::F32, outer_lanes: 1 }
-}
-
 impl Query<'_> {
     /// Runs `body` at each head and each vector of its so many `features`.
     fn for_features(
@@ -123,15 +123,15 @@ impl Query<'_> {
             let element = k.mul(element, scale);
             scaled.store(k, head, feature, element);
         });
+        let sum = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
         k.for_each(self.keys, |k, key| {
             self.heads.for_each(k, |k, head| {
-                let score =
-                    fold(ReduceOp::Sum).along(k, depth, self.widths.fold, &mut |k, feature| {
-                        let element =
-                            evaluator.at(k, self.operands[1], &[self.item, key, head, feature]);
-                        let factor = scaled.load(k, head, feature);
-                        k.mul(factor, element)
-                    });
+                let score = sum.along(k, depth, self.widths.fold, &mut |k, feature| {
+                    let element =
+                        evaluator.at(k, self.operands[1], &[self.item, key, head, feature]);
+                    let factor = scaled.load(k, head, feature);
+                    k.mul(factor, element)
+                });
                 self.scores.store(k, head, key, score);
             });
         });
@@ -139,26 +139,10 @@ impl Query<'_> {
 
     /// Turns a head's scores into softmax's numerators, and gives the reciprocal of their sum.
     fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, head: Dim) -> Var {
-        let greatest = fold(ReduceOp::Max).along(k, self.keys, self.widths.fold, &mut |k, key| {
-            let mut score = self.scores.load(k, head, key);
-            if let Some(&bias) = self.operands.get(3) {
-                let bias = evaluator.at(k, bias, &[self.item, head, self.query, key]);
-                score = k.add(score, bias);
-                self.scores.store(k, head, key, score);
-            }
-            score
-        });
-        let total = fold(ReduceOp::Sum).along(k, self.keys, self.widths.map, &mut |k, key| {
-            let score = self.scores.load(k, head, key);
-            let shifted = k.sub(score, greatest);
-            let weight = k.unary(UnaryOp::Exp, shifted);
-            self.scores.store(k, head, key, weight);
-            weight
-        });
-        // The greatest score gives 1, so this changes only the empty sum, whose result is zeros.
-        let one = k.constant(DType::F32, 1);
-        let total = k.max(total, one);
-        k.div(one, total)
+        let scores = (self.scores.buffer, self.scores.start(head));
+        softmax::exponentiate(k, self.widths, scores, self.keys, |k, key| {
+            Some(evaluator.at(k, *self.operands.get(3)?, &[self.item, head, self.query, key]))
+        })
     }
 
     fn mix(

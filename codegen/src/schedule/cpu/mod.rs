@@ -5,6 +5,7 @@ mod contraction;
 mod decoding;
 mod map;
 mod serial;
+mod softmax;
 mod transposing;
 mod windows;
 mod winograd;

@@ -15,7 +15,7 @@ use crate::schedule::nest::{Body, Nest};
 /// The side of a tile, which in `f32` fills half of L1.
 const SIDE: i64 = 64;
 
-/// A cache keeps this many lines whatever their addresses, so a row no longer needs no tiles.
+/// A cache keeps this many lines whatever their addresses, so a row up to this length needs no tiles.
 const WAYS: i64 = 8;
 
 pub(super) struct Transposing<'a> {
