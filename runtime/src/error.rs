@@ -56,6 +56,12 @@ pub enum Error {
     /// A byte of a `bool` tensor is neither 0 nor 1.
     #[error("element {index} of a bool tensor is {byte}, not 0 or 1")]
     InvalidBool { index: usize, byte: u8 },
+    /// The bytes of a borrowed tensor do not start at a multiple of an element's size.
+    #[error("the data of a tensor of {0} must start at a multiple of {size} bytes", size = .0.size())]
+    Misaligned(DType),
+    /// The elements of an array are not dense and in row-major order.
+    #[error("the array is not contiguous in row-major order: copy it with `as_standard_layout`")]
+    NotContiguous,
     /// A tensor was read as a type that it does not have.
     #[error("cannot read a tensor of {found} as {requested}")]
     ElementType { requested: DType, found: DType },
@@ -75,6 +81,9 @@ pub enum Error {
     /// An output does not fit in the memory that the caller gave for it.
     #[error("output {name:?} needs {needed} bytes, but its tensor has room for {capacity}")]
     OutputTooLarge { name: String, needed: usize, capacity: usize },
+    /// An output was asked for with another element type or rank than it has.
+    #[error("output {:?} is {expected}, not {requested}", expected.name)]
+    OutputType { expected: TensorInfo, requested: String },
     /// An input has the wrong element type.
     #[error("input {:?} must be {expected}, but its elements are {found}", expected.name)]
     InputType { expected: TensorInfo, found: DType },

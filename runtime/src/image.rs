@@ -13,6 +13,7 @@ use crate::buffer::Buffer;
 pub(crate) enum Image {
     Mapped(Mmap),
     Copied(Buffer),
+    Static(&'static [u8]),
 }
 
 impl Image {
@@ -32,9 +33,16 @@ impl Image {
         Buffer::copy_of(bytes).map(Image::Copied)
     }
 
+    /// Borrows the bytes, unless they must be copied to be aligned.
+    pub fn of_static(bytes: &'static [u8]) -> Result<Image, Error> {
+        let is_aligned = bytes.as_ptr().addr().is_multiple_of(pdc_format::ALIGNMENT);
+        if is_aligned { Ok(Image::Static(bytes)) } else { Image::copy(bytes) }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match self {
             Image::Mapped(map) => map,
+            Image::Static(bytes) => bytes,
             // SAFETY: `copy` wrote the whole buffer.
             Image::Copied(buffer) => unsafe { buffer.bytes() },
         }

@@ -17,11 +17,27 @@
 //! A [`Model`] is immutable, and any number of threads may run it at once. A [`Session`] keeps
 //! state from one run to the next, and can be cancelled and profiled.
 //!
-//! With the `cuda` feature, the same calls run artifacts that were compiled for NVIDIA GPUs.
+//! | To | Use |
+//! |---|---|
+//! | read inputs from your own memory | [`TensorView::new`] |
+//! | have outputs written to your own memory | [`Model::run_into`] |
+//! | put an artifact in the executable | [`include_artifact!`] |
+//! | compile in `build.rs`, and have names and types checked | [`include_model!`] |
+//! | share threads between models, or have none | [`ThreadPool`], [`Model::with_threads`] |
+//!
+//! The examples on those pages use a `model` that doubles a vector `x` of `i64`, as `y`.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cuda` | the same calls on artifacts that were compiled for NVIDIA GPUs |
+//! | `ndarray` | `TensorView::from_array` and `TensorView::as_array` |
+//! | `tracing` | the spans `load` (at `INFO`), `run` (`DEBUG`) and `kernel` (`TRACE`) |
 //!
 //! An artifact is native code. Load only those that you would run as programs, and replace one by
 //! renaming a new file over it, never by writing in place.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod backend;
 mod bind;
 mod buffer;
@@ -31,6 +47,7 @@ pub mod cuda;
 mod device;
 mod error;
 mod image;
+mod include;
 mod machine;
 mod memory;
 mod model;
@@ -40,14 +57,19 @@ mod profile;
 mod program;
 mod session;
 mod signature;
+mod spans;
 mod tensor;
+mod tensor_mut;
 mod tile;
+pub mod typed;
 
 pub use error::Error;
 pub use model::Model;
 pub use outputs::Outputs;
 pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
+pub use pool::ThreadPool;
 pub use profile::{LaunchProfile, MemoryProfile, Profile};
 pub use session::{CancelHandle, Session};
 pub use signature::{Size, TensorInfo};
 pub use tensor::{Tensor, TensorView};
+pub use tensor_mut::TensorMut;

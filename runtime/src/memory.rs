@@ -119,13 +119,11 @@ impl Memory {
     /// # Safety
     ///
     /// It must be aligned, and be for the session alone to use until [`end_loans`](Self::end_loans).
-    #[cfg(feature = "cuda")]
     pub unsafe fn lend(&mut self, slot: Slot, start: Address, bytes: usize) -> Result<(), Error> {
         let loan = Block { start, len: 0, capacity: bytes, is_lent: true };
         self.discard(self.index(Area::Slot(slot)), loan)
     }
 
-    #[cfg(feature = "cuda")]
     pub fn end_loans(&mut self) {
         for index in 0..self.blocks.len() {
             if self.blocks[index].is_lent {

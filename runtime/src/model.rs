@@ -11,7 +11,8 @@ use crate::image::Image;
 use crate::machine::{Controls, Keys};
 use crate::pool::Pool;
 use crate::program::Program;
-use crate::{CancelHandle, Error, Outputs, Session, TensorInfo, TensorView};
+use crate::spans::span;
+use crate::{CancelHandle, Error, Outputs, Session, TensorInfo, TensorMut, TensorView, ThreadPool};
 
 /// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
 const MAX_IDLE_SESSIONS: usize = 64;
@@ -41,6 +42,7 @@ impl Model {
     /// a new file over it, as `pdc compile` does, and never by writing in place.
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
         let path = path.as_ref();
+        span!(INFO, "load", path = %path.display());
         // SAFETY: the caller keeps the file unchanged.
         let image = unsafe { Image::map(path) };
         let image = image.map_err(|cause| Error::Read { path: path.into(), cause })?;
@@ -54,8 +56,22 @@ impl Model {
     ///
     /// An artifact is native code, so it must come from a pdc that you trust.
     pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
+        span!(INFO, "load", bytes = artifact.len());
         // SAFETY: the caller trusts the artifact.
         unsafe { Program::new(Image::copy(artifact)?) }.and_then(Model::new)
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), but the weights stay where they are if the artifact
+    /// starts at a multiple of 64 bytes. [`include_artifact!`](crate::include_artifact) sees to
+    /// that, and `include_bytes!` does not.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, so it must come from a pdc that you trust.
+    pub unsafe fn from_static(artifact: &'static [u8]) -> Result<Model, Error> {
+        span!(INFO, "load", bytes = artifact.len());
+        // SAFETY: the caller trusts the artifact.
+        unsafe { Program::new(Image::of_static(artifact)?) }.and_then(Model::new)
     }
 
     fn new(program: Program) -> Result<Model, Error> {
@@ -82,7 +98,13 @@ impl Model {
     /// not depend on the number of threads.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Model {
-        Model { pool: Arc::new(Pool::new(threads)), idle: Arc::default(), ..self }
+        self.with_pool(&ThreadPool::new(threads))
+    }
+
+    /// Uses the threads of a pool that other models may share, in place of the model's own.
+    #[must_use]
+    pub fn with_pool(self, pool: &ThreadPool) -> Model {
+        Model { pool: pool.0.clone(), idle: Arc::default(), ..self }
     }
 
     /// Gives each run and each new session a [memory limit](Session::set_memory_limit).
@@ -95,14 +117,50 @@ impl Model {
     ///
     /// States start from their initial values every time; a [`Session`] keeps them. Random
     /// operators give new values on every run.
+    ///
+    /// ```
+    /// # use pdc_runtime::TensorView;
+    /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+    /// let outputs = model.run([("x", TensorView::new(&[3], &[1_i64, 2, 3])?)])?;
+    /// assert_eq!(outputs.get::<i64>("y")?, [2, 4, 6]);
+    ///
+    /// let error = model.run([("z", TensorView::new(&[1], &[1_i64])?)]).unwrap_err();
+    /// assert_eq!(error.to_string(), r#"the model has no input "z": its input is "x""#);
+    /// # Ok::<(), pdc_runtime::Error>(())
+    /// ```
     pub fn run<'a>(
         &self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
     ) -> Result<Outputs, Error> {
+        self.in_idle_session(|session| session.run(inputs))
+    }
+
+    /// Like [`run`](Self::run), but it writes the named outputs to the caller's memory, and drops
+    /// the others. [`Session::run_into`] has the details.
+    ///
+    /// ```
+    /// # use pdc_runtime::{TensorMut, TensorView};
+    /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+    /// let mut room = [0_i64; 4];
+    /// let mut y = TensorMut::new(&mut room);
+    /// model.run_into([("x", TensorView::new(&[3], &[1_i64, 2, 3])?)], [("y", &mut y)])?;
+    /// assert_eq!(y.view().shape(), [3]);
+    /// assert_eq!(room[..3], [2, 4, 6]);
+    /// # Ok::<(), pdc_runtime::Error>(())
+    /// ```
+    pub fn run_into<'a, 'b: 'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+        outputs: impl IntoIterator<Item = (&'a str, &'a mut TensorMut<'b>)>,
+    ) -> Result<(), Error> {
+        self.in_idle_session(|session| session.run_into(inputs, outputs))
+    }
+
+    fn in_idle_session<T>(&self, run: impl FnOnce(&mut Session) -> T) -> T {
         let reused = self.idle().pop();
         let mut session = reused.unwrap_or_else(|| self.session_with(self.keys.clone()));
         session.reset();
-        let outputs = session.run(inputs);
+        let outputs = run(&mut session);
         let mut idle = self.idle();
         if idle.len() < MAX_IDLE_SESSIONS {
             idle.push(session);
@@ -131,6 +189,12 @@ impl Model {
     }
 
     /// What a run takes.
+    ///
+    /// ```
+    /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+    /// let x = &model.inputs()[0];
+    /// assert_eq!(format!("{}: {x}", x.name), "x: i64[n]");
+    /// ```
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.program.inputs.entries
     }

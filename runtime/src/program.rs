@@ -43,7 +43,6 @@ pub(crate) struct Program {
     /// For each slot, whether a state lives there.
     pub holds_state: Vec<bool>,
     /// For each slot, whether one step gives it its size, and no other replaces its buffer.
-    #[cfg(feature = "cuda")]
     pub is_allocated_once: Vec<bool>,
 }
 
@@ -90,7 +89,6 @@ impl Program {
             defaults: defaults.collect(),
             initial_states: initial_states.collect(),
             holds_state,
-            #[cfg(feature = "cuda")]
             is_allocated_once: allocated_once(&manifest.plan),
             manifest,
             image,
@@ -111,7 +109,6 @@ impl Program {
     }
 }
 
-#[cfg(feature = "cuda")]
 fn allocated_once(plan: &pdc_format::Plan) -> Vec<bool> {
     use pdc_format::Step;
 

@@ -16,6 +16,17 @@ use crate::{Error, Outputs, Profile, Size, TensorView};
 /// Runs a model again and again, keeping its states and its working memory in between.
 ///
 /// Once its buffers have grown to the sizes in use, a run allocates only its outputs.
+///
+/// ```
+/// # use pdc_runtime::{Error, Tensor};
+/// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+/// let mut session = model.session();
+/// session.set_memory_limit(1 << 10);
+/// let [small, large] = [10, 1000].map(|n| Tensor::new([n], vec![1_i64; n]).unwrap());
+/// assert!(matches!(session.run([("x", large.view())]), Err(Error::MemoryLimit { .. })));
+/// assert_eq!(session.run([("x", small.view())])?.get::<i64>("y")?, [2; 10]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Session {
     pub(crate) program: Arc<Program>,
     pub(crate) backend: Backend,
@@ -183,6 +194,19 @@ impl fmt::Debug for Session {
 }
 
 /// Stops the runs of one [`Session`], from any thread.
+///
+/// ```
+/// # use pdc_runtime::{Error, TensorView};
+/// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+/// let mut session = model.session();
+/// let handle = session.cancel_handle();
+/// std::thread::spawn(move || handle.cancel()).join().unwrap();
+///
+/// let inputs = [("x", TensorView::new(&[1], &[21_i64])?)];
+/// assert!(matches!(session.run(inputs), Err(Error::Cancelled)));
+/// assert_eq!(session.run(inputs)?.get::<i64>("y")?, [42]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct CancelHandle(Arc<AtomicBool>);
 

@@ -8,6 +8,13 @@ use crate::Error;
 use crate::buffer::Buffer;
 
 /// A dense tensor in row-major order that owns its elements, which start on a cache line.
+///
+/// ```
+/// let matrix = pdc_runtime::Tensor::new([2, 2], [1.0_f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(matrix.as_slice::<f32>()?[2], 3.0);
+/// assert!(matrix.as_slice::<f64>().is_err());
+/// # Ok::<(), pdc_runtime::Error>(())
+/// ```
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
@@ -16,6 +23,13 @@ pub struct Tensor {
 }
 
 /// A borrowed tensor, which is what a run takes.
+///
+/// ```
+/// let pixels = vec![0_u8; 12];
+/// let image = pdc_runtime::TensorView::new(&[2, 2, 3], &pixels)?;
+/// assert_eq!(image.as_bytes().as_ptr(), pixels.as_ptr());
+/// # Ok::<(), pdc_runtime::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct TensorView<'a> {
     dtype: DType,
@@ -109,6 +123,17 @@ impl<'a> TensorView<'a> {
     /// Views `elements` as a tensor of this shape. A run reads them in place.
     pub fn new<T: Element>(shape: &'a [usize], elements: &'a [T]) -> Result<Self, Error> {
         TensorView::of_aligned(T::DTYPE, shape, bytemuck::cast_slice(elements))
+    }
+
+    /// Views bytes in this machine's order, which must start at a multiple of an element's size
+    /// unless there are none.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self, Error> {
+        let bytes = if bytes.is_empty() { bytemuck::cast_slice::<u64, u8>(&[]) } else { bytes };
+        if !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
+            return Err(Error::Misaligned(dtype));
+        }
+        check_bits(dtype, bytes)?;
+        TensorView::of_aligned(dtype, shape, bytes)
     }
 
     pub(crate) fn of_aligned(

@@ -31,9 +31,9 @@ fn elements(tensor: &GpuTensor) -> Vec<f32> {
 fn one_run_feeds_the_next_with_no_copy() {
     let (gpu, mut session, x) = prepare();
     let (mut y, mut z) = (gpu.allocate(64).unwrap(), gpu.allocate(20).unwrap());
-    session.run_into([("x", x.view().into())], [("y", &mut y)]).unwrap();
+    session.run_on_gpu([("x", x.view().into())], [("y", &mut y)]).unwrap();
     let copies = [c"cuMemcpyHtoDAsync_v2", c"cuMemcpyDtoHAsync_v2", c"cuMemcpyDtoDAsync_v2"];
-    let again = || session.run_into([("x", Operand::Gpu(&y))], [("y", &mut z)]).unwrap();
+    let again = || session.run_on_gpu([("x", Operand::Gpu(&y))], [("y", &mut z)]).unwrap();
     assert_eq!(counting(copies, again), [0; 3]);
     assert_eq!((z.dtype(), z.shape()), (DType::F32, &[5][..]));
     assert_eq!(elements(&z), [1.0, 16.0, 81.0, 256.0, 625.0]);
@@ -51,7 +51,7 @@ fn borrowed_memory_need_not_be_aligned() {
     // SAFETY: these are the last four elements of two tensors that outlive them.
     let [tail, mut result] =
         [&from, &to].map(|it| unsafe { gpu.borrow(it.address() + 4, DType::F32, [4]) }.unwrap());
-    session.run_into([("x", Operand::Gpu(&tail))], [("y", &mut result)]).unwrap();
+    session.run_on_gpu([("x", Operand::Gpu(&tail))], [("y", &mut result)]).unwrap();
     assert_eq!(elements(&to), [1.0, 4.0, 9.0, 16.0, 25.0]);
 }
 
@@ -63,7 +63,7 @@ fn mistakes_are_explained() {
     let refusal = |session: &mut Session, outputs: &[(&str, usize)]| {
         let mut tensors: Vec<_> = outputs.iter().map(|it| gpu.allocate(it.1).unwrap()).collect();
         let outputs = outputs.iter().map(|it| it.0).zip(&mut tensors);
-        session.run_into([("x", x.view().into())], outputs).unwrap_err().to_string()
+        session.run_on_gpu([("x", x.view().into())], outputs).unwrap_err().to_string()
     };
     for (found, cause) in [
         (refusal(&mut session, &[("y", 19)]), "needs 20 bytes, but its tensor has room for 19"),

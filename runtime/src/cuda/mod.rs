@@ -14,7 +14,7 @@
 //! let model = unsafe { Model::load("resnet.pdc") }?.on_gpu(&gpu)?;
 //! let image = gpu.upload(Tensor::new([1, 3, 224, 224], vec![0.5_f32; 150_528])?.view())?;
 //! let mut scores = gpu.allocate(4000)?;
-//! model.session().run_into([("image", (&image).into())], [("scores", &mut scores)])?;
+//! model.session().run_on_gpu([("image", (&image).into())], [("scores", &mut scores)])?;
 //! let scores = scores.download()?;
 //! # Ok(())
 //! # }

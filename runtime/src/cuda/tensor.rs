@@ -117,7 +117,7 @@ impl fmt::Debug for GpuTensor {
     }
 }
 
-/// An input of [`Session::run_into`].
+/// An input of [`Session::run_on_gpu`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Operand<'a> {
@@ -145,7 +145,7 @@ impl Session {
     ///
     /// After an error, the elements of those tensors are unspecified. One that is too small is
     /// found only at the end, when the states have been updated.
-    pub fn run_into<'a>(
+    pub fn run_on_gpu<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, Operand<'a>)>,
         outputs: impl IntoIterator<Item = (&'a str, &'a mut GpuTensor)>,
@@ -164,16 +164,18 @@ impl Session {
         });
         let given: Vec<_> = given.collect::<Result<_, Error>>()?;
 
-        let mut is_named = vec![false; self.program.manifest.outputs.len()];
         let (mut tensors, mut destinations) = (Vec::new(), Vec::new());
         for (name, tensor) in outputs {
             tensor.check_gpu(name, placement.index)?;
             let output = self.program.outputs.position(name)?;
-            if std::mem::replace(&mut is_named[output], true) {
-                return Err(Error::RepeatedOutput(name.into()));
-            }
             let GpuTensor { start, capacity, .. } = *tensor;
-            destinations.push(Destination { output, start, capacity, shape: Vec::new() });
+            destinations.push(Destination {
+                output,
+                start,
+                capacity,
+                is_host: false,
+                shape: Vec::new(),
+            });
             tensors.push(tensor);
         }
 

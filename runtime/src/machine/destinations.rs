@@ -1,12 +1,15 @@
-//! Runs whose outputs stay on the device, in the caller's memory.
+//! Runs whose outputs go to the caller's memory.
 
-use pdc_format::ALIGNMENT;
+use std::{mem, ptr};
+
+use pdc_format::{ALIGNMENT, DType, Output};
 
 use super::{Machine, Request};
 use crate::Error;
 use crate::device::Address;
 use crate::memory::Area;
 use crate::program::Program;
+use crate::spans::span;
 
 /// The caller's memory for one output.
 pub(crate) struct Destination {
@@ -14,6 +17,8 @@ pub(crate) struct Destination {
     pub output: usize,
     pub start: Address,
     pub capacity: usize,
+    /// Whether the memory is the host's, whatever the device.
+    pub is_host: bool,
     /// Set by a run that succeeds.
     pub shape: Vec<usize>,
 }
@@ -23,13 +28,20 @@ impl Machine {
     ///
     /// # Safety
     ///
-    /// The destinations must be memory of the device that nothing else uses, not even as an input.
+    /// The destinations must be memory that nothing else uses, not even as an input.
     pub unsafe fn run_into(
         &mut self,
         request: Request,
         destinations: &mut [Destination],
     ) -> Result<(), Error> {
+        span!(DEBUG, "run");
         let program = request.program;
+        let mut is_named = vec![false; program.manifest.outputs.len()];
+        if let Some(to) =
+            destinations.iter().find(|to| mem::replace(&mut is_named[to.output], true))
+        {
+            return Err(Error::RepeatedOutput(program.manifest.outputs[to.output].name.clone()));
+        }
         // SAFETY: the caller vouches for the memory, and the loans end below.
         let lent = destinations.iter().try_for_each(|to| unsafe { self.lend(program, to) });
         let outcome = lent.and_then(|()| self.execute(request)).and_then(|()| {
@@ -43,8 +55,11 @@ impl Machine {
 
     /// Has kernels write straight to a destination, if the plan puts nothing else in that slot.
     unsafe fn lend(&mut self, program: &Program, to: &Destination) -> Result<(), Error> {
-        let slot = program.manifest.outputs[to.output].slot;
-        if !program.is_allocated_once[slot.0 as usize] || !to.start.is_multiple_of(ALIGNMENT) {
+        let Output { slot, dtype, .. } = program.manifest.outputs[to.output];
+        let is_usable = to.is_host == self.is_host && to.start.is_multiple_of(ALIGNMENT);
+        // A run that fails could leave the bytes of an earlier value there, which are no `bool`s.
+        let takes_any_bytes = !to.is_host || dtype != DType::Bool;
+        if !(program.is_allocated_once[slot.0 as usize] && is_usable && takes_any_bytes) {
             return Ok(());
         }
         // SAFETY: it is aligned, and the caller vouches for the rest.
@@ -58,6 +73,11 @@ impl Machine {
         if block.len > to.capacity {
             let (name, needed, capacity) = (output.name.clone(), block.len, to.capacity);
             return Err(Error::OutputTooLarge { name, needed, capacity });
+        }
+        if to.is_host != self.is_host {
+            let start = ptr::with_exposed_provenance_mut(to.start);
+            // SAFETY: the destination has the room, and outlives the wait that ends the run.
+            return unsafe { self.memory.device.download(block.start, start, block.len) };
         }
         if block.start == to.start {
             return Ok(());

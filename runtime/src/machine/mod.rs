@@ -1,6 +1,5 @@
 //! Runs a plan on a device.
 
-#[cfg(feature = "cuda")]
 mod destinations;
 mod results;
 mod states;
@@ -9,7 +8,6 @@ mod walk;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-#[cfg(feature = "cuda")]
 pub(crate) use destinations::Destination;
 use pdc_format::{ALIGNMENT, Place, Register, random_key};
 
@@ -18,6 +16,7 @@ use crate::device::{Address, Device};
 use crate::memory::{Area, Memory};
 use crate::profile::Profiler;
 use crate::program::Program;
+use crate::spans::span;
 use crate::{CancelHandle, Error, Outputs};
 
 /// A sequence of random keys. Its clones draw from the same one.
@@ -88,6 +87,7 @@ impl Machine {
 
     /// Does a run, and brings its outputs to the host.
     pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
+        span!(DEBUG, "run");
         let program = request.program;
         let mut tensors = Vec::with_capacity(program.manifest.outputs.len());
         let outcome = self.execute(request).and_then(|()| {

@@ -9,6 +9,7 @@ use crate::device::{Call, Work};
 use crate::memory::Area;
 use crate::profile::Profiler;
 use crate::program::Program;
+use crate::spans::span;
 
 impl Machine {
     pub(super) fn walk(
@@ -88,6 +89,7 @@ impl Machine {
                 Step::RandomKey { to } => self.set(*to, controls.keys.draw()),
                 Step::Launch(launch) => {
                     controls.cancel.check()?;
+                    span!(TRACE, "kernel", step = *position, nodes = ?launch.origins);
                     self.launch(launch, *position, profiler.as_deref_mut())?;
                 }
                 Step::Jump { to } => {

@@ -8,6 +8,7 @@ mod share;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,6 +25,34 @@ const MAX_CHUNKS_PER_THREAD: usize = 128;
 
 /// Takes the index of a thread and a range of tasks. It aborts the process if it panics.
 type Work<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
+
+/// Threads that several models share. Its clones are the same pool.
+///
+/// One kernel has the workers at a time, and a run that finds them busy goes on in its caller's
+/// thread. They start when first needed, and end with the last model or session that uses them.
+///
+/// ```
+/// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+/// # let (encoder, decoder) = (model.clone(), model);
+/// let pool = pdc_runtime::ThreadPool::new(4);
+/// let (encoder, decoder) = (encoder.with_pool(&pool), decoder.with_pool(&pool));
+/// assert_eq!((encoder.threads(), decoder.threads()), (4, 4));
+/// ```
+#[derive(Clone)]
+pub struct ThreadPool(pub(crate) Arc<Pool>);
+
+impl ThreadPool {
+    /// A pool of 1 to 1024 threads, counting the one that calls a run. With 1, it starts none.
+    pub fn new(threads: usize) -> ThreadPool {
+        ThreadPool(Arc::new(Pool::new(threads)))
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThreadPool").field("threads", &self.0.threads()).finish()
+    }
+}
 
 pub(crate) struct Pool {
     shared: Arc<Shared>,

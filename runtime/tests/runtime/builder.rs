@@ -89,7 +89,7 @@ impl Builder {
     pub fn report(&mut self, registers: &[Register]) {
         let n = self.register(registers.len() as i64);
         let to = self.new_output("values", n);
-        self.launch(crate::kernels::store_dims, &[to], n).dims = registers.to_vec();
+        self.launch(super::kernels::store_dims, &[to], n).dims = registers.to_vec();
     }
 
     pub fn state(&mut self, name: &str, initial: &[i64]) -> Slot {

@@ -1,6 +1,7 @@
 //! Tests the runtime through its public API, on artifacts that are put together by hand.
 
 mod builder;
+mod destinations;
 mod inputs;
 mod kernels;
 mod loading;
@@ -8,6 +9,8 @@ mod memory;
 mod models;
 mod profile;
 mod sessions;
+#[cfg(feature = "tracing")]
+mod spans;
 mod steps;
 mod tensors;
 mod threads;

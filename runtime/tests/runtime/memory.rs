@@ -3,10 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::RefCell;
 
-use pdc_runtime::Error;
+use pdc_runtime::{Error, Model, TensorMut};
 
 use crate::builder::Builder;
-use crate::models::{outcome, run, scalar, squares, times_33, vector};
+use crate::models::{lookup, outcome, run, scalar, squares, times_33, vector};
 
 /// What one thread has done with the heap.
 #[derive(Clone, Copy, Default)]
@@ -134,4 +134,39 @@ fn earlier_runs_do_not_count_against_the_limit() {
     assert!(!fits(8000, 999, 2));
     assert!(!fits(800, 500, 0));
     assert!(fits(800, 50, 50));
+}
+
+#[test]
+fn a_steady_run_into_a_slice_allocates_no_tensor() {
+    let (mut session, x) = (times_33().load().session(), vector(&[1; 10_000]));
+    let mut room = vec![0_i64; 10_008];
+    let aligned = room.as_ptr().align_offset(64);
+    // Kernels write straight to the aligned slice, and the other takes a copy.
+    for start in [aligned, aligned + 1] {
+        let mut y = TensorMut::new(&mut room[start..]);
+        let mut run = || session.run_into([("x", x.view())], [("y", &mut y)]).unwrap();
+        let first = usage_of(&mut run).allocated;
+        assert!(start != aligned || first < 2 * 80_000, "{first}");
+        assert!(usage_of(run).allocated < 1000);
+        assert_eq!(room[start..][..10_000], [33; 10_000]);
+    }
+}
+
+#[test]
+fn static_weights_are_copied_only_to_align_them() {
+    let mut builder = lookup();
+    builder.store(&[0_u8; 1 << 20]);
+    let artifact = builder.artifact();
+    for (shift, megabytes) in [(0, 0), (1, 1)] {
+        let room = vec![0; artifact.len() + 64].leak();
+        let start = room.as_ptr().align_offset(64) + shift;
+        let bytes = &mut room[start..][..artifact.len()];
+        bytes.copy_from_slice(&artifact);
+        let usage = usage_of(move || {
+            // SAFETY: the kernels are this crate's own.
+            let model = unsafe { Model::from_static(bytes) }.unwrap();
+            assert_eq!(run(&model, &vector(&[2, 0])), Ok(vec![30, 10]));
+        });
+        assert_eq!(usage.allocated >> 20, megabytes);
+    }
 }

@@ -49,3 +49,17 @@ fn outputs_are_found_by_name_and_outlive_the_model() {
     let mistyped = outputs.get::<f64>("y").unwrap_err();
     assert_eq!(mistyped.to_string(), "cannot read a tensor of i64 as f64");
 }
+
+#[test]
+fn borrowed_bytes_must_be_aligned_and_valid() {
+    let words = [0x0202_0202_u32; 2];
+    let bytes: &[u8] = bytemuck::cast_slice(&words);
+    let view = |dtype, shape: &[usize], bytes| {
+        TensorView::from_bytes(dtype, shape, bytes).map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(view(DType::U32, &[2], bytes), Ok(()));
+    assert_eq!(view(DType::U32, &[0], &bytes[1..1]), Ok(()));
+    let misaligned = "the data of a tensor of u32 must start at a multiple of 4 bytes";
+    assert_eq!(view(DType::U32, &[1], &bytes[1..5]), Err(misaligned.into()));
+    assert!(view(DType::U32, &[3], bytes).is_err() && view(DType::Bool, &[8], bytes).is_err());
+}

@@ -1,8 +1,10 @@
 //! Runs on many threads, and many runs at once.
 
-use std::thread;
+use std::sync::Mutex;
+use std::thread::{self, ThreadId};
 
-use pdc_runtime::{CancelHandle, Error, Model, Outputs, Session};
+use pdc_format::abi::TileFn;
+use pdc_runtime::{CancelHandle, Error, Model, Outputs, Session, ThreadPool};
 
 use crate::builder::Builder;
 use crate::kernels;
@@ -61,4 +63,33 @@ fn workers_join_only_large_launches_within_the_budget() {
     assert!(!workers_joined(4, 19, 1000));
     // The caller does not wait for a worker, so on a busy machine it may finish alone many times.
     assert!(workers_joined(4, 10_000, 100_000));
+}
+
+#[test]
+fn models_that_share_a_pool_share_its_worker() {
+    unsafe extern "C" fn note_thread(
+        _: *const i64,
+        _: *const TileFn,
+        _: *mut u8,
+        _: i64,
+        _: i64,
+        _: *mut [i64; 2],
+    ) -> u32 {
+        SEEN.lock().unwrap().push(thread::current().id());
+        0
+    }
+    static SEEN: Mutex<Vec<ThreadId>> = Mutex::new(Vec::new());
+
+    let mut builder = Builder::new();
+    let (_, n) = builder.vector_input("x");
+    builder.launch(note_thread, &[], n);
+    let (pool, x) = (ThreadPool::new(2), vector(&[0; 10_000]));
+    let [first, second] = [builder.load(), builder.load()].map(|model| {
+        let model = model.with_pool(&pool);
+        (0..100_000).find_map(|_| {
+            model.run([("x", x.view())]).unwrap();
+            SEEN.lock().unwrap().drain(..).find(|&seen| seen != thread::current().id())
+        })
+    });
+    assert!(first.is_some() && first == second, "{first:?} and {second:?}");
 }
