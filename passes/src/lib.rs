@@ -32,6 +32,7 @@ mod winograd;
 
 pub use error::{Error, Result};
 pub use fold_constants::MAX_FOLDED_BYTES;
+pub use fuse::{Boundary, fusion_boundaries};
 pub use memory::MemoryPlan;
 pub use narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};

@@ -8,14 +8,15 @@ use std::collections::HashMap;
 
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
+use super::Boundary;
 use super::overwrites::Overwrites;
 use crate::Processor;
 
 /// The most computing ops in a kernel, which bounds the time to compile one.
-const MAX_KERNEL_OPS: usize = 96;
+pub(super) const MAX_KERNEL_OPS: usize = 96;
 
 /// The longest chain of views that is copied into its readers.
-const MAX_VIEW_CHAIN: usize = 8;
+pub(super) const MAX_VIEW_CHAIN: usize = 8;
 
 /// What becomes of a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,13 +109,20 @@ fn is_free_source(op: &Op) -> bool {
 }
 
 impl Grouping {
-    /// Without `merge`, every value that is read reaches memory.
-    pub(super) fn of(graph: &Graph, states: usize, processor: Processor, merge: bool) -> Grouping {
+    /// Without `merge`, every value that is read reaches memory. `declined` hears of each node that
+    /// ends a kernel though nothing needs its result in memory.
+    pub(super) fn of(
+        graph: &Graph,
+        states: usize,
+        processor: Processor,
+        merge: bool,
+        mut declined: impl FnMut(&Node, Boundary),
+    ) -> Grouping {
         let mut sweep = Sweep::new(graph, states, processor);
         let mut roles = vec![Role::Host; graph.value_count()];
         let mut inlined = vec![false; graph.value_count()];
         for node in graph.nodes().iter().rev() {
-            let role = sweep.decide(node);
+            let role = sweep.decide(node, &mut declined);
             for (position, &operand) in node.operands.iter().enumerate() {
                 let is_dead = role == Role::Inlined && sweep.demand(node) == Demand::Unread;
                 if !is_dead && (!merge || role == Role::Host || reads_memory(&node.op, position)) {
@@ -187,57 +195,65 @@ impl<'a> Sweep<'a> {
     }
 
     /// Gives a node its role, now that all its readers have theirs, and records what it reads.
-    fn decide(&mut self, node: &'a Node) -> Role {
+    fn decide(&mut self, node: &'a Node, declined: &mut impl FnMut(&Node, Boundary)) -> Role {
         let class = node.op.class();
         if matches!(class, OpClass::Effect | OpClass::Nested) {
             return Role::Host;
         }
         match (self.demand(node), &node.op) {
-            (Demand::Unread, _) => Role::Inlined,
-            (Demand::One(_) | Demand::Several, op) if is_free_source(op) => Role::Inlined,
-            (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => Role::Host,
+            (Demand::Unread, _) => return Role::Inlined,
+            (Demand::One(_) | Demand::Several, op) if is_free_source(op) => return Role::Inlined,
+            (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => return Role::Host,
             (Demand::Several, _) if class == OpClass::View => {
                 self.add_demand(node.operands[0], Demand::Several);
-                Role::Inlined
+                return Role::Inlined;
             }
-            (Demand::One(access), _) if self.admits(node, access) => {
-                self.read_operands(node, access);
-                Role::Inlined
-            }
-            _ => {
-                self.read_operands(
-                    node,
-                    Access { kernel: node.results[0], reach: Reach::Same, path: 0 },
-                );
-                Role::Kernel
-            }
+            (Demand::One(access), _) => match self.obstacle(node, access) {
+                Some(boundary) => declined(node, boundary),
+                None => {
+                    self.read_operands(node, access);
+                    return Role::Inlined;
+                }
+            },
+            (Demand::Several, _) => declined(node, Boundary::SeveralReads),
+            (Demand::Memory, _) => {}
         }
+        self.read_operands(node, Access { kernel: node.results[0], reach: Reach::Same, path: 0 });
+        Role::Kernel
     }
 
-    /// Whether a kernel can compute a node that it alone reads, and gains by it.
-    fn admits(&self, node: &Node, Access { kernel, reach, .. }: Access) -> bool {
+    /// Why a kernel cannot compute a node that it alone reads, or would lose by it.
+    fn obstacle(&self, node: &Node, Access { kernel, reach, .. }: Access) -> Option<Boundary> {
         if node.op.class() == OpClass::View {
-            return true;
+            return None;
         }
         if self.sizes.get(&kernel).is_some_and(|&size| size >= MAX_KERNEL_OPS) {
-            return false;
+            return Some(Boundary::ReaderIsFull);
         }
         if self.overwrites.must_precede(node, kernel) {
-            return false;
+            return Some(Boundary::OperandOverwritten);
         }
         let anchor = self.anchors.get(&kernel);
-        let can_anchor = anchor.is_none() && matches!(reach, Reach::Same | Reach::Reshaped);
+        let to_anchoring = match reach {
+            Reach::Repeated => Some(Boundary::Recomputation),
+            _ if anchor.is_some() => Some(Boundary::LoopsTaken),
+            Reach::Same | Reach::Reshaped => None,
+            Reach::Row | Reach::Once => Some(Boundary::OtherOrder),
+        };
         match &node.op {
             Op::Reduce { axes, .. } if reach == Reach::Row => {
-                anchor == Some(&Anchor::Rows(axes))
-                    && self.graph.shape(node.operands[0]) == self.graph.shape(kernel)
+                let has_same_rows = anchor == Some(&Anchor::Rows(axes))
+                    && self.graph.shape(node.operands[0]) == self.graph.shape(kernel);
+                (!has_same_rows).then_some(Boundary::OtherRows)
             }
-            Op::Reduce { .. } | Op::MatMul | Op::Conv(_) => can_anchor,
-            op if op.is_packed() => can_anchor,
+            Op::Reduce { .. } | Op::MatMul | Op::Conv(_) => to_anchoring,
+            op if op.is_packed() => to_anchoring,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
-                reach != Reach::Repeated || self.graph.ty(node.results[0]).count() == Dim::ONE
+                let repeats =
+                    reach == Reach::Repeated && self.graph.ty(node.results[0]).count() != Dim::ONE;
+                repeats.then_some(Boundary::Recomputation)
             }
-            _ => false,
+            op => Some(Boundary::EndsKernel(op.name())),
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`grouping`] decides which values reach memory. Each of those is the output of one `Fused` node,
 //! whose region holds all that it is computed from, back to other values in memory.
 
+mod boundary;
 mod grouping;
 mod overwrites;
 
@@ -11,6 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 
 use crate::Processor;
+pub use boundary::{Boundary, fusion_boundaries};
 use grouping::{Grouping, Role};
 
 /// Merges ops into as few kernels as pays. The graph's last inputs and outputs are so many `states`.
@@ -24,7 +26,7 @@ pub(crate) fn one_kernel_each(graph: &Graph) -> Result<Graph> {
 }
 
 fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool) -> Result<Graph> {
-    let grouping = Grouping::of(graph, states, processor, merge);
+    let grouping = Grouping::of(graph, states, processor, merge, |_, _| {});
     let mut rewriter = Rewriter::new(graph);
     for node in graph.nodes() {
         match grouping.role(node) {

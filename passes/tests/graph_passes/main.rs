@@ -1,6 +1,7 @@
 //! Each graph pass gives the expected structure, and the interpreter's results stay the same.
 
 mod assign_layout;
+mod boundaries;
 mod folding;
 mod harness;
 mod infer_shapes;

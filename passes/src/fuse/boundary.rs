@@ -1,0 +1,121 @@
+//! Why each kernel ends where it does. Nothing here runs in an ordinary compilation.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use pdc_ir::{Graph, Node, Op, Program, Region, Value};
+
+use super::grouping::{Grouping, MAX_KERNEL_OPS, MAX_VIEW_CHAIN, Role, reads_memory};
+use crate::Processor;
+
+/// Why a value goes to memory, rather than being computed in the kernel that reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Boundary {
+    /// It leaves the program or its region.
+    Output,
+    /// An op with this name takes it as a buffer.
+    Buffer(&'static str),
+    /// A long chain of views is cut here.
+    LongViewChain,
+    /// Several kernels read it, or one does in several ways.
+    SeveralReads,
+    /// The kernel that reads it is as large as one may be.
+    ReaderIsFull,
+    /// It reads a buffer that is updated before its reader runs.
+    OperandOverwritten,
+    /// Its reader would compute each element many times.
+    Recomputation,
+    /// It shapes a kernel's loops, and another op shapes those of its reader.
+    LoopsTaken,
+    /// It shapes a kernel's loops, and its reader takes its elements in another order.
+    OtherOrder,
+    /// It is a reduction whose rows are not those of its reader.
+    OtherRows,
+    /// The op with this name must be the last in its kernel.
+    EndsKernel(&'static str),
+}
+
+impl fmt::Display for Boundary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Boundary::Output => "its result is an output, of the model or of a loop or branch",
+            Boundary::Buffer(op) => return write!(f, "{op} reads its result from memory"),
+            Boundary::LongViewChain => {
+                return write!(f, "a chain of views is cut after {MAX_VIEW_CHAIN}");
+            }
+            Boundary::SeveralReads => {
+                "several kernels read its result, or one does in several ways"
+            }
+            Boundary::ReaderIsFull => {
+                return write!(f, "its reader has {MAX_KERNEL_OPS} ops already");
+            }
+            Boundary::OperandOverwritten => "its operand is updated before its reader runs",
+            Boundary::Recomputation => "its reader would compute each element many times",
+            Boundary::LoopsTaken => "another product or reduction shapes its reader's loops",
+            Boundary::OtherOrder => "its reader takes its elements in another order",
+            Boundary::OtherRows => "its rows are not those that its reader sweeps",
+            Boundary::EndsKernel(op) => return write!(f, "{op} must end its kernel"),
+        })
+    }
+}
+
+/// Given a program before and after the pass `fuse`, the boundary of each kernel that the pass
+/// made. Later passes keep the kernels' regions.
+pub fn fusion_boundaries(
+    before: &Program,
+    after: &Program,
+    processor: Processor,
+) -> HashMap<Region, Boundary> {
+    let mut found = HashMap::new();
+    explain([before.graph(), after.graph()], before.states().len(), processor, &mut found);
+    found
+}
+
+fn explain(
+    [before, after]: [&Graph; 2],
+    states: usize,
+    processor: Processor,
+    found: &mut HashMap<Region, Boundary>,
+) {
+    let mut declined = HashMap::new();
+    let grouping = Grouping::of(before, states, processor, true, |node, boundary| {
+        declined.insert(node.results[0], boundary);
+    });
+    let needs = needs_for_memory(before, &grouping);
+    let kept = before.nodes().iter().filter(|node| grouping.role(node) != Role::Inlined);
+    for (old, new) in kept.zip(after.nodes()) {
+        match &new.op {
+            Op::Fused(body) if grouping.role(old) == Role::Kernel => {
+                let boundary = declined.get(&old.results[0]).or(needs.get(&old.results[0]));
+                found.insert(body.clone(), boundary.copied().unwrap_or(Boundary::LongViewChain));
+            }
+            Op::Fused(_) => {}
+            op => {
+                for (old, new) in old.op.regions().into_iter().zip(op.regions()) {
+                    explain([old, new], 0, processor, found);
+                }
+            }
+        }
+    }
+}
+
+/// The values that something needs in memory, whatever computes them.
+fn needs_for_memory(graph: &Graph, grouping: &Grouping) -> HashMap<Value, Boundary> {
+    let mut needs: HashMap<_, _> =
+        graph.outputs().iter().map(|&output| (output, Boundary::Output)).collect();
+    for node @ Node { op, operands, results, .. } in graph.nodes().iter().rev() {
+        for (position, &operand) in operands.iter().enumerate() {
+            let need = match op {
+                Op::Reshape(_) if grouping.role(node) == Role::Host => {
+                    needs.get(&results[0]).copied()
+                }
+                _ => reads_memory(op, position).then(|| Boundary::Buffer(op.name())),
+            };
+            if let Some(need) = need {
+                needs.entry(operand).or_insert(need);
+            }
+        }
+    }
+    needs
+}
