@@ -68,7 +68,7 @@ pub use model::Model;
 pub use outputs::Outputs;
 pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
 pub use pool::ThreadPool;
-pub use profile::{LaunchProfile, MemoryProfile, Profile};
+pub use profile::{CallProfile, LaunchProfile, MemoryProfile, Profile};
 pub use session::{CancelHandle, Session};
 pub use signature::{Size, TensorInfo};
 pub use tensor::{Tensor, TensorView};

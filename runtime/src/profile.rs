@@ -1,11 +1,14 @@
 //! Where a run's time and memory go.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pdc_format::{Manifest, Step, Tenant};
 
 use crate::Outputs;
+
+/// Bounds the memory that the timeline of a long loop takes.
+const MAX_TIMELINE: usize = 1 << 16;
 
 /// The measurements of one run.
 #[derive(Clone, Debug)]
@@ -13,6 +16,8 @@ use crate::Outputs;
 pub struct Profile {
     /// One entry for each launch in the plan that had work to do, in the plan's order.
     pub launches: Vec<LaunchProfile>,
+    /// The first 65,536 calls of kernels, in order.
+    pub timeline: Vec<CallProfile>,
     /// The memory that the run needed.
     pub memory: MemoryProfile,
     /// What the run gave.
@@ -23,6 +28,8 @@ pub struct Profile {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LaunchProfile {
+    /// Its position among the steps of the plan.
+    pub step: usize,
     /// The name of the kernel.
     pub kernel: String,
     /// The source nodes that it computes, the main one first.
@@ -32,6 +39,20 @@ pub struct LaunchProfile {
     /// The wall-clock time of all the calls.
     pub time: Duration,
     /// The arithmetic operations in all the calls.
+    pub flops: u64,
+}
+
+/// One call of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallProfile {
+    /// An index into [`Profile::launches`].
+    pub launch: usize,
+    /// When it began.
+    pub start: Instant,
+    /// How long it took.
+    pub time: Duration,
+    /// Its arithmetic operations.
     pub flops: u64,
 }
 
@@ -53,6 +74,8 @@ pub struct MemoryProfile {
 #[derive(Default)]
 pub(crate) struct Profiler {
     launches: BTreeMap<usize, LaunchProfile>,
+    /// Until the run ends, each call names its launch by its step.
+    timeline: Vec<CallProfile>,
     /// The unshared size of each segment, at its largest.
     segments: BTreeMap<usize, u64>,
     memory: MemoryProfile,
@@ -60,11 +83,15 @@ pub(crate) struct Profiler {
 }
 
 impl Profiler {
-    pub fn launched(&mut self, step: usize, time: Duration, flops: i64) {
+    pub fn launched(&mut self, step: usize, start: Instant, time: Duration, flops: i64) {
+        let flops = flops.max(0) as u64;
+        if self.timeline.len() < MAX_TIMELINE {
+            self.timeline.push(CallProfile { launch: step, start, time, flops });
+        }
         let launch = self.launches.entry(step).or_default();
         launch.calls += 1;
         launch.time += time;
-        launch.flops = launch.flops.saturating_add(flops.max(0) as u64);
+        launch.flops = launch.flops.saturating_add(flops);
     }
 
     pub fn slot_resized(&mut self, from: usize, to: usize) {
@@ -96,12 +123,17 @@ impl Profiler {
 
     pub fn finish(mut self, manifest: &Manifest, outputs: Outputs) -> Profile {
         for (step, record) in &mut self.launches {
+            record.step = *step;
             if let Step::Launch(launch) = &manifest.plan.steps[*step] {
                 record.kernel = manifest.kernels[launch.kernel as usize].name.clone();
                 record.origins = launch.origins.clone();
             }
         }
         self.memory.unshared_bytes = self.segments.into_values().fold(0, u64::saturating_add);
-        Profile { launches: self.launches.into_values().collect(), memory: self.memory, outputs }
+        let launches: Vec<_> = self.launches.into_values().collect();
+        for call in &mut self.timeline {
+            call.launch = launches.partition_point(|launch| launch.step < call.launch);
+        }
+        Profile { launches, timeline: self.timeline, memory: self.memory, outputs }
     }
 }

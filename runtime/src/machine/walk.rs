@@ -1,5 +1,7 @@
 //! The meaning of each step of a plan.
 
+use std::time::Instant;
+
 use pdc_format::{ALIGNMENT, Launch, Place, Step};
 
 use super::{Controls, Machine};
@@ -136,9 +138,10 @@ impl Machine {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.
             return unsafe { self.memory.device.launch(&call) };
         };
+        let start = Instant::now();
         // SAFETY: as above.
         let time = unsafe { self.memory.device.time(&call) }?;
-        profiler.launched(step, time, self.get(launch.flops));
+        profiler.launched(step, start, time, self.get(launch.flops));
         Ok(())
     }
 

@@ -16,6 +16,10 @@ fn launches_are_totalled_over_a_loop() {
     assert_eq!((&*launch.kernel, &*launch.origins[0]), ("k0", "Node 0"));
     assert_eq!((launch.calls, launch.flops), (4, 4));
     assert!(launch.time > Duration::ZERO);
+    let calls = &profile.timeline;
+    assert_eq!(Vec::from_iter(calls.iter().map(|call| (call.launch, call.flops))), [(0, 1); 4]);
+    assert_eq!(calls.iter().map(|call| call.time).sum::<Duration>(), launch.time);
+    assert!(calls.windows(2).all(|pair| pair[0].start + pair[0].time <= pair[1].start));
     assert_eq!(profile.memory.slot_bytes, 32);
     assert!(session.profile([("x", scalar(0).view())]).unwrap().launches.is_empty());
 }

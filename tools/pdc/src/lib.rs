@@ -33,6 +33,7 @@ mod replace;
 mod source;
 mod stage;
 pub mod tensors;
+mod trace;
 pub mod train;
 
 pub use compiled::Compiled;
@@ -43,4 +44,5 @@ pub use pdc_format::ComputeCapability;
 pub use pdc_passes::{NarrowedWeight, Tie, WeightFormat, autodiff};
 pub use source::{ModelFormat, Source};
 pub use stage::Stage;
+pub use trace::Trace;
 pub use {pdc_ir as ir, pdc_runtime as runtime};

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use pdc_compiler::runtime::{Model, Session, Size};
-use pdc_compiler::{ModelFormat, Result};
+use pdc_compiler::{ModelFormat, Result, Trace};
 use serde::Serialize;
 
 use crate::console::{self, counted};
-use crate::flags::{Compiling, Running};
+use crate::flags::{Compiling, Running, spare_model};
 use crate::inputs::{self, Feed, InputFiles};
 
 /// The first run pages in the weights and grows the arena; the second fills the caches.
@@ -18,6 +18,7 @@ const WARM_UP_RUNS: usize = 2;
 const MIN_RUNS: usize = 3;
 /// Bounds the memory that the times of a tiny model take.
 const MAX_RUNS: usize = 1 << 22;
+const TRACED_RUNS: usize = 3;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// Then measure each kernel, for as long again
     #[arg(long)]
     profile: bool,
+    /// Then write the kernels of three runs as a Chrome trace, which Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     inputs: InputFiles,
     #[command(flatten)]
@@ -69,6 +73,7 @@ struct Kernel {
 
 impl Arguments {
     pub fn execute(mut self) -> Result<()> {
+        self.trace.iter().try_for_each(|path| spare_model(&self.model, path))?;
         let report = self.measure().map_err(|error| error.in_file(&self.model))?;
         if self.json { console::print_json(&report) } else { console::print(report.text()) }
     }
@@ -96,6 +101,9 @@ impl Arguments {
         };
         repeat(WARM_UP_RUNS, self.seconds / 10, &mut time_one_run)?;
         let mut times = repeat(MIN_RUNS, self.seconds, time_one_run)?;
+        if let Some(path) = &self.trace {
+            trace(&mut session, &feed, grows)?.save(path)?;
+        }
         times.sort_unstable();
         let runs = times.len();
         Ok(Report {
@@ -127,6 +135,22 @@ fn repeat<T>(count: usize, time: Duration, mut run: impl FnMut() -> Result<T>) -
 
 fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
+}
+
+fn trace(session: &mut Session, feed: &Feed, reset: bool) -> Result<Trace> {
+    let runs = repeat(TRACED_RUNS, Duration::ZERO, || {
+        if reset {
+            session.reset();
+        }
+        let start = Instant::now();
+        Ok((start, session.profile(feed.views())?, start.elapsed()))
+    })?;
+    let mut trace = Trace::new();
+    for (start, profile, time) in runs {
+        trace.span("model", "run", start, time);
+        trace.kernels("model", &profile);
+    }
+    Ok(trace)
 }
 
 /// Every kernel that ran, the slowest first.
