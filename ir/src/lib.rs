@@ -27,6 +27,7 @@ pub mod formula;
 mod graph;
 mod infer;
 mod interpreter;
+mod labels;
 mod op;
 mod program;
 mod rewrite;

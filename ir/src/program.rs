@@ -1,6 +1,7 @@
 //! A graph with the names by which users know it.
 
 use crate::error::ensure;
+use crate::labels::Label;
 use crate::{Graph, Result, Tensor, Type};
 
 /// A named input of a program.
@@ -33,6 +34,7 @@ pub struct Program {
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<String>,
     pub(crate) states: Vec<State>,
+    pub(crate) labels: Vec<Label>,
 }
 
 impl Program {
@@ -79,6 +81,7 @@ impl Program {
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             states: states.clone(),
+            labels: Vec::new(),
         })
     }
 }

@@ -112,6 +112,27 @@ fn a_profile_lists_kernels_under_their_source_nodes() {
 }
 
 #[test]
+fn a_trace_has_each_kernel_inside_its_run() {
+    let folder = Folder::new();
+    folder.succeed("bench lookup.pdir --inputs in.npz --seconds 0 --trace trace.json");
+    let trace: serde_json::Value = serde_json::from_slice(&folder.read("trace.json")).unwrap();
+    let [track, spans @ ..] = &trace["traceEvents"].as_array().unwrap()[..] else { panic!() };
+    assert_eq!((&track["ph"], &track["args"]["name"]), (&json!("M"), &json!("model")));
+    assert_eq!((spans.len(), &spans[0]["ts"]), (6, &json!(0.0)));
+    let ends = |span: &serde_json::Value| {
+        assert_eq!((&span["ph"], &span["tid"]), (&json!("X"), &track["tid"]));
+        let [start, time] = ["ts", "dur"].map(|key| span[key].as_f64().unwrap());
+        [start, start + time]
+    };
+    for [run, kernel] in spans.as_chunks().0 {
+        assert_eq!(run["name"], "run");
+        assert_eq!(kernel["args"]["nodes"][0], r#"Gather "/embed/Gather""#);
+        assert!([ends(run)[0], ends(kernel)[0], ends(kernel)[1], ends(run)[1]].is_sorted());
+    }
+    folder.fail("bench lookup.pdir --trace lookup.pdir", 2, &["would replace the model"]);
+}
+
+#[test]
 fn every_stage_can_be_dumped_and_every_graph_reads_back() {
     let folder = Folder::new();
     let run = |model: &str| folder.succeed(&format!("run {model} --inputs in.npz"));
@@ -226,7 +247,9 @@ fn the_help_lists_the_passes() {
 #[test]
 fn a_closed_pipe_is_no_error() {
     let folder = Folder::new();
-    for arguments in ["dump digits.pdir", "run lookup.pdir --inputs in.npz", "--help"] {
+    for arguments in
+        ["dump digits.pdir", "run lookup.pdir --inputs in.npz", "--help", "completions zsh"]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = folder.command(arguments);

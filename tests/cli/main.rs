@@ -5,6 +5,8 @@ mod bad_input;
 mod check;
 mod commands;
 mod grad;
+mod keep;
+mod manners;
 #[path = "../support/onnx.rs"]
 mod onnx;
 mod rewriting;

@@ -43,6 +43,12 @@ pub fn import(
     }
     let names = output_names(graph);
     let outputs = scope.run(&mut b, &graph.node, &names)?;
+    for node in &graph.node {
+        for name in node.output.iter().filter(|name| !scope.names.contains_key(name.as_str())) {
+            b.set_origin(node.origin());
+            b.label_absent(name, "no output depends on it, so it is never computed");
+        }
+    }
     let mut seen = HashSet::new();
     for (name, item) in names.into_iter().zip(outputs).filter(|(name, _)| seen.insert(*name)) {
         let not_tensor = |_| invalid("a model's outputs must be tensors");
@@ -88,6 +94,8 @@ pub struct Scope<'a> {
     shared: &'a Shared<'a>,
     frame: &'a Frame<'a>,
     depth: usize,
+    /// Whether it is in a subgraph, whose names may stand for many values or for none.
+    is_nested: bool,
     names: HashMap<&'a str, Binding<'a>>,
     /// The results of nodes that bind a size, by domain, operator and inputs.
     sized_by_data: HashMap<(&'static str, &'static str, Vec<Value>), Vec<Item>>,
@@ -95,7 +103,8 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     fn new(shared: &'a Shared<'a>, frame: &'a Frame<'a>, depth: usize) -> Scope<'a> {
-        Scope { shared, frame, depth, names: HashMap::new(), sized_by_data: HashMap::new() }
+        let (names, sized_by_data) = Default::default();
+        Scope { shared, frame, depth, is_nested: false, names, sized_by_data }
     }
 
     pub fn storage(&self) -> &dyn Storage {
@@ -114,7 +123,7 @@ impl<'a> Scope<'a> {
         if self.depth == MAX_DEPTH {
             return Err(survey::too_deep());
         }
-        Ok(Scope::new(self.shared, frame, self.depth + 1))
+        Ok(Scope { is_nested: self.is_nested, ..Scope::new(self.shared, frame, self.depth + 1) })
     }
 
     fn store_initializers(&mut self, graph: &'a GraphProto) {
@@ -163,9 +172,21 @@ impl<'a> Scope<'a> {
         let tensor = tensor.map_err(|error| error.at(&origin))?;
         b.set_origin(origin);
         let item = Item::from(b.constant(tensor));
+        self.label(b, name, &item);
         b.set_origin(user);
         self.names.insert(name, Binding::Item(item.clone()));
         Ok(Some(item))
+    }
+
+    /// Lets the user ask for a value by its name, after that of the call if it is a function's.
+    fn label(&self, b: &mut Builder, name: &str, item: &Item) {
+        let called = self.frame.path.map(|path| format!("{path}/{name}"));
+        let name = called.as_deref().unwrap_or(name);
+        match item {
+            _ if self.is_nested => b.label_absent(name, "it exists only inside a loop or a branch"),
+            Item::Tensor(value) => b.label(name, *value),
+            _ => b.label_absent(name, "it is a sequence or an optional, and not a tensor"),
+        }
     }
 
     fn lower(&mut self, b: &mut Builder, proto: &'a NodeProto) -> Result<()> {
@@ -182,7 +203,10 @@ impl<'a> Scope<'a> {
         for (index, name) in proto.output.iter().enumerate() {
             match results.next() {
                 _ if name.is_empty() => {}
-                Some(item) => drop(self.names.insert(name, Binding::Item(item))),
+                Some(item) => {
+                    self.label(b, name, &item);
+                    self.names.insert(name, Binding::Item(item));
+                }
                 None => return Err(invalid(format!("the operator has no output {index}"))),
             }
         }
@@ -283,7 +307,7 @@ impl<'a> Scope<'a> {
         captured: impl IntoIterator<Item = (&'a str, Item)>,
         inputs: Vec<Item>,
     ) -> Result<Vec<Item>> {
-        let mut scope = self.nested(self.frame)?;
+        let mut scope = Scope { is_nested: true, ..self.nested(self.frame)? };
         let outer = graph.captures().into_iter();
         scope.names.extend(outer.filter_map(|name| Some((name, self.names.get(name)?.clone()))));
         scope.names.extend(captured.into_iter().map(|(name, item)| (name, Binding::Item(item))));

@@ -17,6 +17,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use crate::error::ensure;
+use crate::labels::Label;
 use crate::{
     Amendment, Condition, DType, Dim, Error, ErrorKind, Graph, Op, Origin, Requirement, Result,
     Scalar, Symbol, Tensor, Type, Value,
@@ -35,6 +36,7 @@ struct Shared {
     symbols_made: usize,
     /// How often loop bodies were built again since the outermost loop began.
     loop_retries: usize,
+    labels: Vec<Label>,
 }
 
 /// Adds typed nodes to a graph, and keeps track of which values are known at compile time.
@@ -75,6 +77,15 @@ impl Builder {
             shared: Rc::clone(&self.shared),
             ..Builder::default()
         })
+    }
+
+    pub(crate) fn is_region(&self) -> bool {
+        self.depth > 0
+    }
+
+    pub(crate) fn add_label(&mut self, name: &str, value: Result<Value, &'static str>) {
+        let label = Label { name: name.into(), origin: self.origin.clone(), value };
+        self.shared.borrow_mut().labels.push(label);
     }
 
     /// The graph so far.

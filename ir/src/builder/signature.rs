@@ -87,7 +87,7 @@ impl Builder {
 
     /// Ends the program.
     pub fn finish(self) -> Program {
-        let Builder { mut graph, signature, .. } = self;
+        let Builder { mut graph, signature, shared, .. } = self;
         let (inputs, input_values): (_, Vec<Value>) = signature.inputs.into_iter().unzip();
         let (outputs, output_values): (_, Vec<Value>) = signature.outputs.into_iter().unzip();
         (graph.inputs, graph.outputs) = (input_values, output_values);
@@ -97,6 +97,7 @@ impl Builder {
             graph.inputs.push(before);
             graph.outputs.push(after);
         }
-        Program { graph, inputs, outputs, states }
+        let labels = std::mem::take(&mut shared.borrow_mut().labels);
+        Program { graph, inputs, outputs, states, labels }
     }
 }

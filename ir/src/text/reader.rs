@@ -13,8 +13,11 @@ use super::ops::{read_op, untyped};
 use super::statement::{Statement, end_of_line, statement};
 use super::token::{accept, attempt, demand, expect, integer, joined, skip_gap, string};
 use super::weights::Weights;
+use crate::labels::IN_REGION;
 use crate::verify::{Site, find_fault};
-use crate::{Builder, Graph, MAX_NESTING, Op, Program, Region, Result, Tensor, Type, Value};
+use crate::{
+    Builder, Graph, MAX_NESTING, Op, Origin, Program, Region, Result, Tensor, Type, Value,
+};
 
 /// Reads a program, whose weights file is in `folder`.
 pub(super) fn read(source: &str, folder: Option<&Path>) -> Result<Program> {
@@ -32,6 +35,8 @@ struct Reader<'s> {
     /// Where each input and each node is, for the verifier's errors.
     inputs: Vec<&'s str>,
     nodes: Vec<&'s str>,
+    /// The names of the values in regions, with their source nodes.
+    nested: Vec<(&'s str, Origin)>,
 }
 
 /// A graph being built, with the names of its values.
@@ -100,6 +105,16 @@ impl<'s> Reader<'s> {
             };
             end_of_line(&mut self.input)?;
             scope.define(&statement, &values)?;
+            scope.builder.set_origin(statement.origin.clone());
+            statement
+                .results
+                .iter()
+                .zip(values)
+                .for_each(|(name, it)| scope.builder.label(name, it));
+        }
+        for (name, origin) in self.nested.drain(..) {
+            scope.builder.set_origin(origin);
+            scope.builder.label_absent(name, IN_REGION);
         }
         let program = scope.builder.finish();
         if program.graph().outputs().is_empty() {
@@ -274,6 +289,7 @@ impl<'s> Reader<'s> {
             };
             end_of_line(&mut self.input)?;
             scope.define(&statement, &values)?;
+            self.nested.extend(statement.results.iter().map(|&it| (it, statement.origin.clone())));
         }
     }
 

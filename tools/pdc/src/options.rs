@@ -30,6 +30,8 @@ pub struct Options {
     pub dims: BTreeMap<String, usize>,
     /// The [optional](Stage::optional) passes to leave out.
     pub disabled_passes: BTreeSet<String>,
+    /// The source's names of values or nodes that become [outputs too](pdc_ir::Program::keeping).
+    pub keep: Vec<String>,
     /// The code generator.
     pub backend: Backend,
     /// The level of the instruction set: `native`, `x86-64-v2` to `x86-64-v4`, or `armv8-a`. By

@@ -95,12 +95,13 @@ impl Source {
     ) -> Result<Source> {
         options.validate()?;
         let program = import(&pdc_frontends::Options { dims: options.dims.clone() })?;
-        Source::rewritten(program, options)
+        Source::rewritten(program.keeping(&options.keep)?, options)
     }
 
     /// Takes a program that was built or parsed.
     pub fn new(mut program: Program, options: &Options) -> Result<Source> {
         options.validate()?;
+        program = program.keeping(&options.keep)?;
         if !options.dims.is_empty() {
             // It is the first pass that pins dims.
             let dims = options.dims.clone().into_iter().collect();
@@ -134,7 +135,18 @@ impl Source {
 
     /// Compiles for the machine that the options name.
     pub fn compile(&self) -> Result<Compiled> {
-        let transformed = stage::transform(&self.program, &self.options, &mut stage::carry_on);
+        self.compile_with_progress(|_| {})
+    }
+
+    /// Compiles, and tells `starting` of each stage as it starts.
+    pub fn compile_with_progress(&self, mut starting: impl FnMut(&str)) -> Result<Compiled> {
+        let mut stages = stage::sequence(&self.options);
+        let mut advance = || stages.next().into_iter().for_each(&mut starting);
+        advance();
+        let transformed = stage::transform(&self.program, &self.options, &mut |_, _| {
+            advance();
+            ControlFlow::Continue(())
+        });
         self.located(transformed.and_then(|program| stage::emit(&program, &self.options)))
     }
 

@@ -61,9 +61,10 @@ impl Stage {
 /// Sees the name and the result of each graph pass, and may make it the last.
 pub(crate) type Observer<'a> = dyn FnMut(&'static str, &Program) -> ControlFlow<()> + 'a;
 
-/// The [`Observer`] that lets every pass run.
-pub(crate) fn carry_on(_: &'static str, _: &Program) -> ControlFlow<()> {
-    ControlFlow::Continue(())
+/// The name of each pass that will run, and then one for all that follows them.
+pub(crate) fn sequence(options: &Options) -> impl Iterator<Item = &'static str> {
+    let passes = PASSES.iter().map(|pass| pass.name);
+    passes.filter(|&name| !options.disabled_passes.contains(name)).chain(["generating code"])
 }
 
 /// Runs the graph passes on a program whose dims are pinned already.

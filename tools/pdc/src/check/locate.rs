@@ -140,12 +140,14 @@ fn prefix(program: &Program, count: usize, outputs: &[Value]) -> Result<Program>
 
 #[cfg(test)]
 mod tests {
+    use std::ops::ControlFlow;
+
     use pdc_ir::{DType, text};
 
     use super::*;
+    use crate::Options;
     use crate::check::compare::Tolerance;
     use crate::check::diagnose::{Compiler, Pipeline};
-    use crate::{Options, stage};
 
     const WITH_CONTROL_FLOW: &str = r#"pdir 1
         %images = input "images" : f32[batch, 5, 3]
@@ -177,7 +179,8 @@ mod tests {
         let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/digits.pdir");
         for imported in [text::load(example.as_ref()), text::parse(WITH_CONTROL_FLOW)] {
             let imported = imported.unwrap();
-            let program = compiler.transform(&imported, &mut stage::carry_on).unwrap();
+            let program =
+                compiler.transform(&imported, &mut |_, _| ControlFlow::Continue(())).unwrap();
             let expected = trace(&program, &inputs).unwrap();
             for count in 0..=program.graph().nodes().len() {
                 let exposed = live_after(program.graph(), count);

@@ -6,10 +6,10 @@ use clap::Args;
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{Compiled, Result, Source};
 
-use crate::console;
 use crate::flags::{Compiling, spare_model, usage};
 use crate::inputs::{Feed, InputFiles};
 use crate::rewriting::output_errors;
+use crate::{console, progress};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,9 +32,9 @@ impl Arguments {
             return Err(usage("inputs serve only to measure the error that --weights causes"));
         }
         let given = self.inputs.read()?;
-        let compiled = self.compiling.source(&self.model)?.compile()?;
+        let compiled = progress::compile(&self.compiling.source(&self.model)?)?;
         if !self.inputs.is_empty() {
-            let exact = Source::load(&self.model, &exact)?.compile()?;
+            let exact = progress::compile(&Source::load(&self.model, &exact)?)?;
             let run = |it| outputs(it, &given).map_err(|error| error.in_file(&self.model));
             console::print(output_errors(&run(&compiled)?, &run(&exact)?))?;
         }

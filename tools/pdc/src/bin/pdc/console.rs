@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use clap::builder::styling::AnsiColor;
 use pdc_compiler::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -21,10 +22,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(serde_json::to_string(value).map_err(|cause| Error::new(ErrorKind::Internal, cause))?)
 }
 
-/// Prints an error or a note.
+/// Prints an error or a note. The label has a colour on a terminal, unless `NO_COLOR` is set.
 pub fn remark(label: &str, text: impl Display) {
+    let style = if label == "error" { AnsiColor::Red } else { AnsiColor::Cyan }.on_default().bold();
     // If this fails, there is nowhere left to say so.
-    let _ = writeln!(io::stderr(), "{label}: {text}");
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {text}");
 }
 
 /// A name from a model, quoted unless it is one harmless word.

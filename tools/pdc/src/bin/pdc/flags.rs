@@ -11,6 +11,7 @@ use pdc_compiler::{
     Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage,
 };
 
+use crate::progress;
 use crate::rewriting::{Rewriting, report_weights};
 
 pub fn usage(cause: impl Display) -> Error {
@@ -69,6 +70,8 @@ pub struct Compiling {
     /// For CUDA, let f32 products round their operands to 11 bits, to run on tensor cores
     #[arg(long)]
     pub tf32: bool,
+    #[arg(skip)]
+    pub kept: Vec<String>,
     #[command(flatten)]
     pub rewriting: Rewriting,
 }
@@ -109,6 +112,7 @@ impl Compiling {
         options.architectures.extend(&self.architectures);
         options.tf32 = self.tf32;
         options.disabled_passes.extend(self.disabled_passes.iter().cloned());
+        options.keep.clone_from(&self.kept);
         self.rewriting.apply_to(&mut options);
         for (name, size) in &self.dims {
             if options.dims.insert(name.clone(), *size).is_some_and(|other| other != *size) {
@@ -120,7 +124,7 @@ impl Compiling {
 
     pub fn source(&self, path: &Path) -> Result<Source> {
         let options = self.all_options()?;
-        let source = Source::load(path, &options)?;
+        let source = progress::showing("importing", |_| Source::load(path, &options))?;
         if options.weights.is_some() {
             report_weights(source.narrowed_weights());
         }
@@ -136,6 +140,7 @@ impl Compiling {
             Compiling { dims, .. } if !dims.is_empty() => "--dim",
             Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
             Compiling { architectures, .. } if !architectures.is_empty() => "--arch",
+            Compiling { kept, .. } if !kept.is_empty() => "--keep",
             Compiling { tf32: true, .. } => "--tf32",
             _ if let Some(flag) = self.rewriting.flag() => flag,
             _ => return Ok(()),
@@ -147,7 +152,7 @@ impl Compiling {
     /// Maps an artifact, or compiles any other model in memory.
     pub fn model(&self, path: &Path) -> Result<Model> {
         if ModelFormat::of(path)? != ModelFormat::Artifact {
-            return self.source(path)?.compile()?.model();
+            return progress::compile(&self.source(path)?)?.model();
         }
         self.forbid_for(path)?;
         // SAFETY: to name an artifact on the command line is to trust it, as with any program.

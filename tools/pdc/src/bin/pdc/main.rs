@@ -5,11 +5,13 @@ mod check;
 mod compile;
 mod console;
 mod dump;
+mod examples;
 mod fault;
 mod flags;
 mod grad;
 mod inputs;
 mod inspect;
+mod progress;
 mod rewriting;
 mod run;
 mod summary;
@@ -17,7 +19,8 @@ mod train;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use pdc_compiler::{ErrorKind, Result};
 
 /// Compiles tensor programs to native code, and runs them.
@@ -25,21 +28,32 @@ use pdc_compiler::{ErrorKind, Result};
 #[command(name = "pdc", version, after_help = EXIT_STATUSES)]
 enum Command {
     /// Compile a model to a .pdc artifact
+    #[command(after_help = examples::COMPILE)]
     Compile(compile::Arguments),
     /// Run a model once
+    #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Time a model
+    #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
     /// Show a model at any stage of compilation
+    #[command(after_help = examples::DUMP)]
     Dump(dump::Arguments),
     /// Show a model's signature, kernels and memory use
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Run ONNX test-data folders, and name the stage that changes a result
+    #[command(after_help = examples::CHECK)]
     Check(check::Arguments),
     /// Write a model that also gives the gradients of a scalar output
+    #[command(after_help = examples::GRAD)]
     Grad(grad::Arguments),
     /// Train a model on arrays of examples
+    #[command(after_help = examples::TRAIN)]
     Train(Box<train::Arguments>),
+    /// Print a script that makes a shell complete pdc's commands and flags
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: Shell },
 }
 
 const EXIT_STATUSES: &str =
@@ -73,10 +87,17 @@ impl Command {
             Command::Inspect(arguments) => arguments.execute()?,
             Command::Grad(arguments) => arguments.execute()?,
             Command::Train(arguments) => arguments.execute()?,
+            Command::Completions { shell } => console::print(completions(shell))?,
             Command::Check(arguments) => return arguments.execute(),
         }
         Ok(Status::Done)
     }
+}
+
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "pdc", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 fn main() -> ExitCode {

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// Write the outputs to a .npz or .safetensors file, or a single one to a .npy file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Also return the value, or the results of the node, with this name in the source model
+    #[arg(long, value_name = "NAME")]
+    keep: Vec<String>,
     #[command(flatten)]
     inputs: InputFiles,
     #[command(flatten)]
@@ -29,7 +32,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
+        self.compiling.kept.append(&mut self.keep);
         // Mistakes in the files' names show before a compilation, and not after it.
         self.output.as_deref().map(tensors::Format::for_writing).transpose()?;
         let given = self.inputs.read()?;
