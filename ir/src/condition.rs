@@ -58,6 +58,10 @@ impl Op {
                 convolvable(conv, taps, channels[1])
             }
             Op::PackedConv { conv, taps, outputs } => convolvable(conv, taps, *outputs),
+            Op::SegmentReduce(_) => divisible(operands[0], operands[1]).to_vec(),
+            Op::SegmentAttention { .. } => {
+                [0, 1].map(|side| divisible(operands[side], operands[3 + side])).concat()
+            }
             _ => Vec::new(),
         };
         if self.regions().is_empty() {
@@ -84,6 +88,9 @@ impl Op {
             ) => {
                 format!("the window does not fit {x}: it needs {condition}")
             }
+            (Op::SegmentReduce(_) | Op::SegmentAttention { .. }, [x, .., offsets]) => {
+                format!("the offsets {offsets} do not divide the rows of {x}")
+            }
             (_, [x, ..]) => format!("cannot {} {x}: it needs {condition}", self.name()),
             (_, []) => format!("cannot make {result}: it needs {condition}"),
         }
@@ -95,6 +102,12 @@ fn stretchable((&from, &to): (&Dim, &Dim)) -> Condition {
         Some(false) => Condition::equal(from, to),
         _ => Condition::equal((from - 1) * (from - to), 0),
     }
+}
+
+/// A kernel checks each segment, so only the case of none is left.
+fn divisible(rows: &Type, offsets: &Type) -> [Condition; 2] {
+    let segments = offsets.shape[0] - 1;
+    [Condition::at_most(0, segments), Condition::at_most(rows.shape[0].min(1), segments)]
 }
 
 /// An empty span may start one place outside the axis.

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::infer::{accumulator, filter_type};
-use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value};
+use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
 
 impl Builder {
     /// Builds `op(operands)` one level down: a composite from its definition, a convolution from
@@ -28,6 +28,9 @@ impl Builder {
             (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
             (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
                 self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
+            }
+            (Op::SegmentAttention { scale }, &[q, k, v, of_queries, of_keys]) => {
+                ragged::padded_attention(self, [q, k, v], [of_queries, of_keys], *scale)?
             }
             (Op::StopGradient | Op::Barrier, &[x]) => x,
             (&Op::PackedMatMul { columns }, &[a, panels]) => {

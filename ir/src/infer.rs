@@ -127,6 +127,19 @@ impl Op {
                 has_axes(x, &[*axis])?;
                 (*x).clone()
             }
+            (Op::SegmentReduce(_), [x, offsets]) => {
+                has_axes(x, &[0])?;
+                x.with_dim(0, segments(offsets)?)
+            }
+            (Op::SegmentAttention { .. }, [q, k, v, of_queries, of_keys]) => {
+                let (count, other) = (segments(of_queries)?, segments(of_keys)?);
+                ensure!(count == other, Type, "{count} sequences cannot attend to {other}");
+                let batch = |x: &Type| Type::new(x.dtype, [&[Dim::ONE], &x.shape[..]].concat());
+                let refusal = || format!("{q} cannot attend to {k} and {v}");
+                let mixed = attention(&batch(q), &batch(k), &batch(v), None)
+                    .map_err(|_| Error::new(ErrorKind::Type, refusal()))?;
+                Type::new(q.dtype, mixed.shape[1..].iter().copied())
+            }
             (Op::LayerNorm { axes, .. }, [x]) => {
                 has_axes(x, axes)?;
                 (*x).clone()
@@ -187,7 +200,7 @@ impl Op {
             Op::Binary(BinaryOp::Min | BinaryOp::Max) => true,
             Op::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRight) => dtype.is_integer(),
             Op::Binary(_) | Op::Bitcast(_) | Op::MatMul | Op::Conv(_) => numeric,
-            Op::Reduce { op, .. } | Op::Scan { op, .. } | Op::Scatter { combine: Some(op), .. } => {
+            Op::Reduce { op, .. } | Op::SegmentReduce(op) | Op::Scan { op, .. } | Op::Scatter { combine: Some(op), .. } => {
                 numeric || matches!(op, ReduceOp::Min | ReduceOp::Max)
             }
             Op::Select => dtype == DType::Bool,
@@ -197,7 +210,8 @@ impl Op {
             | Op::LogSoftmax { .. }
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
-            | Op::Attention { .. } => dtype.is_float(),
+            | Op::Attention { .. }
+            | Op::SegmentAttention { .. } => dtype.is_float(),
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
                 matches!(dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)
             }
@@ -236,6 +250,12 @@ fn picked(x: &Type, axis: usize, indices: &Type) -> Result<Type> {
     let is_vector = indices.dtype == DType::I64 && indices.rank() == 1;
     ensure!(is_vector, Type, "indices must be a vector of i64, not {indices}");
     Ok(x.with_dim(axis, indices.shape[0]))
+}
+
+fn segments(offsets: &Type) -> Result<Dim> {
+    let is_vector = offsets.dtype == DType::I64 && offsets.rank() == 1;
+    ensure!(is_vector, Type, "offsets must be a vector of i64, not {offsets}");
+    Ok(offsets.shape[0] - 1)
 }
 
 fn window_count(window: &Window, length: Dim, taps: Dim) -> Result<Dim> {

@@ -30,6 +30,7 @@ mod interpreter;
 mod labels;
 mod op;
 mod program;
+pub mod ragged;
 mod rewrite;
 mod tensor;
 pub mod text;

@@ -274,6 +274,9 @@ pub enum Op {
 
     /// Combines along ascending `axes`, which keep size 1.
     Reduce { op: ReduceOp, axes: Vec<usize> },
+    /// `(x[rows, ...], offsets[n + 1])`: combines the rows of each of `n` segments into one. It
+    /// fails the run unless the `i64` offsets go from 0 to `rows`, and never decrease.
+    SegmentReduce(ReduceOp),
     /// Each element combined with all before it along `axis`.
     Scan { op: ReduceOp, axis: usize },
     /// The `i64` positions that sort `axis`. Equal elements keep their order; NaN is greatest.
@@ -296,6 +299,9 @@ pub enum Op {
     /// `(q[b, s, h, d], k[b, t, h, d], v[b, t, h, e], bias[b, h, s, t]?)`: for each batch and head
     /// `softmax(scale * q k^T + bias) v`, as `[b, s, h, e]`.
     Attention { scale: Real },
+    /// `(q[s, h, d], k[t, h, d], v[t, h, e], query offsets, key offsets)`: `Attention` of each
+    /// segment of the queries to the same one of the keys, as `[s, h, e]`. With no keys it is zero.
+    SegmentAttention { scale: Real },
     /// The operand itself, through which no gradient flows.
     StopGradient,
     /// The operand itself, which passes take for another value until they form kernels. What is
@@ -374,7 +380,7 @@ impl Op {
             Op::Pad(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } => {
                 OpClass::Movement
             }
-            Op::Reduce { .. } | Op::Scan { .. } | Op::ArgSort { .. } | Op::MatMul | Op::Conv(_) => {
+            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::Scan { .. } | Op::ArgSort { .. } | Op::MatMul | Op::Conv(_) => {
                 OpClass::Reduction
             }
             Op::Softmax { .. }
@@ -382,6 +388,7 @@ impl Op {
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
             | Op::Attention { .. }
+            | Op::SegmentAttention { .. }
             | Op::StopGradient
             | Op::Barrier
             | Op::PackedMatMul { .. }
@@ -415,6 +422,7 @@ impl Op {
             Op::Gather { .. } => "gather",
             Op::Scatter { .. } => "scatter",
             Op::Reduce { .. } => "reduce",
+            Op::SegmentReduce(_) => "segment_reduce",
             Op::Scan { .. } => "scan",
             Op::ArgSort { .. } => "arg_sort",
             Op::MatMul => "matmul",
@@ -424,6 +432,7 @@ impl Op {
             Op::LayerNorm { .. } => "layer_norm",
             Op::Gelu { .. } => "gelu",
             Op::Attention { .. } => "attention",
+            Op::SegmentAttention { .. } => "segment_attention",
             Op::StopGradient => "stop_gradient",
             Op::Barrier => "barrier",
             Op::PackedMatMul { .. } => "packed_matmul",

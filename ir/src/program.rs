@@ -1,5 +1,7 @@
 //! A graph with the names by which users know it.
 
+use pdc_format::ragged;
+
 use crate::error::ensure;
 use crate::labels::Label;
 use crate::{Graph, Result, Tensor, Type};
@@ -27,7 +29,7 @@ pub struct State {
 /// A whole model. Its graph maps `(inputs..., states...)` to `(outputs..., next states...)`.
 ///
 /// Each size of an input or a state is a constant or a symbol, which the run's inputs and states
-/// bind. An update may change a state's size wherever that is a symbol.
+/// bind. An input's may also be one more than a symbol, as the length of offsets is. An update may change a state's size wherever that is a symbol.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(crate) graph: Graph,
@@ -61,6 +63,12 @@ impl Program {
     /// Each input with its type.
     pub fn typed_inputs(&self) -> impl Iterator<Item = (&Input, &Type)> {
         self.inputs.iter().zip(self.graph.types(self.graph.inputs()))
+    }
+
+    /// For each input, the positions among the inputs of its [offsets](crate::ragged), outermost
+    /// first. A dense one has none.
+    pub fn input_levels(&self) -> Vec<Vec<usize>> {
+        ragged::levels(self.typed_inputs().map(|(input, ty)| (&*input.name, ty.dtype, ty.rank())))
     }
 
     /// Each state with its type at the start of a run.

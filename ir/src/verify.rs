@@ -14,8 +14,8 @@ use crate::{
 /// - Values are defined before they are used, and have the types that their ops give them.
 /// - A symbol is bound before it is used, and once. One bound in a region is unknown outside.
 /// - A symbol's range is narrower than where it was bound only after a `Require` that says so.
-/// - Input sizes are constants or symbols, so are those of states, which keep their constant
-///   ones, and names are unique.
+/// - Input sizes are constants or [symbols](Dim::input_symbol), so are those of states, which keep
+///   their constant ones, and names are unique.
 /// - Control flow nests at most [`MAX_NESTING`] deep, and `Fused` holds no effects or regions.
 ///
 /// It does not ask whether the [requirements](Op::requirements) of each op are checked.
@@ -70,10 +70,10 @@ impl Verifier {
     fn input(&mut self, name: &str, ty: &Type) -> Result<()> {
         within_limits(ty)?;
         for &size in &ty.shape {
-            let is_size =
-                size.range().0 >= 0 && size.as_size().is_some() != size.as_symbol().is_some();
+            let symbol = size.input_symbol();
+            let is_size = symbol.map_or(size.as_size().is_some(), |symbol| symbol.range().0 >= 0);
             ensure!(is_size, Malformed, "input {name:?} has size {size}: no constant or symbol");
-            match size.as_symbol() {
+            match symbol {
                 Some(symbol) if !self.symbols.has(symbol) => self.symbols.bind(symbol)?,
                 _ => self.symbols.check(size)?,
             }
@@ -191,7 +191,7 @@ fn names_and_states(program: &Program) -> Result<()> {
         let ty = graph.ty(graph.inputs()[inputs + position]);
         let next = graph.ty(graph.outputs()[outputs + position]);
         ensure!(may_be(ty, &initial), Malformed, "state {name:?} is {ty}, but starts as {initial}");
-        ensure!(generalises(ty, next), Malformed, "state {name:?} is {ty}, but becomes {next}");
+        ensure!(is_kept(ty) && generalises(ty, next), Malformed, "state {name:?} is {ty}, but becomes {next}");
     }
     Ok(())
 }
@@ -202,6 +202,11 @@ fn unique<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()>
         ensure!(seen.insert(name), Malformed, "two {what} are named {name:?}");
     }
     Ok(())
+}
+
+/// Whether a session can keep a state of this type.
+pub(crate) fn is_kept(ty: &Type) -> bool {
+    ty.shape.iter().all(|size| size.as_symbol() == size.input_symbol())
 }
 
 pub(crate) fn may_be(declared: &Type, given: &Type) -> bool {

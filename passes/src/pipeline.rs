@@ -229,7 +229,7 @@ impl Options {
 
     fn check_dims(&self, program: &Program) -> Result<()> {
         let sizes = program.typed_inputs().flat_map(|(_, ty)| &ty.shape);
-        let choices = distinct(sizes.filter_map(|size| Some(size.as_symbol()?.name())));
+        let choices = distinct(sizes.filter_map(|size| Some(size.input_symbol()?.name())));
         for (state, ty) in program.typed_states() {
             let mut symbols = ty.shape.iter().filter_map(|size| size.as_symbol());
             if let Some(symbol) = symbols.find(|it| self.dims.iter().any(|pin| pin.0 == it.name()))

@@ -2,6 +2,7 @@
 
 use std::{ptr, slice};
 
+use pdc_format::ragged::offsets_name;
 use pdc_format::{Axis, DType, Manifest, VaryingAxis};
 
 use crate::device::Address;
@@ -42,13 +43,15 @@ pub(crate) struct Given<'a> {
     pub shape: &'a [usize],
     pub location: Location,
     pub bytes: usize,
+    pub offsets: &'a [&'a [i64]],
 }
 
 impl<'a> From<TensorView<'a>> for Given<'a> {
     fn from(view: TensorView<'a>) -> Given<'a> {
         let bytes = view.as_bytes();
         let location = Location::Host(bytes.as_ptr().expose_provenance());
-        Given { dtype: view.dtype(), shape: view.shape(), location, bytes: bytes.len() }
+        let (dtype, shape, offsets) = (view.dtype(), view.shape(), view.offsets());
+        Given { dtype, shape, location, bytes: bytes.len(), offsets }
     }
 }
 
@@ -61,6 +64,8 @@ struct Source {
 
 pub(crate) struct Bindings {
     inputs: Vec<Option<(Location, usize)>>,
+    /// The size of each input's first axis.
+    rows: Vec<usize>,
     /// For each register, the axis that set it.
     sources: Vec<Option<Source>>,
 }
@@ -69,6 +74,7 @@ impl Bindings {
     pub fn new(manifest: &Manifest) -> Bindings {
         Bindings {
             inputs: vec![None; manifest.inputs.len()],
+            rows: vec![0; manifest.inputs.len()],
             sources: vec![None; manifest.plan.registers.len()],
         }
     }
@@ -76,6 +82,10 @@ impl Bindings {
     /// The location and length of an input.
     pub fn get(&self, input: usize) -> (Location, usize) {
         self.inputs[input].expect("a plan starts only once every input is bound")
+    }
+
+    pub fn rows(&self, input: usize) -> usize {
+        self.rows[input]
     }
 
     /// Binds every input, to a given tensor or else to its default.
@@ -89,10 +99,15 @@ impl Bindings {
         self.sources.fill(None);
         for (name, tensor) in given {
             let input = program.inputs.position(name)?;
-            if self.inputs[input].is_some() {
-                return Err(Error::RepeatedInput(name.into()));
-            }
             self.bind_one(program, input, tensor, registers)?;
+            for (level, &offsets) in tensor.offsets.iter().enumerate() {
+                let input = match program.inputs.levels[input].get(level) {
+                    Some(&position) => position,
+                    None => program.inputs.position(&offsets_name(name, level))?,
+                };
+                let shape = [offsets.len()];
+                self.bind_one(program, input, TensorView::new(&shape, offsets)?.into(), registers)?;
+            }
         }
 
         let mut missing = Vec::new();
@@ -103,7 +118,7 @@ impl Bindings {
             match default {
                 Some(Constant { dtype, shape, bytes, offset: Some(offset) }) => {
                     let location = Location::Weights(*offset);
-                    let default = Given { dtype: *dtype, shape, location, bytes: *bytes };
+                    let default = Given { dtype: *dtype, shape, location, bytes: *bytes, offsets: &[] };
                     self.bind_one(program, input, default, registers)?
                 }
                 _ => missing.push(program.inputs.entries[input].name.clone()),
@@ -122,6 +137,9 @@ impl Bindings {
         let declared = &program.manifest.inputs[input];
         let expected = || program.inputs.entries[input].clone();
         let shape = tensor.shape;
+        if self.inputs[input].is_some() {
+            return Err(Error::RepeatedInput(declared.name.clone()));
+        }
         if tensor.dtype != declared.dtype {
             return Err(Error::InputType { expected: expected(), found: tensor.dtype });
         }
@@ -129,10 +147,13 @@ impl Bindings {
             return Err(Error::InputRank { expected: expected(), found: shape.to_vec() });
         }
         for (axis, (declared, &size)) in declared.shape.iter().zip(shape).enumerate() {
-            let (symbol, register) = match declared {
-                Axis::Symbolic { name, register } => (name, register.0 as usize),
+            let (symbol, register, size) = match declared {
+                Axis::Symbolic { name, register } => (name, register.0 as usize, size),
+                Axis::OneMore { name, register } if size > 0 => {
+                    (name, register.0 as usize, size - 1)
+                }
                 Axis::Fixed(fixed) if *fixed == size as u64 => continue,
-                Axis::Fixed(_) => {
+                Axis::Fixed(_) | Axis::OneMore { .. } => {
                     let found = shape.to_vec();
                     return Err(Error::InputSize { expected: expected(), axis, found });
                 }
@@ -140,6 +161,7 @@ impl Bindings {
             self.bind_size(program, Source { input, axis }, symbol, register, size, registers)?;
         }
         self.inputs[input] = Some((tensor.location, tensor.bytes));
+        self.rows[input] = shape.first().copied().unwrap_or(0);
         Ok(())
     }
 

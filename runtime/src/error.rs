@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use pdc_format::ragged::OffsetsError;
 use pdc_format::{DType, Fault, FaultKind, FormatError, Launch};
 
 use crate::TensorInfo;
@@ -105,6 +106,9 @@ pub enum Error {
         sizes[0], axes[0], inputs[0], sizes[1], axes[1], inputs[1]
     )]
     SizesDisagree { symbol: String, inputs: [String; 2], axes: [usize; 2], sizes: [usize; 2] },
+    /// The input with this name does not divide a ragged tensor into sequences.
+    #[error("the offsets {name:?} {cause}")]
+    Offsets { name: String, cause: OffsetsError },
     /// The value given for a state has another element type or shape.
     #[error("state {:?} is {expected}, and cannot be set to {found}", expected.name)]
     StateType { expected: TensorInfo, found: String },

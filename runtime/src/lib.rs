@@ -66,6 +66,7 @@ pub mod typed;
 pub use error::Error;
 pub use model::Model;
 pub use outputs::Outputs;
+pub use pdc_format::ragged::OffsetsError;
 pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
 pub use pool::ThreadPool;
 pub use profile::{CallProfile, LaunchProfile, MemoryProfile, Profile};

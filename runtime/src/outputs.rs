@@ -26,6 +26,12 @@ impl Outputs {
         Ok(&self.tensors[self.directory.position(name)?])
     }
 
+    /// The offsets of the named output, outermost first. A dense one has none.
+    pub fn offsets(&self, name: &str) -> Result<Vec<&[i64]>, Error> {
+        let levels = &self.directory.levels[self.directory.position(name)?];
+        levels.iter().map(|&level| self.tensors[level].as_slice()).collect()
+    }
+
     /// Every output with its name, in the order of [`Model::outputs`](crate::Model::outputs).
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
         self.directory.entries.iter().map(|entry| entry.name.as_str()).zip(&self.tensors)

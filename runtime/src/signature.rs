@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use pdc_format::{Axis, DType};
+use pdc_format::{Axis, DType, ragged};
 
 use crate::Error;
 
@@ -19,6 +19,9 @@ pub struct TensorInfo {
     pub shape: Vec<Size>,
     /// Whether it is an input that has a default, so that a run may leave it out.
     pub optional: bool,
+    /// How many levels of offsets it has, if it is ragged. They are in the signature too, named
+    /// `NAME.lod0`, `NAME.lod1` and so on.
+    pub levels: usize,
 }
 
 /// The size of one axis in a model's signature.
@@ -29,6 +32,8 @@ pub enum Size {
     Fixed(usize),
     /// Known at run time, under this symbol or formula.
     Symbolic(String),
+    /// One more than this symbol, as the length of offsets is.
+    OneMore(String),
 }
 
 impl TensorInfo {
@@ -36,9 +41,10 @@ impl TensorInfo {
         let size = |axis: &Axis| match axis {
             Axis::Fixed(size) => Size::Fixed(*size as usize),
             Axis::Symbolic { name, .. } => Size::Symbolic(name.clone()),
+            Axis::OneMore { name, .. } => Size::OneMore(name.clone()),
         };
         let shape = axes.iter().map(size).collect();
-        TensorInfo { name: name.into(), dtype, shape, optional: false }
+        TensorInfo { name: name.into(), dtype, shape, optional: false, levels: 0 }
     }
 }
 
@@ -47,6 +53,7 @@ impl fmt::Display for Size {
         match self {
             Size::Fixed(size) => size.fmt(f),
             Size::Symbolic(name) => name.fmt(f),
+            Size::OneMore(name) => write!(f, "{name} + 1"),
         }
     }
 }
@@ -63,14 +70,18 @@ impl fmt::Display for TensorInfo {
 pub(crate) struct Directory {
     role: &'static str,
     pub entries: Vec<TensorInfo>,
+    /// For each entry, the positions of its offsets.
+    pub levels: Vec<Vec<usize>>,
     positions: HashMap<String, usize>,
 }
 
 impl Directory {
     pub fn new(role: &'static str, entries: impl Iterator<Item = TensorInfo>) -> Directory {
-        let entries: Vec<_> = entries.collect();
+        let mut entries: Vec<_> = entries.collect();
+        let levels = ragged::levels(entries.iter().map(|it| (&*it.name, it.dtype, it.shape.len())));
+        entries.iter_mut().zip(&levels).for_each(|(entry, levels)| entry.levels = levels.len());
         let positions = entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
-        Directory { role, entries, positions }
+        Directory { role, entries, levels, positions }
     }
 
     pub fn position(&self, name: &str) -> Result<usize, Error> {

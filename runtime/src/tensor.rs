@@ -36,6 +36,7 @@ pub struct TensorView<'a> {
     shape: &'a [usize],
     /// Aligned for `dtype`, and exactly as long as the shape says.
     bytes: &'a [u8],
+    offsets: &'a [&'a [i64]],
 }
 
 /// The size of a dense tensor, or `None` if it overflows.
@@ -115,7 +116,7 @@ impl Tensor {
 
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
-        TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.as_bytes() }
+        TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.as_bytes(), offsets: &[] }
     }
 }
 
@@ -143,7 +144,27 @@ impl<'a> TensorView<'a> {
     ) -> Result<Self, Error> {
         assert!(bytes.as_ptr().addr().is_multiple_of(dtype.size()));
         check_length(dtype, shape, bytes.len())?;
-        Ok(TensorView { dtype, shape, bytes })
+        Ok(TensorView { dtype, shape, bytes, offsets: &[] })
+    }
+
+    /// Makes it the rows of a ragged tensor with these offsets, outermost first. Given to a run as
+    /// `x`, it then stands for the inputs `x.lod0`, `x.lod1` and so on too.
+    ///
+    /// ```
+    /// # use pdc_runtime::TensorView;
+    /// // Three sentences, of two words, none and three.
+    /// let words = TensorView::new(&[5], &[7_i64, 8, 4, 5, 6])?.with_offsets(&[&[0, 2, 2, 5]]);
+    /// assert_eq!(words.offsets().len(), 1);
+    /// # Ok::<(), pdc_runtime::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_offsets(self, offsets: &'a [&'a [i64]]) -> Self {
+        TensorView { offsets, ..self }
+    }
+
+    /// The offsets that [`with_offsets`](Self::with_offsets) gave it.
+    pub fn offsets(self) -> &'a [&'a [i64]] {
+        self.offsets
     }
 
     /// The type of the elements.

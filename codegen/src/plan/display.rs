@@ -17,7 +17,7 @@ impl<'a> PlanText<'a> {
         let mut is_variable = vec![false; lowered.plan.registers.len()];
         let mut set = |register: &Register| is_variable[register.0 as usize] = true;
         for axis in lowered.inputs.iter().flat_map(|input| &input.shape) {
-            if let Axis::Symbolic { register, .. } = axis {
+            if let Axis::Symbolic { register, .. } | Axis::OneMore { register, .. } = axis {
                 set(register);
             }
         }
@@ -57,6 +57,7 @@ impl<'a> PlanText<'a> {
         let axes = shape.iter().map(|axis| match axis {
             Axis::Fixed(size) => size.to_string(),
             Axis::Symbolic { register, .. } => self.register(register),
+            Axis::OneMore { register, .. } => format!("{} + 1", self.register(register)),
         });
         axes.collect::<Vec<_>>().join(", ")
     }

@@ -15,7 +15,7 @@ impl Lowering {
             inputs.push(Input {
                 name: input.name.clone(),
                 dtype: ty.dtype,
-                shape: self.axes(&ty.shape),
+                shape: ty.shape.iter().map(|&size| self.input_axis(size)).collect(),
                 default,
             });
         }
@@ -26,7 +26,7 @@ impl Lowering {
     }
 
     fn require_ranges(&mut self, ty: &Type, origin: &Origin) {
-        let symbols = ty.shape.iter().filter_map(|size| size.as_symbol());
+        let symbols = ty.shape.iter().filter_map(|size| size.input_symbol());
         for symbol in symbols.filter(|symbol| symbol.range() != (0, i64::MAX)) {
             self.require_range(symbol, origin);
         }
@@ -49,7 +49,8 @@ impl Lowering {
             program.outputs().iter().zip(graph.outputs()).zip(&slots[state_slots.len()..]);
         let outputs = outputs.map(|((name, &value), &slot)| {
             let ty = graph.ty(value);
-            Output { name: name.clone(), dtype: ty.dtype, shape: self.axes(&ty.shape), slot }
+            let shape = ty.shape.iter().map(|&size| self.axis(size)).collect();
+            Output { name: name.clone(), dtype: ty.dtype, shape, slot }
         });
         let outputs = outputs.collect();
         let updates = graph.types(&graph.outputs()[program.outputs().len()..]);
@@ -74,12 +75,18 @@ impl Lowering {
         varying.map(describe).collect()
     }
 
-    fn axes(&mut self, shape: &[Dim]) -> Vec<Axis> {
-        let axis = |&size: &Dim| match size.as_size() {
+    fn axis(&mut self, size: Dim) -> Axis {
+        match size.as_size() {
             Some(size) => Axis::Fixed(size as u64),
             None => Axis::Symbolic { name: size.to_string(), register: self.writer.dim(size) },
-        };
-        shape.iter().map(axis).collect()
+        }
+    }
+
+    fn input_axis(&mut self, size: Dim) -> Axis {
+        match (size - 1).as_symbol() {
+            Some(it) => Axis::OneMore { name: it.to_string(), register: self.writer.symbol(it) },
+            None => self.axis(size),
+        }
     }
 
     fn stored(&mut self, tensor: &Tensor) -> Stored {

@@ -117,6 +117,7 @@ impl<'a> Evaluator<'a> {
                 k.within_or(&[(Dim::ZERO, size)], zeros, |k, _| self.at(k, x, &inner))
             }
             (Op::Reduce { .. }, _) => self.reduce(k, node, index, |_, _, _| {}),
+            (&Op::SegmentReduce(op), _) => self.segment_reduce(k, node, op, index),
             (view, &[x]) if view.class() == OpClass::View => {
                 let inner = operand_index(k, view, body.shape(x), index);
                 self.at(k, x, &inner)
@@ -177,16 +178,21 @@ impl<'a> Evaluator<'a> {
         let wrapped = k.select(is_negative, from_end, index);
         let [position, limit] = [wrapped, size].map(|var| k.bitcast(var, DType::U64));
         let holds = k.less(position, limit);
-
-        let least = k.constant(DType::I64, i64::MIN);
-        let culprits = if k.kind(index).lanes == 1 { index } else { k.select(holds, least, index) };
-        let culprit = k.reduce_lanes(ReduceOp::Max, culprits);
+        let culprit = self.culprit(k, holds, index);
         self.check(k, holds, (FaultKind::IndexOutOfRange, user), [culprit, size]);
         // A GPU goes on after a failed check, and must stay within its buffers.
         if k.is_for_gpu() { k.select(holds, wrapped, zero) } else { wrapped }
     }
 
-    fn check(
+    /// What to report of a `number`, whose lanes may not all be at fault.
+    pub(super) fn culprit(&self, k: &mut KernelBuilder, holds: Var, number: Var) -> Var {
+        let least = k.constant(DType::I64, i64::MIN);
+        let culprits =
+            if k.kind(number).lanes == 1 { number } else { k.select(holds, least, number) };
+        k.reduce_lanes(ReduceOp::Max, culprits)
+    }
+
+    pub(super) fn check(
         &mut self,
         k: &mut KernelBuilder,
         holds: Var,

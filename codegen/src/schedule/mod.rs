@@ -12,6 +12,8 @@ mod loops;
 mod nest;
 mod parts;
 mod probe;
+mod segments;
+mod sequences;
 mod views;
 
 use pdc_format::FaultKind;
@@ -81,13 +83,13 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
     let is_claimed = || processor.schedules(&node.op, body.ty(node.results[0]));
     match node.op {
         Op::Constant(ref tensor) => tensor.count() == 1,
-        Op::Gather { .. } | Op::Reduce { .. } => true,
+        Op::Gather { .. } | Op::Reduce { .. } | Op::SegmentReduce(_) => true,
         Op::Pad(_)
         | Op::Concat { .. }
         | Op::Scatter { .. }
         | Op::Scan { .. }
         | Op::ArgSort { .. } => is_root,
-        Op::Attention { .. } => is_root && is_claimed(),
+        Op::Attention { .. } | Op::SegmentAttention { .. } => is_root && is_claimed(),
         ref op if parts::is_product(op) => is_claimed(),
         ref op => matches!(op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View),
     }

@@ -91,6 +91,11 @@ impl Walk<'_> {
                 index[axis] = self.k.any_position(body.shape(x)[axis]);
                 self.visit(x, index);
             }
+            (Op::SegmentReduce(_), &[x, _]) => {
+                self.record(index[0], false);
+                index[0] = self.k.any_position(body.shape(x)[0]);
+                self.visit(x, index);
+            }
             (Op::Reduce { axes, .. }, &[x]) => {
                 axes.iter()
                     .for_each(|&axis| index[axis] = self.k.any_position(body.shape(x)[axis]));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::ensure;
 use crate::infer::{generalises, within_limits};
-use crate::verify::may_be;
+use crate::verify::{is_kept, may_be};
 use crate::{Builder, Input, Program, Result, State, Tensor, Type, Value};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Signature {
 }
 
 impl Builder {
-    /// Adds an input. Each of its sizes is a constant or a symbol.
+    /// Adds an input. Each of its sizes is a constant, a symbol, or one more than a symbol.
     pub fn input(&mut self, name: &str, ty: Type) -> Result<Value> {
         self.add_input(Input { name: name.into(), default: None }, ty)
     }
@@ -40,7 +40,7 @@ impl Builder {
         within_limits(&ty)?;
         for dim in &ty.shape {
             let is_size =
-                dim.as_size().is_some() || dim.as_symbol().is_some_and(|s| s.range().0 >= 0);
+                dim.as_size().is_some() || dim.input_symbol().is_some_and(|s| s.range().0 >= 0);
             ensure!(is_size, Type, "input {name:?} has size {dim}, which is no constant or symbol");
             dim.for_each_symbol(&mut |symbol| self.reserve_symbol(symbol));
         }
@@ -61,6 +61,7 @@ impl Builder {
     pub fn state_of_type(&mut self, name: &str, ty: Type, initial: Tensor) -> Result<Value> {
         let given = initial.ty();
         ensure!(may_be(&ty, &given), Type, "state {name:?} is {ty}, but starts as {given}");
+        ensure!(is_kept(&ty), Type, "state {name:?} is {ty}: its sizes must be constants or symbols");
         let value = self.named_parameter(name, ty)?;
         self.signature.states.push((State { name: name.into(), initial }, value, value));
         Ok(value)

@@ -155,6 +155,12 @@ impl Dim {
         }
     }
 
+    /// The symbol that an input's axis of this size binds: the size itself or, as for offsets, one
+    /// less.
+    pub fn input_symbol(self) -> Option<Symbol> {
+        self.as_symbol().or_else(|| (self - 1).as_symbol())
+    }
+
     /// Whether a coefficient left the range of `i64`, or the formula grew too large.
     pub fn overflowed(self) -> bool {
         self == Dim::OVERFLOW

@@ -6,6 +6,8 @@ mod reduction;
 
 use std::collections::HashMap;
 
+use pdc_format::ragged::{Entries, check_offsets};
+
 use crate::error::ensure;
 use crate::{
     Builder, DType, Dim, Error, ErrorKind, Graph, Node, Op, OpClass, Program, Requirement, Result,
@@ -98,6 +100,15 @@ impl<'a> Interpreter<'a> {
             let symbols = self.machine.describe(&ty.shape);
             ensure!(fits, Input, "input {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
             arguments.push(tensor);
+        }
+        for (rows, levels) in arguments.iter().zip(self.program.input_levels()) {
+            let mut entries = Entries::Rows(rows.shape().first().copied().unwrap_or(0));
+            for level in levels.into_iter().rev() {
+                let (name, offsets) = (&declared[level].name, arguments[level].to_vec());
+                entries = check_offsets(&offsets.expect("offsets are i64"), entries).map_err(
+                    |cause| Error::new(ErrorKind::Input, format!("the offsets {name:?} {cause}")),
+                )?;
+            }
         }
         Ok(arguments)
     }
@@ -232,7 +243,9 @@ impl Machine {
         let inputs: Vec<Value> =
             operands.iter().map(|x| b.parameter(self.operand_type(op, x))).collect();
         let result = b.decompose(op, &inputs)?.expect("composites and convolutions decompose");
-        Ok(self.call(&b.finish_graph(&[result]), operands)?[0].cast(dtype))
+        // A definition may bind symbols of its own.
+        let mut inner = Machine { in_f64: self.in_f64, ..Machine::default() };
+        Ok(inner.call(&b.finish_graph(&[result]), operands)?[0].cast(dtype))
     }
 
     /// Packed ops have no `f64` form, so widened operands keep the type that they stand for.
@@ -275,8 +288,10 @@ impl Machine {
             return false;
         }
         ty.shape.iter().zip(tensor.shape()).all(|(&dim, &size)| {
-            match (self.size(dim), dim.as_symbol()) {
-                (None, Some(symbol)) => self.set(symbol, size as i64).is_ok(),
+            match (self.size(dim), dim.input_symbol()) {
+                (None, Some(symbol)) => {
+                    self.set(symbol, size as i64 - i64::from(dim != symbol.into())).is_ok()
+                }
                 (known, _) => known == Some(size as i64),
             }
         })

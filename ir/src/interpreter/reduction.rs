@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
+use pdc_format::ragged::{Entries, check_offsets};
+
 use super::elementwise::binary;
 use super::movement::{around, strided, strides};
-use crate::{DType, Op, ReduceOp, Result, Scalar, Tensor};
+use crate::{DType, Error, ErrorKind, Op, ReduceOp, Result, Scalar, Tensor};
 
 pub(super) fn evaluate(
     op: &Op,
@@ -14,6 +16,7 @@ pub(super) fn evaluate(
 ) -> Result<Tensor> {
     let elements = match (op, operands) {
         (Op::Reduce { op, axes }, [x]) => reduce(*op, x, axes, shape.iter().product())?,
+        (&Op::SegmentReduce(op), [x, offsets]) => segment_reduce(op, x, offsets)?,
         (&Op::Scan { op, axis }, [x]) => map_lines(x, axis, |line| {
             for at in 1..line.len() {
                 line[at] = binary(op.binary(), line[at - 1], line[at], dtype)?;
@@ -53,6 +56,19 @@ fn reduce(op: ReduceOp, x: &Tensor, axes: &[usize], count: usize) -> Result<Vec<
     (0..count)
         .map(|row| (row * length..(row + 1) * length).try_fold(op.identity(x.dtype()), combine))
         .collect()
+}
+
+fn segment_reduce(op: ReduceOp, x: &Tensor, offsets: &Tensor) -> Result<Vec<Scalar>> {
+    let offsets: Vec<i64> = offsets.to_vec().expect("offsets are i64");
+    check_offsets(&offsets, Entries::Rows(x.shape()[0]))
+        .map_err(|cause| Error::new(ErrorKind::Input, format!("the offsets {cause}")))?;
+    let width: usize = x.shape()[1..].iter().product();
+    let combine = |total, at| binary(op.binary(), total, x.get(at), x.dtype());
+    let element = |at: usize| {
+        let rows = offsets[at / width] as usize..offsets[at / width + 1] as usize;
+        rows.map(|row| row * width + at % width).try_fold(op.identity(x.dtype()), combine)
+    };
+    (0..(offsets.len() - 1) * width).map(element).collect()
 }
 
 /// The elements of `x`, with each line along `axis` changed by `change`.

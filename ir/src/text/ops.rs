@@ -37,6 +37,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put(BARE, op);
             out.put("axes", axes);
         }
+        Op::SegmentReduce(op) => out.put(BARE, op),
         Op::Scan { op, axis } => {
             out.put(BARE, op);
             out.put("axis", axis);
@@ -51,7 +52,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put("epsilon", epsilon);
         }
         Op::Gelu { tanh } => out.put_unless("tanh", tanh, false),
-        Op::Attention { scale } => out.put("scale", scale),
+        Op::Attention { scale } | Op::SegmentAttention { scale } => out.put("scale", scale),
         Op::PackedConv { conv, taps, .. } => {
             out.put("taps", taps);
             spell_conv(&mut out, conv);
@@ -125,6 +126,7 @@ pub(super) fn read_op<'s>(
             Op::Scatter { axis: given.required("axis")?, combine: given.optional("combine")? }
         }
         "reduce" => Op::Reduce { op: given.bare(COMBINER)?, axes: given.required("axes")? },
+        "segment_reduce" => Op::SegmentReduce(given.bare(COMBINER)?),
         "scan" => Op::Scan { op: given.bare(COMBINER)?, axis: given.required("axis")? },
         "arg_sort" => Op::ArgSort {
             axis: given.required("axis")?,
@@ -139,6 +141,7 @@ pub(super) fn read_op<'s>(
         }
         "gelu" => Op::Gelu { tanh: given.optional("tanh")?.unwrap_or(false) },
         "attention" => Op::Attention { scale: given.required("scale")? },
+        "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
         "stop_gradient" => Op::StopGradient,
         "barrier" => Op::Barrier,
         "packed_matmul" => Op::PackedMatMul { columns: last_size()? },

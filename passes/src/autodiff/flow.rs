@@ -86,7 +86,7 @@ pub(super) fn is_linear_in(op: &Op, operand: usize) -> bool {
         Op::Select | Op::Cast(_) | Op::Barrier => true,
         Op::Pad(_) | Op::Concat { .. } | Op::Gather { .. } => true,
         Op::Scatter { combine, .. } => matches!(combine, None | Some(ReduceOp::Sum)),
-        Op::Reduce { op, .. } | Op::Scan { op, .. } => *op == ReduceOp::Sum,
+        Op::Reduce { op, .. } | Op::SegmentReduce(op) | Op::Scan { op, .. } => *op == ReduceOp::Sum,
         _ => op.class() == OpClass::View,
     };
     is_linear && responds_to(op, operand)

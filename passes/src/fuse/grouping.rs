@@ -246,7 +246,7 @@ impl<'a> Sweep<'a> {
                     && self.graph.shape(node.operands[0]) == self.graph.shape(kernel);
                 (!has_same_rows).then_some(Boundary::OtherRows)
             }
-            Op::Reduce { .. } | Op::MatMul | Op::Conv(_) => to_anchoring,
+            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::MatMul | Op::Conv(_) => to_anchoring,
             op if op.is_packed() => to_anchoring,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
                 let repeats =
@@ -322,8 +322,8 @@ fn reach_through(op: &Op, operand: usize, reach: Reach) -> Reach {
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated
         }
-        (Op::MatMul | Op::Conv(_), _) => Reach::Repeated,
-        (Op::Pad(_) | Op::Scatter { .. }, _) if operand == 1 => Reach::Repeated,
+        (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => Reach::Repeated,
+        (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => Reach::Repeated,
         _ => Reach::Once,
     }
 }

@@ -29,7 +29,7 @@ fn infer(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
     builder.reserve_symbols(graph);
     let mut inputs = Vec::new();
     for ty in graph.types(graph.inputs()) {
-        for symbol in ty.shape.iter().filter_map(|size| size.as_symbol()) {
+        for symbol in ty.shape.iter().filter_map(|size| size.input_symbol()) {
             inference.facts.bind(symbol, pin(symbol, pinned)?);
         }
         inputs.push(builder.parameter(inference.facts.ty(ty)));

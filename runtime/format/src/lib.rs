@@ -7,6 +7,7 @@ mod cuda;
 mod dtype;
 mod manifest;
 mod plan;
+pub mod ragged;
 mod target;
 mod verify;
 

@@ -91,6 +91,13 @@ pub enum Axis {
         /// Where the plan keeps the size.
         register: Register,
     },
+    /// One more than a symbol, as the length of offsets is. Only inputs have it.
+    OneMore {
+        /// The symbol, for people.
+        name: String,
+        /// Where the plan keeps the symbol's value.
+        register: Register,
+    },
 }
 
 /// A dense tensor among the weights.

@@ -205,6 +205,8 @@ pub enum FaultKind {
     IndexOutOfRange,
     /// An integer division or remainder by zero.
     DivisionByZero,
+    /// The details are where a sequence starts and ends.
+    BadOffsets,
 }
 
 impl FaultKind {
@@ -215,6 +217,10 @@ impl FaultKind {
                 format!("index {index} is out of range for an axis of size {size}")
             }
             FaultKind::DivisionByZero => "integer division by zero".into(),
+            FaultKind::BadOffsets => format!(
+                "the offsets {index} and {size} bound no sequence: offsets start at 0, never \
+                 decrease, and end at the number of rows"
+            ),
         }
     }
 }

@@ -113,7 +113,7 @@ impl Verifier<'_> {
     fn shape(&self, shape: &[Axis]) -> Verdict {
         self.registers(shape.iter().filter_map(|axis| match axis {
             Axis::Fixed(_) => None,
-            Axis::Symbolic { register, .. } => Some(register),
+            Axis::Symbolic { register, .. } | Axis::OneMore { register, .. } => Some(register),
         }))
     }
 

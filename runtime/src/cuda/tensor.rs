@@ -159,7 +159,7 @@ impl Session {
                 tensor.check_gpu(name, placement.index)?;
                 let GpuTensor { dtype, ref shape, start, .. } = *tensor;
                 let location = Location::Device(start);
-                Ok((name, Given { dtype, shape, location, bytes: tensor.bytes() }))
+                Ok((name, Given { dtype, shape, location, bytes: tensor.bytes(), offsets: &[] }))
             }
         });
         let given: Vec<_> = given.collect::<Result<_, Error>>()?;

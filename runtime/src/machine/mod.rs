@@ -1,6 +1,7 @@
 //! Runs a plan on a device.
 
 mod destinations;
+mod offsets;
 mod results;
 mod states;
 mod walk;
@@ -109,6 +110,7 @@ impl Machine {
         self.restart_memory(program, controls)?;
         self.registers.copy_from_slice(&program.manifest.plan.registers);
         self.bindings.bind(program, inputs, &mut self.registers)?;
+        self.check_offsets(program)?;
         self.copy_inputs(program)?;
         self.place_states(program)?;
         self.bindings.bind_states(program, &self.state_shapes, &mut self.registers)?;

@@ -27,6 +27,7 @@ impl Machine {
             shape.push(match axis {
                 Axis::Fixed(size) => *size as usize,
                 Axis::Symbolic { register, .. } => self.size(*register).map_err(locate)?,
+                Axis::OneMore { register, .. } => self.size(*register).map_err(locate)? + 1,
             });
         }
         let bytes = dense_bytes(output.dtype, &shape);

@@ -8,6 +8,7 @@ use super::{Widths, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Stretch;
+use crate::schedule::sequences::{Sequences, Tokens};
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
 /// The queries whose scores are held at once: with 128 keys they fill a third of L1.
@@ -35,7 +36,10 @@ struct Head<'a> {
     /// Its position in the batch, and among the heads.
     item: Dim,
     head: Dim,
+    /// Its queries and its keys.
+    tokens: [Tokens; 2],
     operands: &'a [Value],
+    bias: Option<Value>,
     scale: f64,
     widths: Widths,
     keys: Panels,
@@ -48,36 +52,47 @@ struct Head<'a> {
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
-    let (q, v) = (body.shape(root.operands[0]), body.shape(root.operands[2]));
-    let ([batch, queries, heads, depth], [keys, width]) = ([q[0], q[1], q[2], q[3]], [v[1], v[3]]);
-    let blocks = queries.ceil_div(BLOCK_QUERIES);
-    let grid = [batch, heads, blocks.ceil_div(TASK_BLOCKS)];
+    let sequences = Sequences::of(body, root);
+    let Sequences { count, heads, depth, width, most: [most_queries, most_keys], .. } = sequences;
+    // Only the kernel learns how long a ragged sequence is, so one task takes all its queries.
+    let shares = most_queries.ceil_div(BLOCK_QUERIES).ceil_div(TASK_BLOCKS);
+    let grid = [count, heads, if sequences.is_ragged { Dim::ONE } else { shares }];
     let tasks = grid.iter().product();
     launch("attention", body, |k, evaluator| {
         k.tasks(tasks, |k, task| {
             let cell = k.unravel(task, &grid);
+            let tokens = sequences.tokens(k, evaluator, cell[0]);
+            let [queries, keys] = tokens.map(|tokens| tokens.count);
             let head = Head {
                 item: cell[0],
                 head: cell[1],
+                tokens,
                 operands: &root.operands,
+                bias: sequences.bias(),
                 scale,
                 widths,
-                keys: Panels::new(k, depth, keys),
-                values: Panels::new(k, keys, width),
+                keys: Panels { columns: keys, ..Panels::new(k, depth, most_keys) },
+                values: Panels { rows: keys, ..Panels::new(k, most_keys, width) },
                 queries: Rows::new(k, depth),
-                scores: Rows::new(k, keys),
+                scores: Rows { stride: padded(keys), ..Rows::new(k, most_keys) },
                 mixed: Rows::new(k, width),
                 offsets: k.scratch(DType::I64, BLOCK_QUERIES.into()),
                 reciprocals: k.scratch(DType::F32, BLOCK_QUERIES.into()),
             };
             head.pack(k, evaluator);
-            Stretch::piece(blocks, TASK_BLOCKS.into(), cell[2]).for_each(k, |k, block| {
+            let blocks = queries.ceil_div(BLOCK_QUERIES);
+            let share = match sequences.is_ragged {
+                true => Stretch::whole(blocks),
+                false => Stretch::piece(blocks, TASK_BLOCKS.into(), cell[2]),
+            };
+            share.for_each(k, |k, block| {
                 head.attend(k, evaluator, Stretch::piece(queries, BLOCK_QUERIES.into(), block));
             });
         });
-        let pairs = batch * heads * queries * keys;
+        let [queries, keys] = sequences.typical();
+        let pairs = count * heads * queries * keys;
         let products = (pairs * (depth + width)).floor_div(TILE_THROUGHPUT);
-        let packing = batch * heads * keys * (depth + width);
+        let packing = count * heads * keys * (depth + width);
         let cycles = products + packing + pairs * (FUNCTION_WORK / WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: pairs * (depth + width) * 2 }
     })
@@ -131,12 +146,12 @@ impl Head<'_> {
         k.for_each(self.keys.columns, |k, key| {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
                 let element =
-                    evaluator.at(k, self.operands[1], &[self.item, key, self.head, feature]);
+                    evaluator.at(k, self.operands[1], &self.tokens[1].index(key, self.head, feature));
                 self.keys.store(k, feature, key, element);
             });
             Stretch::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
                 let element =
-                    evaluator.at(k, self.operands[2], &[self.item, key, self.head, feature]);
+                    evaluator.at(k, self.operands[2], &self.tokens[1].index(key, self.head, feature));
                 self.values.store(k, key, feature, element);
             });
         });
@@ -147,7 +162,7 @@ impl Head<'_> {
         queries.for_each(k, |k, query| {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
                 let element =
-                    evaluator.at(k, self.operands[0], &[self.item, query, self.head, feature]);
+                    evaluator.at(k, self.operands[0], &self.tokens[0].index(query, self.head, feature));
                 let scaled = k.mul(element, scale);
                 self.queries.store(k, query - queries.start, feature, scaled);
             });
@@ -162,7 +177,7 @@ impl Head<'_> {
             Stretch::whole(self.values.columns).for_vectors(k, self.widths.fold, |k, feature| {
                 let sum = self.mixed.load(k, row, feature);
                 let element = k.mul(sum, reciprocal);
-                evaluator.store(k, &[self.item, query, self.head, feature], element);
+                evaluator.store(k, &self.tokens[0].index(query, self.head, feature), element);
             });
         });
     }
@@ -172,7 +187,7 @@ impl Head<'_> {
         let scores = (self.scores.buffer, row * self.scores.stride);
         let reciprocal =
             softmax::exponentiate(k, self.widths, scores, self.keys.columns, |k, key| {
-                Some(evaluator.at(k, *self.operands.get(3)?, &[self.item, self.head, query, key]))
+                Some(evaluator.at(k, self.bias?, &[self.item, self.head, query, key]))
             });
         k.store(self.reciprocals, row, reciprocal);
     }

@@ -12,6 +12,7 @@ use crate::schedule::evaluator::{Evaluator, Resident, within_row};
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
+use crate::schedule::segments::rows_per_element;
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work_of};
 
 /// Fewer steps than this leave much of a loop to its scalar tail.
@@ -22,7 +23,7 @@ pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     let nest = Nest::over(&probe, 0..piece.shape.len());
     let lanes = lanes_for(body, &probe, &nest, widths.map);
     let scheduled = launch(piece.name, body, |k, evaluator| {
-        let work = element_work(body).into();
+        let work = rows_per_element(body) * element_work(body);
         let tasks = match piece.read(body).and_then(|value| Transposing::of(body, value, &nest)) {
             Some(tiles) => tiles.parallel(k, evaluator, widths.map, work, |k, evaluator, index| {
                 piece.fill(k, evaluator, index)

@@ -45,6 +45,9 @@ pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Vec<S
             }
             _ => contraction::schedule(body, widths, node),
         },
+        Part::Attention { root, scale } if matches!(root.op, Op::SegmentAttention { .. }) => {
+            attention::schedule(body, widths, root, scale)
+        }
         Part::Attention { root, scale } => {
             let general = || attention::schedule(body, widths, root, scale);
             return decoding::or_else(body, widths, root, scale, general);

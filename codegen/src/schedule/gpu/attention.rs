@@ -7,13 +7,14 @@ use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 use pdc_passes::typical_size;
 
 use super::accumulator::{Accumulator, Engine};
-use super::operand::{DEPTH, Operand};
+use super::operand::{DEPTH, OUTER, Operand};
 use super::staging::{Staging, Tile};
 use super::team::{Member, Teams, identity};
 use super::{launch, power_of_two};
 use crate::kernel::{Buffer, KernelBuilder, Kind, Local, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Fold;
+use crate::schedule::sequences::{Sequences, Tokens};
 use crate::schedule::{Cost, Scheduled};
 
 /// The queries and the keys in a tile of scores.
@@ -48,27 +49,32 @@ struct Softmax<'a> {
     total: Local,
 }
 
+/// One head of one sequence.
+struct Head<'a> {
+    /// The position in the batch, and among the heads.
+    item: &'a [Dim],
+    member: Member,
+    queries: Tokens,
+    factors: [Operand<'a>; 2],
+    values: Operand<'a>,
+    bias: Option<Value>,
+    scale: f64,
+    engine: Engine,
+    /// How many features of the values a block sums.
+    columns: i64,
+}
+
 pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Scheduled {
+    let sequences = Sequences::of(body, root);
+    let Sequences { count, heads, depth, width, most: [most_queries, _], is_ragged, .. } = sequences;
     let [q, key, v] = [0, 1, 2].map(|at| root.operands[at]);
-    let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (body.shape(q), body.shape(v))
-    else {
-        unreachable!("the operands have four axes")
-    };
-    let factors = [(q, queries), (key, keys)].map(|(x, count)| {
-        Operand::new(body, x, [vec![count], vec![depth]], [1, 3], |item, [token, feature]| {
-            vec![item[0], token[0], item[1], feature[0]]
-        })
-    });
-    let values =
-        Operand::new(body, v, [vec![width], vec![keys]], [3, 1], |item, [feature, token]| {
-            vec![item[0], token[0], item[1], feature[0]]
-        });
-    let engine = Engine::new(values.dtype, values.dtype, tf32);
+    let (dtype, features) = (body.ty(v).dtype, body.ty(v).rank() - 1);
     let columns = power_of_two(typical_size(width), KEYS, MOST_WIDTH);
     let grid = [
-        ("item", batch),
+        ("item", count),
         ("head", heads),
-        ("block_row", queries.ceil_div(QUERIES)),
+        // Only the kernel learns how long a ragged sequence is, so one block takes all its queries.
+        ("block_row", if is_ragged { Dim::ONE } else { most_queries.ceil_div(QUERIES) }),
         ("block_column", width.ceil_div(columns)),
     ];
     let tasks = grid.iter().map(|&(_, extent)| extent).product();
@@ -77,48 +83,74 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
         let member = TEAMS.join(k);
         k.tasks(tasks, |k, task| {
             let cell = k.coordinates(task, &grid);
-            let (item, block) = (&cell[..2], [cell[2], cell[3]]);
-            let [least, zero] =
-                [ReduceOp::Max, ReduceOp::Sum].map(|op| identity(k, op, DType::F32));
-            let softmax = Softmax {
-                member,
-                item,
-                query: (k.called("query", block[0] * QUERIES + member.team), queries),
-                keys,
-                scale,
-                bias: root.operands.get(3).copied(),
-                scores: Tile::new(k, "scores", DType::F32, [QUERIES, KEYS], 1),
-                weights: engine.tile(k, "weights", [QUERIES, KEYS], DEPTH),
-                factors: k.shared("factors", DType::F32, QUERIES),
-                greatest: k.named_local("greatest", least),
-                total: k.named_local("total", zero),
-            };
-            let mixed = Accumulator::new(k, "mixed", engine, [QUERIES, columns], 1);
-            let tile = engine.tile(k, "v_tile", [columns, KEYS], values.dense);
-            let staging = Staging::new(k, "v_next", &values, tile);
-            let steps = keys.ceil_div(KEYS);
-            k.for_range(Dim::ZERO, steps, steps, |k, step| {
-                k.called("key_tile", step);
-                staging.fetch(k, evaluator, item, [block[1], step]);
-                let products = Accumulator::new(k, "products", engine, [QUERIES, KEYS], 1);
-                products.add_product(k, evaluator, &factors, item, [block[0], step], FEATURES);
-                staging.stash(k);
-                products.store(k, softmax.scores, Dim::ZERO);
-                softmax.advance(k, evaluator, step);
-                mixed.scale(k, |k, spot| k.load(softmax.factors, spot.row));
-                mixed.add_tiles(k, softmax.weights, tile);
-                k.barrier();
+            let [queries, keys] = sequences.tokens(k, evaluator, cell[0]);
+            let factors = [(q, queries), (key, keys)].map(|(x, tokens)| {
+                let (sides, fastest) = ([vec![tokens.count], vec![depth]], [features - 2, features]);
+                Operand::new(body, x, sides, fastest, move |item, [token, feature]| {
+                    tokens.index(token[0], item[1], feature[0])
+                })
             });
-            softmax.normalise(k);
-            mixed.scale(k, |k, spot| k.load(softmax.factors, spot.row));
-            mixed.drain(k, block, [queries, width], |k, [query, feature], sum| {
-                let element = k.cast(sum, values.dtype);
-                evaluator.store(k, &[item[0], query, item[1], feature], element);
+            let (sides, fastest) = ([vec![width], vec![keys.count]], [features, features - 2]);
+            let values = Operand::new(body, v, sides, fastest, move |item, [feature, token]| {
+                keys.index(token[0], item[1], feature[0])
             });
+            let (item, bias, engine) = (&cell[..2], sequences.bias(), Engine::new(dtype, dtype, tf32));
+            let head = Head { item, member, queries, factors, values, bias, scale, engine, columns };
+            if is_ragged {
+                let rows = queries.count.ceil_div(QUERIES);
+                k.for_each(rows, |k, row| head.attend(k, evaluator, [row, cell[3]]));
+            } else {
+                head.attend(k, evaluator, [cell[2], cell[3]]);
+            }
         });
-        let multiply_adds = batch * heads * queries * keys * (depth + width);
+        let [queries, keys] = sequences.typical();
+        let multiply_adds = count * heads * queries * keys * (depth + width);
         Cost { flops: multiply_adds * 2, ..Cost::of_elements(body, tasks, multiply_adds, Dim::ONE) }
     })
+}
+
+impl Head<'_> {
+    /// Computes one block of the result, and ends with no use of shared memory under way.
+    fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, block: [Dim; 2]) {
+        let &Head { item, member, queries, engine, columns, ref values, .. } = self;
+        let [width, keys] = [OUTER, DEPTH].map(|side| values.extent(side));
+        let [least, zero] = [ReduceOp::Max, ReduceOp::Sum].map(|op| identity(k, op, DType::F32));
+        let softmax = Softmax {
+            member,
+            item,
+            query: (k.called("query", block[0] * QUERIES + member.team), queries.count),
+            keys,
+            scale: self.scale,
+            bias: self.bias,
+            scores: Tile::new(k, "scores", DType::F32, [QUERIES, KEYS], 1),
+            weights: engine.tile(k, "weights", [QUERIES, KEYS], DEPTH),
+            factors: k.shared("factors", DType::F32, QUERIES),
+            greatest: k.named_local("greatest", least),
+            total: k.named_local("total", zero),
+        };
+        let mixed = Accumulator::new(k, "mixed", engine, [QUERIES, columns], 1);
+        let tile = engine.tile(k, "v_tile", [columns, KEYS], values.dense);
+        let staging = Staging::new(k, "v_next", values, tile);
+        let steps = keys.ceil_div(KEYS);
+        k.for_range(Dim::ZERO, steps, steps, |k, step| {
+            k.called("key_tile", step);
+            staging.fetch(k, evaluator, item, [block[1], step]);
+            let products = Accumulator::new(k, "products", engine, [QUERIES, KEYS], 1);
+            products.add_product(k, evaluator, &self.factors, item, [block[0], step], FEATURES);
+            staging.stash(k);
+            products.store(k, softmax.scores, Dim::ZERO);
+            softmax.advance(k, evaluator, step);
+            mixed.scale(k, |k, spot| k.load(softmax.factors, spot.row));
+            mixed.add_tiles(k, softmax.weights, tile);
+            k.barrier();
+        });
+        softmax.normalise(k);
+        mixed.scale(k, |k, spot| k.load(softmax.factors, spot.row));
+        mixed.drain(k, block, [queries.count, width], |k, [query, feature], sum| {
+            let element = k.cast(sum, values.dtype);
+            evaluator.store(k, &queries.index(query, item[1], feature), element);
+        });
+    }
 }
 
 fn fold(op: ReduceOp) -> Fold {

@@ -63,6 +63,7 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         }
 
         (Op::Reduce { op, axes }, _) => reduction::reduce(b, *op, axes, x, y, g),
+        (&Op::SegmentReduce(op), _) => reduction::segments(b, op, site),
         (&Op::Scan { op, axis }, _) => reduction::scan(b, op, axis, x, y, g),
         (Op::MatMul, 0) => contraction::matmul_left(b, operands[1], g),
         (Op::MatMul, _) => contraction::matmul_right(b, operands[0], x, g),
@@ -76,6 +77,9 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         }
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
         (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
+        (Op::SegmentAttention { scale }, _) => {
+            composite::segment_attention(b, scale.get(), site, at)
+        }
 
         _ if matches!(op, Op::Fused(_)) || op.is_packed() => {
             Err(b.error(format!("{} has no gradient: prepare the program first", op.name())))

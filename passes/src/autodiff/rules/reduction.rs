@@ -1,5 +1,6 @@
 //! The rules of ops that combine elements. `y` is the result, and `g` its gradient.
 
+use pdc_ir::ragged::Ragged;
 use pdc_ir::{
     Builder, CompareOp, DType, Dim, Op, ReduceOp, Result, Type, Value, inverse_permutation,
 };
@@ -26,6 +27,18 @@ pub(super) fn reduce(
             let share = b.div(g, winners)?;
             only_where(b, wins, share)
         }
+    }
+}
+
+/// A segment's reduction is the scatter of its rows into the identity, and has that gradient.
+pub(super) fn segments(b: &mut Builder, op: ReduceOp, site: &Site) -> Result<Value> {
+    let (x, offsets) = (site.operands[0], site.operands[1]);
+    let owners = Ragged::new(x, [offsets]).owners(b)?;
+    let identity = b.full(&b.ty(site.result).clone(), op.identity(b.dtype(x)))?;
+    let as_scatter = Site { operands: &[identity, owners, x], ..*site };
+    match scatter(b, &as_scatter, 0, Some(op), 2)? {
+        Share::Dense(share) => Ok(share),
+        _ => unreachable!("the share of a scatter's updates is dense"),
     }
 }
 

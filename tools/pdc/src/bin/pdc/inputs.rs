@@ -8,6 +8,7 @@ use pdc_compiler::ir::{DType, Scalar, Tensor};
 use pdc_compiler::runtime::{self, Model, Size, TensorInfo, TensorView};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{Error, ErrorKind, Result};
+use pdc_format::ragged;
 
 use crate::console;
 
@@ -92,10 +93,12 @@ const MAX_MADE_UP_BYTES: usize = 1 << 32;
 pub fn make_up(model: &Model, chosen: &BTreeMap<String, usize>) -> Result<Named> {
     let required = || model.inputs().iter().filter(|input| !input.optional);
     let mut sizes = BTreeMap::new();
-    for (axis, size) in required().flat_map(|input| input.shape.iter().enumerate()) {
-        if let Size::Symbolic(symbol) = size {
-            let default = if axis == 0 { LEADING_SIZE } else { OTHER_SIZE };
-            sizes.entry(symbol.as_str()).or_insert(*chosen.get(symbol).unwrap_or(&default));
+    for input in required() {
+        for (axis, size) in input.shape.iter().enumerate() {
+            if let Size::Symbolic(symbol) | Size::OneMore(symbol) = size {
+                let default = if axis + input.levels == 0 { LEADING_SIZE } else { OTHER_SIZE };
+                sizes.entry(symbol.as_str()).or_insert(*chosen.get(symbol).unwrap_or(&default));
+            }
         }
     }
     if let Some(unknown) = chosen.keys().find(|name| !sizes.contains_key(name.as_str())) {
@@ -109,12 +112,31 @@ pub fn make_up(model: &Model, chosen: &BTreeMap<String, usize>) -> Result<Named>
         let sizes = defaulted.join(", ");
         console::remark("note", format_args!("made-up inputs have {sizes}: choose with --dim"));
     }
-    required().map(|input| Ok((input.name.clone(), made_up(input, &sizes)?))).collect()
+    let made = required().map(|input| Ok((input.name.clone(), made_up(input, &sizes)?)));
+    let mut made: Named = made.collect::<Result<_>>()?;
+    divide_evenly(&mut made);
+    Ok(made)
+}
+
+/// Gives the sequences of each ragged tensor lengths that are as equal as can be.
+fn divide_evenly(tensors: &mut Named) {
+    let kinds = tensors.iter().map(|(name, x)| (name.as_str(), x.dtype(), x.shape().len()));
+    for (rows, levels) in ragged::levels(kinds).into_iter().enumerate() {
+        let mut entries = tensors[rows].1.shape().first().copied().unwrap_or(0);
+        for level in levels.into_iter().rev() {
+            let length = tensors[level].1.count();
+            let sequences = length.saturating_sub(1);
+            let offset = |at: usize| Scalar::Int(at as i128 * entries as i128 / sequences.max(1) as i128);
+            tensors[level].1 = Tensor::from_fn(DType::I64, &[length], offset);
+            entries = sequences;
+        }
+    }
 }
 
 fn made_up(input: &TensorInfo, sizes: &BTreeMap<&str, usize>) -> Result<Tensor> {
     let size = |size: &Size| match size {
         Size::Fixed(size) => *size,
+        Size::OneMore(symbol) => sizes[symbol.as_str()].saturating_add(1),
         symbolic => sizes[symbolic.to_string().as_str()],
     };
     let shape: Vec<usize> = input.shape.iter().map(size).collect();
