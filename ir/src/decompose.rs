@@ -30,7 +30,7 @@ impl Builder {
                 self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
             }
             (Op::SegmentAttention { scale }, &[q, k, v, of_queries, of_keys]) => {
-                ragged::padded_attention(self, [q, k, v], [of_queries, of_keys], *scale)?
+                ragged::define_attention(self, [q, k, v, of_queries, of_keys], *scale)?
             }
             (Op::StopGradient | Op::Barrier, &[x]) => x,
             (&Op::PackedMatMul { columns }, &[a, panels]) => {

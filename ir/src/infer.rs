@@ -200,7 +200,10 @@ impl Op {
             Op::Binary(BinaryOp::Min | BinaryOp::Max) => true,
             Op::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRight) => dtype.is_integer(),
             Op::Binary(_) | Op::Bitcast(_) | Op::MatMul | Op::Conv(_) => numeric,
-            Op::Reduce { op, .. } | Op::SegmentReduce(op) | Op::Scan { op, .. } | Op::Scatter { combine: Some(op), .. } => {
+            Op::Reduce { op, .. }
+            | Op::SegmentReduce(op)
+            | Op::Scan { op, .. }
+            | Op::Scatter { combine: Some(op), .. } => {
                 numeric || matches!(op, ReduceOp::Min | ReduceOp::Max)
             }
             Op::Select => dtype == DType::Bool,

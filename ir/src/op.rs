@@ -380,9 +380,12 @@ impl Op {
             Op::Pad(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } => {
                 OpClass::Movement
             }
-            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::Scan { .. } | Op::ArgSort { .. } | Op::MatMul | Op::Conv(_) => {
-                OpClass::Reduction
-            }
+            Op::Reduce { .. }
+            | Op::SegmentReduce(_)
+            | Op::Scan { .. }
+            | Op::ArgSort { .. }
+            | Op::MatMul
+            | Op::Conv(_) => OpClass::Reduction,
             Op::Softmax { .. }
             | Op::LogSoftmax { .. }
             | Op::LayerNorm { .. }

@@ -16,6 +16,10 @@ impl<'a> Rewriter<'a> {
     pub fn new(source: &'a Graph) -> Rewriter<'a> {
         let mut builder = Builder::trusting();
         builder.reserve_symbols(source);
+        Rewriter::within(source, builder)
+    }
+
+    fn within(source: &'a Graph, mut builder: Builder) -> Rewriter<'a> {
         let types = source.types(source.inputs());
         let inputs: Vec<Value> =
             types.into_iter().map(|ty| builder.parameter(ty.clone())).collect();
@@ -36,21 +40,27 @@ impl<'a> Rewriter<'a> {
         source: &Graph,
         rule: &mut impl FnMut(&mut Builder, &Node, &[Value]) -> Result<Option<Vec<Value>>>,
     ) -> Result<Graph> {
-        let mut rewriter = Rewriter::new(source);
-        for node in source.nodes() {
+        Rewriter::new(source).apply(rule)
+    }
+
+    fn apply(
+        mut self,
+        rule: &mut impl FnMut(&mut Builder, &Node, &[Value]) -> Result<Option<Vec<Value>>>,
+    ) -> Result<Graph> {
+        for node in self.source.nodes() {
             let mut node = node.clone();
             if !matches!(node.op, Op::Fused(_)) {
                 for region in node.op.regions_mut() {
-                    *region = Rewriter::run(region, rule)?.into();
+                    *region = Rewriter::within(region, self.builder.region()?).apply(rule)?.into();
                 }
             }
-            let operands = rewriter.enter(&node);
-            match rule(&mut rewriter.builder, &node, &operands)? {
-                Some(results) => rewriter.replace(&node.results, &results),
-                None => rewriter.copy(&node)?,
+            let operands = self.enter(&node);
+            match rule(&mut self.builder, &node, &operands)? {
+                Some(results) => self.replace(&node.results, &results),
+                None => self.copy(&node)?,
             }
         }
-        Ok(rewriter.finish())
+        Ok(self.finish())
     }
 
     /// Makes `node`'s origin that of new nodes, and returns its new operands.

@@ -191,7 +191,11 @@ fn names_and_states(program: &Program) -> Result<()> {
         let ty = graph.ty(graph.inputs()[inputs + position]);
         let next = graph.ty(graph.outputs()[outputs + position]);
         ensure!(may_be(ty, &initial), Malformed, "state {name:?} is {ty}, but starts as {initial}");
-        ensure!(is_kept(ty) && generalises(ty, next), Malformed, "state {name:?} is {ty}, but becomes {next}");
+        ensure!(
+            is_kept(ty) && generalises(ty, next),
+            Malformed,
+            "state {name:?} is {ty}, but becomes {next}"
+        );
     }
     Ok(())
 }

@@ -250,7 +250,8 @@ impl Options {
     fn check_default(&self, input: &Input, ty: &Type) -> Result<()> {
         let sizes = input.default.iter().flat_map(|default| ty.shape.iter().zip(default.shape()));
         for (declared, &given) in sizes {
-            let name = declared.as_symbol().map(Symbol::name);
+            let name = declared.input_symbol().map(Symbol::name);
+            let given = given.saturating_sub(usize::from(declared.as_symbol().is_none()));
             let pin = self.dims.iter().rfind(|(pinned, _)| Some(pinned.as_str()) == name);
             if let Some((name, size)) = pin.filter(|&&(_, size)| size != given) {
                 let input = &input.name;

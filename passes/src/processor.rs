@@ -49,14 +49,18 @@ impl Processor {
     pub fn schedules(self, op: &Op, result: &Type) -> bool {
         match (self, op) {
             (Processor::Cpu { .. }, _) if op.is_packed() => true,
-            (Processor::Cpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => result.dtype == DType::F32,
+            (Processor::Cpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => {
+                result.dtype == DType::F32
+            }
             (Processor::Gpu { .. }, Op::Conv(_)) => true,
             // A product with a vector reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu { .. }, Op::MatMul) => {
                 let (rows, columns) = result.shape.split_at(result.rank() - 1);
                 columns != [Dim::ONE] && rows.iter().any(|&size| size != Dim::ONE)
             }
-            (Processor::Gpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => result.dtype != DType::F64,
+            (Processor::Gpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => {
+                result.dtype != DType::F64
+            }
             _ => false,
         }
     }

@@ -118,7 +118,8 @@ impl Bindings {
             match default {
                 Some(Constant { dtype, shape, bytes, offset: Some(offset) }) => {
                     let location = Location::Weights(*offset);
-                    let default = Given { dtype: *dtype, shape, location, bytes: *bytes, offsets: &[] };
+                    let default =
+                        Given { dtype: *dtype, shape, location, bytes: *bytes, offsets: &[] };
                     self.bind_one(program, input, default, registers)?
                 }
                 _ => missing.push(program.inputs.entries[input].name.clone()),

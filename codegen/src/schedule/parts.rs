@@ -74,7 +74,9 @@ pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
         }
         Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
         Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
-        Op::Attention { scale } | Op::SegmentAttention { scale } => vec![Part::Attention { root, scale: scale.get() }],
+        Op::Attention { scale } | Op::SegmentAttention { scale } => {
+            vec![Part::Attention { root, scale: scale.get() }]
+        }
         _ => vec![map_or_reduction(body, output)],
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The input's part of every step's gates is one matrix product before the loop.
 
-use pdc_ir::{Builder, DType, Result, Span, Value};
+use pdc_ir::ragged::{self, Direction, Ragged};
+use pdc_ir::{Builder, Result, Span, Value};
 
 use super::activation::Activation;
 use super::formula::{Formula, of};
-use super::layer::{add_bias, parts, require_all, shaped, sizes};
-use super::recurrence::{Recurrence, Step};
+use super::layer::{add_bias, parts, shaped, sizes};
+use super::recurrence::Recurrence;
 
 /// What a step computes. Its activations are for the gates, the candidate state and the output.
 #[derive(Clone, Copy)]
@@ -65,12 +66,11 @@ struct Operands {
     state_weights: Value,
     state_bias: Option<Value>,
     peepholes: Option<Value>,
-    lengths: Option<Value>,
 }
 
 impl Operands {
     fn list(&self) -> Vec<Value> {
-        let optional = [self.state_bias, self.peepholes, self.lengths].into_iter().flatten();
+        let optional = [self.state_bias, self.peepholes].into_iter().flatten();
         [self.projected, self.state_weights].into_iter().chain(optional).collect()
     }
 
@@ -83,7 +83,6 @@ impl Operands {
             state_weights: captured[1],
             state_bias: handle(self.state_bias),
             peepholes: handle(self.peepholes),
-            lengths: handle(self.lengths),
         }
     }
 }
@@ -98,9 +97,20 @@ impl Layer {
         initial: &[Value],
         lengths: Option<Value>,
     ) -> Result<Vec<Value>> {
-        let operands = self.operands(b, x, lengths)?;
+        let [steps, batch, _] = sizes(b, x, "the input")?;
+        if let Some(lengths) = lengths {
+            let lengths = shaped(b, lengths, &[batch], "the sequence lengths")?;
+            let by_sequence = b.transpose(x, &[1, 0, 2])?;
+            let x = Ragged::unpad(b, by_sequence, lengths)?;
+            let (mut results, outputs) = self.run_ragged(b, &x, initial)?;
+            let zero = b.scalar_like(x.rows, 0);
+            let padded = outputs.pad(b, Some(steps), zero)?;
+            results.push(b.transpose(padded, &[1, 0, 2])?);
+            return Ok(results);
+        }
+        let operands = self.operands(b, x)?;
         let recurrence = Recurrence {
-            steps: b.shape(x)[0],
+            steps,
             reverse: self.reverse,
             initial,
             captured: &operands.list(),
@@ -108,27 +118,41 @@ impl Layer {
         };
         recurrence.run(b, |b, step| {
             let operands = operands.inside(step.captured);
-            let mut next = self.step(b, &step, &operands)?;
-            let mut output = next[0];
-            if let Some(lengths) = operands.lengths {
-                let is_active = of(step.time).less(lengths).build(b)?;
-                output = of(is_active).select(output, 0.0).build(b)?;
-                for (next, &state) in next.iter_mut().zip(step.states) {
-                    *next = b.select(is_active, *next, state)?;
-                }
-            }
-            next.push(output);
+            let input = step.read(b, operands.projected)?;
+            let mut next = self.step(b, input, step.states, &operands)?;
+            next.push(next[0]);
             Ok(next)
         })
     }
 
-    fn operands(&self, b: &mut Builder, x: Value, lengths: Option<Value>) -> Result<Operands> {
-        let [steps, batch, _] = sizes(b, x, "the input")?;
+    /// Runs over sequences of `[rows, inputs]`. Returns the last states, and the outputs.
+    pub fn run_ragged(
+        &self,
+        b: &mut Builder,
+        x: &Ragged,
+        initial: &[Value],
+    ) -> Result<(Vec<Value>, Ragged)> {
+        let operands = self.operands(b, x.rows)?;
+        let recurrence = ragged::Recurrence::over(&x.with_rows(operands.projected))
+            .starting(initial)
+            .capturing(&operands.list())
+            .going(if self.reverse { Direction::Backward } else { Direction::Forward });
+        let (last, mut outputs) = recurrence.run(b, |b, step| {
+            let operands = operands.inside(&step.captured);
+            let next = self.step(b, step.input.rows, &step.states, &operands)?;
+            Ok((next.clone(), vec![next[0].into()]))
+        })?;
+        Ok((last, outputs.remove(0)))
+    }
+
+    fn operands(&self, b: &mut Builder, x: Value) -> Result<Operands> {
+        let features = b.rank(x) - 1;
         let [_, hidden] = sizes(b, self.state_weights, "the recurrent weights")?;
         let rows = hidden * self.cell.gates();
         let state_weights =
             shaped(b, self.state_weights, &[rows, hidden], "the recurrent weights")?;
-        let input_weights = shaped(b, self.input_weights, &[rows, b.shape(x)[2]], "the weights")?;
+        let input_weights =
+            shaped(b, self.input_weights, &[rows, b.shape(x)[features]], "the weights")?;
 
         let (input_bias, state_bias) = match (self.biases, self.cell) {
             (None, _) => (None, None),
@@ -139,26 +163,23 @@ impl Layer {
         };
         let input_weights = b.transpose(input_weights, &[1, 0])?;
         let projected = b.matmul(x, input_weights)?;
-        let projected = add_bias(b, projected, input_bias, 2)?;
-
-        let lengths = lengths.map(|lengths| {
-            let lengths = shaped(b, lengths, &[batch], "the sequence lengths")?;
-            let lengths = b.cast(lengths, DType::I64)?;
-            let fit = of(lengths).at_least(0.0) & of(lengths).at_most(steps);
-            require_all(b, fit, "a sequence length is negative or above the number of steps")?;
-            b.unsqueeze(lengths, 1)
-        });
+        let projected = add_bias(b, projected, input_bias, features)?;
         Ok(Operands {
             projected,
             state_weights: b.transpose(state_weights, &[1, 0])?,
             state_bias,
             peepholes: self.peepholes,
-            lengths: lengths.transpose()?,
         })
     }
 
-    fn step(&self, b: &mut Builder, step: &Step, operands: &Operands) -> Result<Vec<Value>> {
-        let (input, state) = (step.read(b, operands.projected)?, step.states[0]);
+    fn step(
+        &self,
+        b: &mut Builder,
+        input: Value,
+        states: &[Value],
+        operands: &Operands,
+    ) -> Result<Vec<Value>> {
+        let state = states[0];
         match self.cell {
             Cell::Plain(activation) => {
                 let product = b.matmul(state, operands.state_weights)?;
@@ -170,7 +191,7 @@ impl Layer {
             Cell::Lstm { activations, coupled } => {
                 let product = b.matmul(state, operands.state_weights)?;
                 let gates = b.add(input, product)?;
-                self.lstm(b, [gates, step.states[1]], operands.peepholes, activations, coupled)
+                self.lstm(b, [gates, states[1]], operands.peepholes, activations, coupled)
             }
         }
     }

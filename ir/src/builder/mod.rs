@@ -6,6 +6,7 @@
 mod arithmetic;
 mod contraction;
 mod control;
+mod hosting;
 mod known;
 mod movement;
 mod random;
@@ -17,11 +18,13 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use crate::error::ensure;
+use crate::formula::{Formula, of};
 use crate::labels::Label;
 use crate::{
-    Amendment, Condition, DType, Dim, Error, ErrorKind, Graph, Op, Origin, Requirement, Result,
-    Scalar, Symbol, Tensor, Type, Value,
+    Amendment, Condition, DType, Dim, Error, ErrorKind, Graph, Op, Origin, ReduceOp, Requirement,
+    Result, Scalar, Symbol, Tensor, Type, Value,
 };
+pub(crate) use hosting::{Guest, hosting};
 use known::Known;
 use signature::Signature;
 pub use transposed::Spread;
@@ -196,6 +199,25 @@ impl Builder {
                 self.push(Op::Require(requirement.into()), &[]).map(drop)
             }
         }
+    }
+
+    /// Fails the run with `message` unless every element of a `bool` tensor holds. The error gives
+    /// the position of the first that does not, under the name `what`.
+    pub fn require_all(
+        &mut self,
+        condition: impl Into<Formula>,
+        what: &str,
+        message: &str,
+    ) -> Result<()> {
+        let holds = of(condition).build(self)?;
+        let count = self.ty(holds).count();
+        let (holds, positions) = (self.reshape(holds, &[count])?, self.iota(&[count], 0)?);
+        let failures = of(holds).select(count, positions).build(self)?;
+        let first = self.reduce(ReduceOp::Min, failures, &[0])?;
+        let first = of(first).less(count).select(first, -1.0).build(self)?;
+        let symbol = self.fresh_symbol(what, i64::MIN, i64::MAX);
+        self.push(Op::Bind(vec![symbol]), &[first])?;
+        self.require(Condition::at_most(symbol, -1), message)
     }
 
     /// Adds a constant.

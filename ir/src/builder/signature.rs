@@ -38,6 +38,11 @@ impl Builder {
 
     fn named_parameter(&mut self, name: &str, ty: Type) -> Result<Value> {
         within_limits(&ty)?;
+        ensure!(
+            !self.is_region(),
+            Type,
+            "a loop or a branch cannot add the input or state {name:?}"
+        );
         for dim in &ty.shape {
             let is_size =
                 dim.as_size().is_some() || dim.input_symbol().is_some_and(|s| s.range().0 >= 0);
@@ -61,7 +66,11 @@ impl Builder {
     pub fn state_of_type(&mut self, name: &str, ty: Type, initial: Tensor) -> Result<Value> {
         let given = initial.ty();
         ensure!(may_be(&ty, &given), Type, "state {name:?} is {ty}, but starts as {given}");
-        ensure!(is_kept(&ty), Type, "state {name:?} is {ty}: its sizes must be constants or symbols");
+        ensure!(
+            is_kept(&ty),
+            Type,
+            "state {name:?} is {ty}: its sizes must be constants or symbols"
+        );
         let value = self.named_parameter(name, ty)?;
         self.signature.states.push((State { name: name.into(), initial }, value, value));
         Ok(value)

@@ -323,7 +323,9 @@ fn reach_through(op: &Op, operand: usize, reach: Reach) -> Reach {
             Reach::Repeated
         }
         (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => Reach::Repeated,
-        (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => Reach::Repeated,
+        (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
+            Reach::Repeated
+        }
         _ => Reach::Once,
     }
 }

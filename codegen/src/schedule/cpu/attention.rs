@@ -145,13 +145,19 @@ impl Head<'_> {
         self.values.clear_padding(k);
         k.for_each(self.keys.columns, |k, key| {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
-                let element =
-                    evaluator.at(k, self.operands[1], &self.tokens[1].index(key, self.head, feature));
+                let element = evaluator.at(
+                    k,
+                    self.operands[1],
+                    &self.tokens[1].index(key, self.head, feature),
+                );
                 self.keys.store(k, feature, key, element);
             });
             Stretch::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
-                let element =
-                    evaluator.at(k, self.operands[2], &self.tokens[1].index(key, self.head, feature));
+                let element = evaluator.at(
+                    k,
+                    self.operands[2],
+                    &self.tokens[1].index(key, self.head, feature),
+                );
                 self.values.store(k, key, feature, element);
             });
         });
@@ -161,8 +167,11 @@ impl Head<'_> {
         let scale = k.constant(DType::F32, self.scale);
         queries.for_each(k, |k, query| {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
-                let element =
-                    evaluator.at(k, self.operands[0], &self.tokens[0].index(query, self.head, feature));
+                let element = evaluator.at(
+                    k,
+                    self.operands[0],
+                    &self.tokens[0].index(query, self.head, feature),
+                );
                 let scaled = k.mul(element, scale);
                 self.queries.store(k, query - queries.start, feature, scaled);
             });

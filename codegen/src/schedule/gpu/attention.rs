@@ -66,7 +66,8 @@ struct Head<'a> {
 
 pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Scheduled {
     let sequences = Sequences::of(body, root);
-    let Sequences { count, heads, depth, width, most: [most_queries, _], is_ragged, .. } = sequences;
+    let Sequences { count, heads, depth, width, most: [most_queries, _], is_ragged, .. } =
+        sequences;
     let [q, key, v] = [0, 1, 2].map(|at| root.operands[at]);
     let (dtype, features) = (body.ty(v).dtype, body.ty(v).rank() - 1);
     let columns = power_of_two(typical_size(width), KEYS, MOST_WIDTH);
@@ -85,7 +86,8 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
             let cell = k.coordinates(task, &grid);
             let [queries, keys] = sequences.tokens(k, evaluator, cell[0]);
             let factors = [(q, queries), (key, keys)].map(|(x, tokens)| {
-                let (sides, fastest) = ([vec![tokens.count], vec![depth]], [features - 2, features]);
+                let (sides, fastest) =
+                    ([vec![tokens.count], vec![depth]], [features - 2, features]);
                 Operand::new(body, x, sides, fastest, move |item, [token, feature]| {
                     tokens.index(token[0], item[1], feature[0])
                 })
@@ -94,8 +96,10 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
             let values = Operand::new(body, v, sides, fastest, move |item, [feature, token]| {
                 keys.index(token[0], item[1], feature[0])
             });
-            let (item, bias, engine) = (&cell[..2], sequences.bias(), Engine::new(dtype, dtype, tf32));
-            let head = Head { item, member, queries, factors, values, bias, scale, engine, columns };
+            let (item, bias, engine) =
+                (&cell[..2], sequences.bias(), Engine::new(dtype, dtype, tf32));
+            let head =
+                Head { item, member, queries, factors, values, bias, scale, engine, columns };
             if is_ragged {
                 let rows = queries.count.ceil_div(QUERIES);
                 k.for_each(rows, |k, row| head.attend(k, evaluator, [row, cell[3]]));

@@ -3,7 +3,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
-use pdc_ir::ragged::{self, Ragged};
+use pdc_ir::ragged::PaddedAttention;
 use pdc_ir::{Builder, DType, Op, ReduceOp, Result, UnaryOp, Value};
 
 use super::contraction::transposed;
@@ -125,17 +125,10 @@ pub(super) fn segment_attention(
     site: &Site,
     at: usize,
 ) -> Result<Value> {
-    let &[q, k, v, of_queries, of_keys] = site.operands else { unreachable!("it takes five") };
-    let sequences = [(q, of_queries), (k, of_keys), (v, of_keys), (site.gradient, of_queries)]
-        .map(|(rows, offsets)| Ragged::new(rows, [offsets]));
-    let longest = [sequences[0].longest(b)?, sequences[1].longest(b)?];
-    let (zero, mut padded) = (b.scalar_like(q, 0), Vec::new());
-    for (x, side) in sequences.iter().zip([0, 1, 1, 0]) {
-        padded.push(ragged::pad(b, x, longest[side], zero)?);
-    }
-    let gradient = std::mem::replace(&mut padded[3], zero);
-    let scores = [b.shape(gradient)[0], b.shape(q)[1], longest[0], longest[1]];
-    padded[3] = ragged::padding_bias(b, &sequences[1], &scores)?;
-    let dense = attention(b, scale, &Site { operands: &padded, gradient, ..*site }, at)?;
-    Ok(ragged::unpad_like(b, dense, &sequences[at])?.rows)
+    let operands = site.operands.try_into().expect("it takes five");
+    let PaddedAttention { ragged, operands, .. } = PaddedAttention::new(b, operands)?;
+    let (queries, zero) = (b.shape(operands[0])[1], b.scalar_like(site.gradient, 0));
+    let gradient = ragged[0].with_rows(site.gradient).pad(b, Some(queries), zero)?;
+    let padded = attention(b, scale, &Site { operands: &operands, gradient, ..*site }, at)?;
+    Ok(ragged[at].with_padded(b, padded)?.rows)
 }

@@ -30,6 +30,7 @@ mod recurrent;
 mod rowwise;
 mod spatial;
 
+use std::borrow::{Borrow, BorrowMut};
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 
@@ -74,6 +75,19 @@ impl Deref for Network {
 
 impl DerefMut for Network {
     fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}
+
+impl Borrow<Builder> for Network {
+    fn borrow(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+/// This lets the cell of a [recurrence](pdc_ir::ragged::Recurrence) or a search use layers.
+impl BorrowMut<Builder> for Network {
+    fn borrow_mut(&mut self) -> &mut Builder {
         &mut self.builder
     }
 }

@@ -126,7 +126,8 @@ fn divide_evenly(tensors: &mut Named) {
         for level in levels.into_iter().rev() {
             let length = tensors[level].1.count();
             let sequences = length.saturating_sub(1);
-            let offset = |at: usize| Scalar::Int(at as i128 * entries as i128 / sequences.max(1) as i128);
+            let offset =
+                |at: usize| Scalar::Int(at as i128 * entries as i128 / sequences.max(1) as i128);
             tensors[level].1 = Tensor::from_fn(DType::I64, &[length], offset);
             entries = sequences;
         }
