@@ -27,6 +27,7 @@ mod recognise;
 mod simplify;
 mod split_reductions;
 mod tie;
+mod unpad;
 mod widen_halves;
 mod winograd;
 
@@ -38,3 +39,4 @@ pub use narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
 pub use processor::{Processor, typical_size};
 pub use tie::{Tie, tie_states};
+pub use unpad::unpad;

@@ -209,6 +209,15 @@ pub struct Options {
     pub dot_product: Option<DType>,
 }
 
+/// Applies the passes with these names, with the default options.
+pub(crate) fn apply_all(mut program: Program, passes: &[&str]) -> Result<Program> {
+    for name in passes {
+        let pass = Pass::named(name).expect("the pipeline has these passes");
+        program = pass.apply(&program, &Options::default())?;
+    }
+    Ok(program)
+}
+
 impl Options {
     /// Whether the pass with this name runs.
     pub fn is_enabled(&self, name: &str) -> bool {

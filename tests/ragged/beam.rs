@@ -17,11 +17,12 @@ fn search(width: usize) -> Program {
         let table = b.input("table", Type::new(DType::F32, [TOKENS, TOKENS]))?;
         let start = b.full(&Type::new(DType::I64, [Dim::named("batch")]), END as i64)?;
         let search = BeamSearch::new(width, END as i64, MAX_LENGTH);
-        let found = search.starting(&[first]).capturing(&[table]).run(b, start, |b, prefixes| {
-            let added = b.gather(prefixes.captured[0], 0, prefixes.tokens.rows)?;
-            let logits = (of(prefixes.states[0]) * -0.7 + added).build(b)?;
-            Ok((b.apply(Op::LogSoftmax { axis: 1 }, &[logits])?, vec![logits]))
-        })?;
+        let found =
+            search.starting(&[first]).capturing(&[table]).run(b, start, |b, prefixes| {
+                let added = b.gather(prefixes.captured[0], 0, prefixes.tokens.rows)?;
+                let logits = (of(prefixes.states[0]) * -0.7 + added).build(b)?;
+                Ok((b.apply(Op::LogSoftmax { axis: 1 }, &[logits])?, vec![logits]))
+            })?;
         found.tokens.output(b, "tokens")?;
         b.output("totals", found.totals)
     })
@@ -30,7 +31,8 @@ fn search(width: usize) -> Program {
 fn score(first: &Row, table: &[Row], tokens: &[usize]) -> f64 {
     let (mut logits, mut last, mut total) = (first.clone(), END, 0.0);
     for &token in tokens {
-        logits = logits.iter().zip(&table[last]).map(|(logit, added)| added - 0.7 * logit).collect();
+        logits =
+            logits.iter().zip(&table[last]).map(|(logit, added)| added - 0.7 * logit).collect();
         (last, total) = (token, total + softmax(&logits)[token].ln());
     }
     total
@@ -80,14 +82,19 @@ fn the_loss_is_taken_where_the_right_path_is_dropped() {
             let chosen = b.slice(chosen, 0, Span::new(0, prefixes * 2))?;
             let gold = Type::new(DType::I64, [Dim::named("batch")]);
             let gold = b.input(&format!("{step}_gold"), gold)?;
-            steps.push(Expansion { scores, chosen: b.reshape(chosen, &[prefixes, 2.into()])?, gold });
+            steps.push(Expansion {
+                scores,
+                chosen: b.reshape(chosen, &[prefixes, 2.into()])?,
+                gold,
+            });
         }
         let losses = cross_entropy_over_beam(b, &steps)?;
         b.output("losses", losses)
     });
     // The first sample keeps its right path, the second drops it at once, and the third at the end.
     let (a, b) = (sequences(0, &[3, 3, 2], 1), sequences(1, &[2, 3, 1, 2, 3], 1));
-    let numbers = |name, numbers: &[i32]| integers(name, &Row::from_iter(numbers.iter().map(|&n| n.into())));
+    let numbers =
+        |name, numbers: &[i32]| integers(name, &Row::from_iter(numbers.iter().map(|&n| n.into())));
     let choices = vec![
         numbers("a_chosen", &[2, 0, 0, 1, 1, -1]),
         numbers("a_gold", &[0, 2, 1]),

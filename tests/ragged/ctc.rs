@@ -52,7 +52,8 @@ fn greedy_decoding_collapses_the_likeliest_classes() {
     let likeliest = |row: &Row| (0..CLASSES).max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap();
     let cases = BATCHES.map(|lengths| {
         let x = sequences(0, lengths, CLASSES);
-        let labels = Vec::from_iter(x.iter().map(|x| collapse(x.iter().map(likeliest).collect(), 1)));
+        let labels =
+            Vec::from_iter(x.iter().map(|x| collapse(x.iter().map(likeliest).collect(), 1)));
         (ragged_feed("x", &x, CLASSES), vec![labels.concat(), offsets(&labels)])
     });
     assert_gives("greedy", &program, &cases);

@@ -7,6 +7,7 @@ mod operations;
 mod recurrence;
 #[path = "../support/mod.rs"]
 mod support;
+mod unpad;
 
 use fastrand::Rng;
 use pdc_compiler::autodiff::{self, Request, check, differentiate, weighted_sum};

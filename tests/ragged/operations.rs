@@ -95,7 +95,8 @@ fn pad_and_unpad() {
         };
         assert_unary("pad", WIDTH, pad, |x| {
             let length = length.or(x.iter().map(Vec::len).max()).unwrap_or(0);
-            let padded = |x: &Sequence| [x.concat(), vec![9.0; (length - x.len()) * WIDTH]].concat();
+            let padded =
+                |x: &Sequence| [x.concat(), vec![9.0; (length - x.len()) * WIDTH]].concat();
             vec![x.iter().flat_map(padded).collect()]
         });
     }
@@ -127,7 +128,10 @@ fn convolution_stays_within_each_sequence() {
         });
         let cases = BATCHES.map(|lengths| {
             let x = sequences(0, lengths, WIDTH);
-            ([vec![matrix("filter", &filter, 2)], ragged_feed("x", &x, WIDTH)].concat(), convolve(&x))
+            (
+                [vec![matrix("filter", &filter, 2)], ragged_feed("x", &x, WIDTH)].concat(),
+                convolve(&x),
+            )
         });
         assert_gives_with_gradients("conv", &program, &cases);
     }

@@ -137,7 +137,8 @@ fn recurrences_nest() {
 #[test]
 fn lstm_and_gru_layers_agree_with_their_units() {
     const HIDDEN: usize = 2;
-    for (is_lstm, direction) in [true, false].into_iter().flat_map(|it| DIRECTIONS.map(|d| (it, d))) {
+    for (is_lstm, direction) in [true, false].into_iter().flat_map(|it| DIRECTIONS.map(|d| (it, d)))
+    {
         let layer = Model::build(0, |net| {
             let x = input(net, "x", WIDTH)?;
             match is_lstm {

@@ -3,7 +3,8 @@
 use pdc_ir::{Graph, Op, Program, Rewriter};
 
 use super::replay::{copy, inline};
-use crate::{Error, Options, Pass, Result};
+use crate::pipeline::apply_all;
+use crate::{Error, Result};
 
 /// Composites have more stable and leaner gradients than their formulas, and the backward pass
 /// inherits the layout of the forward pass.
@@ -24,15 +25,7 @@ const PREPARATION: &[&str] = &[
 pub fn prepare(program: &Program) -> Result<Program> {
     pdc_ir::verify(program).map_err(Error::Model)?;
     let unlowered = unlower(program.graph()).and_then(|graph| program.with_graph(graph));
-    apply(unlowered.map_err(Error::Model)?, PREPARATION)
-}
-
-pub(super) fn apply(mut program: Program, passes: &[&str]) -> Result<Program> {
-    for name in passes {
-        let pass = Pass::named(name).expect("the pipeline has these passes");
-        program = pass.apply(&program, &Options::default())?;
-    }
-    Ok(program)
+    apply_all(unlowered.map_err(Error::Model)?, PREPARATION)
 }
 
 fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {

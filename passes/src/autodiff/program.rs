@@ -34,7 +34,7 @@ pub fn differentiate(program: &Program, request: &Request, options: &Options) ->
     let stored: Vec<&str> = wrt.iter().copied().filter(|name| !declared.contains(name)).collect();
     let lifted = lift_initializers(program, &stored).map_err(Error::Model)?;
     let program = append_gradients(&prepare(&lifted)?, of, &wrt, options).map_err(Error::Model)?;
-    super::prepare::apply(program, &["cse", "dce"])
+    crate::pipeline::apply_all(program, &["cse", "dce"])
 }
 
 fn append_gradients(

@@ -5,6 +5,7 @@ mod pattern;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
+use pdc_ir::formula::of;
 use pdc_ir::{BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value};
 
 use crate::dce;
@@ -61,8 +62,9 @@ const FORMULAS: &[(Pattern, Composite)] = &[
 
 const SCORES: Pattern =
     Private(&Scaled(&Private(&MatMul(&[Scaled(&Any(Slot::Query)), Scaled(&Any(Slot::Key))]))));
+const BIASED: Pattern = Private(&Sum(&[SCORES, Any(Slot::Bias)]));
 const ATTENTION_WEIGHTS: Pattern =
-    Private(&Softmax(&Either(&[SCORES, Private(&Sum(&[SCORES, Any(Slot::Bias)]))])));
+    Softmax(&Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]));
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     // Attention is built on softmax, and must see that the formula's nodes no longer use its scores.
@@ -94,19 +96,26 @@ fn attentions(graph: &Graph) -> Result<Graph> {
             return Ok(None);
         }
         let matcher = Matcher { rewriter, uses: &uses, root: node.results[0] };
-        match matcher.find(&ATTENTION_WEIGHTS, node.operands[0]) {
-            Some(found) if (found.number as f32).is_normal() => attention(rewriter, node, &found),
-            _ => Ok(None),
+        let (weights, guarded) = (node.operands[0], matcher.without_nans(node.operands[0]));
+        let found = matcher.find(&ATTENTION_WEIGHTS, guarded.unwrap_or(weights));
+        match found.filter(|found| matcher.is_private(weights) && (found.number as f32).is_normal())
+        {
+            Some(found) => attention(rewriter, node, &found, guarded.is_some()),
+            None => Ok(None),
         }
     })
 }
 
 /// Builds [`Op::Attention`] in place of the product of its weights and values.
-fn attention(rewriter: &mut Rewriter, node: &Node, found: &Found) -> Result<Option<Value>> {
+fn attention(
+    rewriter: &mut Rewriter,
+    node: &Node,
+    found: &Found,
+    is_guarded: bool,
+) -> Result<Option<Value>> {
     let new = |slot| rewriter.get(found.get(slot)?);
-    let (Some(q), Some(k), bias) = (new(Slot::Query), new(Slot::Key), new(Slot::Bias)) else {
-        return Ok(None);
-    };
+    let (Some(q), Some(k)) = (new(Slot::Query), new(Slot::Key)) else { return Ok(None) };
+    let biases = [Slot::Bias, Slot::SecondBias].map(new);
     let v = rewriter.values(&node.operands)[1];
     let scores = rewriter.source.shape(node.operands[0]);
     let (batch, scores) = scores.split_at(scores.len() - 2);
@@ -122,10 +131,18 @@ fn attention(rewriter: &mut Rewriter, node: &Node, found: &Found) -> Result<Opti
         b.transpose(k, &[0, 3, 1, 2])?,
         b.transpose(v, &[0, 2, 1, 3])?,
     ];
-    if let Some(bias) = bias {
+    if let [Some(first), second] = biases {
+        let bias = second.map_or(Ok(first), |second| b.add(first, second))?;
         operands.push(by_heads(b, bias, batch, [scores[0], scores[1]])?);
     }
-    let mixed = b.apply(Op::Attention { scale: found.number.into() }, &operands)?;
+    let mut mixed = b.apply(Op::Attention { scale: found.number.into() }, &operands)?;
+    if is_guarded {
+        // A row of weights is NaN throughout or nowhere. Zeros in its place give this sum, which is
+        // NaN itself if the values were the cause.
+        let nothing = b.mul_scalar(operands[2], 0)?;
+        let nothing = b.reduce(ReduceOp::Sum, nothing, &[1])?;
+        mixed = of(mixed).equal(mixed).select(mixed, nothing).build(b)?;
+    }
     b.transpose(mixed, &[0, 2, 1, 3]).map(Some)
 }
 

@@ -3,7 +3,7 @@
 //! It looks through broadcasts, tries sums in both orders, and takes a product apart into its
 //! factors and one coefficient, so that a pattern need not say how an exporter grouped them.
 
-use pdc_ir::{BinaryOp, DType, Dim, Node, Op, ReduceOp, Rewriter, UnaryOp, Value};
+use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Node, Op, ReduceOp, Rewriter, UnaryOp, Value};
 
 /// How many levels of multiplications and divisions make one product.
 const PRODUCT_DEPTH: usize = 3;
@@ -15,6 +15,7 @@ pub(super) enum Slot {
     Query,
     Key,
     Bias,
+    SecondBias,
 }
 
 pub(super) enum Pattern {
@@ -46,7 +47,7 @@ pub(super) enum Pattern {
 /// One way in which a pattern matches.
 #[derive(Clone, Copy)]
 pub(super) struct Found<'a> {
-    slots: [Option<Value>; 4],
+    slots: [Option<Value>; 5],
     pub(super) number: f64,
     pub(super) axes: Option<&'a [usize]>,
 }
@@ -78,8 +79,22 @@ struct Factors {
 
 impl<'a> Matcher<'a, '_> {
     pub(super) fn find(&self, pattern: &Pattern, value: Value) -> Option<Found<'a>> {
-        let nothing = Found { slots: [None; 4], number: 1.0, axes: None };
+        let nothing = Found { slots: [None; 5], number: 1.0, axes: None };
         self.matches(pattern, value, nothing).first().copied()
+    }
+
+    /// `x`, if the value is `x` with zeros for its NaNs, and nothing else uses `x`.
+    pub(super) fn without_nans(&self, value: Value) -> Option<Value> {
+        let operands = |value: Value, op: Op| {
+            let node = self.rewriter.source.producer(value).filter(|node| node.op == op)?;
+            self.is_private(value).then_some(&node.operands[..])
+        };
+        let &[is_nan, zero, x] = operands(value, Op::Select)? else { return None };
+        let compared =
+            operands(operands(is_nan, Op::Unary(UnaryOp::Not))?[0], Op::Compare(CompareOp::Equal))?;
+        let is_computed = self.producer(x).is_some_and(|node| node.results == [x]);
+        (compared == [x, x] && self.splat(zero)? == 0.0 && self.uses[x.index()] == 3 && is_computed)
+            .then_some(x)
     }
 
     /// Each way to extend `found` so that the pattern matches, best first.
@@ -233,7 +248,7 @@ impl<'a> Matcher<'a, '_> {
     }
 
     /// Whether the value is computed in full, for one user.
-    fn is_private(&self, value: Value) -> bool {
+    pub(super) fn is_private(&self, value: Value) -> bool {
         let computed = self.producer(value).and_then(|node| node.results.first());
         self.uses[value.index()] == 1
             && computed.is_some_and(|&computed| self.shape(computed) == self.shape(value))

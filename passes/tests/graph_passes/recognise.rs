@@ -1,4 +1,5 @@
 use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
+use pdc_ir::formula::of;
 use pdc_ir::{BinaryOp, Builder, Op, Program, ReduceOp, Value};
 
 use crate::harness::{Built, after, build, count, input, ops};
@@ -100,6 +101,8 @@ enum Variant {
     ScaledScores,
     ScaledOperands,
     Biased,
+    TwiceBiased,
+    Guarded,
     SpeltSoftmax,
     SharedKeys,
     ScaledAfterBias,
@@ -118,7 +121,17 @@ fn attention(b: &mut Builder, batch: &str, variant: Variant) -> Built {
         (q, k) = (b.mul_scalar(q, 0.7)?, b.mul_scalar(k, 0.6)?);
     }
     let mut scores = b.matmul(q, k)?;
-    if matches!(variant, Biased | ScaledAfterBias) {
+    if variant == TwiceBiased {
+        let bias = input(b, "distances", "s t")?;
+        scores = b.add(scores, bias)?;
+    }
+    if variant == Guarded {
+        // Some rows are NaN.
+        let rows = input(b, "rows", "s 1")?;
+        let bias = b.unary(UnaryOp::Sqrt, rows)?;
+        scores = b.add(scores, bias)?;
+    }
+    if matches!(variant, Biased | TwiceBiased | ScaledAfterBias) {
         let bias = input(b, "bias", "t")?;
         scores = b.add(bias, scores)?;
     }
@@ -135,13 +148,26 @@ fn attention(b: &mut Builder, batch: &str, variant: Variant) -> Built {
         ScoresAreOutput => b.output("scores", scores)?,
         _ => {}
     }
+    if variant == Guarded {
+        let guarded = (!of(weights).equal(weights)).select(0.0, weights).build(b)?;
+        return b.matmul(guarded, v);
+    }
     b.matmul(weights, v)
 }
 
 #[test]
 fn attention_at_any_batch_rank() {
     use Variant::*;
-    let hits = [Plain, ScaledScores, ScaledOperands, Biased, SpeltSoftmax, SharedKeys];
+    let hits = [
+        Plain,
+        ScaledScores,
+        ScaledOperands,
+        Biased,
+        TwiceBiased,
+        Guarded,
+        SpeltSoftmax,
+        SharedKeys,
+    ];
     let misses = [ScaledAfterBias, AcrossQueries, WeightsAreOutput, ScoresAreOutput];
     for batch in ["", "n", "n 2", "2 1 2"] {
         for variant in hits.into_iter().chain(misses) {

@@ -127,6 +127,7 @@ const RECIPES: &[(usize, Recipe)] = &[
     (2, reduction::layer_norm),
     (2, reduction::scan),
     (1, reduction::sort),
+    (2, reduction::segments),
     (4, contraction::matmul),
     (4, contraction::conv),
     (2, contraction::attention),

@@ -73,6 +73,17 @@ pub(super) fn scan(s: &mut Scope) -> Made {
     s.item(value, x.bound)
 }
 
+/// The rows in three segments, of which any may be empty.
+pub(super) fn segments(s: &mut Scope) -> Made {
+    let x = s.pick_where(|ty| ty.rank() > 0)?;
+    let rows = s.shape(x)[0];
+    let (op, x) = s.reducible(x, &[0])?;
+    let first = rows.floor_div(s.random.i64(1..5));
+    let offsets = s.b.dims(&[Dim::ZERO, first, (first + s.random.i64(0..3)).min(rows), rows])?;
+    let value = s.b.apply(Op::SegmentReduce(op), &[x.value, offsets])?;
+    s.with_finite_extremes(op, Item { value, ..x })
+}
+
 pub(super) fn sort(s: &mut Scope) -> Made {
     let (x, axis) = s.pick_axis()?;
     suits(x.bound.is_exact())?;
@@ -127,12 +138,18 @@ impl Scope<'_> {
         let (op, x) = self.reducible(x, axes)?;
         let value = self.b.reduce(op, x.value, axes)?;
         let length: Dim = axes.iter().map(|&axis| self.shape(x)[axis]).product();
-        let is_extreme = matches!(op, ReduceOp::Min | ReduceOp::Max) && self.dtype(x).is_float();
-        if is_extreme && length.range().0 == 0 {
-            // The extreme of nothing is infinite.
-            let bound = Bound { magnitude: f64::INFINITY, ..x.bound };
-            return self.clamped(Item { value, bound }, x.bound.magnitude.min(64.0).ceil());
+        match length.range().0 {
+            0 => self.with_finite_extremes(op, Item { value, ..x }),
+            _ => self.item(value, x.bound),
         }
-        self.item(value, x.bound)
+    }
+
+    /// The extreme of nothing is infinite.
+    fn with_finite_extremes(&mut self, op: ReduceOp, x: Item) -> Made {
+        if matches!(op, ReduceOp::Min | ReduceOp::Max) && self.dtype(x).is_float() {
+            let bound = Bound { magnitude: f64::INFINITY, ..x.bound };
+            return self.clamped(Item { bound, ..x }, x.bound.magnitude.min(64.0).ceil());
+        }
+        self.item(x.value, x.bound)
     }
 }

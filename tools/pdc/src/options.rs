@@ -48,6 +48,8 @@ pub struct Options {
     pub weights: Option<WeightFormat>,
     /// The outputs that a session keeps as the inputs of its next run.
     pub ties: Vec<Tie>,
+    /// The input that masks an encoder's padding, which is then not computed, and comes out as zero.
+    pub unpad: Option<String>,
 }
 
 impl Options {
@@ -70,6 +72,13 @@ impl Options {
     #[must_use]
     pub fn with_state(mut self, output: impl Into<String>, input: impl Into<String>) -> Options {
         self.ties.push(Tie { output: output.into(), input: input.into() });
+        self
+    }
+
+    /// Computes only the positions at which this input, of shape `[batch, sequence]`, is 1.
+    #[must_use]
+    pub fn with_unpadding(mut self, mask: impl Into<String>) -> Options {
+        self.unpad = Some(mask.into());
         self
     }
 

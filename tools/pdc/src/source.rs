@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use pdc_format::MAGIC;
 use pdc_frontends::onnx::{self, Bytes};
 use pdc_ir::{Program, text};
-use pdc_passes::{NarrowedWeight, narrow_weights, tie_states};
+use pdc_passes::{NarrowedWeight, narrow_weights, tie_states, unpad};
 
 use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, stage};
 
@@ -52,7 +52,7 @@ fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
 /// A program, with the options to compile it by.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// Its dims are pinned, its states tied and its weights narrowed already.
+    /// Its dims are pinned, its padding gone, its states tied and its weights narrowed already.
     program: Program,
     narrowed: Vec<NarrowedWeight>,
     options: Options,
@@ -114,6 +114,9 @@ impl Source {
     /// Applies the options that change what a program means, so that every backend sees them.
     fn rewritten(mut program: Program, options: &Options) -> Result<Source> {
         let mut narrowed = Vec::new();
+        if let Some(mask) = &options.unpad {
+            program = unpad(&program, mask)?;
+        }
         if !options.ties.is_empty() {
             program = tie_states(&program, &options.ties)?;
         }

@@ -23,6 +23,9 @@ pub struct Rewriting {
     /// Keep an output in the model, as an input of the next run. A * matches the same text in both
     #[arg(long = "state", value_name = "OUTPUT=INPUT", value_parser = parse_tie)]
     ties: Vec<Tie>,
+    /// Compute only the tokens of an encoder: the positions at which this input is 1
+    #[arg(long, value_name = "MASK_INPUT")]
+    unpad: Option<String>,
 }
 
 fn parse_tie(text: &str) -> Result<Tie, &'static str> {
@@ -35,11 +38,14 @@ fn parse_tie(text: &str) -> Result<Tie, &'static str> {
 impl Rewriting {
     /// One of the flags that were given.
     pub fn flag(&self) -> Option<&'static str> {
-        self.weights.map(|_| "--weights").or(self.ties.first().map(|_| "--state"))
+        let (weights, state) =
+            (self.weights.map(|_| "--weights"), self.ties.first().map(|_| "--state"));
+        weights.or(state).or(self.unpad.as_ref().map(|_| "--unpad"))
     }
 
     pub fn apply_to(&self, options: &mut Options) {
         options.ties.clone_from(&self.ties);
+        options.unpad.clone_from(&self.unpad);
         options.weights = self.weights.map(|name| match name {
             FormatName::F16 => WeightFormat::F16,
             FormatName::Int8 => WeightFormat::Int8,

@@ -1,0 +1,111 @@
+//! Proves that an attention ignores the padding, and then computes it on tokens alone.
+
+use pdc_ir::ragged::Ragged;
+use pdc_ir::{Dim, Node, Op, Result, Value};
+
+use super::bounds::Bounds;
+use super::layout::{BATCH, Digit, Layout, SEQUENCE, quotient};
+use super::packing::Unpadder;
+
+/// A key whose bias is this far below another's has no weight, unless scores are as far apart.
+/// Exporters use 10,000 and more.
+const HIDING_GAP: f64 = 1000.0;
+
+/// What the bias of an attention does, besides hiding the padding.
+#[derive(PartialEq)]
+enum Bias {
+    Nothing,
+    /// It tells tokens apart, by their distance for example.
+    More,
+}
+
+impl Unpadder<'_> {
+    /// Packs an attention, or leaves it be if neither the mask nor a packed value reaches it.
+    pub fn attend(&mut self, node: &Node, sizes: [Dim; 2]) -> Result<bool> {
+        let mut proofs = self
+            .candidates(node, sizes)
+            .filter_map(|layout| Some((layout, self.prove(node, layout, sizes)?)));
+        let Some((layout, bias)) = proofs.next() else {
+            let is_reached = node.operands.iter().any(|it| self.layouts.contains_key(it));
+            return if is_reached { Err(self.unmasked(node)) } else { Ok(false) };
+        };
+        drop(proofs);
+        self.find_tokens(sizes)?;
+        let mut operands = Vec::new();
+        for &operand in &node.operands[..3] {
+            operands.push(self.pack(operand, layout)?);
+        }
+        let packed = match bias {
+            Bias::Nothing => self.attend_ragged(node, layout, &operands)?,
+            Bias::More => self.attend_padded(node, layout, &operands)?,
+        };
+        self.define(node.results[0], layout, packed);
+        Ok(true)
+    }
+
+    /// The batch leads its own axis or, where an exporter has merged the two, that of the heads.
+    fn candidates(&self, node: &Node, sizes: [Dim; 2]) -> impl Iterator<Item = Layout> {
+        let [q, k] = [0, 1].map(|at| self.graph.shape(node.operands[at]));
+        let is_on_itself = [q[1], k[1]] == [sizes[SEQUENCE]; 2] && node.operands.len() == 4;
+        [0, 2].into_iter().filter(move |_| is_on_itself).filter_map(move |axis| {
+            let batch = Digit { axis, stride: quotient(q[axis], sizes[BATCH])? };
+            let layout = Layout::new(sizes, [batch, Digit { axis: 1, stride: Dim::ONE }]);
+            let mut wanted =
+                node.operands.iter().zip([Some(layout), Some(layout), Some(layout), None]);
+            wanted.all(|(&operand, layout)| self.offers(operand, layout)).then_some(layout)
+        })
+    }
+
+    /// For every query that is computed, each padded key must have far less bias than some token.
+    fn prove(&self, node: &Node, layout: Layout, sizes: [Dim; 2]) -> Option<Bias> {
+        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
+        let [item, query, key] = [BATCH, SEQUENCE, SEQUENCE].map(|which| bounds.any(sizes[which]));
+        let index = bounds.any_element(layout, self.graph.shape(node.operands[0]), [item, query]);
+        let mut bias = |key: Dim, is_token: bool| {
+            let of_query = (!self.computes_padding()).then_some(([item, query], true));
+            bounds.assume([([item, key], is_token)].into_iter().chain(of_query));
+            bounds.of(node.operands[3], &[index[0], index[2], query, key])
+        };
+        let (hidden, any_token) = (bias(key, false), bias(key, true));
+        // A query that is a token is among the keys.
+        let seen = if self.computes_padding() { any_token } else { bias(query, true) };
+        let is_constant = any_token.0 == any_token.1 && any_token.0.abs() < HIDING_GAP;
+        (seen.0 - hidden.1 >= HIDING_GAP).then_some(if is_constant {
+            Bias::Nothing
+        } else {
+            Bias::More
+        })
+    }
+
+    fn attend_ragged(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
+        let Op::Attention { scale } = node.op else { unreachable!("it is an attention") };
+        let (shape, (b, tokens)) = (self.graph.shape(node.results[0]), self.at(node));
+        let mut by_head: Vec<Ragged> = Vec::new();
+        for &operand in operands {
+            let &[rows, outer, _, heads, depth] = b.shape(operand) else {
+                unreachable!("it is packed")
+            };
+            by_head
+                .push(tokens.places.with_rows(b.reshape(operand, &[rows, outer * heads, depth])?));
+        }
+        if let Some(keys) = &tokens.keys {
+            for x in &mut by_head[1..] {
+                *x = keys.with_rows(b.gather(x.rows, 0, keys.rows)?);
+            }
+        }
+        let mixed = by_head[0].attend(b, &by_head[1], &by_head[2], scale.get())?;
+        b.reshape(mixed.rows, &layout.packed_shape(shape, tokens.count(b)))
+    }
+
+    fn attend_padded(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
+        let (graph, bias) = (self.graph, self.padded(node.operands[3]));
+        let (b, tokens) = self.at(node);
+        let mut padded = Vec::new();
+        for (&packed, &operand) in operands.iter().zip(&node.operands) {
+            padded.push(tokens.pad(b, packed, (layout, graph.shape(operand)), 0)?);
+        }
+        padded.push(bias);
+        let mixed = b.apply(node.op.clone(), &padded)?;
+        tokens.pack(b, mixed, layout)
+    }
+}

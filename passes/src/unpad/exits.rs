@@ -1,0 +1,116 @@
+//! Where packed values become padded again: at outputs, and at nodes that mix tokens.
+
+use pdc_ir::formula::of;
+use pdc_ir::{Dim, Node, Op, ReduceOp, Result, Value};
+
+use super::bounds::Bounds;
+use super::layout::{Layout, SEQUENCE};
+use super::packing::{Unpadder, refusal};
+use super::tokens::{Tokens, arrange};
+
+impl Unpadder<'_> {
+    /// Builds a node that does not keep tokens apart, if the padding cannot change its result.
+    pub fn leave(&mut self, node: &Node) -> Result<()> {
+        let results = match self.pool(node)? {
+            Some(result) => vec![result],
+            None => {
+                let operands = (0..node.operands.len()).map(|at| self.restore(node, at));
+                let operands = operands.collect::<Result<Vec<_>>>()?;
+                self.at(node).0.push(node.op.clone(), &operands)?
+            }
+        };
+        self.rewriter.replace(&node.results, &results);
+        Ok(())
+    }
+
+    /// The one number that a packed value would have at padded positions, as after a masking.
+    fn padding_of(&mut self, value: Value) -> Option<f64> {
+        let (layout, sizes) = (*self.layouts.get(&value)?, self.parts().1.sizes);
+        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
+        let position = sizes.map(|size| bounds.any(size));
+        let index = bounds.any_element(layout, self.graph.shape(value), position);
+        bounds.assume([(position, false)]);
+        let (least, greatest) = bounds.of(value, &index);
+        (least == greatest).then_some(least)
+    }
+
+    /// A sum along the sequence, to which the padding adds nothing, needs no padded form.
+    fn pool(&mut self, node: &Node) -> Result<Option<Value>> {
+        let Op::Reduce { op: ReduceOp::Sum, axes } = &node.op else { return Ok(None) };
+        let (x, layout) = (node.operands[0], self.layouts[&node.operands[0]]);
+        let axis = layout.sequence_axis(self.graph.shape(x));
+        if axis.as_slice() != axes || self.padding_of(x) != Some(0.0) {
+            return Ok(None);
+        }
+        let (packed, shape) = (self.pack(x, layout)?, self.graph.shape(node.results[0]));
+        let (b, tokens) = self.at(node);
+        let sums =
+            b.apply(Op::SegmentReduce(ReduceOp::Sum), &[packed, tokens.places.offsets[0]])?;
+        arrange(b, sums, layout.without(SEQUENCE), shape).map(Some)
+    }
+
+    /// An operand in padded form, with all that the node reads of it as it was.
+    fn restore(&mut self, node: &Node, at: usize) -> Result<Value> {
+        let operand = node.operands[at];
+        let Some(&layout) = self.layouts.get(&operand) else { return Ok(self.padded(operand)) };
+        let (padding, shape) = (self.padding_of(operand), self.graph.shape(operand));
+        if padding.is_none() {
+            self.require_tokens(node, at, layout)?;
+        }
+        let packed = self.pack(operand, layout)?;
+        let (b, tokens) = self.at(node);
+        tokens.pad(b, packed, (layout, shape), padding.unwrap_or(0.0))
+    }
+
+    /// Lets a node pick positions out of an operand, and has the run check that they are computed.
+    fn require_tokens(&mut self, node: &Node, at: usize, layout: Layout) -> Result<()> {
+        let shape = self.graph.shape(node.operands[at]);
+        match (&node.op, layout.sequence_axis(shape)) {
+            (Op::Slice(spans), Some(axis)) if spans[axis].size == Dim::ONE => {
+                // A position that depends on data is not known when the tokens are found.
+                let mut is_fixed = true;
+                let sizes = self.parts().1.sizes.map(Dim::as_symbol);
+                spans[axis].start.for_each_symbol(&mut |it| is_fixed &= sizes.contains(&Some(it)));
+                self.picked.extend(is_fixed.then_some(spans[axis].start));
+            }
+            (Op::Gather { .. }, _) if at == 0 && self.offers(node.operands[1], None) => {}
+            (op, _) => {
+                let (op, ty) = (op.name(), self.graph.ty(node.operands[at]));
+                let cause = format!("this {op} of {ty} may mix padded positions into its result");
+                return Err(refusal(node, &cause));
+            }
+        }
+        let (indices, mask) = (self.rewriter.values(&node.operands[1..]), self.mask_name());
+        let (b, tokens) = self.at(node);
+        let flags = Tokens::spread(b, tokens.is_computed, (layout, shape))?;
+        let flags = b.apply(node.op.clone(), &[&[flags], &indices[..]].concat())?;
+        let message =
+            format!("the model reads a position where {mask:?} is 0, which is not computed");
+        b.require_all(flags, "element", &message)
+    }
+
+    /// An output, with zeros at its padded positions if it has any.
+    pub fn output(&mut self, value: Value) -> Result<Value> {
+        let (shape, sizes) = (self.graph.shape(value), self.parts().1.sizes);
+        let Some(&layout) = self.layouts.get(&value) else {
+            // A fixed size may be the sequence's by chance.
+            let has_positions = shape.starts_with(&sizes) && sizes[SEQUENCE].as_size().is_none();
+            let padded = self.padded(value);
+            return if has_positions {
+                self.masked(padded, Layout::leading(sizes))
+            } else {
+                Ok(padded)
+            };
+        };
+        let packed = self.pack(value, layout)?;
+        let (b, tokens) = self.at(self.graph.producer(value).expect("a packed value is computed"));
+        let padded = tokens.pad(b, packed, (layout, shape), 0)?;
+        if self.computes_padding() { self.masked(padded, layout) } else { Ok(padded) }
+    }
+
+    fn masked(&mut self, padded: Value, layout: Layout) -> Result<Value> {
+        let (b, tokens) = self.parts();
+        let flags = Tokens::spread(b, tokens.is_token, (layout, &b.ty(padded).shape.clone()))?;
+        of(flags).select(padded, 0.0).build(b)
+    }
+}

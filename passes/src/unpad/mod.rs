@@ -1,0 +1,101 @@
+//! Turns a padded transformer encoder into a ragged one.
+//!
+//! It starts at each attention whose bias provably hides the keys where the mask is 0. From there
+//! on values are *packed*: they have a row for each token, and nothing for the padding. That goes
+//! forward through every op that keeps tokens apart, and backward as far as it saves work.
+
+mod attention;
+mod bounds;
+mod exits;
+mod interval;
+mod layout;
+mod packing;
+mod rowwise;
+mod tokens;
+
+use pdc_ir::{Builder, Dim, ErrorKind, Program, Result, Rewriter, Value};
+
+use crate::{Error, pipeline};
+use packing::Unpadder;
+
+/// Attention must be one op, and equal sizes must be equal dims.
+const PREPARATION: &[&str] = &[
+    "infer-shapes",
+    "fold-shapes",
+    "simplify",
+    "cse",
+    "dce",
+    "recognise",
+    "dce",
+    "simplify",
+    "dce",
+];
+
+/// The program with the same signature, computing only the positions at which the input `mask`,
+/// of shape `[batch, sequence]`, is 1. The other positions of its outputs are zero.
+///
+/// It takes the values at padded positions to be finite, as the model itself must.
+pub fn unpad(program: &Program, mask: &str) -> crate::Result<Program> {
+    pdc_ir::verify(program).map_err(Error::Model)?;
+    let mask = position_of(program, mask).map_err(Error::Model)?;
+    let attempt = |program: Program| {
+        rewrite(&pipeline::apply_all(program, PREPARATION)?, mask).map_err(Error::Model)
+    };
+    // Some exporters give each input sizes of its own, which only a run could tell to be equal.
+    let unpadded =
+        attempt(program.clone()).or_else(|refusal| match sized_alike(program, mask) {
+            Ok(Some(program)) => attempt(program).or(Err(refusal)),
+            _ => Err(refusal),
+        })?;
+    let unpadded = pipeline::apply_all(unpadded, &["dce"])?;
+    pdc_ir::verify(&unpadded).map_err(|cause| Error::Fault { pass: "unpad", cause })?;
+    Ok(unpadded)
+}
+
+fn position_of(program: &Program, mask: &str) -> Result<usize> {
+    let refuse =
+        |cause| Err(pdc_ir::Error::new(ErrorKind::Input, format!("cannot unpad: {cause}")));
+    match program.typed_inputs().enumerate().find(|(_, (input, _))| input.name == mask) {
+        Some((position, (_, ty))) if ty.rank() == 2 && ty.count() != Dim::ZERO => Ok(position),
+        Some((_, (_, ty))) => refuse(format!("the mask {mask:?} is {ty}, not [batch, sequence]")),
+        None => {
+            let names = Vec::from_iter(program.inputs().iter().map(|input| &input.name));
+            refuse(format!("the model has no input {mask:?}: its inputs are {names:?}"))
+        }
+    }
+}
+
+/// A model that reads a fixed position, as a classifier does, may find padding there. If it can be
+/// proved right, such positions are computed too. Otherwise the run checks that they are tokens.
+fn rewrite(program: &Program, mask: usize) -> Result<Program> {
+    let (unpadded, picked) = Unpadder::new(program, mask, &[]).run()?;
+    if picked.is_empty() {
+        return Ok(unpadded);
+    }
+    Ok(Unpadder::new(program, mask, &picked).run().map_or(unpadded, |(program, _)| program))
+}
+
+/// The program with a check that each matrix of integers among its inputs has the mask's sizes, if
+/// any has others.
+fn sized_alike(program: &Program, mask: usize) -> Result<Option<Program>> {
+    let (graph, mut b) = (program.graph(), Builder::trusting());
+    b.reserve_symbols(graph);
+    let (sizes, mut is_needed) = (graph.shape(graph.inputs()[mask]), false);
+    let mut inputs: Vec<Value> = Vec::new();
+    for (position, ty) in graph.types(graph.inputs()).into_iter().enumerate() {
+        inputs.push(b.parameter(ty.clone()));
+        is_needed |= position < program.inputs().len() && is_alike(ty, sizes);
+    }
+    for (&input, declared) in inputs.iter().zip(program.inputs()) {
+        if is_alike(b.ty(input), sizes) {
+            b.conform(input, sizes, &format!("{:?} must have the mask's sizes", declared.name))?;
+        }
+    }
+    let mut rewriter = Rewriter::with_inputs(graph, b, &inputs);
+    graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
+    is_needed.then(|| program.with_graph(rewriter.finish())).transpose()
+}
+
+fn is_alike(ty: &pdc_ir::Type, sizes: &[Dim]) -> bool {
+    ty.dtype.is_integer() && ty.rank() == 2 && ty.shape != sizes
+}

@@ -1,0 +1,190 @@
+//! `--unpad`, against the padded model that it starts from.
+
+use pdc_compiler::ir::formula::of;
+use pdc_compiler::ir::{Op, Origin, ReduceOp, Span, Value};
+use pdc_compiler::{Options, Source};
+
+use crate::bad_input::assert_fails;
+use crate::*;
+
+const HEADS: usize = 2;
+const WIDTH: usize = 6;
+
+/// Padded on the right, on the left, with holes, and not at all.
+const MASKS: [[f64; 5]; 4] = [
+    [1.0, 1.0, 0.0, 0.0, 0.0],
+    [0.0, 0.0, 1.0, 1.0, 1.0],
+    [0.0, 1.0, 0.0, 1.0, 0.0],
+    [1.0, 1.0, 1.0, 1.0, 1.0],
+];
+
+/// From a mask `f32[batch, 1, 1, sequence]`, the bias of an attention.
+type Bias = fn(&mut Builder, Value) -> Result<Value>;
+/// From the hidden states and a mask `f32[batch, sequence, 1]`, one more output.
+type Head = fn(&mut Builder, Value, Value) -> Result<Value>;
+
+const SCALED: Bias = |b, mask| ((1.0 - of(mask)) * -10000.0).build(b);
+const SELECTED: Bias =
+    |b, mask| of(mask).equal(0.0).select(f64::NEG_INFINITY, of(mask) * 0.0).build(b);
+const BY_DISTANCE: Bias = |b, mask| {
+    let square = [b.shape(mask)[3]; 2];
+    let distance = (of(b.iota(&square, 0)?) - b.iota(&square, 1)?).abs().cast(DType::F32);
+    (of(SCALED(b, mask)?) - distance * 0.5).build(b)
+};
+
+const MEAN: Head = |b, hidden, mask| {
+    let kept = b.mul(hidden, mask)?;
+    (of(b.reduce(ReduceOp::Sum, kept, &[1])?) / b.reduce(ReduceOp::Sum, mask, &[1])?).build(b)
+};
+const GREATEST: Head = |b, hidden, mask| {
+    let kept = of(mask).greater(0.0).select(hidden, -99.0).build(b)?;
+    b.reduce(ReduceOp::Max, kept, &[1])
+};
+const FIRST: Head = |b, hidden, _| b.slice(hidden, 1, Span::new(0, 1));
+
+fn weights(b: &mut Builder, seed: u64, count: usize) -> Value {
+    b.constant(matrix("", &rows(&mut Rng::with_seed(seed), count, WIDTH), WIDTH).1)
+}
+
+/// Two layers, whose attention is written out, with a bias for each.
+fn encoder(biases: [Bias; 2], head: Head, ids_sizes: [&str; 2]) -> Program {
+    build(|b| {
+        let [batch, length] = ["batch", "length"].map(Dim::named);
+        let ids = b.input("ids", Type::new(DType::I64, ids_sizes.map(Dim::named)))?;
+        let mask = b.input("mask", Type::new(DType::I64, [batch, length]))?;
+        let (mask, [count, tokens]) = (b.cast(mask, DType::F32)?, ids_sizes.map(Dim::named));
+        let (words, places, positions) =
+            (weights(b, 0, 4), weights(b, 1, 8), b.iota(&[tokens], 0)?);
+        let mut x = (of(b.gather(words, 0, ids)?) + b.gather(places, 0, positions)?).build(b)?;
+        for (layer, bias) in (0_u64..).zip(biases) {
+            b.set_origin(Origin::new("Layer", &format!("layer {layer}")));
+            let mut project = |seed, order: [usize; 4]| {
+                let weights = weights(b, 10 * layer + seed, WIDTH);
+                let projected = b.matmul(x, weights)?;
+                let split =
+                    b.reshape(projected, &[count, tokens, HEADS.into(), (WIDTH / HEADS).into()])?;
+                b.transpose(split, &order)
+            };
+            let (q, k, v) =
+                (project(2, [0, 2, 1, 3])?, project(3, [0, 2, 3, 1])?, project(4, [0, 2, 1, 3])?);
+            let of_keys = b.reshape(mask, &[batch, Dim::ONE, Dim::ONE, length])?;
+            let scores = (of(b.matmul(q, k)?) * 0.2 + bias(b, of_keys)?).build(b)?;
+            let shares = b.apply(Op::Softmax { axis: 3 }, &[scores])?;
+            let mixed = b.matmul(shares, v)?;
+            let mixed = b.transpose(mixed, &[0, 2, 1, 3])?;
+            let sum = (of(b.reshape(mixed, &[count, tokens, WIDTH.into()])?) + x).build(b)?;
+            x = b.apply(Op::LayerNorm { axes: vec![2], epsilon: 0.1.into() }, &[sum])?;
+        }
+        b.set_origin(Origin::new("Head", "head"));
+        let mask = b.unsqueeze(mask, 2)?;
+        let summary = head(b, x, mask)?;
+        b.output("hidden", x)?;
+        b.output("summary", summary)
+    })
+}
+
+const SHARED: [&str; 2] = ["batch", "length"];
+
+fn feed(masks: &[[f64; 5]]) -> Feed {
+    let (shape, mask) = ([masks.len(), 5], masks.concat());
+    let ids = Row::from_iter((0..mask.len()).map(|at| (at * at % 7 % 4) as f64));
+    vec![
+        ("ids".into(), tensor(DType::I64, &shape, &ids)),
+        ("mask".into(), tensor(DType::I64, &shape, &mask)),
+    ]
+}
+
+fn unpadded(program: &Program, options: Options) -> pdc_compiler::Result<Program> {
+    Ok(Source::new(program.clone(), &options.with_unpadding("mask"))?.program().clone())
+}
+
+/// Expects the padded model's outputs, with zeros for the padding. Returns the unpadded text.
+fn assert_same(program: &Program, options: Options, masks: &[[f64; 5]]) -> String {
+    let outputs = Interpreter::new(program).run(feed(masks)).unwrap();
+    let mut expected =
+        Vec::from_iter(outputs.iter().map(|x| Row::from_iter(x.scalars().map(|it| it.to_f64()))));
+    for (row, _) in
+        expected[0].chunks_mut(WIDTH).zip(masks.concat()).filter(|(_, is_token)| *is_token == 0.0)
+    {
+        row.fill(0.0);
+    }
+    let unpadded = unpadded(program, options).unwrap_or_else(|error| panic!("{error}"));
+    assert_gives("unpadded", &unpadded, &[(feed(masks), expected)]);
+    text::print(&unpadded)
+}
+
+#[test]
+fn tokens_come_out_as_they_did_and_no_product_sees_padding() {
+    for (bias, head) in
+        [(SCALED, MEAN), (SELECTED, GREATEST), (SCALED, FIRST), (BY_DISTANCE, FIRST)]
+    {
+        let text = assert_same(&encoder([bias, SCALED], head, SHARED), Options::default(), &MASKS);
+        let mut products = text.lines().filter(|line| line.contains("= matmul"));
+        assert!(
+            products.clone().count() == 6 && products.all(|it| !it.contains("length")),
+            "{text}"
+        );
+        assert!(text.contains("segment_attention"), "{text}");
+    }
+}
+
+#[test]
+fn sizes_may_be_pinned_or_named_apart() {
+    let program = encoder([SCALED; 2], MEAN, SHARED);
+    let square = [&MASKS[..], &MASKS[..1]].concat();
+    assert_same(&program, Options::default().with_dim("batch", 5).with_dim("length", 5), &square);
+    assert_same(&program, Options::default().with_dim("batch", 1), &MASKS[2..3]);
+    assert_same(&encoder([SCALED; 2], MEAN, ["rows", "columns"]), Options::default(), &MASKS);
+}
+
+#[test]
+fn a_batch_may_have_no_token() {
+    let none: Head = |b, _, mask| b.reduce(ReduceOp::Sum, mask, &[1]);
+    for masks in [&[[0.0; 5]][..], &[MASKS[0], [0.0; 5]], &[]] {
+        assert_same(&encoder([SCALED; 2], none, SHARED), Options::default(), masks);
+    }
+}
+
+#[test]
+fn what_cannot_be_proved_is_refused_by_name() {
+    let inverted: Bias = |b, mask| (of(mask) * -10000.0).build(b);
+    let weak: Bias = |b, mask| ((1.0 - of(mask)) * -5.0).build(b);
+    let shifted: Bias = |b, mask| b.reverse(mask, 3).and_then(|mask| SCALED(b, mask));
+    let of_another: Bias = |b, mask| b.reverse(mask, 0).and_then(|mask| SCALED(b, mask));
+    let unmasked: Head = |b, hidden, _| b.mean(hidden, &[1]);
+    let across_batch: Head = |b, hidden, _| b.apply(Op::Softmax { axis: 0 }, &[hidden]);
+    let ignores = "not certain that this attention ignores the positions where \"mask\" is 0";
+    for (biases, head, cause, node) in [
+        ([inverted; 2], MEAN, ignores, "layer 0"),
+        ([SCALED, weak], MEAN, ignores, "layer 1"),
+        ([SCALED, shifted], MEAN, ignores, "layer 1"),
+        ([SCALED, of_another], MEAN, ignores, "layer 1"),
+        ([SCALED; 2], unmasked, "this reduce of f32[batch, length, 6] may mix padded", "head"),
+        ([SCALED; 2], across_batch, "this softmax of", "head"),
+    ] {
+        let error =
+            unpadded(&encoder(biases, head, SHARED), Options::default()).unwrap_err().to_string();
+        assert!(error.contains(cause) && error.contains(node), "{error}");
+    }
+    let misspelt = Options::default().with_unpadding("masks");
+    let error = Source::new(encoder([SCALED; 2], MEAN, SHARED), &misspelt).unwrap_err().to_string();
+    assert!(error.contains("no input \"masks\": its inputs are [\"ids\", \"mask\"]"), "{error}");
+}
+
+#[test]
+fn what_only_a_run_can_tell_is_checked() {
+    let with_head =
+        |head| unpadded(&encoder([SCALED; 2], head, SHARED), Options::default()).unwrap();
+    assert_fails(&with_head(MEAN), &feed(&[[1.0, 2.0, 0.0, 0.0, 0.0]]), "must hold only 0 and 1");
+    assert_fails(&with_head(FIRST), &feed(&[[0.0; 5]]), "a sequence whose mask is all 0");
+
+    // This is the last token only if the padding is on the right.
+    let by_count: Head = |b, hidden, mask| {
+        let count = b.reduce(ReduceOp::Sum, mask, &[0, 1])?;
+        let last = (of(b.reshape(count, &[])?).cast(DType::I64) - 1.0).build(b)?;
+        b.gather(hidden, 1, last)
+    };
+    assert_same(&encoder([SCALED; 2], by_count, SHARED), Options::default(), &MASKS[..1]);
+    let cause = "the model reads a position where \"mask\" is 0";
+    assert_fails(&with_head(by_count), &feed(&[[0.0, 0.0, 0.0, 1.0, 1.0]]), cause);
+}
