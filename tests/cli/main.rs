@@ -9,6 +9,7 @@ mod keep;
 mod manners;
 #[path = "../support/onnx.rs"]
 mod onnx;
+mod ragged;
 mod rewriting;
 mod support;
 mod tensor_files;

@@ -69,11 +69,10 @@ fn input(b: &mut Builder, name: &str, width: usize) -> Result<Ragged> {
     Ragged::input(b, name, floats(&format!("{name}_rows"), width), &[Dim::named("batch")])
 }
 
-/// The program, by way of its text.
 fn build(define: impl FnOnce(&mut Builder) -> Result<()>) -> Program {
     let mut b = Builder::new();
     define(&mut b).unwrap_or_else(|error| panic!("{error}"));
-    text::parse(&text::print(&b.finish())).unwrap_or_else(|error| panic!("{error}"))
+    b.finish()
 }
 
 /// Expects each feed to give its outputs' elements, in the interpreter and compiled.

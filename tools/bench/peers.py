@@ -47,19 +47,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("model", type=Path)
-    parser.add_argument("inputs", type=Path)
+    parser.add_argument("inputs", type=Path, nargs="+", help="one run takes each in turn")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
     args = parser.parse_args()
 
-    inputs, load = dict(np.load(args.inputs)), PEERS[args.peer](args.threads)
+    batches, load = [dict(np.load(path)) for path in args.inputs], PEERS[args.peer](args.threads)
     idle = status_bytes("VmRSS")
     loaded: list[Run] = []
     load_ms = milliseconds(lambda: loaded.append(load(args.model)))
-    first_ms, _ = (milliseconds(lambda: loaded[0](inputs)) for _ in range(2))
+
+    def run() -> None:
+        for inputs in batches:
+            loaded[0](inputs)
+
+    first_ms, _ = (milliseconds(run) for _ in range(2))
     times: list[float] = []
     while len(times) < 3 or sum(times) < args.seconds * 1e3:
-        times.append(milliseconds(lambda: loaded[0](inputs)))
+        times.append(milliseconds(run))
     costs = {"load": load_ms, "cold": load_ms + first_ms, "bytes": status_bytes("VmHWM") - idle}
     print(json.dumps({"ms": statistics.median(times)} | costs))
 
