@@ -115,8 +115,7 @@ fn assert_same(program: &Program, options: Options, masks: &[[f64; 5]]) -> Strin
 
 #[test]
 fn tokens_come_out_as_they_did_and_no_product_sees_padding() {
-    for (bias, head) in
-        [(SCALED, MEAN), (SELECTED, GREATEST), (SCALED, FIRST), (BY_DISTANCE, FIRST)]
+    for (bias, head) in [(SCALED, MEAN), (SELECTED, GREATEST), (SCALED, FIRST), (BY_DISTANCE, MEAN)]
     {
         let text = assert_same(&encoder([bias, SCALED], head, SHARED), Options::default(), &MASKS);
         let mut products = text.lines().filter(|line| line.contains("= matmul"));

@@ -16,21 +16,26 @@ use facts::{Fact, Facts, is_short};
 use flatten::{flatten, is_lowered};
 
 pub(crate) fn run(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
-    if any_op(graph, &is_lowered) {
-        return run(&flatten(graph)?, pinned);
-    }
-    // The first round writes out every check, and the second moves them to the front.
-    infer(&infer(graph, pinned)?, &[])
+    with_sizes(graph, &|symbol| pin(symbol, pinned))
 }
 
-fn infer(graph: &Graph, pinned: &[(String, usize)]) -> Result<Graph> {
+/// `size` gives what each symbol of the inputs stands for: itself, another of them, or a number.
+pub(crate) fn with_sizes(graph: &Graph, size: &dyn Fn(Symbol) -> Result<Dim>) -> Result<Graph> {
+    if any_op(graph, &is_lowered) {
+        return with_sizes(&flatten(graph)?, size);
+    }
+    // The first round writes out every check, and the second moves them to the front.
+    infer(&infer(graph, size)?, &|symbol| Ok(symbol.into()))
+}
+
+fn infer(graph: &Graph, size: &dyn Fn(Symbol) -> Result<Dim>) -> Result<Graph> {
     let mut inference = Inference { facts: Facts::default(), depth: 0 };
     let mut builder = Builder::trusting();
     builder.reserve_symbols(graph);
     let mut inputs = Vec::new();
     for ty in graph.types(graph.inputs()) {
         for symbol in ty.shape.iter().filter_map(|size| size.input_symbol()) {
-            inference.facts.bind(symbol, pin(symbol, pinned)?);
+            inference.facts.bind(symbol, size(symbol)?);
         }
         inputs.push(builder.parameter(inference.facts.ty(ty)));
     }

@@ -13,9 +13,11 @@ mod packing;
 mod rowwise;
 mod tokens;
 
-use pdc_ir::{Builder, Dim, ErrorKind, Program, Result, Rewriter, Value};
+use std::collections::HashMap;
 
-use crate::{Error, pipeline};
+use pdc_ir::{Dim, ErrorKind, Program, Result, Symbol};
+
+use crate::{Error, infer_shapes, pipeline};
 use packing::Unpadder;
 
 /// Attention must be one op, and equal sizes must be equal dims.
@@ -41,7 +43,7 @@ pub fn unpad(program: &Program, mask: &str) -> crate::Result<Program> {
     let attempt = |program: Program| {
         rewrite(&pipeline::apply_all(program, PREPARATION)?, mask).map_err(Error::Model)
     };
-    // Some exporters give each input sizes of its own, which only a run could tell to be equal.
+    // Some exporters give each input sizes of its own, though they must be equal.
     let unpadded =
         attempt(program.clone()).or_else(|refusal| match sized_alike(program, mask) {
             Ok(Some(program)) => attempt(program).or(Err(refusal)),
@@ -75,27 +77,20 @@ fn rewrite(program: &Program, mask: usize) -> Result<Program> {
     Ok(Unpadder::new(program, mask, &picked).run().map_or(unpadded, |(program, _)| program))
 }
 
-/// The program with a check that each matrix of integers among its inputs has the mask's sizes, if
-/// any has others.
+/// The program in which each matrix of integers among the inputs has the mask's sizes, if any had
+/// symbols of its own.
 fn sized_alike(program: &Program, mask: usize) -> Result<Option<Program>> {
-    let (graph, mut b) = (program.graph(), Builder::trusting());
-    b.reserve_symbols(graph);
-    let (sizes, mut is_needed) = (graph.shape(graph.inputs()[mask]), false);
-    let mut inputs: Vec<Value> = Vec::new();
-    for (position, ty) in graph.types(graph.inputs()).into_iter().enumerate() {
-        inputs.push(b.parameter(ty.clone()));
-        is_needed |= position < program.inputs().len() && is_alike(ty, sizes);
+    let graph = program.graph();
+    let sizes = graph.shape(graph.inputs()[mask]);
+    let matrices = program.typed_inputs().filter(|(_, ty)| ty.dtype.is_integer() && ty.rank() == 2);
+    let renamed: HashMap<Symbol, Dim> = matrices
+        .flat_map(|(_, ty)| ty.shape.iter().zip(sizes))
+        .filter(|(own, _)| !sizes.contains(own))
+        .filter_map(|(own, &size)| Some((own.as_symbol()?, size)))
+        .collect();
+    if renamed.is_empty() {
+        return Ok(None);
     }
-    for (&input, declared) in inputs.iter().zip(program.inputs()) {
-        if is_alike(b.ty(input), sizes) {
-            b.conform(input, sizes, &format!("{:?} must have the mask's sizes", declared.name))?;
-        }
-    }
-    let mut rewriter = Rewriter::with_inputs(graph, b, &inputs);
-    graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
-    is_needed.then(|| program.with_graph(rewriter.finish())).transpose()
-}
-
-fn is_alike(ty: &pdc_ir::Type, sizes: &[Dim]) -> bool {
-    ty.dtype.is_integer() && ty.rank() == 2 && ty.shape != sizes
+    let size = |symbol: Symbol| Ok(renamed.get(&symbol).copied().unwrap_or(symbol.into()));
+    program.with_graph(infer_shapes::with_sizes(graph, &size)?).map(Some)
 }

@@ -128,7 +128,7 @@ fn attention(b: &mut Builder, batch: &str, variant: Variant) -> Built {
     if variant == Guarded {
         // Some rows are NaN.
         let rows = input(b, "rows", "s 1")?;
-        let bias = b.unary(UnaryOp::Sqrt, rows)?;
+        let bias = b.unary(Sqrt, rows)?;
         scores = b.add(scores, bias)?;
     }
     if matches!(variant, Biased | TwiceBiased | ScaledAfterBias) {
