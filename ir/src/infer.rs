@@ -35,6 +35,7 @@ impl Op {
                 ensure!(body.outputs().len() == 1, Type, "a fused region has one output");
                 vec![body.ty(body.outputs()[0]).clone()]
             }
+            (Op::Collective(collective), _) => Vec::from_iter(collective.infer(operands)?),
             _ => vec![self.infer_one(operands)?],
         };
         results.iter().try_for_each(within_limits)?;

@@ -17,6 +17,7 @@
 //! ```
 
 mod builder;
+mod collective;
 mod condition;
 mod decompose;
 mod dim;
@@ -39,6 +40,7 @@ mod verify;
 mod winograd;
 
 pub use builder::{Builder, MAX_NESTING, Spread};
+pub use collective::Collective;
 pub use condition::Condition;
 pub use dim::{Atom, Dim, Symbol, Term};
 pub use dot::dot;

@@ -1,6 +1,6 @@
 //! The operations of the graph. [`Interpreter`](crate::Interpreter) defines each exactly.
 
-use crate::{Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type, Winograd};
+use crate::{Collective, Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type, Winograd};
 
 /// Declares an enum whose variants have a name in the text form.
 macro_rules! named_enum {
@@ -325,6 +325,8 @@ pub enum Op {
     Bind(Vec<Symbol>),
     /// `()`: an `i64` scalar of random bits, new each time that the node runs.
     RandomKey,
+    /// An exchange with other workers.
+    Collective(Collective),
 
     /// `(condition, captured...)`: runs one branch on the captured values. A dim of `results` that
     /// is not the same in both branches is a new symbol, which this node binds.
@@ -397,7 +399,7 @@ impl Op {
             | Op::PackedMatMul { .. }
             | Op::PackedConv { .. }
             | Op::WinogradConv { .. } => OpClass::Composite,
-            Op::Require(_) | Op::Bind(_) | Op::RandomKey => OpClass::Effect,
+            Op::Require(_) | Op::Bind(_) | Op::RandomKey | Op::Collective(_) => OpClass::Effect,
             Op::If { .. } | Op::While(_) | Op::Fused(_) => OpClass::Nested,
         }
     }
@@ -444,6 +446,7 @@ impl Op {
             Op::Require(_) => "require",
             Op::Bind(_) => "bind",
             Op::RandomKey => "random_key",
+            Op::Collective(collective) => collective.name(),
             Op::If { .. } => "if",
             Op::While(_) => "while",
             Op::Fused(_) => "fused",
@@ -498,6 +501,7 @@ impl Op {
             Op::Require(requirement) => {
                 vec![&mut requirement.condition.left, &mut requirement.condition.right]
             }
+            Op::Collective(collective) => collective.dims_mut(),
             Op::If { results, .. } => results.iter_mut().flat_map(|ty| &mut ty.shape).collect(),
             _ => Vec::new(),
         };

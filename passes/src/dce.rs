@@ -119,9 +119,10 @@ impl<'a> Live<'a> {
     }
 }
 
-/// Even an unused key stays, since each key depends on how many were drawn before it.
+/// Even an unused key stays, since each key depends on how many were drawn before it. So does an
+/// unused exchange, which other workers wait for.
 fn has_effect(op: &Op) -> bool {
-    let is_effect = |op: &Op| matches!(op, Op::Require(_) | Op::RandomKey);
+    let is_effect = |op: &Op| matches!(op, Op::Require(_) | Op::RandomKey | Op::Collective(_));
     is_effect(op) || op.regions().iter().any(|region| any_op(region, &is_effect))
 }
 

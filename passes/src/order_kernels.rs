@@ -135,7 +135,9 @@ impl<'a> Order<'a> {
             }
         }
         let node = &self.graph.nodes()[position];
-        for result in node.results.iter().filter(|_| !is_passive(node)) {
+        // The result of an exchange is a while in coming, so its readers stay where they are.
+        let is_ready = !is_passive(node) && !matches!(node.op, Op::Collective(_));
+        for result in node.results.iter().filter(|_| is_ready) {
             for &reader in &self.readers[result.index()] {
                 self.missing[reader] -= 1;
                 candidates.insert(reader);

@@ -1,10 +1,12 @@
 //! What a plan needs of the hardware that it runs on.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pdc_format::Launch;
 
 use crate::Error;
+use crate::workers::{Communicator, Exchange};
 
 /// A place in a device's memory. The host can follow it only if the device [`is_host`].
 ///
@@ -88,4 +90,28 @@ pub(crate) trait Device: Send {
 
     /// Marks the start of a run.
     fn start_run(&mut self) {}
+
+    /// Connects it with the devices of the other workers, which all do the same at this point.
+    fn link(&mut self, peers: &Arc<dyn Communicator>) -> Result<Box<dyn Link>, Error>;
+}
+
+/// How the memory of a [`Device`] reaches that of other workers. Ranges are as for the device.
+pub(crate) trait Link: Send {
+    /// Starts an exchange after the work so far, and returns its ticket. Later work may reuse `from`.
+    unsafe fn start(
+        &mut self,
+        device: &mut dyn Device,
+        exchange: &Exchange,
+        from: Address,
+        bytes: usize,
+    ) -> Result<u64, Error>;
+
+    /// Waits for an exchange, and puts its result where later work finds it.
+    unsafe fn finish(
+        &mut self,
+        device: &mut dyn Device,
+        ticket: u64,
+        to: Address,
+        bytes: usize,
+    ) -> Result<(), Error>;
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pdc_format::ragged::OffsetsError;
 use pdc_format::{DType, Fault, FaultKind, FormatError, Launch};
@@ -144,6 +145,15 @@ pub enum Error {
     /// A [`CancelHandle`](crate::CancelHandle) stopped the run.
     #[error("the run was cancelled")]
     Cancelled,
+    /// The model has collectives, and the session no [`Communicator`](crate::workers::Communicator).
+    #[error("the model exchanges values with other workers, but this session has no communicator")]
+    NoCommunicator,
+    /// An exchange makes no sense, does not match the other workers', or failed on its way.
+    #[error("{0}")]
+    Exchange(String),
+    /// These `workers`, if any are known, have gone, or did not come while this one `waited`.
+    #[error("{}", loss_of(workers, *waited))]
+    WorkerLost { workers: Vec<usize>, waited: Option<Duration> },
     /// The plan broke its own rules, which is a fault in the compiler and not in the inputs.
     #[error("the artifact's plan is inconsistent: {0}")]
     InconsistentPlan(String),
@@ -204,6 +214,20 @@ fn alternatives(role: &str, known: &[String]) -> String {
         0 => format!("it has no {role}s"),
         1 => format!("its {role} is {}", quoted(known)),
         _ => format!("its {role}s are {}", quoted(known)),
+    }
+}
+
+fn loss_of(workers: &[usize], waited: Option<Duration>) -> String {
+    let numbers: Vec<_> = workers.iter().take(LISTED_NAMES).map(usize::to_string).collect();
+    let who = match workers.len() {
+        0 => "some worker has".into(),
+        1 => format!("worker {} has", numbers[0]),
+        2..=LISTED_NAMES => format!("workers {} have", numbers.join(", ")),
+        count => format!("{count} workers have"),
+    };
+    match waited {
+        Some(time) => format!("{who} stalled or died: the others have waited {time:?}"),
+        None => format!("{who} stopped"),
     }
 }
 

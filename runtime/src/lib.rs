@@ -24,6 +24,7 @@
 //! | put an artifact in the executable | [`include_artifact!`] |
 //! | compile in `build.rs`, and have names and types checked | [`include_model!`] |
 //! | share threads between models, or have none | [`ThreadPool`], [`Model::with_threads`] |
+//! | run a step of training on many machines | [`workers`] |
 //!
 //! The examples on those pages use a `model` that doubles a vector `x` of `i64`, as `y`.
 //!
@@ -62,6 +63,7 @@ mod tensor;
 mod tensor_mut;
 mod tile;
 pub mod typed;
+pub mod workers;
 
 pub use error::Error;
 pub use model::Model;
@@ -69,7 +71,7 @@ pub use outputs::Outputs;
 pub use pdc_format::ragged::OffsetsError;
 pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
 pub use pool::ThreadPool;
-pub use profile::{CallProfile, LaunchProfile, MemoryProfile, Profile};
+pub use profile::{CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile};
 pub use session::{CancelHandle, Session};
 pub use signature::{Size, TensorInfo};
 pub use tensor::{Tensor, TensorView};

@@ -174,8 +174,12 @@ impl Model {
     }
 
     fn session_with(&self, keys: Keys) -> Session {
-        let controls =
-            Controls { keys, cancel: CancelHandle::new(), memory_limit: self.memory_limit };
+        let controls = Controls {
+            keys,
+            cancel: CancelHandle::new(),
+            memory_limit: self.memory_limit,
+            communicator: None,
+        };
         Session::new(self.program.clone(), self.backend.clone(), self.pool.clone(), controls)
     }
 

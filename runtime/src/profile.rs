@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use pdc_format::{Manifest, Step, Tenant};
+use pdc_format::{Manifest, Step, Tenant, Transfer};
 
 use crate::Outputs;
 
@@ -18,6 +18,8 @@ pub struct Profile {
     pub launches: Vec<LaunchProfile>,
     /// The first 65,536 calls of kernels, in order.
     pub timeline: Vec<CallProfile>,
+    /// The first 65,536 exchanges with other workers, in the order of their ends.
+    pub exchanges: Vec<ExchangeProfile>,
     /// The memory that the run needed.
     pub memory: MemoryProfile,
     /// What the run gave.
@@ -56,6 +58,34 @@ pub struct CallProfile {
     pub flops: u64,
 }
 
+/// One exchange with other workers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExchangeProfile {
+    /// Its kind, such as `all-reduce`.
+    pub name: &'static str,
+    /// The source node.
+    pub origin: String,
+    /// What this worker sent to others. For an all-reduce or a broadcast, it is the mean over all
+    /// workers of the least that they can.
+    pub bytes_sent: usize,
+    /// When it began.
+    pub start: Instant,
+    /// When the run stopped to wait for it.
+    pub awaited: Instant,
+    /// When its result was in place.
+    pub end: Instant,
+}
+
+impl ExchangeProfile {
+    /// One that begins now.
+    pub(crate) fn new(transfer: &Transfer, bytes_sent: usize) -> ExchangeProfile {
+        let (name, origin, now) =
+            (transfer.pattern.name(), transfer.origin.clone(), Instant::now());
+        ExchangeProfile { name, origin, bytes_sent, start: now, awaited: now, end: now }
+    }
+}
+
 /// The memory of one run, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,6 +106,7 @@ pub(crate) struct Profiler {
     launches: BTreeMap<usize, LaunchProfile>,
     /// Until the run ends, each call names its launch by its step.
     timeline: Vec<CallProfile>,
+    exchanges: Vec<ExchangeProfile>,
     /// The unshared size of each segment, at its largest.
     segments: BTreeMap<usize, u64>,
     memory: MemoryProfile,
@@ -92,6 +123,12 @@ impl Profiler {
         launch.calls += 1;
         launch.time += time;
         launch.flops = launch.flops.saturating_add(flops);
+    }
+
+    pub fn exchanged(&mut self, exchange: ExchangeProfile) {
+        if self.exchanges.len() < MAX_TIMELINE {
+            self.exchanges.push(exchange);
+        }
     }
 
     pub fn slot_resized(&mut self, from: usize, to: usize) {
@@ -134,6 +171,12 @@ impl Profiler {
         for call in &mut self.timeline {
             call.launch = launches.partition_point(|launch| launch.step < call.launch);
         }
-        Profile { launches, timeline: self.timeline, memory: self.memory, outputs }
+        Profile {
+            launches,
+            timeline: self.timeline,
+            exchanges: self.exchanges,
+            memory: self.memory,
+            outputs,
+        }
     }
 }

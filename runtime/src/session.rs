@@ -11,6 +11,7 @@ use crate::pool::Pool;
 use crate::profile::Profiler;
 use crate::program::Program;
 use crate::tensor::dense_bytes;
+use crate::workers::Communicator;
 use crate::{Error, Outputs, Profile, Size, TensorView};
 
 /// Runs a model again and again, keeping its states and its working memory in between.
@@ -179,6 +180,11 @@ impl Session {
     /// On a GPU it counts the device's memory, which also holds a copy of each input.
     pub fn set_memory_limit(&mut self, bytes: usize) {
         self.controls.memory_limit = bytes;
+    }
+
+    /// Makes this session one of several [workers](crate::workers), as a model with collectives needs.
+    pub fn set_communicator(&mut self, communicator: Arc<dyn Communicator>) {
+        self.controls.communicator = Some(communicator);
     }
 
     /// A way to stop this session's runs from another thread.

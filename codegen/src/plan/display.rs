@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use pdc_format::{Axis, Place, Register, Step};
+use pdc_format::{Axis, Pattern, Place, Register, Step, Transfer};
 
 use super::Lowered;
 
@@ -62,6 +62,25 @@ impl<'a> PlanText<'a> {
         axes.collect::<Vec<_>>().join(", ")
     }
 
+    fn transfer(&self, Transfer { pattern, from, given, taken, origin }: &Transfer) -> String {
+        let peers = match pattern {
+            Pattern::AllReduce(dtype) => format!("as {dtype}"),
+            Pattern::Broadcast { root: from } | Pattern::Receive { from } => {
+                format!("from worker {}", self.register(from))
+            }
+            Pattern::Send { to } => format!("to worker {}", self.register(to)),
+            Pattern::AllToAll { counts: [sent, received], .. } => {
+                format!("by the counts at {} and {}", self.place(sent), self.place(received))
+            }
+        };
+        let data = match from {
+            Some(from) => format!("{} bytes at {}", self.register(given), self.place(from)),
+            None => format!("{} bytes", self.register(taken)),
+        };
+        let origin = if origin.is_empty() { String::new() } else { format!(" @ {origin}") };
+        format!("start {} of {data} {peers}{origin}", pattern.name())
+    }
+
     fn step(&self, step: &Step) -> String {
         let r = |register| self.register(register);
         match step {
@@ -94,6 +113,11 @@ impl<'a> PlanText<'a> {
             Step::RandomKey { to } => format!("{} = random key", r(to)),
             Step::Jump { to } => format!("jump to {to}"),
             Step::JumpUnless { flag, to } => format!("jump to {to} unless {}", r(flag)),
+            Step::Start(transfer) => self.transfer(transfer),
+            Step::Finish { start, to: None } => format!("finish {start}"),
+            Step::Finish { start, to: Some(to) } => {
+                format!("finish {start} into {}", self.place(to))
+            }
             Step::Launch(launch) => {
                 let name = &self.lowered.catalogue.kernels[launch.kernel as usize].name;
                 let buffers = launch.buffers.iter().map(|place| self.place(place));

@@ -3,6 +3,7 @@
 mod catalogue;
 mod control;
 mod display;
+mod exchanges;
 mod registers;
 mod signature;
 
@@ -20,6 +21,7 @@ use crate::Error;
 use crate::schedule::Port;
 pub(crate) use catalogue::{Catalogue, NamedKernel};
 pub(crate) use display::PlanText;
+use exchanges::Pending;
 use registers::PlanWriter;
 
 /// The most source nodes that a launch lists.
@@ -63,6 +65,7 @@ struct Frame<'a> {
     borrowed: Vec<Place>,
     /// Where each buffer in the arena starts.
     offsets: HashMap<usize, Register>,
+    pending: Vec<Pending>,
 }
 
 fn slot_of(plan: &RegionPlan, value: Value) -> Slot {
@@ -83,7 +86,8 @@ impl Lowering {
         plan: &'a RegionPlan,
         borrowed: Vec<Place>,
     ) -> Result<Frame<'a>, Error> {
-        let mut frame = Frame { graph, plan, borrowed, offsets: HashMap::new() };
+        let mut frame =
+            Frame { graph, plan, borrowed, offsets: HashMap::new(), pending: Vec::new() };
         for segment in &plan.segments {
             let nodes = &graph.nodes()[segment.nodes.clone()];
             // The checks come first, since the sizes of the buffers may be nonsense without them.
@@ -95,16 +99,18 @@ impl Lowering {
             self.reserve(&mut frame, segment);
             for (index, node) in segment.nodes.clone().zip(nodes) {
                 self.writer.origin = node.origin.clone();
-                self.node(&frame, index, node)?;
+                self.finish_before(&mut frame, node);
+                self.node(&mut frame, index, node)?;
                 if self.writer.overflowed {
                     return Err(Error::Overflow { origin: node.origin.to_string() });
                 }
             }
         }
+        self.finish_where(&mut frame, |_| true);
         Ok(frame)
     }
 
-    fn node(&mut self, frame: &Frame, index: usize, node: &Node) -> Result<(), Error> {
+    fn node(&mut self, frame: &mut Frame, index: usize, node: &Node) -> Result<(), Error> {
         match &node.op {
             Op::Constant(_) | Op::Reshape(_) | Op::Require(_) => Ok(()),
             Op::Fused(body) => {
@@ -113,6 +119,7 @@ impl Lowering {
             Op::If { .. } => self.branch(frame, node, &frame.plan.regions[&index]),
             Op::While(body) => self.repeat(frame, node, body, &frame.plan.regions[&index][0]),
             Op::RandomKey => self.random_key(frame, node),
+            Op::Collective(collective) => self.start(frame, index, collective),
             Op::Bind(symbols) => {
                 let from = self.place(frame, node.operands[0]);
                 let to = symbols.iter().map(|&symbol| self.writer.symbol(symbol)).collect();

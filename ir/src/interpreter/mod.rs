@@ -4,7 +4,7 @@ mod elementwise;
 mod movement;
 mod reduction;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use pdc_format::ragged::{Entries, check_offsets};
 
@@ -125,6 +125,8 @@ struct Machine {
     in_f64: bool,
     seed: u64,
     keys_drawn: u64,
+    /// What the program, as the only worker, has sent to itself.
+    unread: VecDeque<Tensor>,
 }
 
 impl Machine {
@@ -199,10 +201,10 @@ impl Machine {
                 let narrow = operands[0].cast(graph.ty(node.operands[0]).dtype);
                 Ok(vec![self.evaluate(&node.op, &[narrow])?])
             }
-            op => {
-                let op = op.map_dims(|dim| self.size(dim).map_or(dim, Dim::from));
-                Ok(vec![self.evaluate(&op, &operands)?])
-            }
+            op => match op.map_dims(|dim| self.size(dim).map_or(dim, Dim::from)) {
+                Op::Collective(collective) => collective.alone(operands, &mut self.unread),
+                op => Ok(vec![self.evaluate(&op, &operands)?]),
+            },
         }
     }
 

@@ -3,7 +3,8 @@
 use super::attribute::{Attributes, BARE, Spelled};
 use super::failure::{Failure, Parsed};
 use crate::{
-    BinaryOp, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window, Winograd,
+    BinaryOp, Collective, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window,
+    Winograd,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -67,6 +68,9 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put("message", &requirement.message);
         }
         Op::Bind(symbols) => out.put(BARE, symbols),
+        Op::Collective(Collective::Broadcast { root }) => out.put("root", root),
+        Op::Collective(Collective::Send { to }) => out.put("to", to),
+        Op::Collective(Collective::Receive { from, .. }) => out.put("from", from),
         Op::Constant(_)
         | Op::Unary(_)
         | Op::Binary(_)
@@ -81,6 +85,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         | Op::Barrier
         | Op::PackedMatMul { .. }
         | Op::RandomKey
+        | Op::Collective(Collective::AllReduce | Collective::AllToAll { .. })
         | Op::If { .. }
         | Op::While(_)
         | Op::Fused(_) => {}
@@ -170,6 +175,17 @@ pub(super) fn read_op<'s>(
         }
         "bind" => Op::Bind(given.bare("a list of symbols")?),
         "random_key" => Op::RandomKey,
+        "all_reduce" => Op::Collective(Collective::AllReduce),
+        "broadcast_from" => Op::Collective(Collective::Broadcast { root: given.required("root")? }),
+        "all_to_all" => {
+            let rows = result()?.shape.first().copied().unwrap_or(Dim::ZERO);
+            Op::Collective(Collective::AllToAll { rows })
+        }
+        "send" => Op::Collective(Collective::Send { to: given.required("to")? }),
+        "receive" => {
+            let (from, ty) = (given.required("from")?, result()?.clone());
+            Op::Collective(Collective::Receive { from, ty })
+        }
         _ => {
             function(name).ok_or_else(|| Failure::new(name, format!("there is no op `{name}`")))?
         }

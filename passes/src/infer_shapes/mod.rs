@@ -109,6 +109,11 @@ impl Inference {
                 self.branch(rewriter, node, [then, otherwise], results)?
             }
             Op::While(body) => self.repeat(rewriter, node, body)?,
+            Op::Collective(_) => {
+                let op = node.op.map_dims(|dim| self.facts.dim(dim));
+                let operands = self.restated(rewriter, &node.operands)?;
+                rewriter.builder.push(op, &operands)?
+            }
             _ => vec![self.plain(rewriter, node)?],
         };
         rewriter.replace(&node.results, &results);

@@ -9,6 +9,7 @@ mod manifest;
 mod plan;
 pub mod ragged;
 mod target;
+mod transfer;
 mod verify;
 
 pub use container::{
@@ -25,3 +26,4 @@ pub use plan::{
     random_key,
 };
 pub use target::{Architecture, Cpu, Target};
+pub use transfer::{Pattern, Transfer};

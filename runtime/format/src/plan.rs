@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Transfer;
+
 /// An `i64` variable of the plan: a size, an offset or a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Register(pub u32);
@@ -86,6 +88,10 @@ pub enum Step {
     Jump { to: u32 },
     /// Goes on at step `to` if `flag` is zero.
     JumpUnless { flag: Register, to: u32 },
+    /// Starts an exchange with other workers.
+    Start(Transfer),
+    /// Waits for the exchange that the step `start` began, and puts its result, if any, at `to`.
+    Finish { start: u32, to: Option<Place> },
 }
 
 /// An operation on two registers.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Axis, DType, Manifest, Place, Register, Slot, State, Step, Target};
+use crate::{Axis, DType, Manifest, Pattern, Place, Register, Slot, State, Step, Target, Transfer};
 
 type Verdict = Result<(), String>;
 
@@ -89,6 +89,25 @@ impl Verifier<'_> {
             }
             Step::Jump { to } => target(*to),
             Step::JumpUnless { flag, to } => target(*to).and(self.registers([flag])),
+            Step::Start(transfer) => self.transfer(transfer),
+            Step::Finish { start, to } => match self.manifest.plan.steps.get(*start as usize) {
+                Some(Step::Start(_)) => to.iter().try_for_each(|place| self.place(place)),
+                _ => Err(format!("step {start} starts no exchange")),
+            },
+        }
+    }
+
+    fn transfer(&self, Transfer { pattern, from, given, taken, .. }: &Transfer) -> Verdict {
+        from.iter().try_for_each(|place| self.place(place))?;
+        self.registers([given, taken])?;
+        match pattern {
+            Pattern::AllReduce(_) => Ok(()),
+            Pattern::Broadcast { root: peer }
+            | Pattern::Send { to: peer }
+            | Pattern::Receive { from: peer } => self.registers([peer]),
+            Pattern::AllToAll { counts: [sent, received], row_bytes, .. } => {
+                self.place(sent).and(self.place(received)).and(self.registers([row_bytes]))
+            }
         }
     }
 

@@ -11,9 +11,11 @@ pub(crate) use link::Kernels;
 
 use crate::Error;
 use crate::buffer::Buffer;
-use crate::device::{Address, Call, Device, Work};
+use crate::device::{Address, Call, Device, Link, Work};
+use crate::machine::HostLink;
 use crate::pool::Pool;
 use crate::program::Program;
+use crate::workers::Communicator;
 
 pub(crate) struct Host {
     program: Arc<Program>,
@@ -79,6 +81,10 @@ impl Device for Host {
     unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {
         // SAFETY: the caller vouches for the call, and a team has no more threads than it asks for.
         unsafe { launch::run(&self.kernels, call, self.pool.team(call.workers)) }
+    }
+
+    fn link(&mut self, peers: &Arc<dyn Communicator>) -> Result<Box<dyn Link>, Error> {
+        Ok(Box::new(HostLink(peers.clone())))
     }
 
     fn wait(&mut self) -> Result<(), Error> {

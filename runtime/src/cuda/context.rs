@@ -19,6 +19,8 @@ use crate::device::Address;
 /// What can be learnt of a GPU without the cost of a context.
 pub(super) struct Hardware {
     pub index: usize,
+    /// How many GPUs the driver sees.
+    pub count: usize,
     device: CUdevice,
     pub architecture: ComputeCapability,
     pub multiprocessors: usize,
@@ -48,7 +50,7 @@ impl Hardware {
             minor: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         };
         let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-        Ok(Hardware { index, device, architecture, multiprocessors, driver })
+        Ok(Hardware { index, count: count as usize, device, architecture, multiprocessors, driver })
     }
 }
 

@@ -27,7 +27,7 @@ functions! {
     cuModuleLoadData cuModuleUnload cuModuleGetFunction
     cuMemAlloc_v2 cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc cuMemFreeHost
     cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async
-    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuLaunchKernel
+    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamQuery cuLaunchKernel
     cuEventCreate cuEventRecord cuEventDestroy_v2
     cuGraphCreate cuGraphAddKernelNode_v2 cuGraphInstantiateWithFlags cuGraphLaunch
     cuGraphDestroy cuGraphExecDestroy

@@ -46,6 +46,12 @@ pub enum CudaError {
     /// The driver had no memory for its own needs.
     #[error("the GPU is out of memory in {function}: stop other work on the GPU")]
     Exhausted { function: &'static str },
+    /// NCCL's library is not installed, or lacks a function that 2.7 and later have.
+    #[error("GPUs exchange values by NCCL: put libnccl.so, 2.7 or later, on the library path")]
+    NoNccl,
+    /// A function of NCCL failed.
+    #[error("NCCL failed in {function}: {description} (NCCL_DEBUG=WARN shows more)")]
+    Nccl { function: &'static str, description: String },
     /// A function of the driver failed in some other way.
     #[error("the NVIDIA driver failed in {function}: {description}")]
     Driver { function: &'static str, code: u32, description: String },

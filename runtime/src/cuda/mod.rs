@@ -26,6 +26,7 @@ mod error;
 mod graphs;
 mod launches;
 mod module;
+mod nccl;
 mod queue;
 mod stream;
 mod tensor;
@@ -48,6 +49,11 @@ use stream::Stream;
 /// The architecture of the GPU with this index.
 pub fn architecture(index: usize) -> Result<ComputeCapability, Error> {
     Ok(Hardware::find(index)?.architecture)
+}
+
+/// How many GPUs there are, among those that `CUDA_VISIBLE_DEVICES` shows. None is an error.
+pub fn count() -> Result<usize, Error> {
+    Ok(Hardware::find(0)?.count)
 }
 
 /// An open GPU. It uses the primary context, as CUDA's runtime and the libraries on it do, so

@@ -14,10 +14,12 @@ use super::driver::{self, call};
 use super::graphs::Graphs;
 use super::launches::Launches;
 use super::module::Module;
+use super::nccl::Nccl;
 use super::stream::Stream;
 use crate::Error;
-use crate::device::{Address, Call, Device, Work};
+use crate::device::{Address, Call, Device, Link, Work};
 use crate::program::Program;
+use crate::workers::Communicator;
 
 /// The most launches to gather, so that the GPU starts on a long plan while the host walks on.
 const MOST_GATHERED: usize = 1024;
@@ -209,6 +211,10 @@ impl Device for Queue {
         }
         self.clear_status()?;
         Err(self.explain(status))
+    }
+
+    fn link(&mut self, peers: &Arc<dyn Communicator>) -> Result<Box<dyn Link>, Error> {
+        Ok(Box::new(Nccl::new(&self.module.context, peers)?))
     }
 
     fn start_run(&mut self) {

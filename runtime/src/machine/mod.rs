@@ -1,6 +1,7 @@
 //! Runs a plan on a device.
 
 mod destinations;
+mod exchanges;
 mod offsets;
 mod results;
 mod states;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use destinations::Destination;
+use exchanges::Exchanges;
+pub(crate) use exchanges::HostLink;
 use pdc_format::{ALIGNMENT, Place, Register, random_key};
 
 use crate::bind::{Bindings, Given, Location};
@@ -18,6 +21,7 @@ use crate::memory::{Area, Memory};
 use crate::profile::Profiler;
 use crate::program::Program;
 use crate::spans::span;
+use crate::workers::Communicator;
 use crate::{CancelHandle, Error, Outputs};
 
 /// A sequence of random keys. Its clones draw from the same one.
@@ -42,6 +46,7 @@ pub(crate) struct Controls {
     pub keys: Keys,
     pub cancel: CancelHandle,
     pub memory_limit: usize,
+    pub communicator: Option<Arc<dyn Communicator>>,
 }
 
 /// What one run is asked to do.
@@ -60,6 +65,7 @@ pub(crate) struct Machine {
     /// The arguments of the current launch, or the sizes being read.
     words: Vec<i64>,
     memory: Memory,
+    exchanges: Exchanges,
     is_host: bool,
     weights: Address,
     /// Whether the states' slots hold their values. If not, the next run starts from the initial
@@ -80,6 +86,7 @@ impl Machine {
             is_host: device.is_host(),
             weights: device.weights(),
             memory: Memory::new(&program.manifest, device),
+            exchanges: Exchanges::default(),
             states_in_place: false,
             has_placed_states: false,
             state_shapes: vec![Vec::new(); program.initial_states.len()],
@@ -107,6 +114,7 @@ impl Machine {
     fn execute(&mut self, request: Request) -> Result<(), Error> {
         let Request { program, controls, inputs, mut profiler } = request;
         self.memory.device.start_run();
+        self.exchanges.restart();
         self.restart_memory(program, controls)?;
         self.registers.copy_from_slice(&program.manifest.plan.registers);
         self.bindings.bind(program, inputs, &mut self.registers)?;

@@ -93,6 +93,18 @@ impl Machine {
                     controls.cancel.check()?;
                     span!(TRACE, "kernel", step = *position, nodes = ?launch.origins);
                     self.launch(launch, *position, profiler.as_deref_mut())?;
+                    self.exchanges.progress();
+                }
+                Step::Start(transfer) => {
+                    self.start_exchange(
+                        (program, controls),
+                        *position,
+                        transfer,
+                        profiler.is_some(),
+                    )?;
+                }
+                Step::Finish { start, to } => {
+                    self.finish_exchange(*start as usize, *to, profiler.as_deref_mut())?;
                 }
                 Step::Jump { to } => {
                     controls.cancel.check()?;
@@ -147,7 +159,12 @@ impl Machine {
 
     /// Sets `words` to the first `bytes` bytes at a place, then zeros. It waits for the device only
     /// if the host has no copy.
-    fn read(&mut self, program: &Program, place: Place, bytes: usize) -> Result<(), Error> {
+    pub(super) fn read(
+        &mut self,
+        program: &Program,
+        place: Place,
+        bytes: usize,
+    ) -> Result<(), Error> {
         let on_device = |area, offset| {
             let block = self.memory.get(area);
             (Location::Device(block.start.wrapping_add(offset)), block.len.saturating_sub(offset))

@@ -63,6 +63,15 @@ extern thread_local int contexts;
 // Adds work to a stream. Nothing runs until someone waits.
 void enqueue(Stream* stream, Work work);
 
+// Keeps a stream from running until something outside it has happened.
+void hold(Stream* stream, std::function<bool()> has_happened);
+
+// Drops the work of a stream.
+void abandon(Stream* stream);
+
+// Where the host has a range of device memory.
+void* on_device(const void* start, Size bytes, const char* what);
+
 // The start of CUDA_KERNEL_NODE_PARAMS.
 struct Launch {
     const Kernel* kernel;

@@ -69,6 +69,11 @@ Result copy(Address to, Address to_space, Address from, Address from_space, Size
 
 }  // namespace
 
+void* on_device(const void* start, Size bytes, const char* what) {
+    if (!(Address(start) & DEVICE)) fail("%s is not on the device", what);
+    return on_host(Address(start), bytes, what);
+}
+
 void* resolve(const void* pointer, Size bytes, Size alignment, Access access, int line) {
     const char* what = access == Access::Load ? "a load" : "a store";
     Address start = Address(pointer);

@@ -1,5 +1,6 @@
 // Streams, events and graphs. Work runs as late as CUDA allows, so that a missing wait shows.
 
+#include <algorithm>
 #include <memory>
 #include <set>
 #include <utility>
@@ -12,6 +13,7 @@ using Graph = std::vector<Work>;
 
 struct Stream {
     std::vector<Work> pending;
+    std::vector<std::function<bool()>> holds;
 };
 
 namespace {
@@ -28,13 +30,25 @@ Stream& checked(Stream* stream) {
     return *stream;
 }
 
+bool is_held(Stream* stream) {
+    return !std::ranges::all_of(checked(stream).holds, [](auto& hold) { return hold(); });
+}
+
 void finish(Stream* stream) {
+    if (is_held(stream)) fail("a stream is waited for with no limit, while it waits for a peer");
+    stream->holds.clear();
     for (const Work& work : std::exchange(checked(stream).pending, {})) work();
 }
 
 }  // namespace
 
 void enqueue(Stream* stream, Work work) { checked(stream).pending.push_back(std::move(work)); }
+
+void hold(Stream* stream, std::function<bool()> has_happened) {
+    checked(stream).holds.push_back(std::move(has_happened));
+}
+
+void abandon(Stream* stream) { checked(stream) = {}; }
 
 extern "C" {
 
@@ -55,6 +69,13 @@ Result cuStreamDestroy_v2(Stream* stream) {
 
 Result cuStreamSynchronize(Stream* stream) {
     ENTER();
+    finish(stream);
+    return SUCCESS;
+}
+
+Result cuStreamQuery(Stream* stream) {
+    ENTER();
+    if (is_held(stream)) return NOT_READY;
     finish(stream);
     return SUCCESS;
 }

@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Model,
     /// Tensors are unreadable, or do not suit the model or the memory at hand.
     Data,
+    /// Another worker of the job has stopped, died or stalled.
+    Worker,
     /// The request makes no sense, such as one to disable a pass that does not exist.
     Usage,
     /// A fault in pdc itself.
@@ -155,6 +157,7 @@ impl From<pdc_runtime::Error> for Error {
             | MissingFeatures(_)
             | UnknownImport { .. }
             | Executable(_) => ErrorKind::Model,
+            WorkerLost { .. } => ErrorKind::Worker,
             InconsistentPlan(_) => ErrorKind::Internal,
             _ => ErrorKind::Data,
         };

@@ -65,6 +65,24 @@ impl Trace {
         }
     }
 
+    /// Adds a span for each exchange with other workers, which holds one for the wait at its end.
+    /// Those that overlap go on tracks of their own, numbered after `track`.
+    pub fn exchanges(&mut self, track: &str, profile: &Profile) {
+        let mut exchanges: Vec<_> = profile.exchanges.iter().collect();
+        exchanges.sort_by_key(|exchange| exchange.start);
+        let mut lanes: Vec<Instant> = Vec::new();
+        for it in exchanges {
+            let lane = lanes.iter().position(|&end| end <= it.start).unwrap_or(lanes.len());
+            lanes.resize(lanes.len().max(lane + 1), it.end);
+            lanes[lane] = it.end;
+            let name = format!("{track} {lane}");
+            let (track, start, time) = (self.track(&name), it.start, it.end - it.start);
+            let details = json!({ "nodes": [it.origin], "bytes_sent": it.bytes_sent });
+            self.spans.push(Span { track, name: it.name.into(), start, time, details });
+            self.span(&name, "wait", it.awaited, it.end - it.awaited);
+        }
+    }
+
     /// Writes the JSON file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         replace(path.as_ref(), |sink| {

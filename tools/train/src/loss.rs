@@ -1,13 +1,15 @@
 //! Losses. Each function gives one loss for each label, and [`Loss`] takes their mean.
 
 use pdc_ir::formula::of;
+use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
 
 use crate::optimiser::setting;
 
 /// What training minimises: the mean of a function of one output and a label.
 ///
-/// Unless a variant says otherwise, the label is a float tensor with the output's shape.
+/// Unless a variant says otherwise, the label is a float tensor with the output's shape. The label
+/// of a ragged output is ragged too, with the same offsets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text names its fields")]
@@ -25,6 +27,9 @@ pub enum Loss {
     /// [`margin_rank`] of the two scores on the output's last axis, with this `margin`. The label
     /// is 1 or -1, without that axis.
     MarginRank { margin: f64 },
+    /// [`Ragged::ctc_loss`] with this `blank`, of ragged logits `[frames, classes]` or dense ones
+    /// `[sequences, frames, classes]`. The label is a ragged `i64` vector, with offsets of its own.
+    Ctc { blank: usize },
     /// The output is the loss, and must be a scalar. There is no label.
     Output,
 }
@@ -143,8 +148,13 @@ fn require_all(b: &mut Builder, is_valid: pdc_ir::formula::Formula, range: &str)
 }
 
 impl Loss {
-    /// The type of the label for an output of this type, if there is a label.
-    pub(crate) fn label_type(self, output: &Type) -> Result<Option<Type>> {
+    /// How many levels of offsets the label has, if the output has so many.
+    pub(crate) fn label_levels(self, levels: usize) -> usize {
+        if matches!(self, Loss::Ctc { .. }) { levels.max(1) } else { levels }
+    }
+
+    /// The type of the label for an output of this type and so many `levels`, if there is a label.
+    pub(crate) fn label_type(self, output: &Type, levels: usize) -> Result<Option<Type>> {
         let refuse =
             |need: &str| Err(setting::refusal(format!("{need}, but the output is {output}")));
         if !output.dtype.is_float() {
@@ -165,6 +175,13 @@ impl Loss {
                 without_last(dtype, rest)
             }
             (Loss::MarginRank { .. }, _) => refuse("ranking needs 2 scores on the last axis"),
+            (Loss::Ctc { .. }, _) if output.rank() + levels.min(1) == 3 => {
+                // No input has this size, so the label gets one of its own.
+                without_last(DType::I64, &[Dim::named("@labelled")])
+            }
+            (Loss::Ctc { .. }, _) => {
+                refuse("CTC needs a ragged [frames, classes], or [sequences, frames, classes]")
+            }
             _ => Ok(Some(output.with_dtype(dtype))),
         }
     }
@@ -179,7 +196,8 @@ impl Loss {
             }
             Loss::ModifiedHuber => require_all(b, is(0.0) | is(1.0), "0 or 1"),
             Loss::MarginRank { .. } => require_all(b, is(1.0) | is(-1.0), "1 or -1"),
-            Loss::SquaredError | Loss::Huber { .. } | Loss::Output => Ok(()),
+            // CTC checks its labels against the lengths of the output.
+            Loss::SquaredError | Loss::Huber { .. } | Loss::Ctc { .. } | Loss::Output => Ok(()),
         }
     }
 
@@ -187,11 +205,13 @@ impl Loss {
     pub(crate) fn measure(
         self,
         b: &mut Builder,
-        output: Value,
-        labels: Option<Value>,
+        output: &Ragged,
+        labels: Option<&Ragged>,
     ) -> Result<(Value, Option<Value>)> {
-        let x = b.cast(output, working_type(b.dtype(output)))?;
-        let Some(labels) = labels else { return Ok((b.reshape(x, &[])?, None)) };
+        let x = b.cast(output.rows, working_type(b.dtype(output.rows)))?;
+        let Some(ragged) = labels else { return Ok((b.reshape(x, &[])?, None)) };
+        let shares_offsets = !output.offsets.is_empty() && !matches!(self, Loss::Ctc { .. });
+        let labels = if shares_offsets { output.align(b, ragged)? } else { ragged.rows };
         let same_side = || of(x).greater(0.0).equal(of(labels).greater(0.5));
         let (losses, is_right) = match self {
             Loss::CrossEntropy => {
@@ -207,6 +227,9 @@ impl Loss {
             }
             Loss::Huber { delta } => (huber(b, x, labels, delta)?, None),
             Loss::SquaredError => (squared_error(b, x, labels)?, None),
+            Loss::Ctc { blank } => {
+                (frames(b, output.with_rows(x))?.ctc_loss(b, ragged, blank)?, None)
+            }
             Loss::Output => (x, None),
         };
         let is_right = is_right.map(|is_right| is_right.cast(DType::F32).build(b)).transpose()?;
@@ -217,6 +240,13 @@ impl Loss {
 /// The type to compute and accumulate in: 16-bit floats are too coarse.
 pub(crate) fn working_type(dtype: DType) -> DType {
     if dtype.is_half() { DType::F32 } else { dtype }
+}
+
+/// Dense logits are sequences of one length.
+fn frames(b: &mut Builder, logits: Ragged) -> Result<Ragged> {
+    let &[sequences, length, classes] = b.shape(logits.rows) else { return Ok(logits) };
+    let offsets = (of(b.iota(&[sequences + 1], 0)?) * length).build(b)?;
+    Ok(Ragged::new(b.reshape(logits.rows, &[sequences * length, classes])?, [offsets]))
 }
 
 fn score(b: &mut Builder, scores: Value, position: usize) -> Result<Value> {

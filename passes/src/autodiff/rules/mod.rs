@@ -10,7 +10,7 @@ mod movement;
 mod pool;
 mod reduction;
 
-use pdc_ir::{Builder, Error, ErrorKind, Op, Result, Value, inverse_permutation};
+use pdc_ir::{Builder, Collective, Error, ErrorKind, Op, Result, Value, inverse_permutation};
 
 use super::sum::{Picked, Share};
 pub(super) use composite::Statistics;
@@ -79,6 +79,12 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
         (Op::SegmentAttention { scale }, _) => {
             composite::segment_attention(b, scale.get(), site, at)
+        }
+
+        // These are the gradients of the sum of all workers' losses.
+        (Op::Collective(Collective::AllReduce), _) => b.all_reduce(g),
+        (Op::Collective(Collective::AllToAll { .. }), _) => {
+            b.all_to_all(g, [operands[2], operands[1]], b.size(x, 0)?)
         }
 
         _ if matches!(op, Op::Fused(_)) || op.is_packed() => {

@@ -91,12 +91,12 @@ fn contents(path: &Path) -> io::Result<Bytes> {
     fs::read(path).map(Bytes::from)
 }
 
-fn mapping(path: &Path) -> io::Result<Bytes> {
+pub(crate) fn mapping(path: &Path) -> io::Result<Bytes> {
     // Asked before opening, which would wait for ever on a pipe with no writer.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    // SAFETY: `map_array` tells its callers to keep the file unchanged.
+    // SAFETY: `map_array` tells its callers to keep the file unchanged, and checkpoints never change.
     Ok(Bytes::from_owner(unsafe { Mmap::map(&fs::File::open(path)?) }?))
 }
 

@@ -1,17 +1,18 @@
-//! One checkpoint: a safetensors file with every state, and notes on the run that it is from.
+//! One file of a checkpoint: states in safetensors, and notes on the run that they are from.
 
 use std::fmt::Display;
-use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::History;
 use super::digest::Digest;
 use super::fingerprint::Fingerprint;
-use crate::tensors::Named;
 use crate::tensors::safetensors::{self, Entry, Notes};
+use crate::tensors::{Named, mapping};
 use crate::{Error, ErrorKind, Result};
 
 const VERSION: &str = "1";
@@ -24,32 +25,56 @@ const CHECKSUM_KEY: &str = "checksum";
 pub(super) struct Run {
     pub fingerprint: Fingerprint,
     pub history: History,
+    /// The checksum of each worker's shard, if there are sharded tables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<String>,
 }
 
-pub(super) fn write(sink: impl Write, run: &Run, states: Vec<Entry>) -> io::Result<()> {
+/// Writes a main file or, with `()` as its `run`, a shard. Returns the checksum.
+pub(super) fn write(
+    sink: impl Write,
+    run: &impl Serialize,
+    states: Vec<Entry>,
+) -> io::Result<String> {
     let run = serde_json::to_string(run)?;
     let checksum = checksum(&run, states.iter().copied());
-    let notes = [(VERSION_KEY, VERSION.into()), (RUN_KEY, run), (CHECKSUM_KEY, checksum)];
-    safetensors::write(sink, states, &Notes::from(notes.map(|(key, text)| (key.into(), text))))
+    let notes = [(VERSION_KEY, VERSION.into()), (RUN_KEY, run), (CHECKSUM_KEY, checksum.clone())];
+    safetensors::write(sink, states, &Notes::from(notes.map(|(key, text)| (key.into(), text))))?;
+    Ok(checksum)
 }
 
 pub(super) fn read(path: &Path) -> Result<(Run, Named)> {
-    let file = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+    read_any(path).map(|(run, states, _)| (run, states))
+}
+
+/// Reads the shard for which the main file has this checksum.
+pub(super) fn read_shard(path: &Path, expected: &str) -> Result<Named> {
+    let ((), states, found) = read_any(path)?;
+    if found != expected {
+        return Err(damaged("this shard is of another run").in_file(path));
+    }
+    Ok(states)
+}
+
+/// The file is mapped, since a worker may want little of it, and is only ever replaced by renaming.
+fn read_any<T: DeserializeOwned>(path: &Path) -> Result<(T, Named, String)> {
+    let file = mapping(path).map_err(|cause| Error::reading(path, cause))?;
     parse(file).map_err(|error| error.in_file(path))
 }
 
-fn parse(file: Vec<u8>) -> Result<(Run, Named)> {
-    let (states, notes) = safetensors::read(&file.into()).map_err(damaged)?;
+fn parse<T: DeserializeOwned>(file: Bytes) -> Result<(T, Named, String)> {
+    let (states, notes) = safetensors::read(&file).map_err(damaged)?;
     let note = |key| notes.get(key).ok_or_else(|| damaged(format_args!("it lacks {key:?}")));
     let version = note(VERSION_KEY)?;
     if version != VERSION {
         return Err(refusal(format_args!("has version {version:?}, but this pdc reads {VERSION}")));
     }
     let run = note(RUN_KEY)?;
-    if checksum(run, states.iter().map(Entry::of)) != *note(CHECKSUM_KEY)? {
+    let checksum = checksum(run, states.iter().map(Entry::of));
+    if checksum != *note(CHECKSUM_KEY)? {
         return Err(damaged("its checksum does not match"));
     }
-    Ok((serde_json::from_str(run).map_err(damaged)?, states))
+    Ok((serde_json::from_str(run).map_err(damaged)?, states, checksum))
 }
 
 fn checksum<'a>(run: &str, states: impl Iterator<Item = Entry<'a>>) -> String {
@@ -71,12 +96,16 @@ mod tests {
     use super::*;
     use crate::train::Metrics;
 
+    fn parse(file: Vec<u8>) -> Result<(Run, Named)> {
+        super::parse(file.into()).map(|(run, states, _)| (run, states))
+    }
+
     fn sample() -> (Run, Named, Vec<u8>) {
         let mut history = History::default();
         history.record_step(0.1 + 0.2, 4);
         history.record_epoch(Some(Metrics { loss: 1.0 / 3.0, accuracy: Some(0.5) }));
         history.record_step(0.25, 4);
-        let run = Run { fingerprint: Fingerprint::default(), history };
+        let run = Run { fingerprint: Fingerprint::default(), history, shards: vec!["0a".into()] };
         let states = vec![
             ("bias".into(), Tensor::vector(&[0.5_f32, -2.0, 1e-9])),
             ("step".into(), Tensor::scalar(DType::I64, 2)),

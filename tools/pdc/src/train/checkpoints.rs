@@ -6,6 +6,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use pdc_ir::draft::Draft;
+use serde::Serialize;
 
 use super::checkpoint::{self, Run};
 use crate::replace::draft;
@@ -16,7 +17,7 @@ const PREFIX: &str = "step-";
 const SUFFIX: &str = ".safetensors";
 const LOCK: &str = ".pdc-lock";
 
-/// Where and how often a run is saved. One run at a time holds the folder.
+/// Where and how often a run is saved. One run at a time holds the folder, through its worker 0.
 #[derive(Debug)]
 pub struct Checkpoints {
     folder: PathBuf,
@@ -53,10 +54,12 @@ impl Checkpoints {
         };
         // With the lock held, a draft can only be that of a run that died.
         for name in checkpoints.names()? {
-            if Draft::target_of(&name).and_then(steps_of).is_some() {
+            let is_ours = |target| steps_of(target).or_else(|| steps_of_shard(target)).is_some();
+            if Draft::target_of(&name).is_some_and(is_ours) {
                 remove(&folder.join(name))?;
             }
         }
+        checkpoints.remove_orphans(u64::MAX)?;
         Ok(checkpoints)
     }
 
@@ -77,17 +80,29 @@ impl Checkpoints {
         Ok(self.saved()?.pop())
     }
 
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub(super) fn interval(&self) -> Option<NonZeroU64> {
         self.every
     }
 
     /// No older checkpoint goes before the new one is on the disk.
     pub(super) fn save(&self, run: &Run, states: Vec<Entry>) -> Result<()> {
-        let path = self.folder.join(file_name(run.history.steps()));
-        draft(&path, |sink| checkpoint::write(sink, run, states))
-            .and_then(Draft::publish_durably)
-            .map_err(|cause| Error::writing(&path, cause))?;
-        self.saved()?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))
+        publish(&self.folder.join(file_name(run.history.steps())), run, states)?;
+        self.saved()?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))?;
+        // Other workers may be on their way to a later checkpoint.
+        self.remove_orphans(run.history.steps())
+    }
+
+    /// Removes the shards from before a step that have no main file.
+    fn remove_orphans(&self, before: u64) -> Result<()> {
+        let names = self.names()?;
+        let complete: Vec<u64> = names.iter().filter_map(|name| steps_of(name)).collect();
+        let is_orphan = |steps| steps < before && !complete.contains(&steps);
+        let mut orphans = names.iter().filter(|name| steps_of_shard(name).is_some_and(is_orphan));
+        orphans.try_for_each(|name| remove(&self.folder.join(name)))
     }
 
     /// The checkpoints, oldest first.
@@ -102,6 +117,30 @@ impl Checkpoints {
         let names = fs::read_dir(&self.folder).and_then(|entries| entries.map(name).collect());
         names.map_err(|cause| Error::reading(&self.folder, cause))
     }
+}
+
+/// Puts one file of a checkpoint on the disk, and returns its checksum.
+pub(super) fn publish(path: &Path, run: &impl Serialize, states: Vec<Entry>) -> Result<String> {
+    let mut checksum = String::new();
+    draft(path, |sink| checkpoint::write(sink, run, states).map(|sum| checksum = sum))
+        .and_then(Draft::publish_durably)
+        .map_err(|cause| Error::writing(path, cause))?;
+    Ok(checksum)
+}
+
+pub(super) fn shard_path(folder: &Path, steps: u64, rank: usize, workers: usize) -> PathBuf {
+    folder.join(shard_name(steps, rank, workers))
+}
+
+fn shard_name(steps: u64, rank: usize, workers: usize) -> String {
+    format!("{PREFIX}{steps:09}.{rank}-of-{workers}{SUFFIX}")
+}
+
+/// Only a name that [`shard_name`] gives counts.
+fn steps_of_shard(name: &str) -> Option<u64> {
+    let (steps, shard) = name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split_once('.')?;
+    let (steps, (rank, workers)) = (steps.parse().ok()?, shard.split_once("-of-")?);
+    (shard_name(steps, rank.parse().ok()?, workers.parse().ok()?) == name).then_some(steps)
 }
 
 fn file_name(steps: u64) -> String {

@@ -1,19 +1,20 @@
 //! Examples, and the batches that they are cut into.
 
-use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use pdc_format::random_key;
 use pdc_ir::Tensor;
 
 use super::digest::Digest;
+use super::examples::Examples;
 use super::shuffle::Shuffle;
 use crate::tensors::Named;
 use crate::tensors::safetensors::Entry;
 use crate::{Error, ErrorKind, Result};
 
 /// Where batches come from. A batch has a tensor for each input of the step, with one example at
-/// each index of its first axis.
+/// each index of its first axis or, if it is ragged, in each of its outermost sequences.
 ///
 /// [`Dataset`] gives batches of arrays. So does any function from the number of an epoch to an
 /// iterator of `Result<Named>`. To resume a run exactly, an epoch must always give the same batches.
@@ -21,6 +22,23 @@ pub trait Batches: Sync {
     /// The batches of an epoch, counted from 0, without the first `skipped`. The trainer calls
     /// this, and advances the iterator, on a thread of its own.
     fn epoch(&self, epoch: u64, skipped: u64) -> Box<dyn Iterator<Item = Result<Named>> + '_>;
+
+    /// The parts of those batches that are for worker `rank` of so many `workers`. By default, each
+    /// worker makes every whole batch, and cuts its own part out.
+    fn shares(
+        &self,
+        epoch: u64,
+        skipped: u64,
+        (rank, workers): (usize, usize),
+    ) -> Box<dyn Iterator<Item = Result<Share>> + '_> {
+        Box::new(self.epoch(epoch, skipped).map(move |batch| {
+            let batch = Examples::new(batch?)?;
+            match workers {
+                1 => Ok(Share { examples: batch.count, whole: batch.count, arrays: batch.arrays }),
+                _ => Share::of(0..batch.count, (rank, workers), |own| batch.select(own)),
+            }
+        }))
+    }
 
     /// How many batches an epoch has, if that is known.
     fn per_epoch(&self) -> Option<u64> {
@@ -30,6 +48,31 @@ pub trait Batches: Sync {
     /// What decides the batches, as names and values. A run does not resume if one has changed.
     fn fingerprint(&self) -> Vec<(String, String)> {
         Vec::new()
+    }
+}
+
+/// One worker's part of a batch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share {
+    /// Its examples or, if it has none, any one of the batch, which then counts for nothing.
+    pub arrays: Named,
+    /// How many examples it has.
+    pub examples: usize,
+    /// How many the whole batch has.
+    pub whole: usize,
+}
+
+impl Share {
+    /// Divides the positions of a `batch` into runs whose lengths differ by at most 1.
+    fn of(
+        batch: Range<usize>,
+        (rank, workers): (usize, usize),
+        select: impl FnOnce(Range<usize>) -> Result<Named>,
+    ) -> Result<Share> {
+        let bound = |rank: usize| batch.start + (batch.len() * rank).div_ceil(workers);
+        let own = bound(rank)..bound(rank + 1);
+        let taken = if own.is_empty() { batch.start..batch.start + 1 } else { own.clone() };
+        Ok(Share { arrays: select(taken)?, examples: own.len(), whole: batch.len() })
     }
 }
 
@@ -76,14 +119,15 @@ pub fn single_pass(batches: impl IntoIterator<Item = Result<Named>> + Send) -> i
 /// Only a batch is ever copied, so [mapped](crate::tensors::map_array) arrays may exceed memory.
 #[derive(Clone, Debug)]
 pub struct Dataset {
-    arrays: Named,
-    examples: usize,
+    examples: Examples,
     batch_size: usize,
     seed: Option<u64>,
 }
 
 impl Dataset {
-    /// Takes arrays with one example at each index of the first axis, and keeps their order.
+    /// Takes arrays with one example at each index of the first axis, and keeps their order. A ragged
+    /// `x` comes with its offsets `x.lod0`, `x.lod1` and so on, and its examples are its outermost
+    /// sequences.
     pub fn new<N: Into<String>>(
         arrays: impl IntoIterator<Item = (N, Tensor)>,
         batch_size: usize,
@@ -92,8 +136,7 @@ impl Dataset {
             return Err(Error::new(ErrorKind::Usage, "a batch needs at least one example"));
         }
         let arrays: Named = arrays.into_iter().map(|(name, it)| (name.into(), it)).collect();
-        let examples = count_examples(&arrays)?;
-        Ok(Dataset { arrays, examples, batch_size, seed: None })
+        Ok(Dataset { examples: Examples::new(arrays)?, batch_size, seed: None })
     }
 
     /// Gives each epoch an order of its own, which follows from `seed`.
@@ -104,77 +147,48 @@ impl Dataset {
 
     /// How many examples there are.
     pub fn examples(&self) -> usize {
-        self.examples
+        self.examples.count
     }
 
     /// The arrays, whole.
     pub fn arrays(&self) -> &[(String, Tensor)] {
-        &self.arrays
-    }
-
-    fn batch(&self, rows: &[usize]) -> Result<Named> {
-        let mut batch = Named::new();
-        for (name, array) in &self.arrays {
-            let row_size = array.bytes().len() / self.examples;
-            let parts: Vec<_> =
-                rows.iter().map(|row| &array.bytes()[row * row_size..][..row_size]).collect();
-            let shape = [&[rows.len()], &array.shape()[1..]].concat();
-            batch.push((name.clone(), Tensor::from_bytes(array.dtype(), &shape, parts.concat())?));
-        }
-        Ok(batch)
+        &self.examples.arrays
     }
 }
 
 impl Batches for Dataset {
     fn epoch(&self, epoch: u64, skipped: u64) -> Box<dyn Iterator<Item = Result<Named>> + '_> {
-        let order = self.seed.map(|it| Shuffle::new(self.examples, random_key(it, epoch) as u64));
-        let starts = (0..self.examples).step_by(self.batch_size).skip(skipped as usize);
+        Box::new(self.shares(epoch, skipped, (0, 1)).map(|share| Ok(share?.arrays)))
+    }
+
+    fn shares(
+        &self,
+        epoch: u64,
+        skipped: u64,
+        worker: (usize, usize),
+    ) -> Box<dyn Iterator<Item = Result<Share>> + '_> {
+        let count = self.examples();
+        let order = self.seed.map(|seed| Shuffle::new(count, random_key(seed, epoch) as u64));
+        let starts = (0..count).step_by(self.batch_size).skip(skipped as usize);
         Box::new(starts.map(move |start| {
-            let positions = (start..self.examples).take(self.batch_size);
-            let row = |position| order.as_ref().map_or(position, |order| order.get(position));
-            self.batch(&positions.map(row).collect::<Vec<_>>())
+            let example = |position| order.as_ref().map_or(position, |order| order.get(position));
+            let batch = start..count.min(start.saturating_add(self.batch_size));
+            Share::of(batch, worker, |own| self.examples.select(own.map(example)))
         }))
     }
 
     fn per_epoch(&self) -> Option<u64> {
-        Some(self.examples.div_ceil(self.batch_size) as u64)
+        Some(self.examples().div_ceil(self.batch_size) as u64)
     }
 
     fn fingerprint(&self) -> Vec<(String, String)> {
-        let contents = Digest::default().tensors(self.arrays.iter().map(Entry::of)).finish();
+        let contents = Digest::default().tensors(self.arrays().iter().map(Entry::of)).finish();
         let order =
             self.seed.map_or("unshuffled".into(), |seed| format!("shuffled by seed {seed}"));
         vec![
-            ("data".into(), format!("{} examples with checksum {contents}", self.examples)),
+            ("data".into(), format!("{} examples with checksum {contents}", self.examples())),
             ("batch size".into(), self.batch_size.to_string()),
             ("order".into(), order),
         ]
-    }
-}
-
-/// The length that the arrays share, which is at least 1.
-pub(super) fn count_examples(arrays: &[(String, Tensor)]) -> Result<usize> {
-    let refuse = |cause: String| Err(Error::new(ErrorKind::Data, cause));
-    let mut names = HashSet::new();
-    let mut first = None;
-    for (name, array) in arrays {
-        if !names.insert(name) {
-            return refuse(format!("two arrays are named {name:?}"));
-        }
-        let Some(&length) = array.shape().first() else {
-            return refuse(format!("array {name:?} is a scalar, and has no axis of examples"));
-        };
-        let (first_name, expected) = *first.get_or_insert((name, length));
-        if length != expected {
-            return refuse(format!(
-                "the arrays are of unequal length: {first_name:?} has {expected} examples, \
-                 but {name:?} has {length}"
-            ));
-        }
-    }
-    match first {
-        None => refuse("the data has no arrays".into()),
-        Some((name, 0)) => refuse(format!("array {name:?} has no examples")),
-        Some((_, length)) => Ok(length),
     }
 }

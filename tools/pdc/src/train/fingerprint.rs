@@ -1,8 +1,8 @@
 //! All that decides the course of a run, so that a checkpoint resumes only its own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use pdc_ir::{Graph, Op, Origin, Tensor, text};
+use pdc_ir::{Graph, Op, Origin, Program, Tensor, text};
 use pdc_train::{Optimiser, Recipe, Step};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use crate::tensors::safetensors::Entry;
 /// Settings such as `batch size`, with their values in words.
 type Settings = BTreeMap<String, String>;
 
-/// It leaves out what changes no step's meaning: epochs, validation, threads and recomputation.
+/// It leaves out what changes no step's meaning: epochs, validation, workers and recomputation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
     /// A checksum of the untrained model's initializers.
@@ -30,7 +30,7 @@ pub(super) struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn new(step: &Step, data: &dyn Batches) -> Result<Fingerprint> {
+    pub fn new(step: &Step, data: &dyn Batches) -> Fingerprint {
         let Recipe { loss, optimiser, output, label, train, freeze, seed, .. } = step.recipe();
         let Optimiser { rule, schedule, warm_up, weight_decay, decoupled, .. } = optimiser;
         let of_output = output.as_ref().map_or(String::new(), |name| format!(" of {name:?}"));
@@ -49,9 +49,20 @@ impl Fingerprint {
             ("weight decay", format!("{weight_decay} (decoupled: {decoupled})")),
             ("clipping", optimiser.clip.map_or("off".into(), |it| format!("{it:?}"))),
         ]);
-        let (weights, graph) = checksums(step)?;
+        let (weights, graph) = checksums(step.untrained());
         let release = env!("CARGO_PKG_VERSION").into();
-        Ok(Fingerprint { weights, graph, release, fixed, adjustable })
+        Fingerprint { weights, graph, release, fixed, adjustable }
+    }
+
+    /// All of it as names and values, the chief ones first.
+    pub fn settings(&self) -> Vec<(String, String)> {
+        let Fingerprint { weights, graph, release, fixed, adjustable } = self.clone();
+        let chief = [
+            ("release of pdc".into(), release),
+            ("model".into(), format!("operations with checksum {graph}")),
+            ("first weights".into(), format!("checksum {weights}")),
+        ];
+        chief.into_iter().chain(fixed).chain(adjustable).collect()
     }
 
     /// Names the chief difference, if this run cannot go on from a checkpoint of the `saved` one.
@@ -62,7 +73,6 @@ impl Fingerprint {
         if let Some([name, from, to]) = differences(&saved.fixed, &self.fixed).next() {
             return Err(refusal(format_args!("is of another run: its {name} is {from}, not {to}")));
         }
-        // This comes last, because the choice of parameters moves constants about in the graph.
         if saved.release == self.release && saved.graph != self.graph {
             return Err(refusal("is of another model: that one has other operations or sizes"));
         }
@@ -88,12 +98,8 @@ fn differences<'a>(saved: &'a Settings, now: &'a Settings) -> impl Iterator<Item
 }
 
 /// Of the weights and the graph of the untrained model.
-fn checksums(step: &Step) -> Result<(String, String)> {
-    let states = step.program().states().iter();
-    let initial: HashMap<_, _> = states.map(|it| (it.name.as_str(), &it.initial)).collect();
-    let model = step.inference(|name| initial.get(name).map(|&tensor| tensor.clone()))?;
-
-    let (mut weights, mut graph) = (BTreeMap::new(), Digest::default().field(text::print(&model)));
+fn checksums(model: &Program) -> (String, String) {
+    let (mut weights, mut graph) = (BTreeMap::new(), Digest::default().field(text::print(model)));
     for input in model.inputs() {
         let name = input.name.as_str();
         weights.extend(input.default.as_ref().map(|default| (name, Entry::new(name, default))));
@@ -105,7 +111,7 @@ fn checksums(step: &Step) -> Result<(String, String)> {
             graph = graph.field(tensor);
         }
     }
-    Ok((Digest::default().tensors(weights.into_values()).finish(), graph.finish()))
+    (Digest::default().tensors(weights.into_values()).finish(), graph.finish())
 }
 
 fn constants(graph: &Graph) -> Vec<(&Origin, &Tensor)> {

@@ -1,9 +1,14 @@
 //! The training loop.
 
+use std::ffi::OsString;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::path::Path;
 
-use super::checkpoint::{self, Run};
+use pdc_runtime::Profile;
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint;
 use super::fingerprint::Fingerprint;
 use super::prefetch::for_each_batch;
 use super::trainer::divergence;
@@ -21,6 +26,8 @@ pub enum Event<'a> {
     Adjusted { setting: &'a str, from: &'a str, to: &'a str },
     /// A step is done.
     Stepped,
+    /// The step that was to be [profiled](Fit::profiling) is done. `Stepped` follows.
+    Profiled(&'a Profile),
     /// An epoch is done, with these results.
     Finished(Epoch),
 }
@@ -33,13 +40,15 @@ pub struct Fit<'a> {
     epochs: u64,
     validation: Option<&'a dyn Batches>,
     checkpoints: Option<&'a Checkpoints>,
+    profiled: Option<u64>,
     observer: Box<Observer<'a>>,
 }
 
 impl<'a> Fit<'a> {
     /// Trains on `data` until so many epochs are done, counting those of earlier calls and runs.
     pub fn new(data: &'a dyn Batches, epochs: u64) -> Fit<'a> {
-        Fit { data, epochs, validation: None, checkpoints: None, observer: Box::new(|_, _| Ok(())) }
+        let observer = Box::new(|_: Event, _: &History| Ok(()));
+        Fit { data, epochs, validation: None, checkpoints: None, profiled: None, observer }
     }
 
     /// Evaluates the model on other data after each epoch.
@@ -49,9 +58,17 @@ impl<'a> Fit<'a> {
     }
 
     /// Starts from the latest of these checkpoints, if there is one, and adds to them.
+    ///
+    /// Of several workers only worker 0 takes them, and the others must reach the folder by its path.
     #[must_use]
     pub fn saving(self, checkpoints: &'a Checkpoints) -> Fit<'a> {
         Fit { checkpoints: Some(checkpoints), ..self }
+    }
+
+    /// Measures the kernels and the exchanges of the run's step with this number, from 1.
+    #[must_use]
+    pub fn profiling(self, step: u64) -> Fit<'a> {
+        Fit { profiled: Some(step), ..self }
     }
 
     /// Reports to a function, whose error stops the run.
@@ -71,14 +88,57 @@ impl Trainer {
     /// Trains. A loss or a state that is not finite is an error, and is never saved.
     ///
     /// After a step has failed, the trainer can only resume from a checkpoint.
-    pub fn fit(&mut self, fit: Fit) -> Result<()> {
+    ///
+    /// Each of several workers calls this with all the data. They first compare their settings.
+    pub fn fit(&mut self, mut fit: Fit) -> Result<()> {
+        let is_alone = self.worker.workers() == 1;
         let fingerprint = match fit.checkpoints {
-            Some(_) => Fingerprint::new(self.step(), fit.data)?,
-            None => Fingerprint::default(),
+            None if is_alone => Fingerprint::default(),
+            _ => Fingerprint::new(self.step(), fit.data),
         };
-        let mut course = Course { trainer: self, fit, fingerprint, has_news: false };
+        if !is_alone {
+            self.worker.agree([fingerprint.settings(), self.conduct(&fit)].concat())?;
+        }
+        fit.checkpoints = fit.checkpoints.filter(|_| self.worker.is_leader());
+        let saving = fit.checkpoints.map(Saving::of).transpose()?;
+        let saving = self.worker.hear_all(&saving)?.swap_remove(0);
+
+        let mut course = Course { trainer: self, fit, fingerprint, saving, has_news: false };
         course.resume()?;
         course.run()
+    }
+
+    /// What workers must agree on to stay in step, though a resumed run may change it.
+    fn conduct(&self, fit: &Fit) -> Vec<(String, String)> {
+        let (recipe, tables) = (self.step.recipe(), self.step.tables());
+        let validation = fit.validation.map(|data| {
+            Vec::from_iter(data.fingerprint().iter().map(|(name, value)| format!("{name} {value}")))
+        });
+        let settings = [
+            ("epochs", fit.epochs.to_string()),
+            ("validation", validation.map_or("none".into(), |parts| format!("{parts:?}"))),
+            ("steps so far", self.history.steps().to_string()),
+            ("sharded tables", format!("{:?}", Vec::from_iter(tables.iter().map(|it| &it.name)))),
+            ("size of buckets", recipe.bucket_bytes.to_string()),
+            ("recomputation", recipe.recompute.to_string()),
+            ("backend", format!("{:?}", self.options.backend)),
+        ];
+        settings.map(|(name, value)| (name.to_owned(), value)).into()
+    }
+}
+
+/// What worker 0 tells the others of its checkpoints.
+#[derive(Serialize, Deserialize)]
+struct Saving {
+    folder: OsString,
+    interval: Option<NonZeroU64>,
+    latest: Option<OsString>,
+}
+
+impl Saving {
+    fn of(checkpoints: &Checkpoints) -> Result<Saving> {
+        let (folder, latest) = (checkpoints.folder().into(), checkpoints.latest()?.map(Into::into));
+        Ok(Saving { folder, interval: checkpoints.interval(), latest })
     }
 }
 
@@ -87,28 +147,30 @@ struct Course<'t, 'f> {
     trainer: &'t mut Trainer,
     fit: Fit<'f>,
     fingerprint: Fingerprint,
+    saving: Option<Saving>,
     /// Whether the run has moved on since it was last saved.
     has_news: bool,
 }
 
 impl Course<'_, '_> {
     fn resume(&mut self) -> Result<()> {
-        let Some(path) = self.fit.checkpoints.map(Checkpoints::latest).transpose()?.flatten()
-        else {
+        let Some(path) = self.saving.as_mut().and_then(|saving| saving.latest.take()) else {
             return self.trainer.check_unspoiled();
         };
-        let (Run { fingerprint, history }, states) = checkpoint::read(&path)?;
+        let path = Path::new(&path);
+        let (run, states) = checkpoint::read(path)?;
+        let fingerprint = run.fingerprint.clone();
         let restored = self.fingerprint.check(&fingerprint).and_then(|()| {
-            let begun = history.epochs().len() as u64 + u64::from(history.batches() > 0);
+            let begun = run.history.epochs().len() as u64 + u64::from(run.history.batches() > 0);
             if begun > self.fit.epochs {
                 let last = self.fit.epochs;
                 let problem = format!("is of epoch {begun}, but the run is to end with {last}");
                 return Err(checkpoint::refusal(problem));
             }
-            self.trainer.restore(states, history)
+            self.trainer.restore(path, run, states)
         });
-        restored.map_err(|error| error.in_file(&path))?;
-        self.report(Event::Resumed(&path))?;
+        restored.map_err(|error| error.in_file(path))?;
+        self.report(Event::Resumed(path))?;
         for [setting, from, to] in self.fingerprint.adjustments(&fingerprint) {
             (self.fit.observer)(Event::Adjusted { setting, from, to }, &self.trainer.history)?;
         }
@@ -125,7 +187,7 @@ impl Course<'_, '_> {
             let metrics = self.fit.validation.map(|data| self.validate(data)).transpose()?;
             let results = self.trainer.history.record_epoch(metrics);
             self.has_news = true;
-            if self.fit.checkpoints.is_some_and(|it| it.interval().is_none()) {
+            if self.saving.as_ref().is_some_and(|saving| saving.interval.is_none()) {
                 self.save()?;
             }
             self.report(Event::Finished(results))?;
@@ -136,14 +198,16 @@ impl Course<'_, '_> {
 
     /// Takes the steps that are left of an epoch.
     fn train(&mut self, epoch: u64) -> Result<()> {
-        let model = self.trainer.model.clone();
-        let interval = self.fit.checkpoints.and_then(Checkpoints::interval);
+        let (model, worker) = (self.trainer.model.clone(), self.trainer.worker.clone());
+        let interval = self.saving.as_ref().and_then(|saving| saving.interval);
         let position = (epoch, self.trainer.history.batches());
-        for_each_batch(self.fit.data, position, model.inputs(), |feed| {
-            self.trainer.take_step(&feed).map_err(|error| {
+        for_each_batch(self.fit.data, position, &worker, model.inputs(), |feed| {
+            let is_profiled = self.fit.profiled == Some(self.trainer.history.steps() + 1);
+            let profile = self.trainer.take_step(&feed, is_profiled).map_err(|error| {
                 let batch = self.trainer.history.batches() + 1;
                 error.during(format_args!("batch {batch} of epoch {}", epoch + 1))
             })?;
+            profile.iter().try_for_each(|profile| self.report(Event::Profiled(profile)))?;
             self.has_news = true;
             if interval.is_some_and(|steps| self.trainer.history.steps() % steps == 0) {
                 self.save()?;
@@ -165,10 +229,8 @@ impl Course<'_, '_> {
     }
 
     fn save(&mut self) -> Result<()> {
-        if let Some(checkpoints) = self.fit.checkpoints.filter(|_| self.has_news) {
-            let history = self.trainer.history.clone();
-            let run = Run { fingerprint: self.fingerprint.clone(), history };
-            checkpoints.save(&run, self.trainer.sound_states()?)?;
+        if let Some(Saving { folder, .. }) = self.saving.as_ref().filter(|_| self.has_news) {
+            self.trainer.save(folder.as_ref(), self.fit.checkpoints, &self.fingerprint)?;
             self.has_news = false;
         }
         Ok(())

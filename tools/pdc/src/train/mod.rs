@@ -28,16 +28,25 @@ mod checkpoints;
 mod curve;
 mod data;
 mod digest;
+mod examples;
 mod fingerprint;
 mod fit;
 mod history;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod prefetch;
+mod saving;
 mod shuffle;
+mod tables;
+mod team;
 mod trainer;
 
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
 pub use checkpoints::Checkpoints;
-pub use data::{Batches, Dataset, single_pass};
+pub use data::{Batches, Dataset, Share, single_pass};
 pub use fit::{Event, Fit};
 pub use history::{Epoch, History, Metrics};
 pub use pdc_train::*;
+pub use team::Worker;
 pub use trainer::Trainer;

@@ -5,8 +5,8 @@ use std::thread;
 
 use pdc_runtime::{Tensor, TensorInfo, TensorView};
 
-use super::data::{Batches, count_examples};
-use crate::tensors::{self, Named};
+use super::{Batches, Share, Step, Worker};
+use crate::tensors;
 use crate::{Error, ErrorKind, Result};
 
 /// How many finished batches may wait.
@@ -15,14 +15,19 @@ const AHEAD: usize = 2;
 /// A batch in the form that a compiled program takes.
 pub(super) struct Feed {
     tensors: Vec<(String, Tensor)>,
+    /// How many examples all workers have together.
     pub examples: usize,
 }
 
 impl Feed {
-    fn new(batch: Named, inputs: &[TensorInfo]) -> Result<Feed> {
-        let examples = count_examples(&batch)?;
-        let mut feed = Feed { tensors: Vec::new(), examples };
-        for (name, mut tensor) in batch {
+    fn new(share: Share, rank: usize, inputs: &[TensorInfo]) -> Result<Feed> {
+        let mut feed = Feed { tensors: Vec::new(), examples: share.whole };
+        for (name, number) in [(Step::RANK, rank), (Step::EXAMPLES, share.examples)] {
+            if inputs.iter().any(|input| input.name == name) {
+                feed.tensors.push((name.into(), Tensor::new([], [number as i64])?));
+            }
+        }
+        for (name, mut tensor) in share.arrays {
             // It is the run that refuses an unknown name.
             if let Some(input) = inputs.iter().find(|input| input.name == name) {
                 tensor = tensors::convert(&name, &tensor, input.dtype)?.tensor;
@@ -37,18 +42,20 @@ impl Feed {
     }
 }
 
-/// Lets `consume` have each batch of an epoch but the first `skipped`, until either side fails.
+/// Lets `consume` have a worker's share of each batch of an epoch but the first `skipped`, until
+/// either side fails.
 pub(super) fn for_each_batch(
     data: &dyn Batches,
     (epoch, skipped): (u64, u64),
+    worker: &Worker,
     inputs: &[TensorInfo],
     mut consume: impl FnMut(Feed) -> Result<()>,
 ) -> Result<()> {
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(AHEAD);
         let produce = move || {
-            for batch in data.epoch(epoch, skipped) {
-                let feed = batch.and_then(|batch| Feed::new(batch, inputs));
+            for share in data.shares(epoch, skipped, (worker.rank(), worker.workers())) {
+                let feed = share.and_then(|share| Feed::new(share, worker.rank(), inputs));
                 let has_failed = feed.is_err();
                 if sender.send(feed).is_err() || has_failed {
                     break;

@@ -4,27 +4,27 @@ use std::collections::HashMap;
 use std::fmt;
 
 use pdc_ir::{DType, Program, Scalar, State, Tensor, bf16, f16};
-use pdc_runtime::{Element, Model, Outputs, Session, TensorView};
+use pdc_runtime::cuda::Gpu;
+use pdc_runtime::{Element, Model, Outputs, Profile, Session, TensorView};
 use pdc_train::Step;
 
 use super::history::Mean;
 use super::prefetch::{Feed, for_each_batch};
-use super::{Batches, History, Metrics};
-use crate::tensors::safetensors::Entry;
-use crate::tensors::{self, Named};
-use crate::{Error, ErrorKind, Options, Result, Source};
+use super::{Batches, History, Metrics, Worker};
+use crate::{Error, ErrorKind, Options, Result, Source, tensors};
 
 /// Trains a model: it compiles a [`Step`], and [runs it](Self::fit) on batch after batch.
 pub struct Trainer {
-    step: Step,
-    options: Options,
+    pub(super) step: Step,
+    pub(super) options: Options,
+    pub(super) worker: Worker,
     pub(super) model: Model,
-    session: Session,
+    pub(super) session: Session,
     /// The step's evaluation, once it has been needed.
-    evaluation: Option<Model>,
+    evaluation: Option<(Model, Session)>,
     pub(super) history: History,
     /// Whether a step has failed, and may have left the states in any condition.
-    is_spoiled: bool,
+    pub(super) is_spoiled: bool,
 }
 
 impl Trainer {
@@ -39,16 +39,35 @@ impl Trainer {
         options: &Options,
         configure: impl FnOnce(Model) -> Model,
     ) -> Result<Trainer> {
-        let model = configure(compile(step.program().clone(), options)?);
-        Ok(Trainer {
+        Trainer::for_worker(Worker::alone(), step, options, configure)
+    }
+
+    /// Like [`configured`](Self::configured), for one of the step's [workers](pdc_train::Recipe::workers).
+    /// All of them must then make the same calls, in the same order.
+    pub fn for_worker(
+        worker: Worker,
+        step: Step,
+        options: &Options,
+        configure: impl FnOnce(Model) -> Model,
+    ) -> Result<Trainer> {
+        let (needed, found) = (step.recipe().workers, worker.workers());
+        if needed != found {
+            let cause = format!("the step's recipe is for {needed} workers, but there are {found}");
+            return Err(Error::new(ErrorKind::Usage, cause));
+        }
+        let model = configure(compile(step.program().clone(), options, &worker)?);
+        let mut trainer = Trainer {
             step,
             options: options.clone(),
-            session: model.session(),
+            session: session(&model, &worker),
+            worker,
             model,
             evaluation: None,
             history: History::default(),
             is_spoiled: false,
-        })
+        };
+        trainer.load_tables()?;
+        Ok(trainer)
     }
 
     /// The step that it runs.
@@ -62,30 +81,47 @@ impl Trainer {
     }
 
     /// The model with its own signature and the weights reached, or their averages if the optimiser
-    /// keeps them.
+    /// keeps them. If it has sharded tables, [`gather`](Self::gather) it instead.
     pub fn trained(&self) -> Result<Program> {
+        if let Some(table) = self.step.tables().first() {
+            let cause = format!("{:?} is divided between the workers: gather it", table.name);
+            return Err(Error::new(ErrorKind::Usage, cause));
+        }
         self.check_states()?;
-        let state = |name: &str| self.state(name);
-        Ok(match self.step.recipe().optimiser.average {
-            Some(_) => self.step.averaged_inference(state),
-            None => self.step.inference(state),
-        }?)
+        let averages = self.averages()?;
+        Ok(self.step.inference(|name| averages.get(name).cloned().or_else(|| self.state(name)))?)
     }
 
     /// How the [trained](Self::trained) model does on epoch 0 of `data`.
     pub fn evaluate(&mut self, data: &dyn Batches) -> Result<Metrics> {
         self.check_unspoiled()?;
-        let model = self.evaluation()?;
-        let averages = self.averages()?;
+        let (model, mut session) =
+            self.evaluation.take().map_or_else(|| self.prepare_evaluation(), Ok)?;
+        let metrics = self.measure(data, &model, &mut session);
+        self.evaluation = Some((model, session));
+        metrics
+    }
+
+    fn prepare_evaluation(&self) -> Result<(Model, Session)> {
+        let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
+        let model =
+            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
+        let session = session(&model, &self.worker);
+        Ok((model, session))
+    }
+
+    fn measure(&self, data: &dyn Batches, model: &Model, session: &mut Session) -> Result<Metrics> {
+        let averages = self.averages()?.into_iter();
+        let averages = averages.map(|(name, average)| Ok((name, tensors::to_runtime(&average)?)));
+        let averages: HashMap<_, _> = averages.collect::<Result<_>>()?;
         let mut weights = Vec::new();
         for name in self.step.weights() {
             let average = averages.get(name.as_str()).map(|average| Ok(average.view()));
             weights.push((name.as_str(), average.unwrap_or_else(|| self.session.state(name))?));
         }
 
-        let mut session = model.session();
         let (mut loss, mut accuracy) = (Mean::default(), None::<Mean>);
-        for_each_batch(data, (0, 0), self.model.inputs(), |feed| {
+        for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
             let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
             loss.add(scalar(&outputs, Step::LOSS)?, feed.examples as u64);
             if let Ok(share) = scalar(&outputs, Step::ACCURACY) {
@@ -99,39 +135,32 @@ impl Trainer {
         Ok(Metrics { loss: loss.value, accuracy: accuracy.map(|mean| mean.value) })
     }
 
-    fn evaluation(&mut self) -> Result<Model> {
-        if let Some(model) = &self.evaluation {
-            return Ok(model.clone());
-        }
-        let model = compile(self.step.evaluation()?, &self.options)?;
-        let model =
-            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
-        Ok(self.evaluation.insert(model).clone())
-    }
-
     /// Empty with no averaging.
-    fn averages(&self) -> Result<HashMap<&str, pdc_runtime::Tensor>> {
+    pub(super) fn averages(&self) -> Result<HashMap<&str, Tensor>> {
         if self.step.recipe().optimiser.average.is_none() {
             return Ok(HashMap::new());
         }
-        let averages = self.step.averages(|name| self.state(name))?.into_iter();
-        averages.map(|(name, average)| Ok((name, tensors::to_runtime(&average)?))).collect()
+        Ok(self.step.averages(|name| self.state(name))?)
     }
 
-    fn state(&self, name: &str) -> Option<Tensor> {
+    pub(super) fn state(&self, name: &str) -> Option<Tensor> {
         let view = self.session.state(name).ok()?;
         Tensor::from_bytes(view.dtype(), view.shape(), view.as_bytes().to_vec()).ok()
     }
 
-    pub(super) fn take_step(&mut self, feed: &Feed) -> Result<()> {
+    pub(super) fn take_step(&mut self, feed: &Feed, is_profiled: bool) -> Result<Option<Profile>> {
         self.is_spoiled = true;
-        let loss = scalar(&self.session.run(feed.views())?, Step::LOSS)?;
+        let profile = is_profiled.then(|| self.session.profile(feed.views())).transpose()?;
+        let loss = match &profile {
+            Some(profile) => scalar(&profile.outputs, Step::LOSS)?,
+            None => scalar(&self.session.run(feed.views())?, Step::LOSS)?,
+        };
         if !loss.is_finite() {
             return Err(divergence(format_args!("the loss is {loss}")));
         }
         self.is_spoiled = false;
         self.history.record_step(loss, feed.examples);
-        Ok(())
+        Ok(profile)
     }
 
     pub(super) fn check_unspoiled(&self) -> Result<()> {
@@ -161,30 +190,6 @@ impl Trainer {
         }
         Ok(())
     }
-
-    /// Every state, in place, if all are fit to be saved.
-    pub(super) fn sound_states(&self) -> Result<Vec<Entry<'_>>> {
-        self.check_states()?;
-        let mut entries = Vec::new();
-        for State { name, .. } in self.step.program().states() {
-            let view = self.session.state(name)?;
-            let (dtype, shape, bytes) = (view.dtype(), view.shape(), view.as_bytes());
-            entries.push(Entry { name, dtype, shape, bytes });
-        }
-        Ok(entries)
-    }
-
-    pub(super) fn restore(&mut self, states: Named, history: History) -> Result<()> {
-        let mut states: HashMap<_, _> = states.into_iter().collect();
-        self.is_spoiled = true;
-        for State { name, .. } in self.step.program().states() {
-            let lacks = || super::checkpoint::refusal(format_args!("lacks the state {name:?}"));
-            let value = tensors::to_runtime(&states.remove(name).ok_or_else(lacks)?)?;
-            self.session.set_state(name, value.view())?;
-        }
-        (self.history, self.is_spoiled) = (history, false);
-        Ok(())
-    }
 }
 
 impl fmt::Debug for Trainer {
@@ -193,8 +198,18 @@ impl fmt::Debug for Trainer {
     }
 }
 
-fn compile(program: Program, options: &Options) -> Result<Model> {
-    Source::new(program, options)?.compile()?.model()
+fn compile(program: Program, options: &Options, worker: &Worker) -> Result<Model> {
+    let model = Source::new(program, options)?.compile()?.model()?;
+    match worker.gpu {
+        Some(index) => Ok(model.on_gpu(&Gpu::open(index)?)?),
+        None => Ok(model),
+    }
+}
+
+fn session(model: &Model, worker: &Worker) -> Session {
+    let mut session = model.session();
+    session.set_communicator(worker.communicator.clone());
+    session
 }
 
 fn scalar(outputs: &Outputs, name: &str) -> Result<f64> {

@@ -22,13 +22,20 @@ impl Clip {
         setting::positive("the limit on gradients", bound)
     }
 
-    pub(super) fn apply(self, b: &mut Builder, gradients: &[Value]) -> Result<Vec<Value>> {
+    /// `is_sharded` says whether other workers have the rest of the gradient at a position.
+    pub(super) fn apply(
+        self,
+        b: &mut Builder,
+        gradients: &[Value],
+        is_sharded: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Value>> {
         match self {
             Clip::Value(bound) => {
                 gradients.iter().map(|&it| of(it).clamp(-bound, bound).build(b)).collect()
             }
             Clip::GlobalNorm(bound) => {
-                let scale = (bound / of(global_norm(b, gradients)?).max(bound)).build(b)?;
+                let scale =
+                    (bound / of(global_norm(b, gradients, is_sharded)?).max(bound)).build(b)?;
                 gradients.iter().map(|&it| (of(scale).cast(b.dtype(it)) * it).build(b)).collect()
             }
         }
@@ -36,12 +43,17 @@ impl Clip {
 }
 
 /// The length of all gradients together, as an `f64`.
-fn global_norm(b: &mut Builder, gradients: &[Value]) -> Result<Value> {
+fn global_norm(
+    b: &mut Builder,
+    gradients: &[Value],
+    is_sharded: impl Fn(usize) -> bool,
+) -> Result<Value> {
     let mut total = b.scalar(DType::F64, 0);
-    for &gradient in gradients {
+    for (position, &gradient) in gradients.iter().enumerate() {
         let squares = b.mul(gradient, gradient)?;
         let sum = b.reduce(ReduceOp::Sum, squares, &Vec::from_iter(0..b.rank(squares)))?;
         let sum = b.reshape(sum, &[])?;
+        let sum = if is_sharded(position) { b.all_reduce(sum)? } else { sum };
         total = (of(sum).cast(DType::F64) + total).build(b)?;
     }
     of(total).sqrt().build(b)

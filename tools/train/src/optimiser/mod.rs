@@ -132,7 +132,11 @@ fn slot_name(parameter: &str, slot: &str) -> String {
 
 /// Adds a state of zeros that belongs to a parameter.
 fn slot(b: &mut Builder, parameter: &str, slot: &str, ty: &Type) -> Result<Value> {
+    b.state(&slot_name(parameter, slot), zeros(ty)?)
+}
+
+/// The first value of a state. It takes no memory until it is written.
+pub(crate) fn zeros(ty: &Type) -> Result<Tensor> {
     let shape = ty.static_shape().expect("states have constant sizes");
-    let zeros = vec![0; shape.iter().product::<usize>() * ty.dtype.size()];
-    b.state(&slot_name(parameter, slot), Tensor::from_bytes(ty.dtype, &shape, zeros)?)
+    Tensor::from_bytes(ty.dtype, &shape, vec![0; shape.iter().product::<usize>() * ty.dtype.size()])
 }

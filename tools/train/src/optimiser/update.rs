@@ -14,6 +14,8 @@ pub(crate) struct Trained<'a> {
     pub name: &'a str,
     pub state: Value,
     pub gradient: Gradient,
+    /// Whether other workers have the rest of it.
+    pub is_sharded: bool,
 }
 
 /// An optimiser with the scalars of one step. They come before the backward pass, so that no update
@@ -44,7 +46,7 @@ impl Update {
         let (extents, mut gradients): (Vec<Extent>, Vec<Value>) = merged.collect::<Result<_>>()?;
         if let Some(clip) = self.optimiser.clip {
             b.set_origin(Origin::new("update", "clip"));
-            gradients = clip.apply(b, &gradients)?;
+            gradients = clip.apply(b, &gradients, |position| trained[position].is_sharded)?;
         }
         for ((parameter, extent), gradient) in trained.iter().zip(extents).zip(gradients) {
             b.set_origin(Origin::new("update", parameter.name));

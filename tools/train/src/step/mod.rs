@@ -1,20 +1,25 @@
 //! One program that holds a forward pass, its backward pass and the update.
 
+mod backward;
 mod objective;
+mod parallel;
 mod recipe;
+mod routing;
+mod sharding;
 mod splice;
 pub(crate) mod weights;
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, DType, Graph, Origin, Program, Result, Scalar, Tensor, Type, Value};
-use pdc_passes::autodiff::{self, Gradient};
+use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type, Value};
+use pdc_passes::autodiff;
 
 use crate::loss::working_type;
+use crate::optimiser::averaged;
 use crate::optimiser::setting::refusal;
-use crate::optimiser::{Trained, Update, averaged};
 use objective::Objective;
 pub use recipe::Recipe;
+pub use sharding::Table;
 use splice::Replacements;
 
 /// A model whose weights are constants that bear an initializer's name, or the defaults of inputs.
@@ -46,10 +51,12 @@ impl From<Program> for Model {
 pub struct Parameter {
     /// Its name, which is also that of its state.
     pub name: String,
-    /// The type of its state. A 16-bit float trains as `f32`.
+    /// Its whole type. A 16-bit float trains as `f32`.
     pub ty: Type,
     /// Whether a step updates only the rows that it looks up.
     pub is_lazy: bool,
+    /// Whether it is a [`Table`], of which each worker has a part.
+    pub is_sharded: bool,
 }
 
 /// One step of training, as a program like any other.
@@ -61,10 +68,14 @@ pub struct Parameter {
 ///
 /// A label out of range fails the run before any state changes. A loss that is not finite does
 /// not: the caller sees it in the output, and the states are then spoiled.
+///
+/// A step for several [workers](Recipe::workers) also takes [`RANK`](Self::RANK) and
+/// [`EXAMPLES`](Self::EXAMPLES), and its outputs are those of their examples together.
 #[derive(Clone, Debug)]
 pub struct Step {
     program: Program,
     parameters: Vec<Parameter>,
+    tables: Vec<Table>,
     /// The states that `inference` stores.
     weights: Vec<String>,
     inference: Program,
@@ -78,29 +89,46 @@ impl Step {
     pub const ACCURACY: &str = "accuracy";
     /// The `i64` state that counts the steps taken.
     pub const COUNTER: &str = "@step";
+    /// The `i64` scalar input with a worker's number, from 0, which its random numbers follow from.
+    pub const RANK: &str = "@rank";
+    /// The `i64` scalar input with the number of a worker's examples. A worker that has none takes
+    /// 0 here, and any example of the batch as its other inputs.
+    pub const EXAMPLES: &str = "@examples";
 
     /// Builds the step that trains a model by a recipe.
     pub fn new(model: &Model, recipe: &Recipe) -> Result<Step> {
-        recipe.optimiser.check()?;
+        recipe.check()?;
         let trainable = weights::trainable(&model.training, recipe)?;
         if trainable.is_empty() {
             return Err(refusal("there is nothing to train: no float initializer is chosen"));
         }
-        let forward = autodiff::prepare(&forward(&model.training, recipe, &trainable)?)
-            .map_err(from_passes)?;
-        let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
-        let (program, parameters) = with_update(&forward, recipe, &names)?;
-
         let mut stored: HashSet<&str> =
             weights::stored_inputs(&model.inference).map(|(_, name, _)| name).collect();
         weights::for_each_node(model.inference.graph(), &mut |_, node| {
             stored.extend(weights::weight(node).map(|(name, _)| name));
         });
+        if recipe.workers > 1 {
+            refuse_own_states(&model.training, &stored)?;
+        }
+
+        let mut forward = prepare(&forward(&model.training, recipe, &trainable)?)?;
+        let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
+        let tables = sharding::chosen(&forward, &names, recipe)?;
+        if !tables.is_empty() {
+            forward = sharding::shard(&forward, &tables, recipe.workers)?;
+        }
+        let (program, parameters) = backward::with_update(&forward, recipe, &names, &tables)?;
+
         let statistics = model.training.states().iter().map(|state| &state.name);
         let weights = parameters.iter().map(|parameter| &parameter.name).chain(statistics);
         let weights = weights.filter(|name| stored.contains(name.as_str())).cloned().collect();
         let (inference, recipe) = (model.inference.clone(), recipe.clone());
-        Ok(Step { program, parameters, weights, inference, recipe })
+        Ok(Step { program, parameters, tables, weights, inference, recipe })
+    }
+
+    /// The model as it infers, with its first weights.
+    pub fn untrained(&self) -> &Program {
+        &self.inference
     }
 
     /// The program to compile, and to run once for each batch.
@@ -118,6 +146,18 @@ impl Step {
         &self.parameters
     }
 
+    /// The weights that are divided between the workers.
+    pub fn tables(&self) -> &[Table] {
+        &self.tables
+    }
+
+    /// The table that a state holds a block of, or of whose slots it does.
+    pub fn table_of(&self, state: &str) -> Option<&Table> {
+        let is_parameter = self.parameters.iter().any(|parameter| parameter.name == state);
+        let owner = state.rsplit_once('@').filter(|_| !is_parameter).map_or(state, |(it, _)| it);
+        self.tables.iter().find(|table| table.name == owner)
+    }
+
     /// The states that inference reads: the parameters, and the running statistics.
     pub fn weights(&self) -> &[String] {
         &self.weights
@@ -130,17 +170,24 @@ impl Step {
         let mut b = Builder::new();
         let names = self.weights.iter().map(String::as_str).collect();
         let objective = Objective::new(&mut b, &self.inference, &self.recipe, &names)?;
-        let (mut replacements, initial) = (Replacements::default(), self.initial_states());
+        let (mut replacements, types) = (Replacements::default(), self.whole_types());
         for name in &self.weights {
-            replacements.weights.insert(name, b.input(name, initial[name.as_str()].ty())?);
+            replacements.weights.insert(name, b.input(name, types[name.as_str()].clone())?);
         }
-        objective.finish(b, &replacements)
+        let mut program = objective.finish(b, &replacements)?;
+        if !self.tables.is_empty() {
+            program = sharding::shard(&prepare(&program)?, &self.tables, self.recipe.workers)?;
+        }
+        match self.recipe.workers {
+            1 => Ok(program),
+            _ => parallel::averaged_outputs(&program, &self.recipe),
+        }
     }
 
     /// The model with its own signature, no dropout, and trained weights as its constants. `state`
-    /// gives the value of one of the step's states by name.
+    /// gives the value of one of the step's states by name, and of a [`Table`] all of it.
     pub fn inference(&self, state: impl Fn(&str) -> Option<Tensor>) -> Result<Program> {
-        self.bake(self.checked(state))
+        self.bake(checked(state, self.whole_types()))
     }
 
     /// Like [`inference`](Self::inference), with the [`averages`](Self::averages) as parameters.
@@ -157,21 +204,18 @@ impl Step {
         if self.recipe.optimiser.average.is_none() {
             return Err(refusal("the optimiser keeps no averages"));
         }
-        let state = self.checked(state);
+        let state = checked(state, self.state_types());
         self.parameters.iter().map(|it| Ok((it.name.as_str(), averaged(it, &state)?))).collect()
     }
 
-    fn initial_states(&self) -> HashMap<&str, &Tensor> {
-        self.program.states().iter().map(|state| (state.name.as_str(), &state.initial)).collect()
+    fn state_types(&self) -> HashMap<&str, Type> {
+        self.program.states().iter().map(|it| (it.name.as_str(), it.initial.ty())).collect()
     }
 
-    fn checked(&self, state: impl Fn(&str) -> Option<Tensor>) -> impl Fn(&str) -> Result<Tensor> {
-        let initial = self.initial_states();
-        move |name| match (state(name), initial[name].ty()) {
-            (Some(value), ty) if value.ty() == ty => Ok(value),
-            (Some(value), ty) => Err(refusal(format!("{name:?} is {ty}, not {}", value.ty()))),
-            (None, _) => Err(refusal(format!("there is no value for the state {name:?}"))),
-        }
+    fn whole_types(&self) -> HashMap<&str, Type> {
+        let mut types = self.state_types();
+        types.extend(self.tables.iter().map(|table| (table.name.as_str(), table.initial.ty())));
+        types
     }
 
     fn bake(&self, value: impl Fn(&str) -> Result<Tensor>) -> Result<Program> {
@@ -200,16 +244,27 @@ impl Step {
     }
 }
 
+fn checked(
+    state: impl Fn(&str) -> Option<Tensor>,
+    types: HashMap<&str, Type>,
+) -> impl Fn(&str) -> Result<Tensor> {
+    move |name| match (state(name), &types[name]) {
+        (Some(value), ty) if value.ty() == *ty => Ok(value),
+        (Some(value), ty) => Err(refusal(format!("{name:?} is {ty}, not {}", value.ty()))),
+        (None, _) => Err(refusal(format!("there is no value for the state {name:?}"))),
+    }
+}
+
 /// A tensor that has the type already keeps sharing its elements.
 fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
     if tensor.dtype() == dtype { tensor.clone() } else { tensor.cast(dtype) }
 }
 
-fn from_passes(error: pdc_passes::Error) -> pdc_ir::Error {
-    match error {
+fn prepare(program: &Program) -> Result<Program> {
+    autodiff::prepare(program).map_err(|error| match error {
         pdc_passes::Error::Model(error) => error,
         other => pdc_ir::Error::new(pdc_ir::ErrorKind::Malformed, other.to_string()),
-    }
+    })
 }
 
 fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Program> {
@@ -227,7 +282,12 @@ fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> R
     b.set_origin(Origin::new("state", Step::COUNTER));
     let seed = b.scalar(DType::U64, Scalar::Int(recipe.seed.into()));
     let (seed, taken) = (b.hash(seed)?, b.cast(counter, DType::U64)?);
-    let key = b.add(seed, taken)?;
+    let mut key = b.add(seed, taken)?;
+    if recipe.workers > 1 {
+        let rank = b.input(Step::RANK, Type::scalar(DType::I64))?;
+        let (common, rank) = (b.hash(key)?, b.cast(rank, DType::U64)?);
+        key = b.add(common, rank)?;
+    }
     let mut replacements = Replacements { key: Some(b.hash(key)?), ..Replacements::default() };
     for &(name, tensor) in trainable {
         let initial = converted(tensor, working_type(tensor.dtype()));
@@ -236,58 +296,13 @@ fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> R
     objective.finish(b, &replacements)
 }
 
-/// A weight that matters to the loss must not stay untrained in silence.
-fn refuse_obstacles(graph: &Graph, loss: Value, states: &[Value], names: &[&str]) -> Result<()> {
-    const LISTED: usize = 8;
-    let found = names.iter().zip(autodiff::obstacles(graph, loss, states));
-    let mut blocked = found.filter_map(|(name, node)| Some((name, node?)));
-    let Some((name, node)) = blocked.next() else { return Ok(()) };
-    let others: Vec<String> = blocked.map(|(name, _)| format!("{name:?}")).collect();
-    let likewise = match others.len() {
-        0 => String::new(),
-        1..=LISTED => format!(", and likewise {}", others.join(", ")),
-        count => {
-            format!(", and likewise {} and {} more", others[..LISTED].join(", "), count - LISTED)
-        }
+/// Workers take the mean of their running statistics. Any other state would drift apart.
+fn refuse_own_states(model: &Program, stored: &HashSet<&str>) -> Result<()> {
+    let is_statistic = |(state, ty): &(&State, &Type)| {
+        stored.contains(state.name.as_str()) && ty.dtype.is_float() && ty.static_shape().is_some()
     };
-    let message =
-        format!("the node has no gradient, so {name:?} cannot train: freeze it{likewise}");
-    Err(refusal(message).at(&node.origin))
-}
-
-/// Adds the backward pass and the update to a [`forward`] program.
-fn with_update(
-    forward: &Program,
-    recipe: &Recipe,
-    names: &[&str],
-) -> Result<(Program, Vec<Parameter>)> {
-    let mut b = Builder::trusting();
-    let inputs = splice::inputs(&mut b, forward, Some)?;
-    let splice::Spliced { outputs, states } =
-        splice::program(&mut b, forward, &inputs, &Replacements::default())?;
-    let (counter, states) = (states[0], &states[1..=names.len()]);
-
-    b.set_origin(Origin::new("update", Step::COUNTER));
-    let update = Update::new(&mut b, recipe.optimiser, counter)?;
-    let options = autodiff::Options { recompute: recipe.recompute };
-    refuse_obstacles(b.graph(), outputs[0], states, names)?;
-    let gradients = autodiff::backward(&mut b, outputs[0], states, &options)?;
-
-    let (mut trained, mut parameters) = (Vec::new(), Vec::new());
-    for ((&name, &state), gradient) in names.iter().zip(states).zip(gradients) {
-        if !matches!(gradient, Gradient::Zero) {
-            let is_lazy = recipe.optimiser.lazy && matches!(gradient, Gradient::Rows { .. });
-            parameters.push(Parameter { name: name.into(), ty: b.ty(state).clone(), is_lazy });
-            trained.push(Trained { name, state, gradient });
-        }
-    }
-    if trained.is_empty() {
-        return Err(refusal("there is nothing to train: the loss has a gradient for no parameter"));
-    }
-    update.apply(&mut b, &trained)?;
-
-    b.set_origin(Origin::new("update", Step::COUNTER));
-    let next = b.add_scalar(counter, 1)?;
-    b.update(counter, next)?;
-    Ok((name_outputs(b, forward, &outputs)?, parameters))
+    model.typed_states().find(|state| !is_statistic(state)).map_or(Ok(()), |(state, _)| {
+        let name = &state.name;
+        Err(refusal(format!("each worker would have its own state {name:?}: train on one")))
+    })
 }

@@ -1,5 +1,10 @@
 //! What the user chooses about a step.
 
+use pdc_format::ragged::offsets_name;
+use pdc_ir::{Program, Result};
+
+use super::objective::scored;
+use crate::optimiser::setting::refusal;
 use crate::{Loss, Optimiser};
 
 /// How to train a model.
@@ -23,9 +28,18 @@ pub struct Recipe {
     pub seed: u64,
     /// Whether the backward pass computes activations again rather than keep them all.
     pub recompute: bool,
+    /// How many workers divide each batch between them. By default there is one.
+    pub workers: usize,
+    /// Gradients travel between workers in buckets, each of which sets off once it has this much.
+    pub bucket_bytes: usize,
+    /// Patterns for the parameters that become [tables](crate::Table) if there are several workers.
+    pub shard: Vec<String>,
 }
 
 impl Recipe {
+    /// The usual [size of a bucket](Self::bucket_bytes).
+    pub const BUCKET_BYTES: usize = 2 << 20;
+
     /// A recipe that trains all parameters on the model's first output.
     pub fn new(loss: Loss, optimiser: Optimiser) -> Recipe {
         Recipe {
@@ -37,6 +51,9 @@ impl Recipe {
             freeze: Vec::new(),
             seed: 0,
             recompute: false,
+            workers: 1,
+            bucket_bytes: Recipe::BUCKET_BYTES,
+            shard: Vec::new(),
         }
     }
 
@@ -70,5 +87,33 @@ impl Recipe {
     /// Trades time for memory, or not.
     pub fn with_recompute(self, recompute: bool) -> Recipe {
         Recipe { recompute, ..self }
+    }
+
+    /// Divides each batch between so many workers.
+    pub fn with_workers(self, workers: usize) -> Recipe {
+        Recipe { workers, ..self }
+    }
+
+    /// Divides the rows of the parameters that match this pattern between the workers.
+    pub fn sharding(mut self, pattern: &str) -> Recipe {
+        self.shard.push(pattern.into());
+        self
+    }
+
+    /// The inputs that a step of this model adds for the label: it, and its offsets if it is ragged.
+    pub fn label_inputs(&self, model: &Program) -> Result<Vec<String>> {
+        if self.loss == Loss::Output {
+            return Ok(Vec::new());
+        }
+        let levels = self.loss.label_levels(scored(model, self)?.1.len());
+        let offsets = (0..levels).map(|level| offsets_name(&self.label, level));
+        Ok([self.label.clone()].into_iter().chain(offsets).collect())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.workers == 0 {
+            return Err(refusal("training needs at least one worker"));
+        }
+        self.optimiser.check()
     }
 }

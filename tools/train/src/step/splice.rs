@@ -38,6 +38,8 @@ pub(super) struct Spliced {
     pub outputs: Vec<Value>,
     /// The states as they are at the start of a run.
     pub states: Vec<Value>,
+    /// Their next values.
+    pub updates: Vec<Value>,
 }
 
 /// Adds the states, nodes and updates of a program.
@@ -57,10 +59,9 @@ pub(super) fn program(
         states.push(b.state_of_type(&state.name, ty.clone(), state.initial.clone())?);
     }
     let mut outputs = graph(b, program.graph(), &[&inputs[..], &states].concat(), replacements)?;
-    for (&state, next) in states.iter().zip(outputs.split_off(program.outputs().len())) {
-        b.update(state, next)?;
-    }
-    Ok(Spliced { outputs, states })
+    let updates = outputs.split_off(program.outputs().len());
+    states.iter().zip(&updates).try_for_each(|(&state, &next)| b.update(state, next))?;
+    Ok(Spliced { outputs, states, updates })
 }
 
 fn graph(

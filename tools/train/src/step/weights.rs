@@ -112,7 +112,7 @@ fn behind(graph: &Graph, mut value: Value) -> Value {
 }
 
 /// Whether a pattern, in which `*` stands for any text, matches all of a name.
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     let mut pieces = pattern.split('*');
     let Some(mut rest) = pieces.next().and_then(|first| name.strip_prefix(first)) else {
         return false;

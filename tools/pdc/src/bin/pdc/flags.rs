@@ -171,7 +171,7 @@ pub struct Resources {
     pub memory_limit: Option<usize>,
 }
 
-fn parse_bytes(text: &str) -> Result<usize, &'static str> {
+pub fn parse_bytes(text: &str) -> Result<usize, &'static str> {
     let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit: Option<usize> = match unit.to_ascii_uppercase().as_str() {
         "" => Some(1),

@@ -3,61 +3,74 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use pdc_compiler::ir::{DType, Program};
+use pdc_compiler::ir::{DType, Dim, Program};
 use pdc_compiler::tensors::{self, Named};
-use pdc_compiler::train::{Dataset, Loss, Recipe};
+use pdc_compiler::train::{Dataset, Recipe};
 use pdc_compiler::{Error, ErrorKind, Result};
 
-use crate::{console, inputs};
+use crate::inputs;
 
 /// What every set of data must have.
 pub struct Needs<'a> {
     pub model: &'a Program,
     pub recipe: &'a Recipe,
+    /// The names of the label and its offsets.
+    pub labels: Vec<String>,
     pub batch: usize,
 }
 
 impl Needs<'_> {
-    /// Reads what `flag` gives, and keeps the arrays that the step takes.
-    pub fn dataset(&self, flag: &str, sources: &[String]) -> Result<Dataset> {
+    /// Reads what `flag` gives, and keeps the arrays that the step takes. The others go in `notes`.
+    pub fn dataset(
+        &self,
+        flag: &str,
+        sources: &[String],
+        notes: &mut Vec<String>,
+    ) -> Result<Dataset> {
         let refuse =
             |cause: &dyn Display| Error::new(ErrorKind::Data, format_args!("in {flag}, {cause}"));
         let mut arrays = read(sources)?;
         let found: Vec<&String> = arrays.iter().map(|(name, _)| name).collect();
         if let Some(name) = self.required().find(|name| !found.contains(name)) {
-            let role = if *name == self.recipe.label { "label" } else { "input" };
+            let role = if self.labels.contains(name) { "label" } else { "input" };
             return Err(refuse(&format_args!("no array is the {role} {name:?}: it has {found:?}")));
         }
         let unused: Vec<_> = arrays.extract_if(.., |(name, _)| !self.takes(name)).collect();
         let dataset = Dataset::new(arrays, self.batch).map_err(|error| refuse(&error))?;
         self.check_batch_size(&dataset).map_err(|cause| refuse(&cause))?;
-        for (name, _) in unused {
-            console::remark("note", format_args!("array {name:?} of {flag} is not used"));
-        }
+        notes
+            .extend(unused.iter().map(|(name, _)| format!("array {name:?} of {flag} is not used")));
         Ok(dataset)
-    }
-
-    fn label(&self) -> Option<&String> {
-        (self.recipe.loss != Loss::Output).then_some(&self.recipe.label)
     }
 
     fn required(&self) -> impl Iterator<Item = &String> {
         let inputs = self.model.inputs().iter().filter(|input| input.default.is_none());
-        inputs.map(|input| &input.name).chain(self.label())
+        inputs.map(|input| &input.name).chain(&self.labels)
     }
 
     fn takes(&self, name: &String) -> bool {
-        self.label() == Some(name) || self.model.inputs().iter().any(|input| input.name == *name)
+        self.labels.contains(name) || self.model.inputs().iter().any(|input| input.name == *name)
     }
 
     /// A model with a fixed batch size would otherwise fail only on the last batch of an epoch.
     fn check_batch_size(&self, dataset: &Dataset) -> Result<(), String> {
         let (examples, batch) = (dataset.examples(), self.batch.min(dataset.examples()));
-        for (input, ty) in self.model.typed_inputs().filter(|(input, _)| input.default.is_none()) {
-            let fixed = ty.shape.first().and_then(|size| size.as_size());
-            if fixed.is_some_and(|size| size != batch || examples % batch != 0) {
+        let (workers, levels) = (self.recipe.workers, self.model.input_levels());
+        let inputs: Vec<_> = self.model.typed_inputs().collect();
+        for (position, (input, ty)) in inputs.iter().enumerate() {
+            let is_offsets = levels.iter().flatten().any(|&it| it == position);
+            let count = match levels[position].first() {
+                Some(&outermost) => Some(inputs[outermost].1.count() - 1),
+                None => {
+                    ty.shape.first().copied().filter(|_| input.default.is_none() && !is_offsets)
+                }
+            };
+            let fixed = count.and_then(Dim::as_size);
+            if fixed.is_some_and(|size| size * workers != batch || examples % batch != 0) {
+                let shared =
+                    if workers > 1 { format!(" for {workers} workers") } else { String::new() };
                 return Err(format!(
-                    "{examples} examples in batches of {batch} do not suit input {:?}, which is \
+                    "{examples} examples in batches of {batch}{shared} do not suit input {:?}, which is \
                      {ty}: export the model with a symbolic first axis",
                     input.name
                 ));

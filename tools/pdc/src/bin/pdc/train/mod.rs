@@ -1,21 +1,23 @@
 //! `pdc train`
 
 mod data;
+mod job;
+#[cfg(feature = "mpi")]
+mod over_mpi;
 mod progress;
 mod recipe;
+mod timeline;
+mod workers;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use pdc_compiler::ir::{Program, text};
-use pdc_compiler::train::{Batches, Checkpoints, Dataset, Fit, Step, Trainer};
-use pdc_compiler::{Error, ErrorKind, Options, Result, Source};
+use pdc_compiler::train::Checkpoints;
+use pdc_compiler::{Error, ErrorKind, Result};
 
 use crate::console;
 use crate::flags::{Compiling, Resources, spare_model, usage};
-use data::Needs;
-use progress::Progress;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,7 +32,7 @@ pub struct Arguments {
     /// Examples to measure the model on after each epoch, given likewise
     #[arg(long, value_name = "[NAME=]FILE")]
     validation: Vec<String>,
-    /// How many examples a step takes. The last of an epoch takes what is left
+    /// How many examples a step takes, over all workers. The last of an epoch takes what is left
     #[arg(long, value_name = "N", default_value = "32")]
     batch: NonZeroUsize,
     /// How many times to go through the data, counting those before --resume
@@ -45,6 +47,9 @@ pub struct Arguments {
     /// Draw the loss by step
     #[arg(long, value_name = "FILE.svg", value_parser = parse_curve_name)]
     curve: Option<PathBuf>,
+    /// Write a Chrome trace of the last steps, with the kernels and exchanges of the very last
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     /// Write the untrained step itself, as a .pdc that the runtime alone can train, or a .pdir
     #[arg(long, value_name = "FILE", value_parser = parse_model_name)]
     save_step: Option<PathBuf>,
@@ -54,6 +59,8 @@ pub struct Arguments {
     optimising: recipe::Optimising,
     #[command(flatten)]
     saving: Saving,
+    #[command(flatten)]
+    distributing: workers::Distributing,
     #[command(flatten)]
     resources: Resources,
     #[command(flatten)]
@@ -80,43 +87,13 @@ struct Saving {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        self.check_destinations()?;
-        let source = Source::load(&self.model, &self.compiling.options()?)?;
-        let model = source.program();
-
-        // A schedule may span the run, whose length shows only once the data has been read.
-        let mut recipe = self.objective.recipe(self.optimising.optimiser(1, 1)?, self.seed)?;
-        let needs = Needs { model, recipe: &recipe, batch: self.batch.get() };
-        let data = needs.dataset("--data", &self.data)?;
-        let data = if self.no_shuffle { data } else { data.shuffled(self.seed) };
-        let validation = Some(&self.validation).filter(|sources| !sources.is_empty());
-        let validation = validation.map(|it| needs.dataset("--validation", it)).transpose()?;
-        recipe.optimiser = self.optimising.optimiser(self.epochs, batches(&data))?;
-
-        let step = Step::new(&model.clone().into(), &recipe);
-        let step = step.map_err(|error| Error::from(error).in_file(&self.model))?;
-        data::note_rounding(&data, step.program());
-        let checkpoints = self.saving.open()?;
-        progress::list_parameters(&step)?;
-
-        // The importer has pinned the dims already.
-        let mut options = self.compiling.options()?;
-        options.dims.clear();
-        if let Some(path) = &self.save_step {
-            save(step.program().clone(), path, &options)?;
-        }
-        let trainer = Trainer::configured(step, &options, |it| self.resources.configure(it));
-        let mut trainer = trainer.map_err(|error| error.in_file(&self.model))?;
-
-        let outcome = self.fit(&mut trainer, &data, validation.as_ref(), checkpoints.as_ref());
-        let outcome = outcome.and_then(|()| save(trainer.trained()?, &self.output, &options));
-        // The curve of a run that failed shows how.
-        outcome.and(self.draw(&trainer))
+        workers::launch(self)
     }
 
     /// A mistake in a file's name shows before the training, and not after it.
     fn check_destinations(&self) -> Result<()> {
-        let paths = [Some(&self.output), self.save_step.as_ref(), self.curve.as_ref()];
+        let paths =
+            [Some(&self.output), self.save_step.as_ref(), self.curve.as_ref(), self.trace.as_ref()];
         let paths: Vec<_> = paths.into_iter().flatten().collect();
         for (index, path) in paths.iter().enumerate() {
             spare_model(&self.model, path)?;
@@ -134,37 +111,6 @@ impl Arguments {
             return Err(Error::new(ErrorKind::File, cause));
         }
         Ok(())
-    }
-
-    fn fit(
-        &self,
-        trainer: &mut Trainer,
-        data: &Dataset,
-        validation: Option<&Dataset>,
-        checkpoints: Option<&Checkpoints>,
-    ) -> Result<()> {
-        let progress = Progress::new(self.epochs, batches(data));
-        let mut fit =
-            Fit::new(data, self.epochs).observing(move |it, history| progress.show(it, history));
-        if let Some(validation) = validation {
-            fit = fit.validating(validation);
-        }
-        let Some(checkpoints) = checkpoints else { return trainer.fit(fit) };
-        trainer.fit(fit.saving(checkpoints)).inspect_err(|_| {
-            if let Ok(Some(path)) = checkpoints.latest()
-                && trainer.history().steps() > 0
-            {
-                console::remark("note", format_args!("the last checkpoint is {}", path.display()));
-            }
-        })
-    }
-
-    fn draw(&self, trainer: &Trainer) -> Result<()> {
-        let Some(path) = self.curve.as_ref().filter(|_| trainer.history().steps() > 0) else {
-            return Ok(());
-        };
-        let title = self.model.file_name().unwrap_or_default().to_string_lossy();
-        trainer.history().save_curve(path, &title)
     }
 }
 
@@ -187,10 +133,6 @@ impl Saving {
     }
 }
 
-fn batches(data: &Dataset) -> u64 {
-    data.per_epoch().expect("a dataset knows its length")
-}
-
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
@@ -202,11 +144,4 @@ fn parse_model_name(text: &str) -> Result<PathBuf, &'static str> {
 
 fn parse_curve_name(text: &str) -> Result<PathBuf, &'static str> {
     has_extension(text.as_ref(), "svg").then(|| text.into()).ok_or("the name must end in .svg")
-}
-
-fn save(program: Program, path: &Path, options: &Options) -> Result<()> {
-    if has_extension(path, "pdir") {
-        return Ok(text::save(&program, path)?);
-    }
-    Source::new(program, options)?.compile()?.save(path)
 }

@@ -12,13 +12,19 @@ pub fn list_parameters(step: &Step) -> Result<()> {
     let mut rows = Vec::new();
     let mut values = 0;
     for parameter in step.parameters() {
-        let remark = if parameter.is_lazy { "only the rows looked up" } else { "" };
-        rows.push([console::name(&parameter.name), parameter.ty.to_string(), remark.into()]);
+        let remarks =
+            [(parameter.is_sharded, "sharded"), (parameter.is_lazy, "only the rows looked up")];
+        let remarks: Vec<_> = remarks.iter().filter(|it| it.0).map(|it| it.1).collect();
+        rows.push([console::name(&parameter.name), parameter.ty.to_string(), remarks.join(", ")]);
         values += parameter.ty.count().as_size().unwrap_or_default();
     }
     let counts = [console::counted(rows.len(), "parameter"), console::counted(values, "value")];
     let table = console::indent(&console::table(&rows, 0));
-    console::print(format_args!("training {} of {}:\n{table}", counts[0], counts[1]))
+    let workers = match step.recipe().workers {
+        1 => String::new(),
+        count => format!(" on {count} workers"),
+    };
+    console::print(format_args!("training {} of {}{workers}:\n{table}", counts[0], counts[1]))
 }
 
 /// A line for each epoch, and a bar if standard error is a terminal.

@@ -27,6 +27,9 @@ pub struct Objective {
     /// The lead that margin-rank asks for [default: 1]
     #[arg(long, value_name = "X")]
     margin: Option<f64>,
+    /// The class that ctc takes for the blank [default: 0]
+    #[arg(long, value_name = "CLASS")]
+    blank: Option<usize>,
     /// Train only the initializers that match, where * is any text [default: the floats of rank 1
     /// or more, batch-norm statistics aside]
     #[arg(long, value_name = "PATTERN")]
@@ -53,6 +56,8 @@ enum LossName {
     ModifiedHuber,
     /// Two scores on the last axis, against 1 if the first should lead and -1 if the second
     MarginRank,
+    /// Logits for each frame, against a ragged sequence of classes
+    Ctc,
     /// The output is itself the loss, and there is no label
     Output,
 }
@@ -173,8 +178,12 @@ impl Objective {
             LossName::Huber => Loss::Huber { delta: 1.0 },
             LossName::ModifiedHuber => Loss::ModifiedHuber,
             LossName::MarginRank => Loss::MarginRank { margin: 1.0 },
+            LossName::Ctc => Loss::Ctc { blank: self.blank.unwrap_or(0) },
             LossName::Output => Loss::Output,
         };
+        if self.blank.is_some() && !matches!(loss, Loss::Ctc { .. }) {
+            return Err(usage("--blank does not go with this --loss"));
+        }
         let places = match &mut loss {
             Loss::Huber { delta } => vec![("delta", delta)],
             Loss::MarginRank { margin } => vec![("margin", margin)],

@@ -1,0 +1,108 @@
+//! Adding the backward pass and the update to a model and its loss.
+
+use pdc_ir::{Builder, Graph, Origin, Program, Result, Value};
+use pdc_passes::autodiff::{self, Gradient};
+
+use super::parallel::{Share, add_up, share_rows};
+use super::splice::{self, Replacements, Spliced};
+use super::{Parameter, Recipe, Step, Table, name_outputs};
+use crate::optimiser::setting::refusal;
+use crate::optimiser::{Trained, Update};
+
+/// The first states of `forward` are the counter, and then the weights with these `names`. If there
+/// are several workers, the others are running statistics.
+pub(super) fn with_update(
+    forward: &Program,
+    recipe: &Recipe,
+    names: &[&str],
+    tables: &[Table],
+) -> Result<(Program, Vec<Parameter>)> {
+    let mut b = Builder::trusting();
+    let inputs = splice::inputs(&mut b, forward, Some)?;
+    let share = (recipe.workers > 1).then(|| Share::new(&mut b, forward, recipe)).transpose()?;
+    let Spliced { mut outputs, states, mut updates } =
+        splice::program(&mut b, forward, &inputs, &Replacements::default())?;
+    let (counter, (weights, statistics)) = (states[0], states[1..].split_at(names.len()));
+    let mut next_statistics = updates.split_off(1 + names.len());
+    if let Some(share) = share {
+        for mean in outputs.iter_mut().chain(&mut next_statistics) {
+            *mean = share.weigh(&mut b, *mean)?;
+        }
+    }
+
+    b.set_origin(Origin::new("update", Step::COUNTER));
+    let update = Update::new(&mut b, recipe.optimiser, counter)?;
+    let options = autodiff::Options { recompute: recipe.recompute };
+    refuse_obstacles(b.graph(), outputs[0], weights, names)?;
+    let gradients = autodiff::backward(&mut b, outputs[0], weights, &options)?;
+
+    let (mut trained, mut parameters) = (Vec::new(), Vec::new());
+    for ((&name, &state), gradient) in names.iter().zip(weights).zip(gradients) {
+        if !matches!(gradient, Gradient::Zero) {
+            let table = tables.iter().find(|table| table.name == name);
+            let ty = table.map_or_else(|| b.ty(state).clone(), |table| table.initial.ty());
+            let is_lazy = recipe.optimiser.lazy && matches!(gradient, Gradient::Rows { .. });
+            let is_sharded = table.is_some();
+            parameters.push(Parameter { name: name.into(), ty, is_lazy, is_sharded });
+            trained.push(Trained { name, state, gradient, is_sharded });
+        }
+    }
+    if trained.is_empty() {
+        return Err(refusal("there is nothing to train: the loss has a gradient for no parameter"));
+    }
+    if share.is_some() {
+        let means = outputs.iter_mut().chain(&mut next_statistics).collect();
+        combine(&mut b, &mut trained, means, recipe)?;
+        statistics.iter().zip(next_statistics).try_for_each(|(&it, next)| b.update(it, next))?;
+        // The gradients of the last layers set off first, and so are the first to come back.
+        trained.reverse();
+    }
+    update.apply(&mut b, &trained)?;
+
+    b.set_origin(Origin::new("update", Step::COUNTER));
+    let next = b.add_scalar(counter, 1)?;
+    b.update(counter, next)?;
+    Ok((name_outputs(b, forward, &outputs)?, parameters))
+}
+
+/// Replaces this worker's parts of the gradients, and of some `means`, by the whole batch's.
+fn combine<'a>(
+    b: &mut Builder,
+    trained: &'a mut [Trained],
+    mut means: Vec<&'a mut Value>,
+    recipe: &Recipe,
+) -> Result<()> {
+    for Trained { name, state, gradient, .. } in trained.iter_mut().filter(|it| !it.is_sharded) {
+        b.set_origin(Origin::new("gradient", *name));
+        *gradient = match *gradient {
+            Gradient::Rows { indices, rows } if recipe.optimiser.lazy => {
+                let [indices, rows] = share_rows(b, [indices, rows], recipe.workers)?;
+                Gradient::Rows { indices, rows }
+            }
+            gradient => Gradient::Dense(gradient.dense(b, *state)?),
+        };
+        if let Gradient::Dense(part) = gradient {
+            means.push(part);
+        }
+    }
+    add_up(b, means, recipe.bucket_bytes)
+}
+
+/// A weight that matters to the loss must not stay untrained in silence.
+fn refuse_obstacles(graph: &Graph, loss: Value, states: &[Value], names: &[&str]) -> Result<()> {
+    const LISTED: usize = 8;
+    let found = names.iter().zip(autodiff::obstacles(graph, loss, states));
+    let mut blocked = found.filter_map(|(name, node)| Some((name, node?)));
+    let Some((name, node)) = blocked.next() else { return Ok(()) };
+    let others: Vec<String> = blocked.map(|(name, _)| format!("{name:?}")).collect();
+    let likewise = match others.len() {
+        0 => String::new(),
+        1..=LISTED => format!(", and likewise {}", others.join(", ")),
+        count => {
+            format!(", and likewise {} and {} more", others[..LISTED].join(", "), count - LISTED)
+        }
+    };
+    let message =
+        format!("the node has no gradient, so {name:?} cannot train: freeze it{likewise}");
+    Err(refusal(message).at(&node.origin))
+}
