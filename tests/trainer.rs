@@ -4,15 +4,16 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use pdc_compiler::ir::{DType, Dim, Tensor, Type, text};
+use pdc_compiler::runtime::workers::replicas;
 use pdc_compiler::tensors::Named;
 use pdc_compiler::train::{
     Batches, Checkpoints, Dataset, Event, Fit, Loss, Model, Optimiser, Recipe, Step, Trainer,
-    single_pass,
+    Worker, single_pass,
 };
 use pdc_compiler::{Error, ErrorKind, Options, Result};
 
 /// Its model has running statistics and draws random numbers.
-fn trainer() -> Trainer {
+fn step(workers: usize) -> Step {
     let model = Model::build(0, |net| {
         let x = net.input("x", Type::new(DType::F32, [Dim::named("batch"), 1.into()]))?;
         let x = net.linear("wide", x, 4)?;
@@ -22,7 +23,11 @@ fn trainer() -> Trainer {
         net.output("y", y)
     });
     let recipe = Recipe::new(Loss::SquaredError, Optimiser::adam(0.01));
-    Trainer::new(Step::new(&model.unwrap(), &recipe).unwrap(), &Options::default()).unwrap()
+    Step::new(&model.unwrap(), &recipe.with_workers(workers)).unwrap()
+}
+
+fn trainer() -> Trainer {
+    Trainer::new(step(1), &Options::default()).unwrap()
 }
 
 fn batch(start: f32) -> Result<Named> {
@@ -102,4 +107,41 @@ fn a_failed_read_leaves_the_trainer_usable_and_a_failed_step_does_not() {
     let error = trainer.fit(Fit::new(&|_| [batch(0.0), batch(f32::NAN)], 1)).unwrap_err();
     assert!(error.cause().starts_with("in batch 2 of epoch 1, the loss is NaN"), "{error}");
     assert!(trainer.trained().unwrap_err().cause().contains("resume from a checkpoint"));
+}
+
+/// What each of two workers makes of a trainer.
+fn on_two_workers<T: Send>(work: impl Fn(usize, Trainer) -> T + Sync) -> [T; 2] {
+    let mut links = replicas(2, Duration::from_secs(120)).into_iter();
+    std::thread::scope(|scope| {
+        let threads = [0, 1].map(|rank| {
+            let (worker, work) = (Worker::new(links.next().unwrap()), &work);
+            let trainer = || Trainer::for_worker(worker, step(2), &Options::default(), |it| it);
+            scope.spawn(move || work(rank, trainer().unwrap()))
+        });
+        threads.map(|thread| thread.join().unwrap())
+    })
+}
+
+#[test]
+fn workers_on_an_iterator_keep_the_same_weights_and_running_statistics() {
+    let x = Tensor::new(&[5, 1], &[0.0_f32, 1.0, 3.0, 20.0, 25.0]).unwrap();
+    let data = |_| [Ok(vec![("x".into(), x.clone()), ("label".into(), x.clone())])];
+    let [first, second] = on_two_workers(|_, mut trainer| {
+        trainer.fit(Fit::new(&data, 3)).unwrap();
+        text::print(&trainer.trained().unwrap())
+    });
+    assert_eq!(first, second);
+    assert_ne!(first, text::print(step(2).untrained()));
+}
+
+#[test]
+fn workers_that_disagree_are_all_told_how() {
+    let data = |_| [batch(0.0)];
+    for outcome in on_two_workers(|rank, mut trainer| trainer.fit(Fit::new(&data, 1 + rank as u64)))
+    {
+        let cause = "the workers differ in their epochs: worker 0 has 1, but worker 1 has 2";
+        assert_eq!(outcome.unwrap_err().cause(), cause);
+    }
+    let error = Trainer::new(step(2), &Options::default()).unwrap_err();
+    assert_eq!(error.cause(), "the step's recipe is for 2 workers, but there are 1");
 }

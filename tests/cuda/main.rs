@@ -20,3 +20,4 @@ mod sessions;
 mod support;
 mod tensors;
 mod training;
+mod workers;

@@ -149,6 +149,9 @@ fn steps_must_refer_to_things_that_exist() {
         symbols: vec![("n".into(), bad)],
         origin: String::new(),
     };
+    let start = |pattern, from| {
+        Step::Start(Transfer { pattern, from, given: good, taken: good, origin: String::new() })
+    };
     let cases = [
         (Step::Compute { op: Arithmetic::Add, to: bad, left: good, right: good }, "register 2"),
         (require, "register 2"),
@@ -163,6 +166,8 @@ fn steps_must_refer_to_things_that_exist() {
         (launch(|launch| launch.buffers.push(Place::Arena(bad))), "register 2"),
         (launch(|launch| launch.dims.push(bad)), "register 2"),
         (launch(|launch| launch.flops = bad), "register 2"),
+        (start(Pattern::Send { to: bad }, None), "register 2"),
+        (start(Pattern::AllReduce(DType::F32), Some(Place::Input(1))), "input 1"),
         (Step::Jump { to: 3 }, "jump to 3"),
         (Step::JumpUnless { flag: bad, to: 2 }, "register 2"),
     ];

@@ -2,7 +2,10 @@
 
 mod bad_input;
 mod checkpoints;
+mod models;
+mod ragged;
 mod runs;
+mod workers;
 
 use std::fs;
 use std::process::Output;

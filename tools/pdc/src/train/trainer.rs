@@ -21,7 +21,7 @@ pub struct Trainer {
     pub(super) model: Model,
     pub(super) session: Session,
     /// The step's evaluation, once it has been needed.
-    evaluation: Option<(Model, Session)>,
+    evaluation: Option<Model>,
     pub(super) history: History,
     /// Whether a step has failed, and may have left the states in any condition.
     pub(super) is_spoiled: bool,
@@ -95,22 +95,7 @@ impl Trainer {
     /// How the [trained](Self::trained) model does on epoch 0 of `data`.
     pub fn evaluate(&mut self, data: &dyn Batches) -> Result<Metrics> {
         self.check_unspoiled()?;
-        let (model, mut session) =
-            self.evaluation.take().map_or_else(|| self.prepare_evaluation(), Ok)?;
-        let metrics = self.measure(data, &model, &mut session);
-        self.evaluation = Some((model, session));
-        metrics
-    }
-
-    fn prepare_evaluation(&self) -> Result<(Model, Session)> {
-        let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
-        let model =
-            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
-        let session = session(&model, &self.worker);
-        Ok((model, session))
-    }
-
-    fn measure(&self, data: &dyn Batches, model: &Model, session: &mut Session) -> Result<Metrics> {
+        let model = self.evaluation()?;
         let averages = self.averages()?.into_iter();
         let averages = averages.map(|(name, average)| Ok((name, tensors::to_runtime(&average)?)));
         let averages: HashMap<_, _> = averages.collect::<Result<_>>()?;
@@ -120,6 +105,7 @@ impl Trainer {
             weights.push((name.as_str(), average.unwrap_or_else(|| self.session.state(name))?));
         }
 
+        let mut session = session(&model, &self.worker);
         let (mut loss, mut accuracy) = (Mean::default(), None::<Mean>);
         for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
             let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
@@ -133,6 +119,16 @@ impl Trainer {
             return Err(Error::new(ErrorKind::Data, "there are no batches to evaluate"));
         }
         Ok(Metrics { loss: loss.value, accuracy: accuracy.map(|mean| mean.value) })
+    }
+
+    fn evaluation(&mut self) -> Result<Model> {
+        if let Some(model) = &self.evaluation {
+            return Ok(model.clone());
+        }
+        let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
+        let model =
+            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
+        Ok(self.evaluation.insert(model).clone())
     }
 
     /// Empty with no averaging.

@@ -1,0 +1,103 @@
+//! Any number of workers must reach the weights that one does.
+
+use super::super::models;
+use super::{FIFTY_STEPS, Launcher, assert_same_weights, distances};
+use crate::support::Folder;
+
+with_each_launcher!(dense, ragged_with_a_table_on_every_worker, sharded);
+
+fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
+    let train = format!("train model.pdir --data data.npz {flags}");
+    let epochs = |report: String| {
+        Vec::from_iter(report.lines().filter(|it| it.starts_with("epoch")).map(numbers))
+    };
+    let expected = epochs(folder.succeed(&format!("{train} -o 1.pdir")));
+    let moved = distances(folder, "model.pdir", "1.pdir");
+    assert!(moved.values().all(|&distance| distance > 1e-3), "{moved:?}");
+
+    for &workers in counts {
+        let found =
+            epochs(launcher.succeed(folder, workers, &format!("{train} -o {workers}.pdir")));
+        assert_same_weights(folder, &format!("{workers}.pdir"), "1.pdir");
+        let (found, expected) = (found.concat(), expected.concat());
+        let is_near = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3);
+        assert!(is_near && found.len() == expected.len(), "{found:?} is not {expected:?}");
+    }
+}
+
+/// The losses and the accuracy in an epoch's line.
+fn numbers(line: &str) -> Vec<f64> {
+    line.split([' ', ',', '%']).filter_map(|word| word.parse().ok()).collect()
+}
+
+fn dense(launcher: Launcher) {
+    let flags = format!("{FIFTY_STEPS} --loss cross-entropy --bucket 512 --validation data.npz");
+    compare(launcher, &models::dense(), &flags, &[2, 3, 4]);
+}
+
+fn ragged_with_a_table_on_every_worker(launcher: Launcher) {
+    compare(
+        launcher,
+        &models::tagger(),
+        &format!("{FIFTY_STEPS} --loss cross-entropy"),
+        &[2, 3, 4],
+    );
+}
+
+fn sharded(launcher: Launcher) {
+    let flags = format!("{FIFTY_STEPS} --loss cross-entropy --shard table*");
+    compare(launcher, &models::embedding(37, 4), &flags, &[2, 3, 4]);
+}
+
+#[test]
+fn every_option_of_the_optimiser_holds_for_a_table_with_fewer_rows_than_workers() {
+    let flags = "--batch 5 --epochs 3 --loss cross-entropy --shard table* --validation data.npz \
+                 --optimizer adamw --lr 0.05 --clip-norm 0.1 --average --average-min 2 --recompute";
+    compare(Launcher::Replicas, &models::embedding(5, 4), flags, &[4]);
+}
+
+#[test]
+fn tables_that_are_updated_whole() {
+    for shard in ["", "--shard table*"] {
+        let flags = format!("{FIFTY_STEPS} --loss cross-entropy --dense {shard}");
+        compare(Launcher::Replicas, &models::embedding(37, 4), &flags, &[2]);
+    }
+}
+
+#[test]
+fn a_sharded_table_of_ragged_ids_of_which_a_worker_may_have_none() {
+    let flags = format!("{FIFTY_STEPS} --loss cross-entropy --shard table*");
+    compare(Launcher::Replicas, &models::tagger(), &flags, &[4]);
+}
+
+#[test]
+fn two_levels_of_sequences() {
+    compare(
+        Launcher::Replicas,
+        &models::documents(),
+        &format!("{FIFTY_STEPS} --loss cross-entropy"),
+        &[3],
+    );
+}
+
+#[test]
+fn ctc() {
+    compare(Launcher::Replicas, &models::reader(), &format!("{FIFTY_STEPS} --loss ctc"), &[4]);
+}
+
+#[test]
+fn a_loss_of_the_models_own_in_batches_smaller_than_the_team() {
+    let folder = super::super::folder();
+    let model = "pdir 1\n%x = input \"x\" : f32[batch, 2]\n\
+                 %w = constant [0.5, -1] : f32[2, 1] @ initializer \"w\"\n%y = matmul %x, %w\n\
+                 %square = mul %y, %y\n%sum = reduce %square, sum, axes=[0, 1]\n\
+                 %count = dims [batch] : i64[1, 1]\n%n = cast %count : f32[1, 1]\n\
+                 %mean = div %sum, %n\noutput \"loss\", %mean\n";
+    folder.write("model.pdir", model);
+    let [x, _] = super::super::points();
+    folder.save("data.npz", [x]);
+    for batch in [2, 7] {
+        let flags = format!("--loss output --optimizer sgd --lr 0.1 --batch {batch}");
+        compare(Launcher::Replicas, &folder, &flags, &[3]);
+    }
+}
