@@ -47,7 +47,10 @@ pub enum CudaError {
     #[error("the GPU is out of memory in {function}: stop other work on the GPU")]
     Exhausted { function: &'static str },
     /// NCCL's library is not installed, or lacks a function that 2.7 and later have.
-    #[error("GPUs exchange values by NCCL: put libnccl.so, 2.7 or later, on the library path")]
+    #[error(
+        "GPUs exchange values by NCCL 2.7 or later: put libnccl.so, or a link of that name to \
+         libnccl.so.2, on the library path"
+    )]
     NoNccl,
     /// A function of NCCL failed.
     #[error("NCCL failed in {function}: {description} (NCCL_DEBUG=WARN shows more)")]

@@ -6,9 +6,9 @@ use pdc_ir::{Graph, Op, Origin, Program, Tensor, text};
 use pdc_train::{Optimiser, Recipe, Step};
 use serde::{Deserialize, Serialize};
 
-use super::Batches;
 use super::checkpoint::refusal;
 use super::digest::Digest;
+use super::{Batches, Worker};
 use crate::Result;
 use crate::tensors::safetensors::Entry;
 
@@ -30,7 +30,8 @@ pub(super) struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn new(step: &Step, data: &dyn Batches) -> Fingerprint {
+    /// All workers must call it, and have the same tables.
+    pub fn new(step: &Step, data: &dyn Batches, worker: &Worker) -> Result<Fingerprint> {
         let Recipe { loss, optimiser, output, label, train, freeze, seed, .. } = step.recipe();
         let Optimiser { rule, schedule, warm_up, weight_decay, decoupled, .. } = optimiser;
         let of_output = output.as_ref().map_or(String::new(), |name| format!(" of {name:?}"));
@@ -49,9 +50,9 @@ impl Fingerprint {
             ("weight decay", format!("{weight_decay} (decoupled: {decoupled})")),
             ("clipping", optimiser.clip.map_or("off".into(), |it| format!("{it:?}"))),
         ]);
-        let (weights, graph) = checksums(step.untrained());
+        let (weights, graph) = checksums(step, worker)?;
         let release = env!("CARGO_PKG_VERSION").into();
-        Fingerprint { weights, graph, release, fixed, adjustable }
+        Ok(Fingerprint { weights, graph, release, fixed, adjustable })
     }
 
     /// All of it as names and values, the chief ones first.
@@ -98,20 +99,29 @@ fn differences<'a>(saved: &'a Settings, now: &'a Settings) -> impl Iterator<Item
 }
 
 /// Of the weights and the graph of the untrained model.
-fn checksums(model: &Program) -> (String, String) {
+fn checksums(step: &Step, worker: &Worker) -> Result<(String, String)> {
+    let model = step.untrained();
     let (mut weights, mut graph) = (BTreeMap::new(), Digest::default().field(text::print(model)));
     for input in model.inputs() {
-        let name = input.name.as_str();
-        weights.extend(input.default.as_ref().map(|default| (name, Entry::new(name, default))));
+        weights.extend(input.default.as_ref().map(|default| (input.name.as_str(), default)));
     }
     for (origin, tensor) in constants(model.graph()) {
         if origin.kind() == "initializer" && tensor.dtype().is_float() {
-            weights.insert(origin.name(), Entry::new(origin.name(), tensor));
+            weights.insert(origin.name(), tensor);
         } else {
             graph = graph.field(tensor);
         }
     }
-    (Digest::default().tensors(weights.into_values()).finish(), graph.finish())
+    let mut digest = Digest::default();
+    for (name, tensor) in weights {
+        let entry = Entry::new(name, tensor);
+        digest = if step.tables().iter().any(|table| table.name == name) {
+            digest.tensor_in_parts(entry, worker.read_in_parts(name, tensor)?)
+        } else {
+            digest.tensors([entry])
+        };
+    }
+    Ok((digest.finish(), graph.finish()))
 }
 
 fn constants(graph: &Graph) -> Vec<(&Origin, &Tensor)> {

@@ -92,13 +92,14 @@ impl Trainer {
     /// Each of several workers calls this with all the data. They first compare their settings.
     pub fn fit(&mut self, mut fit: Fit) -> Result<()> {
         let is_alone = self.worker.workers() == 1;
+        if !is_alone {
+            self.worker.agree(self.conduct(&fit))?;
+        }
         let fingerprint = match fit.checkpoints {
             None if is_alone => Fingerprint::default(),
-            _ => Fingerprint::new(self.step(), fit.data),
+            _ => Fingerprint::new(self.step(), fit.data, &self.worker)?,
         };
-        if !is_alone {
-            self.worker.agree([fingerprint.settings(), self.conduct(&fit)].concat())?;
-        }
+        self.worker.agree(fingerprint.settings())?;
         fit.checkpoints = fit.checkpoints.filter(|_| self.worker.is_leader());
         let saving = fit.checkpoints.map(Saving::of).transpose()?;
         let saving = self.worker.hear_all(&saving)?.swap_remove(0);
@@ -122,6 +123,8 @@ impl Trainer {
             ("size of buckets", recipe.bucket_bytes.to_string()),
             ("recomputation", recipe.recompute.to_string()),
             ("backend", format!("{:?}", self.options.backend)),
+            ("disabled passes", format!("{:?}", self.options.disabled_passes)),
+            ("use of TF32", self.options.tf32.to_string()),
         ];
         settings.map(|(name, value)| (name.to_owned(), value)).into()
     }

@@ -10,9 +10,10 @@ use pdc_ir::{Program, Tensor};
 use pdc_runtime::workers::Exchange;
 use pdc_train::Table;
 
+use super::digest::Part;
 use super::examples::rows_of;
 use super::{Trainer, Worker};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// About the most that worker 0 receives at once while it gathers a table.
 const ROUND_BYTES: usize = 16 << 20;
@@ -21,6 +22,26 @@ impl Worker {
     /// The rows of a table that it keeps.
     pub(super) fn block_of(&self, table: &Table) -> Range<usize> {
         Table::block(table.rows(), self.rank(), self.workers())
+    }
+
+    /// Lets all workers take the checksum of a table together, since none may have the time to read
+    /// it all. Each also reads the next one's block, so that copies that differ show.
+    pub(super) fn read_in_parts(
+        &self,
+        name: &str,
+        table: &Tensor,
+    ) -> Result<impl Iterator<Item = Part>> {
+        let (rank, workers) = (self.rank(), self.workers());
+        let part = |rank| Part::of(rows_of(table, Table::block(table.shape()[0], rank, workers)));
+        let next = |rank: usize| (rank + 1) % workers;
+        let parts = self.hear_all(&[part(rank), part(next(rank))])?;
+        if let Some(odd) = (0..workers).find(|&it| parts[it][1] != parts[next(it)][0]) {
+            let other = next(odd);
+            let cause =
+                format!("workers {odd} and {other} differ in their first weights: {name:?}");
+            return Err(Error::new(ErrorKind::Data, cause));
+        }
+        Ok(parts.into_iter().map(|[own, _]| own))
     }
 }
 

@@ -5,13 +5,14 @@ mod roll_call;
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroUsize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::{fmt, fs, thread};
 
 use mpi::Threading;
 use mpi::environment::Universe;
-use mpi::topology::{Communicator as _, SimpleCommunicator};
+use mpi::topology::{Color, Communicator as _, SimpleCommunicator};
 use pdc_runtime::Error as RunError;
 use pdc_runtime::workers::{Communicator, Exchange};
 
@@ -27,6 +28,8 @@ pub struct Mpi {
     rank: usize,
     workers: usize,
     local_rank: usize,
+    /// How many workers may run on just the CPUs that this one may.
+    rivals: usize,
     patience: Duration,
     /// The lock lets one thread at a time call MPI. It holds nothing once the job has been left.
     /// Dropping it would wait for workers that may be lost, and free buffers that MPI still uses.
@@ -52,15 +55,23 @@ impl Mpi {
         }
         let world = universe.world();
         let (rank, workers) = (world.rank() as usize, world.size() as usize);
-        let local_rank = world.split_shared(world.rank()).rank() as usize;
+        let host = world.split_shared(world.rank());
+        let local_rank = host.rank() as usize;
+        let rivals = host.split_by_color(binding()).map_or(1, |same| same.size() as usize);
         let open =
             Open { unfinished: HashMap::new(), tickets: 0, spares: Spares::default(), universe };
-        Ok(Mpi { rank, workers, local_rank, patience, open: Some(ManuallyDrop::new(open)).into() })
+        let open = Some(ManuallyDrop::new(open)).into();
+        Ok(Mpi { rank, workers, local_rank, rivals, patience, open })
     }
 
     /// This worker's number among those on its host.
     pub fn local_rank(&self) -> usize {
         self.local_rank
+    }
+
+    /// This worker's share of the CPUs that the launcher lets it use, which is at least 1.
+    pub fn threads(&self) -> usize {
+        (thread::available_parallelism().map_or(1, NonZeroUsize::get) / self.rivals).max(1)
     }
 
     /// Waits for all workers, and finalises MPI. Call it on the thread that joined.
@@ -90,6 +101,13 @@ impl Mpi {
         let left = || RunError::Exchange("this worker has left its MPI job".into());
         act(self.lock().as_mut().ok_or_else(left)?)
     }
+}
+
+/// A colour for the CPUs that this process is bound to. Only Linux says which they are.
+fn binding() -> Color {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
+    Color::with_value((crc32fast::hash(mask.as_bytes()) >> 1) as i32)
 }
 
 impl Communicator for Mpi {

@@ -27,7 +27,7 @@ pub fn train(arguments: Arguments) -> Result<()> {
             // A launcher may show each process all of its host's GPUs, or only one.
             worker = worker.on_gpu(mpi.local_rank() % cuda::count()?);
         }
-        let trained = job.work(worker, None)?;
+        let trained = job.work(worker, Some(mpi.threads()))?;
         // Writing a large model may take longer than the others would wait.
         within(2 * patience + Duration::from_secs(2), "left", || mpi.leave())?;
         Ok((job, trained))

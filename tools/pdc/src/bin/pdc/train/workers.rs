@@ -12,8 +12,8 @@ use pdc_compiler::{Backend, Error, ErrorKind, Result};
 
 use super::Arguments;
 use super::job::{Job, Trained};
-use crate::fault;
 use crate::flags::{parse_bytes, usage};
+use crate::{console, fault};
 
 /// How long the other replicas get to stop once one has failed. One that has stalled never does.
 const GRACE: Duration = Duration::from_secs(5);
@@ -58,6 +58,9 @@ pub fn launch(arguments: Arguments) -> Result<()> {
         return super::over_mpi::train(arguments);
         #[cfg(not(feature = "mpi"))]
         return Err(usage("this pdc was built without MPI: install it with `--features mpi`"));
+    }
+    if env::var_os("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1") {
+        console::remark("note", "each task trains alone: to train together, use srun --mpi=pmix");
     }
     let job = Arc::new(Job::new(arguments, replicas, true)?);
     let trained =
