@@ -50,6 +50,20 @@ fn sharded(launcher: Launcher) {
 }
 
 #[test]
+#[ignore = "needs mpirun, the feature `mpi`, iproute2 and root"]
+fn mpi_ranks_on_two_hosts() {
+    const WIDTH: usize = 512;
+    let folder = models::embedding(37, WIDTH);
+    let flags = format!("{FIFTY_STEPS} --loss cross-entropy --shard table*");
+    compare(Launcher::TwoHosts, &folder, &flags, &[3]);
+
+    // In each step, each host must at least tell the other its gradient of the head's weights.
+    let least = 50 * (3 * WIDTH) * 3 * size_of::<f32>();
+    let sent = numbers(&String::from_utf8(folder.read("sent")).unwrap().replace('\n', " "));
+    assert!(sent.len() == 2 && sent.iter().all(|&bytes| bytes > least as f64), "{sent:?}");
+}
+
+#[test]
 fn every_option_of_the_optimiser_holds_for_a_table_with_fewer_rows_than_workers() {
     let flags = "--batch 5 --epochs 3 --loss cross-entropy --shard table* --validation data.npz \
                  --optimizer adamw --lr 0.05 --clip-norm 0.1 --average --average-min 2 --recompute";

@@ -50,14 +50,14 @@ fn mpi_ranks_with_different_models_or_flags_are_told_how() {
 }
 
 #[test]
-#[cfg(not(feature = "mpi"))]
-fn with_no_mpi_built_in_the_ranks_do_not_each_train_alone() {
+fn ranks_that_cannot_meet_do_not_each_train_alone() {
     let folder = folder();
     let mut command = folder.command(&format!("{CLASSIFY} --data points.npz -o out.pdir"));
-    command.envs([("PMIX_RANK", "1"), ("OMPI_COMM_WORLD_SIZE", "2")]);
+    command.envs([("PMI_RANK", "1"), ("PMI_SIZE", "2")]);
     let (status, _, stderr) = outcome(command);
-    assert_eq!(status, Some(2));
-    assert_has(&stderr, &["built without MPI"]);
+    assert_eq!(status, Some(2), "{stderr}");
+    let cause = if cfg!(feature = "mpi") { "MPI sees only this one" } else { "built without MPI" };
+    assert_has(&stderr, &[cause]);
 }
 
 #[test]

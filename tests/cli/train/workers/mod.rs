@@ -36,6 +36,7 @@ use pdc_compiler::ir::{Op, text};
 use crate::support::Folder;
 
 const PDC: &str = env!("CARGO_BIN_EXE_pdc");
+const TWO_HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/mpi/two-hosts");
 
 /// 23 examples in batches of 5: the last of an epoch has 3, which is fewer than four workers.
 const FIFTY_STEPS: &str = "--batch 5 --epochs 10 --optimizer momentum --lr 0.05 --threads 1";
@@ -44,6 +45,8 @@ const FIFTY_STEPS: &str = "--batch 5 --epochs 10 --optimizer momentum --lr 0.05 
 enum Launcher {
     Replicas,
     Mpi,
+    /// `mpirun` on two network namespaces. The file `sent` gets the bytes that left each.
+    TwoHosts,
 }
 
 impl Launcher {
@@ -54,14 +57,16 @@ impl Launcher {
         workers: usize,
         arguments: &str,
     ) -> (Option<i32>, String, String) {
-        outcome(match self {
-            Launcher::Replicas => folder.command(&format!("{arguments} --replicas {workers}")),
-            Launcher::Mpi => {
-                let mut command = mpirun(folder);
-                command.args(["-n", &workers.to_string(), PDC]).args(arguments.split_whitespace());
-                command
+        let mut command = match self {
+            Launcher::Replicas => {
+                return outcome(folder.command(&format!("{arguments} --replicas {workers}")));
             }
-        })
+            Launcher::Mpi => mpirun(folder),
+            Launcher::TwoHosts => like_mpirun(TWO_HOSTS, folder),
+        };
+        command.args(["-n", &workers.to_string(), PDC]).args(arguments.split_whitespace());
+        command.env("LINK_BYTES", "sent");
+        outcome(command)
     }
 
     #[track_caller]
@@ -72,9 +77,13 @@ impl Launcher {
     }
 }
 
-/// `mpirun`, with any number of processes, and with an end even if the job hangs.
 fn mpirun(folder: &Folder) -> Command {
-    let mut command = Command::new("mpirun");
+    like_mpirun("mpirun", folder)
+}
+
+/// It takes any number of processes, and ends even if the job hangs.
+fn like_mpirun(program: &str, folder: &Folder) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(folder.path("."));
     command.args(["--allow-run-as-root", "--oversubscribe", "--timeout", "300"]);
     command

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pdc_ir::{Graph, Op, Origin, Program, Tensor, text};
+use pdc_ir::{Graph, Op, Origin, Tensor, text};
 use pdc_train::{Optimiser, Recipe, Step};
 use serde::{Deserialize, Serialize};
 

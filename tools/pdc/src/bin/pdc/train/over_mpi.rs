@@ -10,7 +10,8 @@ use pdc_compiler::{Backend, Result};
 
 use super::Arguments;
 use super::job::Job;
-use super::workers::blame;
+use super::workers::{blame, launched};
+use crate::flags::usage;
 use crate::{Status, console, fault};
 
 /// How long the others leave worker 0 to report an error, so that one that all have shows once.
@@ -22,6 +23,12 @@ pub fn train(arguments: Arguments) -> Result<()> {
     let mut worker = Worker::new(mpi.clone());
     let rank = worker.rank();
     let outcome = fault::catching(|| {
+        // An MPI that does not speak the launcher's protocol takes each process for a whole job.
+        if worker.workers() == 1 && launched() > Some(1) {
+            let cause = "the launcher started several processes, but MPI sees only this one: use \
+                         the mpirun that pdc was built for, or srun --mpi=pmix";
+            return Err(usage(cause));
+        }
         let job = Job::new(arguments, worker.workers(), worker.is_leader())?;
         if job.options.backend == Backend::Cuda {
             // A launcher may show each process all of its host's GPUs, or only one.

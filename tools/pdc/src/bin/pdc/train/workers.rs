@@ -59,7 +59,7 @@ pub fn launch(arguments: Arguments) -> Result<()> {
         #[cfg(not(feature = "mpi"))]
         return Err(usage("this pdc was built without MPI: install it with `--features mpi`"));
     }
-    if env::var_os("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1") {
+    if launched() > Some(1) {
         console::remark("note", "each task trains alone: to train together, use srun --mpi=pmix");
     }
     let job = Arc::new(Job::new(arguments, replicas, true)?);
@@ -71,9 +71,13 @@ pub fn launch(arguments: Arguments) -> Result<()> {
 /// Whether `mpirun`, or a launcher that speaks PMIx or PMI, started this process beside others.
 fn is_one_of_many() -> bool {
     let has_rank = ["PMIX_RANK", "PMI_RANK"].iter().any(|name| env::var_os(name).is_some());
-    let sizes = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
-    let size = sizes.iter().find_map(env::var_os);
-    has_rank && size.is_none_or(|size| size != "1")
+    has_rank && launched() != Some(1)
+}
+
+/// How many processes the launcher says that it started.
+pub fn launched() -> Option<usize> {
+    let names = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+    names.iter().find_map(|name| env::var(name).ok()?.parse().ok())
 }
 
 /// Says whose error it is.
