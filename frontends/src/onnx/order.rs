@@ -13,7 +13,22 @@ impl NodeProto {
     /// A node with no name is known by its first output.
     pub fn origin(&self) -> Origin {
         let mut names = [&self.name].into_iter().chain(&self.output);
-        Origin::new(&self.op_type, names.find(|name| !name.is_empty()).unwrap_or(&self.name))
+        let name = names.find(|name| !name.is_empty()).unwrap_or(&self.name);
+        self.modules().into_iter().fold(Origin::new(&self.op_type, name), Origin::within)
+    }
+
+    /// PyTorch's exporter lists the modules that hold a node, and then the node itself:
+    /// `: Net/layer1: Sequential/layer1.0: Block/relu_2: aten.relu` gives `layer1/0`.
+    fn modules(&self) -> Option<String> {
+        let entry = self.metadata_props.iter().find(|entry| entry.key == "namespace")?;
+        let (modules, _node) = str::from_utf8(&entry.value).ok()?.rsplit_once('/')?;
+        let mut outer = "";
+        let names = modules.split('/').filter_map(|module| {
+            let name = module.split(": ").next().filter(|name| !name.is_empty())?;
+            let inner = name.strip_prefix(std::mem::replace(&mut outer, name));
+            Some(inner.and_then(|inner| inner.strip_prefix('.')).unwrap_or(name))
+        });
+        Some(names.collect::<Vec<_>>().join("/"))
     }
 
     /// The graphs among its attributes.

@@ -74,6 +74,17 @@ pub struct NodeProto {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata_props: Vec<MetadataProto>,
+}
+
+/// Bytes and not strings, so that an exporter's stack traces are neither copied nor checked.
+#[derive(Clone, PartialEq, Message)]
+pub struct MetadataProto {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
