@@ -18,3 +18,4 @@ mod schedule;
 pub use error::Error;
 pub use module::{Executable, Module, lower};
 pub use native::{Generator, Machine, named_cpu};
+pub use plan::SourceMap;

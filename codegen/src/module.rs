@@ -12,7 +12,7 @@ use pdc_passes::{MemoryPlan, Processor};
 use crate::kernel::Kernel;
 use crate::nvrtc::{Nvrtc, UsageTable};
 use crate::plan::{Lowered, PlanText};
-use crate::{Error, Machine};
+use crate::{Error, Machine, SourceMap};
 
 /// A plan with its kernels and weights, for any machine with one kind of processor.
 pub struct Module(Lowered);
@@ -45,6 +45,22 @@ impl Module {
     /// The kernels as CUDA C. The module must have been lowered for a GPU.
     pub fn cuda_source(&self) -> String {
         crate::cuda::source(&self.0.catalogue.kernels)
+    }
+
+    /// The name of each kernel, with its CUDA C if it is for a GPU, or else its kernel IR.
+    pub fn listings(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.catalogue.kernels.iter().map(|named| {
+            let text = match named.kernel.threads {
+                Some(_) => crate::cuda::print_kernel(named),
+                None => named.kernel.display(&named.name, &named.parameters).to_string(),
+            };
+            (named.name.as_str(), text)
+        })
+    }
+
+    /// Where the parts of the program are in the plan.
+    pub fn source_map(&self) -> &SourceMap {
+        &self.0.source_map
     }
 
     /// The steps of the plan.
@@ -90,7 +106,7 @@ impl Module {
         offsets: impl IntoIterator<Item = u64>,
         imports: Vec<Import>,
     ) -> Executable {
-        let Lowered { inputs, outputs, states, plan, catalogue } = &self.0;
+        let Lowered { inputs, outputs, states, plan, catalogue, .. } = &self.0;
         let kernels = catalogue.kernels.iter().zip(offsets).map(|(named, offset)| {
             let threads = named.kernel.threads.map_or(1, |threads| threads as u32);
             KernelEntry { name: named.name.clone(), offset, threads }

@@ -22,6 +22,8 @@ pub struct Profile {
     pub exchanges: Vec<ExchangeProfile>,
     /// The memory that the run needed.
     pub memory: MemoryProfile,
+    /// The plan's registers when the run ended, which hold every size that it found.
+    pub registers: Vec<i64>,
     /// What the run gave.
     pub outputs: Outputs,
 }
@@ -111,6 +113,7 @@ pub(crate) struct Profiler {
     segments: BTreeMap<usize, u64>,
     memory: MemoryProfile,
     in_slots: u64,
+    pub registers: Vec<i64>,
 }
 
 impl Profiler {
@@ -171,12 +174,7 @@ impl Profiler {
         for call in &mut self.timeline {
             call.launch = launches.partition_point(|launch| launch.step < call.launch);
         }
-        Profile {
-            launches,
-            timeline: self.timeline,
-            exchanges: self.exchanges,
-            memory: self.memory,
-            outputs,
-        }
+        let Profiler { timeline, exchanges, memory, registers, .. } = self;
+        Profile { launches, timeline, exchanges, memory, registers, outputs }
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Function<'a> {
     text: String,
 }
 
-pub(super) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> String {
+pub(crate) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> String {
     let (codes, buffers, locals, stems, text) = Default::default();
     let (ranges, usage) = (Ranges::of(kernel), Usage::of(kernel));
     let mut function =

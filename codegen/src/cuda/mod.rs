@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 
 use crate::kernel::{Expr, GpuExpr};
 use crate::plan::NamedKernel;
+pub(crate) use function::print as print_kernel;
 
 const PRELUDE: &str = include_str!("prelude.cuh");
 const TENSOR_CORES: &str = include_str!("tensor_cores.cuh");
@@ -26,6 +27,6 @@ pub(crate) fn source(kernels: &[NamedKernel]) -> String {
     let vectors =
         kinds.map(|kind| format!("typedef Vec<{}, {}> {kind};\n", kind.dtype, kind.lanes));
     sections.push(format!("// The kernels.\n{}", String::from_iter(BTreeSet::from_iter(vectors))));
-    sections.extend(kernels.iter().map(function::print));
+    sections.extend(kernels.iter().map(print_kernel));
     sections.join("\n")
 }

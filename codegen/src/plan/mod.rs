@@ -6,6 +6,7 @@ mod display;
 mod exchanges;
 mod registers;
 mod signature;
+mod source_map;
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,6 +24,7 @@ pub(crate) use catalogue::{Catalogue, NamedKernel};
 pub(crate) use display::PlanText;
 use exchanges::Pending;
 use registers::PlanWriter;
+pub use source_map::SourceMap;
 
 /// The most source nodes that a launch lists.
 const MAX_ORIGINS: usize = 32;
@@ -34,6 +36,7 @@ pub(crate) struct Lowered {
     pub states: Vec<State>,
     pub plan: Plan,
     pub catalogue: Catalogue,
+    pub source_map: SourceMap,
 }
 
 pub(crate) fn lower(
@@ -46,8 +49,10 @@ pub(crate) fn lower(
     let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
     lowering.region(program.graph(), &memory.main, borrowed)?;
     let (outputs, states) = lowering.results(program, &memory.main);
-    let Lowering { writer, catalogue, .. } = lowering;
-    Ok(Lowered { inputs, outputs, states, plan: writer.finish(memory.slots), catalogue })
+    let Lowering { writer, catalogue, mut source_map, .. } = lowering;
+    source_map.symbols = writer.symbols.clone();
+    let plan = writer.finish(memory.slots);
+    Ok(Lowered { inputs, outputs, states, plan, catalogue, source_map })
 }
 
 #[derive(Default)]
@@ -55,6 +60,7 @@ struct Lowering {
     processor: Processor,
     writer: PlanWriter,
     catalogue: Catalogue,
+    source_map: SourceMap,
 }
 
 /// A graph that is being lowered.
@@ -259,7 +265,8 @@ impl Lowering {
                 origins: origins.clone(),
                 faults: faults.collect(),
             };
-            writer.push(Step::Launch(step));
+            let step = writer.push(Step::Launch(step));
+            self.source_map.add_launch(node, step, *kernel);
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub(super) struct PlanWriter {
     constants: HashMap<i64, Register>,
     /// For each register, whether it keeps its initial value.
     is_constant: Vec<bool>,
-    symbols: HashMap<&'static str, Register>,
+    pub symbols: HashMap<&'static str, Register>,
     available: HashMap<Content, Register>,
     /// The keys of `available`, oldest first.
     history: Vec<Content>,

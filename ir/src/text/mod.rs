@@ -27,7 +27,7 @@ pub(crate) use element::spell_inline;
 pub use files::{load, save};
 pub(crate) use ops::spell_attributes;
 
-use crate::{Program, Result};
+use crate::{Op, Program, Result};
 
 /// The version in the header line.
 const VERSION: usize = 1;
@@ -36,6 +36,14 @@ const VERSION: usize = 1;
 pub fn print(program: &Program) -> String {
     let (statements, _) = printer::statements(program);
     printer::header(None) + &statements
+}
+
+/// The attributes of an op as the text has them, with the elements of a small constant.
+pub fn attributes(op: &Op) -> Vec<String> {
+    match op {
+        Op::Constant(tensor) => spell_inline(tensor).into_iter().collect(),
+        _ => spell_attributes(op),
+    }
 }
 
 /// Reads and verifies a program whose tensors are all in the text.

@@ -127,7 +127,10 @@ impl Machine {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);
             }
         }
-        self.walk(program, controls, profiler)?;
+        self.walk(program, controls, profiler.as_deref_mut())?;
+        if let Some(profiler) = profiler {
+            profiler.registers.clone_from(&self.registers);
+        }
         self.keep_states(program)
     }
 
