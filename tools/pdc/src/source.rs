@@ -10,7 +10,7 @@ use pdc_frontends::onnx::{self, Bytes};
 use pdc_ir::{Program, text};
 use pdc_passes::{NarrowedWeight, narrow_weights, tie_states, unpad};
 
-use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, stage};
+use crate::{Compiled, Dump, Error, ErrorKind, Options, Page, Result, stage};
 
 /// The kinds of file that hold a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +156,13 @@ impl Source {
     /// Compiles as far as the last run of the [stage](crate::Stage::all) with this name.
     pub fn dump_after(&self, stage: &str) -> Result<Dump> {
         self.located(stage::dump_after(&self.program, &self.options, stage))
+    }
+
+    /// Compiles as far as the kernels, and describes all that happened. The page opens at the
+    /// model as imported, or at the result of a [stage](crate::Stage::all).
+    pub fn page(&self, opening_at: Option<&str>) -> Result<Page> {
+        let title = self.file.as_deref().unwrap_or(Path::new("program")).display().to_string();
+        self.located(Page::new(title, &self.program, &self.options, opening_at))
     }
 
     fn located<T>(&self, result: Result<T>) -> Result<T> {

@@ -79,7 +79,7 @@ pub(crate) fn transform(
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 
-fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
+pub(crate) fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
     MemoryPlan::new(transformed, !options.disabled_passes.contains(PLAN_MEMORY))
 }
 
@@ -96,17 +96,23 @@ pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled>
     }?))
 }
 
-pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Result<Dump> {
+/// The name of a stage that has a result under these options, and its runs as a graph pass.
+pub(crate) fn shown(name: &str, options: &Options) -> Result<(&'static str, usize)> {
     let name = Stage::named(name)?.name;
     if [CUDA, PTX, CUBIN].contains(&name) && options.backend != Backend::Cuda {
         let cause = format!("the stage {name} needs --backend cuda");
         return Err(Error::new(ErrorKind::Usage, cause));
     }
-    let mut runs_left = PASSES.iter().filter(|pass| pass.name == name).count();
-    if runs_left > 0 && options.disabled_passes.contains(name) {
+    let runs = PASSES.iter().filter(|pass| pass.name == name).count();
+    if runs > 0 && options.disabled_passes.contains(name) {
         let cause = format!("{name} is disabled, so it has no result to show");
         return Err(Error::new(ErrorKind::Usage, cause));
     }
+    Ok((name, runs))
+}
+
+pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Result<Dump> {
+    let (name, mut runs_left) = shown(name, options)?;
     let program = transform(program, options, &mut |pass, _| {
         runs_left -= usize::from(pass == name);
         if pass == name && runs_left == 0 {

@@ -120,7 +120,7 @@ impl Arguments {
 }
 
 /// Whether each run would find larger states than the last, and so must start from the first ones.
-fn states_grow(model: &Model) -> bool {
+pub fn states_grow(model: &Model) -> bool {
     model.states().iter().flat_map(|state| &state.shape).any(|size| !matches!(size, Size::Fixed(_)))
 }
 

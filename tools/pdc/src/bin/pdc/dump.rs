@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use pdc_compiler::{Dump, ModelFormat, Result};
+use pdc_compiler::{Dump, ModelFormat, Page, Result};
 
-use crate::console;
-use crate::flags::{Compiling, spare_model, stage_names, usage};
+use crate::bench::states_grow;
+use crate::flags::{Compiling, Running, spare_model, stage_names, usage};
+use crate::inputs::{Feed, InputFiles};
+use crate::{console, progress};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -22,6 +24,10 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    inputs: InputFiles,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
     compiling: Compiling,
 }
 
@@ -31,6 +37,8 @@ enum Format {
     Text,
     /// Graphviz, for graphs only
     Dot,
+    /// One page with the graph, the passes, the kernels, the arena and, given inputs, the times
+    Html,
 }
 
 impl Arguments {
@@ -38,15 +46,45 @@ impl Arguments {
         if let Some(output) = &self.output {
             spare_model(&self.model, output)?;
         }
-        let dump = match (self.format, self.dump()?) {
-            (Format::Text, dump) => dump,
-            (Format::Dot, Dump::Graph(program)) => Dump::Text(pdc_compiler::ir::dot(&program)),
-            (Format::Dot, _) => return Err(usage("this stage is no graph: use --format text")),
+        let dump = match self.format {
+            Format::Html => {
+                Dump::Text(self.page().map_err(|error| error.in_file(&self.model))?.to_string())
+            }
+            _ if !self.inputs.is_empty() => {
+                return Err(usage("inputs serve only to time the kernels for --format html"));
+            }
+            Format::Text => self.dump()?,
+            Format::Dot => match self.dump()? {
+                Dump::Graph(program) => Dump::Text(pdc_compiler::ir::dot(&program)),
+                _ => return Err(usage("this stage is no graph: use --format text")),
+            },
         };
         match &self.output {
             Some(path) => dump.save(path),
             None => console::print(dump),
         }
+    }
+
+    fn page(&self) -> Result<Page> {
+        if ModelFormat::of(&self.model)? == ModelFormat::Artifact {
+            return Err(usage("an artifact holds no graph: for a page, dump the source model"));
+        }
+        let given = self.inputs.read()?;
+        let source = self.compiling.source(&self.model)?;
+        let mut page = progress::showing("drawing", |_| source.page(self.after.as_deref()))?;
+        if !self.inputs.is_empty() {
+            let compiled = progress::showing("compiling", |_| page.compile())?;
+            let model = self.running.resources.configure(compiled.model()?);
+            let (feed, mut session) = (Feed::new(given, &model)?, self.running.session(&model));
+            let run = || {
+                if states_grow(&model) {
+                    session.reset();
+                }
+                Ok(session.profile(feed.views())?)
+            };
+            progress::showing("measuring", |_| page.measure(model.threads(), run))?;
+        }
+        Ok(page)
     }
 
     fn dump(&self) -> Result<Dump> {

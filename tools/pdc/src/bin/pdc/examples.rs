@@ -15,6 +15,7 @@ pub const BENCH: &str = "Examples:
 
 pub const DUMP: &str = "Examples:
   pdc dump model.onnx --after fuse
+  pdc dump model.onnx --format html --inputs in.npz -o model.html
   pdc dump model.onnx --format dot -o model.dot";
 
 pub const INSPECT: &str = "Examples:
