@@ -191,7 +191,10 @@ fn elementwise(op: &Op, operands: &[Known], dtype: DType) -> Option<Known> {
         (Op::WrapIndex(_), &[x]) => (x.range().0 >= 0.0).then_some(x),
         (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => not(x),
         (Op::Unary(UnaryOp::Neg), &[x]) => zero.apply(BinaryOp::Sub, x),
-        (Op::Unary(UnaryOp::Abs), &[x]) => x.apply(BinaryOp::Max, zero.apply(BinaryOp::Sub, x)?),
+        (Op::Unary(UnaryOp::Abs), &[x]) => {
+            // The two ranges alone do not show that one of the numbers is not negative.
+            x.apply(BinaryOp::Max, zero.apply(BinaryOp::Sub, x)?)?.apply(BinaryOp::Max, zero)
+        }
         (Op::Binary(BinaryOp::And), &[a, b]) if dtype == DType::Bool => a.apply(BinaryOp::Min, b),
         (Op::Binary(BinaryOp::Or), &[a, b]) if dtype == DType::Bool => a.apply(BinaryOp::Max, b),
         (&Op::Binary(op), &[a, b]) => a.apply(op, b),

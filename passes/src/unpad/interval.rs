@@ -79,6 +79,9 @@ impl Known {
             (BinaryOp::Add, Known::Exact(a), Known::Exact(b)) => return Some(Known::Exact(a + b)),
             (BinaryOp::Sub, Known::Exact(a), Known::Exact(b)) => return Some(Known::Exact(a - b)),
             (BinaryOp::Mul, Known::Exact(a), Known::Exact(b)) => return Some(Known::Exact(a * b)),
+            (BinaryOp::Max, Known::Exact(a), Known::Exact(b)) => {
+                return Some(Known::Exact(a.max(b)));
+            }
             (BinaryOp::Mul, ..)
                 if (a == (0.0, 0.0) && b.0 < b.1) || (b == (0.0, 0.0) && a.0 < a.1) =>
             {
