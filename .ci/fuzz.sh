@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Fuzzes each file reader for SECONDS. Inputs that fail are left in .ci/fuzz/artifacts.
-# Usage: .ci/fuzz.sh SECONDS [FOLDER_OF_ONNX_FILES]
+# Usage: .ci/fuzz.sh SECONDS [FOLDER_OF_MODELS...]
 set -euo pipefail
-seconds=${1:?usage: .ci/fuzz.sh SECONDS [FOLDER_OF_ONNX_FILES]}
-models=${2:+$(realpath "$2")}
+seconds=${1:?usage: .ci/fuzz.sh SECONDS [FOLDER_OF_MODELS...]}
+models=()
+for folder in "${@:2}"; do models+=("$(realpath "$folder")"); done
 cd "$(dirname "$0")/.."
 corpus=.ci/fuzz/corpus
 max_bytes=16384
@@ -15,9 +16,19 @@ seed() {
     while read -r hash file; do cp "$file" "$corpus/$target/$hash"; done
 }
 
+# An input is a program of either format, the target's separator, and the weights.
+seed_paddle() {
+  local program weights input=$corpus/input
+  find "$1" -name model.pdmodel -o -name model.json | while read -r program; do
+    weights=${program%.*}.pdiparams
+    { cat "$program"; printf '<weights>'; [[ ! -f $weights ]] || cat "$weights"; } >"$input"
+    seed paddle input "$input"
+  done
+}
+
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked --debug cargo-fuzz
 
-mkdir -p "$corpus"/{text,artifact,onnx}
+mkdir -p "$corpus"/{text,artifact,onnx,paddle}
 seed text '*.pdir' examples tests ir/tests
 # One short program for each op: its line in the table, after the constants that it names.
 awk -v folder="$corpus/text" '
@@ -33,9 +44,12 @@ awk -v folder="$corpus/text" '
 for program in examples/*.pdir ir/tests/programs/*.pdir; do
   ${PDC:-cargo run --quiet --} compile "$program" -o "$corpus/artifact/$(basename "$program").pdc"
 done
-[[ -z $models ]] || seed onnx '*.onnx' "$models"
+for folder in "${models[@]}"; do
+  seed onnx '*.onnx' "$folder"
+  seed_paddle "$folder"
+done
 
-for target in text artifact onnx; do
+for target in text artifact onnx paddle; do
   cargo fuzz run --fuzz-dir .ci/fuzz --dev --sanitizer none "$target" -- \
     -max_total_time="$seconds" -max_len="$max_bytes" -timeout=20 -rss_limit_mb=2048 \
     -verbosity=0 -print_funcs=0 -print_final_stats=1

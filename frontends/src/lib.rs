@@ -1,8 +1,14 @@
 //! Imports model files as pdc graphs.
 
 mod error;
+mod files;
 mod lowering;
+#[cfg(test)]
+mod manual;
 pub mod onnx;
+pub mod paddle;
+
+use pdc_ir::{Dim, ErrorKind};
 
 pub use error::{Error, Unsupported};
 
@@ -11,4 +17,21 @@ pub use error::{Error, Unsupported};
 pub struct Options {
     /// Sizes to fix, by the names that the model's inputs give them.
     pub dims: std::collections::BTreeMap<String, usize>,
+}
+
+impl Options {
+    /// The size with this name: its symbol, unless it is pinned.
+    fn size(&self, name: &str) -> Dim {
+        self.dims.get(name).map_or_else(|| Dim::named(name), |&size| size.into())
+    }
+
+    /// Refuses a pin that has none of the `names` of a model's sizes.
+    fn check_pins(&self, mut names: Vec<String>) -> pdc_ir::Result<()> {
+        let Some(unknown) = self.dims.keys().find(|name| !names.contains(name)) else {
+            return Ok(());
+        };
+        names.sort();
+        let message = format!("the model has no size named {unknown:?}: its sizes are {names:?}");
+        Err(pdc_ir::Error::new(ErrorKind::Type, message))
+    }
 }

@@ -9,6 +9,7 @@ mod keep;
 mod manners;
 #[path = "../support/onnx.rs"]
 mod onnx;
+mod paddle;
 mod page;
 mod ragged;
 mod rewriting;

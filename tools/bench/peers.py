@@ -1,4 +1,4 @@
-"""Runs a model in ONNX Runtime or OpenVINO, and prints what that cost as JSON.
+"""Runs a model in ONNX Runtime, OpenVINO or Paddle Inference, and prints what that cost as JSON.
 
 Starting Python, importing the peer and reading the inputs do not count.
 """
@@ -8,6 +8,7 @@ import json
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,19 +41,47 @@ def load_openvino(threads: int) -> Callable[[Path], Run]:
     return load
 
 
-PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+def load_paddle(threads: int, with_onednn: bool) -> Callable[[Path], Run]:
+    from paddle import inference
+
+    def load(model: Path) -> Run:
+        config = inference.Config(str(model), str(model.with_suffix(".pdiparams")))
+        config.set_cpu_math_library_num_threads(threads)
+        config.disable_glog_info()
+        (config.enable_onednn if with_onednn else config.disable_onednn)()
+        predictor = inference.create_predictor(config)
+        outputs = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
+
+        def run(inputs: dict[str, np.ndarray]) -> object:
+            for name, array in inputs.items():
+                predictor.get_input_handle(name).copy_from_cpu(array)
+            predictor.run()
+            return [output.copy_to_cpu() for output in outputs]
+
+        return run
+
+    return load
+
+
+Peers = dict[str, Callable[[int], Callable[[Path], Run]]]
+PEERS: Peers = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+PADDLE_PEERS: Peers = {
+    "Paddle with oneDNN": partial(load_paddle, with_onednn=True),
+    "Paddle without": partial(load_paddle, with_onednn=False),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
+    peers = PEERS | PADDLE_PEERS
+    parser.add_argument("peer", choices=peers)
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path, nargs="+", help="one run takes each in turn")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
     args = parser.parse_args()
 
-    batches, load = [dict(np.load(path)) for path in args.inputs], PEERS[args.peer](args.threads)
+    batches, load = [dict(np.load(path)) for path in args.inputs], peers[args.peer](args.threads)
     idle = status_bytes("VmRSS")
     loaded: list[Run] = []
     load_ms = milliseconds(lambda: loaded.append(load(args.model)))

@@ -67,9 +67,9 @@ both(
 
 
 def distribute(corners: Any, counts: Any) -> Any:
-    """Paddle gives each level offsets that repeat its counts. Flattening drops them."""
-    levels, *rest = ops.distribute_fpn_proposals(boxes(corners, 900), 2, 5, 4, 224, rois_num=counts)
-    return [paddle.flatten(level) for level in levels], rest
+    """Paddle gives the results offsets that repeat the counts. Flattening drops them."""
+    results = ops.distribute_fpn_proposals(boxes(corners, 900), 2, 5, 4, 224, rois_num=counts)
+    return [paddle.flatten(result) for result in paddle.utils.flatten(results)]
 
 
 both("distribute", distribute, fractions(12, 4), given([7, 5], "int32"))

@@ -21,7 +21,10 @@ def each(
     name: str, kinds: str, inputs: list[Feed], outputs: str = "Out", **attributes: Any
 ) -> None:
     def build(*values: Any) -> Any:
-        return [op(it, dict(zip("XY", values)), outputs, **attributes) for it in kinds.split()]
+        return [
+            op(it, dict(zip("XY", values, strict=False)), outputs, **attributes)
+            for it in kinds.split()
+        ]
 
     legacy(f"op_{name}", build, *inputs)
 
@@ -35,7 +38,9 @@ each(
     "defaults", "gelu softplus brelu stanh hard_sigmoid leaky_relu elu mish softshrink pow", [ROWS]
 )
 each("finite", "isnan_v2 isinf_v2 isfinite_v2", [ROWS], "Out:bool")
-ELEMENTWISE = " ".join(f"elementwise_{it}" for it in ["add", "sub", "mul", "div", "max", "min", "mod"])
+ELEMENTWISE = " ".join(
+    f"elementwise_{it}" for it in ["add", "sub", "mul", "div", "max", "min", "mod"]
+)
 each("middle_axis", ELEMENTWISE, [CUBE, floats(4)], axis=1)
 each("left_smaller", ELEMENTWISE, [floats(-3, 4), CUBE], axis=0)
 each("floor_division", "elementwise_floordiv", [integers(9, 8, low=-9), integers(5, 8, low=1)])

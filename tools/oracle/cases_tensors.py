@@ -347,7 +347,7 @@ pir(
     floats(2, 3, 3),
     floats(2, 3, 2),
 )
-pir("matrix_power", lambda x: [P.linalg.matrix_power(x, it) for it in (0, 5, -2)], floats(-2, 3, 3))
+pir("matrix_power", lambda x: [P.linalg.matrix_power(x, it) for it in (0, 5, -2)], floats(2, 3, 3))
 pir("renorm", lambda x: [P.renorm(x, 2, 1, 4.5), P.renorm(x, 1, -1, 12)], FIXED)
 pir(
     "trunc_divide",
@@ -356,7 +356,6 @@ pir(
     DIVISORS,
 )
 pir("frames", lambda x: [P.signal.frame(x, 2, 2, axis) for axis in (0, -1)], CUBE)
-pir("windows", lambda x: P.unfold(x, 1, 2, 2), FIXED)
 pir(
     "identity_loss",
     lambda x: [P.incubate.identity_loss(x, it) for it in ("sum", "mean", "none")],

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import shutil
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -110,7 +109,7 @@ def weight(*shape: int) -> Any:
 
 
 def appending(kind: str, outputs: str = "Out") -> Callable[..., Any]:
-    return lambda *operands, **_: op(kind, dict(zip("XY", operands)), outputs)
+    return lambda *operands, **_: op(kind, dict(zip("XY", operands, strict=False)), outputs)
 
 
 def reducing(kind: str) -> Callable[..., Any]:
@@ -200,8 +199,12 @@ def export_static(case: Case, folder: Path, random: np.random.Generator) -> None
         outputs = [it for it in paddle.utils.flatten(case.function(*inputs)) if it is not None]
         executor.run(startup)
         disturb_parameters(main, random)
-        static.save_inference_model(str(folder / "model"), inputs, outputs, executor, program=main)
-        program, _, fetches = static.load_inference_model(str(folder / "model"), executor)
+        # Paddle's `gru` crashes without the outputs that are there for training.
+        prefix, clips = str(folder / "model"), not case.name.startswith("op_gru")
+        static.save_inference_model(
+            prefix, inputs, outputs, executor, program=main, clip_extra=clips
+        )
+        program, _, fetches = static.load_inference_model(prefix, executor)
         is_pir = (folder / "model.json").exists()
         names = [f"fetch_name_{at}" if is_pir else it.name for at, it in enumerate(fetches)]
         for number, arrays in enumerate(draws(case, random)):
@@ -243,12 +246,9 @@ def export(case: Case, form: str, folder: Path) -> None:
         export_static(case, folder, random)
 
 
-def export_or_exit(write: Callable[[Path], None], folder: Path) -> None:
+def export_quietly(write: Callable[[Path], None], folder: Path) -> None:
     warnings.simplefilter("ignore")
-    try:
-        write(folder)
-    except Exception as error:  # Paddle's errors share no base class.
-        sys.exit(" ".join(str(error).split())[-300:])
+    write(folder)
 
 
 def export_all(
@@ -261,7 +261,7 @@ def export_all(
         shutil.rmtree(root / name, ignore_errors=True)
         # Paddle keeps global state, and some of its kernels crash.
         worker = multiprocessing.get_context("fork").Process(
-            target=export_or_exit, args=(exports[name], root / name)
+            target=export_quietly, args=(exports[name], root / name)
         )
         worker.start()
         worker.join()

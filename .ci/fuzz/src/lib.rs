@@ -1,5 +1,7 @@
 //! What the fuzz targets share.
 
+pub mod mutation;
+
 use std::ops::ControlFlow;
 
 use pdc_ir::Program;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Error, ErrorKind, Result, Symbol, Type, Value};
 
 use super::sequence::{Element, Packed, Sequence};
@@ -11,6 +12,8 @@ use super::sequence::{Element, Packed, Sequence};
 pub enum Item {
     Tensor(Value),
     Sequence(Sequence),
+    /// Rows, and then the offsets of each level: all tensors, or all sequences of one length.
+    Ragged(Vec<Item>),
     /// An optional that is known to hold nothing.
     Nothing,
     /// An optional, whose content means something only if the `bool` scalar holds.
@@ -20,6 +23,12 @@ pub enum Item {
 impl From<Value> for Item {
     fn from(value: Value) -> Item {
         Item::Tensor(value)
+    }
+}
+
+impl From<Ragged> for Item {
+    fn from(Ragged { rows, offsets }: Ragged) -> Item {
+        Item::from_parts([rows].into_iter().chain(offsets).map(Item::from).collect())
     }
 }
 
@@ -37,6 +46,22 @@ impl Item {
         }
     }
 
+    /// The tensor and its offsets, if it has any.
+    pub fn ragged(&self) -> Result<Ragged> {
+        let parts: Vec<Value> = self.parts().iter().map(Item::tensor).collect::<Result<_>>()?;
+        Ok(Ragged::new(parts[0], parts[1..].to_vec()))
+    }
+
+    /// Its rows, and then its offsets.
+    pub fn parts(&self) -> &[Item] {
+        if let Item::Ragged(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
+    /// The item that has these [`parts`](Self::parts).
+    pub fn from_parts(mut parts: Vec<Item>) -> Item {
+        if parts.len() == 1 { parts.remove(0) } else { Item::Ragged(parts) }
+    }
+
     /// The same structure, with `map` applied to each value in it.
     fn map(&self, map: &mut dyn FnMut(Value) -> Value) -> Item {
         match self {
@@ -48,6 +73,7 @@ impl Item {
                 let packed = Packed { data: map(*data), table: map(*table), shape: shape.clone() };
                 Item::Sequence(Sequence::Packed(packed))
             }
+            Item::Ragged(parts) => Item::Ragged(parts.iter().map(|part| part.map(map)).collect()),
             Item::Nothing => Item::Nothing,
             Item::Maybe(present, content) => Item::Maybe(map(*present), content.map(map).into()),
         }
@@ -79,6 +105,7 @@ pub enum Layout {
     Tensor(DType, usize),
     /// With nothing known of its elements if it is always empty.
     Sequence(Option<Element>),
+    Ragged(Vec<Layout>),
     Nothing,
     Maybe(Box<Layout>),
 }
@@ -91,6 +118,7 @@ impl Layout {
             Item::Sequence(sequence) => {
                 Layout::Sequence(sequence.element(b)?.map(|element| element.without(local)))
             }
+            Item::Ragged(parts) => Layout::Ragged(layouts_of(b, parts, local)?),
             Item::Nothing => Layout::Nothing,
             Item::Maybe(_, content) => Layout::Maybe(Layout::of(b, content, local)?.into()),
         })
@@ -98,7 +126,7 @@ impl Layout {
 
     /// The layout that holds the items of both.
     pub fn join(&self, other: &Layout) -> Result<Layout> {
-        use Layout::{Maybe, Nothing, Sequence, Tensor};
+        use Layout::{Maybe, Nothing, Ragged, Sequence, Tensor};
         Ok(match (self, other) {
             _ if self == other => self.clone(),
             (Maybe(a), Maybe(b)) => Maybe(a.join(b)?.into()),
@@ -107,6 +135,15 @@ impl Layout {
             (Maybe(a), b) | (b, Maybe(a)) => Maybe(a.join(b)?.into()),
             (Sequence(None), Sequence(a)) | (Sequence(a), Sequence(None)) => Sequence(a.clone()),
             (Sequence(Some(a)), Sequence(Some(b))) => Sequence(Some(a.join(b)?)),
+            (Sequence(None), Ragged(parts)) | (Ragged(parts), Sequence(None))
+                if matches!(parts[0], Sequence(_)) =>
+            {
+                Ragged(parts.clone())
+            }
+            (Ragged(a), Ragged(b)) if a.len() == b.len() => Ragged(join_all(a, b)?),
+            (Ragged(_), _) | (_, Ragged(_)) => {
+                return Err(mismatch("a value has more levels of offsets on one path".into()));
+            }
             (Tensor(a, a_rank), Tensor(b, b_rank)) => {
                 return Err(mismatch(format!(
                     "a value is {a} of rank {a_rank} on one path and {b} of rank {b_rank} on another"
@@ -121,6 +158,12 @@ impl Layout {
         Ok(match (self, item) {
             (Layout::Sequence(Some(element)), Item::Sequence(sequence)) => {
                 Item::Sequence(Sequence::Packed(sequence.pack(b, element)?))
+            }
+            (Layout::Ragged(layouts), Item::Ragged(parts)) => {
+                Item::Ragged(conform_all(b, layouts, parts)?)
+            }
+            (Layout::Ragged(layouts), empty) => {
+                Item::Ragged(conform_all(b, layouts, &vec![empty.clone(); layouts.len()])?)
             }
             (Layout::Maybe(layout), _) => {
                 let (present, content) = match item {
@@ -141,6 +184,9 @@ impl Layout {
                 b.full(&Type::new(dtype, vec![Dim::ZERO; rank]), 0)?.into()
             }
             Layout::Sequence(_) => Item::Sequence(Sequence::List(Vec::new())),
+            Layout::Ragged(ref parts) => {
+                Item::Ragged(parts.iter().map(|part| part.filler(b)).collect::<Result<_>>()?)
+            }
             _ => Item::Nothing,
         })
     }

@@ -23,7 +23,7 @@ pub fn log(x: impl Into<Formula>) -> Formula {
     Formula::Unary(UnaryOp::Log, of(x).into())
 }
 
-fn atan(x: Formula) -> Formula {
+pub fn atan(x: Formula) -> Formula {
     Formula::Unary(UnaryOp::Atan, x.into())
 }
 

@@ -2,7 +2,7 @@
 
 pub mod axes;
 mod branches;
-mod determinant;
+mod elimination;
 pub mod indexing;
 mod item;
 mod lists;
@@ -17,7 +17,7 @@ pub mod sequence;
 mod slice;
 
 pub use branches::branch;
-pub use determinant::determinant;
+pub use elimination::{determinant, inverse};
 pub use item::Item;
 pub use lists::{flatten, read_list, read_size, to_indices, to_list, to_scalar};
 pub use range::range;
@@ -26,6 +26,7 @@ pub use slice::{slice_like_python, split};
 
 // The layers of neural networks.
 pub mod activation;
+pub mod adaptive;
 pub mod attention;
 pub mod conv;
 pub mod einsum;
@@ -43,6 +44,7 @@ pub mod rnn;
 pub mod signal;
 pub mod sliding;
 pub mod suppression;
+pub mod viterbi;
 pub mod warp;
 
 pub use pdc_ir::formula;

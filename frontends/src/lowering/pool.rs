@@ -36,6 +36,23 @@ impl Pool {
         Ok(Pool { x, taps: taps.to_vec(), stated, windows })
     }
 
+    /// With `round_up`, a last window that only partly fits counts wherever it starts. A mean that
+    /// counts padding takes that after an axis to be as long as that before it.
+    pub fn overhanging(
+        b: &Builder,
+        x: Value,
+        taps: &[Dim],
+        sliding: &[Sliding],
+        round_up: bool,
+    ) -> Result<Pool> {
+        let mut pool = Pool::new(b, x, taps, sliding, false)?;
+        for (window, stated) in pool.windows.iter_mut().zip(&mut pool.stated) {
+            window.high = window.high + if round_up { window.stride - 1 } else { 0 };
+            stated.high = stated.low;
+        }
+        Ok(pool)
+    }
+
     /// The greatest element of each window.
     pub fn max(&self, b: &mut Builder) -> Result<Value> {
         self.combine(b, ReduceOp::Max, self.x)

@@ -91,6 +91,35 @@ impl Regions {
         b.cast(pooled, b.dtype(x))
     }
 
+    /// The mean of each bin, or 0 if it has no pixel. Each bin has channels of its own in `x`, and
+    /// the boxes are rounded before they are scaled.
+    pub fn mean_by_position(self, b: &mut Builder, x: Value) -> Result<Value> {
+        let [batch, channels, height, width] = sizes(b, x, "the input")?;
+        let (wide, [rows, columns]) = (widen(b, x)?, self.bins);
+        let (image, edges) = Regions { scale: 1.0, ..self }.unpack(b, wide)?;
+        let (count, dtype) = (b.shape(image)[0], b.dtype(wide));
+        let mut shares = Vec::new();
+        for (axis, length) in [height, width].into_iter().enumerate() {
+            let [first, last] = edges[axis].map(round_half_away);
+            let (first, last) = (first * self.scale, (last + 1.0) * self.scale);
+            let bin_size = (last - first.clone()).max(0.1) / self.bins[axis];
+            let bin = of(positions(b, BIN_RANK, 1, self.bins[axis])?).cast(dtype);
+            let start = (bin.clone() * bin_size.clone() + first.clone()).floor().clamp(0.0, length);
+            let end = ((bin + 1.0) * bin_size + first).ceil().clamp(0.0, length);
+            let pixel = of(positions(b, BIN_RANK, 2, length)?).cast(dtype);
+            let is_inside = pixel.clone().at_least(start.clone()) & pixel.less(end.clone());
+            let share = is_inside.select(1.0 / (end - start).max(1.0), 0.0).build(b)?;
+            let mut shape = [count, Dim::ONE, Dim::ONE, Dim::ONE, Dim::ONE, Dim::ONE];
+            (shape[2 + axis], shape[4 + axis]) = (self.bins[axis], length);
+            shares.push(b.reshape(share, &shape)?);
+        }
+        let per_bin = channels.floor_div(rows * columns);
+        let planes = b.reshape(wide, &[batch, per_bin, rows, columns, height, width])?;
+        let planes = b.reshape(image, &[count]).and_then(|image| b.gather(planes, 0, image))?;
+        let terms = (of(planes) * shares[0] * shares[1]).build(b)?;
+        of(collapse(b, ReduceOp::Sum, terms, &[4, 5])?).cast(b.dtype(x)).build(b)
+    }
+
     /// Each region's image, and its two edges in pixels on each axis, all as `[regions, 1, 1]`.
     fn unpack(self, b: &mut Builder, x: Value) -> Result<(Value, [[Value; 2]; 2])> {
         let [count] = sizes(b, self.images, "the image indices")?;

@@ -54,6 +54,8 @@ pub enum Mapping {
     Asymmetric,
     /// The centres of the first elements meet, and so do those of the last.
     AlignCorners,
+    /// As `Asymmetric`, by multiplying with an `f32` scalar, which rounds otherwise than dividing.
+    Steps(Value),
     /// As `AlignCorners` within a part of the axis, given by `f32` scalars as fractions of it.
     /// Whatever lies outside the input is `fill`.
     Crop { start: Value, end: Value, fill: f64 },
@@ -136,6 +138,7 @@ impl Resampling {
             Mapping::HalfPixelOrFirst => has_ends.select(half_pixel, 0.0),
             Mapping::HalfPixelOfResult => (position + 0.5) / scale,
             Mapping::Asymmetric => position / scale,
+            Mapping::Steps(step) => position * step,
             Mapping::AlignCorners => position * (length - 1) / gaps,
             Mapping::Crop { start, end, .. } => {
                 let spread =

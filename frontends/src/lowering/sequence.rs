@@ -144,19 +144,46 @@ impl Sequence {
 
     /// With a tensor added at the end.
     pub fn push(&self, b: &mut Builder, x: Value) -> Result<Sequence> {
-        let mut element = Element::of(b.ty(x));
-        match self {
-            Sequence::List(values) if values.len() < MAX_LIST_LENGTH => {
-                return Ok(Sequence::List([values, &[x][..]].concat()));
-            }
-            _ => element = self.element(b)?.as_ref().unwrap_or(&element).join(&element)?,
+        if let Sequence::List(values) = self
+            && values.len() < MAX_LIST_LENGTH
+        {
+            return Ok(Sequence::List([values, &[x][..]].concat()));
         }
-        let Packed { data, table, shape } = self.pack(b, &element)?;
-        let row = [b.shape(data), b.shape(x)].concat();
+        let (packed, data, row) = self.stow(b, x)?;
+        let table = b.concat(&[packed.table, row], 0)?;
+        Ok(Sequence::Packed(Packed { data, table, ..packed }))
+    }
+
+    /// With a tensor in place of that at a scalar position, or added if the position is the length.
+    pub fn set(&self, b: &mut Builder, position: Value, x: Value) -> Result<Sequence> {
+        let (length, position) = (self.length(b), to_indices(b, position)?);
+        if b.known_dims(position) == Some(vec![length]) {
+            return self.push(b, x);
+        }
+        if let Some((mut values, place)) = self.known_place(b, position, false) {
+            values[place] = x;
+            return Ok(Sequence::List(values));
+        }
+        let (packed, data, row) = self.stow(b, x)?;
+        let added = (of(position) + 1.0 - length).max(0.0).build(b)?;
+        let added = read_size(b, added)?;
+        b.require(Condition::at_most(added, 1), "a write leaves a gap in the sequence")?;
+        let rows = b.broadcast(row, &[added, b.shape(row)[1]])?;
+        let (table, row) = (b.concat(&[packed.table, rows], 0)?, flatten(b, row)?);
+        let table = b.scatter(table, 0, position, row, None)?;
+        Ok(Sequence::Packed(Packed { data, table, ..packed }))
+    }
+
+    /// The packed form that can hold `x` too, its data with `x` added, and the table's row for `x`.
+    fn stow(&self, b: &mut Builder, x: Value) -> Result<(Packed, Value, Value)> {
+        let element = Element::of(b.ty(x));
+        let element = self.element(b)?.as_ref().unwrap_or(&element).join(&element)?;
+        let packed = self.pack(b, &element)?;
+        let row = [b.shape(packed.data), b.shape(x)].concat();
         let row = b.dims_like(&Type::new(DType::I64, [1, row.len()]), &row)?;
         let flat = flatten(b, x)?;
-        let (data, table) = (b.concat(&[data, flat], 0)?, b.concat(&[table, row], 0)?);
-        Ok(Sequence::Packed(Packed { data, table, shape }))
+        let data = b.concat(&[packed.data, flat], 0)?;
+        Ok((packed, data, row))
     }
 
     /// With a tensor added before a position.
@@ -190,7 +217,8 @@ impl Sequence {
         self.reorder(b, rows)
     }
 
-    fn reorder(&self, b: &mut Builder, rows: Value) -> Result<Sequence> {
+    /// The tensors at some positions.
+    pub fn reorder(&self, b: &mut Builder, rows: Value) -> Result<Sequence> {
         let packed = self.packed(b)?;
         Ok(Sequence::Packed(Packed { table: b.gather(packed.table, 0, rows)?, ..packed }))
     }

@@ -10,11 +10,43 @@ use super::layer::{
     collapse_all, greatest_size, parts, pick, positions, shaped, sizes, stack, widen,
 };
 
+/// What the four numbers of a box are.
+#[derive(Clone, Copy)]
+pub enum BoxForm {
+    /// Any two opposite corners.
+    Corners,
+    /// Its centre and its sides.
+    Centred,
+    /// The lesser corner and the greater, or else the box has no area. A side is `extra` longer
+    /// than their difference: 1 if they are the first and the last pixel.
+    Ordered { extra: f64 },
+}
+
+impl BoxForm {
+    /// The intersection over union of boxes that have their corners in order along the last axis.
+    pub fn overlap(self, b: &mut Builder, first: Value, second: Value) -> Result<Formula> {
+        let mut sides = |corners: Value| -> Result<Vec<Value>> {
+            (0..4).map(|side| pick(b, corners, b.rank(corners) - 1, side)).collect()
+        };
+        let (p, q) = (sides(first)?, sides(second)?);
+        let length = |difference: Formula| match self {
+            BoxForm::Ordered { extra: extra @ 1.0.. } => {
+                difference.clone().less(0.0).select(0.0, difference + extra)
+            }
+            _ => difference.max(0.0),
+        };
+        let area = |it: &[Value]| length(of(it[2]) - it[0]) * length(of(it[3]) - it[1]);
+        let shared =
+            |axis: usize| length(of(p[axis + 2]).min(q[axis + 2]) - of(p[axis]).max(q[axis]));
+        let intersection = (shared(0) * shared(1)).build(b)?;
+        Ok(of(intersection) / (area(&p) + area(&q) - intersection))
+    }
+}
+
 /// Which boxes are kept.
 #[derive(Clone, Copy)]
 pub struct Suppression {
-    /// Whether a box is its centre and its sides, and not two opposite corners.
-    pub centred: bool,
+    pub form: BoxForm,
     /// The most that are kept for one image and class.
     pub limit: Dim,
     /// A scalar: a box goes if its intersection over union with a better one is above this.
@@ -50,7 +82,7 @@ impl Suppression {
             |b, carried, captured| {
                 let (round, remaining, picks) = (carried[0], carried[1], carried[2]);
                 let (best, remaining) =
-                    pick_best(b, remaining, [captured[0], captured[1], captured[2]])?;
+                    pick_best(b, self.form, remaining, [captured[0], captured[1], captured[2]])?;
                 let best = b.squeeze(best, &[2])?;
                 let picks = b.scatter(picks, 2, round, best, None)?;
                 let round = b.add_scalar(round, 1)?;
@@ -67,9 +99,10 @@ impl Suppression {
     fn corners(self, b: &mut Builder, boxes: Value) -> Result<Value> {
         let boxes = widen(b, boxes)?;
         let [first, second] = parts(b, boxes, 2, [2.into(); 2])?;
-        let (low, high) = match self.centred {
-            true => (of(first) - of(second) / 2.0, of(first) + of(second) / 2.0),
-            false => (of(first).min(second), of(first).max(second)),
+        let (low, high) = match self.form {
+            BoxForm::Ordered { .. } => return Ok(boxes),
+            BoxForm::Centred => (of(first) - of(second) / 2.0, of(first) + of(second) / 2.0),
+            BoxForm::Corners => (of(first).min(second), of(first).max(second)),
         };
         let corners = [low.build(b)?, high.build(b)?];
         b.concat(&corners, 2)
@@ -84,6 +117,7 @@ fn goes_on(b: &mut Builder, round: Value, rounds: Dim, remaining: Value) -> Resu
 /// The best remaining box of each class, or `n` if it has none, and those that remain after it.
 fn pick_best(
     b: &mut Builder,
+    form: BoxForm,
     remaining: Value,
     [scores, corners, overlap]: [Value; 3],
 ) -> Result<(Value, Value)> {
@@ -99,21 +133,9 @@ fn pick_best(
     let rows = b.reshape(corners, &[images * count, 4.into()])?;
     let best_corners = b.gather(rows, 0, row)?;
     let all_corners = b.unsqueeze(corners, 1)?;
-    let overlaps = intersection_over_union(b, best_corners, all_corners)?.greater(overlap);
+    let overlaps = form.overlap(b, best_corners, all_corners)?.greater(overlap);
     let remaining = of(remaining) & !overlaps & !of(index).equal(best);
     Ok((best, remaining.build(b)?))
-}
-
-fn intersection_over_union(b: &mut Builder, first: Value, second: Value) -> Result<Formula> {
-    let mut sides = |corners: Value| -> Result<Vec<Value>> {
-        (0..4).map(|side| pick(b, corners, 3, side)).collect()
-    };
-    let (p, q) = (sides(first)?, sides(second)?);
-    let area = |sides: &[Value]| (of(sides[2]) - sides[0]) * (of(sides[3]) - sides[1]);
-    let shared =
-        |axis: usize| (of(p[axis + 2]).min(q[axis + 2]) - of(p[axis]).max(q[axis])).max(0.0);
-    let intersection = (shared(0) * shared(1)).build(b)?;
-    Ok(of(intersection) / (area(&p) + area(&q) - intersection))
 }
 
 /// The coordinates and values of those `picks[images, classes, rounds]` that are below `count`.

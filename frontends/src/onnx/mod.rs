@@ -15,7 +15,7 @@ mod survey;
 mod table;
 mod tensor;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::io;
 use std::path::Path;
@@ -27,7 +27,7 @@ use prost::Message;
 pub use crate::Options;
 pub use table::{Operator, operators};
 
-use crate::Error;
+use crate::{Error, files};
 use external::ExternalData;
 use proto::{ModelProto, TensorProto};
 
@@ -38,8 +38,8 @@ const MAX_SUBGRAPH_NESTING: usize = 30;
 ///
 /// Weights are mapped, not copied, so the files must not change while the program is in use.
 pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
-    let bytes = external::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-    from_bytes(bytes, |location| external::map_beside(path, location), options)
+    let bytes = files::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+    from_bytes(bytes, |location| files::map_beside(path, location), options)
 }
 
 /// Imports a model from memory. `resolver` gives the whole content of a file of external data. It

@@ -31,7 +31,7 @@ pub fn declare_inputs<'a>(
             inputs.push((input.name.as_str(), value.map_err(|error| error.at(&origin))?));
         }
     }
-    sizes.check_pins()?;
+    options.check_pins(Vec::from_iter(sizes.taken))?;
     Ok(inputs)
 }
 
@@ -92,16 +92,6 @@ impl<'a> Sizes<'a> {
             }
             name
         });
-        self.options.dims.get(&name).map_or_else(|| Dim::named(&name), |&size| size.into())
-    }
-
-    fn check_pins(&self) -> Result<()> {
-        let Some(unknown) = self.options.dims.keys().find(|name| !self.taken.contains(*name))
-        else {
-            return Ok(());
-        };
-        let mut names: Vec<&String> = self.taken.iter().collect();
-        names.sort();
-        Err(invalid(format!("the model has no size named {unknown:?}: its sizes are {names:?}")))
+        self.options.size(&name)
     }
 }

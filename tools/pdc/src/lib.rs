@@ -1,7 +1,7 @@
 //! The pdc compiler as a library: a model goes in, native code comes out.
 //!
-//! [`Source::load`] imports a file, [`Source::from_onnx`] takes bytes, and [`Source::new`] a
-//! program made with [`ir::Builder`]:
+//! [`Source::load`] imports a file, [`Source::from_onnx`] and [`Source::from_paddle`] take bytes,
+//! and [`Source::new`] a program made with [`ir::Builder`]:
 //!
 //! ```
 //! use pdc_compiler::ir::{Builder, DType, Dim, Type};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use pdc_format::MAGIC;
 use pdc_frontends::onnx::{self, Bytes};
+use pdc_frontends::paddle;
 use pdc_ir::{Program, text};
 use pdc_passes::{NarrowedWeight, narrow_weights, tie_states, unpad};
 
@@ -18,6 +19,8 @@ use crate::{Compiled, Dump, Error, ErrorKind, Options, Page, Result, stage};
 pub enum ModelFormat {
     /// ONNX.
     Onnx,
+    /// PaddlePaddle's ProgramDesc or PIR, named by a file, a prefix or a folder.
+    Paddle,
     /// pdc's text form, `.pdir`.
     Text,
     /// A compiled model, `.pdc`, which [`Model::load`](crate::runtime::Model::load) takes.
@@ -26,12 +29,17 @@ pub enum ModelFormat {
 
 impl ModelFormat {
     /// What a file is taken for. An artifact is known by its first bytes. Otherwise the name
-    /// decides, and any name but `*.pdc` and `*.pdir` means ONNX.
+    /// decides, and any name but `*.pdc`, `*.pdir` and Paddle's means ONNX.
     pub fn of(path: impl AsRef<Path>) -> Result<ModelFormat> {
         let path = path.as_ref();
+        let is_paddle = paddle::is_model(path);
+        if is_paddle && !path.is_file() {
+            return Ok(ModelFormat::Paddle);
+        }
         let start = first_bytes(path).map_err(|cause| Error::reading(path, cause))?;
         Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             _ if start == MAGIC => ModelFormat::Artifact,
+            _ if is_paddle => ModelFormat::Paddle,
             Some("pdc") => ModelFormat::Artifact,
             Some("pdir") => ModelFormat::Text,
             _ => ModelFormat::Onnx,
@@ -61,12 +69,13 @@ pub struct Source {
 }
 
 impl Source {
-    /// Imports an `.onnx` or `.pdir` file. Weights may be mapped, so the files must not change
-    /// while the source, or what is compiled from it, is in use.
+    /// Imports an `.onnx` or `.pdir` file, or a Paddle model. Weights may be mapped, so the files
+    /// must not change while the source, or what is compiled from it, is in use.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Source> {
         let path = path.as_ref();
         let import = || match ModelFormat::of(path)? {
             ModelFormat::Onnx => Source::imported(options, |pins| onnx::load(path, pins)),
+            ModelFormat::Paddle => Source::imported(options, |pins| paddle::load(path, pins)),
             ModelFormat::Text => Source::new(text::load(path).map_err(Error::in_text)?, options),
             ModelFormat::Artifact => {
                 let cause = "a .pdc artifact cannot be compiled again: give the source model";
@@ -86,6 +95,16 @@ impl Source {
     ) -> Result<Source> {
         let resolver = |location: &str| resolver(location).map(Into::into);
         Source::imported(options, |pins| onnx::from_bytes(model, resolver, pins))
+    }
+
+    /// Imports a Paddle model from memory: the content of its `.json` or `.pdmodel` file, and that
+    /// of its `.pdiparams` file, which is empty if it has no parameters.
+    pub fn from_paddle(
+        program: impl Into<Bytes>,
+        weights: impl Into<Bytes>,
+        options: &Options,
+    ) -> Result<Source> {
+        Source::imported(options, |pins| paddle::from_bytes(program, weights, pins))
     }
 
     /// An importer pins dims itself, because a size can decide a rank or a branch.

@@ -1,15 +1,12 @@
 //! Small changes to a decoded model. One that finds nothing to change gives `None`.
 
 use fastrand::Rng;
+use pdc_fuzz::mutation::{FLOATS, integer, pick, rearrange};
 
 use crate::proto::{
     AttributeProto, DimensionProto, GraphProto, ModelProto, NodeProto, TensorProto,
     TensorTypeProto, attribute_kind as kind,
 };
-
-const EXTREME_INTEGERS: &[i64] =
-    &[1 << 20, 1 << 31, 1 << 40, 1 << 62, -(1 << 40), i64::MAX - 1, i64::MAX, i64::MIN];
-const FLOATS: &[f32] = &[0.0, 0.5, 1.0, 2.0, -1.0, 1e-30, 1e12, 1e30, f32::INFINITY, f32::NAN];
 
 /// Attributes that many operators read, and that most models leave out.
 const OPTIONAL_ATTRIBUTES: &[(&str, i32)] = &[
@@ -138,30 +135,4 @@ fn fill(tensor: &mut TensorProto, rng: &mut Rng) -> Option<()> {
     }
     tensor.raw_data.clear();
     Some(())
-}
-
-/// Drops, blanks, repeats or swaps entries.
-fn rearrange<T: Clone + Default>(list: &mut Vec<T>, rng: &mut Rng) -> Option<()> {
-    let (first, second) = (rng.choice(0..list.len())?, rng.usize(..list.len()));
-    match rng.u8(..6) {
-        0 => list.truncate(first),
-        1 => drop(list.remove(first)),
-        2 => list[first] = T::default(),
-        3 => list[first] = list[second].clone(),
-        4 => list.push(list[first].clone()),
-        _ => list.swap(first, second),
-    }
-    Some(())
-}
-
-fn integer(rng: &mut Rng) -> i64 {
-    match rng.u8(..4) {
-        0 => EXTREME_INTEGERS[rng.usize(..EXTREME_INTEGERS.len())],
-        1 => rng.i64(-4..9),
-        _ => rng.i64(0..3),
-    }
-}
-
-fn pick<'a, T>(list: &'a mut [T], rng: &mut Rng) -> Option<&'a mut T> {
-    rng.choice(list)
 }

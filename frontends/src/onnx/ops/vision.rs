@@ -5,7 +5,7 @@ use super::prelude::*;
 use crate::lowering::interpolation::Filter;
 use crate::lowering::layer::{parts, sizes};
 use crate::lowering::regions::{Alignment, Regions};
-use crate::lowering::suppression::Suppression;
+use crate::lowering::suppression::{BoxForm, Suppression};
 use crate::lowering::warp::{self, GridSampling, Surround};
 use crate::lowering::{read_list, to_scalar};
 
@@ -83,7 +83,7 @@ fn non_max_suppression(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     let (limit, overlap, least_score) = (scalar(2)?, scalar(3)?, scalar(4)?);
     let suppression = Suppression {
-        centred: n.flag("center_point_box", false)?,
+        form: if n.flag("center_point_box", false)? { BoxForm::Centred } else { BoxForm::Corners },
         limit: limit.map_or(Ok(Dim::ZERO), |limit| b.read_dims(limit).map(|dims| dims[0]))?,
         overlap: overlap.unwrap_or_else(|| b.scalar_like(scores, 0)),
         least_score,

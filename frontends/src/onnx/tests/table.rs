@@ -1,8 +1,8 @@
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::{env, fs};
 
 use super::support::*;
+use crate::manual::assert_current;
 use crate::onnx::table::NEWEST_OPSET;
 use crate::onnx::{Operator, operators};
 
@@ -38,10 +38,6 @@ fn unfit_inputs_are_errors() {
     }
 }
 
-/// Everything above this line of the page is written by hand.
-const MARKER: &str =
-    "<!-- Generated from here on: UPDATE_DOCS=1 cargo test -p pdc-frontends docs -->\n";
-
 #[test]
 fn docs_list_the_operators() {
     let mut sorted: Vec<&Operator> = operators().collect();
@@ -52,19 +48,11 @@ fn docs_list_the_operators() {
             "" => format!("The standard domain, up to opset {NEWEST_OPSET}"),
             domain => format!("`{domain}`"),
         };
-        write!(tables, "\n## {title}\n\n| Operator | From opset | Limits |\n|---|---|---|\n")
+        write!(tables, "\n### {title}\n\n| Operator | From opset | Limits |\n|---|---|---|\n")
             .unwrap();
         for Operator { name, since, note, .. } in family {
             writeln!(tables, "| {name} | {since} | {note} |").unwrap();
         }
     }
-
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
-    let page = fs::read_to_string(path).unwrap();
-    let (prose, listed) = page.split_once(MARKER).unwrap();
-    if env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(path, [prose, MARKER, &tables].concat()).unwrap();
-    } else {
-        assert!(listed == tables, "docs/operators.md is stale: {MARKER}");
-    }
+    assert_current("ONNX", &tables);
 }

@@ -10,14 +10,14 @@ use super::compare::{Tolerance, difference};
 use crate::tensors::Named;
 use crate::{Error, ErrorKind, Result};
 
-const MODEL: &str = "model.onnx";
+const MODELS: [&str; 3] = ["model.onnx", "model.json", "model.pdmodel"];
 const DATA_SET: &str = "test_data_set_";
 
 /// A model with its test data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Case {
-    /// The `model.onnx` file.
+    /// The `model.onnx` file, or Paddle's `model.json` or `model.pdmodel`.
     pub model: PathBuf,
     /// The `test_data_set_*` folders beside it, of which there is at least one.
     pub data_sets: Vec<PathBuf>,
@@ -38,13 +38,13 @@ pub fn find(root: impl AsRef<Path>) -> Result<Vec<Case>> {
             .into_iter()
             .partition(|path| is_data_set(path));
         pending.extend(others.into_iter().rev());
-        let model = folder.join(MODEL);
-        if model.exists() && !data_sets.is_empty() {
+        let model = MODELS.map(|name| folder.join(name)).into_iter().find(|path| path.exists());
+        if let Some(model) = model.filter(|_| !data_sets.is_empty()) {
             cases.push(Case { model, data_sets });
         }
     }
     if cases.is_empty() {
-        let cause = format!("found no {MODEL} with {DATA_SET}* folders beside it");
+        let cause = format!("found no {} with {DATA_SET}* folders beside it", MODELS.join(" or "));
         return Err(Error::new(ErrorKind::Data, cause).in_file(root));
     }
     Ok(cases)

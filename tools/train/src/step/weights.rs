@@ -95,9 +95,11 @@ pub(super) fn trainable<'a>(
 fn statistic(graph: &Graph, node: &Node) -> Option<Value> {
     match (node.origin.kind(), &node.op) {
         (STATISTIC, _) => node.results.first().copied(),
-        ("BatchNormalization", Op::Binary(BinaryOp::Add | BinaryOp::Mul)) => {
-            Some(behind(graph, node.operands[0]))
-        }
+        (
+            "BatchNormalization" | "batch_norm" | "batch_norm_" | "sync_batch_norm"
+            | "sync_batch_norm_",
+            Op::Binary(BinaryOp::Add | BinaryOp::Mul),
+        ) => Some(behind(graph, node.operands[0])),
         _ => None,
     }
 }

@@ -22,7 +22,7 @@ const TRACED_RUNS: usize = 3;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx, .pdir or .pdc file. Without input files, inputs are made up, and --dim sizes them
+    /// An ONNX, Paddle, .pdir or .pdc model. Without input files, inputs are made up, and --dim sizes them
     model: PathBuf,
     /// How long to measure for
     #[arg(long, value_name = "S", default_value = "1", value_parser = parse_seconds)]

@@ -12,7 +12,7 @@ use crate::{Status, fault};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Folders to search for a model.onnx with test_data_set_* folders beside it
+    /// Folders to search for a model.{onnx,json,pdmodel} with test_data_set_* folders beside it
     #[arg(required = true, value_name = "FOLDER")]
     folders: Vec<PathBuf>,
     /// Compare each model's gradients with finite differences, rather than its outputs with files

@@ -13,7 +13,7 @@ use crate::{console, progress};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx or .pdir file
+    /// An ONNX, Paddle or .pdir model
     model: PathBuf,
     /// The artifact to write. A failed compile leaves an existing one as it is
     #[arg(short, long, value_name = "OUT.pdc")]

@@ -12,7 +12,7 @@ use crate::{console, progress};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx or .pdir file. A .pdc file holds no graph, and shows only its plan
+    /// An ONNX, Paddle or .pdir model. A .pdc file holds no graph, and shows only its plan
     model: PathBuf,
     /// The stage whose result to show [default: the model as imported]
     #[arg(long, value_name = "PASS", value_parser = stage_names(|_| true))]

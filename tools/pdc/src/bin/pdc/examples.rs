@@ -2,6 +2,7 @@
 
 pub const COMPILE: &str = "Examples:
   pdc compile model.onnx -o model.pdc
+  pdc compile paddle/inference.json -o model.pdc
   pdc compile model.onnx -o model.pdc --dim batch=1 --cpu x86-64-v3
   pdc compile model.onnx -o small.pdc --weights int8 --inputs in.npz";
 

@@ -10,7 +10,7 @@ use crate::flags::{Compiling, parse_dim, spare_model, usage};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx or .pdir file
+    /// An ONNX, Paddle or .pdir model
     model: PathBuf,
     /// The model to write, with its large weights beside it
     #[arg(short, long, value_name = "OUT.pdir")]

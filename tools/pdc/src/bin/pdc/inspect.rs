@@ -13,7 +13,7 @@ use crate::inputs::{Feed, InputFiles};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx, .pdir or .pdc file. With inputs, it runs once to measure its memory
+    /// An ONNX, Paddle, .pdir or .pdc model. With inputs, it runs once to measure its memory
     model: PathBuf,
     /// Print one JSON object
     #[arg(long)]

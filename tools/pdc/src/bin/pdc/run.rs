@@ -15,7 +15,7 @@ use crate::{console, summary};
 #[derive(Args)]
 #[command(mut_arg("backend", |flag| flag.value_parser(EnumValueParser::<BackendName>::new())))]
 pub struct Arguments {
-    /// An .onnx, .pdir or .pdc file
+    /// An ONNX, Paddle, .pdir or .pdc model
     model: PathBuf,
     /// Write the outputs to a .npz or .safetensors file, or a single one to a .npy file
     #[arg(short, long, value_name = "FILE")]

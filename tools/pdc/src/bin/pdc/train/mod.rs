@@ -21,7 +21,7 @@ use crate::flags::{Compiling, Resources, spare_model, usage};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An .onnx or .pdir file
+    /// An ONNX, Paddle or .pdir model
     model: PathBuf,
     /// The trained model to write: a .pdc artifact, or a .pdir with its weights beside it
     #[arg(short, long, value_name = "FILE", value_parser = parse_model_name)]

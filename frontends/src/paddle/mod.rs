@@ -1,0 +1,91 @@
+//! Imports PaddlePaddle inference models, as ProgramDesc or as PIR.
+//!
+//! Each format has a reader that gives the same imperative program over mutable variables. That
+//! is pruned, and then run symbolically: a variable holds whichever value was last written to it.
+
+mod desc;
+mod files;
+mod import;
+mod liveness;
+mod node;
+mod ops;
+mod pir;
+mod program;
+mod proto;
+mod table;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use std::path::Path;
+
+pub use bytes::Bytes;
+pub use files::is_model;
+
+pub use crate::Options;
+
+use crate::Error;
+use crate::files::map;
+use program::Program;
+
+/// Imports the model that a path names: its program file, its `.pdiparams` file, the prefix that
+/// the two share, or the folder that they are in.
+///
+/// Weights are mapped, not copied, so the files must not change while the program is in use.
+pub fn load(path: &Path, options: &Options) -> Result<pdc_ir::Program, Error> {
+    let path = files::program_file(path)?;
+    let bytes = map(&path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
+    let program = read(bytes, files::has_extension(&path, "json"))?;
+    let weights = files::weights(&path, &program.stored)?;
+    Ok(import::import(program, weights, options)?)
+}
+
+/// Imports a model from the content of its `.pdmodel` or `.json` file, and of its `.pdiparams`
+/// file. A model with no parameters has no such file, and takes no bytes for it.
+pub fn from_bytes(
+    program: impl Into<Bytes>,
+    weights: impl Into<Bytes>,
+    options: &Options,
+) -> Result<pdc_ir::Program, Error> {
+    let program = read(program.into(), false)?;
+    let weights = weights::combined(weights.into(), &program.stored, "the weights")?;
+    Ok(import::import(program, weights, options)?)
+}
+
+fn read(bytes: Bytes, is_json: bool) -> Result<Program, Error> {
+    refuse_lookalikes(&bytes)?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    // A ProgramDesc starts with a line feed and a length, which may be the code of a brace.
+    if is_json || (text.trim_ascii_start().starts_with(b"{") && !desc::decodes(&bytes)) {
+        pir::read(text)
+    } else {
+        desc::read(bytes)
+    }
+}
+
+/// Names the files that people have in place of a program or its weights.
+fn refuse_lookalikes(bytes: &[u8]) -> Result<(), Error> {
+    match bytes {
+        [0x80, 2..=5, ..] => Err(pickled()),
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            Err(unfit("the file is a Git LFS pointer, so run `git lfs pull`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn pickled() -> Error {
+    unfit(
+        "a Python pickle, as `paddle.save` writes to .pdparams, holds weights and no program: \
+         export the model with `paddle.jit.save(layer, PREFIX, input_spec=[...])`, and give PREFIX",
+    )
+}
+
+/// An error in how a model is put together. The caller may add the source node.
+fn invalid(message: impl Into<String>) -> pdc_ir::Error {
+    pdc_ir::Error::new(pdc_ir::ErrorKind::Type, message)
+}
+
+fn unfit(message: impl Into<String>) -> Error {
+    invalid(message).into()
+}
