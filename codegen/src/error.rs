@@ -18,6 +18,9 @@ pub enum Error {
          with `--features llvm`"
     )]
     NoLlvm,
+    /// An object file was asked for, and this is why there can be none.
+    #[error("cannot write an object file: {0}")]
+    Object(String),
     /// A size is too large to compute with.
     #[error("a size overflows\n  in {origin}")]
     Overflow {

@@ -6,16 +6,19 @@
 mod cranelift;
 mod cuda;
 mod error;
+mod executable;
 mod kernel;
 #[cfg(feature = "llvm")]
 mod llvm;
 mod module;
 mod native;
 mod nvrtc;
+mod object_file;
 mod plan;
 mod schedule;
 
 pub use error::Error;
-pub use module::{Executable, Module, lower};
-pub use native::{Generator, Machine, named_cpu};
+pub use executable::Executable;
+pub use module::{Module, lower};
+pub use native::{Generator, Machine};
 pub use plan::SourceMap;

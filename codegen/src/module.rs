@@ -1,28 +1,21 @@
 //! A lowered program, and the artifact that it compiles to.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::iter;
 
 use pdc_format::abi::Tile;
-use pdc_format::{ComputeCapability, Import, KernelEntry, Manifest, Target, WeightsLayout};
-use pdc_ir::{Program, Tensor};
+use pdc_format::{ComputeCapability, Import, KernelEntry, Manifest, Target};
+use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, Processor};
 
+use crate::executable::{Executable, Level};
 use crate::kernel::Kernel;
 use crate::nvrtc::{Nvrtc, UsageTable};
-use crate::plan::{Lowered, PlanText};
+use crate::plan::{Lowered, PlanText, Weights};
 use crate::{Error, Machine, SourceMap};
 
 /// A plan with its kernels and weights, for any machine with one kind of processor.
-pub struct Module(Lowered);
-
-/// The parts of an artifact.
-pub struct Executable {
-    manifest: Manifest,
-    code: Vec<u8>,
-    weights: WeightsLayout<Tensor>,
-}
+pub struct Module(pub(crate) Lowered);
 
 /// Lowers a program that has been through all the passes for a processor, with its memory plan.
 pub fn lower(
@@ -30,7 +23,7 @@ pub fn lower(
     memory: &MemoryPlan,
     processor: Processor,
 ) -> Result<Module, Error> {
-    crate::plan::lower(program, memory, processor).map(Module)
+    crate::plan::lower(program, memory, processor, Weights::default()).map(Module)
 }
 
 impl Module {
@@ -78,14 +71,16 @@ impl Module {
 
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let imports = tiles.iter().map(import).collect();
-        Ok(self.executable(Target::Cpu(machine.needs(&tiles)), code.bytes, code.offsets, imports))
+        let target = Target::Cpu(machine.needs(&tiles));
+        let executable = self.executable(machine.name, target, code.bytes, code.offsets, imports);
+        Ok(Executable { triple: Some(machine.triple.clone()), ..executable })
     }
 
     /// Has NVRTC make a cubin for each architecture, and PTX for the lowest.
     pub fn emit_cuda(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<Executable, Error> {
         let nvrtc = Nvrtc::open()?;
         let (code, images) = nvrtc.images(&nvrtc.compile(&self.cuda_source(), gpus)?);
-        Ok(self.executable(Target::Cuda(images), code, iter::repeat(0), Vec::new()))
+        Ok(self.executable("cuda", Target::Cuda(images), code, iter::repeat(0), Vec::new()))
     }
 
     /// The PTX that [`emit_cuda`](Module::emit_cuda) stores.
@@ -101,6 +96,7 @@ impl Module {
 
     fn executable(
         &self,
+        name: &'static str,
         target: Target,
         code: Vec<u8>,
         offsets: impl IntoIterator<Item = u64>,
@@ -120,13 +116,7 @@ impl Module {
             kernels: kernels.collect(),
             imports,
         };
-        Executable { manifest, code, weights: catalogue.weights.clone() }
-    }
-}
-
-impl Executable {
-    /// Writes the bytes of a `.pdc` file.
-    pub fn write(&self, sink: impl Write) -> io::Result<()> {
-        pdc_format::write(sink, &self.manifest, &self.code, &self.weights)
+        let levels = vec![Level { name, manifest, code }];
+        Executable { levels, weights: catalogue.weights.clone(), triple: None }
     }
 }

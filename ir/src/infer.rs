@@ -30,6 +30,10 @@ impl Op {
                 is_flag(condition)?;
                 carried(body, rest)?
             }
+            (Op::Custom(custom), _) => {
+                ensure!(!custom.results.is_empty(), Type, "{} has no output", custom.operator);
+                custom.results.clone()
+            }
             (Op::Fused(body), _) => {
                 takes(body, operands)?;
                 ensure!(body.outputs().len() == 1, Type, "a fused region has one output");

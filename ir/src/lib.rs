@@ -19,6 +19,7 @@
 mod builder;
 mod collective;
 mod condition;
+pub mod custom;
 mod decompose;
 mod dim;
 mod dot;

@@ -1,5 +1,6 @@
 //! The operations of the graph. [`Interpreter`](crate::Interpreter) defines each exactly.
 
+use crate::custom::Custom;
 use crate::{Collective, Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type, Winograd};
 
 /// Declares an enum whose variants have a name in the text form.
@@ -327,6 +328,8 @@ pub enum Op {
     RandomKey,
     /// An exchange with other workers.
     Collective(Collective),
+    /// `(inputs...)`: calls the embedder's function, which gives one or more results.
+    Custom(Custom),
 
     /// `(condition, captured...)`: runs one branch on the captured values. A dim of `results` that
     /// is not the same in both branches is a new symbol, which this node binds.
@@ -399,7 +402,9 @@ impl Op {
             | Op::PackedMatMul { .. }
             | Op::PackedConv { .. }
             | Op::WinogradConv { .. } => OpClass::Composite,
-            Op::Require(_) | Op::Bind(_) | Op::RandomKey | Op::Collective(_) => OpClass::Effect,
+            Op::Require(_) | Op::Bind(_) | Op::RandomKey | Op::Collective(_) | Op::Custom(_) => {
+                OpClass::Effect
+            }
             Op::If { .. } | Op::While(_) | Op::Fused(_) => OpClass::Nested,
         }
     }
@@ -447,6 +452,7 @@ impl Op {
             Op::Bind(_) => "bind",
             Op::RandomKey => "random_key",
             Op::Collective(collective) => collective.name(),
+            Op::Custom(_) => "custom",
             Op::If { .. } => "if",
             Op::While(_) => "while",
             Op::Fused(_) => "fused",
@@ -502,7 +508,9 @@ impl Op {
                 vec![&mut requirement.condition.left, &mut requirement.condition.right]
             }
             Op::Collective(collective) => collective.dims_mut(),
-            Op::If { results, .. } => results.iter_mut().flat_map(|ty| &mut ty.shape).collect(),
+            Op::If { results, .. } | Op::Custom(Custom { results, .. }) => {
+                results.iter_mut().flat_map(|ty| &mut ty.shape).collect()
+            }
             _ => Vec::new(),
         };
         dims.into_iter().for_each(|dim| *dim = map(*dim));

@@ -19,7 +19,7 @@ pub(crate) enum Backend {
 impl Backend {
     pub fn new(program: &Program) -> Result<Backend, Error> {
         match &program.manifest.target {
-            Target::Cpu(cpu) => Ok(Backend::Cpu(Arc::new(cpu::Kernels::link(program, cpu)?))),
+            Target::Cpu(_) => Ok(Backend::Cpu(Arc::new(cpu::Kernels::link(program)?))),
             #[cfg(feature = "cuda")]
             Target::Cuda(_) => Ok(Backend::Cuda(Arc::default())),
             _ => Err(Error::CudaDisabled),

@@ -38,7 +38,7 @@ pub enum Error {
     /// The artifact uses instructions that this CPU lacks.
     #[error(
         "the artifact needs CPU features that this machine lacks ({}): \
-         compile the model again here",
+         compile the model again here, or with --cpu all",
         .0.join(", ")
     )]
     MissingFeatures(Vec<String>),
@@ -48,6 +48,10 @@ pub enum Error {
          lacks: use a newer pdc, or compile the model again"
     )]
     UnknownImport { name: String, version: u32 },
+    /// The source node `origin` is a custom operator whose function was not
+    /// [supplied](crate::Model::with_functions).
+    #[error("{message}{}", location(origin))]
+    MissingFunction { message: String, origin: String },
     /// The system refused to map pages for the code.
     #[error("cannot make the model's code executable: {0}")]
     Executable(io::Error),
@@ -120,6 +124,10 @@ pub enum Error {
     /// The data of this run does not suit the source node `origin`.
     #[error("{}{}", kind.describe(*details), location(origin))]
     Fault { kind: FaultKind, details: [i64; 2], origin: String },
+    /// The function of the custom operator in the source node `origin` failed, panicked, or did not
+    /// give the outputs that its shape rule says.
+    #[error("{message}{}", location(origin))]
+    Function { message: String, origin: String },
     /// A size that follows from the inputs does not fit in 64 bits.
     #[error("a tensor is too large: its size overflows 64 bits{}", location(origin))]
     SizeOverflow { origin: String },

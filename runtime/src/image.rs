@@ -1,10 +1,13 @@
 //! The bytes of an artifact, in memory.
 
 use std::fs::{self, File};
-use std::io;
+use std::ops::Range;
 use std::path::Path;
+use std::{io, slice};
 
 use memmap2::Mmap;
+use pdc_format::FormatError;
+use pdc_format::abi::Linked;
 
 use crate::Error;
 use crate::buffer::Buffer;
@@ -14,6 +17,8 @@ pub(crate) enum Image {
     Mapped(Mmap),
     Copied(Buffer),
     Static(&'static [u8]),
+    /// It has an executable copy of the artifact's code.
+    Linked(&'static Linked),
 }
 
 impl Image {
@@ -39,10 +44,32 @@ impl Image {
         if is_aligned { Ok(Image::Static(bytes)) } else { Image::copy(bytes) }
     }
 
+    /// # Safety
+    ///
+    /// It must be the symbol of an object file that pdc wrote.
+    pub unsafe fn of_linked(linked: &'static Linked) -> Result<Image, Error> {
+        match linked.version {
+            Linked::VERSION => Ok(Image::Linked(linked)),
+            _ => Err(FormatError::Newer("a layout of object file".into()).into()),
+        }
+    }
+
+    /// The copy of a level's code that is executable already, if there is one.
+    pub fn executable(&self, code: Range<usize>) -> Option<&'static [u8]> {
+        let Image::Linked(linked) = self else { return None };
+        let start = code.start - linked.code_offset as usize;
+        // SAFETY: the object file repeats the code of every level, and it is never unloaded.
+        Some(unsafe { slice::from_raw_parts(linked.code.add(start), code.len()) })
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match self {
             Image::Mapped(map) => map,
             Image::Static(bytes) => bytes,
+            // SAFETY: the object file holds these bytes, and it is never unloaded.
+            Image::Linked(linked) => unsafe {
+                slice::from_raw_parts(linked.artifact, linked.artifact_bytes as usize)
+            },
             // SAFETY: `copy` wrote the whole buffer.
             Image::Copied(buffer) => unsafe { buffer.bytes() },
         }

@@ -22,6 +22,8 @@
 //! | read inputs from your own memory | [`TensorView::new`] |
 //! | have outputs written to your own memory | [`Model::run_into`] |
 //! | put an artifact in the executable | [`include_artifact!`] |
+//! | link a model, so that no code is loaded | [`Model::from_linked`] |
+//! | supply an operator that pdc lacks | [`Model::with_functions`] |
 //! | compile in `build.rs`, and have names and types checked | [`include_model!`] |
 //! | share threads between models, or have none | [`ThreadPool`], [`Model::with_threads`] |
 //! | run a step of training on many machines | [`workers`] |
@@ -49,6 +51,7 @@ mod device;
 mod error;
 mod image;
 mod include;
+mod levels;
 mod machine;
 mod memory;
 mod model;
@@ -65,9 +68,18 @@ mod tile;
 pub mod typed;
 pub mod workers;
 
+/// The functions of custom operators, which [`Model::with_functions`] takes.
+pub mod custom {
+    pub use pdc_format::custom::{
+        Argument, Attribute, Call, Destination, Failure, Functions, Operator,
+    };
+}
+
 pub use error::Error;
+pub use levels::LevelInfo;
 pub use model::Model;
 pub use outputs::Outputs;
+pub use pdc_format::abi::Linked;
 pub use pdc_format::ragged::OffsetsError;
 pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
 pub use pool::ThreadPool;

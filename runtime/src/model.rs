@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, thread};
 
+use pdc_format::custom::Functions;
 use pdc_format::{Artifact, Target};
 
 use crate::backend::Backend;
@@ -12,7 +13,10 @@ use crate::machine::{Controls, Keys};
 use crate::pool::Pool;
 use crate::program::Program;
 use crate::spans::span;
-use crate::{CancelHandle, Error, Outputs, Session, TensorInfo, TensorMut, TensorView, ThreadPool};
+use crate::{
+    CancelHandle, Error, LevelInfo, Linked, Outputs, Session, TensorInfo, TensorMut, TensorView,
+    ThreadPool,
+};
 
 /// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
 const MAX_IDLE_SESSIONS: usize = 64;
@@ -24,13 +28,14 @@ pub struct Model {
     backend: Backend,
     pool: Arc<Pool>,
     memory_limit: usize,
+    functions: Arc<Functions>,
     /// The sessions behind [`Model::run`], which all draw from `keys`.
     idle: Arc<Mutex<Vec<Session>>>,
     keys: Keys,
 }
 
 impl Model {
-    /// Maps a `.pdc` file, checks its plan and code, and checks that it suits this machine. The
+    /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level. The
     /// weights are not read until a run needs them, and nor is a GPU opened.
     ///
     /// # Safety
@@ -74,6 +79,26 @@ impl Model {
         unsafe { Program::new(Image::of_static(artifact)?) }.and_then(Model::new)
     }
 
+    /// The model in an object file from `pdc compile --emit object` that the program is linked with.
+    /// Its code and weights are used where they are, so no page is made executable.
+    ///
+    /// ```ignore
+    /// unsafe extern "C" {
+    ///     static digits_pdc: pdc_runtime::Linked;
+    /// }
+    /// // SAFETY: the symbol is that of digits.o, which pdc wrote.
+    /// let model = unsafe { pdc_runtime::Model::from_linked(&digits_pdc) }?;
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// It must be the symbol of such a file, from a pdc that you trust.
+    pub unsafe fn from_linked(symbol: &'static Linked) -> Result<Model, Error> {
+        span!(INFO, "load", bytes = symbol.artifact_bytes);
+        // SAFETY: the caller vouches for the symbol, and trusts the artifact.
+        unsafe { Program::new(Image::of_linked(symbol)?) }.and_then(Model::new)
+    }
+
     fn new(program: Program) -> Result<Model, Error> {
         let threads = thread::available_parallelism().map_or(1, usize::from);
         Ok(Model {
@@ -81,6 +106,7 @@ impl Model {
             program: Arc::new(program),
             pool: Arc::new(Pool::new(threads)),
             memory_limit: usize::MAX,
+            functions: Arc::default(),
             idle: Arc::default(),
             keys: Keys::default(),
         })
@@ -111,6 +137,25 @@ impl Model {
     #[must_use]
     pub fn with_memory_limit(self, bytes: usize) -> Model {
         Model { memory_limit: bytes, idle: Arc::default(), ..self }
+    }
+
+    /// Supplies the functions of the model's [custom operators](Self::custom_operators), or names
+    /// a node whose operator is not among them. Without its functions, a model loads but cannot run.
+    ///
+    /// ```
+    /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
+    /// let functions = pdc_runtime::custom::Functions::default().with("Reverse", 1, |call| {
+    ///     let y = call.outputs[0].as_mut_slice::<f32>()?;
+    ///     y.copy_from_slice(call.inputs[0].as_slice()?);
+    ///     y.reverse();
+    ///     Ok(())
+    /// });
+    /// let model = model.with_functions(&functions)?;
+    /// # Ok::<(), pdc_runtime::Error>(())
+    /// ```
+    pub fn with_functions(self, functions: &Functions) -> Result<Model, Error> {
+        self.program.check_functions(functions)?;
+        Ok(Model { functions: Arc::new(functions.clone()), idle: Arc::default(), ..self })
     }
 
     /// Runs the model on inputs given by name, in any order.
@@ -179,6 +224,7 @@ impl Model {
             cancel: CancelHandle::new(),
             memory_limit: self.memory_limit,
             communicator: None,
+            functions: self.functions.clone(),
         };
         Session::new(self.program.clone(), self.backend.clone(), self.pool.clone(), controls)
     }
@@ -218,7 +264,18 @@ impl Model {
         self.program.manifest.kernels.iter().map(|kernel| kernel.name.as_str())
     }
 
-    /// The machine that the code is for.
+    /// The name and the version of each custom operator that the model calls.
+    pub fn custom_operators(&self) -> impl ExactSizeIterator<Item = (&str, u32)> {
+        let operators = self.program.custom_calls.iter().map(|call| &call.operator);
+        operators.map(|operator| (operator.name.as_str(), operator.version))
+    }
+
+    /// The kinds of machine that the artifact has code for, best first.
+    pub fn levels(&self) -> &[LevelInfo] {
+        &self.program.levels
+    }
+
+    /// The machine that the chosen level's code is for.
     pub fn target(&self) -> &Target {
         &self.program.manifest.target
     }
@@ -228,7 +285,7 @@ impl Model {
         self.program.weights().len()
     }
 
-    /// The size of the machine code.
+    /// The size of the chosen level's machine code.
     pub fn code_bytes(&self) -> usize {
         self.program.code().len()
     }

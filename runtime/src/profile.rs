@@ -34,7 +34,7 @@ pub struct Profile {
 pub struct LaunchProfile {
     /// Its position among the steps of the plan.
     pub step: usize,
-    /// The name of the kernel.
+    /// The name of the kernel, or of the custom operator.
     pub kernel: String,
     /// The source nodes that it computes, the main one first.
     pub origins: Vec<String>,
@@ -164,10 +164,13 @@ impl Profiler {
     pub fn finish(mut self, manifest: &Manifest, outputs: Outputs) -> Profile {
         for (step, record) in &mut self.launches {
             record.step = *step;
-            if let Step::Launch(launch) = &manifest.plan.steps[*step] {
-                record.kernel = manifest.kernels[launch.kernel as usize].name.clone();
-                record.origins = launch.origins.clone();
-            }
+            (record.kernel, record.origins) = match &manifest.plan.steps[*step] {
+                Step::Launch(launch) => {
+                    (manifest.kernels[launch.kernel as usize].name.clone(), launch.origins.clone())
+                }
+                Step::Custom(call) => (call.operator.name.clone(), vec![call.origin.clone()]),
+                _ => continue,
+            };
         }
         self.memory.unshared_bytes = self.segments.into_values().fold(0, u64::saturating_add);
         let launches: Vec<_> = self.launches.into_values().collect();

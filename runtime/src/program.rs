@@ -1,14 +1,16 @@
 //! A loaded artifact: verified, with the tables that its sessions share.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pdc_format::{Artifact, Axis, DType, Manifest, VaryingAxis};
+use pdc_format::custom::Functions;
+use pdc_format::{Artifact, Axis, CustomCall, DType, Manifest, Plan, Step, VaryingAxis};
 
 use crate::image::Image;
 use crate::signature::Directory;
 use crate::tensor::dense_bytes;
-use crate::{Error, TensorInfo};
+use crate::{Error, LevelInfo, TensorInfo, levels};
 
 /// The default of an input, or the initial value of a state.
 pub(crate) struct Constant {
@@ -31,8 +33,11 @@ impl Constant {
 pub(crate) struct Program {
     pub manifest: Manifest,
     pub image: Image,
-    weights_start: usize,
-    code: Range<usize>,
+    pub levels: Vec<LevelInfo>,
+    weights: Range<usize>,
+    pub code: Range<usize>,
+    /// The first call of each custom operator.
+    pub custom_calls: Vec<CustomCall>,
     pub inputs: Directory,
     pub outputs: Arc<Directory>,
     pub states: Directory,
@@ -52,8 +57,12 @@ impl Program {
     /// If the image is a valid artifact, its code and plan must be sound to run: kernels stay
     /// inside their buffers and write every byte that is later read or handed out.
     pub unsafe fn new(image: Image) -> Result<Program, Error> {
-        let Artifact { manifest, code, weights, .. } = Artifact::parse(image.bytes())?;
-        let code_start = code.as_ptr().addr() - image.bytes().as_ptr().addr();
+        let artifact = Artifact::parse(image.bytes())?;
+        let (levels, manifest, code) = levels::choose(&artifact)?;
+        let range_of = |part: &[u8]| {
+            let start = part.as_ptr().addr() - image.bytes().as_ptr().addr();
+            start..start + part.len()
+        };
 
         let Manifest { inputs, outputs, states, .. } = &manifest;
         let input_infos = inputs.iter().map(|input| TensorInfo {
@@ -81,8 +90,10 @@ impl Program {
         }
 
         Ok(Program {
-            weights_start: image.bytes().len() - weights.len(),
-            code: code_start..code_start + code.len(),
+            levels,
+            weights: range_of(artifact.weights()),
+            code: range_of(code),
+            custom_calls: first_custom_calls(&manifest.plan),
             inputs: Directory::new("input", input_infos),
             outputs: Arc::new(Directory::new("output", output_infos)),
             states: Directory::new("state", state_infos),
@@ -96,11 +107,19 @@ impl Program {
     }
 
     pub fn weights(&self) -> &[u8] {
-        &self.image.bytes()[self.weights_start..]
+        &self.image.bytes()[self.weights.clone()]
     }
 
     pub fn code(&self) -> &[u8] {
         &self.image.bytes()[self.code.clone()]
+    }
+
+    /// Fails unless each custom operator has a function, even one in a branch that is seldom taken.
+    pub fn check_functions(&self, functions: &Functions) -> Result<(), Error> {
+        self.custom_calls.iter().try_for_each(|CustomCall { operator, origin, .. }| {
+            let missing = |message| Error::MissingFunction { message, origin: origin.clone() };
+            functions.check(operator).map_err(missing)
+        })
     }
 
     /// The bytes of a constant, if they are stored.
@@ -109,9 +128,19 @@ impl Program {
     }
 }
 
-fn allocated_once(plan: &pdc_format::Plan) -> Vec<bool> {
-    use pdc_format::Step;
+fn first_custom_calls(plan: &Plan) -> Vec<CustomCall> {
+    let mut seen = HashSet::new();
+    let calls = plan.steps.iter().filter_map(|step| match step {
+        Step::Custom(call) => Some(call),
+        _ => None,
+    });
+    calls
+        .filter(|call| seen.insert((&call.operator.name, call.operator.version)))
+        .cloned()
+        .collect()
+}
 
+fn allocated_once(plan: &Plan) -> Vec<bool> {
     let mut verdicts = vec![None; plan.slots as usize];
     for step in &plan.steps {
         match step {

@@ -48,12 +48,14 @@ fn missing_truncated_and_foreign_models() {
 }
 
 fn retargeted(artifact: &[u8], change: impl FnOnce(&mut Cpu)) -> Vec<u8> {
-    let Artifact { mut manifest, code, weights, .. } = Artifact::parse(artifact).unwrap();
+    let artifact = Artifact::parse(artifact).unwrap();
+    let level = &artifact.levels()[0];
+    let (mut manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
     let Target::Cpu(cpu) = &mut manifest.target else { unreachable!() };
     change(cpu);
     let (mut layout, mut bytes) = (WeightsLayout::default(), Vec::new());
-    layout.push(weights);
-    pdc_format::write(&mut bytes, &manifest, code, &layout).unwrap();
+    layout.push(artifact.weights());
+    pdc_format::write(&mut bytes, &[("other", &manifest, code)], &layout).unwrap();
     bytes
 }
 
@@ -72,7 +74,7 @@ fn artifacts_for_another_cpu_or_format_version() {
         (retargeted(&artifact, |target| target.architecture = other), "but this machine is"),
         (retargeted(&artifact, |target| target.features.push("avx1024".into())), "lacks (avx1024)"),
         (flipped(&artifact, MAGIC.len()), "the artifact has format version"),
-        (flipped(&artifact, 100), "fail their checksum"),
+        (flipped(&artifact, 200), "the plan fails its checksum"),
     ];
     for (bytes, cause) in cases {
         folder.write("other.pdc", bytes);

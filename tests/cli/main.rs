@@ -4,6 +4,7 @@ mod backends;
 mod bad_input;
 mod check;
 mod commands;
+mod custom;
 mod grad;
 mod keep;
 mod manners;

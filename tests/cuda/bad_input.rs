@@ -53,7 +53,9 @@ fn no_driver() {
     // With no driver to read the code, any bytes will do for a cubin.
     folder.succeed(compile);
     let bytes = folder.read("lookup.pdc");
-    let Artifact { mut manifest, code, weights, .. } = Artifact::parse(&bytes).unwrap();
+    let for_cpu = Artifact::parse(&bytes).unwrap();
+    let level = &for_cpu.levels()[0];
+    let (mut manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
     manifest.target = Target::Cuda(vec![CudaImage {
         kind: ImageKind::Cubin,
         architecture: "sm_90".parse().unwrap(),
@@ -62,8 +64,8 @@ fn no_driver() {
         bytes: code.len() as u64,
     }]);
     let (mut layout, mut artifact) = (WeightsLayout::default(), Vec::new());
-    layout.push(weights);
-    pdc_format::write(&mut artifact, &manifest, code, &layout).unwrap();
+    layout.push(for_cpu.weights());
+    pdc_format::write(&mut artifact, &[("cuda", &manifest, code)], &layout).unwrap();
     folder.write("lookup.pdc", artifact);
     folder.fail_with(&HIDDEN, RUN, &["there is no NVIDIA driver: install one"]);
     folder.succeed_with(&HIDDEN, "inspect lookup.pdc");

@@ -24,7 +24,9 @@ fn an_artifact_holds_a_cubin_for_each_architecture_and_ptx_for_the_lowest() {
     let folder = Folder::new();
     folder.succeed("compile lookup.pdir -o lookup.pdc --backend cuda --arch sm_90 --arch sm_80");
     let bytes = folder.read("lookup.pdc");
-    let Artifact { manifest, code, .. } = Artifact::parse(&bytes).unwrap();
+    let artifact = Artifact::parse(&bytes).unwrap();
+    let level = &artifact.levels()[0];
+    let (manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
     let Target::Cuda(images) = &manifest.target else { panic!("{}", manifest.target) };
     let names: Vec<_> = images.iter().map(ToString::to_string).collect();
     assert_eq!(names, ["sm_80", "sm_90", "PTX for sm_80"]);

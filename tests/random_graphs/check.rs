@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 
 use fastrand::Rng;
-use pdc_compiler::Options;
+use pdc_compiler::ir::custom::{Argument, Attribute, Functions, Operator};
 use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
+use pdc_compiler::{Options, Source};
 
 use crate::generator::{Case, Sizes};
 use crate::support::{base, compile, difference, extremes, run, without};
@@ -25,6 +26,7 @@ pub fn check(case: &Case) -> Result<(), String> {
         })?;
     }
     without_panic(|| check_pinned(case, &mut random, &expected))?;
+    without_panic(|| check_split(case, &mut random, &expected))?;
     without_panic(|| check_text_form(&case.program))
 }
 
@@ -81,6 +83,34 @@ fn check_pinned(case: &Case, random: &mut Rng, expected: &Runs) -> Result<(), St
         compare(case, &vec![found], expected)
     };
     check().map_err(|fault| format!("{fault}\npinned: {:?}", options.dims))
+}
+
+/// Hands about half of the nodes to an engine, which is the interpreter.
+fn check_split(case: &Case, random: &mut Rng, expected: &Runs) -> Result<(), String> {
+    let mut groups = Vec::new();
+    let engine = |group: &Program| {
+        pdc_compiler::ir::verify(group)?;
+        groups.push(group.clone());
+        Ok(Operator::new("engine", 1).with("group", Attribute::Int(groups.len() as i64 - 1)))
+    };
+    let source = Source::new(case.program.clone(), &base());
+    let split = source.and_then(|source| source.split(|_, _| random.bool(), engine));
+    let functions = Functions::default().with("engine", 1, move |call| {
+        let group = &groups[call.operator.int("group")? as usize];
+        let copy =
+            |it: &Argument| Tensor::from_bytes(it.dtype(), it.shape(), it.as_bytes().to_vec());
+        let inputs = call.inputs.iter().map(copy).collect::<Result<Vec<_>, _>>()?;
+        let names = group.inputs().iter().map(|input| &input.name);
+        let mut pairs =
+            call.outputs.iter_mut().zip(Interpreter::new(group).run(names.zip(inputs))?);
+        pairs.try_for_each(|(to, from)| to.set(from.dtype(), from.shape(), from.bytes()))
+    });
+    let check = || {
+        let model =
+            split.and_then(|split| Ok(split.compile()?.model()?.with_functions(&functions)?));
+        compare(case, &execute(case, &model.map_err(|error| error.to_string())?)?, expected)
+    };
+    check().map_err(|fault| format!("{fault}\nwith some nodes handed to an engine"))
 }
 
 /// Calls `check` on the result of each graph pass, until it fails.

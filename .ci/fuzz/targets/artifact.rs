@@ -4,32 +4,40 @@
 
 use pdc_format::{ALIGNMENT, Artifact, FORMAT_VERSION, MAGIC};
 
-const HEADER_BYTES: usize = 44;
-
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes);
-    if let Some(body) = bytes.get(HEADER_BYTES..) {
+    if let Some(body) = bytes.get(FIRST_MANIFEST..) {
         read(&seal(body));
     }
 });
 
+/// Where the manifest starts in an artifact with one level.
+const FIRST_MANIFEST: usize = 3 * ALIGNMENT;
+
 fn read(bytes: &[u8]) {
     if let Ok(artifact) = Artifact::parse(bytes) {
         let _ = artifact.verify_weights();
+        for level in artifact.levels() {
+            let _ = (level.name(), level.target(), level.manifest(), level.code());
+        }
     }
 }
 
-/// An artifact with a right header, so that mutations reach the manifest's decoder and verifier.
+/// An artifact with right checksums, so that mutations reach the manifest's decoder and verifier.
 /// `body` starts with the manifest, and also stands in for the code and the weights.
 fn seal(body: &[u8]) -> Vec<u8> {
-    let checked = body.repeat(2);
-    let mut file = MAGIC.to_vec();
-    file.extend(FORMAT_VERSION.to_le_bytes());
-    file.extend(crc32fast::hash(&checked).to_le_bytes());
-    file.extend(crc32fast::hash(body).to_le_bytes());
-    file.extend((body.len() as u64).to_le_bytes().repeat(3));
-    file.extend(checked);
-    file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
-    file.extend(body);
+    let sections = [(b"MANI", 0), (b"CODE", 0), (b"WGHT", u32::MAX)];
+    let mut table = Vec::new();
+    for (tag, level) in sections {
+        table.extend(tag);
+        table.extend([level, crc32fast::hash(body)].map(u32::to_le_bytes).concat());
+        table.extend((body.len() as u64).to_le_bytes());
+    }
+    let header = [FORMAT_VERSION, sections.len() as u32, crc32fast::hash(&table)];
+    let mut file = [&MAGIC[..], &header.map(u32::to_le_bytes).concat(), &table].concat();
+    for _ in sections {
+        file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
+        file.extend(body);
+    }
     file
 }

@@ -1,6 +1,7 @@
 //! Machine code for a CPU: what Cranelift and LLVM have in common.
 
 mod machine;
+mod names;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile_call;
@@ -16,7 +17,7 @@ use crate::kernel::Kernel;
 #[cfg(feature = "llvm")]
 pub(crate) use machine::X86_FEATURES;
 pub(crate) use machine::has_fma;
-pub use machine::{Generator, Machine, named_cpu};
+pub use machine::{Generator, Machine};
 
 /// Each kernel starts a cache line, which also aligns the constants that follow its code.
 pub(crate) const ENTRY_ALIGNMENT: usize = 64;

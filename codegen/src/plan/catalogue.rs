@@ -28,20 +28,27 @@ pub(crate) struct NamedKernel {
 /// The launches of one region, each with the index of its kernel.
 type Launches = Rc<[(u32, Scheduled)]>;
 
+/// The weights of an artifact, which all its levels share.
+#[derive(Clone, Default)]
+pub(crate) struct Weights {
+    pub layout: WeightsLayout<Tensor>,
+    offsets: HashMap<Tensor, u64>,
+}
+
 #[derive(Default)]
 pub(crate) struct Catalogue {
     pub kernels: Vec<NamedKernel>,
-    pub weights: WeightsLayout<Tensor>,
+    pub weights: Weights,
     kernel_indices: HashMap<Kernel, u32>,
-    weight_offsets: HashMap<Tensor, u64>,
     scheduled: HashMap<Structure, Launches>,
 }
 
 impl Catalogue {
     /// The offset of a tensor among the weights.
     pub(super) fn weight(&mut self, tensor: &Tensor) -> u64 {
+        let Weights { layout, offsets } = &mut self.weights;
         let flat = tensor.reshape(&[tensor.count()]).unwrap_or_else(|_| tensor.clone());
-        *self.weight_offsets.entry(flat).or_insert_with(|| self.weights.push(tensor.clone()))
+        *offsets.entry(flat).or_insert_with(|| layout.push(tensor.clone()))
     }
 
     pub(super) fn launches(

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use pdc_format::{Axis, Pattern, Place, Register, Step, Transfer};
+use pdc_format::{Axis, CustomCall, Operand, Pattern, Place, Register, Step, Transfer};
 
 use super::Lowered;
 
@@ -81,6 +81,13 @@ impl<'a> PlanText<'a> {
         format!("start {} of {data} {peers}{origin}", pattern.name())
     }
 
+    fn operands(&self, operands: &[Operand]) -> String {
+        let operands = operands.iter().map(|Operand { place, dtype, shape }| {
+            format!("{}: {dtype}[{}]", self.place(place), self.registers(shape))
+        });
+        operands.collect::<Vec<_>>().join(", ")
+    }
+
     fn step(&self, step: &Step) -> String {
         let r = |register| self.register(register);
         match step {
@@ -117,6 +124,11 @@ impl<'a> PlanText<'a> {
             Step::Finish { start, to: None } => format!("finish {start}"),
             Step::Finish { start, to: Some(to) } => {
                 format!("finish {start} into {}", self.place(to))
+            }
+            Step::Custom(CustomCall { operator, inputs, outputs, origin }) => {
+                let [inputs, outputs] = [inputs, outputs].map(|operands| self.operands(operands));
+                let at = if origin.is_empty() { "" } else { " @ " };
+                format!("{outputs} = call {:?}({inputs}){at}{origin}", operator.name)
             }
             Step::Launch(launch) => {
                 let name = &self.lowered.catalogue.kernels[launch.kernel as usize].name;

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod control;
+mod custom;
 mod display;
 mod exchanges;
 mod registers;
@@ -20,7 +21,7 @@ use pdc_passes::memory::{Home, MemoryPlan, RegionPlan, Reuse, Segment};
 
 use crate::Error;
 use crate::schedule::Port;
-pub(crate) use catalogue::{Catalogue, NamedKernel};
+pub(crate) use catalogue::{Catalogue, NamedKernel, Weights};
 pub(crate) use display::PlanText;
 use exchanges::Pending;
 use registers::PlanWriter;
@@ -39,12 +40,15 @@ pub(crate) struct Lowered {
     pub source_map: SourceMap,
 }
 
+/// The result has the `weights` that it is given, and after them any others that it needs.
 pub(crate) fn lower(
     program: &Program,
     memory: &MemoryPlan,
     processor: Processor,
+    weights: Weights,
 ) -> Result<Lowered, Error> {
     let mut lowering = Lowering { processor, ..Lowering::default() };
+    lowering.catalogue.weights = weights;
     let inputs = lowering.inputs(program);
     let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
     lowering.region(program.graph(), &memory.main, borrowed)?;
@@ -121,6 +125,10 @@ impl Lowering {
             Op::Constant(_) | Op::Reshape(_) | Op::Require(_) => Ok(()),
             Op::Fused(body) => {
                 self.launch(frame, node, body, frame.plan.reuses.get(&index).copied())
+            }
+            Op::Custom(custom) => {
+                self.call(frame, node, &custom.operator);
+                Ok(())
             }
             Op::If { .. } => self.branch(frame, node, &frame.plan.regions[&index]),
             Op::While(body) => self.repeat(frame, node, body, &frame.plan.regions[&index][0]),

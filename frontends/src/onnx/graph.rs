@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
+use pdc_ir::custom::ShapeRules;
 use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Tensor, Value};
 
 use super::external::Storage;
@@ -15,7 +16,7 @@ use super::proto::{
 use super::signature::declare_inputs;
 use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
-use super::{Options, invalid, tensor};
+use super::{Options, custom, invalid, tensor};
 use crate::Error;
 use crate::lowering::Item;
 
@@ -30,9 +31,10 @@ pub fn import(
     options: &Options,
 ) -> Result<Program, Error> {
     let functions = Functions::of(model);
-    let node_count = survey::check(graph, &functions)?;
+    let node_count = survey::check(graph, &functions, &options.custom)?;
     let nodes_left = Cell::new((1 << 16) + MAX_REPEATS * node_count);
-    let shared = Shared { model, functions: &functions, storage, nodes_left };
+    let shared =
+        Shared { model, functions: &functions, custom: &options.custom, storage, nodes_left };
     let frame = Frame { opsets: &model.opset_import, arguments: HashMap::new(), path: None };
     let mut scope = Scope::new(&shared, &frame, 0);
 
@@ -66,6 +68,7 @@ fn output_names(graph: &GraphProto) -> Vec<&str> {
 struct Shared<'a> {
     model: &'a ModelProto,
     functions: &'a Functions<'a>,
+    custom: &'a ShapeRules,
     storage: &'a dyn Storage,
     nodes_left: Cell<usize>,
 }
@@ -196,6 +199,14 @@ impl<'a> Scope<'a> {
         self.shared.nodes_left.set(left);
         let inputs = proto.input.iter().map(|name| self.lookup(b, name)).collect::<Result<_>>()?;
         let results = match self.shared.functions.called_by(proto) {
+            _ if self.shared.custom.has(&table::full_name(proto)) => {
+                // Its contract has a version of its own, whatever the model's operator sets are.
+                custom::lower(
+                    b,
+                    &Node { proto, inputs, scope: self, opset: 0 },
+                    self.shared.custom,
+                )?
+            }
             Some(function) => self.call(b, proto, function, inputs)?,
             None => self.apply(b, proto, inputs)?,
         };

@@ -4,6 +4,7 @@
 //! ignored, because exporters get them wrong.
 
 mod attribute;
+mod custom;
 mod external;
 mod graph;
 mod node;

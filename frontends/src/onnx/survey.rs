@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use pdc_ir::ErrorKind;
+use pdc_ir::custom::ShapeRules;
 
 use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
 use super::{invalid, table, tensor};
@@ -39,9 +40,14 @@ impl<'a> Functions<'a> {
 
 /// Refuses a model that has unsupported operators, recursion, or too many nodes. Returns how many
 /// it has with its functions expanded.
-pub fn check<'a>(graph: &'a GraphProto, functions: &'a Functions<'a>) -> Result<usize, Error> {
+pub fn check<'a>(
+    graph: &'a GraphProto,
+    functions: &'a Functions<'a>,
+    custom: &'a ShapeRules,
+) -> Result<usize, Error> {
     let mut survey = Survey {
         functions,
+        custom,
         sizes: HashMap::new(),
         unsupported: BTreeMap::new(),
         widened: HashSet::new(),
@@ -64,6 +70,7 @@ fn too_large() -> pdc_ir::Error {
 
 struct Survey<'a> {
     functions: &'a Functions<'a>,
+    custom: &'a ShapeRules,
     /// How many nodes each function expands to, or `None` while it is being counted.
     sizes: HashMap<Key<'a>, Option<usize>>,
     unsupported: BTreeMap<String, Unsupported>,
@@ -106,6 +113,9 @@ impl<'a> Survey<'a> {
             return Err(invalid("integers of under 8 bits can only be dequantised or cast"));
         }
         let mut total = 1;
+        if self.custom.has(&table::full_name(node)) {
+            return Ok(total);
+        }
         for graph in node.subgraphs() {
             total += self.count_graph(graph, depth + 1)?;
         }
@@ -128,10 +138,7 @@ impl<'a> Survey<'a> {
         if table::find(&node.domain, &node.op_type).is_some() {
             return;
         }
-        let operator = match table::canonical_domain(&node.domain) {
-            "" => node.op_type.clone(),
-            domain => format!("{domain}.{}", node.op_type),
-        };
+        let operator = table::full_name(node);
         let first =
             || Unsupported { operator: operator.clone(), first_use: node.origin(), uses: 0 };
         self.unsupported.entry(operator.clone()).or_insert_with(first).uses += 1;

@@ -7,6 +7,7 @@ use pdc_ir::{Builder, Result, Value};
 
 use super::node::Node;
 use super::ops::FAMILIES;
+use super::proto::NodeProto;
 use crate::lowering::Item;
 
 /// The newest version of the standard operator set whose meanings are known.
@@ -92,6 +93,14 @@ pub fn operators() -> impl Iterator<Item = &'static Operator> {
 /// The standard domain has two names.
 pub(super) fn canonical_domain(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
+}
+
+/// The name of a node's operator, after its domain if that is not the standard one.
+pub(super) fn full_name(node: &NodeProto) -> String {
+    match canonical_domain(&node.domain) {
+        "" => node.op_type.clone(),
+        domain => format!("{domain}.{}", node.op_type),
+    }
 }
 
 pub(super) fn find(domain: &str, name: &str) -> Option<&'static Operator> {

@@ -1,5 +1,6 @@
 //! The reference interpreter: slow, obvious, and the definition of every op.
 
+mod custom;
 mod elementwise;
 mod movement;
 mod reduction;
@@ -8,6 +9,7 @@ use std::collections::{HashMap, VecDeque};
 
 use pdc_format::ragged::{Entries, check_offsets};
 
+use crate::custom::Functions;
 use crate::error::ensure;
 use crate::{
     Builder, DType, Dim, Error, ErrorKind, Graph, Node, Op, OpClass, Program, Requirement, Result,
@@ -42,6 +44,12 @@ impl<'a> Interpreter<'a> {
     /// Sets the seed of random keys, which is 0 by default.
     pub fn with_seed(mut self, seed: u64) -> Self {
         self.machine.seed = seed;
+        self
+    }
+
+    /// Supplies the functions of custom operators.
+    pub fn with_functions(mut self, functions: &Functions) -> Self {
+        self.machine.functions = functions.clone();
         self
     }
 
@@ -127,6 +135,7 @@ struct Machine {
     keys_drawn: u64,
     /// What the program, as the only worker, has sent to itself.
     unread: VecDeque<Tensor>,
+    functions: Functions,
 }
 
 impl Machine {
@@ -195,6 +204,14 @@ impl Machine {
                     }
                     operands = self.call(body, [operands, captured.clone()].concat())?;
                 }
+            }
+            Op::Custom(call) => {
+                let narrow = operands.iter().zip(graph.types(&node.operands));
+                let narrow = Vec::from_iter(narrow.map(|(operand, ty)| operand.cast(ty.dtype)));
+                let sized = |ty: &Type| ty.map_dims(|dim| self.size(dim).map_or(dim, Dim::from));
+                let types = Vec::from_iter(call.results.iter().map(sized));
+                let results = custom::call(&self.functions, &call.operator, &narrow, &types)?;
+                Ok(results.iter().map(|result| self.widen(result)).collect())
             }
             Op::Fused(body) => self.call(body, operands),
             Op::Bitcast(_) => {

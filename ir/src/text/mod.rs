@@ -12,6 +12,7 @@
 //! ```
 
 mod attribute;
+mod custom;
 mod dim;
 mod element;
 mod failure;

@@ -1,7 +1,9 @@
 //! The attributes of each op, in both directions. What the result's type says is not repeated.
 
 use super::attribute::{Attributes, BARE, Spelled};
+use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
+use crate::custom::Custom;
 use crate::{
     BinaryOp, Collective, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window,
     Winograd,
@@ -71,6 +73,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         Op::Collective(Collective::Broadcast { root }) => out.put("root", root),
         Op::Collective(Collective::Send { to }) => out.put("to", to),
         Op::Collective(Collective::Receive { from, .. }) => out.put("from", from),
+        Op::Custom(custom) => spell_operator(&mut out, &custom.operator),
         Op::Constant(_)
         | Op::Unary(_)
         | Op::Binary(_)
@@ -174,6 +177,10 @@ pub(super) fn read_op<'s>(
             Op::Require(Requirement { condition, message }.into())
         }
         "bind" => Op::Bind(given.bare("a list of symbols")?),
+        "custom" => {
+            result()?;
+            Op::Custom(Custom::new(read_operator(given)?, types.to_vec()))
+        }
         "random_key" => Op::RandomKey,
         "all_reduce" => Op::Collective(Collective::AllReduce),
         "broadcast_from" => Op::Collective(Collective::Broadcast { root: given.required("root")? }),

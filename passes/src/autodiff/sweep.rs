@@ -93,6 +93,9 @@ impl Sweep<'_> {
                 self.amendments.extend(amendment);
                 shares
             }
+            (Op::Custom(custom), _) => {
+                return Err(rules::no_gradient(&custom.operator.to_string()).at(&node.origin));
+            }
             (_, &[Some(gradient)]) => {
                 if let Some(pool) = Pool::ending_in(self.forward, node, &self.wrt) {
                     return self.visit_pool(b, index, node, &pool, gradient);

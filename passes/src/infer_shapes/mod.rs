@@ -109,7 +109,7 @@ impl Inference {
                 self.branch(rewriter, node, [then, otherwise], results)?
             }
             Op::While(body) => self.repeat(rewriter, node, body)?,
-            Op::Collective(_) => {
+            Op::Collective(_) | Op::Custom(_) => {
                 let op = node.op.map_dims(|dim| self.facts.dim(dim));
                 let operands = self.restated(rewriter, &node.operands)?;
                 rewriter.builder.push(op, &operands)?

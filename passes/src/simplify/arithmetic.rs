@@ -76,6 +76,7 @@ pub(super) fn sensitive_to_rounding(graph: &Graph) -> Vec<bool> {
     for node in graph.nodes().iter().rev() {
         let passes_on = match (&node.op, node.op.class()) {
             (Op::MatMul | Op::Conv(_), _) | (_, OpClass::Composite) => false,
+            (Op::Custom(_), _) => true,
             (op, class) if is_step(op) || class == OpClass::Nested => true,
             _ => node.results.iter().any(|result| sensitive[result.index()]),
         };

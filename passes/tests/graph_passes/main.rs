@@ -11,3 +11,4 @@ mod pipeline;
 mod random;
 mod recognise;
 mod simplify;
+mod split;

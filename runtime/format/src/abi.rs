@@ -155,3 +155,27 @@ impl Tile {
         1
     }
 }
+
+/// What the one symbol of an object file names. Each field is a 64-bit word.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Linked {
+    /// The [version](Self::VERSION) of this layout.
+    pub version: u64,
+    /// A whole artifact, in read-only data, starting on a cache line.
+    pub artifact: *const u8,
+    /// Its length.
+    pub artifact_bytes: u64,
+    /// An executable copy of the part of the artifact that holds the code of all its levels.
+    pub code: *const u8,
+    /// Where that part starts in the artifact.
+    pub code_offset: u64,
+}
+
+impl Linked {
+    /// The layout that this release writes.
+    pub const VERSION: u64 = 1;
+}
+
+// SAFETY: it only points to memory that is never written.
+unsafe impl Sync for Linked {}

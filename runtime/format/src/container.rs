@@ -1,27 +1,21 @@
-//! The bytes of a `.pdc` file: a header, the manifest, the code and the weights.
+//! What a `.pdc` file holds: one or more levels, each with a manifest and code, and their weights.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use serde::{Deserialize, Serialize};
+use crate::sections::{self, SHARED, Section, Tag, padding};
+use crate::{ALIGNMENT, FORMAT_VERSION, Manifest, Target};
 
-use crate::Manifest;
-
-/// The first bytes of every artifact. Like PNG's, they do not survive a transfer as text.
-pub const MAGIC: [u8; 8] = *b"\x89PDC\r\n\x1a\n";
-
-/// The version of the format that this crate writes.
-pub const FORMAT_VERSION: u32 = 1;
-
-/// The alignment in bytes of every weight, and of every buffer but an input: one cache line.
-pub const ALIGNMENT: usize = 64;
-
-const HEADER_BYTES: usize = 44;
+const NAME: Tag = *b"name";
+const MANIFEST: Tag = *b"MANI";
+const CODE: Tag = *b"CODE";
+const WEIGHTS: Tag = *b"WGHT";
 
 /// Why some bytes are not a usable artifact.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FormatError {
-    /// They do not start with [`MAGIC`].
+    /// They do not start with [`MAGIC`](crate::MAGIC).
     #[error("not a pdc artifact")]
     Foreign,
     /// They are in a format version that this release does not read.
@@ -30,6 +24,9 @@ pub enum FormatError {
          use a newer pdc, or compile the model again"
     )]
     Version(u32),
+    /// They need something that a later release added to the format.
+    #[error("the artifact has {0} that this release does not know: use a newer pdc")]
+    Newer(String),
     /// They end early.
     #[error("the artifact is truncated: it has {found} of {expected} bytes")]
     Truncated {
@@ -43,81 +40,99 @@ pub enum FormatError {
     Damaged(String),
 }
 
-/// What follows the magic and the version, in little-endian order.
-#[derive(Serialize, Deserialize)]
-struct Header {
-    /// CRC-32 of the manifest and the code.
-    checksum: [u8; 4],
-    weights_checksum: [u8; 4],
-    manifest_bytes: [u8; 8],
-    code_bytes: [u8; 8],
-    weights_bytes: [u8; 8],
-}
-
 /// The parts of an artifact, borrowed from its bytes.
 #[derive(Debug)]
 pub struct Artifact<'a> {
-    /// The verified manifest.
-    pub manifest: Manifest,
-    /// The kernels, in the form that the manifest's target gives.
-    pub code: &'a [u8],
-    /// The weights, which end the file and start at a multiple of [`ALIGNMENT`].
-    pub weights: &'a [u8],
-    weights_checksum: u32,
+    levels: Vec<Level<'a>>,
+    weights: Section<'a>,
+}
+
+/// A model compiled for one kind of machine. A later release may have written one that this cannot
+/// read beside others that it can, so a level is checked only when it is asked for something.
+#[derive(Debug)]
+pub struct Level<'a> {
+    sections: Vec<Section<'a>>,
+    weights_bytes: u64,
 }
 
 impl<'a> Artifact<'a> {
-    /// Checks the header, the manifest and the code, without touching the weights.
+    /// Checks the header and finds the levels, without reading them or the weights.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
-        let truncated = |expected| FormatError::Truncated { expected, found: bytes.len() as u64 };
-        if bytes.is_empty() || !bytes.iter().zip(&MAGIC).all(|(found, magic)| found == magic) {
-            return Err(FormatError::Foreign);
+        let mut by_level = BTreeMap::<u32, Vec<Section>>::new();
+        for section in sections::read(bytes)? {
+            by_level.entry(section.level).or_default().push(section);
         }
-        let ((_, version, header), rest) =
-            postcard::take_from_bytes::<([u8; 8], [u8; 4], Header)>(bytes)
-                .map_err(|_| truncated(HEADER_BYTES as u64))?;
-        match u32::from_le_bytes(version) {
-            FORMAT_VERSION => {}
-            other => return Err(FormatError::Version(other)),
+        let shared = by_level.remove(&SHARED).unwrap_or_default();
+        refuse_unknown(&shared, &[WEIGHTS])?;
+        let weights = find(&shared, WEIGHTS)?;
+        if by_level.is_empty() {
+            return Err(FormatError::Damaged("it has no level".into()));
         }
+        let weights_bytes = weights.contents.len() as u64;
+        let levels = by_level.into_values().map(|sections| Level { sections, weights_bytes });
+        Ok(Artifact { levels: levels.collect(), weights })
+    }
 
-        let [manifest_bytes, code_bytes, weights_bytes] =
-            [header.manifest_bytes, header.code_bytes, header.weights_bytes]
-                .map(|field| u128::from(u64::from_le_bytes(field)));
-        let weights_start = (HEADER_BYTES as u128 + manifest_bytes + code_bytes)
-            .next_multiple_of(ALIGNMENT as u128);
-        let expected = u64::try_from(weights_start + weights_bytes).unwrap_or(u64::MAX);
-        if (bytes.len() as u64) < expected {
-            return Err(truncated(expected));
-        }
-        if bytes.len() as u64 > expected {
-            return Err(FormatError::Damaged("it is longer than its header says".into()));
-        }
+    /// The levels, of which there is at least one. The first that a machine can run is its best.
+    pub fn levels(&self) -> &[Level<'a>] {
+        &self.levels
+    }
 
-        let checked = &rest[..(manifest_bytes + code_bytes) as usize];
-        if crc32fast::hash(checked) != u32::from_le_bytes(header.checksum) {
-            return Err(FormatError::Damaged("the plan and code fail their checksum".into()));
-        }
-        if !rest[checked.len()..].starts_with(padding(HEADER_BYTES + checked.len())) {
-            return Err(FormatError::Damaged("the padding after the code is not zero".into()));
-        }
-        let (manifest, code) = checked.split_at(manifest_bytes as usize);
-        let manifest: Manifest = postcard::from_bytes(manifest)
-            .map_err(|error| FormatError::Damaged(format!("unreadable manifest: {error}")))?;
-        let weights = &bytes[weights_start as usize..];
-        crate::verify::verify(&manifest, code.len() as u64, weights.len() as u64)
-            .map_err(FormatError::Damaged)?;
-        let weights_checksum = u32::from_le_bytes(header.weights_checksum);
-        Ok(Artifact { manifest, code, weights, weights_checksum })
+    /// The weights of all levels, which start at a multiple of [`ALIGNMENT`].
+    pub fn weights(&self) -> &'a [u8] {
+        self.weights.contents
     }
 
     /// Reads all the weights and compares them with their checksum.
     pub fn verify_weights(&self) -> Result<(), FormatError> {
-        if crc32fast::hash(self.weights) == self.weights_checksum {
-            Ok(())
-        } else {
-            Err(FormatError::Damaged("the weights fail their checksum".into()))
-        }
+        self.weights.checked("the weights fail their checksum").map(drop)
+    }
+}
+
+impl<'a> Level<'a> {
+    /// What people call it, such as `x86-64-v3`.
+    pub fn name(&self) -> Result<String, FormatError> {
+        let name = find(&self.sections, NAME)?.checked("a level's name fails its checksum")?;
+        Ok(String::from_utf8_lossy(name).into())
+    }
+
+    /// The first field of the manifest, which costs less than all of it.
+    pub fn target(&self) -> Result<Target, FormatError> {
+        let start = postcard::take_from_bytes(self.encoded_manifest()?);
+        start.map(|(target, _)| target).map_err(|_| FormatError::Newer("a target".into()))
+    }
+
+    /// The verified manifest.
+    pub fn manifest(&self) -> Result<Manifest, FormatError> {
+        // It has passed its checksum, so what fails to decode is a variant that was added later.
+        let manifest = postcard::from_bytes(self.encoded_manifest()?)
+            .map_err(|_| FormatError::Newer("a step or a type".into()))?;
+        let code_bytes = find(&self.sections, CODE)?.contents.len() as u64;
+        crate::verify::verify(&manifest, code_bytes, self.weights_bytes)
+            .map_err(FormatError::Damaged)?;
+        Ok(manifest)
+    }
+
+    /// The kernels, in the form that the target gives. They start at a multiple of [`ALIGNMENT`].
+    pub fn code(&self) -> Result<&'a [u8], FormatError> {
+        find(&self.sections, CODE)?.checked("the code fails its checksum")
+    }
+
+    fn encoded_manifest(&self) -> Result<&'a [u8], FormatError> {
+        refuse_unknown(&self.sections, &[MANIFEST, CODE])?;
+        find(&self.sections, MANIFEST)?.checked("the plan fails its checksum")
+    }
+}
+
+fn find<'a>(sections: &[Section<'a>], tag: Tag) -> Result<Section<'a>, FormatError> {
+    let missing = || FormatError::Damaged(format!("it has no section {}", tag.escape_ascii()));
+    sections.iter().copied().find(|section| section.tag == tag).ok_or_else(missing)
+}
+
+fn refuse_unknown(sections: &[Section], known: &[Tag]) -> Result<(), FormatError> {
+    match sections.iter().find(|section| section.is_essential() && !known.contains(&section.tag)) {
+        Some(new) => Err(FormatError::Newer(format!("a section {}", new.tag.escape_ascii()))),
+        None => Ok(()),
     }
 }
 
@@ -148,33 +163,21 @@ impl<T: AsRef<[u8]>> WeightsLayout<T> {
     }
 }
 
-fn padding(after: usize) -> &'static [u8] {
-    &[0; ALIGNMENT][..after.next_multiple_of(ALIGNMENT) - after]
-}
-
-/// Writes an artifact.
+/// Writes an artifact. Its levels come best first, each as its name, its manifest and its code.
 pub fn write<T: AsRef<[u8]>>(
-    mut sink: impl Write,
-    manifest: &Manifest,
-    code: &[u8],
+    sink: impl Write,
+    levels: &[(&str, &Manifest, &[u8])],
     weights: &WeightsLayout<T>,
 ) -> io::Result<()> {
-    let mut checked = postcard::to_stdvec(manifest).map_err(io::Error::other)?;
-    let manifest_bytes = checked.len() as u64;
-    checked.extend_from_slice(code);
-    let mut weights_checksum = crc32fast::Hasher::new();
-    weights.chunks().for_each(|chunk| weights_checksum.update(chunk));
-    let header = Header {
-        checksum: crc32fast::hash(&checked).to_le_bytes(),
-        weights_checksum: weights_checksum.finalize().to_le_bytes(),
-        manifest_bytes: manifest_bytes.to_le_bytes(),
-        code_bytes: (code.len() as u64).to_le_bytes(),
-        weights_bytes: weights.bytes.to_le_bytes(),
-    };
-    // postcard's own writer would hide the cause of a failed write.
-    let start = postcard::to_stdvec(&(MAGIC, FORMAT_VERSION.to_le_bytes(), header));
-    sink.write_all(&start.map_err(io::Error::other)?)?;
-    sink.write_all(&checked)?;
-    sink.write_all(padding(HEADER_BYTES + checked.len()))?;
-    weights.chunks().try_for_each(|chunk| sink.write_all(chunk))
+    let manifests = levels.iter().map(|(_, manifest, _)| sections::encode(manifest));
+    let manifests = manifests.collect::<io::Result<Vec<_>>>()?;
+    let mut sections = Vec::new();
+    for ((level, (name, ..)), manifest) in (0..).zip(levels).zip(&manifests) {
+        sections.push((NAME, level, vec![name.as_bytes()]));
+        sections.push((MANIFEST, level, vec![manifest]));
+    }
+    // All the code is together, so that an object file can repeat it as one executable section.
+    sections.extend((0..).zip(levels).map(|(level, &(.., code))| (CODE, level, vec![code])));
+    sections.push((WEIGHTS, SHARED, weights.chunks().collect()));
+    sections::write(sink, &sections)
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Plan, Register, Slot, Target};
 
-/// The description of a compiled model.
+/// The description of one level of a compiled model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The machine that the code is for.
+    /// The machine that the code is for. It comes first, so that it can be read alone.
     pub target: Target,
     /// What a run takes.
     pub inputs: Vec<Input>,

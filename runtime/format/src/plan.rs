@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Transfer;
+use crate::custom::Operator;
+use crate::{DType, Transfer};
 
 /// An `i64` variable of the plan: a size, an offset or a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,6 +31,7 @@ impl Plan {
     pub fn origin(&self, step: usize, registers: &[i64]) -> &str {
         let origin = match &self.steps[step] {
             Step::Launch(launch) => launch.origins.first(),
+            Step::Custom(call) => Some(&call.origin),
             Step::Reserve { tenants, .. } => (tenants.iter().rev())
                 .max_by_key(|tenant| registers[tenant.bytes.0 as usize])
                 .map(|largest| &largest.origin),
@@ -52,7 +54,7 @@ pub enum Place {
     Slot(Slot),
 }
 
-/// One instruction of a plan.
+/// One instruction of a plan. Artifacts store its position, so a new one goes last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's text names its fields")]
 pub enum Step {
@@ -92,6 +94,8 @@ pub enum Step {
     Start(Transfer),
     /// Waits for the exchange that the step `start` began, and puts its result, if any, at `to`.
     Finish { start: u32, to: Option<Place> },
+    /// Calls the embedder's function on the host, after the work before it.
+    Custom(CustomCall),
 }
 
 /// An operation on two registers.
@@ -192,6 +196,30 @@ pub struct Launch {
     pub origins: Vec<String>,
     /// The ways in which it can fail.
     pub faults: Vec<Fault>,
+}
+
+/// One call of a custom operator.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CustomCall {
+    /// What the artifact imports, with the node's attributes.
+    pub operator: Operator,
+    /// What it reads.
+    pub inputs: Vec<Operand>,
+    /// What it writes, each in a buffer of its own.
+    pub outputs: Vec<Operand>,
+    /// The source node.
+    pub origin: String,
+}
+
+/// A dense tensor that a step reads or writes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operand {
+    /// Where it starts.
+    pub place: Place,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its sizes.
+    pub shape: Vec<Register>,
 }
 
 /// A check on data inside a kernel.

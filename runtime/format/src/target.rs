@@ -42,6 +42,10 @@ impl Cpu {
     /// has no backend for its instruction set.
     pub fn host() -> Option<Cpu> {
         let architecture = match std::env::consts::ARCH {
+            // Both have variants with short pointers, and Arm has a big-endian one.
+            _ if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) => {
+                return None;
+            }
             "x86_64" => Architecture::X86_64,
             "aarch64" => Architecture::Aarch64,
             _ => return None,

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::{Axis, DType, Manifest, Pattern, Place, Register, Slot, State, Step, Target, Transfer};
+use crate::{
+    Axis, DType, Manifest, Operand, Pattern, Place, Register, Slot, State, Step, Target, Transfer,
+};
 
 type Verdict = Result<(), String>;
 
@@ -86,6 +88,14 @@ impl Verifier<'_> {
                 launch.buffers.iter().try_for_each(|place| self.place(place))?;
                 self.registers(&launch.dims)?;
                 self.registers([&launch.tasks, &launch.scratch, &launch.cycles, &launch.flops])
+            }
+            Step::Custom(call) => {
+                let is_owned = |it: &Operand| matches!(it.place, Place::Arena(_) | Place::Slot(_));
+                if !call.outputs.iter().all(is_owned) {
+                    return Err("a custom operator writes to an input or a weight".into());
+                }
+                let mut operands = call.inputs.iter().chain(&call.outputs);
+                operands.try_for_each(|it| self.place(&it.place).and(self.registers(&it.shape)))
             }
             Step::Jump { to } => target(*to),
             Step::JumpUnless { flag, to } => target(*to).and(self.registers([flag])),

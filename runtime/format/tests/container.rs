@@ -54,35 +54,95 @@ fn launch(change: impl FnOnce(&mut Launch)) -> Step {
     Step::Launch(launch)
 }
 
+fn call(input: Place, output: Place, size: Register) -> Step {
+    let operand = |place| vec![Operand { place, dtype: DType::F32, shape: vec![size] }];
+    let operator = custom::Operator::new("Warp", 1);
+    let (inputs, outputs) = (operand(input), operand(output));
+    Step::Custom(CustomCall { operator, inputs, outputs, origin: String::new() })
+}
+
 fn image(offset: u64, bytes: u64) -> CudaImage {
     let (architecture, compiler) = ("sm_80".parse().unwrap(), CudaVersion { major: 12, minor: 9 });
     CudaImage { kind: ImageKind::Ptx, architecture, compiler, offset, bytes }
 }
 
 fn artifact(manifest: &Manifest) -> Vec<u8> {
+    with_levels(&[("only", manifest, CODE)])
+}
+
+fn with_levels(levels: &[(&str, &Manifest, &[u8])]) -> Vec<u8> {
     let mut weights = WeightsLayout::default();
     let offsets = [vec![1; 5], vec![], vec![2; 65]].map(|tensor| weights.push(tensor));
     assert_eq!(offsets, [0, 64, 64]);
     let mut bytes = Vec::new();
-    write(&mut bytes, manifest, CODE, &weights).unwrap();
+    write(&mut bytes, levels, &weights).unwrap();
     bytes
+}
+
+/// Reads all but the weights.
+fn load(bytes: &[u8]) -> Result<Artifact<'_>, FormatError> {
+    let artifact = Artifact::parse(bytes)?;
+    for level in artifact.levels() {
+        level.name().and(level.manifest()).and(level.code())?;
+    }
+    Ok(artifact)
 }
 
 #[test]
 fn an_artifact_reads_back() {
-    let bytes = artifact(&manifest());
+    let (best, lowest) = (manifest(), Manifest { imports: Vec::new(), ..manifest() });
+    let levels = [("best", &best, CODE), ("lowest", &lowest, b"other code")];
+    let bytes = with_levels(&levels);
     let parsed = Artifact::parse(&bytes).unwrap();
-    assert_eq!(parsed.manifest, manifest());
-    assert_eq!(parsed.code, CODE);
-    assert_eq!(parsed.weights, [&[1; 5][..], &[0; 59], &[2; 65], &[0; 63]].concat());
+    assert_eq!(parsed.levels().len(), 2);
+    for (level, (name, manifest, code)) in parsed.levels().iter().zip(levels) {
+        assert_eq!((&*level.name().unwrap(), level.code().unwrap()), (name, code));
+        assert_eq!(level.manifest().unwrap(), *manifest);
+        assert_eq!(level.target().unwrap(), manifest.target);
+        assert_eq!((level.code().unwrap().as_ptr().addr() - bytes.as_ptr().addr()) % ALIGNMENT, 0);
+    }
+    assert_eq!(parsed.weights(), [&[1; 5][..], &[0; 59], &[2; 65], &[0; 63]].concat());
     assert_eq!(bytes.len() % ALIGNMENT, 0);
     parsed.verify_weights().unwrap();
+}
+
+/// Adds a section as a later release might, by the layout that the docs give.
+fn with_section(artifact: &[u8], tag: &[u8; 4], level: u32) -> Vec<u8> {
+    const CONTENTS: &[u8] = b"something new";
+    let count = u32::from_le_bytes(artifact[12..16].try_into().unwrap());
+    let table_end = 20 + 20 * count as usize;
+    let entry = [level, crc32fast::hash(CONTENTS), CONTENTS.len() as u32, 0].map(u32::to_le_bytes);
+    let table = [&artifact[20..table_end], tag, &entry.concat()].concat();
+    let header = [count + 1, crc32fast::hash(&table)].map(u32::to_le_bytes).concat();
+    let mut bytes = [&artifact[..12], &header, &table].concat();
+    for part in [&artifact[table_end.next_multiple_of(ALIGNMENT)..], CONTENTS] {
+        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+        bytes.extend(part);
+    }
+    bytes
+}
+
+#[test]
+fn an_unknown_section_is_skipped_unless_its_tag_is_in_capitals() {
+    let bytes = with_levels(&[("best", &manifest(), CODE), ("lowest", &manifest(), CODE)]);
+    for level in [0, u32::MAX] {
+        load(&with_section(&bytes, b"note", level)).unwrap().verify_weights().unwrap();
+    }
+    let refusal =
+        "the artifact has a section NEXT that this release does not know: use a newer pdc";
+    let shared = with_section(&bytes, b"NEXT", u32::MAX);
+    assert_eq!(Artifact::parse(&shared).unwrap_err().to_string(), refusal);
+
+    let in_best = with_section(&bytes, b"NEXT", 0);
+    let parsed = Artifact::parse(&in_best).unwrap();
+    assert_eq!(parsed.levels()[0].manifest().unwrap_err().to_string(), refusal);
+    assert_eq!(parsed.levels()[1].manifest().unwrap(), manifest());
 }
 
 #[test]
 fn a_failed_write_keeps_its_cause() {
     let (mut too_small, weights) = ([0; 10], WeightsLayout::<Vec<u8>>::default());
-    let error = write(&mut too_small[..], &manifest(), CODE, &weights).unwrap_err();
+    let error = write(&mut too_small[..], &[("only", &manifest(), CODE)], &weights).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
 }
 
@@ -108,7 +168,7 @@ fn every_flipped_bit_is_noticed() {
         for bit in 0..8 {
             let mut damaged = bytes.clone();
             damaged[index] ^= 1 << bit;
-            let parsed = Artifact::parse(&damaged);
+            let parsed = load(&damaged);
             // Loading must not read the weights.
             assert!(parsed.is_ok() || index < bytes.len() - WEIGHTS_BYTES);
             let verdict = parsed.and_then(|artifact| artifact.verify_weights());
@@ -131,7 +191,7 @@ fn foreign_files_and_other_versions_are_told_apart() {
 fn complaint(change: impl FnOnce(&mut Manifest)) -> String {
     let mut manifest = manifest();
     change(&mut manifest);
-    match Artifact::parse(&artifact(&manifest)) {
+    match load(&artifact(&manifest)) {
         Err(FormatError::Damaged(complaint)) => complaint,
         other => panic!("{other:?}"),
     }
@@ -170,6 +230,9 @@ fn steps_must_refer_to_things_that_exist() {
         (start(Pattern::AllReduce(DType::F32), Some(Place::Input(1))), "input 1"),
         (Step::Jump { to: 3 }, "jump to 3"),
         (Step::JumpUnless { flag: bad, to: 2 }, "register 2"),
+        (call(Place::Input(1), Place::Arena(good), good), "input 1"),
+        (call(Place::Input(0), Place::Slot(Slot(2)), good), "slot 2"),
+        (call(Place::Input(0), Place::Arena(good), bad), "register 2"),
     ];
     for (step, culprit) in cases {
         let found = complaint(|manifest| manifest.plan.steps.push(step));
@@ -180,7 +243,11 @@ fn steps_must_refer_to_things_that_exist() {
 #[test]
 fn the_signature_must_be_consistent() {
     type Change = fn(&mut Manifest);
-    let cases: [(Change, _); 9] = [
+    let cases: [(Change, _); 10] = [
+        (
+            |m| m.plan.steps.push(call(Place::Input(0), Place::Weights(0), Register(0))),
+            "a custom operator writes to an input or a weight",
+        ),
         (|m| m.target = Target::Cuda(vec![image(4, 6)]), "end of an image 10 is out of range"),
         (
             |m| (m.states[0].initial, m.states[0].shape) = (None, vec![1 << 61]),

@@ -5,24 +5,42 @@ use std::io;
 use memmap2::{Mmap, MmapMut};
 use pdc_format::abi::KernelFn;
 
-/// A private copy of the code, so that it runs even from a file system mounted `noexec`.
-pub(crate) struct Code(Mmap);
+/// Whether the system lets a program run code that it was not signed with.
+const MAY_LOAD_CODE: bool = cfg!(any(not(target_vendor = "apple"), target_os = "macos"));
+
+pub(crate) enum Code {
+    /// A private copy, so that it runs even from a file system mounted `noexec`.
+    Loaded(Mmap),
+    /// A part of the program's own code.
+    Linked(&'static [u8]),
+}
 
 impl Code {
-    pub fn new(code: &[u8]) -> io::Result<Code> {
+    /// The pages are never writable and executable at once. They do not use macOS's `MAP_JIT`,
+    /// which only a hardened program needs, and which that may use for just one region.
+    pub fn load(code: &[u8]) -> io::Result<Code> {
+        if !MAY_LOAD_CODE {
+            // The system would let the pages be made, and end the process when they run.
+            let advice = "this system forbids it, so link the model: pdc compile --emit object";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, advice));
+        }
         let mut pages = MmapMut::map_anon(code.len().max(1))?;
         pages[..code.len()].copy_from_slice(code);
         let pages = pages.make_exec()?;
         #[cfg(target_arch = "aarch64")]
         flush_instruction_cache(&pages);
-        Ok(Code(pages))
+        Ok(Code::Loaded(pages))
     }
 
     /// # Safety
     ///
     /// A kernel must start at `offset`, and must not be called once `self` is dropped.
     pub unsafe fn kernel(&self, offset: u64) -> KernelFn {
-        let entry = self.0[offset as usize..].as_ptr();
+        let code = match self {
+            Code::Loaded(pages) => pages,
+            Code::Linked(code) => *code,
+        };
+        let entry = code[offset as usize..].as_ptr();
         // SAFETY: the caller says that this is the first instruction of a kernel.
         unsafe { std::mem::transmute::<*const u8, KernelFn>(entry) }
     }

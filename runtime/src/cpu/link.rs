@@ -1,7 +1,7 @@
 //! Matches an artifact's code with this CPU, and with the tile kernels that it imports.
 
 use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Cpu, Import};
+use pdc_format::{Cpu, Import, Manifest};
 
 use super::code::Code;
 use crate::program::Program;
@@ -15,18 +15,20 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub fn link(program: &Program, cpu: &Cpu) -> Result<Kernels, Error> {
-        check(cpu)?;
+    pub fn link(program: &Program) -> Result<Kernels, Error> {
         let manifest = &program.manifest;
-        let imports = manifest.imports.iter().map(resolve).collect::<Result<_, _>>()?;
-        let code = Code::new(program.code()).map_err(Error::Executable)?;
+        let imports = resolve_imports(manifest)?;
+        let code = match program.image.executable(program.code.clone()) {
+            Some(linked) => Code::Linked(linked),
+            None => Code::load(program.code()).map_err(Error::Executable)?,
+        };
         // SAFETY: a program's manifest is trusted, and the code is kept beside the pointers.
         let entries = manifest.kernels.iter().map(|entry| unsafe { code.kernel(entry.offset) });
         Ok(Kernels { entries: entries.collect(), _code: code, imports })
     }
 }
 
-fn check(target: &Cpu) -> Result<(), Error> {
+pub(crate) fn check(target: &Cpu) -> Result<(), Error> {
     use std::env::consts::{ARCH, OS};
 
     let same_platform =
@@ -37,6 +39,10 @@ fn check(target: &Cpu) -> Result<(), Error> {
     };
     let missing: Vec<_> = target.features.iter().filter(|name| !host.has(name)).cloned().collect();
     if missing.is_empty() { Ok(()) } else { Err(Error::MissingFeatures(missing)) }
+}
+
+pub(crate) fn resolve_imports(manifest: &Manifest) -> Result<Vec<TileFn>, Error> {
+    manifest.imports.iter().map(resolve).collect()
 }
 
 fn resolve(Import { name, version }: &Import) -> Result<TileFn, Error> {

@@ -7,7 +7,7 @@ mod link;
 use std::ptr;
 use std::sync::Arc;
 
-pub(crate) use link::Kernels;
+pub(crate) use link::{Kernels, check, resolve_imports};
 
 use crate::Error;
 use crate::buffer::Buffer;

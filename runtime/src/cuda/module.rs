@@ -100,11 +100,12 @@ fn upload_weights(program: &Program, context: &Arc<Context>) -> Result<Allocatio
 /// session has its own copy of those.
 fn bytes_for_kernels(program: &Program) -> usize {
     let places = program.manifest.plan.steps.iter().flat_map(|step| match step {
-        Step::Launch(launch) => &launch.buffers[..],
-        _ => &[],
+        Step::Launch(launch) => launch.buffers.clone(),
+        Step::Custom(call) => call.inputs.iter().map(|input| input.place).collect(),
+        _ => Vec::new(),
     });
     let constants = places.filter_map(|place| match place {
-        Place::Weights(offset) => Some(*offset as usize),
+        Place::Weights(offset) => Some(offset as usize),
         _ => None,
     });
     let defaults = program.defaults.iter().flatten().filter_map(|default| default.offset);

@@ -1,5 +1,6 @@
 //! Runs a plan on a device.
 
+mod custom;
 mod destinations;
 mod exchanges;
 mod offsets;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) use destinations::Destination;
 use exchanges::Exchanges;
 pub(crate) use exchanges::HostLink;
+use pdc_format::custom::Functions;
 use pdc_format::{ALIGNMENT, Place, Register, random_key};
 
 use crate::bind::{Bindings, Given, Location};
@@ -47,6 +49,7 @@ pub(crate) struct Controls {
     pub cancel: CancelHandle,
     pub memory_limit: usize,
     pub communicator: Option<Arc<dyn Communicator>>,
+    pub functions: Arc<Functions>,
 }
 
 /// What one run is asked to do.
@@ -113,6 +116,7 @@ impl Machine {
     /// Gives the device all the work of a run, which leaves each result in its slot.
     fn execute(&mut self, request: Request) -> Result<(), Error> {
         let Request { program, controls, inputs, mut profiler } = request;
+        program.check_functions(&controls.functions)?;
         self.memory.device.start_run();
         self.exchanges.restart();
         self.restart_memory(program, controls)?;

@@ -106,6 +106,15 @@ impl Machine {
                 Step::Finish { start, to } => {
                     self.finish_exchange(*start as usize, *to, profiler.as_deref_mut())?;
                 }
+                Step::Custom(call) => {
+                    controls.cancel.check()?;
+                    span!(TRACE, "kernel", step = *position, nodes = ?[&call.origin]);
+                    let start = Instant::now();
+                    self.call_custom(program, &controls.functions, call)?;
+                    if let Some(profiler) = &mut profiler {
+                        profiler.launched(*position, start, start.elapsed(), 0);
+                    }
+                }
                 Step::Jump { to } => {
                     controls.cancel.check()?;
                     next = *to as usize;
@@ -157,14 +166,13 @@ impl Machine {
         Ok(())
     }
 
-    /// Sets `words` to the first `bytes` bytes at a place, then zeros. It waits for the device only
-    /// if the host has no copy.
-    pub(super) fn read(
-        &mut self,
+    /// Where a place is, if it holds so many bytes.
+    pub(super) fn locate(
+        &self,
         program: &Program,
         place: Place,
         bytes: usize,
-    ) -> Result<(), Error> {
+    ) -> Result<Location, Error> {
         let on_device = |area, offset| {
             let block = self.memory.get(area);
             (Location::Device(block.start.wrapping_add(offset)), block.len.saturating_sub(offset))
@@ -180,11 +188,22 @@ impl Machine {
         if bytes > len {
             return Err(Error::InconsistentPlan(format!("it reads past the end of {place:?}")));
         }
+        Ok(location)
+    }
 
+    /// Sets `words` to the first `bytes` bytes at a place, then zeros. It waits for the device only
+    /// if the host has no copy.
+    pub(super) fn read(
+        &mut self,
+        program: &Program,
+        place: Place,
+        bytes: usize,
+    ) -> Result<(), Error> {
+        let location = self.locate(program, place, bytes)?;
         self.words.clear();
         self.words.resize(bytes.div_ceil(size_of::<i64>()), 0);
         let to: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes];
-        // SAFETY: the location has `len` bytes, and a caller's tensor outlives the run.
+        // SAFETY: the location has the bytes, and a caller's tensor outlives the run.
         match unsafe { location.on_host(program, bytes) } {
             Ok(contents) => to.copy_from_slice(contents),
             Err(from) => {

@@ -6,8 +6,8 @@ use pdc_runtime::Model;
 
 pub struct Builder {
     pub manifest: Manifest,
-    code: Vec<u8>,
-    weights: WeightsLayout<Vec<u8>>,
+    pub code: Vec<u8>,
+    pub weights: WeightsLayout<Vec<u8>>,
 }
 
 pub fn symbolic(name: &str, register: Register) -> Axis {
@@ -194,7 +194,7 @@ impl Builder {
 
     pub fn artifact(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(&mut bytes, &self.manifest, &self.code, &self.weights).unwrap();
+        write(&mut bytes, &[("native", &self.manifest, &self.code)], &self.weights).unwrap();
         bytes
     }
 

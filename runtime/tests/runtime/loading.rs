@@ -65,11 +65,11 @@ fn bad_files_are_explained() {
     assert!(directory.ends_with("it is not a regular file"), "{directory}");
 
     let artifact = lookup().artifact();
-    let truncated = format!("the artifact is truncated: it has 50 of {} bytes", artifact.len());
+    let truncated = format!("the artifact is truncated: it has 150 of {} bytes", artifact.len());
     let cases: [(&[u8], &str); 3] = [
         (b"", "not a pdc artifact"),
         (b"\x08\x07\x12\x07pytorch", "not a pdc artifact"),
-        (&artifact[..50], &truncated),
+        (&artifact[..150], &truncated),
     ];
     for (bytes, message) in cases {
         fs::write(&path, bytes).unwrap();
@@ -122,4 +122,28 @@ fn artifacts_for_other_machines_and_releases_are_refused() {
             format!("needs version {version} of the tile kernel {name:?}"),
         );
     }
+}
+
+#[test]
+fn the_first_level_that_this_machine_can_run_is_chosen() {
+    let (builder, mut bytes) = (times_33(), Vec::new());
+    let [mut wider, mut newer] = [(); 2].map(|()| builder.manifest.clone());
+    let Target::Cpu(cpu) = &mut wider.target else { unreachable!() };
+    cpu.features.push("avx1024".into());
+    newer.imports.push(Import { name: "winograd".into(), version: 1 });
+    // Only the level that should be chosen has code that can run.
+    let junk = vec![0; builder.code.len()];
+    let levels = [
+        ("wider", &wider, &junk[..]),
+        ("newer", &newer, &junk),
+        ("fitting", &builder.manifest, &builder.code),
+        ("lower", &builder.manifest, &junk),
+    ];
+    pdc_format::write(&mut bytes, &levels, &builder.weights).unwrap();
+
+    // SAFETY: the fitting level's kernels are this crate's own.
+    let model = unsafe { Model::from_bytes(&bytes) }.unwrap();
+    let found = Vec::from_iter(model.levels().iter().map(|it| (&*it.name, it.is_chosen)));
+    assert_eq!(found, [("wider", false), ("newer", false), ("fitting", true), ("lower", false)]);
+    assert_eq!(run(&model, &vector(&[2])), Ok(vec![66]));
 }

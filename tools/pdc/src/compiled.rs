@@ -1,6 +1,7 @@
 //! A model in native code, on its way to a file or to the runtime.
 
 use std::fmt;
+use std::io::Write;
 use std::path::Path;
 
 use pdc_codegen::Executable;
@@ -21,9 +22,14 @@ impl Compiled {
 
     /// The contents of the `.pdc` file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.0.write(&mut bytes).expect("writing to a vector cannot fail");
-        bytes
+        self.0.to_bytes()
+    }
+
+    /// Like [`save`](Self::save), but it writes an object file for the target's linker. That has
+    /// one global `symbol`, which [`Model::from_linked`] takes.
+    pub fn save_object(&self, path: impl AsRef<Path>, symbol: &str) -> Result<()> {
+        let bytes = self.0.object_file(symbol)?;
+        replace(path.as_ref(), |sink| sink.write_all(&bytes))
     }
 
     /// Loads the artifact into this process, with no file.

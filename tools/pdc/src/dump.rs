@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::{fmt, fs};
 
-use pdc_format::{Artifact, Manifest, Step};
+use pdc_format::{Artifact, FormatError, Manifest, Step};
 use pdc_ir::{Program, text};
 
 use crate::replace::replace;
@@ -25,9 +25,9 @@ impl Dump {
     pub fn of_artifact(path: impl AsRef<Path>) -> Result<Dump> {
         let path = path.as_ref();
         let bytes = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
-        let artifact = Artifact::parse(&bytes)
-            .map_err(|cause| Error::new(ErrorKind::Model, cause).in_file(path))?;
-        Ok(Dump::Text(launches(&artifact.manifest)))
+        let text =
+            levels(&bytes).map_err(|cause| Error::new(ErrorKind::Model, cause).in_file(path));
+        text.map(Dump::Text)
     }
 
     /// Writes a file. A graph becomes a whole `.pdir` model, with its large weights beside it.
@@ -48,19 +48,32 @@ impl fmt::Display for Dump {
     }
 }
 
-fn launches(manifest: &Manifest) -> String {
+fn levels(bytes: &[u8]) -> Result<String, FormatError> {
     let mut text = String::from(
         "// An artifact holds no graph. These are the kernels that its plan launches.\n\
          // To see any other stage, dump the source model.\n",
     );
-    for step in &manifest.plan.steps {
-        if let Step::Launch(launch) = step {
-            let kernel = &manifest.kernels[launch.kernel as usize].name;
-            text += &match &launch.origins[..] {
-                [] => format!("launch {kernel}\n"),
-                origins => format!("launch {kernel} @ {}\n", origins.join(", ")),
-            };
+    let artifact = Artifact::parse(bytes)?;
+    for level in artifact.levels() {
+        if artifact.levels().len() > 1 {
+            text += &format!("\n// For {}:\n", level.name()?.escape_debug());
         }
+        text += &launches(&level.manifest()?);
     }
-    text
+    Ok(text)
+}
+
+fn launches(manifest: &Manifest) -> String {
+    let line = |step: &Step| {
+        let (action, origins) = match step {
+            Step::Launch(launch) => {
+                let kernel = &manifest.kernels[launch.kernel as usize].name;
+                (format!("launch {kernel}"), launch.origins.join(", "))
+            }
+            Step::Custom(call) => (format!("call {:?}", call.operator.name), call.origin.clone()),
+            _ => return None,
+        };
+        Some(format!("{action}{}{origins}\n", if origins.is_empty() { "" } else { " @ " }))
+    };
+    manifest.plan.steps.iter().filter_map(line).collect()
 }

@@ -141,8 +141,12 @@ impl From<pdc_passes::Error> for Error {
 
 impl From<pdc_codegen::Error> for Error {
     fn from(error: pdc_codegen::Error) -> Error {
-        let is_fault = matches!(error, pdc_codegen::Error::Internal(_));
-        Error::new(if is_fault { ErrorKind::Internal } else { ErrorKind::Model }, error)
+        let kind = match error {
+            pdc_codegen::Error::Internal(_) => ErrorKind::Internal,
+            pdc_codegen::Error::Object(_) => ErrorKind::Usage,
+            _ => ErrorKind::Model,
+        };
+        Error::new(kind, error)
     }
 }
 
@@ -156,6 +160,7 @@ impl From<pdc_runtime::Error> for Error {
             | Cuda(_)
             | MissingFeatures(_)
             | UnknownImport { .. }
+            | MissingFunction { .. }
             | Executable(_) => ErrorKind::Model,
             WorkerLost { .. } => ErrorKind::Worker,
             InconsistentPlan(_) => ErrorKind::Internal,

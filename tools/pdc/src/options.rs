@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pdc_codegen::{Generator, Machine, named_cpu};
+use pdc_codegen::{Generator, Machine};
 use pdc_format::{ComputeCapability, DType};
+use pdc_ir::Type;
+use pdc_ir::custom::{Failure, ShapeRules, Site};
 use pdc_passes::{Processor, Tie, WeightFormat};
 
 use crate::{Error, ErrorKind, Result, Stage};
@@ -34,8 +36,8 @@ pub struct Options {
     pub keep: Vec<String>,
     /// The code generator.
     pub backend: Backend,
-    /// The level of the instruction set: `native`, `x86-64-v2` to `x86-64-v4`, or `armv8-a`. By
-    /// default it is `native`, or the lowest if the target is not this machine.
+    /// The [levels](Self::with_cpu) of the instruction set. The default is `native`, or the lowest
+    /// if the target is not this machine.
     pub cpu: Option<String>,
     /// The triple of the machine that will run the code, by default this one.
     pub target: Option<String>,
@@ -44,6 +46,8 @@ pub struct Options {
     /// Whether [`Backend::Cuda`] may round the operands of `f32` products to 11 bits, so that they
     /// run on tensor cores.
     pub tf32: bool,
+    /// The [custom operators](Self::with_operator) that a model may use.
+    pub operators: ShapeRules,
     /// A smaller form to store the weights in, which changes the results.
     pub weights: Option<WeightFormat>,
     /// The outputs that a session keeps as the inputs of its next run.
@@ -96,6 +100,35 @@ impl Options {
         self
     }
 
+    /// Chooses the level of the instruction set: `native`, `x86-64-v2` to `x86-64-v4`, `armv8-a`, and
+    /// so on. Several with commas between, or `all`, give an artifact that picks one as it loads.
+    #[must_use]
+    pub fn with_cpu(mut self, levels: impl Into<String>) -> Options {
+        self.cpu = Some(levels.into());
+        self
+    }
+
+    /// Compiles for the platform with this triple, such as `aarch64-linux-android`.
+    #[must_use]
+    pub fn with_target(mut self, triple: impl Into<String>) -> Options {
+        self.target = Some(triple.into());
+        self
+    }
+
+    /// Declares a custom operator, with the rule that gives the types of its outputs. Its function
+    /// goes to [`Model::with_functions`](crate::runtime::Model::with_functions), under the same
+    /// name and version.
+    #[must_use]
+    pub fn with_operator(
+        mut self,
+        name: impl Into<String>,
+        version: u32,
+        rule: impl Fn(&Site) -> Result<Vec<Type>, Failure> + Send + Sync + 'static,
+    ) -> Options {
+        self.operators = self.operators.with(name, version, rule);
+        self
+    }
+
     /// Adds a GPU for [`Backend::Cuda`] to compile for.
     #[must_use]
     pub fn with_architecture(mut self, architecture: ComputeCapability) -> Options {
@@ -106,7 +139,7 @@ impl Options {
     pub(crate) fn processor(&self) -> Result<Processor> {
         Ok(match self.backend {
             Backend::Cuda => Processor::Gpu { tf32: self.tf32 },
-            _ => Processor::Cpu { register_bytes: self.machine()?.register_bytes() },
+            _ => self.machine()?.processor(),
         })
     }
 
@@ -114,14 +147,19 @@ impl Options {
         Ok(if self.backend == Backend::Cuda { None } else { self.machine()?.dot_product() })
     }
 
-    /// The CPU to compile for, with its code generator.
+    /// The one CPU to show or check: the best that runs here, or else the lowest.
     pub(crate) fn machine(&self) -> Result<Machine> {
+        let mut machines = self.machines()?;
+        Ok(machines.swap_remove(machines.iter().rposition(Machine::runs_here).unwrap_or(0)))
+    }
+
+    /// The CPUs to compile for, lowest first, with their code generator.
+    pub(crate) fn machines(&self) -> Result<Vec<Machine>> {
         let generator = match self.backend {
             Backend::Llvm => Generator::Llvm,
             _ => Generator::Cranelift,
         };
-        named_cpu(self.target.as_deref(), self.cpu.as_deref())
-            .and_then(|cpu| Machine::new(generator, cpu))
+        Machine::named(generator, self.target.as_deref(), self.cpu.as_deref())
             .map_err(|cause| Error::new(ErrorKind::Usage, cause))
     }
 

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use pdc_format::MAGIC;
 use pdc_frontends::onnx::{self, Bytes};
 use pdc_frontends::paddle;
-use pdc_ir::{Program, text};
+use pdc_ir::custom::{Failure, Operator};
+use pdc_ir::{Graph, Node, Program, text};
 use pdc_passes::{NarrowedWeight, narrow_weights, tie_states, unpad};
 
 use crate::{Compiled, Dump, Error, ErrorKind, Options, Page, Result, stage};
@@ -113,7 +114,8 @@ impl Source {
         import: impl FnOnce(&pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>,
     ) -> Result<Source> {
         options.validate()?;
-        let program = import(&pdc_frontends::Options { dims: options.dims.clone() })?;
+        let (dims, custom) = (options.dims.clone(), options.operators.clone());
+        let program = import(&pdc_frontends::Options { dims, custom })?;
         Source::rewritten(program.keeping(&options.keep)?, options)
     }
 
@@ -155,6 +157,19 @@ impl Source {
         &self.program
     }
 
+    /// Hands each largest acyclic group of the nodes that `chosen` accepts to an outside engine.
+    ///
+    /// `engine` gets the group as a program of its own, and returns the custom operator that is to
+    /// take its place. That is called with the program's inputs, and must give its outputs.
+    pub fn split(
+        &self,
+        chosen: impl FnMut(&Graph, &Node) -> bool,
+        engine: impl FnMut(&Program) -> Result<Operator, Failure>,
+    ) -> Result<Source> {
+        let program = pdc_passes::split(&self.program, chosen, engine).map_err(Error::from);
+        Ok(Source { program: self.located(program)?, ..self.clone() })
+    }
+
     /// Compiles for the machine that the options name.
     pub fn compile(&self) -> Result<Compiled> {
         self.compile_with_progress(|_| {})
@@ -165,11 +180,11 @@ impl Source {
         let mut stages = stage::sequence(&self.options);
         let mut advance = || stages.next().into_iter().for_each(&mut starting);
         advance();
-        let transformed = stage::transform(&self.program, &self.options, &mut |_, _| {
+        let compiled = stage::compile(&self.program, &self.options, &mut |_, _| {
             advance();
             ControlFlow::Continue(())
         });
-        self.located(transformed.and_then(|program| stage::emit(&program, &self.options)))
+        self.located(compiled)
     }
 
     /// Compiles as far as the last run of the [stage](crate::Stage::all) with this name.

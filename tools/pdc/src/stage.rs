@@ -1,9 +1,11 @@
 //! The stages between a program and its artifact.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::ControlFlow;
 
-use pdc_codegen::Module;
-use pdc_ir::Program;
+use pdc_codegen::{Executable, Module};
+use pdc_ir::{DType, Program};
 use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
 
 use crate::{Backend, Compiled, Dump, Error, ErrorKind, Options, Result};
@@ -73,10 +75,50 @@ pub(crate) fn transform(
     options: &Options,
     observe: &mut Observer,
 ) -> Result<Program> {
+    transform_with(options.dot_product()?, program, options, observe)
+}
+
+/// To the passes, CPUs differ only in their dot product of bytes.
+fn transform_with(
+    dot_product: Option<DType>,
+    program: &Program,
+    options: &Options,
+    observe: &mut Observer,
+) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let (processor, dot_product) = (options.processor()?, options.dot_product()?);
+    let processor = options.processor()?;
     let options = pdc_passes::Options { disabled, processor, dot_product, ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
+}
+
+/// Compiles a program for each machine that the options name.
+pub(crate) fn compile(
+    program: &Program,
+    options: &Options,
+    observe: &mut Observer,
+) -> Result<Compiled> {
+    if options.backend == Backend::Cuda {
+        return emit(&transform(program, options, observe)?, options);
+    }
+    let (mut forms, mut executable) = (HashMap::new(), None::<Executable>);
+    for machine in options.machines()? {
+        let (transformed, memory) = match forms.entry(machine.dot_product()) {
+            Entry::Occupied(form) => form.into_mut(),
+            Entry::Vacant(form) => {
+                let transformed = transform_with(*form.key(), program, options, observe)?;
+                let memory = plan_memory(&transformed, options);
+                form.insert((transformed, memory))
+            }
+        };
+        match &mut executable {
+            Some(executable) => executable.add_level(transformed, memory, &machine)?,
+            None => {
+                let module = pdc_codegen::lower(transformed, memory, machine.processor())?;
+                executable = Some(module.emit(&machine)?);
+            }
+        }
+    }
+    Ok(Compiled(executable.expect("the options name a machine")))
 }
 
 pub(crate) fn plan_memory(transformed: &Program, options: &Options) -> MemoryPlan {
@@ -87,7 +129,7 @@ fn lower(transformed: &Program, options: &Options) -> Result<Module> {
     Ok(pdc_codegen::lower(transformed, &plan_memory(transformed, options), options.processor()?)?)
 }
 
-/// Generates the code of a program that has been through the graph passes.
+/// Generates the code, for one machine, of a program that [`transform`] has made.
 pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
     let module = lower(transformed, options)?;
     Ok(Compiled(match options.backend {

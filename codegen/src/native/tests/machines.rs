@@ -2,11 +2,43 @@
 
 use pdc_format::{Architecture, Cpu};
 
-use super::{Generator, Machine, machine, named_cpu};
+use target_lexicon::Triple;
+
+use super::{Generator, Machine, machine};
+use crate::Error;
+use crate::native::names;
 
 on_each_generator! {
     the_code_needs_the_features_that_its_generator_uses,
     a_cpu_without_rounding_instructions_is_refused,
+}
+
+fn named_cpus(
+    triple: Option<&str>,
+    levels: Option<&str>,
+) -> Result<Vec<(&'static str, Cpu)>, Error> {
+    names::cpus(triple.map(names::triple).transpose()?.as_ref(), levels)
+}
+
+fn named_cpu(triple: Option<&str>, level: Option<&str>) -> Result<Cpu, Error> {
+    Ok(named_cpus(triple, level)?.remove(0).1)
+}
+
+#[test]
+fn several_levels_come_lowest_first() {
+    let cases = [
+        ("x86_64-linux-android", "x86-64-v4, x86-64-v2", "x86-64-v2 x86-64-v4"),
+        ("aarch64-apple-ios", "all", "armv8-a armv8-a+dotprod"),
+        (
+            "x86_64-unknown-linux-musl",
+            "all",
+            "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+avx512vnni",
+        ),
+    ];
+    for (triple, levels, expected) in cases {
+        let cpus = named_cpus(Some(triple), Some(levels)).unwrap();
+        assert_eq!(Vec::from_iter(cpus.iter().map(|(name, _)| *name)).join(" "), expected);
+    }
 }
 
 #[test]
@@ -17,9 +49,12 @@ fn triples_and_levels_name_cpus() {
             Some("x86-64-v2"),
             "x86_64 windows (sse3, ssse3, sse4.1, sse4.2)",
         ),
-        ("aarch64-unknown-linux-gnu", None, "aarch64 linux"),
+        ("aarch64-unknown-linux-gnu", Some("armv8-a"), "aarch64 linux"),
         ("aarch64-linux-gnu", Some("armv8-a"), "aarch64 linux"),
-        ("arm64-apple-darwin", None, "aarch64 macos"),
+        ("arm64-apple-darwin", Some("armv8-a"), "aarch64 macos"),
+        ("aarch64-linux-android", Some("armv8-a+dotprod"), "aarch64 android (dotprod)"),
+        ("aarch64-apple-ios", None, "aarch64 ios"),
+        ("aarch64-apple-ios-sim", None, "aarch64 ios"),
     ];
     for (triple, level, expected) in cases {
         assert_eq!(named_cpu(Some(triple), level).unwrap().to_string(), expected);
@@ -34,11 +69,13 @@ fn triples_and_levels_name_cpus() {
 #[test]
 fn other_names_are_refused_with_the_choices() {
     let cases = [
-        (None, Some("pentium"), "the choices are native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a"),
+        (None, Some("pentium"), "the choices are native, x86-64-v2, x86-64-v3, "),
+        (None, Some("x86-64-v2,"), "the CPU \"\": the choices are"),
+        (None, Some("x86-64-v2,armv8-a"), "both x86-64-v2 and armv8-a"),
         (Some("aarch64-apple-darwin"), Some("x86-64-v3"), "armv8-a"),
         (Some("arm"), None, "the targets are x86_64 and aarch64"),
         (Some("x86_64-unknown-linux-gnux32"), None, "the targets are x86_64 and aarch64"),
-        (Some("x86_64-unknown-none"), None, "on Linux, macOS and Windows"),
+        (Some("x86_64-unknown-none"), None, "on Linux, Android, macOS, iOS and Windows"),
         (Some("my laptop"), None, "it is no triple"),
     ];
     for (triple, level, expected) in cases {
@@ -59,6 +96,7 @@ fn the_code_needs_the_features_that_its_generator_uses(generator: Generator) {
 
 fn a_cpu_without_rounding_instructions_is_refused(generator: Generator) {
     let (architecture, features) = (Architecture::X86_64, vec!["sse3".into(), "ssse3".into()]);
-    let error = Machine::new(generator, Cpu { architecture, os: "linux".into(), features });
+    let cpu = Cpu { architecture, os: "linux".into(), features };
+    let error = Machine::new(generator, "old", Triple::host(), cpu);
     assert!(error.unwrap_err().to_string().ends_with("generated code needs SSE4.1"));
 }

@@ -29,13 +29,13 @@ use pdc_format::Cpu;
 use pdc_format::abi::{KernelFn, Tile, TileFn};
 use pdc_ir::{DType, Dim, Scalar, Tensor};
 
-use super::{ENTRY_ALIGNMENT, Generator, Machine, emit, named_cpu};
+use super::{ENTRY_ALIGNMENT, Generator, Machine, emit};
 use crate::kernel::{Kernel, KernelBuilder, Var};
 
 const LANES: [usize; 4] = [1, 4, 8, 16];
 
 fn machine(generator: Generator, triple: Option<&str>, level: Option<&str>) -> Machine {
-    Machine::new(generator, named_cpu(triple, level).unwrap()).unwrap()
+    Machine::named(generator, triple, level).unwrap().remove(0)
 }
 
 fn host(generator: Generator) -> Machine {

@@ -50,7 +50,7 @@ fn each_unnamed_size_is_its_own_and_annotations_are_ignored() {
     main.input.push(typed("x", DType::F32, &["?", "?", "-1", "", "n", "n", "x.0"]));
     main.output.push(typed("y", DType::I8, &[7]));
     let import_with = |name: &str| {
-        let options = Options { dims: [(name.into(), 3)].into() };
+        let options = Options { dims: [(name.into(), 3)].into(), ..Options::default() };
         from_bytes(model(21, main.clone()).encode_to_vec(), |_| unreachable!(), &options)
     };
     let program = import_with("n").unwrap();

@@ -85,7 +85,7 @@ fn json_may_be_indented_and_start_with_a_byte_order_mark() {
 fn unknown_sizes_are_named_and_can_be_pinned() {
     let [case, _] = models();
     let pinned = |name: &str| {
-        let options = Options { dims: [(name.into(), 4)].into() };
+        let options = Options { dims: [(name.into(), 4)].into(), ..Options::default() };
         from_bytes(case.program_bytes(true), case.weight_bytes(), &options)
     };
     assert_eq!(pinned("x.0").unwrap().typed_inputs().next().unwrap().1.to_string(), "f32[4]");

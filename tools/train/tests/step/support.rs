@@ -61,7 +61,7 @@ impl Runner {
         let (program, plan) = plan(program);
         let module = pdc_codegen::lower(&program, &plan, pdc_passes::Processor::default()).unwrap();
         let mut artifact = Vec::new();
-        let machine = Machine::new(Generator::Cranelift, pdc_format::Cpu::host().unwrap()).unwrap();
+        let machine = Machine::named(Generator::Cranelift, None, None).unwrap().remove(0);
         module.emit(&machine).unwrap().write(&mut artifact).unwrap();
         // SAFETY: the artifact has just been compiled.
         Runner(unsafe { pdc_runtime::Model::from_bytes(&artifact) }.unwrap().session())

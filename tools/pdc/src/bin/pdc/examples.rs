@@ -3,7 +3,8 @@
 pub const COMPILE: &str = "Examples:
   pdc compile model.onnx -o model.pdc
   pdc compile paddle/inference.json -o model.pdc
-  pdc compile model.onnx -o model.pdc --dim batch=1 --cpu x86-64-v3
+  pdc compile model.onnx -o model.pdc --dim batch=1 --cpu all
+  pdc compile model.onnx -o model.o --emit object --target aarch64-apple-ios
   pdc compile model.onnx -o small.pdc --weights int8 --inputs in.npz";
 
 pub const RUN: &str = "Examples:

@@ -52,8 +52,9 @@ pub struct Compiling {
     /// The code generator [default: llvm if it is built in, or else cranelift]
     #[arg(long, value_parser = compiling_backends())]
     pub backend: Option<BackendName>,
-    /// The instruction set: native, x86-64-v2, x86-64-v3, x86-64-v4 or armv8-a
-    #[arg(long, value_name = "LEVEL")]
+    /// The instruction set, such as native, x86-64-v3 or armv8-a. With several, or `all`, the
+    /// artifact picks one as it loads
+    #[arg(long, value_name = "LEVEL,...")]
     pub cpu: Option<String>,
     /// The machine that will run the code, such as aarch64-unknown-linux-gnu [default: this one]
     #[arg(long, value_name = "TRIPLE")]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use pdc_compiler::Result;
-use pdc_compiler::runtime::{MemoryProfile, Model, Size, TensorInfo};
+use pdc_compiler::runtime::{LevelInfo, MemoryProfile, Model, Size, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::console;
@@ -81,9 +81,18 @@ impl Report {
         sizes
     }
 
+    fn custom_operators(&self) -> Vec<[String; 2]> {
+        let row = |(name, version)| [console::name(name), format!("version {version}")];
+        self.model.custom_operators().map(row).collect()
+    }
+
     fn json(&self) -> Value {
+        let level = |level: &LevelInfo| json!({"name": level.name, "chosen": level.is_chosen});
+        let operator = |(name, version)| json!({"name": name, "version": version});
         let mut report = json!({
             "target": self.model.target().to_string(),
+            "levels": self.model.levels().iter().map(level).collect::<Value>(),
+            "custom_operators": self.model.custom_operators().map(operator).collect::<Value>(),
             "kernels": self.model.kernels().collect::<Vec<_>>(),
         });
         for (key, tensors) in self.signature() {
@@ -97,6 +106,10 @@ impl Report {
 
     fn text(&self) -> String {
         let mut sections = vec![("target", self.model.target().to_string())];
+        if self.model.levels().len() > 1 {
+            let rows: Vec<_> = self.model.levels().iter().map(level_row).collect();
+            sections.push(("levels", console::table(&rows, 0)));
+        }
         for (title, tensors) in self.signature() {
             let rows: Vec<_> = tensors.iter().map(tensor_row).collect();
             sections.push((title, console::table(&rows, 0)));
@@ -105,11 +118,16 @@ impl Report {
         let sizes: Vec<_> =
             sizes.map(|(_, bytes, what)| [bytes.to_string(), what.into()]).collect();
         sections.push(("bytes", console::table(&sizes, 1)));
+        sections.push(("custom operators", console::table(&self.custom_operators(), 0)));
         sections.push(("kernels", self.model.kernels().collect::<Vec<_>>().join("\n")));
 
         let filled = sections.iter().filter(|(_, body)| !body.is_empty());
         filled.map(|(title, body)| format!("{title}:\n{}\n", console::indent(body))).collect()
     }
+}
+
+fn level_row(level: &LevelInfo) -> [String; 2] {
+    [console::name(&level.name), if level.is_chosen { "runs here" } else { "" }.into()]
 }
 
 fn tensor_row(tensor: &TensorInfo) -> [String; 3] {
