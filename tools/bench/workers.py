@@ -124,6 +124,13 @@ def images(workers: int, side: int) -> dict[str, Any]:
     return examples(workers * SAMPLES_A_RANK, 3, side, side)
 
 
+def head_start_ms(run: Run) -> float:
+    """The gradient of the first filter ends the backward pass, and then the last bucket leaves."""
+    buckets = [event["ts"] for event in run.named("all-reduce", "bucket")]
+    kernels = [event["ts"] for event in run.named("", '"/conv1/Conv"')]
+    return float(max(start for start in kernels if start < max(buckets)) - min(buckets)) / 1e3
+
+
 def scaling(args: argparse.Namespace) -> bool:
     model, rows, is_met = resnet18(args, args.steps), [], True
     for side in args.sides:
@@ -134,9 +141,7 @@ def scaling(args: argparse.Namespace) -> bool:
             strangers = [pool.submit(job.run, [], images(1, side), name) for name in "ab"]
         apart = max(it.result().step_ms() for it in strangers)
 
-        # The gradient of the first convolution's filter ends the backward pass.
-        last = [it for it in pair.named("", "/conv1/Conv") if "/conv1/Conv" in it["args"]["nodes"]]
-        lead = (last[-1]["ts"] - pair.named("all-reduce", "bucket")[0]["ts"]) / 1e3
+        lead = head_start_ms(pair)
         rates = [1e3 * SAMPLES_A_RANK / ms for ms in (one, pair.step_ms() / 2, apart / 2)]
         gains = [f"{rate:.1f} ({rate / rates[0]:.2f})" for rate in rates[1:]]
         rows.append([f"{side}x{side}", f"{rates[0]:.1f}", *gains, f"{lead:.0f}"])
