@@ -170,7 +170,7 @@ def terms(workers: int, exchanges: int, gradient_bytes: float) -> Any:
     return np.array([rounds, 2 * (workers - 1) / workers * gradient_bytes])
 
 
-def check_bytes(args: argparse.Namespace) -> tuple[str, bool]:
+def check_bytes(args: argparse.Namespace) -> bool:
     """Bytes do not depend on timing, so more ranks than cores can count them."""
     depth, width = 4, 256
     job, counts = layers(args, depth, width, 4), (2, 3, 4, 8, 16)
@@ -181,8 +181,9 @@ def check_bytes(args: argparse.Namespace) -> tuple[str, bool]:
         [title, *(f"{it / 1e6:.3f}" for it in figures)]
         for title, figures in (("By the formula, MB", expected), ("Counted, MB", found))
     ]
-    is_near = bool(np.allclose(found, expected, rtol=BYTES_TOLERANCE))
-    return table(["Sent by a rank in a step, of ranks:", *map(str, counts)], rows), is_near
+    header = ["Sent by a rank in a step, of ranks:", *map(str, counts)]
+    publish(table(header, rows), args.page, "bytes")
+    return bool(np.allclose(found, expected, rtol=BYTES_TOLERANCE))
 
 
 def costs(args: argparse.Namespace) -> bool:
@@ -208,7 +209,7 @@ def costs(args: argparse.Namespace) -> bool:
     times.append((compute, pair.step_ms()))
     fit = [
         [title, f"{size[0]:.0f}", f"{size[1] / 1e6:.2f}"]
-        + [f"{ms:.3g}" for ms in (one_ms, pair_ms, one_ms + size @ prices)]
+        + [f"{ms:.1f}" for ms in (one_ms, pair_ms, one_ms + size @ prices)]
         for title, size, (one_ms, pair_ms) in zip(titles, sizes, times, strict=True)
     ]
 
@@ -220,16 +221,14 @@ def costs(args: argparse.Namespace) -> bool:
         cells = [f"{ms:.0f} ({workers * compute / ms:.1f})" for ms in steps]
         projection.append([str(workers), f"{size[0]:.0f}", f"{size[1] / 1e6:.1f}", *cells])
 
-    counted, is_near = check_bytes(args)
     columns = ["Rounds", "Sent, MB"]
     parts = [
-        f"The fit gives α = {prices[0] * 1e3:.1f} µs a round, and β = {prices[1] * 1e6:.2f} ns a byte.\n",
+        f"α is {prices[0] * 1e3:.1f} µs a round, and β is {prices[1] * 1e6:.2f} ns a byte.\n",
         table(["Model", *columns, "One rank, ms", "Two, ms", "Two by the fit, ms"], fit),
-        counted,
         table(["ResNet-18 on", *columns, "100 Gb/s: ms (gain)", "10 Gb/s", "1 Gb/s"], projection),
     ]
     publish("\n".join(parts), args.page, "costs")
-    return is_near and bool((prices > 0).all())
+    return check_bytes(args) and bool((prices > 0).all())
 
 
 def sharded(args: argparse.Namespace, rows: int, width: int, steps: int) -> Job:

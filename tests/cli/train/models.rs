@@ -112,7 +112,8 @@ pub fn reader() -> Folder {
     let (label_offsets, classes) = offsets(EXAMPLES, |line| line % 3);
     let (frame_offsets, frames) = offsets(EXAMPLES, |line| 2 * (line % 3));
     let label = integers(&[classes], 1..3);
-    let shown = |frame: usize| if frame % 2 == 0 { label.get(frame / 2).to_i128() } else { 0 };
+    let shown =
+        |frame: usize| if frame.is_multiple_of(2) { label.get(frame / 2).to_i128() } else { 0 };
     let x =
         Tensor::from_fn(DType::F32, &[frames, 3], |at| (shown(at / 3) == at as i128 % 3).into());
     let lods = [("x.lod0", frame_offsets), ("label.lod0", label_offsets)];
