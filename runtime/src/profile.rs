@@ -22,7 +22,9 @@ pub struct Profile {
     pub exchanges: Vec<ExchangeProfile>,
     /// The memory that the run needed.
     pub memory: MemoryProfile,
-    /// The plan's registers when the run ended, which hold every size that it found.
+    /// The plan's registers when the run ended, which hold every size that it found. Only the
+    /// compiler knows their meaning.
+    #[doc(hidden)]
     pub registers: Vec<i64>,
     /// What the run gave.
     pub outputs: Outputs,

@@ -122,6 +122,25 @@ fn any_of_5000_nodes_is_a_search_away_and_the_document_stays_small() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn a_node_that_became_part_of_a_pattern_leads_to_its_kernel() {
+    let text = r#"pdir 1
+        %x = input "x" : f32[n, 8]
+        %t = transpose %x, [1, 0] @ Transpose "/keys"
+        %s = matmul %x, %t @ MatMul "/scores"
+        %p = softmax %s, axis=1 @ Softmax "/weights"
+        %y = matmul %p, %x @ MatMul "/mix"
+        output "y", %y"#;
+    let folder = Folder::new();
+    folder.write("m.pdir", text);
+    folder.page("m.pdir");
+    let steps = r##"await click(".box", "scores");
+        await click("#details button", "attention");
+        return text("#details");"##;
+    assert_shows(&play(&folder, steps), &["/mix", "Generated code: attention"]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn names_stay_text_wherever_they_are_shown() {
     let folder = Folder::new();
     folder.write("<img>.onnx", model_of_markup());

@@ -135,6 +135,23 @@ fn a_model_without_scopes_is_cut_into_small_pictures_whose_boxes_do_not_overlap(
 }
 
 #[test]
+fn a_tangle_has_all_its_edges_and_routes_only_the_short_ones() {
+    let mut text = String::from("pdir 1\n%v0 = input \"x\" : f32[n]\n");
+    for at in 1..=40 {
+        writeln!(text, "%v{at} = add %v{}, %v{} @ Add \"n{at}\"", at - 1, at / 4).unwrap();
+    }
+    let folder = Folder::new();
+    folder.write("m.pdir", text + "output \"y\", %v40\n");
+    let data = folder.page("m.pdir");
+    let edges = list(&data["graphs"][0]["levels"][0]["layout"]["edges"]);
+    // The first node reads one value twice, and the output reads the last.
+    assert_eq!(edges.len(), 2 * 40);
+    let bends = |edge: &Value| list(&edge["bends"]).len();
+    assert!(edges.iter().all(|it| number(&it["to"]) > number(&it["from"]) + 1 || bends(it) > 0));
+    assert!(edges.iter().map(bends).sum::<usize>() < 320, "{edges:?}");
+}
+
+#[test]
 fn names_are_data_and_never_markup() {
     let folder = Folder::new();
     folder.write("m.onnx", model_of_markup());

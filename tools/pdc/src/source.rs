@@ -195,8 +195,15 @@ impl Source {
     /// Compiles as far as the kernels, and describes all that happened. The page opens at the
     /// model as imported, or at the result of a [stage](crate::Stage::all).
     pub fn page(&self, opening_at: Option<&str>) -> Result<Page> {
-        let title = self.file.as_deref().unwrap_or(Path::new("program")).display().to_string();
-        self.located(Page::new(title, &self.program, &self.options, opening_at))
+        // A page gets passed on, so it names the file and its folder, and not the whole path.
+        let path = self.file.as_deref().unwrap_or(Path::new("program"));
+        let tail: PathBuf = path.iter().skip(path.iter().count().saturating_sub(2)).collect();
+        self.located(Page::new(
+            tail.display().to_string(),
+            &self.program,
+            &self.options,
+            opening_at,
+        ))
     }
 
     fn located<T>(&self, result: Result<T>) -> Result<T> {

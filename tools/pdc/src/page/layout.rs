@@ -7,9 +7,9 @@ use dagre::graph::{Graph, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
 use serde::{Serialize, Serializer};
 
-/// Routing takes time for each rank that an edge passes, so only so many are routed, the shortest
-/// first. The page draws the others straight.
-const MAX_ROUTED_EDGES: usize = 96;
+/// Routing takes time for each rank that an edge passes, so the routed edges of one picture pass
+/// only so many in all. The page draws the others straight.
+const MAX_RANKS_PASSED: usize = 160;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Shape {
@@ -69,13 +69,7 @@ fn lay_out(shapes: &[Shape], edges: &[(usize, usize)]) -> Layout {
         let [width, height] = shape.size().map(f64::from);
         graph.set_node(name, Some(NodeLabel { width, height, ..NodeLabel::default() }));
     }
-    // Members are in the order in which they run. A port may go anywhere.
-    let length = |&(from, to): &(usize, usize)| {
-        if [shapes[from], shapes[to]].contains(&Shape::Port) { 2 } else { from.abs_diff(to) }
-    };
-    let mut routed = edges.to_vec();
-    routed.sort_by_key(length);
-    for &(from, to) in routed.iter().take(MAX_ROUTED_EDGES) {
+    for (from, to) in routed(shapes.len(), edges) {
         graph.set_edge(&names[from], &names[to], Some(EdgeLabel::default()), None);
     }
     let spacing =
@@ -96,4 +90,28 @@ fn lay_out(shapes: &[Shape], edges: &[(usize, usize)]) -> Layout {
         frames: names.iter().zip(shapes).map(frame).collect(),
         edges: edges.iter().map(edge).collect(),
     }
+}
+
+/// The shortest of some sorted edges, by a rough ranking of the boxes.
+fn routed(boxes: usize, edges: &[(usize, usize)]) -> Edges {
+    // Members are in the order in which they run, so most edges lead to a later box.
+    let mut ranks = vec![None; boxes];
+    for &(from, to) in edges.iter().filter(|(from, to)| from < to) {
+        ranks[to] = ranks[to].max(Some(ranks[from].unwrap_or(0) + 1));
+    }
+    // A box that reads nothing goes just above its first reader.
+    for fan in edges.chunk_by(|a, b| a.0 == b.0) {
+        let first_reader = fan.iter().map(|&(_, to)| ranks[to].unwrap_or(0)).min();
+        ranks[fan[0].0] = ranks[fan[0].0].or(first_reader.map(|rank: isize| rank - 1));
+    }
+    let rank = |at: usize| ranks[at].unwrap_or(0);
+    let length = |&(from, to): &(usize, usize)| rank(from).abs_diff(rank(to)).max(1);
+
+    let (mut routed, mut passed) = (edges.to_vec(), 0);
+    routed.sort_by_key(length);
+    routed.retain(|edge| {
+        passed += length(edge);
+        passed <= MAX_RANKS_PASSED
+    });
+    routed
 }

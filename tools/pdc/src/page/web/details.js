@@ -14,6 +14,16 @@ const neighbours = (item) => [listed("Reads", item.reads, itemLink), listed("Rea
 const graphButton = (item) =>
   currentTab() !== GRAPH_TAB && html("button.action", { onclick: () => reveal(item) }, "Show in the graph");
 
+/** The kernels of the nearest readers that have any, where a recognised pattern is to be found. */
+function kernelsAfter(item) {
+  const [reached, found] = [new Set([item]), new Set()];
+  for (const { origin, readers } of reached) {
+    if (origin.kernels.length) origin.kernels.forEach((kernel) => found.add(kernel));
+    else readers.forEach((reader) => reached.add(reader));
+  }
+  return [...found];
+}
+
 function nodeDetails(item) {
   const { origin } = item;
   const step = (change) => html("details",
@@ -30,7 +40,10 @@ function nodeDetails(item) {
     graphButton(item),
     item.ops.length > 0 && section(item.graph === modelGraph ? "As imported" : "Op", code(item.ops.join("\n"))),
     listed("In kernels", origin.kernels.map((kernel) => kernel.item), itemLink),
-    isDissolved && note("No kernel bears its name: it is stored, costs nothing, or became part of another node."),
+    isDissolved && [
+      note("No kernel bears its name: it is stored, costs nothing, or became part of another node."),
+      listed("First kernels downstream", kernelsAfter(item).map((kernel) => kernel.item), itemLink),
+    ],
     origin.isKnown && listed("Changed by", origin.changes, step),
     neighbours(item),
   ];

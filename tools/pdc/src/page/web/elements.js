@@ -35,7 +35,7 @@ function paged(entries, make, wrap = (list) => list, list = html("div")) {
   function extend() {
     for (const entry of entries.slice(shown, (shown += PAGE_LENGTH))) list.append(make(entry));
     more.hidden = shown >= entries.length;
-    fill(more, `Show more (${count(entries.length - shown)} left)`);
+    fill(more, !more.hidden && `Show more (${count(entries.length - shown)} left)`);
     markPicked(list);
   }
   extend();

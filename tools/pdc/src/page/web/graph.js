@@ -82,13 +82,13 @@ function curve(from, bends, to) {
 const BOXES = {
   item: ({ item, label }, style) =>
     html(`div.box.${item.family}`, { ...picks(item), style, title: `${item.title} ${item.origin.name}\n${item.ty}` },
-      html("p", html("b", item.title), " ", html("span", label)),
-      html("p", html("code", item.ty), timeShare(item.seconds))),
+      html("p", html("b", item.title), " ", html("span.tail", html("bdi", shortLabel(label, item.origin)))),
+      html("p", html("code", shortType(item.ty)), timeShare(item.seconds))),
 
   scope: ({ level }, style) =>
     html(`button.box.scope.${level.is_region ? "control" : ""}`, { style, title: level.label, onclick: () => go(entering(level)) },
       html("p", html("b", level.label)),
-      html("p", html("code", counted(level.size, currentGraph().unit)), timeShare(level.seconds))),
+      html("p", html("code", counted(level.size, "node")), timeShare(level.seconds))),
 
   port({ item, enters, others }, style) {
     const name = item.origin.name.split("/").filter(Boolean).slice(-2).join("/") || item.title;
@@ -96,6 +96,12 @@ const BOXES = {
     return html("button.port", { style, title: item.origin.name, onclick: () => reveal(item) }, text);
   },
 };
+
+/** Exporters end a name with its operator, and what tells nodes apart comes before that. */
+const shortLabel = (label, { kind }) => (label.endsWith(`/${kind}`) ? label.slice(0, -kind.length - 1) : label);
+
+/** A type with the names of its dims cut short, if its last sizes would not fit in a box. */
+const shortType = (ty) => (ty.length > 26 ? ty.replace(/\b([a-z_]\w\w)\w{3,}/gi, "$1…") : ty);
 
 function timeShare(seconds) {
   const share = shareOfTime(seconds);
@@ -183,8 +189,8 @@ function scopeOverview() {
   return [
     html("h2", levelLabel(level)),
     terms(
-      ["Holds", counted(level.size, graph.unit)],
-      level.seconds && ["Time", `${duration(level.seconds)}, ${percent(shareOfTime(level.seconds))} of all kernels'`]),
+      ["Holds", counted(level.size, "node")],
+      level.seconds && ["Time", `${duration(level.seconds)}, ${percent(shareOfTime(level.seconds))} of all`]),
     note("Click a scope to enter it, and a node for what became of it. ",
       "Constants, checks and unused nodes are not drawn, but a search finds them."),
     slowest.length > 0 && section("Slowest", slowest.slice(0, 8).map(line)),
