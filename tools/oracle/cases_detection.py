@@ -64,15 +64,12 @@ both(
     lambda x, d, m: [ops.DeformConv2D(4, 6, 2, 1, 1, 1, 2, 2)(x, d, mask) for mask in (m, None)],
     *(floats(2, 4, 3, 4), floats(2, 16, 4, 5), fractions(2, 8, 4, 5)),
 )
-
-
-def distribute(corners: Any, counts: Any) -> Any:
-    """Paddle gives the results offsets that repeat the counts. Flattening drops them."""
-    results = ops.distribute_fpn_proposals(boxes(corners, 900), 2, 5, 4, 224, rois_num=counts)
-    return [paddle.flatten(result) for result in paddle.utils.flatten(results)]
-
-
-both("distribute", distribute, fractions(12, 4), given([7, 5], "int32"))
+both(
+    "distribute",
+    lambda r, n: ops.distribute_fpn_proposals(boxes(r, 900), 2, 5, 4, 224, rois_num=n),
+    fractions(12, 4),
+    given([7, 5], "int32"),
+)
 for offset in (False, True):
     both(
         f"proposals_{offset}",
@@ -95,7 +92,12 @@ for gaussian in (False, True):
         *CANDIDATES,
     )
 
-NMS = {"score_threshold": 0.3, "nms_top_k": 8, "keep_top_k": 9, "nms_threshold": 0.3}
+NMS: dict[str, Any] = {
+    "score_threshold": 0.3,
+    "nms_top_k": 8,
+    "keep_top_k": 9,
+    "nms_threshold": 0.3,
+}
 NMS |= {"normalized": True, "nms_eta": 1.0, "background_label": 0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "capped": {},

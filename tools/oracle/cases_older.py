@@ -99,7 +99,11 @@ single("pool2d", {"X": IMAGE}, pooling_type="max", ksize=[1, 1], global_pooling=
 single("pool2d", {"X": IMAGE}, tag="_adaptive", pooling_type="avg", ksize=[3, 3], adaptive=True)
 for corners in (False, True):
     for kind in ("nearest", "bilinear"):
-        settings = {"interp_method": kind, "align_corners": corners, "tag": f"_{corners}"}
+        settings: dict[str, Any] = {
+            "interp_method": kind,
+            "align_corners": corners,
+            "tag": f"_{corners}",
+        }
         single(f"{kind}_interp", {"X": IMAGE}, scale=1.5, **settings)
         single(f"{kind}_interp_v2", {"X": IMAGE}, out_h=10, out_w=5, **settings)
 single("gather_tree", {"Ids": integers(9, 4, 2, 3), "Parents": integers(3, 4, 2, 3)})

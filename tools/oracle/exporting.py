@@ -214,6 +214,8 @@ def export_static(case: Case, folder: Path, random: np.random.Generator) -> None
                 tensors[name].set_lod(list(feed.lod))
             results = executor.run(program, dict(tensors), fetches, return_numpy=False)
             fetched = with_offsets(dict(zip(names, results, strict=True)))
+            if "pir" in case.forms:  # Paddle 3's functions give counts, which offsets only repeat.
+                fetched = {name: fetched[name] for name in names}
             write_data_set(folder, number, with_offsets(tensors), fetched)
 
 

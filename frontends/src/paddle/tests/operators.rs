@@ -180,3 +180,13 @@ fn scales_may_be_one_for_each_channel() {
     let case = desc(script, "y").given("x", f32s(&[1, 2], &[127.0, -127.0]));
     case.weight("s", floats(&[2.0, 3.0])).gives(&[f32s(&[1, 2], &[2.0, -3.0])]);
 }
+
+#[test]
+fn frames_are_outermost_or_innermost() {
+    let case = |axis: i64| {
+        let script = format!("frame x -> y ; frame_length=2 hop_length=3 axis={axis}");
+        pir(&script, "y").given("x", counting(&[6]))
+    };
+    case(0).gives(&[f32s(&[2, 2], &[0.0, 1.0, 3.0, 4.0])]);
+    case(-1).gives(&[f32s(&[2, 2], &[0.0, 3.0, 1.0, 4.0])]);
+}
