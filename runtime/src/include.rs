@@ -31,9 +31,20 @@ macro_rules! include_artifact {
 macro_rules! include_model {
     ($(#[$attribute:meta])* $visibility:vis mod $name:ident) => {
         $(#[$attribute])*
-        #[allow(dead_code)]
+        #[allow(dead_code, unused_mut, unused_variables)]
         $visibility mod $name {
+            use $crate as runtime;
+
             ::core::include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".rs"));
+
+            /// Loads the model from this executable. Do it once, and keep the result.
+            pub fn load() -> Result<runtime::Model, runtime::Error> {
+                let artifact = $crate::include_artifact!(concat!(
+                    env!("OUT_DIR"), "/", stringify!($name), ".pdc"
+                ));
+                // SAFETY: this crate's build script compiled it, and so it is part of the program.
+                unsafe { runtime::Model::from_static(artifact) }
+            }
         }
     };
 }

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::{array, fmt, slice};
 
 use pdc_format::Element;
+use pdc_format::ragged::offsets_name;
 
 use crate::signature::Directory;
 use crate::{Error, Outputs, Tensor, TensorView};
@@ -102,6 +103,22 @@ pub struct Ragged<Rows, Offsets, const LEVELS: usize> {
     pub offsets: [Offsets; LEVELS],
 }
 
+impl<T: Element, const RANK: usize, const LEVELS: usize> Ragged<View<'_, T, RANK>, &[i64], LEVELS> {
+    /// The same tensor, as a run takes it. The run checks the offsets.
+    pub fn untyped(&self) -> TensorView<'_> {
+        self.rows.untyped().with_offsets(&self.offsets)
+    }
+}
+
+impl<T: Element, const RANK: usize, const LEVELS: usize>
+    Ragged<Array<T, RANK>, Array<i64, 1>, LEVELS>
+{
+    /// Borrows it, as the input of another run.
+    pub fn view(&self) -> Ragged<View<'_, T, RANK>, &[i64], LEVELS> {
+        Ragged { rows: self.rows.view(), offsets: self.offsets.each_ref().map(Deref::deref) }
+    }
+}
+
 /// Hands out the outputs of a run as [`Array`]s, without copying them.
 #[derive(Debug)]
 pub struct Unpack {
@@ -131,5 +148,21 @@ impl Unpack {
             self.tensors[index].take().ok_or_else(|| Error::RepeatedOutput(name.into()))?;
         tensor.as_slice::<T>()?;
         Ok(Array { tensor, _element: PhantomData })
+    }
+
+    /// Like [`take`](Self::take), for an output with this many levels of offsets.
+    pub fn take_ragged<T: Element, const RANK: usize, const LEVELS: usize>(
+        &mut self,
+        name: &str,
+    ) -> Result<Ragged<Array<T, RANK>, Array<i64, 1>, LEVELS>, Error> {
+        let expected = &self.directory.entries[self.directory.position(name)?];
+        if expected.levels != LEVELS {
+            let requested = format!("ragged with {LEVELS} levels");
+            return Err(Error::OutputType { expected: expected.clone(), requested });
+        }
+        let rows = self.take(name)?;
+        let levels = (0..LEVELS).map(|level| self.take(&offsets_name(name, level)));
+        let levels = levels.collect::<Result<Vec<_>, _>>()?;
+        Ok(Ragged { rows, offsets: levels.try_into().expect("there is one for each level") })
     }
 }

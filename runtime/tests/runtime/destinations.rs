@@ -60,6 +60,8 @@ fn a_typed_output_is_checked_and_taken_once() {
     let error = outputs.take::<i64, 2>("y").unwrap_err();
     assert_eq!(error.to_string(), r#"output "y" is i64[n], not i64 of rank 2"#);
     assert!(outputs.take::<u64, 1>("y").is_err());
+    let error = outputs.take_ragged::<i64, 1, 2>("y").unwrap_err();
+    assert_eq!(error.to_string(), r#"output "y" is i64[n], not ragged with 2 levels"#);
     assert_eq!(*outputs.take::<i64, 1>("y").unwrap(), [30]);
     assert!(outputs.take::<i64, 1>("y").is_err());
 }

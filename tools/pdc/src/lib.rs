@@ -22,8 +22,10 @@
 //! # Ok::<(), pdc_compiler::Error>(())
 //! ```
 //!
-//! A program that only runs compiled models needs just `pdc-runtime`, here named [`runtime`].
+//! A program that only runs compiled models needs just `pdc-runtime`, here named [`runtime`], and
+//! can compile them from its [build script](build).
 
+pub mod build;
 pub mod check;
 mod compiled;
 mod dump;
