@@ -1,0 +1,110 @@
+//! Loading a model, and reading its signature.
+
+use std::ffi::{c_char, c_void};
+
+use pdc_runtime::Model;
+
+use crate::error::{Failure, PdcError, guarded};
+use crate::outputs::{PdcOutputs, run};
+use crate::pointers::{self, array, hand_out, reference};
+use crate::signature::{PdcTensorInfo, Signature};
+use crate::tensor::PdcTensor;
+
+/// A compiled model. Any number of threads may run it at once.
+pub struct PdcModel {
+    pub(crate) model: Model,
+    inputs: Signature,
+    outputs: Signature,
+}
+
+impl PdcModel {
+    fn new(model: Model, threads: usize) -> Result<PdcModel, Failure> {
+        let (inputs, outputs) = (Signature::new(model.inputs())?, Signature::new(model.outputs())?);
+        let model = if threads == 0 { model } else { model.with_threads(threads) };
+        Ok(PdcModel { model, inputs, outputs })
+    }
+}
+
+/// Maps a `.pdc` file. A run may use `threads` threads, counting the caller's: 1 starts none, and 0
+/// means one for each CPU.
+///
+/// An artifact is native code, so load only those that you trust. While it is loaded, replace the
+/// file only by renaming another over it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_load(
+    path: *const c_char,
+    threads: usize,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers and for the file.
+    unsafe {
+        hand_out(model, "model", || {
+            #[cfg(unix)]
+            let path: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(
+                pointers::string(path, "path")?.to_bytes(),
+            );
+            #[cfg(not(unix))]
+            let path = pointers::text(path, "path")?;
+            PdcModel::new(Model::load(path)?, threads)
+        })
+    }
+}
+
+/// Like `pdc_model_load`, for an artifact in memory, which it copies.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_from_bytes(
+    artifact: *const c_void,
+    bytes: usize,
+    threads: usize,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers and for the artifact.
+    unsafe {
+        hand_out(model, "model", || {
+            PdcModel::new(Model::from_bytes(array(artifact.cast(), bytes, "artifact")?)?, threads)
+        })
+    }
+}
+
+/// Lists what a run takes. The list lives as long as the model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_inputs(
+    model: *const PdcModel,
+    infos: *mut *const PdcTensorInfo,
+    count: *mut usize,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers.
+    guarded(|| unsafe { reference(model, "model")?.inputs.lend(infos, count) })
+}
+
+/// Lists what a run gives. The list lives as long as the model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_outputs(
+    model: *const PdcModel,
+    infos: *mut *const PdcTensorInfo,
+    count: *mut usize,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers.
+    guarded(|| unsafe { reference(model, "model")?.outputs.lend(infos, count) })
+}
+
+/// Runs the model on `count` inputs, in any order. Its states start from their initial values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_run(
+    model: *const PdcModel,
+    inputs: *const PdcTensor,
+    count: usize,
+    outputs: *mut *mut PdcOutputs,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe {
+        run(inputs, count, outputs, |inputs| Ok(reference(model, "model")?.model.run(inputs)?))
+    }
+}
+
+/// Frees a model that no call is using. Its sessions and outputs stay usable. NULL is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_free(model: *mut PdcModel) {
+    // SAFETY: the caller gives up the handle.
+    unsafe { pointers::free(model) }
+}
