@@ -158,7 +158,7 @@ def layers(args: argparse.Namespace, depth: int, width: int, steps: int) -> Job:
     nodes = [
         helper.make_node("MatMul", [names[at], f"w{at}"], [names[at + 1]]) for at in range(depth)
     ]
-    weights = {f"w{at}": np.eye(width, dtype=np.float32) for at in range(depth)}
+    weights: dict[str, Any] = {f"w{at}": np.eye(width, dtype=np.float32) for at in range(depth)}
     x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", width])
     save_model(folder / "model.onnx", nodes, x, weights)
     return Job(args.pdc, folder, steps, f"{Job.flags} --bucket {4 * width * width}")
@@ -234,7 +234,7 @@ def costs(args: argparse.Namespace) -> bool:
 def sharded(args: argparse.Namespace, rows: int, width: int, steps: int) -> Job:
     folder = Path(tempfile.mkdtemp(dir=args.scratch))
     x = helper.make_tensor_value_info("x", TensorProto.INT64, ["batch"])
-    weights = {"table": np.ones((rows, width), np.float32)}
+    weights: dict[str, Any] = {"table": np.ones((rows, width), np.float32)}
     save_model(
         folder / "model.onnx", [helper.make_node("Gather", ["table", "x"], ["y"])], x, weights
     )
@@ -243,7 +243,7 @@ def sharded(args: argparse.Namespace, rows: int, width: int, steps: int) -> Job:
 
 def lookups(rows: int, distinct: int) -> dict[str, Any]:
     """Each of two workers looks up 4,096 ids, among so many rows that the other has."""
-    ids = np.arange(4096) % distinct
+    ids: Any = np.arange(4096) % distinct
     return {"x": np.concatenate([rows - 1 - ids, ids]), "label": np.zeros(2 * len(ids), np.int64)}
 
 
