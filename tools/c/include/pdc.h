@@ -158,6 +158,10 @@ struct PdcError *pdc_model_from_bytes(const void *artifact,
                                       size_t threads,
                                       struct PdcModel **model);
 
+// Like `pdc_model_load`, for the symbol of an object file from `pdc compile --emit object`, which
+// is declared as in `extern const char digits_pdc[];`. It makes no page executable.
+struct PdcError *pdc_model_from_linked(const void *symbol, size_t threads, struct PdcModel **model);
+
 // Lists what a run takes. The list lives as long as the model.
 struct PdcError *pdc_model_inputs(const struct PdcModel *model,
                                   const struct PdcTensorInfo **infos,

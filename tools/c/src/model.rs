@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use pdc_runtime::Model;
+use pdc_runtime::{Linked, Model};
 
 use crate::error::{Failure, PdcError, guarded};
 use crate::outputs::{PdcOutputs, run};
@@ -62,6 +62,23 @@ pub unsafe extern "C" fn pdc_model_from_bytes(
     unsafe {
         hand_out(model, "model", || {
             PdcModel::new(Model::from_bytes(array(artifact.cast(), bytes, "artifact")?)?, threads)
+        })
+    }
+}
+
+/// Like `pdc_model_load`, for the symbol of an object file from `pdc compile --emit object`, which
+/// is declared as in `extern const char digits_pdc[];`. It makes no page executable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_from_linked(
+    symbol: *const c_void,
+    threads: usize,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointers, and a symbol lives as long as the program.
+    unsafe {
+        hand_out(model, "model", || {
+            let symbol = reference(symbol.cast::<Linked>(), "symbol")?;
+            PdcModel::new(Model::from_linked(symbol)?, threads)
         })
     }
 }

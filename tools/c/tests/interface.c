@@ -149,11 +149,22 @@ static PdcModel *load_from_memory(const char *path) {
   return model;
 }
 
+extern const char baskets_pdc[];
+
+static void test_linked(void) {
+  PdcModel *model;
+  FAILS(pdc_model_from_linked(NULL, 1, &model), ARGUMENT, "symbol");
+  SUCCEEDS(pdc_model_from_linked(baskets_pdc, 1, &model));
+  test_ragged_output(model);
+  pdc_model_free(model);
+}
+
 int main(int argc, char **argv) {
   assert(argc == 3);
   PdcModel *model;
   FAILS(pdc_model_load(argv[2], 1, &model), MACHINE, "macos");
 
+  test_linked();
   model = load_from_memory(argv[1]);
   test_signature(model);
   test_bad_inputs(model);
