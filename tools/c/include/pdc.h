@@ -19,7 +19,7 @@ typedef enum PdcCode {
   PDC_CODE_ARGUMENT = 1,
   // The artifact's file cannot be read.
   PDC_CODE_FILE = 2,
-  // The bytes are no artifact, are damaged, or need a newer release, custom operators or workers.
+  // The bytes are no artifact, are damaged, or need a newer pdc, custom operators or workers.
   PDC_CODE_ARTIFACT = 3,
   // This machine cannot run the artifact.
   PDC_CODE_MACHINE = 4,

@@ -15,7 +15,7 @@ pub enum PdcCode {
     Argument = 1,
     /// The artifact's file cannot be read.
     File = 2,
-    /// The bytes are no artifact, are damaged, or need a newer release, custom operators or workers.
+    /// The bytes are no artifact, are damaged, or need a newer pdc, custom operators or workers.
     Artifact = 3,
     /// This machine cannot run the artifact.
     Machine = 4,
