@@ -5,6 +5,7 @@
 
 mod assign_layout;
 pub mod autodiff;
+mod compare_offsets;
 mod cse;
 mod dce;
 mod decompose;
@@ -32,6 +33,7 @@ mod unpad;
 mod widen_halves;
 mod winograd;
 
+pub use compare_offsets::compare_offsets;
 pub use error::{Error, Result};
 pub use fold_constants::MAX_FOLDED_BYTES;
 pub use fuse::{Boundary, fusion_boundaries};

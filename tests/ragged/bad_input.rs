@@ -57,6 +57,24 @@ fn inputs_whose_offsets_disagree_are_refused() {
 }
 
 #[test]
+fn inputs_that_share_their_sizes_must_share_their_offsets() {
+    let program = text::parse(
+        r#"pdir 1
+        %x = input "x" : f32[rows, 1]
+        %of_x = input "x.lod0" : i64[batch + 1]
+        %z = input "z" : f32[rows, 1]
+        %of_z = input "z.lod0" : i64[batch + 1]
+        %y = add %x, %z
+        output "y", %y"#,
+    );
+    let source = pdc_compiler::Source::new(program.unwrap(), &Default::default()).unwrap();
+    let feed = |of_z| [three_rows("x", &[0.0, 1.0, 3.0]), three_rows("z", of_z)].concat();
+    Interpreter::new(source.program()).run(feed(&[0.0, 1.0, 3.0])).unwrap();
+    let cause = "the offsets \"x.lod0\" and \"z.lod0\" disagree";
+    assert_fails(source.program(), &feed(&[0.0, 2.0, 3.0]), cause);
+}
+
+#[test]
 fn sequences_that_do_not_fit_are_refused() {
     let feed = three_rows("x", &[0.0, 1.0, 3.0]);
     let padded = build(|b| {

@@ -30,7 +30,8 @@ fn each(change: impl Fn(&Sequence) -> Sequence) -> impl Fn(&[Sequence]) -> Vec<R
 
 #[test]
 fn pools() {
-    let pools: [(Pool, fn(&[f64]) -> f64); 6] = [
+    type Reference = fn(&[f64]) -> f64;
+    let pools: [(Pool, Reference); 6] = [
         (Pool::Sum, |x| x.iter().sum()),
         (Pool::Average, |x| x.iter().sum::<f64>() / x.len() as f64),
         (Pool::Sqrt, |x| x.iter().sum::<f64>() / (x.len() as f64).sqrt()),

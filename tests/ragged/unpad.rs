@@ -1,7 +1,7 @@
 //! `--unpad`, against the padded model that it starts from.
 
 use pdc_compiler::ir::formula::of;
-use pdc_compiler::ir::{Op, Origin, ReduceOp, Span, Value};
+use pdc_compiler::ir::{Op, Origin, ReduceOp, Span, UnaryOp, Value};
 use pdc_compiler::{Options, Source};
 
 use crate::bad_input::assert_fails;
@@ -18,18 +18,21 @@ const MASKS: [[f64; 5]; 4] = [
     [1.0, 1.0, 1.0, 1.0, 1.0],
 ];
 
-/// From a mask `f32[batch, 1, 1, sequence]`, the bias of an attention.
-type Bias = fn(&mut Builder, Value) -> Result<Value>;
+/// From scores and a mask `f32[batch, 1, 1, sequence]`, what an attention takes the softmax of.
+type Masking = fn(&mut Builder, Value, Value) -> Result<Value>;
 /// From the hidden states and a mask `f32[batch, sequence, 1]`, one more output.
 type Head = fn(&mut Builder, Value, Value) -> Result<Value>;
 
-const SCALED: Bias = |b, mask| ((1.0 - of(mask)) * -10000.0).build(b);
-const SELECTED: Bias =
-    |b, mask| of(mask).equal(0.0).select(f64::NEG_INFINITY, of(mask) * 0.0).build(b);
-const BY_DISTANCE: Bias = |b, mask| {
+const SCALED: Masking = |b, scores, mask| (of(scores) + (1.0 - of(mask)) * -10000.0).build(b);
+const SELECTED: Masking = |b, scores, mask| {
+    (of(scores) + of(mask).equal(0.0).select(f64::NEG_INFINITY, of(mask) * 0.0)).build(b)
+};
+const LOGARITHM: Masking = |b, scores, mask| (of(scores) + b.unary(UnaryOp::Log, mask)?).build(b);
+const FILLED: Masking = |b, scores, mask| of(mask).equal(0.0).select(-1e9, scores).build(b);
+const BY_DISTANCE: Masking = |b, scores, mask| {
     let square = [b.shape(mask)[3]; 2];
     let distance = (of(b.iota(&square, 0)?) - b.iota(&square, 1)?).abs().cast(DType::F32);
-    (of(SCALED(b, mask)?) - distance * 0.5).build(b)
+    (of(SCALED(b, scores, mask)?) + distance * -0.5).build(b)
 };
 
 const MEAN: Head = |b, hidden, mask| {
@@ -41,13 +44,17 @@ const GREATEST: Head = |b, hidden, mask| {
     b.reduce(ReduceOp::Max, kept, &[1])
 };
 const FIRST: Head = |b, hidden, _| b.slice(hidden, 1, Span::new(0, 1));
+const ENDS: Head = |b, hidden, _| {
+    let ends = b.constant(Tensor::vector(&[0_i64, -1]));
+    b.gather(hidden, 1, ends)
+};
 
 fn weights(b: &mut Builder, seed: u64, count: usize) -> Value {
     b.constant(matrix("", &rows(&mut Rng::with_seed(seed), count, WIDTH), WIDTH).1)
 }
 
-/// Two layers, whose attention is written out, with a bias for each.
-fn encoder(biases: [Bias; 2], head: Head, ids_sizes: [&str; 2]) -> Program {
+/// Two layers, whose attention is written out, with a masking for each.
+fn encoder(maskings: [Masking; 2], head: Head, ids_sizes: [&str; 2]) -> Program {
     build(|b| {
         let [batch, length] = ["batch", "length"].map(Dim::named);
         let ids = b.input("ids", Type::new(DType::I64, ids_sizes.map(Dim::named)))?;
@@ -56,7 +63,7 @@ fn encoder(biases: [Bias; 2], head: Head, ids_sizes: [&str; 2]) -> Program {
         let (words, places, positions) =
             (weights(b, 0, 4), weights(b, 1, 8), b.iota(&[tokens], 0)?);
         let mut x = (of(b.gather(words, 0, ids)?) + b.gather(places, 0, positions)?).build(b)?;
-        for (layer, bias) in (0_u64..).zip(biases) {
+        for (layer, masking) in (0_u64..).zip(maskings) {
             b.set_origin(Origin::new("Layer", &format!("layer {layer}")));
             let mut project = |seed, order: [usize; 4]| {
                 let weights = weights(b, 10 * layer + seed, WIDTH);
@@ -68,7 +75,8 @@ fn encoder(biases: [Bias; 2], head: Head, ids_sizes: [&str; 2]) -> Program {
             let (q, k, v) =
                 (project(2, [0, 2, 1, 3])?, project(3, [0, 2, 3, 1])?, project(4, [0, 2, 1, 3])?);
             let of_keys = b.reshape(mask, &[batch, Dim::ONE, Dim::ONE, length])?;
-            let scores = (of(b.matmul(q, k)?) * 0.2 + bias(b, of_keys)?).build(b)?;
+            let scores = (of(b.matmul(q, k)?) * 0.2).build(b)?;
+            let scores = masking(b, scores, of_keys)?;
             let shares = b.apply(Op::Softmax { axis: 3 }, &[scores])?;
             let mixed = b.matmul(shares, v)?;
             let mixed = b.transpose(mixed, &[0, 2, 1, 3])?;
@@ -115,9 +123,15 @@ fn assert_same(program: &Program, options: Options, masks: &[[f64; 5]]) -> Strin
 
 #[test]
 fn tokens_come_out_as_they_did_and_no_product_sees_padding() {
-    for (bias, head) in [(SCALED, MEAN), (SELECTED, GREATEST), (SCALED, FIRST), (BY_DISTANCE, MEAN)]
-    {
-        let text = assert_same(&encoder([bias, SCALED], head, SHARED), Options::default(), &MASKS);
+    for (masking, head) in [
+        (SCALED, MEAN),
+        (SELECTED, GREATEST),
+        (LOGARITHM, FIRST),
+        (FILLED, ENDS),
+        (BY_DISTANCE, MEAN),
+    ] {
+        let text =
+            assert_same(&encoder([masking, SCALED], head, SHARED), Options::default(), &MASKS);
         let mut products = text.lines().filter(|line| line.contains("= matmul"));
         assert!(
             products.clone().count() == 6 && products.all(|it| !it.contains("length")),
@@ -137,6 +151,15 @@ fn sizes_may_be_pinned_or_named_apart() {
 }
 
 #[test]
+fn an_output_with_the_masks_shape_may_have_no_positions() {
+    let running_best: Head = |b, hidden, mask| {
+        let kept = of(mask).greater(0.0).select(hidden, -99.0).build(b)?;
+        b.apply(Op::Scan { op: ReduceOp::Max, axis: 1 }, &[kept])
+    };
+    assert_same(&encoder([SCALED; 2], running_best, SHARED), Options::default(), &MASKS);
+}
+
+#[test]
 fn a_batch_may_have_no_token() {
     let none: Head = |b, _, mask| b.reduce(ReduceOp::Sum, mask, &[1]);
     for masks in [&[[0.0; 5]][..], &[MASKS[0], [0.0; 5]], &[]] {
@@ -146,15 +169,17 @@ fn a_batch_may_have_no_token() {
 
 #[test]
 fn what_cannot_be_proved_is_refused_by_name() {
-    let inverted: Bias = |b, mask| (of(mask) * -10000.0).build(b);
-    let weak: Bias = |b, mask| ((1.0 - of(mask)) * -5.0).build(b);
-    let shifted: Bias = |b, mask| b.reverse(mask, 3).and_then(|mask| SCALED(b, mask));
-    let of_another: Bias = |b, mask| b.reverse(mask, 0).and_then(|mask| SCALED(b, mask));
+    let inverted: Masking = |b, x, mask| (of(x) + of(mask) * -10000.0).build(b);
+    let fills_tokens: Masking = |b, x, mask| of(mask).equal(1.0).select(-1e4, x).build(b);
+    let weak: Masking = |b, x, mask| (of(x) + (1.0 - of(mask)) * -5.0).build(b);
+    let shifted: Masking = |b, x, mask| b.reverse(mask, 3).and_then(|mask| SCALED(b, x, mask));
+    let of_another: Masking = |b, x, mask| b.reverse(mask, 0).and_then(|mask| SCALED(b, x, mask));
     let unmasked: Head = |b, hidden, _| b.mean(hidden, &[1]);
     let across_batch: Head = |b, hidden, _| b.apply(Op::Softmax { axis: 0 }, &[hidden]);
     let ignores = "not certain that this attention ignores the positions where \"mask\" is 0";
-    for (biases, head, cause, node) in [
+    for (maskings, head, cause, node) in [
         ([inverted; 2], MEAN, ignores, "layer 0"),
+        ([fills_tokens, SCALED], MEAN, ignores, "layer 0"),
         ([SCALED, weak], MEAN, ignores, "layer 1"),
         ([SCALED, shifted], MEAN, ignores, "layer 1"),
         ([SCALED, of_another], MEAN, ignores, "layer 1"),
@@ -162,7 +187,7 @@ fn what_cannot_be_proved_is_refused_by_name() {
         ([SCALED; 2], across_batch, "this softmax of", "head"),
     ] {
         let error =
-            unpadded(&encoder(biases, head, SHARED), Options::default()).unwrap_err().to_string();
+            unpadded(&encoder(maskings, head, SHARED), Options::default()).unwrap_err().to_string();
         assert!(error.contains(cause) && error.contains(node), "{error}");
     }
     let misspelt = Options::default().with_unpadding("masks");

@@ -24,46 +24,29 @@ impl Ragged {
     }
 }
 
-/// [`Op::SegmentAttention`] as [`Op::Attention`] on padded sequences, which is its definition and
-/// gives its gradient.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PaddedAttention {
-    /// The queries, keys and values as they are.
-    pub ragged: [Ragged; 3],
-    /// The three padded with zeros, and a bias that hides the padding from the queries.
-    pub operands: [Value; 4],
-}
-
-impl PaddedAttention {
-    /// Pads the operands of an [`Op::SegmentAttention`].
-    pub fn new(b: &mut Builder, [q, k, v, of_queries, of_keys]: [Value; 5]) -> Result<Self> {
-        let ragged = [(q, of_queries), (k, of_keys), (v, of_keys)]
-            .map(|(rows, offsets)| Ragged::new(rows, [offsets]));
-        // To count the rows, rather than subtract offsets, has the run check those.
-        let mut longest = |x: &Ragged| {
-            let ones = b.full(&Type::new(DType::I64, [b.size(x.rows, 0)?]), 1)?;
-            let lengths = x.with_rows(ones).reduce(b, ReduceOp::Sum)?;
-            greatest(b, lengths)
-        };
-        let (queries, keys) = (longest(&ragged[0])?, longest(&ragged[1])?);
-        let zero = b.scalar_like(q, 0);
-        let q = ragged[0].pad(b, Some(queries), zero)?;
-        let [k, v] = [1, 2].map(|at| ragged[at].pad(b, Some(keys), zero));
-
-        // A sequence with no keys sees its padding, whose values are zero.
-        let (count, heads) = (b.shape(q)[0], b.size(q, 2)?);
-        let lengths = ragged[1].lengths(b)?;
-        let is_seen = ragged[1].mask(b, keys)? | of(b.unsqueeze(lengths, 1)?).equal(0.0);
-        let bias = is_seen.select(zero, f64::NEG_INFINITY).build(b)?;
-        let bias = b.reshape(bias, &[count, 1.into(), 1.into(), keys])?;
-        let bias = b.broadcast(bias, &[count, heads, queries, keys])?;
-        Ok(PaddedAttention { ragged, operands: [q, k?, v?, bias] })
-    }
-}
-
+/// [`Op::SegmentAttention`] is defined as [`Op::Attention`] on padded sequences.
 pub(crate) fn definition(b: &mut Builder, operands: [Value; 5], scale: Real) -> Result<Value> {
-    let padded = PaddedAttention::new(b, operands)?;
-    let mixed = b.apply(Op::Attention { scale }, &padded.operands)?;
-    Ok(padded.ragged[0].with_padded(b, mixed)?.rows)
+    let [q, k, v, of_queries, of_keys] = operands;
+    let ragged = [(q, of_queries), (k, of_keys), (v, of_keys)]
+        .map(|(rows, offsets)| Ragged::new(rows, [offsets]));
+    // To count the rows, rather than subtract offsets, has the run check those.
+    let mut longest = |x: &Ragged| {
+        let ones = b.full(&Type::new(DType::I64, [b.size(x.rows, 0)?]), 1)?;
+        let lengths = x.with_rows(ones).reduce(b, ReduceOp::Sum)?;
+        greatest(b, lengths)
+    };
+    let (queries, keys) = (longest(&ragged[0])?, longest(&ragged[1])?);
+    let zero = b.scalar_like(q, 0);
+    let q = ragged[0].pad(b, Some(queries), zero)?;
+    let [k, v] = [1, 2].map(|at| ragged[at].pad(b, Some(keys), zero));
+
+    // A sequence with no keys sees its padding, whose values are zero.
+    let (count, heads) = (b.shape(q)[0], b.size(q, 2)?);
+    let lengths = ragged[1].lengths(b)?;
+    let is_seen = ragged[1].mask(b, keys)? | of(b.unsqueeze(lengths, 1)?).equal(0.0);
+    let bias = is_seen.select(zero, f64::NEG_INFINITY).build(b)?;
+    let bias = b.reshape(bias, &[count, 1.into(), 1.into(), keys])?;
+    let bias = b.broadcast(bias, &[count, heads, queries, keys])?;
+    let mixed = b.apply(Op::Attention { scale }, &[q, k?, v?, bias])?;
+    Ok(ragged[0].with_padded(b, mixed)?.rows)
 }

@@ -33,7 +33,6 @@ mod reduction;
 mod route;
 mod search;
 
-pub use attention::PaddedAttention;
 pub(crate) use attention::definition as define_attention;
 pub use beam::Beam;
 pub use beam_loss::{Expansion, cross_entropy_over_beam};

@@ -38,7 +38,7 @@ impl Ragged {
         let lengths = vector(b, lengths, "lengths")?;
         let lengths = with_count(b, lengths, count, "the lengths are not one for each sequence")?;
         let fits = of(lengths).at_least(0.0) & of(lengths).at_most(length);
-        b.require_all(fits, "sequence", &format!("a length is not from 0 to {length}"))?;
+        b.require_all(fits, "sequence", &format!("a sequence length is not from 0 to {length}"))?;
         let starts = (of(range(b, count)?) * length).build(b)?;
         let picked = ranges(b, starts, lengths)?;
         Ragged::from(rows).picking(b, &picked)

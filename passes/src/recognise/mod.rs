@@ -63,12 +63,18 @@ const FORMULAS: &[(Pattern, Composite)] = &[
 const SCORES: Pattern =
     Private(&Scaled(&Private(&MatMul(&[Scaled(&Any(Slot::Query)), Scaled(&Any(Slot::Key))]))));
 const BIASED: Pattern = Private(&Sum(&[SCORES, Any(Slot::Bias)]));
-const ATTENTION_WEIGHTS: Pattern =
-    Softmax(&Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]));
+const LOGITS: Pattern = Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]);
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     // Attention is built on softmax, and must see that the formula's nodes no longer use its scores.
     attentions(&dce::run(&formulas(graph)?)?)
+}
+
+/// Finds attention that hides keys by replacing their scores with -10,000 or less, and adds that
+/// number instead. This is the same only if a query sees some other key, which the caller must prove.
+pub(crate) fn filled_attentions(graph: &Graph) -> Result<Graph> {
+    const WEIGHTS: Pattern = Softmax(&Private(&Filled(-1e4, &LOGITS)));
+    attentions_of(graph, &WEIGHTS, |region| Ok(region.clone()))
 }
 
 fn formulas(graph: &Graph) -> Result<Graph> {
@@ -90,14 +96,22 @@ fn formulas(graph: &Graph) -> Result<Graph> {
 }
 
 fn attentions(graph: &Graph) -> Result<Graph> {
+    attentions_of(graph, &Softmax(&LOGITS), attentions)
+}
+
+fn attentions_of(
+    graph: &Graph,
+    pattern: &Pattern,
+    in_region: fn(&Graph) -> Result<Graph>,
+) -> Result<Graph> {
     let uses = graph.use_counts();
-    rebuild(graph, attentions, |rewriter, node, _| {
+    rebuild(graph, in_region, |rewriter, node, _| {
         if node.op != Op::MatMul {
             return Ok(None);
         }
         let matcher = Matcher { rewriter, uses: &uses, root: node.results[0] };
         let (weights, guarded) = (node.operands[0], matcher.without_nans(node.operands[0]));
-        let found = matcher.find(&ATTENTION_WEIGHTS, guarded.unwrap_or(weights));
+        let found = matcher.find(pattern, guarded.unwrap_or(weights));
         match found.filter(|found| matcher.is_private(weights) && (found.number as f32).is_normal())
         {
             Some(found) => attention(rewriter, node, &found, guarded.is_some()),
@@ -116,10 +130,23 @@ fn attention(
     let new = |slot| rewriter.get(found.get(slot)?);
     let (Some(q), Some(k)) = (new(Slot::Query), new(Slot::Key)) else { return Ok(None) };
     let biases = [Slot::Bias, Slot::SecondBias].map(new);
+    let filling = found.get(Slot::Filling).and_then(|select| rewriter.source.producer(select));
+    let filling = filling.map(|select| rewriter.values(&select.operands));
     let v = rewriter.values(&node.operands)[1];
     let scores = rewriter.source.shape(node.operands[0]);
     let (batch, scores) = scores.split_at(scores.len() - 2);
     let b = &mut rewriter.builder;
+
+    let mut bias = match biases {
+        [Some(first), Some(second)] => Some(b.add(first, second)?),
+        [first, _] => first,
+    };
+    if let Some(select) = filling {
+        let kept = bias.unwrap_or_else(|| b.scalar_like(q, 0));
+        let [then, otherwise] =
+            [select[1], select[2]].map(|x| if b.known_splat(x).is_some() { x } else { kept });
+        bias = Some(of(select[0]).select(then, otherwise).build(b)?);
+    }
 
     let depth = b.shape(q)[b.rank(q) - 1];
     let width = b.shape(v)[b.rank(v) - 1];
@@ -131,8 +158,7 @@ fn attention(
         b.transpose(k, &[0, 3, 1, 2])?,
         b.transpose(v, &[0, 2, 1, 3])?,
     ];
-    if let [Some(first), second] = biases {
-        let bias = second.map_or(Ok(first), |second| b.add(first, second))?;
+    if let Some(bias) = bias {
         operands.push(by_heads(b, bias, batch, [scores[0], scores[1]])?);
     }
     let mut mixed = b.apply(Op::Attention { scale: found.number.into() }, &operands)?;

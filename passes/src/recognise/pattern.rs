@@ -16,6 +16,8 @@ pub(super) enum Slot {
     Key,
     Bias,
     SecondBias,
+    /// The `select` of a [`Pattern::Filled`].
+    Filling,
 }
 
 pub(super) enum Pattern {
@@ -40,6 +42,8 @@ pub(super) enum Pattern {
     /// Along the last axis.
     Softmax(&'static Pattern),
     MatMul(&'static [Pattern; 2]),
+    /// A value of which a `select` replaces some elements by one number, at most this one.
+    Filled(f64, &'static Pattern),
     /// A value with no other user.
     Private(&'static Pattern),
 }
@@ -47,7 +51,7 @@ pub(super) enum Pattern {
 /// One way in which a pattern matches.
 #[derive(Clone, Copy)]
 pub(super) struct Found<'a> {
-    slots: [Option<Value>; 5],
+    slots: [Option<Value>; 6],
     pub(super) number: f64,
     pub(super) axes: Option<&'a [usize]>,
 }
@@ -79,7 +83,7 @@ struct Factors {
 
 impl<'a> Matcher<'a, '_> {
     pub(super) fn find(&self, pattern: &Pattern, value: Value) -> Option<Found<'a>> {
-        let nothing = Found { slots: [None; 5], number: 1.0, axes: None };
+        let nothing = Found { slots: [None; 6], number: 1.0, axes: None };
         self.matches(pattern, value, nothing).first().copied()
     }
 
@@ -144,6 +148,12 @@ impl<'a> Matcher<'a, '_> {
                 if axis + 1 == self.shape(value).len() =>
             {
                 self.matches(x, operands[0], found)
+            }
+            (&Pattern::Filled(most, x), Some(Op::Select)) => {
+                found.slots[Slot::Filling as usize] = node.map(|node| node.results[0]);
+                let ways = [[1, 2], [2, 1]].into_iter().map(|way| way.map(|at| operands[at]));
+                let ways = ways.filter(|&[fill, _]| self.splat(fill).is_some_and(|it| it <= most));
+                ways.flat_map(|[_, kept]| self.matches(x, kept, found)).collect()
             }
             (Pattern::Private(x), _) if self.is_private(value) => self.matches(x, value, found),
             _ => Vec::new(),

@@ -27,7 +27,8 @@ impl Unpadder<'_> {
             .filter_map(|layout| Some((layout, self.prove(node, layout, sizes)?)));
         let Some((layout, bias)) = proofs.next() else {
             let is_reached = node.operands.iter().any(|it| self.layouts.contains_key(it));
-            return if is_reached { Err(self.unmasked(node)) } else { Ok(false) };
+            let needs_proof = is_reached || self.has_fills && node.operands.len() == 4;
+            return if needs_proof { Err(self.unmasked(node)) } else { Ok(false) };
         };
         drop(proofs);
         self.find_tokens(sizes)?;
@@ -70,7 +71,8 @@ impl Unpadder<'_> {
         // A query that is a token is among the keys.
         let seen = if self.computes_padding() { any_token } else { bias(query, true) };
         let is_constant = any_token.0 == any_token.1 && any_token.0.abs() < HIDING_GAP;
-        (seen.0 - hidden.1 >= HIDING_GAP).then_some(if is_constant {
+        let is_seen = !self.has_fills || seen.0 > -HIDING_GAP;
+        (is_seen && seen.0 - hidden.1 >= HIDING_GAP).then_some(if is_constant {
             Bias::Nothing
         } else {
             Bias::More

@@ -69,6 +69,15 @@ impl<'a> Bounds<'a> {
         self.element(value, index).range()
     }
 
+    /// An element that is an integer, if it is certain.
+    pub fn exactly(&mut self, value: Value, index: &[Dim]) -> Option<Dim> {
+        self.steps_left = MAX_STEPS;
+        match self.element(value, index) {
+            Known::Exact(dim) => Some(dim),
+            Known::Between(..) => None,
+        }
+    }
+
     fn element(&mut self, value: Value, index: &[Dim]) -> Known {
         let (key, dtype) = ((value, index.to_vec()), self.graph.ty(value).dtype);
         if let Some(&known) = self.found.get(&key) {
@@ -102,6 +111,14 @@ impl<'a> Bounds<'a> {
                 return Some(Known::Exact(self.current(dim)));
             }
             (&Op::Iota { axis, .. }, _) => return Some(Known::Exact(index[axis])),
+            (&Op::WrapIndex(size), &[x]) => {
+                let x = self.element(x, &index);
+                return match x.range() {
+                    (0.0.., _) => Some(x),
+                    (_, ..0.0) => x.apply(BinaryOp::Add, Known::Exact(self.current(size))),
+                    _ => None,
+                };
+            }
             (op, operands) if op.class() == OpClass::Elementwise => {
                 let operands = Vec::from_iter(operands.iter().map(|&x| self.element(x, &index)));
                 return elementwise(op, &operands, self.graph.ty(node.results[0]).dtype);
@@ -188,7 +205,9 @@ fn elementwise(op: &Op, operands: &[Known], dtype: DType) -> Option<Known> {
     match (op, operands) {
         (Op::Cast(DType::Bool), &[x]) => not(x.compare(CompareOp::Equal, zero)?),
         (Op::Cast(_), &[x]) => Some(x),
-        (Op::WrapIndex(_), &[x]) => (x.range().0 >= 0.0).then_some(x),
+        (Op::Unary(UnaryOp::Log), &[x]) => {
+            Known::among(<[f64; 2]>::from(x.range()).map(|bound| bound.ln().into()))
+        }
         (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => not(x),
         (Op::Unary(UnaryOp::Neg), &[x]) => zero.apply(BinaryOp::Sub, x),
         (Op::Unary(UnaryOp::Abs), &[x]) => {

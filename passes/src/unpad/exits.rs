@@ -8,6 +8,9 @@ use super::layout::{Layout, SEQUENCE};
 use super::packing::{Unpadder, refusal};
 use super::tokens::{Tokens, arrange};
 
+/// How many fixed positions of one gather are computed even if they are padding.
+const MAX_PICKED: usize = 16;
+
 impl Unpadder<'_> {
     /// Builds a node that does not keep tokens apart, if the padding cannot change its result.
     pub fn leave(&mut self, node: &Node) -> Result<()> {
@@ -67,13 +70,13 @@ impl Unpadder<'_> {
         let shape = self.graph.shape(node.operands[at]);
         match (&node.op, layout.sequence_axis(shape)) {
             (Op::Slice(spans), Some(axis)) if spans[axis].size == Dim::ONE => {
-                // A position that depends on data is not known when the tokens are found.
-                let mut is_fixed = true;
-                let sizes = self.parts().1.sizes.map(Dim::as_symbol);
-                spans[axis].start.for_each_symbol(&mut |it| is_fixed &= sizes.contains(&Some(it)));
-                self.picked.extend(is_fixed.then_some(spans[axis].start));
+                self.pick(spans[axis].start);
             }
-            (Op::Gather { .. }, _) if at == 0 && self.offers(node.operands[1], None) => {}
+            (&Op::Gather { axis }, along) if at == 0 && self.offers(node.operands[1], None) => {
+                if along == Some(axis) {
+                    self.pick_all(node.operands[1]);
+                }
+            }
             (op, _) => {
                 let (op, ty) = (op.name(), self.graph.ty(node.operands[at]));
                 let cause = format!("this {op} of {ty} may mix padded positions into its result");
@@ -89,18 +92,31 @@ impl Unpadder<'_> {
         b.require_all(flags, "element", &message)
     }
 
+    /// Notes a position that is read, unless it depends on data, which the tokens cannot.
+    fn pick(&mut self, position: Dim) {
+        let (mut is_fixed, sizes) = (true, self.parts().1.sizes.map(Dim::as_symbol));
+        position.for_each_symbol(&mut |it| is_fixed &= sizes.contains(&Some(it)));
+        self.picked.extend(is_fixed.then_some(position));
+    }
+
+    fn pick_all(&mut self, indices: Value) {
+        let sizes = self.parts().1.sizes;
+        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
+        let count = self.graph.shape(indices)[0].as_size().filter(|&count| count <= MAX_PICKED);
+        for at in 0..count.unwrap_or(0) {
+            if let Some(index) = bounds.exactly(indices, &[at.into()]) {
+                self.pick(if index.range().1 < 0 { index + sizes[SEQUENCE] } else { index });
+            }
+        }
+    }
+
     /// An output, with zeros at its padded positions if it has any.
     pub fn output(&mut self, value: Value) -> Result<Value> {
         let (shape, sizes) = (self.graph.shape(value), self.parts().1.sizes);
         let Some(&layout) = self.layouts.get(&value) else {
-            // A fixed size may be the sequence's by chance.
-            let has_positions = shape.starts_with(&sizes) && sizes[SEQUENCE].as_size().is_none();
-            let padded = self.padded(value);
-            return if has_positions {
-                self.masked(padded, Layout::leading(sizes))
-            } else {
-                Ok(padded)
-            };
+            let (padded, layout) = (self.padded(value), Layout::leading(sizes));
+            let has_positions = shape.starts_with(&sizes) && self.has_positions(value, layout);
+            return if has_positions { self.masked(padded, layout) } else { Ok(padded) };
         };
         let packed = self.pack(value, layout)?;
         let (b, tokens) = self.at(self.graph.producer(value).expect("a packed value is computed"));

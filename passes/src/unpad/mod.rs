@@ -13,25 +13,16 @@ mod packing;
 mod rowwise;
 mod tokens;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Dim, ErrorKind, Program, Result, Symbol};
+use pdc_ir::{Dim, ErrorKind, Graph, Op, Program, Result, Symbol, Value};
 
-use crate::{Error, infer_shapes, pipeline};
+use crate::{Error, infer_shapes, pipeline, recognise};
 use packing::Unpadder;
 
 /// Attention must be one op, and equal sizes must be equal dims.
-const PREPARATION: &[&str] = &[
-    "infer-shapes",
-    "fold-shapes",
-    "simplify",
-    "cse",
-    "dce",
-    "recognise",
-    "dce",
-    "simplify",
-    "dce",
-];
+const PREPARATION: &[&str] =
+    &["infer-shapes", "fold-shapes", "simplify", "cse", "dce", "recognise", "dce"];
 
 /// The program with the same signature, computing only the positions at which the input `mask`,
 /// of shape `[batch, sequence]`, is 1. The other positions of its outputs are zero.
@@ -40,13 +31,14 @@ const PREPARATION: &[&str] = &[
 pub fn unpad(program: &Program, mask: &str) -> crate::Result<Program> {
     pdc_ir::verify(program).map_err(Error::Model)?;
     let mask = position_of(program, mask).map_err(Error::Model)?;
-    let attempt = |program: Program| {
-        rewrite(&pipeline::apply_all(program, PREPARATION)?, mask).map_err(Error::Model)
-    };
+    let prepared = pipeline::apply_all(program.clone(), PREPARATION)?;
     // Some exporters give each input sizes of its own, though they must be equal.
     let unpadded =
-        attempt(program.clone()).or_else(|refusal| match sized_alike(program, mask) {
-            Ok(Some(program)) => attempt(program).or(Err(refusal)),
+        rewrite(&prepared, mask).or_else(|refusal| match sized_alike(&prepared, mask) {
+            Ok(Some(program)) => {
+                let prepared = pipeline::apply_all(program, PREPARATION);
+                prepared.and_then(|prepared| rewrite(&prepared, mask)).or(Err(refusal))
+            }
             _ => Err(refusal),
         })?;
     let unpadded = pipeline::apply_all(unpadded, &["dce"])?;
@@ -69,22 +61,33 @@ fn position_of(program: &Program, mask: &str) -> Result<usize> {
 
 /// A model that reads a fixed position, as a classifier does, may find padding there. If it can be
 /// proved right, such positions are computed too. Otherwise the run checks that they are tokens.
-fn rewrite(program: &Program, mask: usize) -> Result<Program> {
-    let (unpadded, picked) = Unpadder::new(program, mask, &[]).run()?;
+fn rewrite(program: &Program, mask: usize) -> crate::Result<Program> {
+    let attentions = |graph: &Graph| {
+        graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention { .. })).count()
+    };
+    let filled = recognise::filled_attentions(program.graph()).map_err(Error::Model)?;
+    let has_fills = attentions(&filled) > attentions(program.graph());
+    let filled = program.with_graph(filled).map_err(Error::Model)?;
+    let program = &pipeline::apply_all(filled, &["dce", "simplify", "dce"])?;
+
+    let unpadder = |picked| Unpadder::new(program, mask, picked, has_fills);
+    let (unpadded, picked) = unpadder(&[]).run().map_err(Error::Model)?;
     if picked.is_empty() {
         return Ok(unpadded);
     }
-    Ok(Unpadder::new(program, mask, &picked).run().map_or(unpadded, |(program, _)| program))
+    Ok(unpadder(&picked).run().map_or(unpadded, |(program, _)| program))
 }
 
-/// The program in which each matrix of integers among the inputs has the mask's sizes, if any had
-/// symbols of its own.
+/// The program in which each matrix of integers that the first attention reads has the mask's sizes,
+/// if any had symbols of its own.
 fn sized_alike(program: &Program, mask: usize) -> Result<Option<Program>> {
     let graph = program.graph();
     let sizes = graph.shape(graph.inputs()[mask]);
-    let matrices = program.typed_inputs().filter(|(_, ty)| ty.dtype.is_integer() && ty.rank() == 2);
-    let renamed: HashMap<Symbol, Dim> = matrices
-        .flat_map(|(_, ty)| ty.shape.iter().zip(sizes))
+    let read = read_by_first_attention(graph);
+    let types = graph.inputs().iter().filter(|it| read.contains(it)).map(|&input| graph.ty(input));
+    let renamed: HashMap<Symbol, Dim> = types
+        .filter(|ty| ty.dtype.is_integer() && ty.rank() == 2)
+        .flat_map(|ty| ty.shape.iter().zip(sizes))
         .filter(|(own, _)| !sizes.contains(own))
         .filter_map(|(own, &size)| Some((own.as_symbol()?, size)))
         .collect();
@@ -93,4 +96,16 @@ fn sized_alike(program: &Program, mask: usize) -> Result<Option<Program>> {
     }
     let size = |symbol: Symbol| Ok(renamed.get(&symbol).copied().unwrap_or(symbol.into()));
     program.with_graph(infer_shapes::with_sizes(graph, &size)?).map(Some)
+}
+
+fn read_by_first_attention(graph: &Graph) -> HashSet<Value> {
+    let mut nodes = graph.nodes().iter();
+    let first = nodes.find(|node| matches!(node.op, Op::Attention { .. } | Op::Softmax { .. }));
+    let mut read = HashSet::from_iter(first.iter().flat_map(|node| node.operands.iter().copied()));
+    for node in graph.nodes().iter().rev() {
+        if node.results.iter().any(|result| read.contains(result)) {
+            read.extend(&node.operands);
+        }
+    }
+    read
 }

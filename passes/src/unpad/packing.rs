@@ -1,6 +1,6 @@
 //! The walk over a program that decides which of its values are packed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Dim, Error, ErrorKind, Graph, Node, Op, Origin, Program, Result, Rewriter, Value};
 
@@ -22,16 +22,34 @@ pub(super) struct Unpadder<'a> {
     /// The positions to compute even if they are padding, and those that the model reads alone.
     also_computed: &'a [Dim],
     pub picked: Vec<Dim>,
+    /// Whether some biases stand for replaced scores, and are right only once they are proved.
+    pub has_fills: bool,
     /// The layout of each value that exists only packed.
     pub layouts: HashMap<Value, Layout>,
     packed: HashMap<(Value, Layout), Value>,
 }
 
 impl<'a> Unpadder<'a> {
-    pub fn new(program: &'a Program, mask: usize, also_computed: &'a [Dim]) -> Unpadder<'a> {
+    pub fn new(
+        program: &'a Program,
+        mask: usize,
+        also_computed: &'a [Dim],
+        has_fills: bool,
+    ) -> Self {
         let (graph, (picked, layouts, packed)) = (program.graph(), Default::default());
         let (rewriter, tokens) = (Rewriter::new(graph), None);
-        Unpadder { program, graph, rewriter, mask, tokens, also_computed, picked, layouts, packed }
+        Unpadder {
+            program,
+            graph,
+            rewriter,
+            mask,
+            tokens,
+            also_computed,
+            picked,
+            has_fills,
+            layouts,
+            packed,
+        }
     }
 
     /// Also gives the positions in a sequence that the model picks out.
@@ -124,6 +142,25 @@ impl<'a> Unpadder<'a> {
         self.layouts.get(&operand).is_none_or(|&own| Some(own) == layout)
     }
 
+    /// Whether a padded value comes, by ops that keep tokens apart, from one that was packed. Its
+    /// shape alone does not say that it still has positions: it may have been sorted.
+    pub fn has_positions(&self, value: Value, layout: Layout) -> bool {
+        let (mut pending, mut seen) = (vec![(value, layout)], HashSet::new());
+        while let Some(key @ (value, layout)) = pending.pop() {
+            if self.packed.contains_key(&key) {
+                return true;
+            }
+            let Some(node) = self.graph.producer(value).filter(|_| seen.insert(key)) else {
+                continue;
+            };
+            let layouts = rowwise::operand_layouts(self.graph, node, layout).unwrap_or_default();
+            let operands = node.operands.iter().zip(layouts);
+            let operands = operands.filter_map(|(&operand, layout)| Some((operand, layout?)));
+            pending.extend(operands.filter(|(_, layout)| layout.is_complete()));
+        }
+        false
+    }
+
     /// Packs a node whose operand `at` is packed, if it keeps tokens apart.
     fn follow(&mut self, node: &Node, at: usize) -> Result<bool> {
         let layout = self.layouts[&node.operands[at]];
@@ -183,9 +220,10 @@ impl<'a> Unpadder<'a> {
             return self.unmasked(node);
         }
         match first(|op| matches!(op, Op::Softmax { .. })) {
-            Some(node) => {
-                refusal(node, "this softmax is not one that only weighs the values of an attention")
-            }
+            Some(node) => refusal(
+                node,
+                "this softmax is not only the weights of `softmax(masked(q k * scale)) v`",
+            ),
             None => Error::new(
                 ErrorKind::Type,
                 "cannot unpad: the model has no attention outside loops and branches",

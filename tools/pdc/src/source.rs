@@ -10,7 +10,7 @@ use pdc_frontends::onnx::{self, Bytes};
 use pdc_frontends::paddle;
 use pdc_ir::custom::{Failure, Operator};
 use pdc_ir::{Graph, Node, Program, text};
-use pdc_passes::{NarrowedWeight, narrow_weights, tie_states, unpad};
+use pdc_passes::{NarrowedWeight, compare_offsets, narrow_weights, tie_states, unpad};
 
 use crate::{Compiled, Dump, Error, ErrorKind, Options, Page, Result, stage};
 
@@ -122,7 +122,7 @@ impl Source {
     /// Takes a program that was built or parsed.
     pub fn new(mut program: Program, options: &Options) -> Result<Source> {
         options.validate()?;
-        program = program.keeping(&options.keep)?;
+        program = compare_offsets(program.keeping(&options.keep)?)?;
         if !options.dims.is_empty() {
             // It is the first pass that pins dims.
             let dims = options.dims.clone().into_iter().collect();

@@ -3,7 +3,6 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
-use pdc_ir::ragged::PaddedAttention;
 use pdc_ir::{Builder, DType, Op, ReduceOp, Result, UnaryOp, Value};
 
 use super::contraction::transposed;
@@ -116,19 +115,4 @@ pub(super) fn attention(b: &mut Builder, scale: f64, site: &Site, at: usize) -> 
     let heads = product(b, left, right)?;
     let heads = b.mul_scalar(heads, factor)?;
     by_head(b, heads)
-}
-
-/// That of attention, on sequences that are padded to the longest.
-pub(super) fn segment_attention(
-    b: &mut Builder,
-    scale: f64,
-    site: &Site,
-    at: usize,
-) -> Result<Value> {
-    let operands = site.operands.try_into().expect("it takes five");
-    let PaddedAttention { ragged, operands, .. } = PaddedAttention::new(b, operands)?;
-    let (queries, zero) = (b.shape(operands[0])[1], b.scalar_like(site.gradient, 0));
-    let gradient = ragged[0].with_rows(site.gradient).pad(b, Some(queries), zero)?;
-    let padded = attention(b, scale, &Site { operands: &operands, gradient, ..*site }, at)?;
-    Ok(ragged[at].with_padded(b, padded)?.rows)
 }

@@ -9,6 +9,7 @@ mod elementwise;
 mod movement;
 mod pool;
 mod reduction;
+mod segment_attention;
 
 use pdc_ir::{Builder, Collective, Error, ErrorKind, Op, Result, Value, inverse_permutation};
 
@@ -28,8 +29,10 @@ pub(super) struct Site<'a> {
 
 /// The share of each operand that is wanted.
 pub(super) fn shares(b: &mut Builder, op: &Op, site: &Site) -> Result<Vec<Option<Share>>> {
-    if let &Op::Concat { axis } = op {
-        return movement::concat(b, site, axis);
+    match op {
+        &Op::Concat { axis } => return movement::concat(b, site, axis),
+        Op::SegmentAttention { scale } => return segment_attention::shares(b, scale.get(), site),
+        _ => {}
     }
     let positions = 0..site.operands.len();
     positions.map(|at| site.wanted[at].then(|| share(b, op, site, at)).transpose()).collect()
@@ -77,9 +80,6 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         }
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
         (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
-        (Op::SegmentAttention { scale }, _) => {
-            composite::segment_attention(b, scale.get(), site, at)
-        }
 
         // These are the gradients of the sum of all workers' losses.
         (Op::Collective(Collective::AllReduce), _) => b.all_reduce(g),
