@@ -25,6 +25,8 @@ pub(super) fn paths(model: &Path, package: &Path, out: &Path) -> io::Result<BTre
             }
         }
     }
+    // The script writes these itself, so cargo would find them changed on every build.
+    watched.retain(|path| !path.starts_with(out) && !path.starts_with(&ours[1]));
     // A line break would end cargo's instruction, and start another.
     watched.retain(|path| !path.to_string_lossy().contains('\n'));
     Ok(watched)

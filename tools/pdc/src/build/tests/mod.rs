@@ -86,4 +86,6 @@ fn cargo_watches_the_weights_but_not_the_sources_or_its_own_output() {
     };
     assert_eq!(watched("models/b.onnx"), ["models", "models/b.onnx"]);
     assert_eq!(watched("a.onnx"), ["a.data", "a.onnx", "models"]);
+    fs::write(package.join("built/out/fetched.onnx"), "").unwrap();
+    assert_eq!(watched("built/out/fetched.onnx"), Vec::<String>::new());
 }
