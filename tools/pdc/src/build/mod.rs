@@ -34,7 +34,7 @@ pub fn embed(name: &str, model: impl AsRef<Path>, options: &Options) -> Result<(
     }
     let (model, out) = (model.as_ref(), PathBuf::from(from_cargo("OUT_DIR")?));
     let target = from_cargo("TARGET")?;
-    let source = Source::load(model, &for_target(options, &target.to_string_lossy()))?;
+    let source = Source::load(model, &for_target(options, &target.to_string_lossy())?)?;
 
     let watched = watch::paths(model, from_cargo("CARGO_MANIFEST_DIR")?.as_ref(), &out);
     for path in watched.map_err(|cause| Error::reading(model, cause))? {
@@ -50,10 +50,14 @@ fn from_cargo(variable: &str) -> Result<OsString> {
     env::var_os(variable).ok_or_else(|| Error::new(ErrorKind::Usage, cause()))
 }
 
-fn for_target(options: &Options, triple: &str) -> Options {
+fn for_target(options: &Options, triple: &str) -> Result<Options> {
+    if triple.contains("-apple-ios") {
+        let cause = "iOS forbids loading code, so link the model: see `Compiled::save_object`";
+        return Err(Error::new(ErrorKind::Usage, cause));
+    }
     let mut options = options.clone();
     if options.backend != Backend::Cuda {
         options.target.get_or_insert_with(|| triple.into());
     }
-    options
+    Ok(options)
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 use pdc_runtime::typed::{Ragged, View};
 use pdc_runtime::{Model, f16};
 
-use super::{embed, watch, wrapper};
+use super::{embed, for_target, watch, wrapper};
 use crate::{ErrorKind, Options, Source};
 
 #[allow(dead_code, unused_variables)]
@@ -68,6 +68,14 @@ fn a_module_needs_a_plain_name() {
     let error = embed("../digits", "examples/digits.pdir", &Options::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Usage);
     assert!(error.cause().starts_with(r#""../digits" cannot name a module"#), "{error}");
+}
+
+#[test]
+fn a_target_that_could_never_load_the_model_fails_the_build() {
+    for triple in ["aarch64-apple-ios", "aarch64-apple-ios-sim"] {
+        let error = for_target(&Options::default(), triple).unwrap_err();
+        assert!(error.cause().starts_with("iOS forbids loading code"), "{error}");
+    }
 }
 
 #[test]
