@@ -26,6 +26,9 @@ use crate::{Backend, Error, ErrorKind, Options, Result, Source};
 
 /// Compiles a model for the crate's target, as the module `name`: `include_model!(mod NAME)`.
 ///
+/// Unless the options name [CPU levels](Options::with_cpu), the model gets all of them, so that the
+/// executable does not depend on the machine that built it.
+///
 /// Cargo runs the script again when anything in the model's folder changes, so give it its own.
 pub fn embed(name: &str, model: impl AsRef<Path>, options: &Options) -> Result<()> {
     if !fields::is_identifier(name) {
@@ -58,6 +61,7 @@ fn for_target(options: &Options, triple: &str) -> Result<Options> {
     let mut options = options.clone();
     if options.backend != Backend::Cuda {
         options.target.get_or_insert_with(|| triple.into());
+        options.cpu.get_or_insert_with(|| "all".into());
     }
     Ok(options)
 }

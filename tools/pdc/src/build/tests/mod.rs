@@ -71,6 +71,13 @@ fn a_module_needs_a_plain_name() {
 }
 
 #[test]
+fn an_executable_suits_every_cpu_unless_the_options_name_some() {
+    let levels = |options: Options| for_target(&options, "x86_64-unknown-linux-gnu").unwrap().cpu;
+    assert_eq!(levels(Options::default()).as_deref(), Some("all"));
+    assert_eq!(levels(Options::default().with_cpu("native")).as_deref(), Some("native"));
+}
+
+#[test]
 fn a_target_that_could_never_load_the_model_fails_the_build() {
     for triple in ["aarch64-apple-ios", "aarch64-apple-ios-sim"] {
         let error = for_target(&Options::default(), triple).unwrap_err();
