@@ -35,7 +35,7 @@ pub(super) fn cpus(
     let os = platform.map_or(std::env::consts::OS, |(_, os)| os);
 
     let host = Cpu::host().filter(|host| suits(host.architecture));
-    let host = host.filter(|host| levels.is_some() || host.os == os);
+    let host = host.filter(|_| levels.is_some() || triple.is_none_or(|it| *it == Triple::host()));
     let native = host.map(|host| (NATIVE, Cpu { os: os.into(), ..host }));
     let fixed = LEVELS.iter().filter(|&&(_, architecture, _)| suits(architecture));
     let fixed = fixed.map(|&(name, architecture, count)| {

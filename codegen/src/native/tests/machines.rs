@@ -64,6 +64,10 @@ fn triples_and_levels_name_cpus() {
     }
     let foreign = if cfg!(windows) { "x86_64-apple-darwin" } else { "x86_64-pc-windows-gnu" };
     assert_eq!(named_cpu(Some(foreign), None).unwrap().features.last().unwrap(), "sse4.2");
+    let sibling =
+        if cfg!(target_env = "musl") { "x86_64-linux-gnu" } else { "x86_64-unknown-linux-musl" };
+    assert_eq!(named_cpu(Some(sibling), None).unwrap().features.last().unwrap(), "sse4.2");
+    assert_eq!(named_cpu(Some(&Triple::host().to_string()), None).ok(), Cpu::host());
 }
 
 #[test]
