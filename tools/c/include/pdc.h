@@ -211,6 +211,9 @@ struct PdcError *pdc_session_set_memory_limit(struct PdcSession *session, size_t
 // Stops the run in progress, or else the next, at a kernel launch or a branch. It does not wait.
 struct PdcError *pdc_session_cancel(struct PdcSession *session);
 
+// Withdraws a `pdc_session_cancel` that has stopped no run, such as a timeout that came too late.
+struct PdcError *pdc_session_clear_cancel(struct PdcSession *session);
+
 // Frees a session that no call is using. NULL is ignored.
 void pdc_session_free(struct PdcSession *session);
 

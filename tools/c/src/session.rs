@@ -94,6 +94,13 @@ pub unsafe extern "C" fn pdc_session_cancel(session: *mut PdcSession) -> *mut Pd
     guarded(|| unsafe { reference(session, "session") }.map(|session| session.cancel.cancel()))
 }
 
+/// Withdraws a `pdc_session_cancel` that has stopped no run, such as a timeout that came too late.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_session_clear_cancel(session: *mut PdcSession) -> *mut PdcError {
+    // SAFETY: the caller vouches for the pointer.
+    guarded(|| unsafe { reference(session, "session") }.map(|session| session.cancel.clear()))
+}
+
 /// Frees a session that no call is using. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pdc_session_free(session: *mut PdcSession) {

@@ -128,6 +128,8 @@ static void test_session(PdcSession *session) {
   SUCCEEDS(pdc_session_set_memory_limit(session, SIZE_MAX));
   SUCCEEDS(pdc_session_set_seed(session, 7));
   SUCCEEDS(pdc_session_reset(session));
+  SUCCEEDS(pdc_session_cancel(session));
+  SUCCEEDS(pdc_session_clear_cancel(session));
   assert(takings_after_a_run(session) == 10);
   FAILS(pdc_session_reset(NULL), ARGUMENT, "`session` is NULL");
 }
