@@ -81,7 +81,9 @@ pub use model::Model;
 pub use outputs::Outputs;
 pub use pdc_format::abi::Linked;
 pub use pdc_format::ragged::OffsetsError;
-pub use pdc_format::{Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16};
+pub use pdc_format::{
+    Architecture, Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16,
+};
 pub use pool::ThreadPool;
 pub use profile::{CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile};
 pub use session::{CancelHandle, Session};

@@ -161,14 +161,19 @@ impl Tile {
 #[repr(C)]
 pub struct Linked {
     /// The [version](Self::VERSION) of this layout.
+    #[doc(hidden)]
     pub version: u64,
     /// A whole artifact, in read-only data, starting on a cache line.
+    #[doc(hidden)]
     pub artifact: *const u8,
     /// Its length.
+    #[doc(hidden)]
     pub artifact_bytes: u64,
     /// An executable copy of the part of the artifact that holds the code of all its levels.
+    #[doc(hidden)]
     pub code: *const u8,
     /// Where that part starts in the artifact.
+    #[doc(hidden)]
     pub code_offset: u64,
 }
 

@@ -110,6 +110,7 @@ pub struct Argument<'a> {
 
 impl<'a> Argument<'a> {
     /// The bytes must fill the shape, and be aligned for the type.
+    #[doc(hidden)]
     pub fn new(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Self {
         Argument { dtype, shape, bytes }
     }
@@ -151,6 +152,7 @@ pub struct Destination<'a> {
 
 impl<'a> Destination<'a> {
     /// The bytes must be zero, fill the shape, and be aligned for the type.
+    #[doc(hidden)]
     pub fn new(dtype: DType, shape: &'a [usize], bytes: &'a mut [u8]) -> Self {
         Destination { dtype, shape, is_written: bytes.is_empty(), bytes }
     }
@@ -219,6 +221,7 @@ impl Functions {
     }
 
     /// Says why an operator cannot be called, if it cannot.
+    #[doc(hidden)]
     pub fn check(&self, operator: &Operator) -> Result<(), String> {
         self.find(operator).map(drop)
     }
@@ -234,6 +237,7 @@ impl Functions {
     }
 
     /// Calls an operator's function, or says what went wrong.
+    #[doc(hidden)]
     pub fn call<'a>(
         &self,
         operator: &'a Operator,
