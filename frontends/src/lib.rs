@@ -17,7 +17,7 @@ pub use error::{Error, Unsupported};
 pub struct Options {
     /// Sizes to fix, by the names that the model's inputs give them.
     pub dims: std::collections::BTreeMap<String, usize>,
-    /// The custom operators, which come before a format's own of the same name.
+    /// The custom operators of an ONNX model, which come before pdc's own of the same name.
     pub custom: pdc_ir::custom::ShapeRules,
 }
 
