@@ -25,21 +25,36 @@ fn offsets(folder: &Folder, name: &str, edit: impl FnOnce(&mut Vec<i64>)) -> Opt
     Some(Tensor::vector(&offsets))
 }
 
-#[test]
-fn a_loss_on_rows_is_that_of_the_same_rows_with_no_offsets() {
+/// Has `ragged.pdir`, a line, and `ragged.npz`, its three points in sequences with these offsets.
+fn ragged_line(offsets: &[i32]) -> Folder {
     let folder = folder();
     let ragged =
         super::LINE.replace("%slope =", "%lod = input \"x.lod0\" : i64[count + 1]\n%slope =");
     folder.write("ragged.pdir", ragged + "output \"y.lod0\", %lod\n");
     // numpy makes `int32` offsets on Windows, and so do most tokenizers.
-    let lods = ["x.lod0", "label.lod0"].map(|name| (name, tensor(&[4], &[0_i32, 1, 1, 3])));
+    let lods = ["x.lod0", "label.lod0"].map(|name| (name, tensor(&[offsets.len()], offsets)));
     let rows = folder.load("line.npz");
     folder.save("ragged.npz", rows.iter().map(|(name, it)| (&**name, it.clone())).chain(lods));
+    folder
+}
 
+#[test]
+fn a_loss_on_rows_is_that_of_the_same_rows_with_no_offsets() {
+    let folder = ragged_line(&[0, 1, 1, 3]);
     let flags = "--loss squared-error --optimizer sgd --lr 0.1";
     folder.succeed(&format!("train ragged.pdir --data ragged.npz {flags} -o out.pdir"));
     // The gradient at 0 is -2 * (1 * 2 + 2 * 4 + 3 * 6) / 3.
     assert_near(&folder.weight("out.pdir", "slope"), &[0.1 * 56.0 / 3.0]);
+}
+
+#[test]
+fn a_batch_of_empty_sequences_changes_nothing() {
+    let folder = ragged_line(&[0, 0, 3, 3]);
+    let train = "train ragged.pdir --data ragged.npz --loss squared-error --optimizer sgd --lr 0.1";
+    for workers in [1, 2] {
+        folder.succeed(&format!("{train} --batch 2 --no-shuffle --replicas {workers} -o out.pdir"));
+        assert_near(&folder.weight("out.pdir", "slope"), &[0.1 * 56.0 / 3.0]);
+    }
 }
 
 #[test]

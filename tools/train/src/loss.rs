@@ -106,6 +106,14 @@ pub fn mean(b: &mut Builder, x: Value) -> Result<Value> {
     b.reshape(mean, &[])
 }
 
+/// Like [`mean`], but 0 if there are no elements.
+fn mean_or_zero(b: &mut Builder, x: Value) -> Result<Value> {
+    let count = b.ty(x).count();
+    let sum = b.reduce(ReduceOp::Sum, x, &Vec::from_iter(0..b.rank(x)))?;
+    let sum = b.reshape(sum, &[])?;
+    (of(sum) / of(count).max(1.0)).build(b)
+}
+
 /// Labels never broadcast: `[n]` against `[n, 1]` would quietly compare every pair.
 fn fit(b: &mut Builder, labels: Value, ty: &Type) -> Result<Value> {
     let message = format!("the labels are {}, but the loss needs {ty}", b.ty(labels));
@@ -233,7 +241,9 @@ impl Loss {
             Loss::Output => (x, None),
         };
         let is_right = is_right.map(|is_right| is_right.cast(DType::F32).build(b)).transpose()?;
-        Ok((mean(b, losses)?, is_right.map(|is_right| mean(b, is_right)).transpose()?))
+        // All the sequences of a batch may be empty.
+        let average = if shares_offsets { mean_or_zero } else { mean };
+        Ok((average(b, losses)?, is_right.map(|is_right| average(b, is_right)).transpose()?))
     }
 }
 

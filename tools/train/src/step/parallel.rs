@@ -18,6 +18,7 @@ pub(super) struct Share {
     /// The terms in its mean loss, and in all workers' together, as `f64`.
     own: Value,
     total: Value,
+    workers: usize,
 }
 
 impl Share {
@@ -27,14 +28,17 @@ impl Share {
         b.set_origin(Origin::new("share", Step::EXAMPLES));
         let terms = terms(forward, recipe).map_or(Ok(examples), |it| b.dim(DType::I64, it))?;
         let own = of(examples).greater(0.0).select(terms, 0.0).cast(DType::F64).build(b)?;
-        Ok(Share { own, total: b.all_reduce(own)? })
+        Ok(Share { own, total: b.all_reduce(own)?, workers: recipe.workers })
     }
 
     /// This worker's part of the whole batch's mean, given the `mean` of its own examples.
     pub fn weigh(self, b: &mut Builder, mean: Value) -> Result<Value> {
         b.set_origin(Origin::new("share", Step::EXAMPLES));
-        let part = (of(self.own) / self.total).cast(b.dtype(mean)) * mean;
-        // The mean of no terms is NaN, which matters only if no worker has any.
+        // If no worker has a term, all count alike.
+        let alike = 1.0 / self.workers as f64;
+        let share = of(self.total).greater(0.0).select(of(self.own) / self.total, alike);
+        let part = share.cast(b.dtype(mean)) * mean;
+        // The mean of no terms may be NaN, which matters only if no worker has any.
         let is_idle = of(self.own).equal(0.0) & of(self.total).greater(0.0);
         is_idle.select(0.0, part).build(b)
     }
