@@ -58,6 +58,17 @@ fn a_batch_of_empty_sequences_changes_nothing() {
 }
 
 #[test]
+fn validation_counts_each_label_alike_however_the_sequences_are_divided() {
+    let folder = ragged_line(&[0, 0, 1, 3]);
+    let train = "train ragged.pdir --data ragged.npz --validation ragged.npz --loss squared-error \
+                 --optimizer sgd --lr 1e-9 -o out.pdir";
+    for division in ["--batch 3", "--batch 1", "--batch 2 --replicas 2"] {
+        // At a slope of 0, it is (4 + 16 + 36) / 3.
+        assert_has(&folder.succeed(&format!("{train} {division}")), &["validation loss 18.6667"]);
+    }
+}
+
+#[test]
 fn ctc_learns_to_read_and_names_a_label_that_cannot_fit() {
     let folder = reader();
     let train = format!("{TRAIN} --loss ctc --lr 0.3 --batch 8");

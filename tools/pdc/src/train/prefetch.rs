@@ -5,7 +5,7 @@ use std::thread;
 
 use pdc_runtime::{Tensor, TensorInfo, TensorView};
 
-use super::{Batches, Share, Step, Worker};
+use super::{Batches, Loss, Share, Step, Worker};
 use crate::tensors;
 use crate::{Error, ErrorKind, Result};
 
@@ -17,11 +17,13 @@ pub(super) struct Feed {
     tensors: Vec<(String, Tensor)>,
     /// How many examples all workers have together.
     pub examples: usize,
+    /// How many of those are this worker's.
+    own: usize,
 }
 
 impl Feed {
     fn new(share: Share, rank: usize, inputs: &[TensorInfo]) -> Result<Feed> {
-        let mut feed = Feed { tensors: Vec::new(), examples: share.whole };
+        let mut feed = Feed { tensors: Vec::new(), examples: share.whole, own: share.examples };
         for (name, number) in [(Step::RANK, rank), (Step::EXAMPLES, share.examples)] {
             if inputs.iter().any(|input| input.name == name) {
                 feed.tensors.push((name.into(), Tensor::new([], [number as i64])?));
@@ -39,6 +41,21 @@ impl Feed {
 
     pub fn views(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.view()))
+    }
+
+    /// How many terms of the batch's mean loss are this worker's. `labels` names the label and its
+    /// offsets.
+    pub fn terms(&self, loss: Loss, labels: &[String]) -> usize {
+        let size = |name: &str| {
+            let found = self.views().find(|it| it.0 == name);
+            found.map_or(0, |(_, view)| view.shape().iter().product::<usize>())
+        };
+        match (loss, labels) {
+            _ if self.own == 0 => 0,
+            (_, []) => self.own,
+            (Loss::Ctc { .. }, [.., offsets]) => size(offsets.as_str()).saturating_sub(1),
+            (_, [label, ..]) => size(label.as_str()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pdc_ir::DType;
 use pdc_runtime::workers::{Communicator, Exchange, replicas};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -68,6 +69,14 @@ impl Worker {
     fn send_to_all(&self, own: &[u8], received: Vec<usize>) -> Result<Vec<u8>> {
         let exchange = Exchange::AllToAll { sent: vec![own.len(); self.workers()], received };
         Ok(self.communicator.exchange(&exchange, &own.repeat(self.workers()))?)
+    }
+
+    /// The sum of all workers' numbers.
+    pub(super) fn add_up(&self, own: f64) -> Result<f64> {
+        let exchange = Exchange::AllReduce(DType::F64);
+        let sum = self.communicator.exchange(&exchange, &own.to_ne_bytes())?;
+        let garbled = |_| Error::new(ErrorKind::Data, "the workers' sum is not one number");
+        <[u8; 8]>::try_from(sum).map(f64::from_ne_bytes).map_err(garbled)
     }
 
     /// Names the first setting in which a worker differs from worker 0.

@@ -8,7 +8,6 @@ use pdc_runtime::cuda::Gpu;
 use pdc_runtime::{Element, Model, Outputs, Profile, Session, TensorView};
 use pdc_train::Step;
 
-use super::history::Mean;
 use super::prefetch::{Feed, for_each_batch};
 use super::{Batches, History, Metrics, Worker};
 use crate::{Error, ErrorKind, Options, Result, Source, tensors};
@@ -92,7 +91,7 @@ impl Trainer {
         Ok(self.step.inference(|name| averages.get(name).cloned().or_else(|| self.state(name)))?)
     }
 
-    /// How the [trained](Self::trained) model does on epoch 0 of `data`.
+    /// How the [trained](Self::trained) model does on epoch 0 of `data`. Every label counts alike.
     pub fn evaluate(&mut self, data: &dyn Batches) -> Result<Metrics> {
         self.check_unspoiled()?;
         let model = self.evaluation()?;
@@ -106,19 +105,26 @@ impl Trainer {
         }
 
         let mut session = session(&model, &self.worker);
-        let (mut loss, mut accuracy) = (Mean::default(), None::<Mean>);
+        let recipe = self.step.recipe();
+        let labels = recipe.label_inputs(self.step.untrained())?;
+        // Each worker counts a batch's means once for each term that it has of them.
+        let (mut terms, mut loss, mut accuracy) = (0.0_f64, None::<f64>, None::<f64>);
         for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
             let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
-            loss.add(scalar(&outputs, Step::LOSS)?, feed.examples as u64);
+            let own = feed.terms(recipe.loss, &labels) as f64;
+            terms += own;
+            *loss.get_or_insert(0.0) += own * scalar(&outputs, Step::LOSS)?;
             if let Ok(share) = scalar(&outputs, Step::ACCURACY) {
-                accuracy.get_or_insert_default().add(share, feed.examples as u64);
+                *accuracy.get_or_insert(0.0) += own * share;
             }
             Ok(())
         })?;
-        if loss.weight == 0 {
+        let Some(loss) = loss else {
             return Err(Error::new(ErrorKind::Data, "there are no batches to evaluate"));
-        }
-        Ok(Metrics { loss: loss.value, accuracy: accuracy.map(|mean| mean.value) })
+        };
+        let terms = self.worker.add_up(terms)?.max(1.0);
+        let mean = |own: f64| self.worker.add_up(own).map(|sum| sum / terms);
+        Ok(Metrics { loss: mean(loss)?, accuracy: accuracy.map(mean).transpose()? })
     }
 
     fn evaluation(&mut self) -> Result<Model> {
