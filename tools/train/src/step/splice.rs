@@ -81,6 +81,7 @@ fn graph(
             (Op::Constant(tensor), Some(&value), _) => vec![b.cast(value, tensor.dtype())?],
             (Op::RandomKey, _, Some(key)) => vec![b.cast(key, DType::I64)?],
             (Op::If { .. } | Op::While(_), ..) => nested(b, node, operands, replacements, key)?,
+            (op @ Op::Gather { .. }, ..) => vec![look_up(b, op, &operands, replacements)?],
             (op, ..) => b.push(op.clone(), &operands)?,
         };
         rewriter.replace(&node.results, &results);
@@ -88,6 +89,22 @@ fn graph(
     let outputs = rewriter.values(source.outputs());
     *b = rewriter.builder;
     Ok(outputs)
+}
+
+/// Copies a gather. A 16-bit table trains as `f32`, and to round only the rows that are looked up
+/// keeps its gradient sparse.
+fn look_up(
+    b: &mut Builder,
+    op: &Op,
+    operands: &[Value],
+    replacements: &Replacements,
+) -> Result<Value> {
+    let (table, dtype) = (operands[0], b.dtype(operands[0]));
+    let cast = b.graph().producer(table).filter(|node| matches!(node.op, Op::Cast(_)));
+    let source = cast.map(|node| node.operands[0]);
+    let source = source.filter(|source| replacements.weights.values().any(|it| it == source));
+    let rows = b.apply(op.clone(), &[source.unwrap_or(table), operands[1]])?;
+    b.cast(rows, dtype)
 }
 
 /// Copies control flow, which takes the weights in its regions, and the key, as more operands.

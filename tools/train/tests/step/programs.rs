@@ -85,6 +85,27 @@ fn tied_weights_train_as_one_and_return_to_the_model() {
 }
 
 #[test]
+fn a_table_of_halves_is_updated_by_row_and_may_be_sharded() -> Result<()> {
+    let mut b = Builder::new();
+    let ids = b.input("ids", Type::new(DType::I64, [Dim::named("n")]))?;
+    let table = initializer(&mut b, "table", floats(&[3, 1], &[1.0, 2.0, 3.0]).cast(DType::F16));
+    let y = b.gather(table, 0, ids)?;
+    b.output("y", y)?;
+    let model = Model::from(b.finish());
+
+    let alone = step(&model, &recipe());
+    assert!(alone.parameters()[0].is_lazy);
+    let mut runner = Runner::new(alone.program());
+    let feed = [("ids", Tensor::vector(&[1_i64])), ("label", floats(&[1, 1], &[10.0]))];
+    assert_eq!(runner.run(&feed), [[64.0]]);
+    assert_eq!(runner.numbers("table"), [1.0, 2.25, 3.0]);
+
+    let sharded = step(&model, &recipe().with_workers(2).sharding("table"));
+    assert!(sharded.parameters()[0].is_sharded);
+    sharded.evaluation().map(drop)
+}
+
+#[test]
 fn an_input_with_a_default_trains_and_stays_an_input() -> Result<()> {
     let mut b = Builder::new();
     let x = b.input("x", Type::new(DType::F32, [Dim::named("n")]))?;
