@@ -109,7 +109,7 @@ fn a_damaged_checkpoint_is_named_and_the_one_before_serves() {
     let mut bytes = folder.read(&latest);
     *bytes.last_mut().unwrap() ^= 1;
     folder.write(&latest, bytes);
-    folder.refuse(&format!("{train} --resume"), &["is damaged", "remove it", &latest]);
+    folder.refuse(&format!("{train} --resume"), &["is damaged", "remove the files", &latest]);
 
     fs::remove_file(folder.path(&latest)).unwrap();
     folder.succeed(&format!("{train} --resume -o out.pdir"));

@@ -37,7 +37,8 @@ fn a_checkpoint_counts_only_once_every_shard_is_complete() {
     folder.write(shard, folder.read("run/step-000000005.1-of-2.safetensors"));
     folder.refuse(&resume, &["this shard is of another run", shard]);
     folder.write(shard, &folder.read(shard)[..900]);
-    folder.refuse(&resume, &["worker 1: the checkpoint is damaged", shard]);
+    folder
+        .refuse(&resume, &["worker 1: the checkpoint is damaged", "the files of its step", shard]);
     fs::remove_file(folder.path(shard)).unwrap();
     folder.refuse(&resume, &["cannot read", shard]);
 

@@ -82,7 +82,9 @@ fn checksum<'a>(run: &str, states: impl Iterator<Item = Entry<'a>>) -> String {
 }
 
 fn damaged(cause: impl Display) -> Error {
-    refusal(format_args!("is damaged ({cause}): remove it to resume from the one before"))
+    refusal(format_args!(
+        "is damaged ({cause}): remove the files of its step to resume from the one before"
+    ))
 }
 
 pub(super) fn refusal(predicate: impl Display) -> Error {
