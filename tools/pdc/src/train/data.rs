@@ -34,7 +34,7 @@ pub trait Batches: Sync {
         Box::new(self.epoch(epoch, skipped).map(move |batch| {
             let batch = Examples::new(batch?)?;
             match workers {
-                1 => Ok(Share { examples: batch.count, whole: batch.count, arrays: batch.arrays }),
+                1 => Ok(Share::new(batch.arrays, batch.count, batch.count)),
                 _ => Share::of(0..batch.count, (rank, workers), |own| batch.select(own)),
             }
         }))
@@ -53,6 +53,7 @@ pub trait Batches: Sync {
 
 /// One worker's part of a batch.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Share {
     /// Its examples or, if it has none, any one of the batch, which then counts for nothing.
     pub arrays: Named,
@@ -63,6 +64,11 @@ pub struct Share {
 }
 
 impl Share {
+    /// So many `examples` of the `whole` batch's, which `arrays` hold.
+    pub fn new(arrays: Named, examples: usize, whole: usize) -> Share {
+        Share { arrays, examples, whole }
+    }
+
     /// Divides the positions of a `batch` into runs whose lengths differ by at most 1.
     fn of(
         batch: Range<usize>,
@@ -72,7 +78,7 @@ impl Share {
         let bound = |rank: usize| batch.start + (batch.len() * rank).div_ceil(workers);
         let own = bound(rank)..bound(rank + 1);
         let taken = if own.is_empty() { batch.start..batch.start + 1 } else { own.clone() };
-        Ok(Share { arrays: select(taken)?, examples: own.len(), whole: batch.len() })
+        Ok(Share::new(select(taken)?, own.len(), batch.len()))
     }
 }
 
