@@ -2,6 +2,7 @@
 //! readers. So each value becomes a variable, and such an operator writes to its operand's.
 
 mod json;
+mod widening;
 
 use std::collections::HashMap;
 
@@ -245,6 +246,11 @@ impl<'a> Reader<'a> {
         carried.extend(block.args.iter().flat_map(|argument| self.define(argument, None)));
         let (mut body, next) = self.block(block)?;
         let first: Vec<i64> = op.operands.iter().map(|operand| operand.id).collect();
+        for (argument, (&start, &end)) in block.args.iter().zip(first.iter().zip(&next).skip(1)) {
+            if let Some((wanted, _)) = self.mismatch(start, end) {
+                widening::check(block, argument.id, &wanted)?;
+            }
+        }
         outer.extend(self.pass(&carried, &first, &next, origin)?);
         body.extend(self.pass(&carried, &next, &[], origin)?);
         outer.push(Action::Loop(Control::new(carried[0], [body])).at(origin));
@@ -274,9 +280,8 @@ impl<'a> Reader<'a> {
         Ok([Action::Copy(copies).at(origin)].into_iter().chain(fills).collect())
     }
 
-    /// Paddle gives a Python variable that one path leaves unset, or sets to a number, a scalar
-    /// constant. Types are static here, so that becomes one of the type that the other path has.
-    fn stand_in(&self, id: i64, other: i64, target: Variable) -> Option<Call> {
+    /// If a value is a scalar constant and the other is of another type, that type and the constant.
+    fn mismatch(&self, id: i64, other: i64) -> Option<(Declared, &'a Op)> {
         let scalar = |id| {
             let full = self.values.get(&id)?.producer.filter(|op| op.name == "1.full")?;
             Some((full.filled().filter(|it| it.dims.iter().all(|&n| n == 1))?, full))
@@ -286,6 +291,13 @@ impl<'a> Reader<'a> {
         if scalar(other).is_some() || (own.dtype, own.dims.len()) == (dtype, dims.len()) {
             return None;
         }
+        Some((Declared { dtype, dims }, full))
+    }
+
+    /// Paddle gives a Python variable that one path leaves unset, or sets to a number, a scalar
+    /// constant. Types are static here, so that becomes one of the type that the other path has.
+    fn stand_in(&self, id: i64, other: i64, target: Variable) -> Option<Call> {
+        let (Declared { dtype, dims }, full) = self.mismatch(id, other)?;
         let shape =
             dims.iter().map(|&size| Scalar::from(if size < 0 { 1 } else { size })).collect();
         let mut arguments = vec![

@@ -166,6 +166,24 @@ fn a_python_variable_that_a_loop_first_sets_takes_its_type() {
 }
 
 #[test]
+fn a_scalar_that_a_loop_widens_may_be_broadcast_but_not_summed() {
+    let case = |reader: &str| {
+        let script = format!(
+            "full -> start ; shape=1 dtype=float32 value=1.0
+            while go start -> last {{
+                args -> before
+                {reader} before -> read
+                logical_not go -> stop
+                2.yield stop x
+            }}"
+        );
+        pir(&script, "last").given("go", flag(true)).given("x", counting(&[2, 2]))
+    };
+    case("tanh").gives(&[counting(&[2, 2])]);
+    case("sum").fails("starts as a scalar and becomes f32[-1, 2], and sum could tell");
+}
+
+#[test]
 fn a_pop_shortens_the_array_that_it_reads() {
     let script = "
         create_array -> all
