@@ -25,9 +25,20 @@ const FLUID_WEIGHTS: [&str; 2] = ["__params__", "params"];
 pub fn is_model(path: &Path) -> bool {
     let mut extensions = PROGRAMS.iter().chain(&PICKLES).chain(&[WEIGHTS]);
     match path.is_file() {
-        true => path.ends_with(FLUID_PROGRAMS[0]) || extensions.any(|it| has_extension(path, it)),
+        true => is_fluid(path) || extensions.any(|it| has_extension(path, it)),
         false => path.is_dir() || extensions.any(|it| suffixed(path, it).is_file()),
     }
+}
+
+/// Any file may be called `model` or `params`, so those count only as a pair.
+fn is_fluid(path: &Path) -> bool {
+    let [marked, plain] = [0, 1].map(|at| [FLUID_PROGRAMS[at], FLUID_WEIGHTS[at]]);
+    let is_pair = || plain.iter().all(|name| path.with_file_name(name).is_file());
+    is_called(path, marked) || (is_called(path, plain) && is_pair())
+}
+
+fn is_called(path: &Path, names: [&str; 2]) -> bool {
+    names.iter().any(|name| path.ends_with(name))
 }
 
 pub(super) fn has_extension(path: &Path, extension: &str) -> bool {
@@ -52,6 +63,11 @@ pub(super) fn program_file(path: &Path) -> Result<PathBuf, Error> {
     match path {
         _ if has_extension(path, WEIGHTS) => with_prefix(&path.with_extension("")),
         _ if PICKLES.iter().any(|extension| has_extension(path, extension)) => Err(pickled()),
+        _ if is_called(path, FLUID_WEIGHTS) => {
+            let [marked, plain] = FLUID_PROGRAMS.map(|name| path.with_file_name(name));
+            let missing = unfit(format!("the program is missing: there is no {marked:?}"));
+            [marked, plain].into_iter().find(|it| it.is_file()).ok_or(missing)
+        }
         _ => Ok(path.into()),
     }
 }

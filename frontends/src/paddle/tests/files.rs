@@ -74,6 +74,20 @@ fn fluid_has_one_weights_file_or_one_for_each_variable() {
 }
 
 #[test]
+fn either_of_fluids_files_names_the_model() {
+    let [case, _] = models();
+    let (program, weights) = (case.program_bytes(true), case.weight_bytes());
+    for names in [["__model__", "__params__"], ["model", "params"]] {
+        let folder = Folder::with(&[(names[0], &program), (names[1], &weights)]);
+        names.into_iter().for_each(|name| folder.runs(name));
+    }
+    let alone = Folder::with(&[("__params__", &weights)]);
+    assert_fails(alone.load("__params__"), "the program is missing");
+    let other = Folder::with(&[("model", b"of another framework")]);
+    assert!(!is_model(&other.0.path().join("model")));
+}
+
+#[test]
 fn json_may_be_indented_and_start_with_a_byte_order_mark() {
     let [_, case] = models();
     let text = format!("\u{feff}\r\n{:#}", write_pir::program(&case, true)).replace('\n', "\r\n");
