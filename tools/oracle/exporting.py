@@ -16,6 +16,9 @@ import paddle
 
 Arrays = dict[str, np.ndarray]
 
+# An export that takes longer has hung.
+PATIENCE_SECONDS = 600
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -250,6 +253,8 @@ def export(case: Case, form: str, folder: Path) -> None:
 
 def export_quietly(write: Callable[[Path], None], folder: Path) -> None:
     warnings.simplefilter("ignore")
+    # On several threads, Paddle's executor never returns from some programs.
+    paddle.set_flags({"FLAGS_new_executor_serial_run": True})
     write(folder)
 
 
@@ -266,6 +271,8 @@ def export_all(
             target=export_quietly, args=(exports[name], root / name)
         )
         worker.start()
+        worker.join(PATIENCE_SECONDS)
+        worker.kill()
         worker.join()
         if worker.exitcode != 0:
             print(f"cannot export {name}", flush=True)
