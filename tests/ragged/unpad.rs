@@ -64,7 +64,7 @@ fn encoder(maskings: [Masking; 2], head: Head, ids_sizes: [&str; 2]) -> Program 
             (weights(b, 0, 4), weights(b, 1, 8), b.iota(&[tokens], 0)?);
         let mut x = (of(b.gather(words, 0, ids)?) + b.gather(places, 0, positions)?).build(b)?;
         for (layer, masking) in (0_u64..).zip(maskings) {
-            b.set_origin(Origin::new("Layer", &format!("layer {layer}")));
+            b.set_origin(Origin::new("Layer", format!("layer {layer}")));
             let mut project = |seed, order: [usize; 4]| {
                 let weights = weights(b, 10 * layer + seed, WIDTH);
                 let projected = b.matmul(x, weights)?;
