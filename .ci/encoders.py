@@ -31,7 +31,9 @@ class Encoder(torch.nn.Module):
             initializer_range=0.3,
             **settings,
         )
-        family: Any = transformers.AutoModelForTextEncoding if kind == "t5" else transformers.AutoModel
+        family: Any = (
+            transformers.AutoModelForTextEncoding if kind == "t5" else transformers.AutoModel
+        )
         self.model, self.pooled = family.from_config(config, attn_implementation=attention), pooled
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:

@@ -40,9 +40,10 @@ fn missing_truncated_and_foreign_models() {
             folder.write(name, contents);
             folder.fail(&format!("{command} {name}"), 1, &[cause, name]);
         }
-        for name in ["gone.onnx", "gone.pdir", "gone.pdc", "folder"] {
+        for name in ["gone.onnx", "gone.pdir", "gone.pdc"] {
             folder.fail(&format!("{command} {name}"), 1, &[&format!("cannot read {name}: ")]);
         }
+        folder.fail(&format!("{command} folder"), 1, &["holds no Paddle model", "in folder"]);
     }
     folder.fail("compile lookup.pdc -o again.pdc", 1, &["cannot be compiled again"]);
 }

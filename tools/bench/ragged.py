@@ -72,7 +72,9 @@ def lstm_model(path: Path) -> None:
     ]
     outputs = [helper.make_tensor_value_info(it, onnx.TensorProto.FLOAT, None) for it in "yhc"]
     graph = helper.make_graph([node], "lstm", inputs, outputs, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path
+    )
 
 
 def race_lstm(race: Race) -> float:
@@ -84,7 +86,9 @@ def race_lstm(race: Race) -> float:
         peer = race.peer("ONNX Runtime", model, [inputs])
         ours, theirs = race.times({"pdc": race.pdc(model, inputs), "peer": peer}).values()
         leads.append(theirs / ours)
-        rows.append([label, f"{lengths.sum():.0f}", f"{ours:.2f}", f"{theirs:.2f}", f"{leads[-1]:.2f}"])
+        rows.append(
+            [label, f"{lengths.sum():.0f}", f"{ours:.2f}", f"{theirs:.2f}", f"{leads[-1]:.2f}"]
+        )
     print_table(["LSTM lengths", "Tokens", "pdc, ms", "ONNX Runtime, ms", "Lead"], rows)
     return leads[0]
 
@@ -102,7 +106,9 @@ def race_encoder(race: Race, data_set: Path) -> float:
     model = data_set.with_name("model.onnx")
     commands = {"pdc, --unpad": race.pdc(model, inputs, "--unpad", MASK)}
     for name in PEERS:
-        commands[f"{name}, sorted groups of {GROUP}"] = race.peer(name, model, sorted_groups(inputs))
+        commands[f"{name}, sorted groups of {GROUP}"] = race.peer(
+            name, model, sorted_groups(inputs)
+        )
     times = race.times(commands)
     ours, *theirs = times.values()
     rows = [[name, f"{ms:.1f}", f"{ms / ours:.2f}"] for name, ms in times.items()]
@@ -112,7 +118,9 @@ def race_encoder(race: Race, data_set: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_set", type=Path, nargs="?", help="an encoder's batch, padded on the right")
+    parser.add_argument(
+        "data_set", type=Path, nargs="?", help="an encoder's batch, padded on the right"
+    )
     parser.add_argument("--pdc", default="target/release/pdc")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1.0)

@@ -140,5 +140,6 @@ fn bad_offsets_name_their_cause() {
     change(&folder, &[("label.lod0", None)]);
     folder.refuse(train, &["no array is the label \"label.lod0\""]);
     change(&folder, &[("label.lod0", offsets(&folder, "label.lod0", |it| it[2] += 1))]);
-    folder.refuse(train, &["in batch 1 of epoch 1, the offsets of two ragged tensors disagree"]);
+    let cause = "in batch 1 of epoch 1, the offsets \"x.lod0\" and \"label.lod0\" disagree";
+    folder.refuse(train, &[cause]);
 }
