@@ -139,7 +139,7 @@ fn a_pass_cannot_break_the_signature() {
     let program = b.finish();
 
     let cases = [
-        (Dim::named("n") + 1, 1, r#"input "x" has size n + 1: no constant or symbol"#),
+        (Dim::named("n") * 2, 1, r#"input "x" has size 2*n: no constant or symbol"#),
         (Dim::from(3), 1, r#"input "x" is f32[3], but its default is f32[2]"#),
         (Dim::from(2), 5, r#"state "total" is f32[1], but becomes f32[5]"#),
     ];
