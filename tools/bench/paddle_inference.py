@@ -1,7 +1,6 @@
 """Races Paddle Inference with oneDNN, on folders that `tools/oracle/export_vision.py` wrote.
 
-The engines take turns, each in a process of its own, and the best of their medians counts. Paddle
-runs both with and without oneDNN, and the faster is the one to beat.
+The engines take turns, each in a process of its own, and the best of their medians counts.
 """
 
 import argparse

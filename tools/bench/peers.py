@@ -8,7 +8,6 @@ import json
 import statistics
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +40,14 @@ def load_openvino(threads: int) -> Callable[[Path], Run]:
     return load
 
 
-def load_paddle(threads: int, with_onednn: bool) -> Callable[[Path], Run]:
+def load_paddle(threads: int) -> Callable[[Path], Run]:
     from paddle import inference
 
     def load(model: Path) -> Run:
         config = inference.Config(str(model), str(model.with_suffix(".pdiparams")))
         config.set_cpu_math_library_num_threads(threads)
         config.disable_glog_info()
-        (config.enable_onednn if with_onednn else config.disable_onednn)()
+        config.enable_onednn()
         predictor = inference.create_predictor(config)
         outputs = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
 
@@ -65,10 +64,7 @@ def load_paddle(threads: int, with_onednn: bool) -> Callable[[Path], Run]:
 
 Peers = dict[str, Callable[[int], Callable[[Path], Run]]]
 PEERS: Peers = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
-PADDLE_PEERS: Peers = {
-    "Paddle with oneDNN": partial(load_paddle, with_onednn=True),
-    "Paddle without": partial(load_paddle, with_onednn=False),
-}
+PADDLE_PEERS: Peers = {"Paddle with oneDNN": load_paddle}
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measuring import Command, output_of, print_table
+from measuring import Command, output_of, publish, table
 from onnx import helper, numpy_helper
 from peers import PEERS
 
@@ -89,7 +89,8 @@ def race_lstm(race: Race) -> float:
         rows.append(
             [label, f"{lengths.sum():.0f}", f"{ours:.2f}", f"{theirs:.2f}", f"{leads[-1]:.2f}"]
         )
-    print_table(["LSTM lengths", "Tokens", "pdc, ms", "ONNX Runtime, ms", "Lead"], rows)
+    header = ["LSTM lengths", "Tokens", "pdc, ms", "ONNX Runtime, ms", "Lead"]
+    publish(table(header, rows), race.args.page, "lstm")
     return leads[0]
 
 
@@ -106,13 +107,14 @@ def race_encoder(race: Race, data_set: Path) -> float:
     model = data_set.with_name("model.onnx")
     commands = {"pdc, --unpad": race.pdc(model, inputs, "--unpad", MASK)}
     for name in PEERS:
+        commands[f"{name}, padded"] = race.peer(name, model, [inputs])
         commands[f"{name}, sorted groups of {GROUP}"] = race.peer(
             name, model, sorted_groups(inputs)
         )
     times = race.times(commands)
     ours, *theirs = times.values()
     rows = [[name, f"{ms:.1f}", f"{ms / ours:.2f}"] for name, ms in times.items()]
-    print_table(["Encoder", "ms", "pdc's lead"], rows)
+    publish(table(["Encoder", "ms", "pdc's lead"], rows), race.args.page, "encoder")
     return min(theirs) / ours
 
 
@@ -125,6 +127,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--page", type=Path, help="the Markdown file to bring up to date")
     parser.add_argument("--check", action="store_true", help="fail if a lead is too small")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
