@@ -16,6 +16,7 @@ use crate::TensorInfo;
 pub enum Error {
     /// The artifact's file could not be opened or mapped.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Read { path: PathBuf, cause: io::Error },
     /// The bytes are not a usable artifact.
     #[error(transparent)]
@@ -24,6 +25,7 @@ pub enum Error {
     #[error(
         "the artifact is for {artifact}, but this machine is {host}: compile the model again here"
     )]
+    #[non_exhaustive]
     OtherPlatform { artifact: String, host: String },
     /// The artifact is for a GPU, and this crate was built without its `cuda` feature.
     #[error(
@@ -47,10 +49,12 @@ pub enum Error {
         "the artifact needs version {version} of the tile kernel {name:?}, which this release \
          lacks: use a newer pdc, or compile the model again"
     )]
+    #[non_exhaustive]
     UnknownImport { name: String, version: u32 },
     /// The source node `origin` is a custom operator whose function was not
     /// [supplied](crate::Model::with_functions).
     #[error("{message}{}", location(origin))]
+    #[non_exhaustive]
     MissingFunction { message: String, origin: String },
     /// The system refused to map pages for the code.
     #[error("cannot make the model's code executable: {0}")]
@@ -58,9 +62,11 @@ pub enum Error {
 
     /// The data for a tensor does not fill its shape.
     #[error("{found} bytes of data do not make a tensor of type {dtype}{shape:?}")]
+    #[non_exhaustive]
     DataLength { dtype: DType, shape: Vec<usize>, found: usize },
     /// A byte of a `bool` tensor is neither 0 nor 1.
     #[error("element {index} of a bool tensor is {byte}, not 0 or 1")]
+    #[non_exhaustive]
     InvalidBool { index: usize, byte: u8 },
     /// The bytes of a borrowed tensor do not start at a multiple of an element's size.
     #[error("the data of a tensor of {0} must start at a multiple of {size} bytes", size = .0.size())]
@@ -70,10 +76,12 @@ pub enum Error {
     NotContiguous,
     /// A tensor was read as a type that it does not have.
     #[error("cannot read a tensor of {found} as {requested}")]
+    #[non_exhaustive]
     ElementType { requested: DType, found: DType },
 
     /// The model has no input, output or state (the `role`) of this name.
     #[error("the model has no {role} {name:?}: {}", alternatives(role, known))]
+    #[non_exhaustive]
     UnknownName { role: &'static str, name: String, known: Vec<String> },
     /// These inputs have no default and were not given.
     #[error("missing input{} {}", if .0.len() == 1 { "" } else { "s" }, quoted(.0))]
@@ -86,56 +94,70 @@ pub enum Error {
     RepeatedOutput(String),
     /// An output does not fit in the memory that the caller gave for it.
     #[error("output {name:?} needs {needed} bytes, but its tensor has room for {capacity}")]
+    #[non_exhaustive]
     OutputTooLarge { name: String, needed: usize, capacity: usize },
     /// An output was asked for with another element type or rank than it has.
     #[error("output {:?} is {expected}, not {requested}", expected.name)]
+    #[non_exhaustive]
     OutputType { expected: TensorInfo, requested: String },
     /// An input has the wrong element type.
     #[error("input {:?} must be {expected}, but its elements are {found}", expected.name)]
+    #[non_exhaustive]
     InputType { expected: TensorInfo, found: DType },
     /// An input has the wrong number of axes.
     #[error(
         "input {:?} must be {expected}, of rank {}, but its shape is {found:?}",
         expected.name, expected.shape.len()
     )]
+    #[non_exhaustive]
     InputRank { expected: TensorInfo, found: Vec<usize> },
     /// An axis of an input has a size that the model does not take.
     #[error(
         "input {:?} must be {expected}, but its shape is {found:?}: axis {axis} does not fit",
         expected.name
     )]
+    #[non_exhaustive]
     InputSize { expected: TensorInfo, axis: usize, found: Vec<usize> },
     /// Two axes that share a symbol differ. Each array has an entry for either axis.
     #[error(
         "{symbol} is {} on axis {} of input {:?}, but {} on axis {} of input {:?}",
         sizes[0], axes[0], inputs[0], sizes[1], axes[1], inputs[1]
     )]
+    #[non_exhaustive]
     SizesDisagree { symbol: String, inputs: [String; 2], axes: [usize; 2], sizes: [usize; 2] },
     /// The input with this name does not divide a ragged tensor into sequences.
     #[error("the offsets {name:?} {cause}")]
+    #[non_exhaustive]
     Offsets { name: String, cause: OffsetsError },
     /// The value given for a state has another element type or shape.
     #[error("state {:?} is {expected}, and cannot be set to {found}", expected.name)]
+    #[non_exhaustive]
     StateType { expected: TensorInfo, found: String },
 
     /// The sizes of this run do not suit the source node `origin`.
     #[error("{message}{}{}", bindings(symbols), location(origin))]
+    #[non_exhaustive]
     Requirement { message: String, symbols: Vec<(String, i64)>, origin: String },
     /// The data of this run does not suit the source node `origin`.
     #[error("{}{}", kind.describe(*details), location(origin))]
+    #[non_exhaustive]
     Fault { kind: FaultKind, details: [i64; 2], origin: String },
     /// The function of the custom operator in the source node `origin` failed, panicked, or did not
     /// give the outputs that its shape rule says.
     #[error("{message}{}", location(origin))]
+    #[non_exhaustive]
     Function { message: String, origin: String },
     /// A size that follows from the inputs does not fit in 64 bits.
     #[error("a tensor is too large: its size overflows 64 bits{}", location(origin))]
+    #[non_exhaustive]
     SizeOverflow { origin: String },
     /// A size that follows from the inputs is below zero.
     #[error("a tensor has a negative size ({size}){}", location(origin))]
+    #[non_exhaustive]
     NegativeSize { size: i64, origin: String },
     /// The system refused an allocation.
     #[error("out of memory: cannot allocate {bytes} bytes{}", location(origin))]
+    #[non_exhaustive]
     OutOfMemory { bytes: usize, origin: String },
     /// The GPU refused an allocation.
     #[error(
@@ -143,12 +165,14 @@ pub enum Error {
          use smaller inputs, or stop other work on the GPU{}",
         location(origin)
     )]
+    #[non_exhaustive]
     OutOfGpuMemory { bytes: usize, free: usize, total: usize, origin: String },
     /// The run needs more memory than its limit.
     #[error(
         "the run needs at least {needed} bytes of memory, but its limit is {limit}{}",
         location(origin)
     )]
+    #[non_exhaustive]
     MemoryLimit { needed: usize, limit: usize, origin: String },
     /// A [`CancelHandle`](crate::CancelHandle) stopped the run.
     #[error("the run was cancelled")]

@@ -5,6 +5,8 @@
 //
 // A NULL where a pointer is needed is an error, unless it points at no elements. Any other pointer
 // must be valid, and a string must end with a zero byte. No function keeps a pointer to your memory.
+//
+// Later releases keep these structs and functions as they are, and only add others.
 
 #ifndef PDC_H
 #define PDC_H
