@@ -46,6 +46,7 @@ fn an_onnx_model_finds_its_external_data() {
     folder.write("deep/model.onnx", onnx::with_external_scale());
     folder.write("deep/scale.bin", 3.0_f32.to_le_bytes());
     folder.save("x.npz", [("x", Tensor::vector(&[1.0_f32, 2.0]))]);
+    folder.fail("compile deep/model.onnx -o deep/scale.bin", 2, &["would replace the model"]);
     folder.succeed("compile deep/model.onnx -o model.pdc");
     assert_eq!(folder.succeed("run model.pdc --inputs x.npz"), "y  f32[2]  [3.0, 6.0]\n");
 }

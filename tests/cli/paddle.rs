@@ -48,6 +48,9 @@ fn with_model() -> Folder {
 #[test]
 fn it_is_compiled_dumped_and_checked() {
     let folder = with_model();
+    for part in ["net/model.json", "net/model.pdiparams"] {
+        folder.fail(&format!("compile net -o {part}"), 2, &["would replace the model"]);
+    }
     folder.succeed("compile net -o net.pdc");
     folder.succeed("dump net/model -o net.pdir");
     for model in ["net/model.json", "net/model.pdiparams", "net.pdc", "net.pdir"] {

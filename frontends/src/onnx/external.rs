@@ -1,7 +1,7 @@
 //! Tensor data that lies in files beside the model.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Component, Path};
 
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use pdc_ir::Result;
 
 use super::invalid;
-use super::proto::TensorProto;
+use super::proto::{ModelProto, TensorProto};
 use crate::files::outside;
 
 type Resolver<'a> = dyn FnMut(&str) -> io::Result<Bytes> + 'a;
@@ -51,11 +51,8 @@ impl<'a> ExternalData<'a> {
 
 impl Storage for ExternalData<'_> {
     fn read(&self, tensor: &TensorProto, needed: usize) -> Result<Bytes> {
-        let entry = |key: &str| {
-            let found = tensor.external_data.iter().find(|entry| entry.key == key);
-            found.map(|entry| entry.value.as_str())
-        };
-        let number = |key: &str, default: usize| {
+        let entry = |key| entry(tensor, key);
+        let number = |key, default: usize| {
             entry(key).map_or(Ok(default), |text| {
                 text.parse().map_err(|_| invalid(format!("{text:?} is no {key} of external data")))
             })
@@ -71,4 +68,26 @@ impl Storage for ExternalData<'_> {
             ))),
         }
     }
+}
+
+fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+}
+
+/// The files that a model's tensors name, in any graph or function.
+pub fn locations(model: &ModelProto) -> BTreeSet<&str> {
+    let mut graphs = Vec::from_iter(&model.graph);
+    let mut nodes = Vec::from_iter(model.functions.iter().flat_map(|function| &function.node));
+    let (mut dense, mut sparse) = (Vec::new(), Vec::new());
+    while let Some(graph) = graphs.pop() {
+        dense.extend(&graph.initializer);
+        sparse.extend(&graph.sparse_initializer);
+        for attribute in nodes.drain(..).chain(&graph.node).flat_map(|node| &node.attribute) {
+            graphs.extend(attribute.g.as_deref());
+            dense.extend(attribute.t.as_deref());
+            sparse.extend(attribute.sparse_tensor.as_deref());
+        }
+    }
+    dense.extend(sparse.into_iter().flat_map(|tensor| [&tensor.values, &tensor.indices]));
+    dense.into_iter().filter_map(|tensor| entry(tensor, "location")).collect()
 }

@@ -19,7 +19,7 @@ mod tensor;
 pub(crate) mod tests;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use bytes::Bytes;
 use pdc_ir::{Error as GraphError, ErrorKind, Program, Tensor};
@@ -41,6 +41,14 @@ const MAX_SUBGRAPH_NESTING: usize = 30;
 pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
     let bytes = files::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
     from_bytes(bytes, |location| files::map_beside(path, location), options)
+}
+
+/// A model's file, and those of its external data.
+pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    let bytes = files::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+    let model = decode(bytes)?;
+    let data = external::locations(&model).into_iter().map(|it| path.with_file_name(it));
+    Ok(data.chain([path.into()]).collect())
 }
 
 /// Imports a model from memory. `resolver` gives the whole content of a file of external data. It

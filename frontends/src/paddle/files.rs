@@ -118,12 +118,17 @@ fn in_folder(folder: &Path) -> Result<PathBuf, Error> {
     }
 }
 
-/// Reads the stored variables from one file beside the program, or from a file each.
-pub(super) fn weights(program: &Path, stored: &[Stored]) -> Result<Vec<Tensor>, Error> {
-    let candidates = match program.extension() {
+/// The names that one file with all of a program's weights may have.
+pub(super) fn combined_files(program: &Path) -> Vec<PathBuf> {
+    match program.extension() {
         Some(_) => vec![program.with_extension(WEIGHTS)],
         None => FLUID_WEIGHTS.map(|name| program.with_file_name(name)).into(),
-    };
+    }
+}
+
+/// Reads the stored variables from one file beside the program, or from a file each.
+pub(super) fn weights(program: &Path, stored: &[Stored]) -> Result<Vec<Tensor>, Error> {
+    let candidates = combined_files(program);
     if let Some(path) = candidates.iter().find(|path| path.exists()) {
         let bytes = map(path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
         return weights::combined(bytes, stored, &format!("the weights in {path:?}"));

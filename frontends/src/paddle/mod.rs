@@ -17,7 +17,7 @@ mod table;
 mod tests;
 mod weights;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use bytes::Bytes;
 pub use files::is_model;
@@ -33,11 +33,23 @@ use program::Program;
 ///
 /// Weights are mapped, not copied, so the files must not change while the program is in use.
 pub fn load(path: &Path, options: &Options) -> Result<pdc_ir::Program, Error> {
+    let (path, program) = open(path)?;
+    let weights = files::weights(&path, &program.stored)?;
+    Ok(import::import(program, weights, options)?)
+}
+
+/// The file with a model's program, and all those that may hold its weights.
+pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (path, program) = open(path)?;
+    let own = program.stored.iter().map(|variable| path.with_file_name(&variable.name));
+    Ok(own.chain(files::combined_files(&path)).chain([path.clone()]).collect())
+}
+
+fn open(path: &Path) -> Result<(PathBuf, Program), Error> {
     let path = files::program_file(path)?;
     let bytes = map(&path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
     let program = read(bytes, files::has_extension(&path, "json"))?;
-    let weights = files::weights(&path, &program.stored)?;
-    Ok(import::import(program, weights, options)?)
+    Ok((path, program))
 }
 
 /// Imports a model from the content of its `.pdmodel` or `.json` file, and of its `.pdiparams`

@@ -10,6 +10,7 @@ use pdc_compiler::runtime::{Model, Session};
 use pdc_compiler::{
     Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage,
 };
+use pdc_frontends::{onnx, paddle};
 
 use crate::progress;
 use crate::rewriting::{Rewriting, report_weights};
@@ -24,13 +25,21 @@ pub fn stage_names(include: impl Fn(&Stage) -> bool) -> PossibleValuesParser {
     PossibleValuesParser::new(stages.map(|it| PossibleValue::new(it.name).help(it.summary)))
 }
 
-/// Refuses to write over the file that a command reads, unless that would lose nothing.
+/// Refuses to write over any file of the model that a command reads.
 pub fn spare_model(model: &Path, output: &Path) -> Result<()> {
-    match (fs::canonicalize(model), fs::canonicalize(output)) {
-        (Ok(model), Ok(output)) if model == output => {
-            Err(usage(format_args!("the output would replace the model, {}", model.display())))
+    let Ok(output) = fs::canonicalize(output) else { return Ok(()) };
+    let parts = match ModelFormat::of(model)? {
+        ModelFormat::Onnx => onnx::files_of(model),
+        ModelFormat::Paddle => paddle::files_of(model),
+        _ => Ok(vec![model.with_added_extension("safetensors")]),
+    };
+    // If the model cannot be read, loading it will say why, before anything is written.
+    let mut files = parts.into_iter().flatten().chain([model.into()]);
+    match files.any(|file| fs::canonicalize(file).is_ok_and(|file| file == output)) {
+        true => {
+            Err(usage(format_args!("the output would replace the model, {}", output.display())))
         }
-        _ => Ok(()),
+        false => Ok(()),
     }
 }
 
