@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::super::models;
-use super::{Launcher, assert_same_weights, weights};
+use super::{Launcher, PDC, assert_same_weights, mpirun, outcome, weights};
 use crate::support::assert_has;
 
 with_each_launcher!(a_run_resumes_on_any_number_of_workers);
@@ -49,4 +49,21 @@ fn a_checkpoint_counts_only_once_every_shard_is_complete() {
     assert_has(&folder.succeed(&format!("{resume} -o out.pdir")), &["resuming after step 5,"]);
     assert_eq!(weights(&folder, "out.pdir"), weights(&folder, "unbroken.pdir"));
     assert_eq!(folder.list("run"), whole);
+}
+
+#[test]
+#[ignore = "needs mpirun, and the feature `mpi`"]
+fn shards_that_mpi_ranks_leave_on_disks_of_their_own_are_no_checkpoint() {
+    let folder = models::embedding(37, 4);
+    fs::create_dir_all(folder.path("host/run")).unwrap();
+    let train = format!("{TRAIN} --checkpoints run -o out.pdir");
+    let mut command = mpirun(&folder);
+    command.args(["-n", "1", PDC]).args(train.split_whitespace());
+    command.args([":", "-n", "1", "--wdir"]).arg(folder.path("host"));
+    let from_host = train.replace("model.", "../model.").replace("data.", "../data.");
+    command.arg(PDC).args(from_host.split_whitespace());
+    let (status, _, stderr) = outcome(command);
+    assert_eq!(status, Some(1), "{stderr}");
+    assert_has(&stderr, &["cannot see the shard that worker 1 wrote"]);
+    assert_eq!(folder.list("run"), ["step-000000005.0-of-2.safetensors"]);
 }

@@ -90,10 +90,19 @@ impl Checkpoints {
 
     /// No older checkpoint goes before the new one is on the disk.
     pub(super) fn save(&self, run: &Run, states: Vec<Entry>) -> Result<()> {
-        publish(&self.folder.join(file_name(run.history.steps())), run, states)?;
+        let (steps, workers) = (run.history.steps(), run.shards.len());
+        let shard = |rank| shard_path(&self.folder, steps, rank, workers);
+        if let Some(rank) = (0..workers).find(|&rank| !shard(rank).is_file()) {
+            let cause = format_args!(
+                "worker 0 cannot see the shard that worker {rank} wrote: \
+                 all hosts must share the checkpoint folder"
+            );
+            return Err(Error::new(ErrorKind::File, cause).in_file(shard(rank)));
+        }
+        publish(&self.folder.join(file_name(steps)), run, states)?;
         self.saved()?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))?;
         // Other workers may be on their way to a later checkpoint.
-        self.remove_orphans(run.history.steps())
+        self.remove_orphans(steps)
     }
 
     /// Removes the shards from before a step that have no main file.
