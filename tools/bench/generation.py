@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import Command, output_of, print_table
+from measuring import Command, output_of, table
 
 Steps = dict[str, Any]
 
@@ -123,7 +123,8 @@ def main() -> int:
         cells = [f"{ms:.2f} ({lead:.2f})" for ms, lead in zip(times[engine], leads, strict=True)]
         rows.append([engine, *cells, f"{agreement:.1%}"])
         within_limits &= engine != "pdc int8" or (min(leads) >= LEAD and agreement >= AGREEMENT)
-    print_table(["Engine", *(f"At {n} tokens, ms (lead)" for n in LENGTHS), "Same top token"], rows)
+    header = ["Engine", *(f"At {n} tokens, ms (lead)" for n in LENGTHS), "Same top token"]
+    print(table(header, rows))
 
     # A copy of the cache would show as a buffer that moves, or as the memory to hold the copy.
     steps, length = engines["pdc int8"], max(LENGTHS)

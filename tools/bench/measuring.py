@@ -36,10 +36,6 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print(table(header, rows), flush=True)
-
-
 def publish(text: str, page: Path | None, section: str) -> None:
     """Prints some text, and puts it between the two `<!-- section -->` lines of a page."""
     print(text, flush=True)
