@@ -114,6 +114,10 @@ for mode, corners, align in product(("nearest", "bilinear", "bicubic"), (False, 
         sized = [partial(resize, size=size) for size in ([11, 5], [1, 8])]
         scaled = [partial(resize, scale_factor=scale) for scale in (2, [0.6, 1.5])]
         both(f"resize_{mode}_{corners}_{align}", each(*sized, *scaled), IMAGE)
+for mode in ("bilinear", "bicubic"):
+    resize = partial(F.interpolate, mode=mode, antialias=True)
+    sized = [partial(resize, size=size) for size in ([11, 3], [1, 8])]
+    pir(f"antialias_{mode}", each(*sized, partial(resize, scale_factor=[0.6, 1.5])), IMAGE)
 both("resize_last", layer(nn.Upsample, None, 2, "bilinear", data_format="NHWC"), NHWC)
 both("resize_line", layer(nn.Upsample, [5], None, "linear", data_format="NCW"), LINE)
 both("resize_volume", layer(nn.Upsample, None, 1.5, "trilinear", data_format="NCDHW"), VOLUME)

@@ -20,8 +20,12 @@ pub const OPERATORS: &[Operator] = &[
          nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 trilinear_interp_v2 \
          bicubic_interp_v2",
         "x out_size size scale",
-        |b, n| on_images(b, n, |b, x| interpolate(b, n, x)),
+        |b, n| on_images(b, n, |b, x| interpolate(b, n, x, false)),
     ),
+    one("interp_antialias", "x out_size size scale", |b, n| {
+        on_images(b, n, |b, x| interpolate(b, n, x, true))
+    })
+    .with_note("Not with aligned corners."),
     one("grid_sample / grid_sampler", "x grid -> output", grid_sample),
     one("affine_grid", "theta output_shape -> output", |b, n| {
         let &[batch, _, ref lengths @ ..] = &n.sizes(b, "output_shape")?[..] else {
@@ -48,7 +52,7 @@ fn factors(b: &mut Builder, n: &Node, axes: usize) -> Result<Option<Vec<Value>>>
 }
 
 /// Positions follow from a stated factor, and not from the size rounded from it.
-fn interpolate(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+fn interpolate(b: &mut Builder, n: &Node, x: Value, antialias: bool) -> Result<Value> {
     let lengths = image_sizes(b, x)?.2;
     let mut sizes = n.sizes(b, "size")?;
     let factors = if sizes.is_empty() { factors(b, n, lengths.len())? } else { None };
@@ -68,8 +72,11 @@ fn interpolate(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     }
 
     let (kind, corners) = (n.text("interp_method", "bilinear"), n.flag("align_corners", true)?);
-    let filtered = |filter| Method::Filtered { filter, antialias: false, exclude_outside: false };
+    let filtered = |filter| Method::Filtered { filter, antialias, exclude_outside: antialias };
     let (method, is_centred) = match kind {
+        _ if antialias && corners => return Err(b.error("aligned corners are not supported")),
+        "bilinear" if antialias => (filtered(Filter::Linear), true),
+        "bicubic" if antialias => (filtered(Filter::Cubic(-0.5)), true),
         "nearest" if corners => (Method::Nearest(Rounding::HalfUp), false),
         "nearest" => (Method::Nearest(Rounding::Floor), false),
         "linear" | "bilinear" | "trilinear" => {
@@ -82,7 +89,7 @@ fn interpolate(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     for (at, (&length, &size)) in lengths.iter().zip(&sizes).enumerate() {
         let factor = factors.as_ref().map(|factors| factors[at]);
         let mut scale = factor.map_or_else(|| ratio(b, size, length), Ok)?;
-        if is_centred && size.equals(1) != Some(false) {
+        if is_centred && !antialias && size.equals(1) != Some(false) {
             // Paddle takes steps of 0 through a result of size 1.
             scale = of(size).greater(1.0).select(scale, f64::INFINITY).build(b)?;
         }
