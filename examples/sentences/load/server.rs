@@ -53,8 +53,14 @@ impl Server {
     }
 
     pub fn client(&self) -> Client {
-        let config = Agent::config_builder().proxy(None).http_status_as_error(false);
-        Client { agent: config.timeout_global(Some(PATIENCE)).build().into(), to: self.address }
+        // Under a global timeout, ureq would start a thread to resolve the address of each request.
+        let config = Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_connect(Some(PATIENCE))
+            .timeout_per_write(Some(PATIENCE))
+            .timeout_per_read(Some(PATIENCE));
+        Client { agent: config.build().into(), to: self.address }
     }
 
     /// Runs all the clients at once, each with its own connection and random numbers.
