@@ -142,6 +142,15 @@ fn tokens_come_out_as_they_did_and_no_product_sees_padding() {
 }
 
 #[test]
+fn packing_an_operand_is_not_credited_to_the_mask() {
+    let program = unpadded(&encoder([SCALED; 2], MEAN, SHARED), Options::default()).unwrap();
+    let (graph, mask) = (program.graph(), Origin::new("input", "mask"));
+    let of_mask = Vec::from_iter(graph.nodes().iter().filter(|node| node.origin == mask));
+    let ids = graph.inputs()[0];
+    assert!(!of_mask.is_empty() && of_mask.iter().all(|node| !node.operands.contains(&ids)));
+}
+
+#[test]
 fn sizes_may_be_pinned_or_named_apart() {
     let program = encoder([SCALED; 2], MEAN, SHARED);
     let square = [&MASKS[..], &MASKS[..1]].concat();

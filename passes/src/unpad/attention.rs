@@ -34,7 +34,7 @@ impl Unpadder<'_> {
         self.find_tokens(sizes)?;
         let mut operands = Vec::new();
         for &operand in &node.operands[..3] {
-            operands.push(self.pack(operand, layout)?);
+            operands.push(self.pack(node, operand, layout)?);
         }
         let packed = match bias {
             Bias::Nothing => self.attend_ragged(node, layout, &operands)?,

@@ -45,7 +45,7 @@ impl Unpadder<'_> {
         if axis.as_slice() != axes || self.padding_of(x) != Some(0.0) {
             return Ok(None);
         }
-        let (packed, shape) = (self.pack(x, layout)?, self.graph.shape(node.results[0]));
+        let (packed, shape) = (self.packed(x), self.graph.shape(node.results[0]));
         let (b, tokens) = self.at(node);
         let sums =
             b.apply(Op::SegmentReduce(ReduceOp::Sum), &[packed, tokens.places.offsets[0]])?;
@@ -60,7 +60,7 @@ impl Unpadder<'_> {
         if padding.is_none() {
             self.require_tokens(node, at, layout)?;
         }
-        let packed = self.pack(operand, layout)?;
+        let packed = self.packed(operand);
         let (b, tokens) = self.at(node);
         tokens.pad(b, packed, (layout, shape), padding.unwrap_or(0.0))
     }
@@ -89,7 +89,7 @@ impl Unpadder<'_> {
         let flags = b.apply(node.op.clone(), &[&[flags], &indices[..]].concat())?;
         let message =
             format!("the model reads a position where {mask:?} is 0, which is not computed");
-        b.require_all(flags, "element", &message)
+        b.require_all(flags, "position", &message)
     }
 
     /// Notes a position that is read, unless it depends on data, which the tokens cannot.
@@ -113,13 +113,16 @@ impl Unpadder<'_> {
     /// An output, with zeros at its padded positions if it has any.
     pub fn output(&mut self, value: Value) -> Result<Value> {
         let (shape, sizes) = (self.graph.shape(value), self.parts().1.sizes);
+        if let Some(node) = self.graph.producer(value) {
+            self.rewriter.builder.set_origin(node.origin.clone());
+        }
         let Some(&layout) = self.layouts.get(&value) else {
             let (padded, layout) = (self.padded(value), Layout::leading(sizes));
             let has_positions = shape.starts_with(&sizes) && self.has_positions(value, layout);
             return if has_positions { self.masked(padded, layout) } else { Ok(padded) };
         };
-        let packed = self.pack(value, layout)?;
-        let (b, tokens) = self.at(self.graph.producer(value).expect("a packed value is computed"));
+        let packed = self.packed(value);
+        let (b, tokens) = self.parts();
         let padded = tokens.pad(b, packed, (layout, shape), 0)?;
         if self.computes_padding() { self.masked(padded, layout) } else { Ok(padded) }
     }

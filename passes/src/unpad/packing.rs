@@ -132,6 +132,11 @@ impl<'a> Unpadder<'a> {
         self.rewriter.values(&[value])[0]
     }
 
+    /// A value that exists only packed.
+    pub fn packed(&self, value: Value) -> Value {
+        self.packed[&(value, self.layouts[&value])]
+    }
+
     pub fn define(&mut self, value: Value, layout: Layout, packed: Value) {
         self.layouts.insert(value, layout);
         self.packed.insert((value, layout), packed);
@@ -182,7 +187,7 @@ impl<'a> Unpadder<'a> {
         let mut operands = Vec::new();
         for (operand, layout) in wanted() {
             operands.push(match layout {
-                Some(layout) => self.pack_within(operand, layout, depth)?,
+                Some(layout) => self.pack_within(node, operand, layout, depth)?,
                 None => self.padded(operand),
             });
         }
@@ -191,12 +196,18 @@ impl<'a> Unpadder<'a> {
         rowwise::build(b, &node.op, layout, &operands, &shape).map(Some)
     }
 
-    /// The packed form of a value, which it must [offer](Self::offers).
-    pub fn pack(&mut self, value: Value, layout: Layout) -> Result<Value> {
-        self.pack_within(value, layout, MAX_DEPTH)
+    /// The packed form of an operand of `reader`, which it must [offer](Self::offers).
+    pub fn pack(&mut self, reader: &Node, value: Value, layout: Layout) -> Result<Value> {
+        self.pack_within(reader, value, layout, MAX_DEPTH)
     }
 
-    fn pack_within(&mut self, value: Value, layout: Layout, depth: usize) -> Result<Value> {
+    fn pack_within(
+        &mut self,
+        reader: &Node,
+        value: Value,
+        layout: Layout,
+        depth: usize,
+    ) -> Result<Value> {
         if let Some(&packed) = self.packed.get(&(value, layout)) {
             return Ok(packed);
         }
@@ -207,7 +218,7 @@ impl<'a> Unpadder<'a> {
             }
             _ => None,
         };
-        let (padded, (b, tokens)) = (self.padded(value), self.parts());
+        let (padded, (b, tokens)) = (self.padded(value), self.at(reader));
         let packed = computed.map_or_else(|| tokens.pack(b, padded, layout), Ok)?;
         self.packed.insert((value, layout), packed);
         Ok(packed)

@@ -26,7 +26,7 @@ impl Tokens {
         let is_token = of(mask).equal(1.0).build(b)?;
         if b.dtype(mask) != DType::Bool {
             let message = "the mask must hold only 0 and 1";
-            b.require_all(of(is_token) | of(mask).equal(0.0), "element", message)?;
+            b.require_all(of(is_token) | of(mask).equal(0.0), "position", message)?;
         }
         let columns = b.iota(&sizes, SEQUENCE)?;
         let is_computed = picked.iter().fold(of(is_token), |any, &at| any | of(columns).equal(at));
