@@ -1,6 +1,6 @@
 //! Losses. Each function gives one loss for each label, and [`Loss`] takes their mean.
 
-use pdc_ir::formula::of;
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
 
@@ -148,11 +148,8 @@ pub(crate) fn require_classes(b: &mut Builder, labels: Value, classes: Dim) -> R
     b.require(Condition::at_most(greatest, classes - 1), message)
 }
 
-/// Fails the run unless all elements of `is_valid` hold.
-fn require_all(b: &mut Builder, is_valid: pdc_ir::formula::Formula, range: &str) -> Result<()> {
-    let is_invalid = (!is_valid).cast(DType::I64).build(b)?;
-    let count = extreme(b, is_invalid, ReduceOp::Sum, "bad_labels")?;
-    b.require(Condition::at_most(count, 0), format!("a label is out of range: it must be {range}"))
+fn require_labels(b: &mut Builder, is_valid: Formula, range: &str) -> Result<()> {
+    b.require_all(is_valid, "position", &format!("a label is out of range: it must be {range}"))
 }
 
 impl Loss {
@@ -200,10 +197,10 @@ impl Loss {
         match self {
             Loss::CrossEntropy => require_classes(b, labels, output.shape[output.rank() - 1]),
             Loss::SigmoidCrossEntropy => {
-                require_all(b, of(labels).at_least(0.0) & of(labels).at_most(1.0), "from 0 to 1")
+                require_labels(b, of(labels).at_least(0.0) & of(labels).at_most(1.0), "from 0 to 1")
             }
-            Loss::ModifiedHuber => require_all(b, is(0.0) | is(1.0), "0 or 1"),
-            Loss::MarginRank { .. } => require_all(b, is(1.0) | is(-1.0), "1 or -1"),
+            Loss::ModifiedHuber => require_labels(b, is(0.0) | is(1.0), "0 or 1"),
+            Loss::MarginRank { .. } => require_labels(b, is(1.0) | is(-1.0), "1 or -1"),
             // CTC checks its labels against the lengths of the output.
             Loss::SquaredError | Loss::Huber { .. } | Loss::Ctc { .. } | Loss::Output => Ok(()),
         }
