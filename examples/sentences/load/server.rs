@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use serde::Deserialize;
@@ -103,10 +103,13 @@ pub struct Client {
 
 impl Client {
     pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> (u16, String) {
+        let start = Instant::now();
         let request = self.agent.post(format!("http://{}{path}", self.to));
         let response = request.content_type("application/json").send(body.as_ref());
         let mut response = response.expect("an answer was lost");
-        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+        let body = response.body_mut().read_to_string().unwrap();
+        assert!(start.elapsed() <= PATIENCE, "an answer came too late");
+        (response.status().as_u16(), body)
     }
 
     /// The body of the reply to a good request.
