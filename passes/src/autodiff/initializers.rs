@@ -2,26 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pdc_ir::{Builder, Error, ErrorKind, Graph, Node, Op, Program, Result, Tensor, Value};
+use pdc_ir::{Builder, Error, ErrorKind, Graph, Program, Result, Tensor, Value};
 
 use super::program::Draft;
 use super::replay::{copy, inline};
 
-/// The kind of source node that an importer gives a stored weight.
-const INITIALIZER: &str = "initializer";
-
-fn as_initializer(node: &Node) -> Option<(&str, &Tensor)> {
-    match &node.op {
-        Op::Constant(tensor) if node.origin.kind() == INITIALIZER => {
-            Some((node.origin.name(), tensor))
-        }
-        _ => None,
-    }
-}
-
 fn for_each_initializer<'a>(graph: &'a Graph, visit: &mut impl FnMut(&'a str, &'a Tensor)) {
     for node in graph.nodes() {
-        if let Some((name, tensor)) = as_initializer(node) {
+        if let Some((name, tensor)) = node.stored() {
             visit(name, tensor);
         }
         node.op.regions().into_iter().for_each(|region| for_each_initializer(region, visit));
@@ -60,7 +48,7 @@ fn substitute(
     lifted: &HashMap<&str, (&Tensor, Value)>,
 ) -> Result<Vec<Value>> {
     inline(b, graph, inputs, |b, node, operands| {
-        if let Some((name, tensor)) = as_initializer(node)
+        if let Some((name, tensor)) = node.stored()
             && let Some(&(stored, value)) = lifted.get(name)
         {
             let ambiguous = || b.error(format!("two different initializers are named {name:?}"));

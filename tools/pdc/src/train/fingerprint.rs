@@ -106,7 +106,7 @@ fn checksums(step: &Step, worker: &Worker) -> Result<(String, String)> {
         weights.extend(input.default.as_ref().map(|default| (input.name.as_str(), default)));
     }
     for (origin, tensor) in constants(model.graph()) {
-        if origin.kind() == "initializer" && tensor.dtype().is_float() {
+        if origin.is_stored() && origin.kind() != Origin::STATISTIC && tensor.dtype().is_float() {
             weights.insert(origin.name(), tensor);
         } else {
             graph = graph.field(tensor);

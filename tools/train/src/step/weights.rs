@@ -16,9 +16,7 @@ pub(crate) const STATISTIC: &str = "statistic";
 /// The name and value of the weight that a node is, if it is one.
 pub(super) fn weight(node: &Node) -> Option<(&str, &Tensor)> {
     match &node.op {
-        Op::Constant(tensor) if [INITIALIZER, STATISTIC].contains(&node.origin.kind()) => {
-            Some((node.origin.name(), tensor))
-        }
+        Op::Constant(tensor) if node.origin.is_stored() => Some((node.origin.name(), tensor)),
         _ => None,
     }
 }
