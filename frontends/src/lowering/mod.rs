@@ -41,6 +41,7 @@ pub mod recurrence;
 pub mod regions;
 pub mod resize;
 pub mod rnn;
+pub mod running;
 pub mod signal;
 pub mod sliding;
 pub mod suppression;

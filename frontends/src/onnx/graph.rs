@@ -13,6 +13,7 @@ use super::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
     SparseTensorProto, TensorProto,
 };
+use super::pytorch::Export;
 use super::signature::declare_inputs;
 use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
@@ -33,14 +34,22 @@ pub fn import(
     let functions = Functions::of(model);
     let node_count = survey::check(graph, &functions, &options.custom)?;
     let nodes_left = Cell::new((1 << 16) + MAX_REPEATS * node_count);
-    let shared =
-        Shared { model, functions: &functions, custom: &options.custom, storage, nodes_left };
+    let export = &Export::of(model, graph);
+    let shared = Shared {
+        model,
+        export,
+        functions: &functions,
+        custom: &options.custom,
+        storage,
+        nodes_left,
+    };
     let frame = Frame { opsets: &model.opset_import, arguments: HashMap::new(), path: None };
     let mut scope = Scope::new(&shared, &frame, 0);
 
     let mut b = Builder::new();
     scope.store_initializers(graph);
-    for (name, value) in declare_inputs(&mut b, graph, model.ir_version, storage, options)? {
+    let inputs = declare_inputs(&mut b, graph, model.ir_version, storage, options)?;
+    for &(name, value) in &inputs {
         scope.names.insert(name, Binding::Item(value.into()));
     }
     let names = output_names(graph);
@@ -57,6 +66,7 @@ pub fn import(
         let value = item.tensor().map_err(not_tensor);
         b.output(name, value.map_err(|error| error.at(&Origin::new("output", name)))?)?;
     }
+    export.finish(&mut b, &inputs)?;
     Ok(b.finish())
 }
 
@@ -67,6 +77,7 @@ fn output_names(graph: &GraphProto) -> Vec<&str> {
 /// What all scopes of one model share.
 struct Shared<'a> {
     model: &'a ModelProto,
+    export: &'a Export<'a>,
     functions: &'a Functions<'a>,
     custom: &'a ShapeRules,
     storage: &'a dyn Storage,
@@ -112,6 +123,10 @@ impl<'a> Scope<'a> {
 
     pub fn storage(&self) -> &dyn Storage {
         self.shared.storage
+    }
+
+    pub fn is_from_pytorch(&self) -> bool {
+        self.shared.model.is_from_pytorch()
     }
 
     /// The attribute itself or, if it refers to one of the function's, that of the call.
@@ -171,10 +186,13 @@ impl<'a> Scope<'a> {
             Some(Binding::Dense(proto)) => tensor::dense(proto, self.storage()),
             Some(Binding::Sparse(proto)) => tensor::sparse(proto, self.storage()),
         };
-        let (origin, user) = (Origin::new("initializer", name), b.origin().clone());
+        let origin = self.shared.export.origin(name);
+        let user = b.origin().clone();
         let tensor = tensor.map_err(|error| error.at(&origin))?;
         b.set_origin(origin);
-        let item = Item::from(b.constant(tensor));
+        let constant = b.constant(tensor);
+        self.shared.export.note_name(b, name, constant)?;
+        let item = Item::from(constant);
         self.label(b, name, &item);
         b.set_origin(user);
         self.names.insert(name, Binding::Item(item.clone()));
@@ -197,7 +215,11 @@ impl<'a> Scope<'a> {
             pdc_ir::Error::new(ErrorKind::Limit, "loops nest too deeply to work out their shapes")
         })?;
         self.shared.nodes_left.set(left);
-        let inputs = proto.input.iter().map(|name| self.lookup(b, name)).collect::<Result<_>>()?;
+        let inputs = proto.input.iter().map(|name| self.lookup(b, name));
+        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        if self.frame.path.is_none() {
+            self.shared.export.unmerge(b, proto, &mut inputs)?;
+        }
         let results = match self.shared.functions.called_by(proto) {
             _ if self.shared.custom.has(&table::full_name(proto)) => {
                 // Its contract has a version of its own, whatever the model's operator sets are.

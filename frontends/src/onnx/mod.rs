@@ -11,6 +11,7 @@ mod node;
 mod ops;
 mod order;
 mod proto;
+mod pytorch;
 mod signature;
 mod survey;
 mod table;

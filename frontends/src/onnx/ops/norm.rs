@@ -6,6 +6,7 @@ use crate::lowering::formula::of;
 use crate::lowering::layer::{along, image_sizes, shaped, widen};
 use crate::lowering::norm::{self, Affine, Moments, inverse_deviation, mean_square};
 use crate::lowering::pool::{lp_norm, spatial_axes};
+use crate::lowering::running::{Variance, tracked};
 
 pub const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 1, batch_norm),
@@ -47,10 +48,13 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let spatial = if per_channel { spatial_axes(b, x)? } else { Vec::new() };
     let moments =
         if training { Moments::of(b, x, &[&[0], &spatial[..]].concat())? } else { running };
-    let y = norm::batch_norm(b, x, moments, affine, epsilon(n)?)?;
+    let momentum = n.float("momentum", 0.9)?;
+    let variance = if n.scope.is_from_pytorch() { Variance::Unbiased } else { Variance::Biased };
+    let used =
+        if training { tracked(b, x, moments, running, momentum, variance)? } else { running };
+    let y = norm::batch_norm(b, x, used, affine, epsilon(n)?)?;
     let mut outputs = vec![b.reshape(y, &b.ty(input).clone().shape)?];
     if training {
-        let momentum = n.float("momentum", 0.9)?;
         let Type { dtype, shape } = b.ty(n.input(3)?).clone();
         let blend = |old: Value, new: Value| {
             of(old).cast(b.dtype(new)) * momentum + of(new) * (1.0 - momentum)

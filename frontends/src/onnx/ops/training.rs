@@ -48,5 +48,6 @@ fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let draws = b.uniform(&b.ty(wide).clone(), n.int("seed", 0)? as u64)?;
     let is_kept = of(draws).at_least(ratio).build(b)?;
     let y = of(is_kept).select(of(wide) / (1.0 - of(ratio)), 0.0).cast(b.dtype(x)).build(b)?;
-    Ok(vec![y, b.cast(is_kept, mask_type.dtype)?])
+    let mask = b.cast(is_kept, mask_type.dtype)?;
+    Ok(vec![b.in_training(y, |_| Ok(x))?, b.in_training(mask, |b| b.full(&mask_type, 1))?])
 }

@@ -112,7 +112,8 @@ pub fn graph(
     nodes: impl IntoIterator<Item = NodeProto>,
     outputs: &str,
 ) -> GraphProto {
-    let untyped = |text| names(text).into_iter().map(|name| ValueInfoProto { name, ty: None });
+    let untyped =
+        |text| names(text).into_iter().map(|name| ValueInfoProto { name, ..Default::default() });
     GraphProto {
         input: untyped(inputs).collect(),
         node: nodes.into_iter().collect(),
@@ -130,12 +131,12 @@ pub fn typed(name: &str, dtype: DType, sizes: &[impl ToString]) -> ValueInfoProt
     let shape = TensorShapeProto { dim: sizes.iter().map(ToString::to_string).map(dim).collect() };
     let tensor_type = TensorTypeProto { elem_type: type_code(dtype), shape: Some(shape) };
     let ty = TypeProto { tensor_type: Some(tensor_type), ..Default::default() };
-    ValueInfoProto { name: name.into(), ty: Some(ty) }
+    ValueInfoProto { name: name.into(), ty: Some(ty), ..Default::default() }
 }
 
 pub fn model(opset: i64, graph: GraphProto) -> ModelProto {
     let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: opset }];
-    ModelProto { ir_version: 10, graph: Some(graph), opset_import, functions: Vec::new() }
+    ModelProto { ir_version: 10, graph: Some(graph), opset_import, ..Default::default() }
 }
 
 pub fn import(model: &ModelProto) -> Result<Program, Error> {

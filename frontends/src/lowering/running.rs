@@ -1,0 +1,46 @@
+//! The running statistics of a batch norm that was exported in training mode.
+
+use pdc_ir::{Builder, Dim, Result, Value};
+
+use super::formula::of;
+use super::norm::Moments;
+
+/// Which variance of a batch goes into the running one.
+#[derive(Clone, Copy)]
+pub enum Variance {
+    /// The mean square about the mean, as in ONNX and Paddle.
+    Biased,
+    /// With Bessel's correction, as in PyTorch.
+    Unbiased,
+}
+
+/// Gives the moments of the `batch` `x`, and notes that inference takes the `stored` ones, of which
+/// a step of training keeps the share `momentum`.
+pub fn tracked(
+    b: &mut Builder,
+    x: Value,
+    batch: Moments,
+    stored: Moments,
+    momentum: f64,
+    variance: Variance,
+) -> Result<Moments> {
+    let samples: Dim = b.ty(x).count().floor_div(b.ty(batch.variance).count().max(1));
+    let correction = match variance {
+        Variance::Biased => of(1.0),
+        Variance::Unbiased => of(samples) / (samples - 1).max(1),
+    };
+    let mut track = |observed: Value, running: Value, factor| {
+        let chosen = b.in_training(observed, |_| Ok(running))?;
+        b.track_statistic(running, |b| {
+            let shape = b.shape(running).to_vec();
+            let observed = b.reshape(observed, &shape)?;
+            let kept = of(running).cast(b.dtype(observed)) * momentum;
+            (kept + of(observed) * factor * (1.0 - momentum)).build(b)
+        })?;
+        Result::Ok(chosen)
+    };
+    Ok(Moments {
+        mean: track(batch.mean, stored.mean, of(1.0))?,
+        variance: track(batch.variance, stored.variance, correction)?,
+    })
+}
