@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use pdc_ir::Origin;
+use pdc_ir::files::Foreign;
 
 /// Why a model could not be imported.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,9 @@ pub enum Error {
         /// Where reading stopped.
         cause: String,
     },
+    /// The file is of a known kind that pdc does not import.
+    #[error(transparent)]
+    Foreign(#[from] Foreign),
     /// The model uses operators that have no lowering. All of them are listed.
     #[error("unsupported operators:{}", .0.iter().map(|op| format!("\n  {op}")).collect::<String>())]
     Unsupported(Vec<Unsupported>),

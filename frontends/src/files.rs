@@ -1,37 +1,53 @@
-//! Mapping the files of a model.
+//! Reading the files of a model.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
+use pdc_ir::files::{self, Foreign};
+
+use crate::Error;
+
+/// How the contents of files come into memory.
+#[derive(Clone, Copy)]
+pub struct Reader(fn(&Path) -> io::Result<Bytes>);
+
+impl Reader {
+    pub const COPYING: Reader = Reader(files::read);
+
+    /// # Safety
+    ///
+    /// No file that it opens may change while any of its bytes are in use.
+    pub unsafe fn mapping() -> Reader {
+        // SAFETY: the caller promises this for every path.
+        Reader(|path| unsafe { files::map(path) })
+    }
+
+    pub fn whole(self, path: &Path) -> Result<Bytes, Error> {
+        self.0(path).map_err(|cause| Error::Read { path: path.into(), cause })
+    }
+
+    /// The file at `location` from the folder of `model`, unless links lead out of that folder.
+    ///
+    /// A model that is itself a link also owns the folder that it points into: download caches keep
+    /// a model and its data as two links into one store.
+    pub fn beside(self, model: &Path, location: &str) -> io::Result<Bytes> {
+        let named = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+        let stored = model.canonicalize()?.with_file_name("");
+        let path = named.join(location).canonicalize()?;
+        if path.starts_with(&named) || path.parent() == Some(&stored) {
+            self.0(&path)
+        } else {
+            Err(outside())
+        }
+    }
+}
+
+/// Names the files that people have in place of a model.
+pub fn refuse_foreign(bytes: &[u8]) -> Result<(), Error> {
+    Foreign::of(bytes).map_or(Ok(()), |foreign| Err(foreign.into()))
+}
 
 pub fn outside() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "it is outside the model's folder")
-}
-
-/// Maps a whole file.
-pub fn map(path: &Path) -> io::Result<Bytes> {
-    // Checked before opening, which would wait for ever on a pipe.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
-    }
-    // SAFETY: the mapping is only read, and `load` states that its files must not change.
-    let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
-    Ok(Bytes::from_owner(mapping))
-}
-
-/// Maps the file at `location` from the folder of `model`, unless links lead out of that folder.
-///
-/// A model that is itself a link also owns the folder that it points into: download caches keep
-/// a model and its data as two links into one store.
-pub fn map_beside(model: &Path, location: &str) -> io::Result<Bytes> {
-    let named = std::path::absolute(model)?.with_file_name("").canonicalize()?;
-    let stored = model.canonicalize()?.with_file_name("");
-    let path = named.join(location).canonicalize()?;
-    if path.starts_with(&named) || path.parent() == Some(&stored) {
-        map(&path)
-    } else {
-        Err(outside())
-    }
 }

@@ -1,17 +1,18 @@
 //! Writing a file so that its readers see the old one or the new one, and never a part.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
-
-use tempfile::NamedTempFile;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf, is_separator};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const SUFFIX: &str = ".draft";
 
 /// The next contents of a file, under a temporary name. It is removed unless it is published.
 #[derive(Debug)]
 pub struct Draft {
-    file: NamedTempFile,
+    file: File,
+    path: PathBuf,
     target: PathBuf,
 }
 
@@ -19,41 +20,44 @@ impl Draft {
     /// Starts an empty file beside `target`, with the permissions that `target` has, if it exists.
     /// A link at `target` would be replaced: see [`behind_links`].
     pub fn new(target: &Path) -> io::Result<Draft> {
-        let old = fs::metadata(target).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Err(io::Error::other("it is no regular file"));
-        }
+        let old = replaceable(target)?;
         // So many characters keep the whole name within 255 bytes.
         let prefix = format!(".{:.48}.", target.file_name().unwrap_or_default().to_string_lossy());
         let mut names = tempfile::Builder::new();
         names.prefix(&prefix).suffix(SUFFIX);
+
+        let mut drafts = Drafts::lock();
         // Unlike tempfile's own, `create_new` gives the permissions of an ordinary file.
-        let file = names.make_in(folder_of(target), |path| File::create_new(path))?;
-        old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
-        Ok(Draft { file, target: target.into() })
+        let (file, path) = names.make_in(folder_of(target), |it| File::create_new(it))?.keep()?;
+        drafts.paths.insert(path.clone());
+        drop(drafts);
+
+        let draft = Draft { file, path, target: target.into() };
+        old.map_or(Ok(()), |old| draft.file.set_permissions(old.permissions()))?;
+        Ok(draft)
+    }
+
+    /// Finds out whether `target` could be written now, and leaves it as it is.
+    pub fn rehearse(target: &Path) -> io::Result<()> {
+        // A full disk may still take an empty file.
+        Draft::new(target)?.file().write_all(&[0])
     }
 
     /// The file to fill.
     pub fn file(&self) -> &File {
-        self.file.as_file()
+        &self.file
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        self.file.path()
-    }
-
-    /// Renames it to its target.
+    /// Renames it to its target, and returns when that would survive a power cut.
     pub fn publish(self) -> io::Result<()> {
-        self.file.persist(&self.target)?;
-        Ok(())
+        let draft = self.flush()?;
+        Drafts::lock().rename(&draft, &draft.0.target)
     }
 
-    /// Like [`publish`](Self::publish), and returns only when it would survive a power cut.
-    pub fn publish_durably(self) -> io::Result<()> {
-        self.file().sync_all()?;
-        let folder = File::open(folder_of(&self.target))?;
-        self.publish()?;
-        folder.sync_all()
+    /// Waits until its contents are on the disk.
+    pub(crate) fn flush(self) -> io::Result<Flushed> {
+        self.file.sync_all()?;
+        Ok(Flushed(self))
     }
 
     /// If `name` is that of a draft, which a process that died may leave, how its target's begins.
@@ -63,11 +67,114 @@ impl Draft {
     }
 }
 
-/// The file that a symbolic link leads to. Any other path stays as it is.
-pub fn behind_links(path: &Path) -> PathBuf {
-    path.is_symlink().then(|| path.canonicalize().ok()).flatten().unwrap_or_else(|| path.into())
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let mut drafts = Drafts::lock();
+        if drafts.paths.remove(&self.path) {
+            // The error that ended the writing matters more than this one.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
+/// A draft that may be renamed. Any other could be empty under its new name after a power cut.
+pub(crate) struct Flushed(Draft);
+
+/// The drafts of this process. Whoever holds the lock can rename several with no interruption.
+pub(crate) struct Drafts {
+    paths: BTreeSet<PathBuf>,
+}
+
+impl Drafts {
+    /// To make or drop a draft takes this lock too.
+    pub(crate) fn lock() -> MutexGuard<'static, Drafts> {
+        static DRAFTS: Mutex<Drafts> = Mutex::new(Drafts { paths: BTreeSet::new() });
+        DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn rename(&mut self, Flushed(draft): &Flushed, to: &Path) -> io::Result<()> {
+        rename(&draft.path, to)?;
+        self.paths.remove(&draft.path);
+        Ok(())
+    }
+}
+
+/// Removes every draft of this process, and calls `end`, which should end it. Files that are being
+/// renamed get there first, and no draft is made or published meanwhile.
+///
+/// It is for a program's own answer to Ctrl-C, since pdc's libraries handle no signal. It takes a
+/// lock, so call it on an ordinary thread, and not in a signal handler.
+pub fn discard_all_and<T>(end: impl FnOnce() -> T) -> T {
+    let mut drafts = Drafts::lock();
+    for path in std::mem::take(&mut drafts.paths) {
+        // One that will not go must not keep the others.
+        let _ = fs::remove_file(path);
+    }
+    end()
+}
+
+/// What is at `target` now, or why no file can take its place.
+fn replaceable(target: &Path) -> io::Result<Option<fs::Metadata>> {
+    match fs::metadata(target) {
+        Ok(old) if old.is_file() => Ok(Some(old)),
+        Ok(old) if old.is_dir() => Err(io::Error::other("it is a folder")),
+        Ok(_) => Err(io::Error::other("it is no regular file")),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        Err(_) if !folder_of(target).exists() => Err(io::Error::other("its folder does not exist")),
+        Err(_) if target.to_string_lossy().trim_end_matches('.').ends_with(is_separator) => {
+            Err(io::Error::other("it names a folder"))
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+/// Renames a file within its folder, and returns when the new name is on the disk.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    fs::rename(from, to)?;
+    match File::open(folder_of(to)).and_then(|folder| folder.sync_all()) {
+        // Windows opens no folder, and some network file systems flush none.
+        Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput | Unsupported) => {
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+/// The file that a symbolic link leads to, even if it has yet to be made. Any other path stays as
+/// it is.
+pub fn behind_links(path: &Path) -> PathBuf {
+    let Ok(next) = fs::read_link(path) else { return path.into() };
+    match fs::metadata(path) {
+        // A loop of links gives another error, so this ends.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            behind_links(&folder_of(path).join(next))
+        }
+        _ => path.canonicalize().unwrap_or_else(|_| path.into()),
+    }
+}
+
+/// The folder in which a path names a file.
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[test]
+    fn a_draft_that_cannot_be_flushed_is_not_renamed() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("result");
+        fs::write(&target, "old").unwrap();
+        let mut draft = Draft::new(&target).unwrap();
+        // No system can flush a pipe to a disk.
+        draft.file = OwnedFd::from(io::pipe().unwrap().1).into();
+        draft.publish().unwrap_err();
+        assert_eq!(fs::read(&target).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
 }

@@ -25,6 +25,7 @@ mod dim;
 mod dot;
 pub mod draft;
 mod error;
+pub mod files;
 pub mod formula;
 mod graph;
 mod infer;

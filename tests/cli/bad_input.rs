@@ -26,13 +26,13 @@ fn missing_truncated_and_foreign_models() {
     let files: [(&str, &[u8], &str); 9] = [
         ("cut.onnx", &model[..model.len() / 2], "cut short"),
         ("empty.onnx", b"", "not an ONNX model"),
-        ("page.onnx", page.as_bytes(), "not an ONNX model"),
+        ("page.onnx", page.as_bytes(), "an HTML page"),
         ("cut.pdc", &artifact[..artifact.len() - 1], "the artifact is truncated"),
         ("head.pdc", &artifact[..5], "the artifact is truncated"),
         ("empty.pdc", b"", "not a pdc artifact"),
-        ("page.pdc", page.as_bytes(), "not a pdc artifact"),
+        ("page.pdc", page.as_bytes(), "an HTML page"),
         ("cut.pdir", b"pdir 1\n%x = input \"x\" : f32[", "line 2"),
-        ("page.pdir", page.as_bytes(), "line 1"),
+        ("page.pdir", page.as_bytes(), "an HTML page"),
     ];
     fs::create_dir(folder.path("folder")).unwrap();
     for command in COMMANDS {

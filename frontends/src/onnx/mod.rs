@@ -29,7 +29,8 @@ use prost::Message;
 pub use crate::Options;
 pub use table::{Operator, operators};
 
-use crate::{Error, files};
+use crate::Error;
+use crate::files::{Reader, refuse_foreign};
 use external::ExternalData;
 use proto::{ModelProto, TensorProto};
 
@@ -37,17 +38,27 @@ use proto::{ModelProto, TensorProto};
 const MAX_SUBGRAPH_NESTING: usize = 30;
 
 /// Imports a model file. Its external data must lie in its folder, or below.
-///
-/// Weights are mapped, not copied, so the files must not change while the program is in use.
 pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
-    let bytes = files::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-    from_bytes(bytes, |location| files::map_beside(path, location), options)
+    load_with(Reader::COPYING, path, options)
+}
+
+/// Like [`load`], but it maps the files, so that the weights may be larger than memory.
+///
+/// # Safety
+///
+/// No file of the model may change while the program, or any tensor from it, is in use.
+pub unsafe fn load_mapped(path: &Path, options: &Options) -> Result<Program, Error> {
+    // SAFETY: the caller promises that the files stay as they are.
+    load_with(unsafe { Reader::mapping() }, path, options)
+}
+
+fn load_with(reader: Reader, path: &Path, options: &Options) -> Result<Program, Error> {
+    from_bytes(reader.whole(path)?, |location| reader.beside(path, location), options)
 }
 
 /// A model's file, and those of its external data.
 pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    let bytes = files::map(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-    let model = decode(bytes)?;
+    let model = decode(Reader::COPYING.whole(path)?)?;
     let data = external::locations(&model).into_iter().map(|it| path.with_file_name(it));
     Ok(data.chain([path.into()]).collect())
 }
@@ -68,9 +79,7 @@ pub fn from_bytes(
 }
 
 fn decode(bytes: Bytes) -> Result<ModelProto, Error> {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(foreign("it is a Git LFS pointer, so run `git lfs pull`"));
-    }
+    refuse_foreign(&bytes)?;
     ModelProto::decode(bytes).map_err(|error| match error.to_string() {
         // prost tells this cause only in words.
         cause if cause.ends_with("recursion limit reached") => {

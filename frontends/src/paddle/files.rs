@@ -9,7 +9,7 @@ use pdc_ir::Tensor;
 use super::program::Stored;
 use super::{pickled, unfit, weights};
 use crate::Error;
-use crate::files::{map, map_beside};
+use crate::files::Reader;
 
 /// In order of preference, as Paddle 3 has it.
 const PROGRAMS: [&str; 2] = ["json", "pdmodel"];
@@ -127,11 +127,14 @@ pub(super) fn combined_files(program: &Path) -> Vec<PathBuf> {
 }
 
 /// Reads the stored variables from one file beside the program, or from a file each.
-pub(super) fn weights(program: &Path, stored: &[Stored]) -> Result<Vec<Tensor>, Error> {
+pub(super) fn weights(
+    reader: Reader,
+    program: &Path,
+    stored: &[Stored],
+) -> Result<Vec<Tensor>, Error> {
     let candidates = combined_files(program);
     if let Some(path) = candidates.iter().find(|path| path.exists()) {
-        let bytes = map(path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
-        return weights::combined(bytes, stored, &format!("the weights in {path:?}"));
+        return weights::combined(reader.whole(path)?, stored, &format!("the weights in {path:?}"));
     }
     let own_file = |variable: &Stored| program.with_file_name(&variable.name);
     if !stored.is_empty() && !stored.iter().any(|variable| own_file(variable).is_file()) {
@@ -141,7 +144,7 @@ pub(super) fn weights(program: &Path, stored: &[Stored]) -> Result<Vec<Tensor>, 
     }
     let read = |variable: &Stored| {
         let path = own_file(variable);
-        let bytes = map_beside(program, &variable.name);
+        let bytes = reader.beside(program, &variable.name);
         let bytes = bytes.map_err(|cause| Error::Read { path: path.clone(), cause })?;
         let place = format!("the weights in {path:?}");
         Ok(weights::combined(bytes, std::slice::from_ref(variable), &place)?.remove(0))

@@ -25,16 +25,28 @@ pub use files::is_model;
 pub use crate::Options;
 
 use crate::Error;
-use crate::files::map;
+use crate::files::{Reader, refuse_foreign};
 use program::Program;
 
 /// Imports the model that a path names: its program file, its `.pdiparams` file, the prefix that
 /// the two share, or the folder that they are in.
-///
-/// Weights are mapped, not copied, so the files must not change while the program is in use.
 pub fn load(path: &Path, options: &Options) -> Result<pdc_ir::Program, Error> {
+    load_with(Reader::COPYING, path, options)
+}
+
+/// Like [`load`], but it maps the files, so that the weights may be larger than memory.
+///
+/// # Safety
+///
+/// No file of the model may change while the program, or any tensor from it, is in use.
+pub unsafe fn load_mapped(path: &Path, options: &Options) -> Result<pdc_ir::Program, Error> {
+    // SAFETY: the caller promises that the files stay as they are.
+    load_with(unsafe { Reader::mapping() }, path, options)
+}
+
+fn load_with(reader: Reader, path: &Path, options: &Options) -> Result<pdc_ir::Program, Error> {
     let (path, program) = open(path)?;
-    let weights = files::weights(&path, &program.stored)?;
+    let weights = files::weights(reader, &path, &program.stored)?;
     Ok(import::import(program, weights, options)?)
 }
 
@@ -47,7 +59,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
 
 fn open(path: &Path) -> Result<(PathBuf, Program), Error> {
     let path = files::program_file(path)?;
-    let bytes = map(&path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
+    let bytes = Reader::COPYING.whole(&path)?;
     let program = read(bytes, files::has_extension(&path, "json"))?;
     Ok((path, program))
 }
@@ -77,11 +89,9 @@ fn read(bytes: Bytes, is_json: bool) -> Result<Program, Error> {
 
 /// Names the files that people have in place of a program or its weights.
 fn refuse_lookalikes(bytes: &[u8]) -> Result<(), Error> {
+    refuse_foreign(bytes)?;
     match bytes {
         [0x80, 2..=5, ..] => Err(pickled()),
-        _ if bytes.starts_with(b"version https://git-lfs") => {
-            Err(unfit("the file is a Git LFS pointer, so run `git lfs pull`"))
-        }
         _ => Ok(()),
     }
 }

@@ -17,6 +17,7 @@ mod dim;
 mod element;
 mod failure;
 mod files;
+mod header;
 mod ops;
 mod printer;
 mod reader;
@@ -25,18 +26,15 @@ mod token;
 mod weights;
 
 pub(crate) use element::spell_inline;
-pub use files::{load, save};
+pub use files::{files_of, files_saved, load, save};
 pub(crate) use ops::spell_attributes;
 
 use crate::{Op, Program, Result};
 
-/// The version in the header line.
-const VERSION: usize = 1;
-
 /// The text of a program. Large tensors appear as the keys that [`save`] stores them under.
 pub fn print(program: &Program) -> String {
     let (statements, _) = printer::statements(program);
-    printer::header(None) + &statements
+    header::spell(None) + &statements
 }
 
 /// The attributes of an op as the text has them, with the elements of a small constant.

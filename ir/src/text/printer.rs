@@ -1,17 +1,11 @@
 //! From a program to its text.
 
-use super::VERSION;
 use super::attribute::Attribute;
 use super::element::spell_inline;
 use super::ops::spell_attributes;
 use super::token::{joined, spell_name};
 use super::weights::Keys;
 use crate::{Graph, Node, Op, Program, Tensor, Value};
-
-pub(super) fn header(weights_file: Option<&str>) -> String {
-    let weights = weights_file.map(|name| format!("weights {name:?}\n")).unwrap_or_default();
-    format!("pdir {VERSION}\n{weights}\n")
-}
 
 /// All that follows the header, and the tensors that it refers to.
 pub(super) fn statements(program: &Program) -> (String, Keys<'_>) {

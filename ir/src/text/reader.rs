@@ -3,16 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use winnow::ascii::space1;
-
-use super::VERSION;
 use super::attribute::{Attributes, BARE};
 use super::element::elements;
 use super::failure::{Failure, Parsed};
+use super::header;
 use super::ops::{read_op, untyped};
 use super::statement::{Statement, end_of_line, statement};
-use super::token::{accept, attempt, demand, expect, integer, joined, skip_gap, string};
-use super::weights::Weights;
+use super::token::{accept, demand, joined, skip_gap, string};
+use super::weights::{Reference, Weights};
 use crate::labels::IN_REGION;
 use crate::verify::{Site, find_fault};
 use crate::{
@@ -21,9 +19,20 @@ use crate::{
 
 /// Reads a program, whose weights file is in `folder`.
 pub(super) fn read(source: &str, folder: Option<&Path>) -> Result<Program> {
-    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+    let source = without_byte_order_mark(source);
     let mut reader = Reader { input: source, ..Reader::default() };
     reader.program(folder).map_err(|failure| failure.into_error(source))
+}
+
+/// Reads only what a text says of its weights file.
+pub(super) fn weights_reference(source: &str) -> Result<Option<Reference>> {
+    let source = without_byte_order_mark(source);
+    let found = header::read(&mut &*source).map_err(|failure| failure.into_error(source))?;
+    Ok(found.map(|(_, reference)| reference))
+}
+
+fn without_byte_order_mark(source: &str) -> &str {
+    source.strip_prefix('\u{feff}').unwrap_or(source)
 }
 
 #[derive(Default)]
@@ -132,26 +141,11 @@ impl<'s> Reader<'s> {
     }
 
     fn header(&mut self, folder: Option<&Path>) -> Parsed<'s, ()> {
-        let input = &mut self.input;
-        skip_gap(input);
-        let (start, _) = expect(input, "the header `pdir 1`", ("pdir", space1))?;
-        let version: usize = integer(input)?;
-        if version != VERSION {
-            let cause = format!("this is version {version} of the text form: pdc reads {VERSION}");
-            return Err(Failure::new(start, cause));
-        }
-        end_of_line(input)?;
-
-        skip_gap(input);
-        if let Some((start, _)) = attempt(input, ("weights", space1)) {
-            let name = string(input)?;
-            end_of_line(input)?;
-            let folder = folder.ok_or_else(|| {
-                Failure::new(start, "text with weights must be loaded from a file")
-            })?;
-            let weights = Weights::open(folder, &name).map_err(|e| Failure::refusal(start, &e))?;
-            self.weights = Some(weights);
-        }
+        let Some((start, reference)) = header::read(&mut self.input)? else { return Ok(()) };
+        let folder = folder
+            .ok_or_else(|| Failure::new(start, "text with weights must be loaded from a file"))?;
+        let weights = Weights::open(folder, &reference).map_err(|e| Failure::refusal(start, &e))?;
+        self.weights = Some(weights);
         Ok(())
     }
 

@@ -1,19 +1,53 @@
 //! The safetensors file that holds a program's large tensors.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
-use std::fs;
-use std::path::{Component, Path};
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, Write};
+use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use safetensors::tensor::{Metadata, TensorView};
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use crate::error::ensure;
-use crate::{DType, Error, ErrorKind, Result, Tensor};
+use crate::files::safetensors::{self, Contents, Entry, Notes, RESERVED_NAME};
+use crate::{DType, Error, ErrorKind, Result, Tensor, files};
 
-/// The key under which the format keeps data of its own.
-const RESERVED_KEY: &str = "__metadata__";
+/// The CRC-32 of a whole weights file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Checksum(pub(super) u32);
+
+impl Checksum {
+    /// Where the weights with this checksum are while a save has yet to rename them to `weights`.
+    pub(super) fn pending(self, weights: &Path) -> PathBuf {
+        weights.with_added_extension(format!("{:08x}.pending", self.0))
+    }
+
+    /// The checksum in what may be a [`pending`](Self::pending) name.
+    pub(super) fn in_pending(path: &Path) -> Option<Checksum> {
+        let digits = Path::new(path.file_stem()?).extension()?.to_str()?;
+        u32::from_str_radix(digits, 16).ok().map(Checksum)
+    }
+}
+
+impl Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#010x}", self.0)
+    }
+}
+
+/// What a text says of its weights file.
+pub(super) struct Reference {
+    pub(super) name: String,
+    pub(super) checksum: Option<Checksum>,
+}
+
+impl Reference {
+    /// Where the file may be, in the order that a save moves it, so that a reader cannot miss it.
+    pub(super) fn places(&self, folder: &Path) -> Vec<PathBuf> {
+        let named = folder.join(&self.name);
+        let pending = self.checksum.map(|checksum| checksum.pending(&named));
+        pending.into_iter().filter(|pending| pending.exists()).chain([named]).collect()
+    }
+}
 
 /// One key for each distinct tensor.
 #[derive(Default)]
@@ -31,7 +65,7 @@ impl<'p> Keys<'p> {
             let name = if name.is_empty() { "weight" } else { name };
             let suffix = self.suffixes.entry(name.into()).or_default();
             let mut key = name.to_owned();
-            while key == RESERVED_KEY || !self.taken.insert(key.clone()) {
+            while key == RESERVED_NAME || !self.taken.insert(key.clone()) {
                 *suffix += 1;
                 key = format!("{name}.{suffix}");
             }
@@ -43,81 +77,86 @@ impl<'p> Keys<'p> {
         self.keys.is_empty()
     }
 
-    pub(super) fn write(&self, path: &Path) -> Result<(), SafeTensorError> {
-        let mut views = Vec::new();
-        for (tensor, key) in &self.keys {
-            let dtype = stored_type(tensor.dtype()).ok_or(SafeTensorError::TensorInvalidInfo)?;
-            views.push((key, TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes())?));
-        }
-        safetensors::serialize_to_file(views, None, path)
+    pub(super) fn write(&self, sink: impl Write) -> io::Result<Checksum> {
+        let entries = self.keys.iter().map(|(tensor, key)| Entry::new(key, tensor)).collect();
+        let mut summing = Summing { sink: BufWriter::new(sink), hasher: crc32fast::Hasher::new() };
+        safetensors::write(&mut summing, entries, &Notes::new())?;
+        summing.flush()?;
+        Ok(Checksum(summing.hasher.finalize()))
+    }
+}
+
+/// Takes the checksum of what passes through it.
+struct Summing<W> {
+    sink: W,
+    hasher: crc32fast::Hasher,
+}
+
+impl<W: Write> Write for Summing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.sink.write(bytes).inspect(|&written| self.hasher.update(&bytes[..written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
     }
 }
 
 /// A weights file in memory. Its tensors share the one buffer.
 pub(super) struct Weights {
     name: String,
-    metadata: Metadata,
-    data: Bytes,
+    contents: Contents,
 }
 
 impl Weights {
-    /// Reads the file with this name, which must lie within `folder`.
-    pub(super) fn open(folder: &Path, name: &str) -> Result<Weights> {
-        let unreadable = |cause: &dyn Display| {
+    /// Reads and checks the file that a text in `folder` refers to.
+    pub(super) fn open(folder: &Path, reference: &Reference) -> Result<Weights> {
+        let Reference { name, checksum } = reference;
+        let unreadable = |cause| {
             Error::new(ErrorKind::Text, format!("cannot read the weights file {name:?}: {cause}"))
         };
-        let resolve = |path: &Path| path.canonicalize().map_err(|error| unreadable(&error));
-        let outside = || unreadable(&"it is outside the program's folder");
-
-        let mut parts = Path::new(name).components();
-        if !parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(outside());
+        let bytes = read(folder, reference).map_err(unreadable)?;
+        let contents = Contents::of(&bytes).map_err(unreadable)?;
+        if let Some(expected) = *checksum {
+            let found = Checksum(crc32fast::hash(&bytes));
+            ensure!(
+                found == expected,
+                Text,
+                "the weights file {name:?} fails its checksum, so it is damaged or belongs to \
+                 another model: copy both files again, or write `crc32={found}` here if you \
+                 changed it on purpose"
+            );
         }
-        let path = resolve(&folder.join(name))?;
-        if !path.starts_with(resolve(folder)?) {
-            return Err(outside());
-        }
-        if !path.is_file() {
-            return Err(unreadable(&"it is no regular file"));
-        }
-        let bytes = Bytes::from(fs::read(path).map_err(|error| unreadable(&error))?);
-        let (header_size, metadata) = SafeTensors::read_metadata(&bytes)
-            .map_err(|error| unreadable(&format!("it is cut short or no safetensors ({error})")))?;
-        let data = bytes.slice(size_of::<u64>() + header_size..);
-        Ok(Weights { name: name.into(), metadata, data })
+        Ok(Weights { name: name.clone(), contents })
     }
 
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let file = &self.name;
-        let missing = || Error::new(ErrorKind::Text, format!("{file:?} has no tensor {key:?}"));
-        let info = self.metadata.info(key).ok_or_else(missing)?;
+        let refusal = |cause| Error::new(ErrorKind::Text, cause);
+        let tensor = self.contents.tensor(key);
+        let tensor = tensor.ok_or_else(|| refusal(format!("{file:?} has no tensor {key:?}")))?;
+        let tensor = tensor.map_err(|cause| refusal(format!("in {file:?}, {cause}")))?;
         ensure!(
-            Some(info.dtype) == stored_type(dtype) && info.shape == shape,
+            tensor.dtype() == dtype && tensor.shape() == shape,
             Text,
-            "the tensor {key:?} in {file:?} is {}{:?}, not {dtype}{shape:?}",
-            info.dtype.to_string().to_lowercase(),
-            info.shape
+            "the tensor {key:?} in {file:?} is {}, not {dtype}{shape:?}",
+            tensor.ty()
         );
-        let (start, end) = info.data_offsets;
-        Tensor::from_bytes(dtype, shape, self.data.slice(start..end))
+        Ok(tensor)
     }
 }
 
-fn stored_type(dtype: DType) -> Option<Dtype> {
-    Some(match dtype {
-        DType::Bool => Dtype::BOOL,
-        DType::I8 => Dtype::I8,
-        DType::I16 => Dtype::I16,
-        DType::I32 => Dtype::I32,
-        DType::I64 => Dtype::I64,
-        DType::U8 => Dtype::U8,
-        DType::U16 => Dtype::U16,
-        DType::U32 => Dtype::U32,
-        DType::U64 => Dtype::U64,
-        DType::F16 => Dtype::F16,
-        DType::BF16 => Dtype::BF16,
-        DType::F32 => Dtype::F32,
-        DType::F64 => Dtype::F64,
-        _ => return None,
-    })
+/// Reads the file from the first of its places that has it, which must lie within `folder`.
+fn read(folder: &Path, reference: &Reference) -> io::Result<Bytes> {
+    let outside = || io::Error::other("it is outside the program's folder");
+    let mut parts = Path::new(&reference.name).components();
+    if !parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(outside());
+    }
+    let read_at = |place: PathBuf| {
+        let path = place.canonicalize()?;
+        if path.starts_with(folder.canonicalize()?) { files::read(&path) } else { Err(outside()) }
+    };
+    let nowhere = Err(io::ErrorKind::NotFound.into());
+    reference.places(folder).into_iter().fold(nowhere, |found, it| found.or_else(|_| read_at(it)))
 }

@@ -1,6 +1,5 @@
 //! A model that has been imported and not yet compiled.
 
-use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -9,6 +8,7 @@ use pdc_format::MAGIC;
 use pdc_frontends::onnx::{self, Bytes};
 use pdc_frontends::paddle;
 use pdc_ir::custom::{Failure, Operator};
+use pdc_ir::files::{self, Foreign};
 use pdc_ir::{Graph, Node, Program, text};
 use pdc_passes::{NarrowedWeight, compare_offsets, narrow_weights, tie_states, unpad};
 
@@ -29,8 +29,10 @@ pub enum ModelFormat {
 }
 
 impl ModelFormat {
-    /// What a file is taken for. An artifact is known by its first bytes. Otherwise the name
-    /// decides, and any name but `*.pdc`, `*.pdir` and Paddle's means ONNX.
+    /// What a file is taken for. An artifact or a text is known by its first bytes. Otherwise the
+    /// name decides, and any name but `*.pdc`, `*.pdir` and Paddle's means ONNX.
+    ///
+    /// A file of another known kind, such as PyTorch's, is an error that says what to do with it.
     pub fn of(path: impl AsRef<Path>) -> Result<ModelFormat> {
         let path = path.as_ref();
         let is_paddle = paddle::is_model(path);
@@ -38,8 +40,12 @@ impl ModelFormat {
             return Ok(ModelFormat::Paddle);
         }
         let start = first_bytes(path).map_err(|cause| Error::reading(path, cause))?;
+        if let Some(foreign) = Foreign::of(&start) {
+            return Err(Error::new(ErrorKind::Model, foreign).in_file(path));
+        }
         Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            _ if start == MAGIC => ModelFormat::Artifact,
+            _ if start.starts_with(&MAGIC) => ModelFormat::Artifact,
+            _ if start.starts_with(b"pdir ") => ModelFormat::Text,
             _ if is_paddle => ModelFormat::Paddle,
             Some("pdc") => ModelFormat::Artifact,
             Some("pdir") => ModelFormat::Text,
@@ -49,14 +55,12 @@ impl ModelFormat {
 }
 
 fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // Asked before opening, which would wait for ever on a pipe with no writer.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
     let mut start = Vec::new();
-    File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    files::open(path)?.take(Foreign::TELLING_BYTES as u64).read_to_end(&mut start)?;
     Ok(start)
 }
+
+type Importer = fn(&Path, &pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>;
 
 /// A program, with the options to compile it by.
 #[derive(Clone, Debug)]
@@ -70,13 +74,35 @@ pub struct Source {
 }
 
 impl Source {
-    /// Imports an `.onnx` or `.pdir` file, or a Paddle model. Weights may be mapped, so the files
-    /// must not change while the source, or what is compiled from it, is in use.
+    /// Imports an `.onnx` or `.pdir` file, or a Paddle model. Its files are read into memory, so
+    /// what happens to them afterwards does not matter.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Source> {
-        let path = path.as_ref();
+        Source::load_with(path.as_ref(), options, onnx::load, paddle::load)
+    }
+
+    /// Like [`load`](Self::load), but it maps the weights of an ONNX or Paddle model, so that a
+    /// sharded table may be larger than memory.
+    ///
+    /// # Safety
+    ///
+    /// No file of the model may change while the source, or anything made from it, is in use.
+    pub unsafe fn load_mapped(path: impl AsRef<Path>, options: &Options) -> Result<Source> {
+        // SAFETY: the caller promises that the files stay as they are.
+        let onnx: Importer = |path, pins| unsafe { onnx::load_mapped(path, pins) };
+        // SAFETY: likewise.
+        let paddle: Importer = |path, pins| unsafe { paddle::load_mapped(path, pins) };
+        Source::load_with(path.as_ref(), options, onnx, paddle)
+    }
+
+    fn load_with(
+        path: &Path,
+        options: &Options,
+        onnx: Importer,
+        paddle: Importer,
+    ) -> Result<Source> {
         let import = || match ModelFormat::of(path)? {
-            ModelFormat::Onnx => Source::imported(options, |pins| onnx::load(path, pins)),
-            ModelFormat::Paddle => Source::imported(options, |pins| paddle::load(path, pins)),
+            ModelFormat::Onnx => Source::imported(options, |pins| onnx(path, pins)),
+            ModelFormat::Paddle => Source::imported(options, |pins| paddle(path, pins)),
             ModelFormat::Text => Source::new(text::load(path).map_err(Error::in_text)?, options),
             ModelFormat::Artifact => {
                 let cause = "a .pdc artifact cannot be compiled again: give the source model";

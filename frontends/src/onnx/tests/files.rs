@@ -190,7 +190,7 @@ fn missing_cut_and_foreign_files_are_refused() {
     let whole = model(21, graph("", [constant("y", counting(&[3]))], "y")).encode_to_vec();
     let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
     let import = |bytes| from_bytes(bytes, |_| unreachable!(), &Options::default()).unwrap_err();
-    for bytes in cut.chain([b"PK\x03\x04 an archive".to_vec()]) {
+    for bytes in cut.chain([b"a few plain words".to_vec()]) {
         let error = import(bytes);
         assert!(matches!(error, Error::Format { .. }), "{error:?}");
     }

@@ -1,16 +1,17 @@
-//! Tensors in files: numpy's `.npy` and `.npz`, and `.safetensors`.
+//! Tensors in files: numpy's `.npy` and `.npz`, `.safetensors`, and ONNX's `.pb`.
 
 mod convert;
 mod numpy;
-pub(crate) mod safetensors;
 
 use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
 pub use convert::{Converted, convert, from_runtime, to_runtime};
-use memmap2::Mmap;
+use pdc_frontends::onnx;
 use pdc_ir::Tensor;
+pub(crate) use pdc_ir::files::safetensors;
+use pdc_ir::files::{self, about, invalid};
 
 use crate::replace::replace;
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ pub enum Format {
     Npz,
     /// Safetensors, the only one of these that holds `bf16`.
     Safetensors,
+    /// One ONNX `TensorProto`, as in the `input_0.pb` of test data. It is only read.
+    OnnxTensor,
 }
 
 impl Format {
@@ -44,11 +47,15 @@ impl Format {
         }
     }
 
-    fn of_contents(bytes: &[u8]) -> io::Result<Format> {
+    fn for_reading(path: &Path, bytes: &[u8]) -> io::Result<Format> {
         match bytes {
             [] => Err(invalid("the file is empty")),
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Format::Npy),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Format::Npz),
+            // Protobuf messages have no mark of their own.
+            _ if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("pb")) => {
+                Ok(Format::OnnxTensor)
+            }
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Format::Safetensors),
             [0x80, 2..=5, ..] => Err(invalid("this is a Python pickle: save with numpy.savez")),
             _ => Err(invalid("not a .npy, .npz or .safetensors file")),
@@ -64,10 +71,13 @@ pub fn read(path: impl AsRef<Path>) -> Result<Named> {
         Format::Npy => Err(invalid(
             "a .npy file has no names: give it as --input NAME=FILE, or --data NAME=FILE",
         )),
+        Format::OnnxTensor => Err(invalid(
+            "a .pb file holds one tensor: give it as --input NAME=FILE, or --data NAME=FILE",
+        )),
     })
 }
 
-/// Reads a `.npy` file.
+/// Reads a `.npy` file, or an ONNX tensor from a file whose name ends in `.pb`.
 pub fn read_array(path: impl AsRef<Path>) -> Result<Tensor> {
     parse(path.as_ref(), contents, one_array)
 }
@@ -78,9 +88,28 @@ pub fn map_array(path: impl AsRef<Path>) -> Result<Tensor> {
     parse(path.as_ref(), mapping, one_array)
 }
 
+/// Gives the array of `numpy.savez(FILE, array)`, which numpy calls `arr_0`, the name of a model's
+/// only input. `inputs` has each input's name and whether it is optional. Optional ones do
+/// not count beside others. Any other tensors, or those for any other model, stay as they are.
+pub fn name_lone_array<'a>(given: &mut Named, inputs: impl IntoIterator<Item = (&'a str, bool)>) {
+    const UNNAMED: &str = "arr_0";
+    let [(name, _)] = &mut given[..] else { return };
+    let mut inputs = Vec::from_iter(inputs);
+    if name != UNNAMED || inputs.iter().any(|&(input, _)| input == UNNAMED) {
+        return;
+    }
+    if inputs.len() > 1 {
+        inputs.retain(|&(_, is_optional)| !is_optional);
+    }
+    if let [(only, _)] = inputs[..] {
+        *name = only.into();
+    }
+}
+
 fn one_array(format: Format, bytes: &Bytes) -> io::Result<Tensor> {
     match format {
         Format::Npy => numpy::read_array(bytes),
+        Format::OnnxTensor => Ok(onnx::read_tensor(bytes.clone()).map_err(invalid)?.1),
         _ => {
             Err(invalid("this file holds named tensors: give it as --inputs FILE, or --data FILE"))
         }
@@ -92,12 +121,8 @@ fn contents(path: &Path) -> io::Result<Bytes> {
 }
 
 pub(crate) fn mapping(path: &Path) -> io::Result<Bytes> {
-    // Asked before opening, which would wait for ever on a pipe with no writer.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    // SAFETY: `map_array` tells its callers to keep the file unchanged, and checkpoints never change.
-    Ok(Bytes::from_owner(unsafe { Mmap::map(&fs::File::open(path)?) }?))
+    // SAFETY: to map a file is to promise that it stays unchanged, as `map_array` tells its callers.
+    unsafe { files::map(path) }
 }
 
 fn parse<T>(
@@ -106,7 +131,7 @@ fn parse<T>(
     parser: impl FnOnce(Format, &Bytes) -> io::Result<T>,
 ) -> Result<T> {
     let bytes = load(path).map_err(|cause| Error::reading(path, cause))?;
-    let parsed = Format::of_contents(&bytes).and_then(|format| parser(format, &bytes));
+    let parsed = Format::for_reading(path, &bytes).and_then(|format| parser(format, &bytes));
     parsed.map_err(|cause| Error::new(ErrorKind::Data, cause).in_file(path))
 }
 
@@ -121,18 +146,7 @@ pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()>
             let entries = tensors.iter().map(safetensors::Entry::of).collect();
             safetensors::write(sink, entries, &safetensors::Notes::new())
         }
-        (Format::Npy, [(_, tensor)]) => numpy::write_array(sink, tensor),
-        (Format::Npy, _) => {
-            Err(invalid(format!("a .npy file holds one tensor, not {}: use .npz", tensors.len())))
-        }
+        (_, [(_, tensor)]) => numpy::write_array(sink, tensor),
+        _ => Err(invalid(format!("a .npy file holds one tensor, not {}: use .npz", tensors.len()))),
     })
-}
-
-fn invalid(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
-}
-
-/// Says which tensor of a file an error is about.
-fn about(name: &str) -> impl Fn(io::Error) -> io::Error {
-    move |cause| invalid(format!("tensor {name:?}: {cause}"))
 }

@@ -54,13 +54,17 @@ impl Checkpoints {
         };
         // With the lock held, a draft can only be that of a run that died.
         for name in checkpoints.names()? {
-            let is_ours = |target| steps_of(target).or_else(|| steps_of_shard(target)).is_some();
-            if Draft::target_of(&name).is_some_and(is_ours) {
+            if Draft::target_of(&name).is_some_and(Checkpoints::owns) {
                 remove(&folder.join(name))?;
             }
         }
         checkpoints.remove_orphans(u64::MAX)?;
         Ok(checkpoints)
+    }
+
+    /// Whether a run may write, read or remove a file of this name in its folder.
+    pub fn owns(name: &str) -> bool {
+        name == LOCK || steps_of(name).or_else(|| steps_of_shard(name)).is_some()
     }
 
     /// Saves every so many steps, and not after each epoch. The end of a run is always saved.
@@ -132,7 +136,7 @@ impl Checkpoints {
 pub(super) fn publish(path: &Path, run: &impl Serialize, states: Vec<Entry>) -> Result<String> {
     let mut checksum = String::new();
     draft(path, |sink| checkpoint::write(sink, run, states).map(|sum| checksum = sum))
-        .and_then(Draft::publish_durably)
+        .and_then(Draft::publish)
         .map_err(|cause| Error::writing(path, cause))?;
     Ok(checksum)
 }

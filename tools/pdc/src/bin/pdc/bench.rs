@@ -10,7 +10,8 @@ use pdc_compiler::{ModelFormat, Result, Trace};
 use serde::Serialize;
 
 use crate::console::{self, counted};
-use crate::flags::{Compiling, Running, spare_model};
+use crate::destinations::Destinations;
+use crate::flags::{Compiling, Running};
 use crate::inputs::{self, Feed, InputFiles};
 
 /// The first run pages in the weights and grows the arena; the second fills the caches.
@@ -73,7 +74,7 @@ struct Kernel {
 
 impl Arguments {
     pub fn execute(mut self) -> Result<()> {
-        self.trace.iter().try_for_each(|path| spare_model(&self.model, path))?;
+        Destinations::default().files(&self.trace).check(&self.model, self.inputs.paths())?;
         let report = self.measure().map_err(|error| error.in_file(&self.model))?;
         if self.json { console::print_json(&report) } else { console::print(report.text()) }
     }

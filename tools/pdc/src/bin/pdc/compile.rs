@@ -6,7 +6,8 @@ use clap::{Args, ValueEnum};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{Compiled, Result, Source};
 
-use crate::flags::{Compiling, spare_model, usage};
+use crate::destinations::Destinations;
+use crate::flags::{Compiling, usage};
 use crate::inputs::{Feed, InputFiles};
 use crate::rewriting::output_errors;
 use crate::{console, progress};
@@ -40,7 +41,7 @@ enum Emit {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        spare_model(&self.model, &self.output)?;
+        Destinations::default().files([&self.output]).check(&self.model, self.inputs.paths())?;
         if self.symbol.is_some() && self.emit != Emit::Object {
             return Err(usage("--symbol needs --emit object"));
         }

@@ -6,7 +6,8 @@ use clap::{Args, ValueEnum};
 use pdc_compiler::{Dump, ModelFormat, Page, Result};
 
 use crate::bench::states_grow;
-use crate::flags::{Compiling, Running, spare_model, stage_names, usage};
+use crate::destinations::Destinations;
+use crate::flags::{Compiling, Running, stage_names, usage};
 use crate::inputs::{Feed, InputFiles};
 use crate::{console, progress};
 
@@ -43,9 +44,11 @@ enum Format {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        if let Some(output) = &self.output {
-            spare_model(&self.model, output)?;
-        }
+        let destinations = match self.format {
+            Format::Text => Destinations::default().models(&self.output),
+            Format::Dot | Format::Html => Destinations::default().files(&self.output),
+        };
+        destinations.check(&self.model, self.inputs.paths())?;
         let dump = match self.format {
             Format::Html => {
                 Dump::Text(self.page().map_err(|error| error.in_file(&self.model))?.to_string())

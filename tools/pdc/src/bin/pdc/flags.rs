@@ -1,7 +1,6 @@
 //! The flags that several commands share.
 
 use std::fmt::Display;
-use std::fs;
 use std::path::Path;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
@@ -10,7 +9,6 @@ use pdc_compiler::runtime::{Model, Session};
 use pdc_compiler::{
     Backend, ComputeCapability, Error, ErrorKind, ModelFormat, Options, Result, Source, Stage,
 };
-use pdc_frontends::{onnx, paddle};
 
 use crate::progress;
 use crate::rewriting::{Rewriting, report_weights};
@@ -23,24 +21,6 @@ pub fn usage(cause: impl Display) -> Error {
 pub fn stage_names(include: impl Fn(&Stage) -> bool) -> PossibleValuesParser {
     let stages = Stage::all().into_iter().filter(include);
     PossibleValuesParser::new(stages.map(|it| PossibleValue::new(it.name).help(it.summary)))
-}
-
-/// Refuses to write over any file of the model that a command reads.
-pub fn spare_model(model: &Path, output: &Path) -> Result<()> {
-    let Ok(output) = fs::canonicalize(output) else { return Ok(()) };
-    let parts = match ModelFormat::of(model)? {
-        ModelFormat::Onnx => onnx::files_of(model),
-        ModelFormat::Paddle => paddle::files_of(model),
-        _ => Ok(vec![model.with_added_extension("safetensors")]),
-    };
-    // If the model cannot be read, loading it will say why, before anything is written.
-    let mut files = parts.into_iter().flatten().chain([model.into()]);
-    match files.any(|file| fs::canonicalize(file).is_ok_and(|file| file == output)) {
-        true => {
-            Err(usage(format_args!("the output would replace the model, {}", output.display())))
-        }
-        false => Ok(()),
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -162,7 +142,9 @@ impl Compiling {
     /// Maps an artifact, or compiles any other model in memory.
     pub fn model(&self, path: &Path) -> Result<Model> {
         if ModelFormat::of(path)? != ModelFormat::Artifact {
-            return progress::compile(&self.source(path)?)?.model();
+            // In a statement of its own, so that the source's weights are freed before the loading.
+            let compiled = progress::compile(&self.source(path)?)?;
+            return compiled.model();
         }
         self.forbid_for(path)?;
         // SAFETY: to name an artifact on the command line is to trust it, as with any program.

@@ -6,7 +6,8 @@ use clap::Args;
 use pdc_compiler::autodiff::{self, Request};
 use pdc_compiler::{Dump, Error, Result};
 
-use crate::flags::{Compiling, parse_dim, spare_model, usage};
+use crate::destinations::Destinations;
+use crate::flags::{Compiling, parse_dim, usage};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,7 +35,7 @@ impl Arguments {
         if !self.output.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdir")) {
             return Err(usage("the output is a model in text form: its name must end in .pdir"));
         }
-        spare_model(&self.model, &self.output)?;
+        Destinations::default().models([&self.output]).check(&self.model, [])?;
         let pins = Compiling { dims: self.dims, ..Compiling::default() };
         let source = pins.source(&self.model)?;
         let request = Request { of: self.of, wrt: self.wrt };

@@ -18,7 +18,7 @@ pub struct InputFiles {
     /// A .npz or .safetensors file of inputs, under the model's own names
     #[arg(long = "inputs", value_name = "FILE")]
     archives: Vec<PathBuf>,
-    /// One input, from a .npy file
+    /// One input, from a .npy file, or an ONNX tensor in a .pb file
     #[arg(long = "input", value_name = "NAME=FILE", value_parser = parse_input)]
     arrays: Vec<(String, PathBuf)>,
 }
@@ -31,6 +31,10 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
 impl InputFiles {
     pub fn is_empty(&self) -> bool {
         self.archives.is_empty() && self.arrays.is_empty()
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.archives.iter().chain(self.arrays.iter().map(|(_, path)| path))
     }
 
     /// Reads every file. Names, ranks and sizes are left for the run to check.
@@ -67,7 +71,9 @@ pub fn note_rounding(name: &str, dtype: DType) {
 pub struct Feed(Vec<(String, runtime::Tensor)>);
 
 impl Feed {
-    pub fn new(given: Named, model: &Model) -> Result<Feed> {
+    pub fn new(mut given: Named, model: &Model) -> Result<Feed> {
+        let inputs = model.inputs().iter().map(|input| (input.name.as_str(), input.optional));
+        tensors::name_lone_array(&mut given, inputs);
         let needed = model.inputs().iter().map(|input| (input.name.as_str(), input.dtype));
         let mut feed = Vec::new();
         for (name, tensor) in convert(given, &needed.collect())? {

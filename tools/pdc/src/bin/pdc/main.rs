@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod compile;
 mod console;
+mod destinations;
 mod dump;
 mod examples;
 mod fault;
@@ -11,6 +12,8 @@ mod flags;
 mod grad;
 mod inputs;
 mod inspect;
+#[cfg(unix)]
+mod interrupts;
 mod progress;
 mod rewriting;
 mod run;

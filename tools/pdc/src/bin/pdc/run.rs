@@ -8,6 +8,7 @@ use pdc_compiler::ir::Interpreter;
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{ModelFormat, Result};
 
+use crate::destinations::Destinations;
 use crate::flags::{BackendName, Compiling, Running, usage};
 use crate::inputs::{self, Feed, InputFiles};
 use crate::{console, summary};
@@ -36,6 +37,7 @@ impl Arguments {
         self.compiling.kept.append(&mut self.keep);
         // Mistakes in the files' names show before a compilation, and not after it.
         self.output.as_deref().map(tensors::Format::for_writing).transpose()?;
+        Destinations::default().files(&self.output).check(&self.model, self.inputs.paths())?;
         let given = self.inputs.read()?;
         let outputs = match self.compiling.backend {
             Some(BackendName::Interpreter) => self.interpret(given),
@@ -55,7 +57,7 @@ impl Arguments {
         outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
     }
 
-    fn interpret(&self, given: Named) -> Result<Named> {
+    fn interpret(&self, mut given: Named) -> Result<Named> {
         if ModelFormat::of(&self.model)? == ModelFormat::Artifact {
             self.compiling.forbid_for(&self.model)?;
         }
@@ -70,6 +72,8 @@ impl Arguments {
         }
         let source = self.compiling.source(&self.model)?;
         let program = source.program();
+        let inputs = program.inputs().iter().map(|it| (it.name.as_str(), it.default.is_some()));
+        tensors::name_lone_array(&mut given, inputs);
         let needed = program.typed_inputs().map(|(input, ty)| (input.name.as_str(), ty.dtype));
         let given = inputs::convert(given, &needed.collect())?;
         let outputs = Interpreter::new(program).with_seed(self.running.seed).run(given)?;

@@ -84,13 +84,19 @@ impl Needs<'_> {
 fn read(sources: &[String]) -> Result<Named> {
     let mut arrays = Named::new();
     for source in sources {
-        // A path may have an `=` too, as in `fold=1/train.npz`.
-        match source.split_once('=').filter(|_| !Path::new(source).exists()) {
-            Some((name, path)) => arrays.push((name.into(), tensors::map_array(path)?)),
-            None => arrays.extend(tensors::read(source)?),
+        match split(source) {
+            (Some(name), path) => arrays.push((name.into(), tensors::map_array(path)?)),
+            (None, path) => arrays.extend(tensors::read(path)?),
         }
     }
     Ok(arrays)
+}
+
+/// The parts of `[NAME=]FILE`.
+pub fn split(source: &str) -> (Option<&str>, &str) {
+    // A path may have an `=` too, as in `fold=1/train.npz`.
+    let named = source.split_once('=').filter(|_| !Path::new(source).exists());
+    named.map_or((None, source), |(name, path)| (Some(name), path))
 }
 
 /// Says which arrays each batch will round.

@@ -13,11 +13,12 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use pdc_compiler::Result;
 use pdc_compiler::train::Checkpoints;
-use pdc_compiler::{Error, ErrorKind, Result};
 
 use crate::console;
-use crate::flags::{Compiling, Resources, spare_model, usage};
+use crate::destinations::Destinations;
+use crate::flags::{Compiling, Resources};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -92,25 +93,14 @@ impl Arguments {
 
     /// A mistake in a file's name shows before the training, and not after it.
     fn check_destinations(&self) -> Result<()> {
-        let paths =
-            [Some(&self.output), self.save_step.as_ref(), self.curve.as_ref(), self.trace.as_ref()];
-        let paths: Vec<_> = paths.into_iter().flatten().collect();
-        for (index, path) in paths.iter().enumerate() {
-            spare_model(&self.model, path)?;
-            if paths[..index].contains(path) {
-                return Err(usage(format_args!("two results would go to {}", path.display())));
-            }
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-            let is_made_later = folder == self.saving.checkpoints.as_deref();
-            let problem = match folder {
-                _ if path.is_dir() => "it is a folder",
-                Some(folder) if !folder.is_dir() && !is_made_later => "its folder does not exist",
-                _ => continue,
-            };
-            let cause = format!("cannot write {}: {problem}", path.display());
-            return Err(Error::new(ErrorKind::File, cause));
-        }
-        Ok(())
+        let models = [&self.output].into_iter().chain(&self.save_step);
+        let (texts, artifacts): (Vec<_>, Vec<_>) = models.partition(|it| has_extension(it, "pdir"));
+        let data = self.data.iter().chain(&self.validation).map(|it| data::split(it).1.into());
+        Destinations::default()
+            .models(texts)
+            .files(artifacts.into_iter().chain(&self.curve).chain(&self.trace))
+            .checkpoints(self.saving.checkpoints.as_deref())
+            .check(&self.model, &data.collect::<Vec<PathBuf>>())
     }
 }
 

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use bytes::Bytes;
-use pdc_ir::{DType, Tensor};
-use safetensors::tensor::TensorInfo;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
-use super::{Named, about, invalid};
+use super::{about, invalid};
+use crate::{DType, Tensor};
 
 const TYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -29,7 +29,7 @@ const TYPES: [(DType, Dtype); 13] = [
 ];
 
 /// The one key of a header that is not a tensor's name.
-const RESERVED_NAME: &str = "__metadata__";
+pub(crate) const RESERVED_NAME: &str = "__metadata__";
 
 /// The texts that a file keeps beside its tensors.
 pub type Notes = BTreeMap<String, String>;
@@ -37,28 +37,50 @@ pub type Notes = BTreeMap<String, String>;
 /// A named tensor whose elements are written from where they are.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
+    /// Its key in the file.
     pub name: &'a str,
+    /// The type of its elements.
     pub dtype: DType,
+    /// The size of each axis.
     pub shape: &'a [usize],
+    /// Its elements, little-endian.
     pub bytes: &'a [u8],
 }
 
 impl<'a> Entry<'a> {
+    /// Borrows a tensor.
     pub fn new(name: &'a str, tensor: &'a Tensor) -> Entry<'a> {
         Entry { name, dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
     }
 
+    /// Borrows a tensor that is paired with its name.
     pub fn of((name, tensor): &'a (String, Tensor)) -> Entry<'a> {
         Entry::new(name, tensor)
     }
 }
 
+/// A file whose header has been read. Its tensors share their elements with it.
+pub(crate) struct Contents {
+    header: Metadata,
+    data: Bytes,
+}
+
+impl Contents {
+    pub(crate) fn of(file: &Bytes) -> io::Result<Contents> {
+        let (header_size, header) = SafeTensors::read_metadata(file)
+            .map_err(|cause| invalid(format!("the file is truncated or damaged: {cause}")))?;
+        Ok(Contents { header, data: file.slice(size_of::<u64>() + header_size..) })
+    }
+
+    pub(crate) fn tensor(&self, name: &str) -> Option<io::Result<Tensor>> {
+        Some(stored_tensor(self.header.info(name)?, &self.data).map_err(about(name)))
+    }
+}
+
 /// The tensors are in the order of their names, and share their elements with `file`.
-pub fn read(file: &Bytes) -> io::Result<(Named, Notes)> {
-    let (header_size, header) = SafeTensors::read_metadata(file)
-        .map_err(|cause| invalid(format!("the file is truncated or damaged: {cause}")))?;
-    let data = file.slice(size_of::<u64>() + header_size..);
-    let mut tensors = Named::new();
+pub fn read(file: &Bytes) -> io::Result<(Vec<(String, Tensor)>, Notes)> {
+    let Contents { header, data } = Contents::of(file)?;
+    let mut tensors = Vec::new();
     for (name, info) in header.tensors() {
         let tensor = stored_tensor(info, &data).map_err(about(&name))?;
         tensors.push((name, tensor));
