@@ -18,6 +18,7 @@ mod element;
 mod failure;
 mod files;
 mod header;
+mod migration;
 mod ops;
 mod printer;
 mod reader;

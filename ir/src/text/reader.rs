@@ -6,11 +6,11 @@ use std::path::Path;
 use super::attribute::{Attributes, BARE};
 use super::element::elements;
 use super::failure::{Failure, Parsed};
-use super::header;
 use super::ops::{read_op, untyped};
 use super::statement::{Statement, end_of_line, statement};
 use super::token::{accept, demand, joined, skip_gap, string};
 use super::weights::{Reference, Weights};
+use super::{header, migration};
 use crate::labels::IN_REGION;
 use crate::verify::{Site, find_fault};
 use crate::{
@@ -219,7 +219,8 @@ impl<'s> Reader<'s> {
         // A misspelt key is the likelier cause of whatever the op would object to.
         attributes.finish()?;
         scope.builder.set_origin(origin.clone());
-        scope.builder.push(op, &operands).map_err(|error| Failure::refusal(name, &error))
+        migration::push(&mut scope.builder, op, &operands)
+            .map_err(|error| Failure::refusal(name, &error))
     }
 
     fn branches(&mut self, at: &'s str, captured: &[&Type], types: &[Type]) -> Parsed<'s, Op> {
