@@ -37,10 +37,13 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Finds out whether `target` could be written now, and leaves it as it is.
-    pub fn rehearse(target: &Path) -> io::Result<()> {
+    /// Finds out whether `target` could be written now, and leaves it as it is. On Linux, the disk
+    /// must also have room for so many `bytes`.
+    pub fn rehearse(target: &Path, bytes: u64) -> io::Result<()> {
+        let draft = Draft::new(target)?;
         // A full disk may still take an empty file.
-        Draft::new(target)?.file().write_all(&[0])
+        draft.file().write_all(&[0])?;
+        foresee(&draft, bytes)
     }
 
     /// The file to fill.
@@ -111,6 +114,31 @@ pub fn discard_all_and<T>(end: impl FnOnce() -> T) -> T {
         let _ = fs::remove_file(path);
     }
     end()
+}
+
+/// The errors that filling a draft and renaming it would meet.
+#[cfg(target_os = "linux")]
+fn foresee(draft: &Draft, bytes: u64) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+    use rustix::io::Errno;
+
+    // Any other error only means that the file system cannot tell.
+    if let Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) =
+        fallocate(&draft.file, FallocateFlags::empty(), 0, bytes)
+    {
+        return Err(error.into());
+    }
+    // This removes no regular file, but first asks what a rename over it would: whether it is
+    // immutable, or another user's in a shared folder such as /tmp.
+    match fs::remove_dir(&draft.target) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn foresee(_: &Draft, _: u64) -> io::Result<()> {
+    Ok(())
 }
 
 /// What is at `target` now, or why no file can take its place.

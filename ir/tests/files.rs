@@ -120,7 +120,7 @@ fn a_failed_save_leaves_the_old_files() {
     fs::write(&weights, "older").unwrap();
     let error = save(&giving(&[("w", weight(DType::F32, 0))]), &path).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Io);
-    assert!(error.message().ends_with("m.pdir: it is no regular file"), "{error}");
+    assert!(error.message().ends_with("m.pdir: it is a folder"), "{error}");
     assert_eq!(file_names(folder.path()), ["m.pdir", "m.pdir.safetensors"]);
     assert_eq!(fs::read_to_string(weights).unwrap(), "older");
 }
@@ -140,8 +140,8 @@ fn bad_weights_are_named() {
     let outside = "it is outside the program's folder";
     let mut cases = vec![
         (file, "gone", r#"line 2, column 1: cannot read the weights file "gone": "#),
-        (file, "cut", "it is cut short or no safetensors"),
-        (file, "nested", "it is no regular file"),
+        (file, "cut", "the file is truncated or damaged"),
+        (file, "nested", "it is not a regular file"),
         (file, "../beyond", outside),
         ("constant \"w\"", "constant \"v\"", r#""m.pdir.safetensors" has no tensor "v""#),
         ("f32[3, 11]", "f32[11, 3]", "is f32[3, 11], not f32[11, 3]"),
@@ -157,6 +157,44 @@ fn bad_weights_are_named() {
         let error = load(&path).unwrap_err().to_string();
         assert!(error.contains("m.pdir, line ") && error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn no_flipped_bit_in_the_weights_goes_unnoticed() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("m.pdir");
+    let weights = folder.path().join("m.pdir.safetensors");
+    save(&giving(&[("w", weight(DType::I8, 0))]), &path).unwrap();
+    let whole = fs::read(&weights).unwrap();
+    for at in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 1 << (at % 8);
+        fs::write(&weights, damaged).unwrap();
+        assert_eq!(load(&path).unwrap_err().kind(), ErrorKind::Text, "byte {at}");
+    }
+}
+
+#[test]
+fn the_weights_of_another_program_are_refused_unless_the_text_accepts_them() {
+    let folder = tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    save(&giving(&[("w", weight(DType::F32, 0))]), &at("m.pdir")).unwrap();
+    save(&giving(&[("w", weight(DType::F32, 1))]), &at("other.pdir")).unwrap();
+    fs::rename(at("other.pdir.safetensors"), at("m.pdir.safetensors")).unwrap();
+    let error = load(&at("m.pdir")).unwrap_err();
+    assert!(error.message().contains("damaged or belongs to another model"), "{error}");
+
+    let text = fs::read_to_string(at("m.pdir")).unwrap();
+    let stated = &text[text.find(", crc32=").unwrap()..text.find("\n\n").unwrap()];
+    let advised = format!(", {}", error.message().split('`').nth(1).unwrap());
+    for checksum in [&advised, ""] {
+        // As an editor on Windows would save it.
+        let edited = format!("\u{feff}{}", text.replace(stated, checksum).replace('\n', "\r\n"));
+        fs::write(at("m.pdir"), edited).unwrap();
+        assert_eq!(common::run(&load(&at("m.pdir")).unwrap(), &[]), [weight(DType::F32, 1)]);
+    }
+    fs::write(at("m.pdir"), text.replace("crc32", "crc")).unwrap();
+    assert!(load(&at("m.pdir")).unwrap_err().message().contains("expected a checksum"));
 }
 
 #[test]

@@ -22,17 +22,17 @@ fn folder_with_artifact() -> (Folder, Vec<u8>) {
 fn missing_truncated_and_foreign_models() {
     let (folder, artifact) = folder_with_artifact();
     let model = onnx::model(&["x"], &[("Relu", &["x"], "y")]);
-    let page = "<!DOCTYPE html><title>404</title>";
+    let note = "Remember to export the model";
     let files: [(&str, &[u8], &str); 9] = [
         ("cut.onnx", &model[..model.len() / 2], "cut short"),
         ("empty.onnx", b"", "not an ONNX model"),
-        ("page.onnx", page.as_bytes(), "an HTML page"),
+        ("note.onnx", note.as_bytes(), "not an ONNX model"),
         ("cut.pdc", &artifact[..artifact.len() - 1], "the artifact is truncated"),
         ("head.pdc", &artifact[..5], "the artifact is truncated"),
         ("empty.pdc", b"", "not a pdc artifact"),
-        ("page.pdc", page.as_bytes(), "an HTML page"),
+        ("note.pdc", note.as_bytes(), "not a pdc artifact"),
         ("cut.pdir", b"pdir 1\n%x = input \"x\" : f32[", "line 2"),
-        ("page.pdir", page.as_bytes(), "an HTML page"),
+        ("note.pdir", note.as_bytes(), "line 1"),
     ];
     fs::create_dir(folder.path("folder")).unwrap();
     for command in COMMANDS {

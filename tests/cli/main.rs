@@ -5,7 +5,10 @@ mod bad_input;
 mod check;
 mod commands;
 mod custom;
+mod destinations;
+mod foreign;
 mod grad;
+mod interrupts;
 mod keep;
 mod manners;
 #[path = "../support/onnx.rs"]
@@ -17,3 +20,4 @@ mod rewriting;
 mod support;
 mod tensor_files;
 mod train;
+mod weights;

@@ -1,5 +1,7 @@
 //! Every command on a Paddle model.
 
+use std::fs;
+
 use serde_json::{Value as Json, json};
 
 use crate::onnx::vector;
@@ -20,7 +22,7 @@ fn op(name: &str, operands: &[usize], result: Json, attributes: &[(&str, Json)])
 }
 
 /// A batch norm that computes `y = (x - 2) / 2 * 6 + 1`, saved under the prefix `net/model`.
-fn with_model() -> Folder {
+pub fn with_model() -> Folder {
     let (mut ops, mut weights) = (Vec::new(), Vec::new());
     for (at, (name, value)) in WEIGHTS.into_iter().enumerate() {
         ops.push(json!({"#": "p", "A": [0, 1, 1, name], "O": result(at + 1, &[1]), "OA": [1]}));
@@ -51,6 +53,8 @@ fn it_is_compiled_dumped_and_checked() {
     for part in ["net/model.json", "net/model.pdiparams"] {
         folder.fail(&format!("compile net -o {part}"), 2, &["would replace the model"]);
     }
+    fs::hard_link(folder.path("net/model.pdiparams"), folder.path("y.npz")).unwrap();
+    folder.fail("run net --inputs x.npz -o y.npz", 2, &["would replace the model"]);
     folder.succeed("compile net -o net.pdc");
     folder.succeed("dump net/model -o net.pdir");
     for model in ["net/model.json", "net/model.pdiparams", "net.pdc", "net.pdir"] {

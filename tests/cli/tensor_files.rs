@@ -6,6 +6,7 @@ use pdc_compiler::ir::{Builder, DType, Tensor, Type, f16, text};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use crate::onnx;
 use crate::support::{Folder, tensor};
 
 /// A `.npy` file of version 1.
@@ -146,4 +147,44 @@ fn unusable_files_name_the_cause() {
     }
     folder.fail("run lookup.pdir --input ids=in.npz", 1, &["--inputs FILE"]);
     folder.fail("run lookup.pdir --inputs gone.npz", 1, &["cannot read gone.npz: "]);
+}
+
+#[test]
+fn an_unnamed_array_feeds_the_only_input() {
+    let folder = Folder::new();
+    folder.save("x.npz", [("arr_0", tensor(&[2], &[3.0_f32, -1.0]))]);
+    let scaling = r#"pdir 1
+        %scale = input "scale", default=[2, 2] : f32[2]
+        %x = input "x" : f32[2]
+        %y = mul %x, %scale
+        output "y", %y"#;
+    let cases = [
+        (scaling.into(), "[6.0, -2.0]"),
+        // An optional input counts if there is no other.
+        (scaling.replace(r#"input "x""#, "constant [5, 7]"), "[15.0, -7.0]"),
+        (scaling.replace(r#""x""#, r#""arr_0""#), "[6.0, -2.0]"),
+    ];
+    for (model, expected) in cases {
+        folder.write("m.pdir", model);
+        for flags in ["", "--backend interpreter"] {
+            let printed = folder.succeed(&format!("run m.pdir --inputs x.npz {flags}"));
+            assert_eq!(printed, format!("y  f32[2]  {expected}\n"));
+        }
+    }
+    folder.fail("run lookup.pdir --inputs x.npz", 1, &[r#"no input "arr_0": its inputs are"#]);
+    folder.write("m.pdir", scaling);
+    folder.save("x.npz", [("other", tensor(&[2], &[3.0_f32, -1.0]))]);
+    folder.fail("run m.pdir --inputs x.npz", 1, &[r#"no input "other""#]);
+}
+
+#[test]
+fn an_onnx_tensor_is_an_input() {
+    let folder = Folder::new();
+    folder.write("m.onnx", onnx::model(&["x"], &[("Relu", &["x"], "y")]));
+    let stored = onnx::vector("any name", &[1.5, -2.0]);
+    folder.write("input_0.pb", &stored);
+    assert_eq!(folder.succeed("run m.onnx --input x=input_0.pb"), "y  f32[2]  [1.5, 0.0]\n");
+    folder.fail("run m.onnx --inputs input_0.pb", 1, &["give it as --input NAME=FILE"]);
+    folder.write("cut.pb", &stored[..stored.len() - 1]);
+    folder.fail("run m.onnx --input x=cut.pb", 1, &["not an ONNX tensor", "in cut.pb"]);
 }

@@ -3,15 +3,16 @@
 mod convert;
 mod numpy;
 
+use std::fs;
+use std::io::{self, Cursor, Seek, Write};
 use std::path::Path;
-use std::{fs, io};
 
 use bytes::Bytes;
 pub use convert::{Converted, convert, from_runtime, to_runtime};
 use pdc_frontends::onnx;
-use pdc_ir::Tensor;
 pub(crate) use pdc_ir::files::safetensors;
 use pdc_ir::files::{self, about, invalid};
+use pdc_ir::{DType, Tensor};
 
 use crate::replace::replace;
 use crate::{Error, ErrorKind, Result};
@@ -140,7 +141,24 @@ fn parse<T>(
 pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()> {
     let path = path.as_ref();
     let format = Format::for_writing(path)?;
-    replace(path, |sink| match (format, tensors) {
+    replace(path, |sink| encode(sink, format, tensors))
+}
+
+/// Finds out whether the format that a file's name asks for can hold tensors of these names and
+/// types, before they are computed.
+pub fn check_format<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (&'a str, DType)>,
+) -> Result<()> {
+    let empty =
+        |(name, dtype): (&str, _)| (name.into(), Tensor::from_fn(dtype, &[0], |_| 0.into()));
+    let tensors: Named = tensors.into_iter().map(empty).collect();
+    let outcome = encode(Cursor::new(Vec::new()), Format::for_writing(path)?, &tensors);
+    outcome.map_err(|cause| Error::writing(path, cause))
+}
+
+fn encode(sink: impl Write + Seek, format: Format, tensors: &[(String, Tensor)]) -> io::Result<()> {
+    match (format, tensors) {
         (Format::Npz, _) => numpy::write_archive(sink, tensors),
         (Format::Safetensors, _) => {
             let entries = tensors.iter().map(safetensors::Entry::of).collect();
@@ -148,5 +166,5 @@ pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()>
         }
         (_, [(_, tensor)]) => numpy::write_array(sink, tensor),
         _ => Err(invalid(format!("a .npy file holds one tensor, not {}: use .npz", tensors.len()))),
-    })
+    }
 }

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{Compiled, Result, Source};
 
-use crate::destinations::Destinations;
+use crate::destinations::{Destinations, check_room};
 use crate::flags::{Compiling, usage};
 use crate::inputs::{Feed, InputFiles};
 use crate::rewriting::output_errors;
@@ -50,7 +50,10 @@ impl Arguments {
             return Err(usage("inputs serve only to measure the error that --weights causes"));
         }
         let given = self.inputs.read()?;
-        let compiled = progress::compile(&self.compiling.source(&self.model)?)?;
+        let source = self.compiling.source(&self.model)?;
+        check_room(&self.output, source.program())?;
+        let compiled = progress::compile(&source)?;
+        drop(source);
         if !self.inputs.is_empty() {
             let exact = progress::compile(&Source::load(&self.model, &exact)?)?;
             let run = |it| outputs(it, &given).map_err(|error| error.in_file(&self.model));

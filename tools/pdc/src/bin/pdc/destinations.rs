@@ -1,10 +1,10 @@
 //! The files that a command will write, and whether it may and can.
 
-use std::io;
+use std::collections::HashSet;
 use std::path::{self, Component, Path, PathBuf};
 
 use pdc_compiler::ir::draft::{Draft, behind_links, folder_of};
-use pdc_compiler::ir::text;
+use pdc_compiler::ir::{Op, Program, text};
 use pdc_compiler::train::Checkpoints;
 use pdc_compiler::{Error, ErrorKind, ModelFormat, Result};
 use pdc_frontends::{onnx, paddle};
@@ -50,7 +50,12 @@ impl Destinations {
         }
         #[cfg(unix)]
         crate::interrupts::watch()?;
-        let inputs = Vec::from_iter(inputs);
+        self.spare(model, &Vec::from_iter(inputs))?;
+        let mut files = self.files.iter().filter(|file| !self.is_made_later(folder_of(file)));
+        files.try_for_each(|file| rehearse(file, 0))
+    }
+
+    fn spare(&self, model: &Path, inputs: &[&PathBuf]) -> Result<()> {
         // To list a model's files takes reading it, and a new file cannot be one of them.
         let replaces_any = self.files.iter().any(|file| file.exists());
         let model_files = if replaces_any { files_of(model)? } else { Vec::new() };
@@ -75,9 +80,6 @@ impl Destinations {
             let input = input.display();
             return Err(usage(format_args!("the checkpoints would replace an input, {input}")));
         }
-        for file in self.files.iter().filter(|file| !self.is_made_later(folder_of(file))) {
-            Draft::rehearse(&behind_links(file)).map_err(|cause| unwritable(file, cause))?;
-        }
         Ok(())
     }
 
@@ -94,8 +96,22 @@ impl Destinations {
     }
 }
 
-fn unwritable(path: &Path, cause: io::Error) -> Error {
-    Error::new(ErrorKind::File, format_args!("cannot write {}: {cause}", path.display()))
+/// Refuses a result for which there is no room, if it will hold weights as large as `model`'s.
+pub fn check_room(path: &Path, model: &Program) -> Result<()> {
+    let constants = model.graph().nodes().iter().filter_map(|node| match &node.op {
+        Op::Constant(tensor) => Some(tensor),
+        _ => None,
+    });
+    // Equal ones are stored once.
+    let distinct: HashSet<_> = constants.collect();
+    let bytes = distinct.iter().map(|tensor| tensor.bytes().len() as u64).sum();
+    if is_stream(path) { Ok(()) } else { rehearse(path, bytes) }
+}
+
+fn rehearse(path: &Path, bytes: u64) -> Result<()> {
+    Draft::rehearse(&behind_links(path), bytes).map_err(|cause| {
+        Error::new(ErrorKind::File, format_args!("cannot write {}: {cause}", path.display()))
+    })
 }
 
 /// A device or a pipe is written in place, and holds nothing that could be lost.

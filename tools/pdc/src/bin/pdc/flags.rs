@@ -142,9 +142,7 @@ impl Compiling {
     /// Maps an artifact, or compiles any other model in memory.
     pub fn model(&self, path: &Path) -> Result<Model> {
         if ModelFormat::of(path)? != ModelFormat::Artifact {
-            // In a statement of its own, so that the source's weights are freed before the loading.
-            let compiled = progress::compile(&self.source(path)?)?;
-            return compiled.model();
+            return progress::compile(&self.source(path)?)?.model();
         }
         self.forbid_for(path)?;
         // SAFETY: to name an artifact on the command line is to trust it, as with any program.

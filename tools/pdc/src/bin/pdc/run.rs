@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::EnumValueParser;
-use pdc_compiler::ir::Interpreter;
+use pdc_compiler::ir::{DType, Interpreter};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{ModelFormat, Result};
 
@@ -50,8 +50,13 @@ impl Arguments {
         console::print(summary::of(&outputs))
     }
 
+    fn check_format<'a>(&self, outputs: impl Iterator<Item = (&'a str, DType)>) -> Result<()> {
+        self.output.as_deref().map_or(Ok(()), |path| tensors::check_format(path, outputs))
+    }
+
     fn run(&self, given: Named) -> Result<Named> {
         let model = self.running.resources.configure(self.compiling.model(&self.model)?);
+        self.check_format(model.outputs().iter().map(|it| (it.name.as_str(), it.dtype)))?;
         let feed = Feed::new(given, &model)?;
         let outputs = self.running.session(&model).run(feed.views())?;
         outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
@@ -72,6 +77,8 @@ impl Arguments {
         }
         let source = self.compiling.source(&self.model)?;
         let program = source.program();
+        let types = program.graph().types(program.graph().outputs());
+        self.check_format(program.outputs().iter().zip(types).map(|(it, ty)| (&**it, ty.dtype)))?;
         let inputs = program.inputs().iter().map(|it| (it.name.as_str(), it.default.is_some()));
         tensors::name_lone_array(&mut given, inputs);
         let needed = program.typed_inputs().map(|(input, ty)| (input.name.as_str(), ty.dtype));

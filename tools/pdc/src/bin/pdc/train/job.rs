@@ -67,6 +67,7 @@ impl Job {
             notes.iter().for_each(|note| console::remark("note", note));
             data::note_rounding(&data, step.program());
             checkpoints = arguments.saving.open()?;
+            crate::destinations::check_room(&arguments.output, model)?;
             progress::list_parameters(&step)?;
             if let Some(path) = &arguments.save_step {
                 save(step.program().clone(), path, &options)?;
