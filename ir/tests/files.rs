@@ -191,7 +191,8 @@ fn the_weights_of_another_program_are_refused_unless_the_text_accepts_them() {
         // As an editor on Windows would save it.
         let edited = format!("\u{feff}{}", text.replace(stated, checksum).replace('\n', "\r\n"));
         fs::write(at("m.pdir"), edited).unwrap();
-        assert_eq!(common::run(&load(&at("m.pdir")).unwrap(), &[]), [weight(DType::F32, 1)]);
+        let loaded = load(&at("m.pdir")).unwrap();
+        assert_eq!(common::run(&loaded, &[]).unwrap(), [weight(DType::F32, 1)]);
     }
     fs::write(at("m.pdir"), text.replace("crc32", "crc")).unwrap();
     assert!(load(&at("m.pdir")).unwrap_err().message().contains("expected a checksum"));

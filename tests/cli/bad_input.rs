@@ -88,7 +88,9 @@ fn only_inspect_reads_all_the_weights() {
     let (folder, artifact) = folder_with_artifact();
     folder.write("damaged.pdc", flipped(&artifact, artifact.len() - 1));
     folder.succeed("run damaged.pdc --inputs in.npz");
-    folder.fail("inspect damaged.pdc", 1, &["the weights fail their checksum"]);
+    for command in ["inspect", "dump"] {
+        folder.fail(&format!("{command} damaged.pdc"), 1, &["the weights fail their checksum"]);
+    }
 }
 
 #[test]

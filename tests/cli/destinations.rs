@@ -185,4 +185,6 @@ fn a_device_is_written_in_place() {
     let folder = Folder::new();
     let printed = folder.succeed("dump lookup.pdir --after plan");
     assert_eq!(folder.succeed("dump lookup.pdir --after plan -o /dev/stdout"), printed);
+    // A model may need a file beside it.
+    folder.fail("dump lookup.pdir -o /dev/stdout", 1, &["it is no regular file"]);
 }

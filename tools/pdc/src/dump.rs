@@ -54,6 +54,7 @@ fn levels(bytes: &[u8]) -> Result<String, FormatError> {
          // To see any other stage, dump the source model.\n",
     );
     let artifact = Artifact::parse(bytes)?;
+    artifact.verify_weights()?;
     for level in artifact.levels() {
         if artifact.levels().len() > 1 {
             text += &format!("\n// For {}:\n", level.name()?.escape_debug());

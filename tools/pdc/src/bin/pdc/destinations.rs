@@ -28,8 +28,7 @@ impl Destinations {
 
     /// Adds models in text form, each with the weights beside it.
     pub fn models<'a>(mut self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Destinations {
-        let paths = paths.into_iter().filter(|path| !is_stream(path));
-        self.files.extend(paths.flat_map(|path| text::files_saved(path)));
+        self.files.extend(paths.into_iter().flat_map(|path| text::files_saved(path)));
         self
     }
 

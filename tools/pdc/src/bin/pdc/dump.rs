@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use pdc_compiler::{Dump, ModelFormat, Page, Result};
+use pdc_passes::PASSES;
 
 use crate::bench::states_grow;
 use crate::destinations::Destinations;
@@ -44,9 +45,9 @@ enum Format {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        let destinations = match self.format {
-            Format::Text => Destinations::default().models(&self.output),
-            Format::Dot | Format::Html => Destinations::default().files(&self.output),
+        let destinations = match self.writes_model()? {
+            true => Destinations::default().models(&self.output),
+            false => Destinations::default().files(&self.output),
         };
         destinations.check(&self.model, self.inputs.paths())?;
         let dump = match self.format {
@@ -66,6 +67,14 @@ impl Arguments {
             Some(path) => dump.save(path),
             None => console::print(dump),
         }
+    }
+
+    /// Whether the result is a graph as text, which has its weights beside it.
+    fn writes_model(&self) -> Result<bool> {
+        let is_graph = |stage: &String| PASSES.iter().any(|pass| pass.name == stage);
+        Ok(matches!(self.format, Format::Text)
+            && self.after.as_ref().is_none_or(is_graph)
+            && ModelFormat::of(&self.model)? != ModelFormat::Artifact)
     }
 
     fn page(&self) -> Result<Page> {
