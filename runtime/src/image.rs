@@ -75,18 +75,48 @@ impl Image {
         }
     }
 
-    /// Lets the system drop the pages of a part that has been copied, so that it is not resident
-    /// twice. They come back from the file if they are read again.
+    /// Lets the system drop the pages of a part that has been read, if they are a file's. They come
+    /// back from it if they are read again. If the system refuses, they only stay.
     pub fn release(&self, part: &[u8]) {
-        #[cfg(unix)]
-        if let Image::Mapped(map) = self {
-            let (advice, start) = (memmap2::UncheckedAdvice::DontNeed, part.as_ptr().addr());
-            let offset = start - map.as_ptr().addr();
-            // SAFETY: the mapping is of a file that does not change, so it reads the same after.
-            // If the advice is refused, the pages only stay.
-            let _ = unsafe { map.unchecked_advise_range(advice, offset, part.len()) };
+        match self {
+            #[cfg(unix)]
+            Image::Mapped(map) if !part.is_empty() => {
+                let advice = memmap2::UncheckedAdvice::DontNeed;
+                let offset = part.as_ptr().addr() - map.as_ptr().addr();
+                // SAFETY: the mapping is of a file that does not change, so it reads the same after.
+                let _ = unsafe { map.unchecked_advise_range(advice, offset, part.len()) };
+            }
+            #[cfg(target_os = "linux")]
+            Image::Static(_) | Image::Linked(_) => _ = release_file_pages(part),
+            _ => _ = part,
         }
-        #[cfg(not(unix))]
-        let _ = part;
     }
+}
+
+/// Drops the whole pages among some constant bytes, if all are as a file has them. Static bytes may
+/// also be a leaked allocation, or unpacked at the program's start, and those would become zeros.
+#[cfg(target_os = "linux")]
+fn release_file_pages(bytes: &[u8]) -> io::Result<()> {
+    use std::os::unix::fs::FileExt;
+
+    /// The bit of a page's entry in `pagemap` that is clear if it is absent, or the process's own.
+    const IS_FILE_PAGE: u64 = 1 << 61;
+
+    // SAFETY: it only reads a setting.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let aligned = bytes.get(bytes.as_ptr().align_offset(page_bytes)..).unwrap_or_default();
+    let mut entries = vec![0_u64; aligned.len() / page_bytes];
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let start = aligned.as_ptr();
+    let position = start.addr() / page_bytes * size_of::<u64>();
+    let pagemap = File::open("/proc/self/pagemap")?;
+    pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), position as u64)?;
+    if entries.iter().all(|entry| entry & IS_FILE_PAGE != 0) {
+        let length = entries.len() * page_bytes;
+        // SAFETY: the pages are a file's, and nothing writes to them, so they read the same after.
+        unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
+    }
+    Ok(())
 }

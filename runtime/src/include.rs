@@ -24,7 +24,7 @@ macro_rules! include_artifact {
 /// | Item | What it is |
 /// |---|---|
 /// | `Inputs`, `Outputs` | a [typed](crate::typed) field for each input and output |
-/// | `load()` | the [`Model`](crate::Model) |
+/// | `load()`, `load_with(options)` | the [`Model`](crate::Model) |
 /// | `run(&model, inputs)` | [`Model::run`](crate::Model::run), from `Inputs` to `Outputs` |
 /// | `run_in(&mut session, inputs)` | the same for [`Session::run`](crate::Session::run) |
 #[macro_export]
@@ -39,11 +39,18 @@ macro_rules! include_model {
 
             /// Loads the model from this executable. Do it once, and keep the result.
             pub fn load() -> Result<runtime::Model, runtime::Error> {
+                load_with(runtime::LoadOptions::default())
+            }
+
+            /// Like [`load`], with other options than the defaults.
+            pub fn load_with(
+                options: runtime::LoadOptions,
+            ) -> Result<runtime::Model, runtime::Error> {
                 let artifact = $crate::include_artifact!(concat!(
                     env!("OUT_DIR"), "/", stringify!($name), ".pdc"
                 ));
                 // SAFETY: this crate's build script compiled it, and so it is part of the program.
-                unsafe { runtime::Model::from_static(artifact) }
+                unsafe { options.load_static(artifact) }
             }
         }
     };

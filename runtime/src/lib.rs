@@ -23,6 +23,7 @@
 //! | have outputs written to your own memory | [`Model::run_into`] |
 //! | put an artifact in the executable | [`include_artifact!`] |
 //! | link a model, so that no code is loaded | [`Model::from_linked`] |
+//! | load without checking the weights | [`LoadOptions`] |
 //! | supply an operator that pdc lacks | [`Model::with_functions`] |
 //! | compile in `build.rs`, and have names and types checked | [`include_model!`] |
 //! | share threads between models, or have none | [`ThreadPool`], [`Model::with_threads`] |
@@ -44,6 +45,7 @@ mod arrays;
 mod backend;
 mod bind;
 mod buffer;
+mod checksum;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -52,6 +54,7 @@ mod error;
 mod image;
 mod include;
 mod levels;
+mod load;
 mod machine;
 mod memory;
 mod model;
@@ -77,6 +80,7 @@ pub mod custom {
 
 pub use error::Error;
 pub use levels::LevelInfo;
+pub use load::LoadOptions;
 pub use model::Model;
 pub use outputs::Outputs;
 pub use pdc_format::abi::Linked;

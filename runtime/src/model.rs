@@ -1,21 +1,19 @@
 //! A compiled model, ready to run.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fmt, thread};
 
 use pdc_format::custom::Functions;
 use pdc_format::{Artifact, Target};
 
 use crate::backend::Backend;
-use crate::image::Image;
 use crate::machine::{Controls, Keys};
 use crate::pool::Pool;
 use crate::program::Program;
-use crate::spans::span;
 use crate::{
-    CancelHandle, Error, LevelInfo, Linked, Outputs, Session, TensorInfo, TensorMut, TensorView,
-    ThreadPool,
+    CancelHandle, Error, LevelInfo, Linked, LoadOptions, Outputs, Session, TensorInfo, TensorMut,
+    TensorView, ThreadPool, checksum,
 };
 
 /// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
@@ -35,8 +33,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level. The
-    /// weights are not read until a run needs them, and nor is a GPU opened.
+    /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level and the
+    /// [weights](Self::verify_weights). It opens no GPU. [`LoadOptions`] has the choices.
     ///
     /// # Safety
     ///
@@ -44,15 +42,11 @@ impl Model {
     /// catch accidents, not tampering, so it must come from a pdc that you trust.
     ///
     /// The file must not change while the model, a clone or a session lives. Replace it by renaming
-    /// a new file over it, as `pdc compile` does, and never by writing in place.
+    /// a new file over it, as `pdc compile` does, and never by writing in place. If others may
+    /// do that, read the file and use [`from_bytes`](Self::from_bytes).
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
-        let path = path.as_ref();
-        span!(INFO, "load", path = %path.display());
-        // SAFETY: the caller keeps the file unchanged.
-        let image = unsafe { Image::map(path) };
-        let image = image.map_err(|cause| Error::Read { path: path.into(), cause })?;
-        // SAFETY: the caller trusts the artifact.
-        unsafe { Program::new(image) }.and_then(Model::new)
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load(path) }
     }
 
     /// Like [`load`](Self::load), for an artifact in memory, which it copies.
@@ -61,9 +55,8 @@ impl Model {
     ///
     /// An artifact is native code, so it must come from a pdc that you trust.
     pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
-        span!(INFO, "load", bytes = artifact.len());
-        // SAFETY: the caller trusts the artifact.
-        unsafe { Program::new(Image::copy(artifact)?) }.and_then(Model::new)
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_bytes(artifact) }
     }
 
     /// Like [`from_bytes`](Self::from_bytes), but the weights stay where they are if the artifact
@@ -74,9 +67,8 @@ impl Model {
     ///
     /// An artifact is native code, so it must come from a pdc that you trust.
     pub unsafe fn from_static(artifact: &'static [u8]) -> Result<Model, Error> {
-        span!(INFO, "load", bytes = artifact.len());
-        // SAFETY: the caller trusts the artifact.
-        unsafe { Program::new(Image::of_static(artifact)?) }.and_then(Model::new)
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_static(artifact) }
     }
 
     /// The model in an object file from `pdc compile --emit object` that the program is linked with.
@@ -94,13 +86,11 @@ impl Model {
     ///
     /// It must be the symbol of such a file, from a pdc that you trust.
     pub unsafe fn from_linked(symbol: &'static Linked) -> Result<Model, Error> {
-        span!(INFO, "load", bytes = symbol.artifact_bytes);
-        // SAFETY: the caller vouches for the symbol, and trusts the artifact.
-        unsafe { Program::new(Image::of_linked(symbol)?) }.and_then(Model::new)
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_linked(symbol) }
     }
 
-    fn new(program: Program) -> Result<Model, Error> {
-        let threads = thread::available_parallelism().map_or(1, usize::from);
+    pub(crate) fn new(program: Program, threads: usize) -> Result<Model, Error> {
         Ok(Model {
             backend: Backend::new(&program)?,
             program: Arc::new(program),
@@ -118,7 +108,7 @@ impl Model {
     }
 
     /// Sets how many threads may work on a run, counting the caller's, from 1 to 1024. With 1, no
-    /// thread is ever started. The default is the number of CPUs that the process may use.
+    /// run starts a thread. The default is the number of CPUs that the process may use.
     ///
     /// Runs that overlap share the workers, and one that finds them busy goes on alone. Results do
     /// not depend on the number of threads.
@@ -233,9 +223,12 @@ impl Model {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Reads all the weights and compares them with their checksum, which loading does not do.
+    /// Compares the weights with their checksum, as loading does by default. Those of a file do not
+    /// stay resident. Large ones are shared between [threads](Self::threads) that end with the call.
     pub fn verify_weights(&self) -> Result<(), Error> {
-        Ok(Artifact::parse(self.program.image.bytes())?.verify_weights()?)
+        let image = &self.program.image;
+        let crc32 = |weights: &[u8]| checksum::crc32(image, weights, self.threads());
+        Ok(Artifact::parse(image.bytes())?.verify_weights_by(crc32)?)
     }
 
     /// What a run takes.

@@ -18,7 +18,6 @@ impl Encoder {
     pub unsafe fn load(artifact: &Path, pool: &ThreadPool) -> Result<Encoder, Error> {
         // SAFETY: the caller vouches for the file.
         let model = unsafe { Model::load(artifact) }?.with_pool(pool);
-        model.verify_weights()?;
         let encoder = Encoder(model);
         encoder.embed(&[vec![0; 2], vec![0; 3]])?;
         Ok(encoder)

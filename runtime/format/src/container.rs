@@ -85,7 +85,12 @@ impl<'a> Artifact<'a> {
 
     /// Reads all the weights and compares them with their checksum.
     pub fn verify_weights(&self) -> Result<(), FormatError> {
-        self.weights.checked("the weights fail their checksum").map(drop)
+        self.verify_weights_by(crc32fast::hash)
+    }
+
+    /// Like [`verify_weights`](Self::verify_weights), with the caller's way to find their CRC-32.
+    pub fn verify_weights_by(&self, crc32: impl FnOnce(&[u8]) -> u32) -> Result<(), FormatError> {
+        self.weights.checked_by(crc32, "the weights fail their checksum").map(drop)
     }
 }
 

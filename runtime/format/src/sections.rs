@@ -61,7 +61,15 @@ impl<'a> Section<'a> {
 
     /// The contents, if they are as they were written.
     pub fn checked(&self, complaint: &str) -> Result<&'a [u8], FormatError> {
-        let is_intact = crc32fast::hash(self.contents) == self.checksum;
+        self.checked_by(crc32fast::hash, complaint)
+    }
+
+    pub fn checked_by(
+        &self,
+        crc32: impl FnOnce(&[u8]) -> u32,
+        complaint: &str,
+    ) -> Result<&'a [u8], FormatError> {
+        let is_intact = crc32(self.contents) == self.checksum;
         is_intact.then_some(self.contents).ok_or_else(|| FormatError::Damaged(complaint.into()))
     }
 }

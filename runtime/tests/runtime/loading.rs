@@ -33,29 +33,6 @@ fn a_mapped_model_survives_being_replaced_by_rename() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn the_initial_value_of_a_state_is_not_resident_twice() {
-    const ELEMENTS: usize = 2 << 20;
-    let mut builder = crate::builder::Builder::new();
-    builder.state("table", &vec![7; ELEMENTS]);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, builder.artifact()).unwrap();
-    let resident_bytes = || {
-        let mappings = fs::read_to_string("/proc/self/smaps").unwrap();
-        let (_, ours) = mappings.split_once(file.path().to_str().unwrap()).unwrap();
-        let (_, rest) = ours.split_once("Rss:").unwrap();
-        rest.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
-    };
-
-    let mut session = load(file.path()).unwrap().session();
-    session.run([]).unwrap();
-    assert!(resident_bytes() < ELEMENTS * size_of::<i64>() / 4, "{}", resident_bytes());
-    session.reset();
-    session.run([]).unwrap();
-    assert!(session.state("table").unwrap().as_slice::<i64>().unwrap() == vec![7; ELEMENTS]);
-}
-
-#[test]
 fn bad_files_are_explained() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.pdc");
@@ -75,16 +52,6 @@ fn bad_files_are_explained() {
         fs::write(&path, bytes).unwrap();
         assert_eq!(load(&path).unwrap_err().to_string(), message);
     }
-}
-
-#[test]
-fn damaged_weights_are_found_on_request() {
-    let mut artifact = lookup().artifact();
-    *artifact.last_mut().unwrap() ^= 1;
-    // SAFETY: the model is never run.
-    let model = unsafe { Model::from_bytes(&artifact) }.unwrap();
-    let message = "the artifact is damaged: the weights fail their checksum";
-    assert_eq!(model.verify_weights().unwrap_err().to_string(), message);
 }
 
 #[test]

@@ -14,3 +14,4 @@ mod spans;
 mod steps;
 mod tensors;
 mod threads;
+mod weights;

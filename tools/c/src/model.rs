@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use pdc_runtime::{Linked, Model};
+use pdc_runtime::{Linked, LoadOptions, Model};
 
 use crate::error::{Failure, PdcError, guarded};
 use crate::outputs::{PdcOutputs, run};
@@ -18,15 +18,27 @@ pub struct PdcModel {
 }
 
 impl PdcModel {
-    fn new(model: Model, threads: usize) -> Result<PdcModel, Failure> {
+    fn new(model: Model) -> Result<PdcModel, Failure> {
         let (inputs, outputs) = (Signature::new(model.inputs())?, Signature::new(model.outputs())?);
-        let model = if threads == 0 { model } else { model.with_threads(threads) };
         Ok(PdcModel { model, inputs, outputs })
     }
 }
 
-/// Maps a `.pdc` file. A run may use `threads` threads, counting the caller's: 1 starts none, and 0
-/// means one for each CPU.
+/// A flag for loading: do not compare the weights with their checksum. They are then not read until
+/// a run needs them, and damaged ones give wrong answers.
+pub const PDC_LOAD_SKIP_WEIGHTS_CHECK: u32 = 1;
+
+fn options(threads: usize, flags: u32) -> Result<LoadOptions, Failure> {
+    if flags & !PDC_LOAD_SKIP_WEIGHTS_CHECK != 0 {
+        return Err(Failure::argument(format_args!("{flags} is not made of PDC_LOAD_ constants")));
+    }
+    let options =
+        LoadOptions::default().with_weights_check(flags & PDC_LOAD_SKIP_WEIGHTS_CHECK == 0);
+    Ok(if threads == 0 { options } else { options.with_threads(threads) })
+}
+
+/// Maps a `.pdc` file, and checks it and its weights. That check and each run may use `threads`
+/// threads, counting the caller's: 1 starts none, and 0 means one for each CPU.
 ///
 /// An artifact is native code, so load only those that you trust. While it is loaded, replace the
 /// file only by renaming another over it.
@@ -34,6 +46,18 @@ impl PdcModel {
 pub unsafe extern "C" fn pdc_model_load(
     path: *const c_char,
     threads: usize,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
+    // SAFETY: passed on from the caller.
+    unsafe { pdc_model_load_with(path, threads, 0, model) }
+}
+
+/// Like `pdc_model_load`, with `PDC_LOAD_` flags.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_load_with(
+    path: *const c_char,
+    threads: usize,
+    flags: u32,
     model: *mut *mut PdcModel,
 ) -> *mut PdcError {
     // SAFETY: the caller vouches for the pointers and for the file.
@@ -45,7 +69,7 @@ pub unsafe extern "C" fn pdc_model_load(
             );
             #[cfg(not(unix))]
             let path = pointers::text(path, "path")?;
-            PdcModel::new(Model::load(path)?, threads)
+            PdcModel::new(options(threads, flags)?.load(path)?)
         })
     }
 }
@@ -58,10 +82,24 @@ pub unsafe extern "C" fn pdc_model_from_bytes(
     threads: usize,
     model: *mut *mut PdcModel,
 ) -> *mut PdcError {
+    // SAFETY: passed on from the caller.
+    unsafe { pdc_model_from_bytes_with(artifact, bytes, threads, 0, model) }
+}
+
+/// Like `pdc_model_from_bytes`, with `PDC_LOAD_` flags.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_from_bytes_with(
+    artifact: *const c_void,
+    bytes: usize,
+    threads: usize,
+    flags: u32,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
     // SAFETY: the caller vouches for the pointers and for the artifact.
     unsafe {
         hand_out(model, "model", || {
-            PdcModel::new(Model::from_bytes(array(artifact.cast(), bytes, "artifact")?)?, threads)
+            let artifact = array(artifact.cast(), bytes, "artifact")?;
+            PdcModel::new(options(threads, flags)?.load_bytes(artifact)?)
         })
     }
 }
@@ -74,11 +112,23 @@ pub unsafe extern "C" fn pdc_model_from_linked(
     threads: usize,
     model: *mut *mut PdcModel,
 ) -> *mut PdcError {
+    // SAFETY: passed on from the caller.
+    unsafe { pdc_model_from_linked_with(symbol, threads, 0, model) }
+}
+
+/// Like `pdc_model_from_linked`, with `PDC_LOAD_` flags.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pdc_model_from_linked_with(
+    symbol: *const c_void,
+    threads: usize,
+    flags: u32,
+    model: *mut *mut PdcModel,
+) -> *mut PdcError {
     // SAFETY: the caller vouches for the pointers, and a symbol lives as long as the program.
     unsafe {
         hand_out(model, "model", || {
             let symbol = reference(symbol.cast::<Linked>(), "symbol")?;
-            PdcModel::new(Model::from_linked(symbol)?, threads)
+            PdcModel::new(options(threads, flags)?.load_linked(symbol)?)
         })
     }
 }

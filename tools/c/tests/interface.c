@@ -146,6 +146,17 @@ static PdcModel *load_from_memory(const char *path) {
   FAILS(pdc_model_from_bytes(NULL, 0, 1, &model), ARTIFACT, "not a pdc artifact");
   FAILS(pdc_model_from_bytes(artifact, bytes - 1, 1, &model), ARTIFACT, "truncated");
   assert(model == NULL);
+  FAILS(pdc_model_load_with(path, 1, 2, &model), ARGUMENT, "2 is not made of PDC_LOAD_ constants");
+  SUCCEEDS(pdc_model_load_with(path, 1, PDC_LOAD_SKIP_WEIGHTS_CHECK, &model));
+  pdc_model_free(model);
+
+  // The weights come last.
+  artifact[bytes - 1] ^= 1;
+  FAILS(pdc_model_from_bytes(artifact, bytes, 1, &model), ARTIFACT, "weights fail their checksum");
+  SUCCEEDS(pdc_model_from_bytes_with(artifact, bytes, 1, PDC_LOAD_SKIP_WEIGHTS_CHECK, &model));
+  pdc_model_free(model);
+  artifact[bytes - 1] ^= 1;
+
   SUCCEEDS(pdc_model_from_bytes(artifact, bytes, 2, &model));
   memset(artifact, 0, bytes);
   return model;
@@ -156,6 +167,8 @@ extern const char baskets_pdc[];
 static void test_linked(void) {
   PdcModel *model;
   FAILS(pdc_model_from_linked(NULL, 1, &model), ARGUMENT, "symbol");
+  SUCCEEDS(pdc_model_from_linked_with(baskets_pdc, 1, PDC_LOAD_SKIP_WEIGHTS_CHECK, &model));
+  pdc_model_free(model);
   SUCCEEDS(pdc_model_from_linked(baskets_pdc, 1, &model));
   test_ragged_output(model);
   pdc_model_free(model);
