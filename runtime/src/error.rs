@@ -133,6 +133,12 @@ pub enum Error {
     #[error("state {:?} is {expected}, and cannot be set to {found}", expected.name)]
     #[non_exhaustive]
     StateType { expected: TensorInfo, found: String },
+    /// These states have no value, since a run failed after it had begun to write over them.
+    #[error(
+        "an earlier run failed while it was updating {}: reset the session, or set {}",
+        quoted(.0), if .0.len() == 1 { "that state" } else { "each of those states" }
+    )]
+    StatesLost(Vec<String>),
 
     /// The sizes of this run do not suit the source node `origin`.
     #[error("{message}{}{}", bindings(symbols), location(origin))]
@@ -208,6 +214,17 @@ impl Error {
 
     pub(crate) fn is_out_of_memory(&self) -> bool {
         matches!(self, Error::OutOfMemory { .. } | Error::OutOfGpuMemory { .. })
+    }
+
+    /// Whether a device could not do the work that it was given, as against a check that failed.
+    pub(crate) fn is_device_failure(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        use crate::cuda::CudaError::{Driver, Exhausted};
+        match self {
+            #[cfg(feature = "cuda")]
+            Error::Cuda(cause) => matches!(cause, Driver { .. } | Exhausted { .. }),
+            _ => false,
+        }
     }
 
     /// Names an input, output or state in place of a source node.

@@ -51,6 +51,7 @@ mod cpu;
 pub mod cuda;
 mod device;
 mod error;
+mod fork;
 mod image;
 mod include;
 mod levels;

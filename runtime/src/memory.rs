@@ -66,19 +66,23 @@ impl Memory {
     }
 
     /// Forgets the contents of every buffer but the slots marked in `kept`, and sets the limit.
-    pub fn restart(&mut self, kept: &[bool], limit: usize) -> Result<(), Error> {
-        let kept = [false; FIRST_SLOT].iter().chain(kept).chain(std::iter::repeat(&false));
-        for (block, _) in self.blocks.iter_mut().zip(kept).filter(|(_, kept)| !**kept) {
+    pub fn restart(&mut self, kept: impl Iterator<Item = bool>, limit: usize) {
+        let kept = [false; FIRST_SLOT].into_iter().chain(kept).chain(std::iter::repeat(false));
+        for (block, _) in self.blocks.iter_mut().zip(kept).filter(|(_, kept)| !kept) {
             block.len = 0;
         }
         self.limit = limit;
-        self.make_room(0)
     }
 
     /// Forgets the contents of a buffer.
     pub fn clear(&mut self, area: Area) {
+        self.truncate(area, 0);
+    }
+
+    /// Forgets all but the first `bytes` of a buffer.
+    pub fn truncate(&mut self, area: Area, bytes: usize) {
         let index = self.index(area);
-        self.blocks[index].len = 0;
+        self.blocks[index].len = self.blocks[index].len.min(bytes);
     }
 
     /// Makes a buffer `bytes` long, with unspecified contents. Any buffer may move.
@@ -154,7 +158,7 @@ impl Memory {
 
     /// Frees spare capacity if `more` bytes would pass the limit, so that whether a run fits does
     /// not depend on the runs before it.
-    fn make_room(&mut self, more: usize) -> Result<(), Error> {
+    pub fn make_room(&mut self, more: usize) -> Result<(), Error> {
         if self.held.saturating_add(more) <= self.limit {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use pdc_format::custom::Functions;
 use pdc_format::{Artifact, Target};
 
 use crate::backend::Backend;
+use crate::fork::PerProcess;
 use crate::machine::{Controls, Keys};
 use crate::pool::Pool;
 use crate::program::Program;
@@ -28,7 +29,7 @@ pub struct Model {
     memory_limit: usize,
     functions: Arc<Functions>,
     /// The sessions behind [`Model::run`], which all draw from `keys`.
-    idle: Arc<Mutex<Vec<Session>>>,
+    idle: Arc<PerProcess<Mutex<Vec<Session>>>>,
     keys: Keys,
 }
 
@@ -220,7 +221,7 @@ impl Model {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.idle.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Compares the weights with their checksum, as loading does by default. Those of a file do not

@@ -45,8 +45,8 @@ pub(crate) struct Program {
     pub defaults: Vec<Option<Constant>>,
     /// One for each state.
     pub initial_states: Vec<Constant>,
-    /// For each slot, whether a state lives there.
-    pub holds_state: Vec<bool>,
+    /// For each slot, the index of the state that lives there.
+    pub state_in_slot: Vec<Option<u32>>,
     /// For each slot, whether one step gives it its size, and no other replaces its buffer.
     pub is_allocated_once: Vec<bool>,
 }
@@ -84,9 +84,9 @@ impl Program {
         });
         let initial_states =
             states.iter().map(|state| Constant::new(state.dtype, &state.shape, state.initial));
-        let mut holds_state = vec![false; manifest.plan.slots as usize];
-        for state in states {
-            holds_state[state.slot.0 as usize] = true;
+        let mut state_in_slot = vec![None; manifest.plan.slots as usize];
+        for (index, state) in (0..).zip(states) {
+            state_in_slot[state.slot.0 as usize] = Some(index);
         }
 
         Ok(Program {
@@ -99,7 +99,7 @@ impl Program {
             states: Directory::new("state", state_infos),
             defaults: defaults.collect(),
             initial_states: initial_states.collect(),
-            holds_state,
+            state_in_slot,
             is_allocated_once: allocated_once(&manifest.plan),
             manifest,
             image,

@@ -83,10 +83,10 @@ impl Session {
 
     /// Runs the model on inputs given by name, in any order.
     ///
-    /// The session stays usable after an error. If the inputs were refused, its states are as they
-    /// were. A run that fails later may leave them partly updated, or, if it had begun to replace
-    /// their buffers or a GPU's kernel found a fault, back at their initial values. A cache that
-    /// runs only append to is never partly updated.
+    /// A run that fails leaves each state as it was, unless it had begun to write over it. That
+    /// state is then lost: runs, and reads of it, give [`Error::StatesLost`] until it is
+    /// [set](Self::set_state) or the session is [reset](Self::reset). To append to a cache does not
+    /// write over it.
     pub fn run<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
@@ -110,15 +110,17 @@ impl Session {
     pub fn state(&self, name: &str) -> Result<TensorView<'_>, Error> {
         let index = self.program.states.position(name)?;
         let initial = &self.program.initial_states[index];
-        let shape = self.shapes[index].get_or_init(|| {
+        let shape = {
             let machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
-            machine.as_ref().and_then(|it| it.state_shape(index)).unwrap_or(&initial.shape).to_vec()
-        });
+            let own =
+                machine.as_ref().map(|it| it.state_shape(&self.program, index)).transpose()?;
+            self.shapes[index].get_or_init(|| own.flatten().unwrap_or(&initial.shape).to_vec())
+        };
         let bytes = dense_bytes(initial.dtype, shape).ok_or_else(Error::size_overflow)?;
-        TensorView::of_aligned(initial.dtype, shape, &self.state_bytes(index, bytes)?[..bytes])
+        TensorView::of_aligned(initial.dtype, shape, self.state_bytes(index, bytes)?)
     }
 
-    /// A state's `bytes`, perhaps followed by what a failed run had begun to append.
+    /// The `bytes` of a state, on the host.
     fn state_bytes(&self, index: usize, bytes: usize) -> Result<&[u8], Error> {
         let (initial, copy) = (&self.program.initial_states[index], &self.copies[index]);
         let slot = self.program.manifest.states[index].slot;
@@ -183,8 +185,14 @@ impl Session {
     }
 
     /// Makes this session one of several [workers](crate::workers), as a model with collectives needs.
+    ///
+    /// Once a run has failed after starting an exchange, the workers are out of step, and the session
+    /// refuses to run until this is called again.
     pub fn set_communicator(&mut self, communicator: Arc<dyn Communicator>) {
         self.controls.communicator = Some(communicator);
+        if let Some(machine) = self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            machine.rejoin();
+        }
     }
 
     /// A way to stop this session's runs from another thread.

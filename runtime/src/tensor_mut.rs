@@ -54,7 +54,8 @@ impl Session {
     /// the others. Once its buffers have grown, it allocates no tensor.
     ///
     /// After an error, the elements of the slices are unspecified. One that is too small is found
-    /// only at the end, when the states have been updated: [`Error::OutputTooLarge`] has the size.
+    /// only at the end, so that run may lose states as any other late failure does:
+    /// [`Error::OutputTooLarge`] has the size.
     pub fn run_into<'a, 'b: 'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,

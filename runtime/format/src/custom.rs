@@ -246,8 +246,9 @@ impl Functions {
     ) -> Result<(), String> {
         let (function, count) = (self.find(operator)?, outputs.len());
         let mut call = Call { operator, inputs, outputs };
-        // A run must end in order, or its session would keep the caller's memory.
-        let cause = match panic::catch_unwind(AssertUnwindSafe(|| function(&mut call))) {
+        // The error's words come from the embedder's code too.
+        let attempt = || function(&mut call).map_err(|failure| failure.to_string());
+        let cause = match panic::catch_unwind(AssertUnwindSafe(attempt)) {
             Ok(Ok(())) => {
                 let written = call.outputs.iter().take_while(|output| output.is_written).count();
                 if written == count {
@@ -255,7 +256,7 @@ impl Functions {
                 }
                 format!("it did not write output {written}")
             }
-            Ok(Err(failure)) => failure.to_string(),
+            Ok(Err(cause)) => cause,
             Err(payload) => {
                 let text = payload.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(payload.downcast_ref::<&str>().copied());

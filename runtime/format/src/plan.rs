@@ -198,6 +198,18 @@ pub struct Launch {
     pub faults: Vec<Fault>,
 }
 
+impl Launch {
+    /// Whether it may change what a slot held, given the name of its kernel.
+    ///
+    /// A plan does not say which buffer is a launch's result. One that works in place has that buffer
+    /// as an operand too, and so takes it twice, unless it is a scatter, which reads no operand for
+    /// the elements that it leaves. Any other writes only to room that [`Step::Allocate`] has added.
+    pub fn may_overwrite(&self, slot: Slot, kernel_name: &str) -> bool {
+        let uses = self.buffers.iter().filter(|&&place| place == Place::Slot(slot)).count();
+        uses > 1 || (uses == 1 && kernel_name.starts_with("scatter"))
+    }
+}
+
 /// One call of a custom operator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CustomCall {

@@ -144,7 +144,7 @@ impl Session {
     /// outputs there, in the given tensors. It returns when the GPU has finished.
     ///
     /// After an error, the elements of those tensors are unspecified. One that is too small is
-    /// found only at the end, when the states have been updated.
+    /// found only at the end, so that run may lose states as any other late failure does.
     pub fn run_on_gpu<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, Operand<'a>)>,

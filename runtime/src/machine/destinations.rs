@@ -9,7 +9,6 @@ use crate::Error;
 use crate::device::Address;
 use crate::memory::Area;
 use crate::program::Program;
-use crate::spans::span;
 
 /// The caller's memory for one output.
 pub(crate) struct Destination {
@@ -34,7 +33,6 @@ impl Machine {
         request: Request,
         destinations: &mut [Destination],
     ) -> Result<(), Error> {
-        span!(DEBUG, "run");
         let program = request.program;
         let mut is_named = vec![false; program.manifest.outputs.len()];
         if let Some(to) =
@@ -42,15 +40,13 @@ impl Machine {
         {
             return Err(Error::RepeatedOutput(program.manifest.outputs[to.output].name.clone()));
         }
-        // SAFETY: the caller vouches for the memory, and the loans end below.
-        let lent = destinations.iter().try_for_each(|to| unsafe { self.lend(program, to) });
-        let outcome = lent.and_then(|()| self.execute(request)).and_then(|()| {
+        self.transact(request, |machine, request| {
+            // SAFETY: the caller vouches for the memory, and the loans end with the transaction.
+            destinations.iter().try_for_each(|to| unsafe { machine.lend(program, to) })?;
+            machine.execute(request)?;
             // SAFETY: the caller vouches for the memory.
-            destinations.iter_mut().try_for_each(|to| unsafe { self.deliver(program, to) })
-        });
-        let outcome = self.wait().and(outcome);
-        self.memory.end_loans();
-        outcome
+            destinations.iter_mut().try_for_each(|to| unsafe { machine.deliver(program, to) })
+        })
     }
 
     /// Has kernels write straight to a destination, if the plan puts nothing else in that slot.

@@ -19,6 +19,11 @@ pub(super) struct Exchanges {
     /// Made by the first exchange, with the communicator that it is for.
     link: Option<(Box<dyn Link>, Arc<dyn Communicator>)>,
     unfinished: Vec<Unfinished>,
+    /// Whether the run has begun to deal with the other workers.
+    has_started: bool,
+    /// Whether a run has failed after that. The first exchange of the next could meet a later one of
+    /// theirs, and they may have updated states that this worker has not.
+    is_out_of_step: bool,
 }
 
 struct Unfinished {
@@ -31,9 +36,20 @@ struct Unfinished {
 }
 
 impl Exchanges {
-    /// Forgets what a failed run left.
-    pub fn restart(&mut self) {
-        self.unfinished.clear();
+    pub fn start_run(&mut self) -> Result<(), Error> {
+        self.has_started = false;
+        if self.is_out_of_step {
+            let problem = "an earlier run failed after it had begun to exchange values, so the \
+                           workers are out of step: give each session a new communicator";
+            return Err(Error::Exchange(problem.into()));
+        }
+        Ok(())
+    }
+
+    pub fn abandon_run(&mut self) {
+        if self.has_started {
+            *self = Exchanges { is_out_of_step: true, ..Exchanges::default() };
+        }
     }
 
     pub fn progress(&self) {
@@ -44,6 +60,11 @@ impl Exchanges {
 }
 
 impl Machine {
+    /// Forgets that the last communicator was out of step.
+    pub fn rejoin(&mut self) {
+        self.exchanges.is_out_of_step = false;
+    }
+
     pub(super) fn start_exchange(
         &mut self,
         (program, controls): (&Program, &Controls),
@@ -63,6 +84,7 @@ impl Machine {
             .then(|| ExchangeProfile::new(transfer, exchange.bytes_sent(given, &**peers)));
         let from = transfer.from.map_or(Ok(self.weights), |place| self.address(place))?;
 
+        self.exchanges.has_started = true;
         let device = &mut *self.memory.device;
         let link = match &mut self.exchanges.link {
             Some((link, known)) if Arc::ptr_eq(known, peers) => link,
@@ -81,7 +103,7 @@ impl Machine {
         profiler: Option<&mut Profiler>,
     ) -> Result<(), Error> {
         let to = to.map_or(Ok(self.weights), |place| self.address(place))?;
-        let Exchanges { link, unfinished } = &mut self.exchanges;
+        let Exchanges { link, unfinished, .. } = &mut self.exchanges;
         let position = unfinished.iter().position(|it| it.step == start);
         let Some((position, (link, _))) = position.zip(link.as_mut()) else {
             return Err(Error::InconsistentPlan(format!("step {start} has started no exchange")));

@@ -6,6 +6,7 @@ mod exchanges;
 mod offsets;
 mod results;
 mod states;
+mod transaction;
 mod walk;
 
 use std::sync::Arc;
@@ -15,14 +16,14 @@ pub(crate) use destinations::Destination;
 use exchanges::Exchanges;
 pub(crate) use exchanges::HostLink;
 use pdc_format::custom::Functions;
-use pdc_format::{ALIGNMENT, Place, Register, random_key};
+use pdc_format::{ALIGNMENT, Place, Register, Slot, random_key};
+use states::States;
 
 use crate::bind::{Bindings, Given, Location};
 use crate::device::{Address, Device};
 use crate::memory::{Area, Memory};
 use crate::profile::Profiler;
 use crate::program::Program;
-use crate::spans::span;
 use crate::workers::Communicator;
 use crate::{CancelHandle, Error, Outputs};
 
@@ -71,13 +72,7 @@ pub(crate) struct Machine {
     exchanges: Exchanges,
     is_host: bool,
     weights: Address,
-    /// Whether the states' slots hold their values. If not, the next run starts from the initial
-    /// ones. A plan may lend those slots out, so this is false from then until the run succeeds.
-    states_in_place: bool,
-    /// Whether they have ever held them.
-    has_placed_states: bool,
-    /// The shape of each state, while they are in place.
-    state_shapes: Vec<Vec<usize>>,
+    states: States,
 }
 
 impl Machine {
@@ -90,26 +85,22 @@ impl Machine {
             weights: device.weights(),
             memory: Memory::new(&program.manifest, device),
             exchanges: Exchanges::default(),
-            states_in_place: false,
-            has_placed_states: false,
-            state_shapes: vec![Vec::new(); program.initial_states.len()],
+            states: States::new(program),
         }
     }
 
     /// Does a run, and brings its outputs to the host.
     pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
-        span!(DEBUG, "run");
         let program = request.program;
         let mut tensors = Vec::with_capacity(program.manifest.outputs.len());
-        let outcome = self.execute(request).and_then(|()| {
+        self.transact(request, |machine, request| {
+            machine.execute(request)?;
             for output in &program.manifest.outputs {
-                // SAFETY: the tensors are neither read nor dropped before the wait.
-                tensors.push(unsafe { self.fetch(output) }?);
+                // SAFETY: the tensors are neither read nor dropped before the transaction's wait.
+                tensors.push(unsafe { machine.fetch(output) }?);
             }
             Ok(())
-        });
-        // What the device has to report happened before whatever stopped the host.
-        self.wait().and(outcome)?;
+        })?;
         Ok(Outputs { directory: program.outputs.clone(), tensors })
     }
 
@@ -118,14 +109,14 @@ impl Machine {
         let Request { program, controls, inputs, mut profiler } = request;
         program.check_functions(&controls.functions)?;
         self.memory.device.start_run();
-        self.exchanges.restart();
-        self.restart_memory(program, controls)?;
+        self.restart_memory(program, controls);
+        self.memory.make_room(0)?;
         self.registers.copy_from_slice(&program.manifest.plan.registers);
         self.bindings.bind(program, inputs, &mut self.registers)?;
         self.check_offsets(program)?;
         self.copy_inputs(program)?;
         self.place_states(program)?;
-        self.bindings.bind_states(program, &self.state_shapes, &mut self.registers)?;
+        self.bindings.bind_states(program, &self.states.shapes, &mut self.registers)?;
         if let Some(profiler) = &mut profiler {
             for state in &program.manifest.states {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);
@@ -135,17 +126,21 @@ impl Machine {
         if let Some(profiler) = profiler {
             profiler.registers.clone_from(&self.registers);
         }
-        self.keep_states(program)
+        self.measure_states(program)
     }
 
-    fn restart_memory(&mut self, program: &Program, controls: &Controls) -> Result<(), Error> {
-        let kept = if self.states_in_place { &program.holds_state[..] } else { &[] };
-        self.memory.restart(kept, controls.memory_limit)
+    fn restart_memory(&mut self, program: &Program, controls: &Controls) {
+        let kept = if self.states.are_placed() { &program.state_in_slot[..] } else { &[] };
+        self.memory.restart(kept.iter().map(Option::is_some), controls.memory_limit);
     }
 
-    /// Waits for the device. A GPU goes on past a fault, so its states are lost with the run.
     fn wait(&mut self) -> Result<(), Error> {
-        self.memory.device.wait().inspect_err(|_| self.states_in_place = false)
+        self.memory.device.wait().inspect_err(|error| self.states.note_failure(error))
+    }
+
+    fn swap(&mut self, first: Slot, second: Slot) {
+        self.states.note_swap(first, second);
+        self.memory.swap(first, second);
     }
 
     /// Where kernels can read an input without a copy, if anywhere.

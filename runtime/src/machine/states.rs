@@ -1,6 +1,12 @@
 //! The states of a session, which live in slots between its runs.
+//!
+//! A run updates them in place, so no copy of their old values is kept. Instead the machine follows
+//! each old value from slot to slot. If the run fails, those that are whole go back where they were,
+//! and any other state is lost: nothing runs until it has been given a value again.
 
-use pdc_format::Slot;
+use std::mem;
+
+use pdc_format::{Launch, Place, Slot};
 
 use super::{Controls, Machine};
 use crate::buffer::Buffer;
@@ -10,20 +16,108 @@ use crate::program::Program;
 use crate::tensor::dense_bytes;
 use crate::{Error, TensorView};
 
+pub(super) struct States {
+    /// Whether their slots hold their values. If not, the next run starts from the initial ones.
+    are_placed: bool,
+    /// Whether they have ever held them.
+    have_been_placed: bool,
+    /// The shape of each, while they are placed.
+    pub shapes: Vec<Vec<usize>>,
+    /// The shapes that the run will leave, if it succeeds.
+    next_shapes: Vec<Vec<usize>>,
+    is_lost: Vec<bool>,
+    /// For each slot, the state whose value from before the run its buffer starts with.
+    old_values: Vec<Option<u32>>,
+}
+
+impl States {
+    pub fn new(program: &Program) -> States {
+        let shapes = Vec::from_iter(program.initial_states.iter().map(|it| it.shape.clone()));
+        States {
+            are_placed: false,
+            have_been_placed: false,
+            is_lost: vec![false; shapes.len()],
+            next_shapes: shapes.clone(),
+            shapes,
+            old_values: program.state_in_slot.clone(),
+        }
+    }
+
+    /// Makes the next run start from the initial states.
+    pub fn reset(&mut self) {
+        self.are_placed = false;
+        self.is_lost.fill(false);
+    }
+
+    /// Whether they have values of their own, and not just their initial ones.
+    pub fn are_placed(&self) -> bool {
+        self.are_placed
+    }
+
+    /// Fails if any of the states with these indices is lost.
+    pub fn check(
+        &self,
+        program: &Program,
+        states: impl IntoIterator<Item = usize>,
+    ) -> Result<(), Error> {
+        let lost = states.into_iter().filter(|&state| self.is_lost[state]);
+        let names = Vec::from_iter(lost.map(|state| program.states.entries[state].name.clone()));
+        if names.is_empty() { Ok(()) } else { Err(Error::StatesLost(names)) }
+    }
+
+    /// A device that has failed may have dropped any copy that it was given.
+    pub fn note_failure(&mut self, error: &Error) {
+        if self.are_placed && error.is_device_failure() {
+            self.is_lost.fill(true);
+        }
+    }
+
+    pub fn note_swap(&mut self, first: Slot, second: Slot) {
+        self.old_values.swap(first.0 as usize, second.0 as usize);
+    }
+
+    /// Notes that what a slot holds is about to be given up, or written over.
+    pub fn note_overwrite(&mut self, slot: Slot) {
+        self.old_values[slot.0 as usize] = None;
+    }
+
+    pub fn note_launch(&mut self, program: &Program, launch: &Launch) {
+        let kernel = &program.manifest.kernels[launch.kernel as usize];
+        for place in &launch.buffers {
+            if let Place::Slot(slot) = *place
+                && self.old_values[slot.0 as usize].is_some()
+                && launch.may_overwrite(slot, &kernel.name)
+            {
+                self.note_overwrite(slot);
+            }
+        }
+    }
+
+    pub fn start_run(&mut self, program: &Program) {
+        self.old_values.copy_from_slice(&program.state_in_slot);
+    }
+
+    /// Takes what the run has left in their slots as their values.
+    pub fn commit(&mut self) {
+        mem::swap(&mut self.shapes, &mut self.next_shapes);
+    }
+}
+
 impl Machine {
     /// Makes the next run start from the initial states.
     pub fn reset(&mut self) {
-        self.states_in_place = false;
+        self.states.reset();
     }
 
     /// Whether the states have values of their own, and not just their initial ones.
     pub fn has_states(&self) -> bool {
-        self.states_in_place
+        self.states.are_placed
     }
 
-    /// The shape of a state, if it has a value of its own.
-    pub fn state_shape(&self, state: usize) -> Option<&[usize]> {
-        self.states_in_place.then(|| &self.state_shapes[state][..])
+    /// The shape of a state that is not lost, if it has a value of its own.
+    pub fn state_shape(&self, program: &Program, state: usize) -> Result<Option<&[usize]>, Error> {
+        self.states.check(program, [state])?;
+        Ok(self.states.are_placed.then(|| &self.states.shapes[state][..]))
     }
 
     /// Where a slot is, if the host can read it there.
@@ -46,21 +140,24 @@ impl Machine {
         state: usize,
         value: TensorView,
     ) -> Result<(), Error> {
-        if !self.states_in_place {
-            // What the last run left in other buffers must not count toward the memory limit.
-            self.restart_memory(program, controls)?;
-            self.place_states(program)?;
-        }
+        // What the last run left in other buffers must not count toward the memory limit.
+        self.restart_memory(program, controls);
         let slot = Area::Slot(program.manifest.states[state].slot);
-        // Growing first leaves the old value whole if there is no room for the new one.
-        self.memory.resize(slot, value.as_bytes().len())?;
-        self.state_shapes[state] = value.shape().to_vec();
-        self.memory.fill(slot, value.as_bytes())
+        let outcome = self.place_states(program).and_then(|()| {
+            // Growing first leaves the old value whole if there is no room for the new one.
+            self.memory.resize(slot, value.as_bytes().len())?;
+            self.states.is_lost[state] = true;
+            self.memory.fill(slot, value.as_bytes())
+        });
+        outcome.inspect_err(|error| self.states.note_failure(error))?;
+        self.states.is_lost[state] = false;
+        value.shape().clone_into(&mut self.states.shapes[state]);
+        Ok(())
     }
 
     /// Gives the states' slots their initial values, unless they hold values already.
     pub(super) fn place_states(&mut self, program: &Program) -> Result<(), Error> {
-        if self.states_in_place {
+        if self.states.are_placed {
             return Ok(());
         }
         for (state, constant) in program.manifest.states.iter().zip(&program.initial_states) {
@@ -74,36 +171,51 @@ impl Machine {
             // SAFETY: as above.
             unsafe { self.memory.device.upload(contents, to) }?;
             // A session that is reset will want them again, but most never are.
-            if !self.has_placed_states {
+            if !self.states.have_been_placed {
                 program.image.release(contents);
             }
         }
-        for (shape, constant) in self.state_shapes.iter_mut().zip(&program.initial_states) {
+        for (shape, constant) in self.states.shapes.iter_mut().zip(&program.initial_states) {
             shape.clone_from(&constant.shape);
         }
-        (self.states_in_place, self.has_placed_states) = (true, true);
+        self.states.are_placed = true;
+        self.states.have_been_placed = true;
         Ok(())
     }
 
-    /// Notes that a slot's buffer is about to be replaced.
-    pub(super) fn disturb(&mut self, program: &Program, slot: Slot) {
-        self.states_in_place &= !program.holds_state[slot.0 as usize];
-    }
-
-    /// Takes what a finished plan has left in the states' slots as their values.
-    pub(super) fn keep_states(&mut self, program: &Program) -> Result<(), Error> {
-        self.states_in_place = false;
+    /// Finds the shapes of what a finished plan has left in the states' slots, and cuts them to that.
+    pub(super) fn measure_states(&mut self, program: &Program) -> Result<(), Error> {
         for (index, state) in program.manifest.states.iter().enumerate() {
             let locate = |error: Error| error.within("state", &state.name);
             for varying in &state.varying {
-                self.state_shapes[index][varying.axis as usize] =
+                self.states.next_shapes[index][varying.axis as usize] =
                     self.size(varying.after).map_err(locate)?;
             }
-            let bytes = dense_bytes(state.dtype, &self.state_shapes[index]);
+            let bytes = dense_bytes(state.dtype, &self.states.next_shapes[index]);
             let bytes = bytes.ok_or_else(|| locate(Error::size_overflow()))?;
             self.trim(state.slot, bytes, &state.name)?;
         }
-        self.states_in_place = true;
         Ok(())
+    }
+
+    /// Undoes a run that has failed, as far as that can be done.
+    pub(super) fn roll_back_states(&mut self, program: &Program) {
+        let states = &program.manifest.states;
+        // Each swap brings one old value home, where it stays.
+        for slot in (0..program.manifest.plan.slots).map(Slot) {
+            while let Some(state) = self.states.old_values[slot.0 as usize]
+                && states[state as usize].slot != slot
+            {
+                self.swap(slot, states[state as usize].slot);
+            }
+        }
+        for (index, state) in states.iter().enumerate() {
+            let area = Area::Slot(state.slot);
+            let bytes = dense_bytes(state.dtype, &self.states.shapes[index]).unwrap_or(usize::MAX);
+            let is_whole = self.states.old_values[state.slot.0 as usize].is_some()
+                && bytes <= self.memory.get(area).len;
+            self.states.is_lost[index] |= !is_whole && bytes > 0;
+            self.memory.truncate(area, if is_whole { bytes } else { 0 });
+        }
     }
 }

@@ -67,17 +67,15 @@ impl Machine {
                         profiler.slot_resized(self.memory.get(area).len, bytes);
                     }
                     // A state that is only appended to still has its old value if the run fails.
+                    if !keep || bytes < self.memory.get(area).len {
+                        self.states.note_overwrite(*slot);
+                    }
                     if !keep {
-                        self.disturb(program, *slot);
                         self.memory.clear(area);
                     }
                     self.memory.resize(area, bytes)?;
                 }
-                Step::Swap(first, second) => {
-                    self.disturb(program, *first);
-                    self.disturb(program, *second);
-                    self.memory.swap(*first, *second);
-                }
+                Step::Swap(first, second) => self.swap(*first, *second),
                 Step::ReadSizes { from, to } => {
                     self.read(program, *from, size_of::<i64>() * to.len())?;
                     for (index, register) in to.iter().enumerate() {
@@ -92,7 +90,7 @@ impl Machine {
                 Step::Launch(launch) => {
                     controls.cancel.check()?;
                     span!(TRACE, "kernel", step = *position, nodes = ?launch.origins);
-                    self.launch(launch, *position, profiler.as_deref_mut())?;
+                    self.launch(program, launch, *position, profiler.as_deref_mut())?;
                     self.exchanges.progress();
                 }
                 Step::Start(transfer) => {
@@ -132,6 +130,7 @@ impl Machine {
 
     fn launch(
         &mut self,
+        program: &Program,
         launch: &Launch,
         step: usize,
         profiler: Option<&mut Profiler>,
@@ -154,6 +153,7 @@ impl Machine {
         }
         self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
 
+        self.states.note_launch(program, launch);
         let call = Call { launch, step, arguments: &self.words, work, workers, scratch };
         let Some(profiler) = profiler else {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.

@@ -17,6 +17,8 @@ use std::thread::{self, JoinHandle};
 use mailbox::Mailbox;
 use share::Share;
 
+use crate::fork::PerProcess;
+
 /// The largest thread budget.
 const MAX_THREADS: usize = 1024;
 
@@ -30,6 +32,7 @@ type Work<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 ///
 /// One kernel has the workers at a time, and a run that finds them busy goes on in its caller's
 /// thread. They start when first needed, and end with the last model or session that uses them.
+/// The child of a `fork` starts its own.
 ///
 /// ```
 /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
@@ -55,6 +58,12 @@ impl fmt::Debug for ThreadPool {
 }
 
 pub(crate) struct Pool {
+    threads: usize,
+    crew: PerProcess<Crew>,
+}
+
+/// The workers of a pool in one process.
+struct Crew {
     shared: Arc<Shared>,
     /// The workers started so far. Whoever holds the lock has the use of them.
     workers: Mutex<Vec<JoinHandle<()>>>,
@@ -86,26 +95,36 @@ struct Job<'a> {
 impl Pool {
     /// A pool of this many threads, counting the caller. None starts until it is needed.
     pub fn new(threads: usize) -> Pool {
-        let threads = threads.clamp(1, MAX_THREADS);
-        let shared = Shared {
-            job: AtomicPtr::default(),
-            shares: (0..threads).map(|_| Share::default()).collect(),
-            mailboxes: (1..threads).map(|_| Mailbox::default()).collect(),
-        };
-        Pool { shared: Arc::new(shared), workers: Mutex::default() }
+        Pool { threads: threads.clamp(1, MAX_THREADS), crew: PerProcess::default() }
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.shares.len()
+        self.threads
     }
 
     /// A team of up to `wanted` threads, or `None` if the caller must work alone: because it wants
     /// or may have only one thread, or because another caller has the workers.
     pub fn team(&self, wanted: usize) -> Option<Team<'_>> {
-        let wanted = wanted.min(self.threads());
-        if wanted < 2 {
-            return None;
-        }
+        let wanted = wanted.min(self.threads);
+        if wanted < 2 { None } else { self.crew().team(wanted) }
+    }
+
+    fn crew(&self) -> &Crew {
+        self.crew.get_or_init(|| Crew::new(self.threads))
+    }
+}
+
+impl Crew {
+    fn new(threads: usize) -> Crew {
+        let shared = Shared {
+            job: AtomicPtr::default(),
+            shares: (0..threads).map(|_| Share::default()).collect(),
+            mailboxes: (1..threads).map(|_| Mailbox::default()).collect(),
+        };
+        Crew { shared: Arc::new(shared), workers: Mutex::default() }
+    }
+
+    fn team(&self, wanted: usize) -> Option<Team<'_>> {
         let mut workers = self.workers.try_lock().ok()?;
         while workers.len() + 1 < wanted {
             // A budget is an upper bound: if the system has no thread to give, fewer will do.
@@ -129,7 +148,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for Crew {
     fn drop(&mut self) {
         let workers = self.workers.get_mut().unwrap_or_else(PoisonError::into_inner);
         for (mailbox, worker) in self.shared.mailboxes.iter().zip(&*workers) {

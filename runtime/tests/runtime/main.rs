@@ -2,11 +2,14 @@
 
 mod builder;
 mod destinations;
+#[cfg(unix)]
+mod forks;
 mod inputs;
 mod kernels;
 mod loading;
 mod memory;
 mod models;
+mod panics;
 mod profile;
 mod sessions;
 #[cfg(feature = "tracing")]

@@ -100,15 +100,33 @@ fn a_model_starts_every_run_from_the_initial_state() {
 }
 
 #[test]
-fn state_is_kept_by_an_early_failure_and_restored_by_a_late_one() {
+fn a_failure_puts_back_a_state_that_had_changed_slots() {
     let mut session = accumulator().session();
     assert_eq!(feed(&mut session, 1), Some(101));
     assert!(session.run([]).is_err());
     assert_eq!(feed(&mut session, 2000), None);
     assert_eq!(feed(&mut session, 1), Some(102));
     assert_eq!(feed(&mut session, 60), None);
-    assert_eq!(total(&session), 100);
-    assert_eq!(feed(&mut session, 1), Some(101));
+    assert_eq!(total(&session), 102);
+    assert_eq!(feed(&mut session, 1), Some(103));
+}
+
+#[test]
+fn a_failure_puts_back_states_that_had_gone_round_in_a_ring() {
+    let mut builder = Builder::new();
+    let x = builder.scalar_input("x");
+    let a = builder.state("a", &[1]);
+    let b = builder.state("b", &[2]);
+    let c = builder.state("c", &[3]);
+    builder.push(Step::Swap(a, b));
+    builder.push(Step::Swap(b, c));
+    builder.require_at_most("x", x, 0);
+    let mut session = builder.load().session();
+    for (x, expected) in [(0, [2, 3, 1]), (1, [2, 3, 1]), (0, [3, 1, 2])] {
+        assert_eq!(session.run([("x", scalar(x).view())]).is_ok(), x == 0);
+        let read = |name| session.state(name).unwrap().as_slice::<i64>().unwrap()[0];
+        assert_eq!(["a", "b", "c"].map(read), expected);
+    }
 }
 
 #[test]

@@ -15,6 +15,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// A flag for loading: do not compare the weights with their checksum. They are then not read until
+// a run needs them, and damaged ones give wrong answers.
+#define PDC_LOAD_SKIP_WEIGHTS_CHECK 1
+
 // What went wrong. Later releases may add codes.
 typedef enum PdcCode {
   // A pointer is NULL or misaligned, or a tensor's fields disagree.
@@ -35,6 +39,8 @@ typedef enum PdcCode {
   PDC_CODE_CANCELLED = 8,
   // A fault in pdc. Free the session that it happened in.
   PDC_CODE_INTERNAL = 9,
+  // An earlier run failed while it was updating the session's states. Reset the session.
+  PDC_CODE_STATE = 10,
 } PdcCode;
 
 // A compiled model. Any number of threads may run it at once.
@@ -43,7 +49,8 @@ typedef struct PdcModel PdcModel;
 // The tensors that a run gave.
 typedef struct PdcOutputs PdcOutputs;
 
-// One caller's states, random keys and working memory. Calls that overlap take turns.
+// One caller's states, random keys and working memory. Calls that overlap take turns, so the child
+// of a `fork` must leave alone any session that another thread was using at that moment.
 typedef struct PdcSession PdcSession;
 
 // Why a call failed.
@@ -147,12 +154,18 @@ extern "C" {
 // Frees an error. NULL is ignored.
 void pdc_error_free(struct PdcError *error);
 
-// Maps a `.pdc` file. A run may use `threads` threads, counting the caller's: 1 starts none, and 0
-// means one for each CPU.
+// Maps a `.pdc` file, and checks it and its weights. That check and each run may use `threads`
+// threads, counting the caller's: 1 starts none, and 0 means one for each CPU.
 //
 // An artifact is native code, so load only those that you trust. While it is loaded, replace the
 // file only by renaming another over it.
 struct PdcError *pdc_model_load(const char *path, size_t threads, struct PdcModel **model);
+
+// Like `pdc_model_load`, with `PDC_LOAD_` flags.
+struct PdcError *pdc_model_load_with(const char *path,
+                                     size_t threads,
+                                     uint32_t flags,
+                                     struct PdcModel **model);
 
 // Like `pdc_model_load`, for an artifact in memory, which it copies.
 struct PdcError *pdc_model_from_bytes(const void *artifact,
@@ -160,9 +173,22 @@ struct PdcError *pdc_model_from_bytes(const void *artifact,
                                       size_t threads,
                                       struct PdcModel **model);
 
+// Like `pdc_model_from_bytes`, with `PDC_LOAD_` flags.
+struct PdcError *pdc_model_from_bytes_with(const void *artifact,
+                                           size_t bytes,
+                                           size_t threads,
+                                           uint32_t flags,
+                                           struct PdcModel **model);
+
 // Like `pdc_model_load`, for the symbol of an object file from `pdc compile --emit object`, which
 // is declared as in `extern const char digits_pdc[];`. It makes no page executable.
 struct PdcError *pdc_model_from_linked(const void *symbol, size_t threads, struct PdcModel **model);
+
+// Like `pdc_model_from_linked`, with `PDC_LOAD_` flags.
+struct PdcError *pdc_model_from_linked_with(const void *symbol,
+                                            size_t threads,
+                                            uint32_t flags,
+                                            struct PdcModel **model);
 
 // Lists what a run takes. The list lives as long as the model.
 struct PdcError *pdc_model_inputs(const struct PdcModel *model,
@@ -196,6 +222,9 @@ void pdc_outputs_free(struct PdcOutputs *outputs);
 struct PdcError *pdc_session_new(const struct PdcModel *model, struct PdcSession **session);
 
 // Like `pdc_model_run`, but the states carry over from one run to the next.
+//
+// A run that fails leaves them as they were, unless it had begun to write over them. Later runs then
+// fail with `PDC_CODE_STATE` until `pdc_session_reset`.
 struct PdcError *pdc_session_run(struct PdcSession *session,
                                  const struct PdcTensor *inputs,
                                  size_t count,

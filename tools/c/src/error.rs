@@ -29,6 +29,8 @@ pub enum PdcCode {
     Cancelled = 8,
     /// A fault in pdc. Free the session that it happened in.
     Internal = 9,
+    /// An earlier run failed while it was updating the session's states. Reset the session.
+    State = 10,
 }
 
 /// Why a call failed.
@@ -88,6 +90,7 @@ impl From<Error> for Failure {
             UnknownName { .. } | MissingInputs(_) | RepeatedInput(_) => PdcCode::Name,
             OutOfMemory { .. } | OutOfGpuMemory { .. } | MemoryLimit { .. } => PdcCode::Memory,
             Cancelled => PdcCode::Cancelled,
+            StatesLost(_) => PdcCode::State,
             InconsistentPlan(_) => PdcCode::Internal,
             _ => PdcCode::Input,
         };

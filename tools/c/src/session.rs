@@ -10,7 +10,8 @@ use crate::outputs::{PdcOutputs, run};
 use crate::pointers::{self, hand_out, reference};
 use crate::tensor::PdcTensor;
 
-/// One caller's states, random keys and working memory. Calls that overlap take turns.
+/// One caller's states, random keys and working memory. Calls that overlap take turns, so the child
+/// of a `fork` must leave alone any session that another thread was using at that moment.
 pub struct PdcSession {
     session: Mutex<Session>,
     cancel: CancelHandle,
@@ -49,6 +50,9 @@ pub unsafe extern "C" fn pdc_session_new(
 }
 
 /// Like `pdc_model_run`, but the states carry over from one run to the next.
+///
+/// A run that fails leaves them as they were, unless it had begun to write over them. Later runs then
+/// fail with `PDC_CODE_STATE` until `pdc_session_reset`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pdc_session_run(
     session: *mut PdcSession,
