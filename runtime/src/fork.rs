@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
-/// A number that differs between a process and its descendants. Unlike the id of the process, it
+/// A number that is greater in a child than in its parent. Unlike the id of the process, it
 /// costs no system call, so every launch can ask.
 pub(crate) fn generation() -> usize {
     #[cfg(unix)]

@@ -6,6 +6,9 @@
 //! ```
 
 mod bad_input;
+#[cfg(unix)]
+#[path = "../../runtime/tests/runtime/child.rs"]
+mod child;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod folder;

@@ -172,3 +172,22 @@ fn tensors_larger_than_the_pinned_memory_pass_through_it_in_pieces() {
     let y = run(&mut on_gpu(&program).session(), &inputs).unwrap()[0].to_vec::<i64>().unwrap();
     assert!(y.into_iter().eq(x.into_iter().map(|x| -x)));
 }
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs tools/cuda/emulate"]
+fn the_child_of_a_fork_is_refused_the_gpu_and_can_drop_what_it_inherited() {
+    let model = on_gpu(&chain());
+    let inputs = feed(&chain(), &[("n", 4)]);
+    let mut session = model.session();
+    let expected = run(&mut session, &inputs).unwrap();
+    let mut inherited = Some((model, session));
+    assert!(crate::child::succeeds_in_child(|| {
+        let (model, session) = inherited.take().unwrap();
+        for mut session in [session, model.session()] {
+            let error = run(&mut session, &inputs).unwrap_err().to_string();
+            assert!(error.ends_with("fork first"), "{error}");
+        }
+    }));
+    assert_eq!(run(&mut inherited.unwrap().1, &inputs).unwrap(), expected);
+}

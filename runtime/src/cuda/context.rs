@@ -13,6 +13,7 @@ use pdc_format::{ComputeCapability, CudaVersion};
 
 use super::CudaError;
 use super::driver::{self, call};
+use super::nccl::Quiet;
 use crate::Error;
 use crate::device::Address;
 
@@ -71,20 +72,28 @@ pub(super) struct Current(PhantomData<CUcontext>);
 impl Context {
     pub fn retain(hardware: Hardware) -> Result<Context, CudaError> {
         let mut handle = ptr::null_mut();
+        let _quiet = Quiet::wait();
         // SAFETY: it writes one handle.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, hardware.device)) }?;
         Ok(Context { hardware, handle })
     }
 
     pub fn enter(&self) -> Result<Current, CudaError> {
+        driver::check_process()?;
         // SAFETY: the context is retained.
         unsafe { call!(cuCtxPushCurrent_v2(self.handle)) }?;
         Ok(Current(PhantomData))
     }
 
+    /// Like [`enter`](Self::enter), for a call that makes or destroys something, and so may wait for
+    /// all the work on the GPU.
+    pub fn enter_quietly(&self) -> Result<(Current, Quiet), CudaError> {
+        Ok((self.enter()?, Quiet::wait()))
+    }
+
     /// Allocates at least one byte, at a multiple of 256.
     pub fn allocate(&self, bytes: usize) -> Result<Address, Error> {
-        let _current = self.enter()?;
+        let _entered = self.enter_quietly()?;
         let (mut start, mut free, mut total) = (0, 0, 0);
         // SAFETY: it writes one address.
         match unsafe { call!(cuMemAlloc_v2(&mut start, bytes)) } {
@@ -101,8 +110,11 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: it was retained once, and everything made in it has kept it alive until now.
-        unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.hardware.device) };
+        if driver::check_process().is_ok() {
+            let _quiet = Quiet::wait();
+            // SAFETY: it was retained once, and everything made in it has kept it alive until now.
+            unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.hardware.device) };
+        }
     }
 }
 
@@ -135,7 +147,7 @@ impl<T> Owned<*mut T> {
         create: impl FnOnce(&mut *mut T) -> Result<(), CudaError>,
         destroy: unsafe fn(*mut T) -> CUresult,
     ) -> Result<Self, CudaError> {
-        let _current = context.enter()?;
+        let _entered = context.enter_quietly()?;
         let mut handle = ptr::null_mut();
         create(&mut handle)?;
         Ok(Owned { handle, destroy, context: context.clone() })
@@ -158,8 +170,8 @@ impl Allocation {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // Only a broken context fails here, and there is nobody left to tell.
-        if let Ok(_current) = self.context.enter() {
+        // Only a broken or inherited context fails here, and there is nobody left to tell.
+        if let Ok(_entered) = self.context.enter_quietly() {
             // SAFETY: the function suits the handle, which is not used again.
             unsafe { (self.destroy)(self.handle) };
         }

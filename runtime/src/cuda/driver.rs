@@ -5,11 +5,13 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUevent, CUresult};
 use pdc_format::CudaVersion;
 
 use super::CudaError;
+use crate::fork;
 
 const OLDEST: CudaVersion = CudaVersion { major: 12, minor: 0 };
 
@@ -44,8 +46,17 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// The [generation](fork::generation) of the process that first started the driver.
+static STARTED_BY: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Fails in the child of a process that had started the driver, which CUDA does not support.
+pub(super) fn check_process() -> Result<(), CudaError> {
+    if STARTED_BY.load(Relaxed) < fork::generation() { Err(CudaError::Forked) } else { Ok(()) }
+}
+
 /// Opens and initialises the driver, and gives the newest release of CUDA that it supports.
 pub(super) fn start() -> Result<CudaVersion, CudaError> {
+    check_process()?;
     // SAFETY: the driver's library is made to be opened at any time, from any thread.
     if !unsafe { sys::is_culib_present() } {
         return Err(CudaError::NoDriver);
@@ -63,6 +74,7 @@ pub(super) fn start() -> Result<CudaVersion, CudaError> {
     for name in FUNCTIONS {
         find::<*const ()>(name)?;
     }
+    STARTED_BY.store(fork::generation(), Relaxed);
     // SAFETY: it may be called any number of times.
     unsafe { call!(cuInit(0)) }?;
     Ok(found)

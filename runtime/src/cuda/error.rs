@@ -46,10 +46,13 @@ pub enum CudaError {
     /// The driver had no memory for its own needs.
     #[error("the GPU is out of memory in {function}: stop other work on the GPU")]
     Exhausted { function: &'static str },
+    /// This process was forked from one that had opened a GPU.
+    #[error("a GPU cannot be used after a fork by a process that had opened one: fork first")]
+    Forked,
     /// NCCL's library is not installed, or lacks a function that 2.7 and later have.
     #[error(
-        "GPUs exchange values by NCCL 2.7 or later: put libnccl.so, or a link of that name to \
-         libnccl.so.2, on the library path"
+        "GPUs exchange values by NCCL 2.7 or later: install it, or `pip install nvidia-nccl-cu12`, \
+         and put the folder that holds libnccl.so.2 in LD_LIBRARY_PATH"
     )]
     NoNccl,
     /// A function of NCCL failed.

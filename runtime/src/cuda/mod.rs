@@ -83,8 +83,10 @@ impl Gpu {
         self.context.hardware.architecture
     }
 
-    fn transfers(&self) -> MutexGuard<'_, Stream> {
-        self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
+    fn transfers(&self) -> Result<MutexGuard<'_, Stream>, CudaError> {
+        // The child of a fork may have inherited it locked.
+        driver::check_process()?;
+        Ok(self.transfers.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -113,6 +115,8 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub fn queue(&self, program: &Arc<Program>) -> Result<Queue, Error> {
+        // The child of a fork may have inherited it locked.
+        driver::check_process()?;
         let module = match &mut *self.module.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(module) => module.clone(),
             none => {

@@ -44,7 +44,8 @@ impl Module {
             let image = choose(images, &context.hardware)?;
             let bytes = &program.code()[image.offset as usize..][..image.bytes as usize];
             let module = code.insert(load_image(bytes, context)?).handle;
-            let _current = context.enter()?;
+            // The driver may load each function only now.
+            let _entered = context.enter_quietly()?;
             for entry in &program.manifest.kernels {
                 let name = CString::new(entry.name.as_str())
                     .map_err(|_| FormatError::Damaged("a kernel's name holds a NUL".into()))?;

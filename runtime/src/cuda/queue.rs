@@ -40,6 +40,8 @@ pub(crate) struct Queue {
     gathered: Launches,
     graphs: Graphs,
     status: Allocation,
+    /// The two ends of a launch that is timed.
+    events: [Owned<CUevent>; 2],
     /// Whether a kernel that has checks has been launched since the status was last read.
     may_have_failed: bool,
     /// The registers that hold random keys.
@@ -55,11 +57,16 @@ impl Queue {
             Step::RandomKey { to } => Some(*to),
             _ => None,
         });
+        // SAFETY: these make and destroy an event.
+        let event = || unsafe {
+            Owned::new(&module.context, |to| call!(cuEventCreate(to, 0)), driver::cuEventDestroy_v2)
+        };
         let mut queue = Queue {
             stream: Stream::new(&module.context)?,
             gathered: Launches::default(),
             graphs: Graphs::new(steps().filter(|step| matches!(step, Step::Launch(_))).count()),
             status: Allocation::allocate(&module.context, size_of::<Status>())?,
+            events: [event()?, event()?],
             may_have_failed: false,
             keys: keys.collect(),
             module,
@@ -125,7 +132,7 @@ impl Device for Queue {
         let drained = self.drain();
         // Most of them use the buffer, and would only take up room.
         self.graphs.clear();
-        let _current = self.module.context.enter()?;
+        let _entered = self.module.context.enter_quietly()?;
         // SAFETY: the caller owns the allocation, and no work is left that could use it.
         Ok(drained.and(unsafe { call!(cuMemFree_v2(start as CUdeviceptr)) })?)
     }
@@ -177,20 +184,15 @@ impl Device for Queue {
     }
 
     unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
-        let context = self.module.context.clone();
-        // SAFETY: these make and destroy an event.
-        let event = || unsafe {
-            Owned::new(&context, |to| call!(cuEventCreate(to, 0)), driver::cuEventDestroy_v2)
-        };
-        let (start, end) = (event()?, event()?);
-        self.mark(start.handle)?;
+        let [start, end] = self.events.each_ref().map(|event| event.handle);
+        self.mark(start)?;
         // SAFETY: passed on from the caller.
         unsafe { self.launch(call) }?;
-        self.mark(end.handle)?;
+        self.mark(end)?;
         self.drain()?;
-        let _current = context.enter()?;
+        let _current = self.module.context.enter()?;
         // SAFETY: both events are live.
-        let milliseconds = unsafe { driver::milliseconds_between(start.handle, end.handle) }?;
+        let milliseconds = unsafe { driver::milliseconds_between(start, end) }?;
         Ok(Duration::from_nanos((f64::from(milliseconds) * 1e6) as u64))
     }
 

@@ -45,7 +45,7 @@ impl Gpu {
     pub fn upload(&self, view: TensorView) -> Result<GpuTensor, Error> {
         let mut tensor = self.allocate(view.as_bytes().len())?;
         (tensor.dtype, tensor.shape) = (view.dtype(), view.shape().to_vec());
-        let mut stream = self.transfers();
+        let mut stream = self.transfers()?;
         // SAFETY: the tensor has the room, and outlives the wait.
         let uploaded = unsafe { stream.upload(view.as_bytes(), tensor.start) };
         stream.wait()?;
@@ -91,7 +91,7 @@ impl GpuTensor {
     /// Copies it to the host.
     pub fn download(&self) -> Result<Tensor, Error> {
         let buffer = Buffer::new(self.bytes())?;
-        let mut stream = self.gpu.transfers();
+        let mut stream = self.gpu.transfers()?;
         // SAFETY: both have this size, and outlive the wait.
         let downloaded = unsafe { stream.download(self.start, buffer.start(), self.bytes()) };
         stream.wait()?;

@@ -1,31 +1,14 @@
 //! Models in the child of a `fork`, where no thread but the caller's is left.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use pdc_runtime::Model;
 
 use crate::builder::Builder;
+use crate::child::succeeds_in_child;
 use crate::kernels;
 use crate::models::{outcome, run, times_33, vector};
-
-/// Whether `action` ends in a child process, with no panic.
-fn succeeds_in_child(action: impl FnOnce()) -> bool {
-    // SAFETY: the child runs only this crate's code and the allocator's, and never returns.
-    unsafe {
-        let child = libc::fork();
-        assert!(child >= 0);
-        if child == 0 {
-            // A hang must fail the test, and not outlive it.
-            libc::alarm(120);
-            libc::_exit(panic::catch_unwind(AssertUnwindSafe(action)).is_err().into());
-        }
-        let mut status = 0;
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-        status == 0
-    }
-}
 
 /// Enough work for every thread.
 fn check_a_large_run(model: &Model) {

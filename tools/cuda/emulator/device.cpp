@@ -150,10 +150,12 @@ Result cuCtxPopCurrent_v2(void** context) {
     return SUCCESS;
 }
 
-// This takes no lock, so that tests compile side by side.
+// This builds with no lock, so that tests compile side by side.
 Result cuModuleLoadData(void** module, const char* image) {
-    if (!contexts) return INVALID_CONTEXT;
-    count(__func__)++;
+    {
+        ENTER();
+        synchronise(__func__);
+    }
     if (Result refusal = check_image(image)) return refusal;
     *module = build(std::strchr(image, '\n') + 1);
     return SUCCESS;
@@ -161,6 +163,7 @@ Result cuModuleLoadData(void** module, const char* image) {
 
 Result cuModuleUnload(void* module) {
     ENTER();
+    synchronise(__func__);
     dlclose(module);
     return SUCCESS;
 }

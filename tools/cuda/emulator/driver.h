@@ -66,6 +66,9 @@ void enqueue(Stream* stream, Work work);
 // Keeps a stream from running until something outside it has happened.
 void hold(Stream* stream, std::function<bool()> has_happened);
 
+// For a call that may wait for every stream of the process, with other threads locked out.
+void synchronise(const char* function);
+
 // Drops the work of a stream.
 void abandon(Stream* stream);
 

@@ -89,21 +89,25 @@ extern "C" {
 
 Result cuMemAlloc_v2(Address* start, Size bytes) {
     ENTER();
+    synchronise(__func__);
     return allocate(start, bytes, DEVICE);
 }
 
 Result cuMemFree_v2(Address start) {
     ENTER();
+    synchronise(__func__);
     return release(start, DEVICE);
 }
 
 Result cuMemHostAlloc(Address* start, Size bytes, unsigned) {
     ENTER();
+    synchronise(__func__);
     return allocate(start, bytes, PINNED);
 }
 
 Result cuMemFreeHost(Address start) {
     ENTER();
+    synchronise(__func__);
     return release(start, PINNED);
 }
 

@@ -1,8 +1,11 @@
 // NCCL between the threads of one process. Names and values are those of NVIDIA's nccl.h.
 //
 // A call reads what it sends at once, so data that another stream has yet to write shows as poison.
+// Every rank but 0 is slow to launch, so that the first goes on while its collective waits for them.
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "driver.h"
 
@@ -10,7 +13,7 @@ namespace emulator {
 
 namespace {
 
-enum Outcome { DONE = 0, INVALID_ARGUMENT = 4, INVALID_USAGE = 5 };
+enum Outcome { DONE = 0, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, REMOTE_ERROR = 6 };
 enum Type { UINT8 = 1, INT32 = 2, INT64 = 4, FLOAT32 = 7, FLOAT64 = 8 };
 
 struct Id {
@@ -24,6 +27,12 @@ std::map<std::tuple<int, int, int>, std::vector<Message>> mail;
 int cliques;
 thread_local int groups;
 
+// A planted fault: after so many messages, nothing that rank 1 sends arrives. NCCL may notice or not.
+const long long stall = setting("PDC_EMULATE_NCCL_STALL", -1);
+const long long breakage = setting("PDC_EMULATE_NCCL_BREAK", -1);
+long long messages;
+bool is_broken;
+
 struct Rank {
     int clique, rank, ranks;
     // How many messages it has asked for from each rank.
@@ -32,7 +41,16 @@ struct Rank {
 
     void post(int peer, const void* from, Size bytes) const {
         auto start = static_cast<const char*>(on_device(from, bytes, "what NCCL sends"));
+        if (rank == 1) {
+            is_broken |= messages == breakage;
+            if (is_broken || messages == stall) return;
+            messages++;
+        }
         mail[{clique, rank, peer}].emplace_back(start, start + bytes);
+    }
+
+    void dawdle() const {
+        if (rank) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     }
 
     // Once the next message from a peer has come, the stream lets `use` apply it to `to`.
@@ -67,6 +85,7 @@ void add(char* to, const Message& message) {
 extern "C" {
 
 const char* ncclGetErrorString(Outcome outcome) {
+    if (outcome == REMOTE_ERROR) return "remote process exited or there was a network error";
     return outcome == INVALID_USAGE ? "invalid usage" : "invalid argument";
 }
 
@@ -84,6 +103,12 @@ Outcome ncclCommInitRank(Rank** handle, int ranks, Id id, int rank) {
     return DONE;
 }
 
+Outcome ncclCommGetAsyncError(Rank*, Outcome* outcome) {
+    ENTER_NCCL();
+    *outcome = is_broken ? REMOTE_ERROR : DONE;
+    return DONE;
+}
+
 Outcome ncclCommAbort(Rank* self) {
     std::lock_guard guard(calls);
     for (Stream* stream : self->streams) abandon(stream);
@@ -97,6 +122,7 @@ Outcome ncclGroupEnd() { return groups-- > 0 ? DONE : INVALID_USAGE; }
 
 Outcome ncclAllReduce(const void* from, void* to, Size elements, Type type, int op, Rank* self,
                       Stream* stream) {
+    self->dawdle();
     ENTER_NCCL();
     if (op != 0 || type == UINT8) return INVALID_ARGUMENT;
     Size bytes = elements * (type == INT32 || type == FLOAT32 ? 4 : 8);
@@ -111,6 +137,7 @@ Outcome ncclAllReduce(const void* from, void* to, Size elements, Type type, int 
 
 Outcome ncclBroadcast(const void* from, void* to, Size bytes, Type type, int root, Rank* self,
                       Stream* stream) {
+    self->dawdle();
     ENTER_NCCL();
     if (type != UINT8) return INVALID_ARGUMENT;
     for (int peer = 0; self->rank == root && peer < self->ranks; peer++)
@@ -121,6 +148,7 @@ Outcome ncclBroadcast(const void* from, void* to, Size bytes, Type type, int roo
 
 // Outside a group, sends and receives that cross would wait for each other.
 Outcome ncclSend(const void* from, Size bytes, Type type, int peer, Rank* self, Stream*) {
+    self->dawdle();
     ENTER_NCCL();
     if (type != UINT8 || !groups) return INVALID_USAGE;
     self->post(peer, from, bytes);

@@ -48,6 +48,11 @@ void hold(Stream* stream, std::function<bool()> has_happened) {
     checked(stream).holds.push_back(std::move(has_happened));
 }
 
+void synchronise(const char* function) {
+    if (std::ranges::any_of(streams, is_held))
+        fail("deadlock: %s waits for a collective, which waits for a peer", function);
+}
+
 void abandon(Stream* stream) { checked(stream) = {}; }
 
 extern "C" {
