@@ -166,13 +166,17 @@ fn so_is_a_lack_of_room() {
     for arguments in [&format!("{TRAIN} --data data.npz -o a.pdc"), "dump m.pdir -o a.pdir"] {
         let mut command = folder.command(arguments);
         let limit = libc::rlimit { rlim_cur: 8000, rlim_max: 8000 };
-        // SAFETY: `setrlimit` is a plain system call, which a forked child may make.
-        unsafe {
-            command.pre_exec(move || match libc::setrlimit(libc::RLIMIT_FSIZE, &limit) {
-                0 => Ok(()),
-                _ => Err(std::io::Error::last_os_error()),
-            })
+        let restrict = move || {
+            // SAFETY: both are plain system calls. With the signal ignored, a write past the limit
+            // fails as on a full disk.
+            unsafe {
+                libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+                libc::setrlimit(libc::RLIMIT_FSIZE, &limit);
+            }
+            Ok(())
         };
+        // SAFETY: a forked child may make system calls.
+        unsafe { command.pre_exec(restrict) };
         let output = command.output().unwrap();
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
         assert_has(&String::from_utf8_lossy(&output.stderr), &["cannot write a.pd", "too large"]);

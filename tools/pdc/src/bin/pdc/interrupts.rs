@@ -5,7 +5,7 @@ use std::{io, mem, ptr, thread};
 
 use pdc_compiler::ir::draft::discard_all_and;
 use pdc_compiler::{Error, ErrorKind, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -19,11 +19,10 @@ pub fn watch() -> Result<()> {
 
 fn start() -> io::Result<()> {
     // `nohup` and a shell's `&` work by having a signal ignored.
-    let watched = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ].into_iter().filter(|&it| !is_ignored(it));
+    let watched = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| !is_ignored(it));
     let mut signals = Signals::new(watched)?;
     let wait = move || {
-        // Once SIGXFSZ is caught, a write past `ulimit -f` fails as on a full disk.
-        let signal = signals.forever().find(|&signal| signal != SIGXFSZ);
+        let signal = signals.forever().next();
         signal.map(|signal| discard_all_and(|| emulate_default_handler(signal)))
     };
     thread::Builder::new().name("pdc-interrupts".into()).spawn(wait).map(drop)
