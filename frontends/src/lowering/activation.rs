@@ -25,6 +25,7 @@ pub enum Activation {
     HardSigmoid { alpha: f64, beta: f64 },
     Affine { alpha: f64, beta: f64 },
     ScaledTanh { alpha: f64, beta: f64 },
+    ScaledSoftplus { alpha: f64, beta: f64 },
     Shrink { threshold: f64, bias: f64 },
 }
 
@@ -60,6 +61,7 @@ impl Activation {
             Activation::HardSigmoid { alpha, beta } => hard_sigmoid(x, alpha, beta),
             Activation::Affine { alpha, beta } => of(x) * alpha + beta,
             Activation::ScaledTanh { alpha, beta } => (of(x) * beta).tanh() * alpha,
+            Activation::ScaledSoftplus { alpha, beta } => softplus(b.mul_scalar(x, beta)?) * alpha,
             Activation::Shrink { threshold, bias } => {
                 let upper = of(x).greater(threshold).select(of(x) - bias, 0.0);
                 of(x).less(-threshold).select(of(x) + bias, upper)

@@ -124,6 +124,31 @@ impl Attention {
         self.add_finite(b, of(key).at_most(of(query) + past).select(0.0, f64::NEG_INFINITY))
     }
 
+    /// Makes zeros of the keys and values that no query sees, by a condition that broadcasts against
+    /// them. A weight of 0 alone would let a NaN among them through.
+    pub fn clear_unused(&mut self, b: &mut Builder, is_used: Formula) -> Result<()> {
+        let is_used = is_used.build(b)?;
+        self.keys = of(is_used).select(self.keys, 0.0).build(b)?;
+        self.values = of(is_used).select(self.values, 0.0).build(b)?;
+        Ok(())
+    }
+
+    /// Gives each head one more key, whose value is 0 and whose score is the head's among `sinks`.
+    /// Nothing can be added to the scores afterwards.
+    pub fn add_sinks(&mut self, b: &mut Builder, sinks: Value) -> Result<()> {
+        let shape @ [batch, heads, queries, _] = self.shape(b);
+        let sinks = b.cast(sinks, b.dtype(self.queries))?;
+        let sinks = b.broadcast(sinks, &[heads])?;
+        let sinks = b.reshape(sinks, &line(4, 1, heads))?;
+        let sinks = b.broadcast(sinks, &[batch, heads, queries, Dim::ONE])?;
+        let bias = self.bias.unwrap_or_else(|| b.scalar_like(sinks, 0));
+        let bias = b.broadcast(bias, &shape)?;
+        self.bias = Some(b.concat(&[bias, sinks], 3)?);
+        self.keys = b.pad_axis(self.keys, 1, Dim::ZERO, Dim::ONE)?;
+        self.values = b.pad_axis(self.values, 1, Dim::ZERO, Dim::ONE)?;
+        Ok(())
+    }
+
     /// The result, from one op that keeps no scores in memory unless they are capped.
     pub fn result(&self, b: &mut Builder, cap: Option<f64>) -> Result<Value> {
         if cap.is_some() {

@@ -5,6 +5,7 @@ mod branches;
 mod elimination;
 pub mod indexing;
 mod item;
+pub mod ledger;
 mod lists;
 pub mod loops;
 pub mod math;

@@ -223,11 +223,7 @@ impl<'a> Scope<'a> {
         let results = match self.shared.functions.called_by(proto) {
             _ if self.shared.custom.has(&table::full_name(proto)) => {
                 // Its contract has a version of its own, whatever the model's operator sets are.
-                custom::lower(
-                    b,
-                    &Node { proto, inputs, scope: self, opset: 0 },
-                    self.shared.custom,
-                )?
+                custom::lower(b, &Node::new(proto, inputs, self, 0), self.shared.custom)?
             }
             Some(function) => self.call(b, proto, function, inputs)?,
             None => self.apply(b, proto, inputs)?,
@@ -266,7 +262,7 @@ impl<'a> Scope<'a> {
         }
 
         let (opset, first_new) = (self.opset(operator.domain)?, b.graph().nodes().len());
-        let results = operator.lower(b, &Node { proto, inputs, scope: self, opset })?;
+        let results = operator.lower(b, &Node::new(proto, inputs, self, opset))?;
         let added = || b.graph().nodes()[first_new..].iter().map(|node| &node.op);
         if added().any(|op| matches!(op, Op::Bind(_))) && !added().any(|op| *op == Op::RandomKey) {
             self.sized_by_data.extend(key.map(|key| (key, results.clone())));
@@ -300,6 +296,7 @@ impl<'a> Scope<'a> {
             let (takes, given) = (function.input.len(), inputs.len());
             return Err(invalid(format!("the function takes {takes} inputs, not {given}")));
         }
+        function.check_attributes(call)?;
         let defaults = function.attribute_proto.iter().map(|default| (&*default.name, default));
         let given = call.attribute.iter().filter_map(|a| Some((&*a.name, self.resolve(a)?)));
         let caller = b.origin().clone();

@@ -5,9 +5,10 @@ use pdc_ir::{Builder, DType, Dim, Error, Result, Tensor, Value};
 use super::attribute::Attribute;
 use super::graph::Scope;
 use super::invalid;
-use super::proto::{AttributeProto, NodeProto, attribute_kind as kind};
+use super::proto::{AttributeProto, FunctionProto, NodeProto, attribute_kind as kind};
 use crate::lowering::Item;
 use crate::lowering::axes::wrap_axis;
+use crate::lowering::ledger::{Content, Entry, Ledger};
 
 /// A node with its inputs resolved. The importer adds its origin to every error.
 pub struct Node<'a> {
@@ -16,18 +17,38 @@ pub struct Node<'a> {
     pub(super) scope: &'a Scope<'a>,
     /// The version of the operator's domain that the model imports.
     pub opset: i64,
+    /// The inputs, and then the attributes.
+    pub(super) ledger: Ledger<'a>,
 }
 
 impl<'a> Node<'a> {
+    pub(super) fn new(
+        proto: &'a NodeProto,
+        inputs: Vec<Option<Item>>,
+        scope: &'a Scope<'a>,
+        opset: i64,
+    ) -> Node<'a> {
+        let input_entries = inputs.iter().enumerate().map(|(index, input)| {
+            Entry::new(index.to_string(), Content::Input).settled_if(input.is_none())
+        });
+        let attribute_entries =
+            proto.attribute.iter().map(|written| entry(written, scope.resolve(written)));
+        let ledger = input_entries.chain(attribute_entries).collect();
+        Node { proto, inputs, scope, opset, ledger }
+    }
+
     /// An error in this node.
     pub fn error(&self, message: impl Into<String>) -> Error {
         invalid(message)
     }
 
+    fn given(&self, index: usize) -> Option<&Item> {
+        self.inputs.get(index)?.as_ref().inspect(|_| self.ledger.read(index))
+    }
+
     /// A required input of any kind.
     pub fn item(&self, index: usize) -> Result<&Item> {
-        let item = self.inputs.get(index).and_then(Option::as_ref);
-        item.ok_or_else(|| invalid(format!("input {index} is missing")))
+        self.given(index).ok_or_else(|| invalid(format!("input {index} is missing")))
     }
 
     /// The inputs of any kind from `first` on, all required.
@@ -42,7 +63,7 @@ impl<'a> Node<'a> {
 
     /// An input that may be left out.
     pub fn optional(&self, index: usize) -> Result<Option<Value>> {
-        self.inputs.get(index).and_then(Option::as_ref).map(Item::tensor).transpose()
+        self.given(index).map(Item::tensor).transpose()
     }
 
     /// The first `N` inputs, all required.
@@ -67,7 +88,13 @@ impl<'a> Node<'a> {
     }
 
     fn attribute(&self, name: &str) -> Option<&'a AttributeProto> {
-        self.scope.resolve(self.proto.attribute.iter().find(|attribute| attribute.name == name)?)
+        let attributes = &self.proto.attribute;
+        let Some(position) = attributes.iter().position(|attribute| attribute.name == name) else {
+            self.ledger.miss(name);
+            return None;
+        };
+        self.ledger.read(self.inputs.len() + position);
+        self.scope.resolve(&attributes[position])
     }
 
     /// Whether it has this attribute.
@@ -139,6 +166,40 @@ impl<'a> Node<'a> {
     pub fn needed(&self, b: &mut Builder, name: &str, index: usize) -> Result<Value> {
         self.operand(b, name, index)?.ok_or_else(|| invalid(format!("{name:?} is missing")))
     }
+}
+
+impl FunctionProto {
+    /// Refuses a call with an attribute that the function neither declares nor refers to.
+    pub(super) fn check_attributes(&self, call: &NodeProto) -> Result<()> {
+        let ledger: Ledger = call.attribute.iter().map(|it| entry(it, Some(it))).collect();
+        let mut known = Vec::from_iter(&self.attribute);
+        known.extend(self.attribute_proto.iter().map(|default| &default.name));
+        let mut nodes = Vec::from_iter(&self.node);
+        while let Some(node) = nodes.pop() {
+            let references = node.attribute.iter().map(|attribute| &attribute.ref_attr_name);
+            known.extend(references.filter(|name| !name.is_empty()));
+            nodes.extend(node.subgraphs().flat_map(|graph| &graph.node));
+        }
+        for name in known {
+            match call.attribute.iter().position(|given| given.name == *name) {
+                Some(position) => ledger.read(position),
+                None => ledger.miss(name),
+            }
+        }
+        ledger.audit(Ok(()), &[])
+    }
+}
+
+/// An attribute has no `value` if it refers to one that the call of its function leaves out.
+fn entry<'a>(written: &'a AttributeProto, value: Option<&'a AttributeProto>) -> Entry<'a> {
+    let content = match value {
+        Some(value) if value.kind == kind::INT => Content::Number(value.i as f64),
+        Some(value) if value.kind == kind::STRING => Content::Text(&value.s),
+        _ => Content::Other,
+    };
+    // The standard leaves names that start so to the tools that write a model.
+    let is_private = written.name.starts_with("__");
+    Entry::new(&written.name, content).settled_if(value.is_none() || is_private)
 }
 
 /// The elements of an integer value, if they are known at compile time.

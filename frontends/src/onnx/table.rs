@@ -24,6 +24,7 @@ pub struct Operator {
     pub since: i64,
     /// Its limits, if it has any.
     pub note: &'static str,
+    harmless: &'static str,
     lowering: Lowering,
 }
 
@@ -35,7 +36,7 @@ enum Lowering {
 }
 
 const fn entry(name: &'static str, since: i64, lowering: Lowering) -> Operator {
-    Operator { domain: "", name, since, note: "", lowering }
+    Operator { domain: "", name, since, note: "", harmless: "", lowering }
 }
 
 /// An operator that gives one tensor.
@@ -76,12 +77,23 @@ impl Operator {
         Operator { note, ..self }
     }
 
+    /// The same operator, which need not read these attributes and inputs. Any other that it leaves
+    /// unread is refused. The [ledger](crate::lowering::ledger) has the notation.
+    pub(super) const fn ignoring(self, harmless: &'static str) -> Operator {
+        Operator { harmless, ..self }
+    }
+
     pub(super) fn lower(&self, b: &mut Builder, node: &Node) -> Result<Vec<Item>> {
-        Ok(match self.lowering {
-            Lowering::One(lower) => vec![lower(b, node)?.into()],
-            Lowering::Many(lower) => lower(b, node)?.into_iter().map(Item::from).collect(),
-            Lowering::Items(lower) => lower(b, node)?,
-        })
+        let lowered = match self.lowering {
+            Lowering::One(lower) => lower(b, node).map(|result| vec![result.into()]),
+            Lowering::Many(lower) => {
+                lower(b, node).map(|results| results.into_iter().map(Item::from).collect())
+            }
+            Lowering::Items(lower) => lower(b, node),
+        };
+        // The first opsets let an exporter say which inputs may be written over.
+        let is_early = self.domain.is_empty() && node.opset < 6;
+        node.ledger.audit(lowered, &[self.harmless, if is_early { "consumed_inputs" } else { "" }])
     }
 }
 

@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Celu", 12, |b, n| {
         Activation::Celu { alpha: n.float("alpha", 1.0)? }.apply(b, n.input(0)?)
     }),
-    one("Selu", 1, selu),
+    one("Selu", 1, |b, n| named(b, n, "Selu")),
     one("Shrink", 9, shrink),
     one("Swish", 24, swish),
     one("Gelu", 20, gelu),
@@ -37,8 +37,8 @@ pub const OPERATORS: &[Operator] = &[
     one("Hardmax", 1, |b, n| along_axis(b, n, hardmax)),
 ];
 
-/// The activations that recurrent layers name too. `parameter` gives the value of `"alpha"` or
-/// `"beta"` from its default.
+/// The activations that recurrent and fused layers name too. `parameter` gives the value of one such
+/// as `"alpha"` from its default.
 pub fn by_name(
     n: &Node,
     name: &str,
@@ -64,19 +64,24 @@ pub fn by_name(
             alpha: parameter("alpha", 1.0)?,
             beta: parameter("beta", 1.0)?,
         },
+        "hardswish" => Activation::HardSwish,
+        "selu" => {
+            let is_rounded = n.proto.op_type == "Selu" && n.opset < 6;
+            Activation::Selu {
+                alpha: parameter("alpha", if is_rounded { 1.6732 } else { 1.673_263_192 })?,
+                gamma: parameter("gamma", if is_rounded { 1.0507 } else { 1.050_701_022 })?,
+            }
+        }
+        "parametricsoftplus" => Activation::ScaledSoftplus {
+            alpha: parameter("alpha", 1.0)?,
+            beta: parameter("beta", 1.0)?,
+        },
         _ => return Err(n.error(format!("the activation {name:?} is unknown"))),
     })
 }
 
 fn named(b: &mut Builder, n: &Node, name: &str) -> Result<Value> {
     by_name(n, name, |attribute, default| n.float(attribute, default))?.apply(b, n.input(0)?)
-}
-
-fn selu(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (alpha, gamma) =
-        if n.opset < 6 { (1.6732, 1.0507) } else { (1.673_263_192, 1.050_701_022) };
-    Activation::Selu { alpha: n.float("alpha", alpha)?, gamma: n.float("gamma", gamma)? }
-        .apply(b, n.input(0)?)
 }
 
 fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {

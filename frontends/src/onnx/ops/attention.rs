@@ -11,10 +11,12 @@ use crate::lowering::linear_attention::LinearAttention;
 use crate::onnx::proto::GraphProto;
 
 pub const OPERATORS: &[Operator] = &[
-    many("Attention", 23, attention),
-    one("FlexAttention", 1, flex_attention).in_domain("ai.onnx.preview"),
-    many("LinearAttention", 27, linear_attention),
-    one("RotaryEmbedding", 23, rotary_embedding),
+    many("Attention", 23, attention).ignoring("q_num_heads kv_num_heads qk_matmul_output_mode"),
+    one("FlexAttention", 1, flex_attention)
+        .ignoring("softmax_precision")
+        .in_domain("ai.onnx.preview"),
+    many("LinearAttention", 27, linear_attention).ignoring("chunk_size"),
+    one("RotaryEmbedding", 23, rotary_embedding).ignoring("num_heads"),
     one("TensorScatter", 24, tensor_scatter),
 ];
 

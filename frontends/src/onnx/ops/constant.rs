@@ -9,7 +9,7 @@ use crate::onnx::attribute::Sparse;
 pub const OPERATORS: &[Operator] = &[
     one("Constant", 1, constant).with_note("no strings"),
     one("ConstantOfShape", 9, constant_of_shape),
-    one("Range", 11, arithmetic_range),
+    one("Range", 11, arithmetic_range).ignoring("stash_type"),
     one("EyeLike", 9, eye_like),
     one("OneHot", 9, one_hot),
 ];

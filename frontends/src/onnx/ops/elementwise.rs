@@ -5,6 +5,8 @@ use crate::lowering::formula::{Formula, of};
 use crate::lowering::math::{self, in_floats};
 
 const CAST_NOTE: &str = "not to or from strings, or types of under 8 bits or 8-bit floats";
+/// The attributes that only matter to a cast to 8-bit floats.
+const TO_FLOAT8: &str = "saturate round_mode";
 
 pub const OPERATORS: &[Operator] = &[
     one("Abs", 1, |b, n| unary(b, n, UnaryOp::Abs)),
@@ -59,8 +61,12 @@ pub const OPERATORS: &[Operator] = &[
     one("Max", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Max)),
     one("Sum", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Add)),
     one("Mean", 1, mean),
-    one("Cast", 6, |b, n| b.cast(n.input(0)?, n.required("to")?)).with_note(CAST_NOTE),
-    one("CastLike", 15, |b, n| b.cast(n.input(0)?, b.dtype(n.input(1)?))).with_note(CAST_NOTE),
+    one("Cast", 6, |b, n| b.cast(n.input(0)?, n.required("to")?))
+        .ignoring(TO_FLOAT8)
+        .with_note(CAST_NOTE),
+    one("CastLike", 15, |b, n| b.cast(n.input(0)?, b.dtype(n.input(1)?)))
+        .ignoring(TO_FLOAT8)
+        .with_note(CAST_NOTE),
     one("BitCast", 26, bit_cast),
 ];
 
@@ -75,11 +81,14 @@ fn real(b: &mut Builder, n: &Node, function: fn(Value) -> Formula) -> Result<Val
 /// The two inputs. Before opset 7, `axis` says where the second's axes start among the first's.
 fn pair(b: &mut Builder, n: &Node) -> Result<[Value; 2]> {
     let [x, y] = n.inputs()?;
-    if n.opset >= 7 || !n.flag("broadcast", false)? || !n.has("axis") {
+    if n.opset >= 7 {
         return Ok([x, y]);
     }
+    let (true, Some(axis)) = (n.flag("broadcast", false)?, n.get("axis")?) else {
+        return Ok([x, y]);
+    };
     let mut shape = b.shape(y).to_vec();
-    let axes_left = b.rank(x) - n.axis("axis", 0, b.rank(x))?;
+    let axes_left = b.rank(x) - wrap_axis(axis, b.rank(x))?;
     shape.resize(shape.len().max(axes_left), Dim::ONE);
     Ok([x, b.reshape(y, &shape)?])
 }

@@ -6,7 +6,7 @@ use crate::lowering::math::in_floats;
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMul", 1, matmul),
-    one("Gemm", 1, gemm),
+    one("Gemm", 1, gemm).ignoring("broadcast"),
     one("Det", 11, |b, n| in_floats(b, n.input(0)?, determinant)),
 ];
 
@@ -16,7 +16,7 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast(product, b.dtype(left))
 }
 
-fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
+pub fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut matrix = |index: usize, transposed: &str| {
         let x = n.input(index)?;
         let rank = b.rank(x);
@@ -24,7 +24,7 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
         if rank != 2 && (index == 1 || n.opset < 29) {
             return Err(n.error(format!("{} is no matrix", b.ty(x))));
         }
-        if rank > 1 && n.flag(transposed, false)? {
+        if n.flag(transposed, false)? && rank > 1 {
             b.move_axis(x, rank - 1, rank - 2)
         } else {
             Ok(x)

@@ -1,4 +1,4 @@
-//! The fused layers that ONNX Runtime's optimiser writes, but for its attentions.
+//! The fused layers that ONNX Runtime's optimiser writes, but for its attentions and fused products.
 
 use super::conv::positive;
 use super::prelude::*;
@@ -19,26 +19,20 @@ pub const OPERATORS: &[Operator] = &[
     one("QuickGelu", 1, quick_gelu).in_domain(DOMAIN),
     many("SkipLayerNormalization", 1, |b, n| skip_norm(b, n, true)).in_domain(DOMAIN),
     many("SkipSimplifiedLayerNormalization", 1, |b, n| skip_norm(b, n, false)).in_domain(DOMAIN),
-    many("EmbedLayerNormalization", 1, embed).in_domain(DOMAIN),
-    one("FusedMatMul", 1, fused_matmul).in_domain(DOMAIN),
+    many("EmbedLayerNormalization", 1, embed).ignoring("4 mask_index_type").in_domain(DOMAIN),
     one("MatMulNBits", 1, matmul_n_bits)
+        .ignoring("accuracy_level weight_prepacked=0")
         .in_domain(DOMAIN)
         .with_note("2, 4 or 8 bits, not prepacked"),
 ];
 
 const DEFAULT_EPSILON: f64 = 1e-12;
 
-/// Fails if the node has any of these inputs, or one of these attributes with a value but 0.
-pub fn refuse(n: &Node, inputs: &[(usize, &str)], attributes: &[&str]) -> Result<()> {
-    for &(index, name) in inputs {
+/// Fails if the node has any of the inputs from `first` on, which have these names.
+pub fn refuse_inputs(n: &Node, first: usize, names: &[&str]) -> Result<()> {
+    for (index, name) in (first..).zip(names) {
         if n.optional(index)?.is_some() {
             return Err(n.error(format!("the input {name:?} is not supported")));
-        }
-    }
-    for name in attributes {
-        let value = n.int(name, 0)?;
-        if value != 0 {
-            return Err(n.error(format!("attribute {name:?} is {value}, but only 0 is supported")));
         }
     }
     Ok(())
@@ -112,25 +106,7 @@ fn embed(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(vec![y, lengths, sum])
 }
 
-fn fused_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
-    let mut side = |index: usize, name: &str| {
-        let mut x = n.input(index)?;
-        let Some(rows) = b.rank(x).checked_sub(2) else { return Ok(x) };
-        if n.flag(&format!("transBatch{name}"), false)? {
-            x = b.move_axis(x, 0, rows)?;
-        }
-        if n.flag(&format!("trans{name}"), false)? { b.move_axis(x, rows, rows + 1) } else { Ok(x) }
-    };
-    let (left, right) = (side(0, "A")?, side(1, "B")?);
-    let product = b.matmul(left, right)?;
-    match n.float("alpha", 1.0)? {
-        1.0 => Ok(product),
-        alpha => b.mul_scalar(product, alpha),
-    }
-}
-
 fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
-    refuse(n, &[], &["weight_prepacked"])?;
     let [x, packed, scales] = n.inputs()?;
     let bits @ (2 | 4 | 8) = n.get("bits")?.unwrap_or(4usize) else {
         return Err(n.error("only weights of 2, 4 or 8 bits are supported"));

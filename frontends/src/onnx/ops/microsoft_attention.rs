@@ -2,24 +2,28 @@
 
 use super::attention::{extend_cache, heads_like, heads_of, nonzero, rotated_pairs};
 use super::conv::positive;
-use super::microsoft::{DOMAIN, refuse};
+use super::microsoft::{DOMAIN, refuse_inputs};
 use super::prelude::*;
-use crate::lowering::attention::{Attention, rotate, split_heads, swap_heads, write_cache};
+use crate::lowering::attention::{Attention, rotate, split_heads, swap_heads};
 use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, line, parts, pick, positions, shaped, sizes, stack};
+use crate::lowering::layer::{add_bias, line, parts, pick, positions, sizes, stack};
 use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
     many("Attention", 1, attention)
+        .ignoring(
+            "6 mask_filter_value do_rotary=0 rotary_embedding_dim past_present_share_buffer=0",
+        )
         .in_domain(DOMAIN)
         .with_note("no rotation, shared cache buffer or 4-D mask"),
     many("MultiHeadAttention", 1, multi_head)
+        .ignoring("mask_filter_value")
         .in_domain(DOMAIN)
         .with_note("no packed inputs, shared cache buffer or `qk` output"),
-    many("GroupQueryAttention", 1, group_query)
+    one("RotaryEmbedding", 1, rotary_embedding)
+        .ignoring("num_heads scale is_packed_batching=0")
         .in_domain(DOMAIN)
-        .with_note("causal, with a plain cache; no head sinks, smooth softmax or norms"),
-    one("RotaryEmbedding", 1, rotary_embedding).in_domain(DOMAIN).with_note("no packed batches"),
+        .with_note("no packed batches"),
 ];
 
 /// Attends from `queries` to the caches `present`, in which they follow so many `past` keys.
@@ -43,24 +47,37 @@ fn attend(
         attention.add_finite(b, of(bias))?;
     }
     if n.flag("unidirectional", false)? {
-        attention.causal(b, past)?;
+        look_back(b, &mut attention, past)?;
     }
     let y = attention.result(b, None)?;
     heads_like(b, y, n.input(0)?)
 }
 
+/// Hides the keys after each query, but none from the last, even if more keys than queries are new.
+fn look_back(b: &mut Builder, attention: &mut Attention, past: Dim) -> Result<()> {
+    let [_, _, queries, keys] = attention.shape(b);
+    if keys == past + queries {
+        return attention.causal(b, past);
+    }
+    let (query, key) = attention.positions(b)?;
+    let is_visible = of(key).at_most(of(query) + past) | of(query).equal(queries - 1);
+    attention.add_finite(b, is_visible.select(0.0, f64::NEG_INFINITY))
+}
+
 /// A mask is a flag for each key or for each query and key, or else it lists where each sequence
-/// ends, and then perhaps where each starts.
+/// ends, and then perhaps where each starts or, for GPU kernels, two lists of offsets.
 fn visible_keys(b: &mut Builder, attention: &Attention, mask: Value) -> Result<Value> {
     let [batch, _, _, keys] = attention.shape(b);
     let flags = match *b.shape(mask) {
         [count] => {
-            let message = format!(
-                "a mask of {} has neither one nor two entries for each sequence",
-                b.ty(mask)
-            );
-            b.require(Condition::equal((count - batch) * (count - batch * 2), 0), message)?;
-            let bounds = b.pad_axis(mask, 0, Dim::ZERO, batch * 2 - count)?;
+            let has_starts = count.equal_flag(batch * 2);
+            let is_packed = count.equal_flag(batch * 3 + 2);
+            let forms = count.equal_flag(batch) + has_starts + is_packed;
+            let message = format!("a mask of {} does not fit the batch", b.ty(mask));
+            b.require(Condition::at_most(1, forms), message)?;
+            let stated = has_starts.select(batch * 2, batch);
+            let bounds = b.slice(mask, 0, Span::new(0, stated))?;
+            let bounds = b.pad_axis(bounds, 0, Dim::ZERO, batch * 2 - stated)?;
             let bounds = b.cast(bounds, DType::I64)?;
             let bounds = b.reshape(bounds, &[&[2.into()], &line(4, 0, batch)[..]].concat())?;
             let (end, start, key) =
@@ -75,7 +92,6 @@ fn visible_keys(b: &mut Builder, attention: &Attention, mask: Value) -> Result<V
 }
 
 fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    refuse(n, &[], &["do_rotary", "past_present_share_buffer"])?;
     let [x, weights] = n.inputs()?;
     let [_, columns] = sizes(b, weights, "the weights")?;
     let widths = match n.get::<Vec<usize>>("qkv_hidden_sizes")?.as_deref() {
@@ -102,7 +118,7 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    refuse(n, &[(8, "past_sequence_length"), (9, "cache_indirection")], &[])?;
+    refuse_inputs(n, 8, &["past_sequence_length", "cache_indirection"])?;
     if n.optional(2)?.is_none() {
         return Err(n.error("packed queries, keys and values are not supported"));
     }
@@ -122,93 +138,7 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(vec![attend(b, n, q, present, past, [4, 5])?, present[0], present[1]])
 }
 
-fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let extras =
-        ["head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"];
-    refuse(n, &Vec::from_iter((11..).zip(extras)), &["sliding_window_cache", "qk_output"])?;
-    if n.int("smooth_softmax", 0)? == 1 || !n.flag("causal", true)? {
-        return Err(n.error("only causal attention with the plain softmax is supported"));
-    }
-    let [mut q, mut k, v] = grouped_heads(b, n)?;
-    let [batch, length, _, _] = sizes(b, q, "the queries")?;
-    let total = to_scalar(b, n.input(6)?)?;
-    let total = b.read_sizes(total)?[0];
-
-    // A first prompt is padded at its end. Later tokens are the last of their sequences.
-    let last = b.reshape(n.input(5)?, &[batch])?;
-    let last = b.cast(last, DType::I64)?;
-    let past = of(total).equal(length).select(0.0, of(last) + 1.0 - length).build(b)?;
-    if n.flag("do_rotary", false)? {
-        let positions = match n.optional(9)? {
-            Some(positions) => positions,
-            None => (of(b.unsqueeze(past, 1)?) + b.iota(&[length], 0)?).build(b)?,
-        };
-        let tables = [b.gather(n.input(7)?, 0, positions)?, b.gather(n.input(8)?, 0, positions)?];
-        let (pairs, interleaved) = (b.size(tables[0], 2)?, n.flag("rotary_interleaved", false)?);
-        (q, k) =
-            (rotate(b, q, tables, pairs, interleaved)?, rotate(b, k, tables, pairs, interleaved)?);
-    }
-    let present = [
-        fill_cache(b, n.optional(3)?, k, past, total)?,
-        fill_cache(b, n.optional(4)?, v, past, total)?,
-    ];
-
-    let mut used = |cache: Value| {
-        b.slice(cache, 2, Span::new(0, total)).and_then(|cache| swap_heads(b, cache))
-    };
-    let operands = [q, used(present[0])?, used(present[1])?];
-    let mut attention = Attention::new(b, operands, nonzero(n, "scale")?)?;
-    let (query, key) = attention.positions(b)?;
-    let age = of(b.reshape(past, &line(4, 0, batch))?) + query - key;
-    let mut visible =
-        age.clone().at_least(0.0) & of(key).at_most(b.reshape(last, &line(4, 0, batch))?);
-    if let window @ 0.. = n.int("local_window_size", -1)? {
-        visible = visible & age.less(Dim::from(window));
-    }
-    attention.restrict(b, visible)?;
-    if let Some(bias) = n.optional(10)? {
-        attention.add(b, bias)?;
-    }
-    let y = attention.result(b, nonzero(n, "softcap")?)?;
-    Ok(vec![heads_like(b, y, n.input(0)?)?, present[0], present[1]])
-}
-
-/// The queries, keys and values, which may all be in the first input.
-fn grouped_heads(b: &mut Builder, n: &Node) -> Result<[Value; 3]> {
-    let heads = Dim::from(positive(n, "num_heads", None)?);
-    let shared = Dim::from(positive(n, "kv_num_heads", None)?);
-    if n.optional(1)?.is_none() {
-        let all = split_heads(b, n.input(0)?, heads + shared * 2)?;
-        return parts(b, all, 2, [heads, shared, shared]);
-    }
-    let [q, k, v] = n.inputs()?;
-    Ok([split_heads(b, q, heads)?, split_heads(b, k, shared)?, split_heads(b, v, shared)?])
-}
-
-/// A cache of at least `total` positions: the first `past[batch]` of `old`, then `new`, then zeros.
-fn fill_cache(
-    b: &mut Builder,
-    old: Option<Value>,
-    new: Value,
-    past: Value,
-    total: Dim,
-) -> Result<Value> {
-    let new = swap_heads(b, new)?;
-    let kept = match old {
-        Some(old) => {
-            let capacity = b.size(old, 2)?;
-            let old = shaped(b, old, &b.ty(new).with_dim(2, capacity).shape, "the cache")?;
-            let past = b.reshape(past, &line(4, 0, b.shape(new)[0]))?;
-            let kept = of(positions(b, 4, 2, capacity)?).less(past).select(old, 0.0).build(b)?;
-            b.pad_axis(kept, 2, Dim::ZERO, (total - capacity).max(0))?
-        }
-        None => b.full(&b.ty(new).with_dim(2, total), 0)?,
-    };
-    write_cache(b, [kept, new], 2, past, false)
-}
-
 fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
-    refuse(n, &[], &["is_packed_batching"])?;
     let [x, positions, cos, sin] = n.inputs()?;
     let heads = match *b.shape(x) {
         [_, _, hidden] if n.int("num_heads", 0)? == 0 => {

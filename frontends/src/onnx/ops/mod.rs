@@ -8,6 +8,8 @@ mod conv;
 mod einsum;
 mod elementwise;
 mod features;
+mod fused;
+mod grouped_attention;
 mod indexing;
 mod matrix;
 mod microsoft;
@@ -39,6 +41,8 @@ pub const FAMILIES: &[&[Operator]] = &[
     einsum::OPERATORS,
     elementwise::OPERATORS,
     features::OPERATORS,
+    fused::OPERATORS,
+    grouped_attention::OPERATORS,
     indexing::OPERATORS,
     matrix::OPERATORS,
     microsoft::OPERATORS,

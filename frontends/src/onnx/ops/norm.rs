@@ -12,11 +12,12 @@ pub const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 1, batch_norm),
     one("InstanceNormalization", 1, instance_norm),
     many("LayerNormalization", 17, layer_norm),
-    one("GroupNormalization", 18, group_norm),
+    one("GroupNormalization", 18, group_norm).ignoring("stash_type"),
     many("RMSNormalization", 23, rms_norm),
     many("SimplifiedLayerNormalization", 1, rms_norm).with_note("ONNX Runtime's extension"),
     one("LpNormalization", 1, lp_normalization),
-    one("MeanVarianceNormalization", 9, mean_variance),
+    one("MeanVarianceNormalization", 9, mean_variance)
+        .ignoring("across_channels=0 normalize_variance=1"),
     one("LRN", 1, lrn),
 ];
 

@@ -7,7 +7,7 @@ use crate::lowering::pool::{Pool, lp_norm, spatial_axes, unpool};
 use crate::lowering::sliding::Padding;
 
 pub const OPERATORS: &[Operator] = &[
-    many("MaxPool", 1, max_pool),
+    many("MaxPool", 1, max_pool).ignoring("storage_order"),
     one("AveragePool", 1, |b, n| pool(b, n)?.mean(b, n.flag("count_include_pad", false)?)),
     one("LpPool", 1, |b, n| pool(b, n)?.norm(b, order(n)?)),
     one("GlobalMaxPool", 1, |b, n| global(b, n, |b, x, axes| b.reduce(ReduceOp::Max, x, axes))),

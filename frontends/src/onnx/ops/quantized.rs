@@ -8,7 +8,9 @@ use crate::lowering::quantize::{Quantization, centred, per_axis, per_block, roun
 use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
-    one("QuantizeLinear", 10, quantize).with_note("to integers of 8 bits or more"),
+    one("QuantizeLinear", 10, quantize)
+        .ignoring("saturate")
+        .with_note("to integers of 8 bits or more"),
     one("DequantizeLinear", 10, dequantize),
     many("DynamicQuantizeLinear", 11, dynamic_quantize),
     one("MatMulInteger", 10, |b, n| matmul(b, n.inputs()?, [n.optional(2)?, n.optional(3)?])),

@@ -6,8 +6,11 @@ use crate::lowering::activation::Activation;
 use crate::lowering::layer::{parts, pick, shaped, sizes, stack, widen};
 use crate::lowering::rnn::{Cell, Layer};
 
-pub const OPERATORS: &[Operator] =
-    &[many("RNN", 1, rnn), many("GRU", 1, gru), many("LSTM", 1, lstm)];
+pub const OPERATORS: &[Operator] = &[
+    many("RNN", 1, rnn).ignoring("output_sequence"),
+    many("GRU", 1, gru).ignoring("output_sequence"),
+    many("LSTM", 1, lstm).ignoring("output_sequence"),
+];
 
 fn rnn(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     layers(b, n, ["Tanh"], |[activation]| Cell::Plain(activation))
@@ -68,6 +71,8 @@ fn layers<const N: usize>(
     let hidden = n.get::<usize>("hidden_size")?.map_or(hidden, Dim::from);
     let rows = hidden * cells[0].gates();
 
+    let peepholes = if matches!(cells[0], Cell::Lstm { .. }) { n.optional(7)? } else { None };
+
     let mut runs = Vec::new();
     for (direction, (&cell, &reverse)) in cells.iter().zip(reversals).enumerate() {
         let own = |b: &mut Builder, all: Value, shape: &[Dim], role: &str| {
@@ -84,8 +89,7 @@ fn layers<const N: usize>(
             input_weights: own(b, n.input(1)?, &[rows, width], "the weights")?,
             state_weights: own(b, n.input(2)?, &[rows, hidden], "the recurrent weights")?,
             biases: biases.map(|both| parts(b, both, 0, [rows; 2])).transpose()?,
-            peepholes: n
-                .optional(7)?
+            peepholes: peepholes
                 .map(|all| own(b, all, &[hidden * 3], "the peepholes"))
                 .transpose()?,
         };

@@ -9,6 +9,9 @@ use crate::lowering::resize::{self, Mapping, Method, Resampling, Rounding, ratio
 
 pub const OPERATORS: &[Operator] = &[
     one("Resize", 10, |b, n| if n.opset == 10 { upsample(b, n) } else { resize(b, n) })
+        .ignoring(
+            "1 extrapolation_value nearest_mode antialias exclude_outside keep_aspect_ratio_policy",
+        )
         .with_note("from opset 19, `align_corners` needs scales that give whole sizes"),
     one("Upsample", 7, upsample),
     one("CenterCropPad", 18, center_crop_pad),

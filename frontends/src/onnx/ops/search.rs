@@ -7,7 +7,7 @@ use crate::lowering::{flatten, read_size};
 pub const OPERATORS: &[Operator] = &[
     one("ArgMin", 1, |b, n| position_of(b, n, ReduceOp::Min)),
     one("ArgMax", 1, |b, n| position_of(b, n, ReduceOp::Max)),
-    many("TopK", 1, top),
+    many("TopK", 1, top).ignoring("sorted"),
     one("NonZero", 9, |b, n| nonzero(b, n.input(0)?)),
     one("Compress", 9, compress),
     many("Unique", 11, unique),

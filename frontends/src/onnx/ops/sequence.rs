@@ -14,16 +14,16 @@ use crate::onnx::table::items;
 const ONE_RANK: &str = "where the length or a position is data, all tensors must have one rank";
 
 pub const OPERATORS: &[Operator] = &[
-    items("SequenceEmpty", 11, |_, _| Ok(only(Sequence::List(Vec::new())))),
+    items("SequenceEmpty", 11, |_, _| Ok(only(Sequence::List(Vec::new())))).ignoring("dtype"),
     items("SequenceConstruct", 11, |_, n| Ok(only(Sequence::List(n.all_inputs()?)))),
     items("SequenceInsert", 11, insert).with_note(ONE_RANK),
     items("SequenceErase", 11, erase).with_note(ONE_RANK),
     one("SequenceAt", 11, at).with_note(ONE_RANK),
     one("SequenceLength", 11, length),
     one("ConcatFromSequence", 11, join),
-    items("SplitToSequence", 11, split_to_sequence),
+    items("SplitToSequence", 11, split_to_sequence).ignoring("keepdims"),
     items("SequenceMap", 17, map),
-    items("Optional", 15, optional),
+    items("Optional", 15, optional).ignoring("type"),
     one("OptionalHasElement", 15, has_element),
     items("OptionalGetElement", 15, |b, n| Ok(vec![content(b, n.item(0)?)?])),
 ];

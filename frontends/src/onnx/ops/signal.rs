@@ -79,7 +79,12 @@ fn abbreviate(b: &mut Builder, sizes: &[Dim], axis: Dim) -> Result<Vec<Dim>> {
 }
 
 fn stft(b: &mut Builder, n: &Node) -> Result<Value> {
-    let ([signal, step], window) = (n.inputs()?, n.optional(2)?);
+    let [mut signal, step] = n.inputs()?;
+    let window = n.optional(2)?;
+    // PyTorch leaves off the last axis of a real signal.
+    if b.rank(signal) == 2 {
+        signal = b.unsqueeze(signal, 2)?;
+    }
     let [_, samples, _] = sizes(b, signal, "the signal")?;
     let length = match (n.optional(3)?, window) {
         (Some(length), _) => read_size(b, length)?,

@@ -9,7 +9,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Slice", 1, slice),
     many("Split", 1, split_evenly_or_by_sizes),
     one("Concat", 1, concat),
-    one("Pad", 2, pad),
+    one("Pad", 2, pad).ignoring("2 value"),
 ];
 
 /// The axes that a node lists, or else the first `count`.

@@ -9,7 +9,7 @@ use crate::lowering::to_scalar;
 pub const OPERATORS: &[Operator] = &[
     one("NegativeLogLikelihoodLoss", 12, |b, n| loss(b, n, n.input(0)?)),
     many("SoftmaxCrossEntropyLoss", 12, cross_entropy),
-    many("Dropout", 1, dropout),
+    many("Dropout", 1, dropout).ignoring("1 ratio seed is_test"),
 ];
 
 fn loss(b: &mut Builder, n: &Node, log_probabilities: Value) -> Result<Value> {

@@ -9,3 +9,4 @@ mod shape;
 mod slicing;
 pub(crate) mod support;
 mod table;
+mod unread;

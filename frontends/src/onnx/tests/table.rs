@@ -29,10 +29,13 @@ fn unfit_inputs_are_errors() {
         let pairs = samples.iter().flat_map(|first| samples.iter().map(move |rest| (first, rest)));
         let case = Case::op(&format!("{domain}.{name}"), NEWEST_OPSET);
         for (first, rest) in pairs {
-            let case =
-                (0..2).fold(case.clone().input(first.clone()), |case, _| case.input(rest.clone()));
-            if let Err(error) = case.run(Form::Constants) {
-                assert!(error.to_string().ends_with(" \"y0\""), "{error}");
+            let mut case = case.clone();
+            // A surplus input is refused before the run, so each count is tried.
+            for input in [first, rest, rest] {
+                case = case.input(input.clone());
+                if let Err(error) = case.run(Form::Constants) {
+                    assert!(error.to_string().ends_with(" \"y0\""), "{error}");
+                }
             }
         }
     }

@@ -72,8 +72,12 @@ fn attentions_take_each_form_of_mask() {
     let merged = merged.input(f32s(&[1, 3], &[0.0, 0.0, 1.0])).input(filled(&[3], 0.0));
     let separate = op("MultiHeadAttention").with("num_heads", 1);
     let separate = separate.input(tokens(&[0.0; 3])).input(values.clone()).input(values).skip();
-    let masks: [(&[usize], &[i32], f32); 3] =
-        [(&[1], &[2], 2.0), (&[2], &[3, 1], 5.5), (&[1, 3], &[1, 0, 1], 4.5)];
+    let masks: [(&[usize], &[i32], f32); 4] = [
+        (&[1], &[2], 2.0),
+        (&[5], &[2, 0, 3, 0, 3], 2.0),
+        (&[2], &[3, 1], 5.5),
+        (&[1, 3], &[1, 0, 1], 4.5),
+    ];
     for case in [merged.clone(), separate] {
         for (shape, mask, mean) in masks {
             case.clone().input(tensor(shape, mask)).gives(&[tokens(&[mean; 3])]);
@@ -84,14 +88,44 @@ fn attentions_take_each_form_of_mask() {
 }
 
 #[test]
-fn group_query_attention_appends_to_its_cache() {
-    let cache = |elements: &[f32]| f32s(&[1, 1, elements.len(), 1], elements);
-    let case = op("GroupQueryAttention").with("num_heads", 2).with("kv_num_heads", 1).outputs(3);
-    let case = case.input(row(&[0.0, 0.0])).input(row(&[7.0])).input(row(&[8.0]));
-    let case = case.input(cache(&[5.0, 6.0])).input(cache(&[1.0, 3.0]));
-    let case = case.input(tensor(&[1], &[2i32])).input(scalar(3i32));
-    for (window, mean) in [(-1, 4.0), (2, 5.5)] {
-        let expected = [row(&[mean; 2]), cache(&[5.0, 6.0, 7.0]), cache(&[1.0, 3.0, 8.0])];
-        case.clone().with("local_window_size", window).gives(&expected);
+fn the_last_query_of_a_unidirectional_attention_sees_every_key() {
+    let values = tokens(&[1.0, 3.0, 8.0]);
+    for means in [&[1.0, 4.0][..], &[4.0]] {
+        let case = op("MultiHeadAttention").with("num_heads", 1).with("unidirectional", 1);
+        let case = case.input(filled(&[1, means.len(), 1], 0.0));
+        case.input(values.clone()).input(values.clone()).gives(&[tokens(means)]);
     }
+}
+
+#[test]
+fn a_fused_convolution_adds_its_residual_before_its_activation() {
+    let case = op("FusedConv").input(row(&[-3.0, 0.0, 4.0])).input(row(&[2.0]));
+    let case = case.input(vector(&[1.0])).input(row(&[1.0, -0.5, -1.0]));
+    case.gives(&[row(&[-4.0, 0.5, 8.0])]);
+    let named = |name: &str| case.clone().with("activation", name);
+    named("Relu").gives(&[row(&[0.0, 0.5, 8.0])]);
+    named("LeakyRelu").with("activation_params", [0.25]).gives(&[row(&[-1.0, 0.5, 8.0])]);
+    named("Clip").with("activation_params", [0.0, 6.0]).gives(&[row(&[0.0, 0.5, 6.0])]);
+    named("HardSigmoid").with("activation_params", [0.5, 0.25]).gives(&[row(&[0.0, 0.5, 1.0])]);
+    named("Clip").with("activation_params", [0.0]).fails("does not fit Clip");
+    named("Relu").with("activation_params", [0.0]).fails("does not fit Relu");
+    named("Spiral").fails("the activation \"Spiral\" is unknown");
+}
+
+#[test]
+fn a_fused_gemm_has_the_attributes_of_its_activation() {
+    let case = op("FusedGemm").with("alpha", 2.0).input(f32s(&[1, 1], &[1.0]));
+    let case = case.input(f32s(&[1, 2], &[-1.5, 1.0])).input(vector(&[1.0, 1.0]));
+    let named = |name: &str| case.clone().with("activation", name).with("activation_alpha", 0.5);
+    named("LeakyRelu").gives(&[f32s(&[1, 2], &[-1.0, 3.0])]);
+    named("Selu").with("activation_gamma", 2.0).gives(&[f32s(&[1, 2], &[(-2f32).exp_m1(), 6.0])]);
+    let softplus = [-4f32, 6.0].map(|x| 0.5 * x.exp().ln_1p());
+    named("ParametricSoftplus").with("activation_beta", 2.0).gives(&[f32s(&[1, 2], &softplus)]);
+    named("Relu").fails("attribute \"activation_alpha\" is not supported");
+}
+
+#[test]
+fn a_product_may_end_in_a_fast_gelu() {
+    let case = op("GemmFastGelu").input(row(&[1.0, 2.0])).input(f32s(&[2, 1], &[3.0, -1.0]));
+    case.input(vector(&[-3.0])).gives(&[row(&[-0.045402])]);
 }

@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod conv;
 mod einsum;
+mod grouped_attention;
 mod microsoft;
 mod norm;
 mod pool;

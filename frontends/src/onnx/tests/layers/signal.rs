@@ -44,11 +44,11 @@ fn a_long_transform_is_split() {
 
 #[test]
 fn stft_windows_each_frame() {
-    let case = Case::op("STFT", 17)
-        .input(counting(&[1, 6, 1]))
-        .input(scalar(3i64))
-        .input(vector(&[1.0, 10.0]));
-    case.gives(&[f32s(&[1, 2, 2, 2], &[10.0, 0.0, -10.0, 0.0, 43.0, 0.0, -37.0, 0.0])]);
+    for shape in [&[1, 6, 1][..], &[1, 6]] {
+        let case = Case::op("STFT", 17).input(counting(shape));
+        let case = case.input(scalar(3i64)).input(vector(&[1.0, 10.0]));
+        case.gives(&[f32s(&[1, 2, 2, 2], &[10.0, 0.0, -10.0, 0.0, 43.0, 0.0, -37.0, 0.0])]);
+    }
 }
 
 #[test]
