@@ -34,6 +34,7 @@ each(
     "exp log sqrt rsqrt square reciprocal sin cos erf floor ceil round sign",
     [fractions(-3, 6)],
 )
+single("mish", {"X": ROWS}, tag="_threshold", threshold=0.5)
 each(
     "defaults", "gelu softplus brelu stanh hard_sigmoid leaky_relu elu mish softshrink pow", [ROWS]
 )

@@ -3,6 +3,7 @@
 pub mod axes;
 mod branches;
 mod elimination;
+pub mod gradient;
 pub mod indexing;
 mod item;
 pub mod ledger;

@@ -113,7 +113,8 @@ impl<'a> Reader<'a> {
         match var.ty.kind {
             proto::DENSE_TENSOR if var.persistable => {
                 let declared = Declared::of_desc(&var.ty.dense.tensor)?;
-                draft.program.stored.push(Stored { name, variable, declared });
+                let is_trainable = var.is_parameter && !var.stop_gradient;
+                draft.program.stored.push(Stored { name, variable, declared, is_trainable });
                 persistent.insert(&var.name, variable);
             }
             proto::SELECTED_ROWS if var.persistable => {
@@ -247,24 +248,25 @@ impl<'a> Reader<'a> {
         // The one operator that reads its output.
         if op.kind == "write_to_array" {
             let array = self.variables(slot(&op.outputs, "Out"))?;
-            arguments.push(("array".into(), Argument::Variables(array)));
+            arguments.push(operator.named("array", Argument::Variables(array)));
         }
         for Slot { name, variables } in op.inputs.iter().filter(|it| !it.variables.is_empty()) {
             let plain: String = letters(name).collect();
             let stem = plain.trim_end_matches("list").trim_end_matches("tensor");
-            let key = operator.key(name).or_else(|| operator.key(stem));
-            let key = key.ok_or_else(|| invalid(format!("the input {name:?} is not supported")))?;
-            if !key.is_empty() {
-                arguments.push((key, Argument::Variables(self.variables(variables)?)));
+            let spelling = [name, stem].into_iter().find(|it| operator.key(it).is_some());
+            let spelling = spelling.unwrap_or(name);
+            if operator.key(spelling).is_none_or(|key| !key.is_empty()) {
+                let variables = Argument::Variables(self.variables(variables)?);
+                arguments.push(operator.named(spelling, variables));
             }
         }
         // Tensors come first, since they override attributes.
         let named = |attr: &&Attr| attr.variable.is_some() || !attr.variables.is_empty();
         for attr in op.attrs.iter().filter(named) {
             let variables = self.variables(attr.variable.iter().chain(&attr.variables))?;
-            arguments.push((operator.attribute_key(&attr.name), Argument::Variables(variables)));
+            arguments.push(operator.named(&attr.name, Argument::Variables(variables)));
         }
-        arguments.extend(op.attrs.iter().map(|it| (operator.attribute_key(&it.name), literal(it))));
+        arguments.extend(op.attrs.iter().map(|it| operator.named(&it.name, literal(it))));
         let results = operator.results().map(|result| self.variables(slot(&op.outputs, result)));
         Ok(Call { operator, arguments, results: results.collect::<Result<_>>()? })
     }

@@ -35,7 +35,9 @@ pub fn import(
     prune(&mut program.body, &mut fetched.chain(kept.iter().copied()).collect());
 
     let statements_left = Cell::new((1 << 16) + MAX_REPEATS * program.names.len());
-    let shared = Shared { names: &program.names, weights, statements_left };
+    let trainable = program.stored.iter().filter(|stored| stored.is_trainable);
+    let trainable = trainable.map(|stored| stored.variable).collect();
+    let shared = Shared { names: &program.names, weights, trainable, statements_left };
     let mut scope = Scope { shared: &shared, items: HashMap::new(), is_nested: false };
     let mut b = Builder::new();
     let mut sizes = Vec::new();
@@ -91,7 +93,20 @@ fn declare(
 struct Shared<'a> {
     names: &'a [String],
     weights: HashMap<Variable, Tensor>,
+    trainable: HashSet<Variable>,
     statements_left: Cell<usize>,
+}
+
+impl Shared<'_> {
+    /// Most savers of ProgramDesc strip the flags, so a file in which nothing trains says nothing.
+    fn origin(&self, weight: Variable) -> Origin {
+        let kind = match self.trainable.contains(&weight) {
+            true => Origin::PARAMETER,
+            false if self.trainable.is_empty() => Origin::INITIALIZER,
+            false => Origin::BUFFER,
+        };
+        Origin::new(kind, &self.names[weight])
+    }
 }
 
 /// What each variable holds now, as values of one builder.
@@ -148,7 +163,7 @@ impl<'a> Scope<'a> {
             (self.items.get(&variable), self.shared.weights.get(&variable))
         {
             let user = b.origin().clone();
-            b.set_origin(Origin::new("initializer", &self.shared.names[variable]));
+            b.set_origin(self.shared.origin(variable));
             let constant = b.constant(tensor.clone());
             self.write(b, variable, constant.into());
             b.set_origin(user);

@@ -7,7 +7,7 @@ use super::program::{Action, Argument, Call, Statement, Variable};
 pub type Variables = BTreeSet<Variable>;
 
 fn operands(call: &Call) -> impl Iterator<Item = Variable> {
-    let lists = call.arguments.iter().filter_map(|(_, argument)| match argument {
+    let lists = call.arguments.iter().filter_map(|named| match &named.argument {
         Argument::Variables(variables) => Some(variables),
         _ => None,
     });

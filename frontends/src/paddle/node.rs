@@ -5,9 +5,11 @@ use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Result, Scalar, Tensor, Value};
 
 use super::invalid;
-use super::program::{Argument, Call, Variable, dtype_of_code, dtype_of_name};
+use super::ops::harmless::is_observed_range;
+use super::program::{Argument, Call, Named, Variable, dtype_of_code, dtype_of_name};
 use super::table::letters;
 use crate::lowering::axes::wrap_axis;
+use crate::lowering::ledger::{Content, Entry, Ledger};
 use crate::lowering::{Item, flatten, read_list, to_list, to_scalar};
 
 /// Tensors with more elements than this are data, even if they are constant.
@@ -17,6 +19,20 @@ pub struct Node<'a> {
     call: &'a Call,
     /// For each argument, what its variables hold, and all their elements if those are known.
     operands: Vec<(Vec<Item>, Option<Vec<Scalar>>)>,
+    pub ledger: Ledger<'a>,
+}
+
+fn entry(named: &Named) -> Entry<'_> {
+    let content = match &named.argument {
+        Argument::Variables(_) => Content::Input,
+        Argument::Text(text) => Content::Text(text.as_bytes()),
+        Argument::Numbers(numbers) => match numbers[..] {
+            [] => Content::Text(&[]),
+            [number] => Content::Number(number.to_f64()),
+            _ => Content::Other,
+        },
+    };
+    Entry::new(&named.name, content).settled_if(named.is_listed || is_observed_range(&named.name))
 }
 
 fn missing(name: &str) -> pdc_ir::Error {
@@ -30,7 +46,7 @@ impl<'a> Node<'a> {
         mut read: impl FnMut(&mut Builder, Variable) -> Result<Item>,
     ) -> Result<Node<'a>> {
         let mut operands = Vec::new();
-        for (_, argument) in &call.arguments {
+        for Named { argument, .. } in &call.arguments {
             let Argument::Variables(variables) = argument else { break };
             let items = variables.iter().map(|&it| read(b, it)).collect::<Result<Vec<_>>>()?;
             let known = items.iter().map(|item| b.known_tensor(item.tensor().ok()?));
@@ -39,11 +55,23 @@ impl<'a> Node<'a> {
             let numbers = known.map(|all| all.iter().flat_map(|it| it.scalars()).collect());
             operands.push((items, numbers));
         }
-        Ok(Node { call, operands })
+        Ok(Node { call, operands, ledger: call.arguments.iter().map(entry).collect() })
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
-        self.call.arguments.iter().position(|(key, _)| key.chars().eq(letters(name)))
+    /// The position of the argument that counts, which has then been read if it `is_usable`. So
+    /// have those that it overrides.
+    fn position(&self, name: &str, is_usable: fn(&Argument) -> bool) -> Option<usize> {
+        let arguments = &self.call.arguments;
+        let has_key = |at: &usize| arguments[*at].key.chars().eq(letters(name));
+        let Some(first) = (0..arguments.len()).find(has_key) else {
+            self.ledger.miss(name);
+            return None;
+        };
+        if !is_usable(&arguments[first].argument) {
+            return None;
+        }
+        (first..arguments.len()).filter(has_key).for_each(|at| self.ledger.read(at));
+        Some(first)
     }
 
     /// How many variables take a result.
@@ -53,7 +81,8 @@ impl<'a> Node<'a> {
 
     /// What the variables of an argument hold. An attribute has none.
     pub fn items(&self, name: &str) -> &[Item] {
-        self.position(name).and_then(|at| self.operands.get(at)).map_or(&[], |(items, _)| items)
+        let position = self.position(name, |argument| matches!(argument, Argument::Variables(_)));
+        position.map_or(&[], |at| &self.operands[at].0)
     }
 
     pub fn item(&self, name: &str) -> Result<&Item> {
@@ -90,8 +119,8 @@ impl<'a> Node<'a> {
 
     /// Numbers that must be known at compile time. An absent argument has none.
     pub fn numbers(&self, name: &str) -> Result<&[Scalar]> {
-        let Some(at) = self.position(name) else { return Ok(&[]) };
-        match &self.call.arguments[at].1 {
+        let Some(at) = self.position(name, |_| true) else { return Ok(&[]) };
+        match &self.call.arguments[at].argument {
             Argument::Numbers(numbers) => Ok(numbers),
             Argument::Variables(_) => self.operands[at].1.as_deref().ok_or_else(|| {
                 invalid(format!("the argument {name} must be known when the model is compiled"))
@@ -143,7 +172,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn text(&self, name: &str, default: &'a str) -> &'a str {
-        match self.position(name).map(|at| &self.call.arguments[at].1) {
+        let position = self.position(name, |argument| matches!(argument, Argument::Text(_)));
+        match position.map(|at| &self.call.arguments[at].argument) {
             Some(Argument::Text(text)) => text,
             _ => default,
         }

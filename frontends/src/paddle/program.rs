@@ -37,6 +37,8 @@ pub struct Stored {
     pub name: String,
     pub variable: Variable,
     pub declared: Declared,
+    /// Whether the file says that it trains.
+    pub is_trainable: bool,
 }
 
 pub struct Statement {
@@ -56,10 +58,20 @@ pub enum Action {
 
 pub struct Call {
     pub operator: &'static Operator,
-    /// By their [keys](Operator::key). Of two with one key, the first counts.
-    pub arguments: Vec<(String, Argument)>,
+    /// Of two with one key, the first counts.
+    pub arguments: Vec<Named>,
     /// The variables of each result in the operator's signature.
     pub results: Vec<Vec<Variable>>,
+}
+
+pub struct Named {
+    /// As the file spells it.
+    pub name: String,
+    /// What lowerings find it by.
+    pub key: String,
+    /// Whether the operator's signature lists it.
+    pub is_listed: bool,
+    pub argument: Argument,
 }
 
 /// What one format has as an attribute, the other often has as an operand.

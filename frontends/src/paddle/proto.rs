@@ -102,6 +102,10 @@ pub struct VarDesc {
     pub ty: VarType,
     #[prost(bool, tag = "3")]
     pub persistable: bool,
+    #[prost(bool, tag = "5")]
+    pub is_parameter: bool,
+    #[prost(bool, tag = "6")]
+    pub stop_gradient: bool,
 }
 
 pub const DENSE_TENSOR: i32 = 7;

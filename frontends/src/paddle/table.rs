@@ -8,6 +8,8 @@
 //! - The other arguments are slots that PIR lacks, and attributes with several spellings.
 //! - Spellings are joined by `|`, and lowerings use the first. One that starts with `_` is not read.
 //! - The results are `out` unless they are stated.
+//!
+//! An argument that the signature does not list must be read, or [ignored](Operator::ignoring).
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -15,7 +17,8 @@ use std::sync::LazyLock;
 use pdc_ir::{Builder, Result, Value};
 
 use super::node::Node;
-use super::ops::FAMILIES;
+use super::ops::{FAMILIES, harmless};
+use super::program::{Argument, Named};
 use crate::lowering::Item;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +34,7 @@ pub struct Operator {
     /// Its limits, for the manual.
     #[cfg_attr(not(test), expect(dead_code))]
     pub note: &'static str,
+    harmless: &'static str,
     lowering: Lowering,
 }
 
@@ -46,7 +50,7 @@ enum Lowering {
 }
 
 const fn entry(names: &'static str, signature: &'static str, lowering: Lowering) -> Operator {
-    Operator { names, signature, note: "", lowering }
+    Operator { names, signature, note: "", harmless: "", lowering }
 }
 
 /// An operator that gives one tensor.
@@ -88,6 +92,12 @@ impl Operator {
         Operator { note, ..self }
     }
 
+    /// The same operator, which need not read these attributes, as the files spell them. The
+    /// [ledger](crate::lowering::ledger) has the notation.
+    pub const fn ignoring(self, harmless: &'static str) -> Operator {
+        Operator { harmless, ..self }
+    }
+
     pub fn names(&self, format: Format) -> impl Iterator<Item = &'static str> {
         let (pir, desc) = self.names.split_once('/').unwrap_or((self.names, self.names));
         if format == Format::Pir { pir } else { desc }.split_whitespace()
@@ -118,14 +128,22 @@ impl Operator {
         arguments.find(|spellings| is_spelled(spellings, name)).map(first_key)
     }
 
-    /// The key of an attribute, which need not be listed.
-    pub fn attribute_key(&self, name: &str) -> String {
-        self.key(name).unwrap_or_else(|| letters(name).collect())
+    /// An argument under the key of its name, which need not be listed.
+    pub fn named(&self, name: &str, argument: Argument) -> Named {
+        let listed = self.key(name);
+        let is_listed = listed.is_some();
+        let key = listed.unwrap_or_else(|| letters(name).collect());
+        Named { name: name.into(), key, is_listed, argument }
     }
 
-    /// Gives the items of each result. Unless the operator decides otherwise, a tensor with the rows
-    /// of the first operand has its offsets too.
+    /// Gives the items of each result.
     pub fn lower(&self, b: &mut Builder, node: &Node) -> Result<Vec<Vec<Item>>> {
+        node.ledger.audit(self.items(b, node), &[self.harmless, harmless::EVERYWHERE])
+    }
+
+    /// Unless the operator decides otherwise, a tensor with the rows of the first operand has its
+    /// offsets too.
+    fn items(&self, b: &mut Builder, node: &Node) -> Result<Vec<Vec<Item>>> {
         let results = match self.lowering {
             Lowering::One(lower) => vec![vec![lower(b, node)?]],
             Lowering::Many(lower) => lower(b, node)?.into_iter().map(|it| vec![it]).collect(),

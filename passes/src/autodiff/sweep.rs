@@ -58,7 +58,11 @@ fn refuse_bitcasts(graph: &Graph, wrt: &[Value], sinks: &[Value]) -> Result<()> 
             && node.op.regions().iter().any(|region| any_op(region, &is_bitcast))
     };
     let refused = graph.nodes().iter().find(is_refused);
-    refused.map_or(Ok(()), |node| Err(rules::no_gradient("bitcast").at(&node.origin)))
+    // An importer also passes a layer whose gradient the file lacks through a bitcast.
+    refused.map_or(Ok(()), |node| {
+        let name = if node.origin.kind() == "pylayer" { "a PyLayer" } else { "bitcast" };
+        Err(rules::no_gradient(name).at(&node.origin))
+    })
 }
 
 struct Sweep<'a> {

@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     one("leaky_relu", "x ; alpha|negative_slope", |b, n| {
         Activation::LeakyRelu { alpha: n.float("alpha", 0.02)? }.apply(b, n.x()?)
     }),
-    one("prelu", "x alpha", prelu),
+    one("prelu", "x alpha", prelu).ignoring("data_format"),
     one("rrelu", "x", |b, n| match n.flag("is_test", false)? {
         true => {
             leaky(n.x()?, (n.float("lower", 0.125)? + n.float("upper", 1.0 / 3.0)?) / 2.0).build(b)
@@ -61,7 +61,7 @@ pub const OPERATORS: &[Operator] = &[
         Activation::Swish { alpha: n.float("beta", 1.0)? }.apply(b, n.x()?)
     }),
     one("swiglu", "x y", swiglu),
-    one("mish", "x", |b, n| Activation::Mish.apply(b, n.x()?)),
+    one("mish", "x ; threshold|lambda", mish),
     one("tanh", "x", |b, n| Activation::Tanh.apply(b, n.x()?)),
     one("stanh", "x", |b, n| {
         let (alpha, beta) = (n.float("scale_b", 1.7159)?, n.float("scale_a", 0.67)?);
@@ -77,11 +77,14 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("softsign", "x", |b, n| Activation::Softsign.apply(b, n.x()?)),
     one("softplus", "x", softplus),
-    one("softmax", "x", |b, n| along_axis(b, n, |axis| Op::Softmax { axis })).with_note(NO_FLOOR),
+    one("softmax", "x", |b, n| along_axis(b, n, |axis| Op::Softmax { axis }))
+        .ignoring("data_format")
+        .with_note(NO_FLOOR),
     one("log_softmax", "x", |b, n| along_axis(b, n, |axis| Op::LogSoftmax { axis }))
         .with_note(NO_FLOOR),
     one("maxout", "x", maxout),
     one("dropout", "x _seed p|dropout_prob ; mode|dropout_implementation", dropout)
+        .ignoring("seed fix_seed")
         .with_note("In training mode, the random numbers are not Paddle's."),
 ];
 
@@ -131,6 +134,14 @@ fn softplus(b: &mut Builder, n: &Node) -> Result<Value> {
     of(scaled).greater(n.float("threshold", 20.0)?).select(x, smooth).build(b)
 }
 
+/// Past the threshold the softplus is `x` itself, which from the default on it is anyway.
+fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
+    if n.float("threshold", 20.0)? >= 20.0 {
+        return Activation::Mish.apply(b, n.x()?);
+    }
+    (of(softplus(b, n)?).tanh() * n.x()?).build(b)
+}
+
 fn along_axis(b: &mut Builder, n: &Node, op: fn(usize) -> Op) -> Result<Value> {
     let shape = b.shape(n.x()?).to_vec();
     let x = if shape.is_empty() { flatten(b, n.x()?)? } else { n.x()? };
@@ -148,11 +159,17 @@ fn maxout(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn dropout(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, kept) = (n.x()?, 1.0 - n.float("p", 0.5)?);
-    let upscales = n.text("mode", "downgrade_in_infer") == "upscale_in_train";
+    let upscales = match n.text("mode", "downgrade_in_infer") {
+        "upscale_in_train" => true,
+        "downgrade_in_infer" | "downscale_in_infer" => false,
+        _ => return Err(n.unknown("mode")),
+    };
+    let at_inference = |b: &mut Builder| if upscales { Ok(x) } else { b.mul_scalar(x, kept) };
     if n.flag("is_test", false)? {
-        return if upscales { Ok(x) } else { b.mul_scalar(x, kept) };
+        return at_inference(b);
     }
     let draws = random::uniform(b, &b.ty(x).clone(), n.int("seed", 0)? as u64)?;
     let factor = if upscales && kept > 0.0 { 1.0 / kept } else { 1.0 };
-    of(draws).less(kept).select(of(x) * factor, 0.0).build(b)
+    let dropped = of(draws).less(kept).select(of(x) * factor, 0.0).build(b)?;
+    b.in_training(dropped, at_inference)
 }

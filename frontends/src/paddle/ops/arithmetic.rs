@@ -4,7 +4,9 @@ use std::f64::consts::{LN_2, LN_10, PI};
 
 use pdc_ir::{BinaryOp, Builder, DType, Dim, ReduceOp, Result, UnaryOp, Value};
 
+use crate::lowering::Item;
 use crate::lowering::formula::{Formula, of};
+use crate::lowering::gradient::refuse_gradient;
 use crate::lowering::layer::{broadcast_like, collapse_all, require_all};
 use crate::lowering::math::{self, in_floats, is_nan, log};
 use crate::paddle::node::Node;
@@ -13,15 +15,24 @@ use crate::paddle::table::{Operator, items, many, one};
 pub const OPERATORS: &[Operator] = &[
     items(
         "assign share_data memcpy memcpy_d2h memcpy_h2d print / \
-         assign share_data memcpy print rnn_memory_helper",
+         assign memcpy print rnn_memory_helper",
         "x|input|in",
         |_, n| Ok(vec![n.item("x")?.clone()]),
+    )
+    .ignoring(
+        "dtype dst_place_type first_n message summarize is_forward print_phase print_tensor_name \
+         print_tensor_type print_tensor_shape print_tensor_layout print_tensor_lod",
     ),
+    items("share_data_ / share_data", "x|input", |b, n| passed_on(b, n, Builder::stop_gradient)),
+    items("pylayer /", "x", |b, n| passed_on(b, n, refuse_gradient))
+        .with_note("The file lacks its backward function, so it cannot be differentiated."),
     many("assert", "cond _data ->", |b, n| {
         require_all(b, of(n.tensor("cond")?), "an assertion of the model fails")
             .map(|()| Vec::new())
-    }),
-    one("cast", "x ; dtype|out_dtype", |b, n| b.cast(n.x()?, n.dtype()?.unwrap_or(DType::F32))),
+    })
+    .ignoring("summarize"),
+    one("cast", "x ; dtype|out_dtype", |b, n| b.cast(n.x()?, n.dtype()?.unwrap_or(DType::F32)))
+        .ignoring("in_dtype"),
     one("scale", "x scale ; bias", scale),
     one("increment", "x ; step|value", |b, n| (of(n.x()?) + n.float("step", 1.0)?).build(b)),
     one("clip", "x min max", clip),
@@ -88,7 +99,8 @@ pub const OPERATORS: &[Operator] = &[
     one("bitwise_and", "x y", |b, n| binary(b, n, BinaryOp::And)),
     one("bitwise_or", "x y", |b, n| binary(b, n, BinaryOp::Or)),
     one("bitwise_xor", "x y", |b, n| binary(b, n, BinaryOp::Xor)),
-    one("bitwise_left_shift", "x y", |b, n| binary(b, n, BinaryOp::ShiftLeft)),
+    one("bitwise_left_shift", "x y", |b, n| binary(b, n, BinaryOp::ShiftLeft))
+        .ignoring("is_arithmetic"),
     one("bitwise_right_shift", "x y", |b, n| match n.flag("is_arithmetic", true)? {
         true => binary(b, n, BinaryOp::ShiftRight),
         false => Err(b.error("a logical shift is not supported")),
@@ -128,6 +140,18 @@ pub const OPERATORS: &[Operator] = &[
         })
     }),
 ];
+
+/// `x` as it is, but for what `mark` does to the gradient of its rows if they are floats.
+fn passed_on(
+    b: &mut Builder,
+    n: &Node,
+    mark: fn(&mut Builder, Value) -> Result<Value>,
+) -> Result<Vec<Item>> {
+    Ok(vec![match n.ragged("x") {
+        Ok(x) if b.dtype(x.rows).is_float() => x.with_rows(mark(b, x.rows)?).into(),
+        _ => n.item("x")?.clone(),
+    }])
+}
 
 /// A function of floats. Integers become `f32` first.
 fn real(b: &mut Builder, n: &Node, function: fn(Value) -> Formula) -> Result<Value> {
@@ -198,7 +222,7 @@ fn is_literal(b: &Builder, mut scalar: Value, number: f64) -> bool {
     let has_value = b.known_splat(scalar).is_some_and(|known| known.to_f64() == number);
     while let Some(node) = b.graph().producer(scalar).filter(|_| has_value) {
         match node.operands[..] {
-            [] => return node.origin.kind() != "initializer",
+            [] => return !node.origin.is_stored(),
             [operand] => scalar = operand,
             _ => break,
         }

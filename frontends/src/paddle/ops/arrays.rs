@@ -12,7 +12,7 @@ use crate::paddle::table::{Operator, items, many, one};
 const EMPTY: Sequence = Sequence::List(Vec::new());
 
 pub const OPERATORS: &[Operator] = &[
-    items("create_array /", "", |_, _| Ok(vec![Item::Sequence(EMPTY)])),
+    items("create_array /", "", |_, _| Ok(vec![Item::Sequence(EMPTY)])).ignoring("dtype"),
     one("array_length / lod_array_length", "x", |b, n| b.dims(&[sequences(n, "x")?[0].length(b)])),
     items("array_read slice_array_dense / read_from_array", "x i|starts ; _x_w", |b, n| {
         Ok(vec![read(b, n, "i")?])

@@ -9,7 +9,9 @@ use crate::paddle::table::{Operator, one};
 const LIMITS: &str = "With no dropout. If it is causal, there must be as many queries as keys.";
 
 pub const OPERATORS: &[Operator] = &[
-    one("flash_attn /", "q k v _fixed_seed_offset mask", attend).with_note(LIMITS),
+    one("flash_attn /", "q k v _fixed_seed_offset mask", attend)
+        .ignoring("dropout return_softmax rng_name")
+        .with_note(LIMITS),
     one(
         "memory_efficient_attention /",
         "q k v mask packed packed packed packed _max_seqlen_q _max_seqlen_k ; dropout|dropout_p",

@@ -21,7 +21,8 @@ pub const OPERATORS: &[Operator] = &[
         "pre_ids pre_scores ids scores -> selected_ids selected_scores parent_idx",
         advance,
     ),
-    items("/ beam_search_decode", "ids scores -> sentence_ids sentence_scores", backtrack),
+    items("/ beam_search_decode", "ids scores -> sentence_ids sentence_scores", backtrack)
+        .ignoring("beam_size"),
     one("gather_tree", "ids parents", gather_tree),
     many("viterbi_decode", "x|input transition length -> scores path", viterbi),
     one("crf_decoding", "x|emission transition label length -> viterbi_path", crf),

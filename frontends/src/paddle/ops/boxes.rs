@@ -11,10 +11,11 @@ use crate::paddle::table::{Operator, many, one};
 const MAX_PRIORS: usize = 1 << 12;
 
 pub const OPERATORS: &[Operator] = &[
-    many("yolo_box", "x img_size -> boxes scores", yolo),
-    many("prior_box", "x|input image -> boxes variances", priors),
+    many("yolo_box", "x img_size -> boxes scores", yolo).ignoring("iou_aware_factor"),
+    many("prior_box", "x|input image -> boxes variances", priors)
+        .ignoring("flip min_max_aspect_ratios_order"),
     many("anchor_generator", "x|input -> anchors variances", anchors),
-    one("box_coder", "prior_box prior_box_var target_box -> output_box", code),
+    one("box_coder", "prior_box prior_box_var target_box -> output_box", code).ignoring("axis"),
 ];
 
 /// Boxes as their centres and sides, each with a last axis of x and y.

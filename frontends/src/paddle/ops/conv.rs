@@ -14,6 +14,10 @@ use crate::lowering::warp::{Deformation, deform_conv};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 
+/// The attributes that only some kinds of pool need.
+const BY_KIND_OF_POOL: &str =
+    "adaptive strides paddings padding_algorithm dilations ceil_mode exclusive norm_type";
+
 pub const OPERATORS: &[Operator] = &[
     one(
         "conv2d depthwise_conv2d conv3d depthwise_conv2d_bias depthwise_conv3d_bias",
@@ -46,16 +50,20 @@ pub const OPERATORS: &[Operator] = &[
                 deformation,
             )
         },
-    ),
+    )
+    .ignoring("im2col_step"),
     one("pool2d pool3d lp_pool2d", "x kernel_size|ksize", |b, n| {
         on_images(b, n, |b, x| pool(b, n, x))
-    }),
+    })
+    .ignoring(BY_KIND_OF_POOL),
     many(
         "max_pool2d_with_index max_pool3d_with_index",
         "x ; kernel_size|ksize -> out mask",
         pool_with_index,
-    ),
-    one("unpool unpool3d", "x indices output_size", scatter_maxima),
+    )
+    .ignoring(BY_KIND_OF_POOL),
+    one("unpool unpool3d", "x indices output_size", scatter_maxima)
+        .ignoring("ksize strides padding paddings data_format unpooling_type=max"),
     one("unfold", "x -> y", |b, n| {
         let patches = patches(b, n, "kernel_sizes")?;
         let [batch, channels, rows, columns, height, width] = sizes(b, patches, "the patches")?;

@@ -55,6 +55,7 @@ pub const OPERATORS: &[Operator] = &[
         let (low, high) = (n.float("min", -1.0)?, n.float("max", 1.0)?);
         (of(draw(b, n, random::uniform, n.dtype()?)?) * (high - low) + low).build(b)
     })
+    .ignoring("diag_num=0 diag_step diag_val")
     .with_note(OWN_GENERATOR),
     one("gaussian / gaussian_random", "shape", |b, n| {
         let normal = draw(b, n, random::normal, n.dtype()?)?;
@@ -99,8 +100,9 @@ fn batch_like(b: &mut Builder, n: &Node) -> Result<Value> {
 pub fn literal(b: &mut Builder, n: &Node, dtype: DType, shape: &[Dim]) -> Result<Value> {
     let mut numbers: Vec<Scalar> = Vec::new();
     for prefix in ["", "bool", "int32", "int64", "fp16", "fp32", "fp64"] {
+        let listed = n.numbers(&format!("{prefix}_values"))?;
         if numbers.is_empty() {
-            numbers.extend(n.numbers(&format!("{prefix}_values"))?);
+            numbers.extend(listed);
         }
     }
     let flat = b.constant(Tensor::from_fn(dtype, &[numbers.len()], |at| numbers[at]));

@@ -25,6 +25,7 @@ pub const OPERATORS: &[Operator] = &[
         let lengths = b.gather(lengths, 0, order)?;
         Ok(vec![stack(b, &[order, lengths], 0)?.into()])
     })
+    .ignoring("level=0")
     .with_note(ONE_LEVEL),
     items("/ max_sequence_len", "rank_table", |b, n| {
         let [_, lengths] = ranking(b, n)?;
@@ -48,6 +49,7 @@ pub const OPERATORS: &[Operator] = &[
         let x = n.item("x")?.tensor()?;
         sides(b, n)?.into_iter().map(|rows| Ok(b.gather(x, 0, rows)?.into())).collect()
     })
+    .ignoring("level")
     .with_note(DENSE),
     items("/ merge_lod_tensor merge_lod_tensor_infer", "_x mask in_true in_false", |b, n| {
         let sides = sides(b, n)?;
@@ -56,6 +58,7 @@ pub const OPERATORS: &[Operator] = &[
         let rows = b.concat(&[n.item("in_true")?.tensor()?, n.item("in_false")?.tensor()?], 0)?;
         Ok(vec![b.gather(rows, 0, places)?.into()])
     })
+    .ignoring("level")
     .with_note(DENSE),
 ];
 

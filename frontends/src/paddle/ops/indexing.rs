@@ -1,9 +1,10 @@
 //! Gathers, scatters and embeddings.
 
 use pdc_ir::ragged::Ragged;
-use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Span, Value};
+use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Span, Type, Value};
 
 use crate::lowering::formula::of;
+use crate::lowering::gradient::divide_gradient;
 use crate::lowering::indexing::{Merge, Places, take_along, wrapped};
 use crate::lowering::layer::{broadcast_like, pick, stack};
 use crate::lowering::search::{nonzero, nonzero_positions};
@@ -11,19 +12,25 @@ use crate::lowering::{flatten, to_indices};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 
+/// The attributes that say where a table and its gradient are kept during training.
+const TABLE_STORAGE: &str = "sparse is_sparse is_distributed remote_prefetch grad_inplace entry \
+    entry_config table_class table_names trainer_id slot epmap height_sections";
+
 pub const OPERATORS: &[Operator] = &[
-    one("embedding / lookup_table_v2", "ids w", |b, n| embed(b, n, n.tensor("ids")?)),
-    one("embedding_with_scaled_gradient", "ids w", |b, n| embed(b, n, n.tensor("ids")?))
-        .with_note("The gradient is not scaled."),
+    one("embedding / lookup_table_v2", "ids w", |b, n| embed(b, n, n.tensor("ids")?))
+        .ignoring(TABLE_STORAGE),
+    one("embedding_with_scaled_gradient", "ids w", embed_by_frequency),
     one("/ lookup_table", "ids w", |b, n| {
         let ids = n.tensor("ids")?;
         let ids = b.squeeze(ids, &[n.axis("axis", -1, b.rank(ids))?])?;
         embed(b, n, ids)
-    }),
+    })
+    .ignoring(TABLE_STORAGE),
     one("gather index_select", "x index axis|dim", |b, n| {
         let index = index_list(b, n)?;
         b.gather(n.x()?, n.axis("axis", 0, b.rank(n.x()?))?, index)
-    }),
+    })
+    .ignoring("overwrite"),
     one("gather_nd", "x index", |b, n| {
         Places::of_tuples(b, n.x()?, n.tensor("index")?, 0)?.gather(b, n.x()?)
     }),
@@ -41,7 +48,8 @@ pub const OPERATORS: &[Operator] = &[
         b.transpose(coordinates, &[1, 0])
     }),
     one("multiplex", "x ids", multiplex),
-    one("repeat_interleave repeat_interleave_with_tensor_index", "x repeats ; axis|dim", repeat),
+    one("repeat_interleave repeat_interleave_with_tensor_index", "x repeats ; axis|dim", repeat)
+        .ignoring("output_size"),
     one("scatter", "x index|ids updates", scatter),
     one("scatter_nd_add", "x index updates", |b, n| {
         let places = Places::of_tuples(b, n.x()?, n.tensor("index")?, 0)?;
@@ -52,7 +60,7 @@ pub const OPERATORS: &[Operator] = &[
         b.scatter(n.x()?, axis, n.tensor("index")?, n.tensor("add_value")?, Some(ReduceOp::Sum))
     }),
     one("index_put", "x indices value", index_put),
-    one("put_along_axis", "x|input index value -> result", put_along),
+    one("put_along_axis", "x|input index value -> result", put_along).ignoring("include_self"),
 ];
 
 fn embed(b: &mut Builder, n: &Node, ids: Value) -> Result<Value> {
@@ -67,6 +75,18 @@ fn embed(b: &mut Builder, n: &Node, ids: Value) -> Result<Value> {
             is_padding.select(0.0, rows).build(b)
         }
     }
+}
+
+/// The gradient of a row is the mean of those of its uses, and not their sum.
+fn embed_by_frequency(b: &mut Builder, n: &Node) -> Result<Value> {
+    let ids = to_indices(b, n.tensor("ids")?)?;
+    let rows = embed(b, n, ids)?;
+    let zeros = b.full(&Type::new(DType::I64, [b.size(n.tensor("w")?, 0)?]), 0)?;
+    let ones = b.full(&b.ty(ids).clone(), 1)?;
+    let counts = b.scatter(zeros, 0, ids, ones, Some(ReduceOp::Sum))?;
+    let uses = b.gather(counts, 0, ids)?;
+    let uses = b.unsqueeze(uses, b.rank(ids))?;
+    divide_gradient(b, rows, of(uses))
 }
 
 /// A column of indices counts as a vector.

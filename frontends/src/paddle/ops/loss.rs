@@ -6,6 +6,7 @@ use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Value};
 use super::as_matrix;
 use crate::lowering::activation::Activation;
 use crate::lowering::formula::{Formula, of};
+use crate::lowering::gradient::divide_gradient;
 use crate::lowering::layer::{collapse_all, shaped};
 use crate::lowering::loss::{Labels, Reduction, negative_log_likelihood};
 use crate::lowering::math::log;
@@ -21,8 +22,10 @@ pub const OPERATORS: &[Operator] = &[
         "x|logits label -> softmax loss",
         softmax_cross_entropy,
     )
+    .ignoring("numeric_stable_mode ignore_index")
     .with_note("Exact, where Paddle's CPU kernel caps the loss at 64."),
-    one("cross_entropy cross_entropy2", "x label -> y", |b, n| cross_entropy(b, n, n.x()?, log)),
+    one("cross_entropy cross_entropy2", "x label -> y", |b, n| cross_entropy(b, n, n.x()?, log))
+        .ignoring("ignore_index"),
     one("nll_loss", "x label weight", |b, n| {
         let reduction = match n.text("reduction", "mean") {
             "none" => Reduction::None,
@@ -74,7 +77,7 @@ pub const OPERATORS: &[Operator] = &[
     }),
     many("/ cos_sim", "x y -> out x_norm y_norm", cosine),
     items("warpctc", "logits label logits_length label_length -> loss", ctc)
-        .with_note("`norm_by_times` does not scale the gradient."),
+        .ignoring("norm_by_batchsize=0 norm_by_total_logits_len=0"),
 ];
 
 fn softmax_cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
@@ -181,6 +184,10 @@ fn ctc(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
         logits = Ragged::unpad(b, padded, lengths)?;
         labels = Ragged::unpad(b, labels.rows, n.tensor("label_length")?)?;
     }
-    let losses = logits.ctc_loss(b, &labels, super::sequence::blank(n)?)?;
+    let mut losses = logits.ctc_loss(b, &labels, super::sequence::blank(n)?)?;
+    if n.flag("norm_by_times", false)? {
+        let steps = of(logits.lengths(b)?).max(1.0);
+        losses = divide_gradient(b, losses, steps)?;
+    }
     Ok(vec![b.unsqueeze(losses, 1)?.into()])
 }

@@ -14,7 +14,7 @@ use crate::paddle::table::{Operator, one};
 const MATMUL: &str = "x y|vec ; transpose_x|trans_x transpose_y|trans_y";
 
 pub const OPERATORS: &[Operator] = &[
-    one("matmul bmm mv / matmul_v2 matmul bmm mv", MATMUL, matmul),
+    one("matmul bmm mv / matmul_v2 matmul bmm mv", MATMUL, matmul).ignoring("head_number=1"),
     one("matmul_with_flatten / mul", "x y", |b, n| {
         flat_product(
             b,
@@ -57,7 +57,8 @@ pub const OPERATORS: &[Operator] = &[
         "diag / diag_v2",
         "x",
         |b, n| if b.rank(n.x()?) == 2 { diagonal(b, n) } else { embed(b, n) },
-    ),
+    )
+    .ignoring("padding_value"),
     one("diag_embed", "x|input", embed),
 ];
 

@@ -13,10 +13,14 @@ pub const OPERATORS: &[Operator] = &[
         let count = greatest_size(b, of(segments) + 1.0)?;
         collect(b, n, n.x()?, segments, count)
     }),
-    one("send_u_recv / graph_send_recv", "x src_index dst_index out_size", |b, n| {
-        let messages = b.gather(n.x()?, 0, n.tensor("src_index")?)?;
-        receive(b, n, messages)
-    }),
+    one(
+        "send_u_recv / graph_send_recv",
+        "x src_index dst_index out_size ; reduce_op|pool_type",
+        |b, n| {
+            let messages = b.gather(n.x()?, 0, n.tensor("src_index")?)?;
+            receive(b, n, messages)
+        },
+    ),
     one("send_ue_recv / graph_send_ue_recv", "x y src_index dst_index out_size", |b, n| {
         let messages = compose(b, n, n.tensor("y")?)?;
         receive(b, n, messages)

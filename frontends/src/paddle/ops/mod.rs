@@ -9,6 +9,7 @@ mod boxes;
 mod conv;
 mod creation;
 mod dynamic_rnn;
+pub mod harmless;
 mod indexing;
 mod loss;
 mod matrix;

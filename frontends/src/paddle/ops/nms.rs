@@ -33,12 +33,14 @@ pub const OPERATORS: &[Operator] = &[
         Ok(vec![or_minus_one(b, &found)?.into()])
     })
     .with_note(FIXED_THRESHOLD),
-    many("matrix_nms", "bboxes scores -> out index rois_num", |b, n| matrix(b, n)?.results(b)),
+    many("matrix_nms", "bboxes scores -> out index rois_num", |b, n| matrix(b, n)?.results(b))
+        .ignoring("gaussian_sigma"),
     many(
         "generate_proposals / generate_proposals_v2",
         "scores bbox_deltas im_shape anchors variances -> rpn_rois rpn_roi_probs rpn_rois_num",
         proposals,
     )
+    .ignoring("eta post_nms_top_n")
     .with_note(FIXED_THRESHOLD),
 ];
 

@@ -7,6 +7,7 @@ use crate::lowering::formula::of;
 use crate::lowering::layer::{along, collapse_all, image_sizes};
 use crate::lowering::norm::{self, Affine, Moments};
 use crate::lowering::pool::spatial_axes;
+use crate::lowering::running::{Variance, tracked};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 
@@ -15,10 +16,11 @@ const AFFINE: &str = "x scale bias -> y";
 pub const OPERATORS: &[Operator] = &[
     one(
         "batch_norm_ batch_norm sync_batch_norm_ / batch_norm sync_batch_norm",
-        "x mean variance scale bias ; _momentum -> y",
+        "x mean variance scale bias ; momentum -> y",
         |b, n| on_images(b, n, |b, x| batch_norm(b, n, x)),
     )
-    .with_note("In training mode, the stored statistics are not updated."),
+    .ignoring("trainable_statistics use_global_stats")
+    .with_note("In training mode, only `pdc train` updates the stored statistics."),
     one("layer_norm", AFFINE, |b, n| {
         let first = n.axis("begin_norm_axis", 1, b.rank(n.x()?))?;
         let (axes, affine) = trailing(b, n, first)?;
@@ -78,7 +80,9 @@ fn batch_norm(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
         let [mean, variance] = ["mean", "variance"].map(|name| along(b, n.tensor(name)?, x, 1));
         Moments { mean: mean?, variance: variance? }
     } else {
-        Moments::of(b, x, &Vec::from_iter((0..b.rank(x)).filter(|&axis| axis != 1)))?
+        let batch = Moments::of(b, x, &Vec::from_iter((0..b.rank(x)).filter(|&axis| axis != 1)))?;
+        let stored = Moments { mean: n.tensor("mean")?, variance: n.tensor("variance")? };
+        tracked(b, x, batch, stored, n.float("momentum", 0.9)?, Variance::Biased)?
     };
     let affine = per_channel(b, n, x)?;
     norm::batch_norm(b, x, moments, affine, n.float("epsilon", 1e-5)?)

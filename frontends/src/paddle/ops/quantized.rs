@@ -10,30 +10,34 @@ use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 
 const LINEAR: &str = "x scale _zero_point _in_accum _in_state -> y";
-const STORED_SCALE: &str = "With the stored scale, as at inference.";
+const INFERENCE_ONLY: &str = "As at inference only.";
 
 pub const OPERATORS: &[Operator] = &[
     one("quantize_linear", LINEAR, |b, n| match stored_scale(b, n)? {
         Some(scale) => steps(n, scale, 0)?.build(b),
         None => n.x(),
     })
-    .with_note(STORED_SCALE),
+    .ignoring("qmin qmax round_type moving_rate is_test=1")
+    .with_note(INFERENCE_ONLY),
     one("dequantize_linear", LINEAR, |b, n| match stored_scale(b, n)? {
         Some(scale) => (of(n.x()?).cast(b.dtype(scale)) * scale / greatest_step(n)?).build(b),
         None => n.x(),
-    }),
+    })
+    .ignoring("qmin qmax round_type moving_rate"),
     one(
         "fake_quantize_dequantize_moving_average_abs_max",
         "x scale|in_scale _in_accum _in_state",
         |b, n| round_trip(b, n, n.tensor("scale")?),
     )
-    .with_note(STORED_SCALE),
+    .ignoring("moving_rate is_test=1")
+    .with_note(INFERENCE_ONLY),
     one(
         "fake_quantize_moving_average_abs_max fake_quantize_range_abs_max",
         "x scale|in_scale _in_accum|iter _in_state",
         |b, n| steps(n, n.tensor("scale")?, 1)?.build(b),
     )
-    .with_note(STORED_SCALE),
+    .ignoring("moving_rate window_size is_test=1")
+    .with_note(INFERENCE_ONLY),
     many("fake_quantize_abs_max", "x -> out out_scale", |b, n| {
         let scale = magnitude(b, n, None)?;
         Ok(vec![steps(n, scale, 1)?.build(b)?, flatten(b, scale)?])
@@ -42,8 +46,10 @@ pub const OPERATORS: &[Operator] = &[
         let scale = n.tensor("scale")?;
         (of(n.x()?).cast(b.dtype(scale)) * scale / n.float("max_range", 127.0)?).build(b)
     }),
-    one("fake_channel_wise_dequantize_max_abs", "x scales", dequantize_channels),
-    one("moving_average_abs_max_scale", "x _in_accum _in_state", |_, n| n.x()),
+    one("fake_channel_wise_dequantize_max_abs", "x scales", dequantize_channels)
+        .ignoring("quant_axis x_num_col_dims"),
+    one("moving_average_abs_max_scale", "x _in_accum _in_state", |_, n| n.x())
+        .ignoring("moving_rate"),
     one("fake_quantize_dequantize_abs_max", "x", |b, n| by_magnitude(b, n, None)),
     one("fake_channel_wise_quantize_dequantize_abs_max", "x", |b, n| {
         by_magnitude(b, n, Some(n.axis("quant_axis", 0, b.rank(n.x()?))?))

@@ -18,6 +18,7 @@ pub const OPERATORS: &[Operator] = &[
         "x|input pre_state weight_list sequence_length _dropout_state -> out unused state",
         rnn,
     )
+    .ignoring("input_size hidden_size seed dropout_prob")
     .with_note("With no dropout between layers."),
     items("/ lstm", "x|input h0 c0 weight bias -> hidden cell", lstm),
     items("/ gru", "x|input h0 weight bias -> hidden", gru),

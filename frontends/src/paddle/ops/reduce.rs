@@ -12,7 +12,7 @@ use crate::lowering::pool::lp_norm;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 
-const REDUCTION: &str = "x axis|dim ; dtype|out_dtype";
+const REDUCTION: &str = "x axis|dim ; dtype|out_dtype _in_dtype";
 
 pub const OPERATORS: &[Operator] = &[
     one("sum / reduce_sum", REDUCTION, |b, n| {
@@ -38,7 +38,8 @@ pub const OPERATORS: &[Operator] = &[
     one("p_norm", "x ; reduce_all|asvector", |b, n| {
         let order = n.float("porder", 2.0)?;
         over_axes(b, n, n.x()?, |b, x, axes| norm(b, x, axes, order))
-    }),
+    })
+    .ignoring("epsilon"),
     one("dist", "x y", |b, n| {
         let (difference, order) = (b.sub(n.x()?, n.tensor("y")?)?, n.float("p", 2.0)?);
         over_axes(b, n, difference, |b, x, axes| norm(b, x, axes, order))
@@ -70,7 +71,7 @@ fn over_axes(
     reduce: impl FnOnce(&mut Builder, Value, &[usize]) -> Result<Value>,
 ) -> Result<Value> {
     let (listed, rank) = (n.ints("axis")?, b.rank(x));
-    let axes = match listed.is_empty() || rank == 0 || n.flag("reduce_all", false)? {
+    let axes = match n.flag("reduce_all", false)? || listed.is_empty() || rank == 0 {
         true => (0..rank).collect(),
         false => wrap_axes(&listed, rank)?,
     };

@@ -22,7 +22,8 @@ pub const OPERATORS: &[Operator] = &[
         regions(b, n)?.align(b, n.x()?, alignment)
     }),
     one("roi_pool", "x rois rois_num", |b, n| regions(b, n)?.max_pool(b, n.x()?)),
-    one("psroi_pool", "x rois rois_num", |b, n| regions(b, n)?.mean_by_position(b, n.x()?)),
+    one("psroi_pool", "x rois rois_num", |b, n| regions(b, n)?.mean_by_position(b, n.x()?))
+        .ignoring("output_channels"),
     one("box_clip", "x|input im_info -> output", clip),
     item_lists(
         "distribute_fpn_proposals",

@@ -12,6 +12,9 @@ use crate::lowering::warp::{GridSampling, Surround, affine_grid};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 
+/// The sizes, which other arguments override, and what only linear interpolation needs.
+const BY_KIND_OF_RESIZE: &str = "out_d out_h out_w align_mode";
+
 pub const OPERATORS: &[Operator] = &[
     one(
         "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp \
@@ -21,10 +24,12 @@ pub const OPERATORS: &[Operator] = &[
          bicubic_interp_v2",
         "x out_size size scale",
         |b, n| on_images(b, n, |b, x| interpolate(b, n, x, false)),
-    ),
+    )
+    .ignoring(BY_KIND_OF_RESIZE),
     one("interp_antialias", "x out_size size scale", |b, n| {
         on_images(b, n, |b, x| interpolate(b, n, x, true))
     })
+    .ignoring(BY_KIND_OF_RESIZE)
     .with_note("Not with aligned corners."),
     one("grid_sample / grid_sampler", "x grid -> output", grid_sample),
     one("affine_grid", "theta output_shape -> output", |b, n| {

@@ -17,15 +17,19 @@ pub const OPERATORS: &[Operator] = &[
     many("argsort", "x -> out indices", |b, n| {
         let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
         Ok(top_k(b, x, axis, b.shape(x)[axis], n.flag("descending", false)?)?.into())
-    }),
+    })
+    .ignoring("stable"),
     many("topk / top_k_v2 top_k", "x k -> out indices", |b, n| {
         let (axis, count) = (n.axis("axis", -1, b.rank(n.x()?))?, n.size(b, "k")?);
         Ok(top_k(b, n.x()?, axis, count, n.flag("largest", true)?)?.into())
-    }),
+    })
+    .ignoring("sorted"),
     many("kthvalue", "x -> out indices", kth),
     one("median", "x", median).with_note("Along one axis or all, and without its position."),
-    many("unique_consecutive", "x -> out index counts", unique_runs),
-    many("unique", "x -> out indices index counts", unique),
+    many("unique_consecutive", "x -> out index counts", unique_runs)
+        .ignoring("return_inverse return_counts"),
+    many("unique", "x -> out indices index counts", unique)
+        .ignoring("return_index return_inverse return_counts"),
     one("searchsorted", "sorted_sequence values", search_sorted)
         .with_note("It compares each value with the whole sequence."),
     one("bincount", "x weights minlength", bincount),

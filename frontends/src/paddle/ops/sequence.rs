@@ -14,7 +14,8 @@ use crate::paddle::table::{Operator, items, one};
 
 pub const OPERATORS: &[Operator] = &[
     items("/ sequence_pool", "x -> out max_index", pool),
-    one("/ sequence_softmax", "x", |b, n| Ok(n.ragged("x")?.softmax(b)?.rows)),
+    one("/ sequence_softmax", "x", |b, n| Ok(n.ragged("x")?.softmax(b)?.rows))
+        .ignoring("data_format"),
     one("/ sequence_conv", "x padding_data filter", convolve),
     one("row_conv", "x filter", look_ahead),
     items("/ sequence_expand", "x y", expand),
@@ -23,7 +24,8 @@ pub const OPERATORS: &[Operator] = &[
         let rows = Ragged::from(n.x()?).expand(b, &like, 0)?.rows;
         Ok(vec![like.with_rows(rows).into()])
     }),
-    items("/ sequence_concat", "x", |b, n| Ok(vec![Ragged::concat(b, &n.raggeds("x")?)?.into()])),
+    items("/ sequence_concat", "x", |b, n| Ok(vec![Ragged::concat(b, &n.raggeds("x")?)?.into()]))
+        .ignoring("axis=0 level=0"),
     items("/ sequence_slice", "x offset length", |b, n| {
         Ok(vec![n.ragged("x")?.slice(b, n.tensor("offset")?, n.tensor("length")?)?.into()])
     }),
@@ -47,15 +49,17 @@ pub const OPERATORS: &[Operator] = &[
         let padded = if b.rank(n.x()?) == 2 { b.unsqueeze(n.x()?, 2)? } else { n.x()? };
         Ok(vec![Ragged::unpad(b, padded, n.tensor("length")?)?.into()])
     }),
-    items("/ lod_reset", "x y", reset),
+    items("/ lod_reset", "x y", reset).ignoring("target_lod append"),
     items("/ im2sequence", "x", |b, n| {
         let patches = patches(b, n, "kernels")?;
         let patches = b.move_axis(patches, 1, 3)?;
         let [images, rows, columns, ..] = sizes::<6>(b, patches, "the patches")?;
         let offsets = (of(b.iota(&[images + 1], 0)?) * (rows * columns)).build(b)?;
         Ok(vec![Ragged::new(as_matrix(b, patches, 3)?, [offsets]).into()])
-    }),
-    items("ctc_align", "x|input input_length -> output output_length", align),
+    })
+    .ignoring("out_stride"),
+    items("ctc_align", "x|input input_length -> output output_length", align)
+        .ignoring("padding_value"),
 ];
 
 pub fn blank(n: &Node) -> Result<usize> {

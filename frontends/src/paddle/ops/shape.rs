@@ -31,7 +31,8 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("transpose / transpose2 transpose", "x ; perm|axis", |b, n| {
         b.transpose(n.x()?, &wrap_axes(&n.ints("perm")?, b.rank(n.x()?))?)
-    }),
+    })
+    .ignoring("data_format"),
     one("flip reverse", "x axis", |b, n| {
         let axes = wrap_axes(&n.ints("axis")?, b.rank(n.x()?))?;
         axes.into_iter().try_fold(n.x()?, |x, axis| b.reverse(x, axis))
@@ -53,9 +54,9 @@ pub const OPERATORS: &[Operator] = &[
         let parts = alike(b, n.tensors("x")?, 0)?;
         stack(b, &parts, n.axis("axis", 0, b.rank(parts[0]) + 1)?)
     }),
-    lists("split", "x sections axis", cut),
-    lists("split_with_num /", "x axis", cut),
-    lists("unstack unbind", "x -> y|out", unstack),
+    lists("split", "x sections axis", cut).ignoring("num"),
+    lists("split_with_num /", "x axis", cut).ignoring("num"),
+    lists("unstack unbind", "x -> y|out", unstack).ignoring("num"),
     one("pixel_shuffle", "x", |b, n| on_images(b, n, |b, x| pixel_shuffle(b, x, n))),
     one("pixel_unshuffle", "x", |b, n| on_images(b, n, |b, x| pixel_unshuffle(b, x, n))),
     one("channel_shuffle shuffle_channel", "x ; groups|group", |b, n| {

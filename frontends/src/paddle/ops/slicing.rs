@@ -22,8 +22,12 @@ pub const OPERATORS: &[Operator] = &[
             Item::Sequence(_) => arrays::slice(b, n),
             _ => Ok(vec![slice(b, n, n.x()?)?.into()]),
         }
-    }),
-    one("set_value", SET_VALUE, set_value),
+    })
+    .ignoring("axes infer_flags"),
+    one("set_value", SET_VALUE, set_value).ignoring(
+        "dtype shape values bool_values int32_values int64_values fp16_values fp32_values \
+         fp64_values",
+    ),
     one("set_value_with_tensor /", SET_TO_TENSOR, set_value),
     one("crop / crop_tensor crop", "x shape offsets ; y", crop),
     one("frame", "x", frames),
@@ -38,7 +42,8 @@ pub const OPERATORS: &[Operator] = &[
     one("/ pad2d", "x paddings", |b, n| {
         let amounts = n.dims(b, "paddings")?;
         pad_images(b, n, pairs(&amounts))
-    }),
+    })
+    .ignoring("pad_value"),
     one("fill_diagonal", "x", fill_diagonal).with_note("Of a matrix, with no wrapping."),
     one("tril /", "x", |b, n| triangle(b, n, true)),
     one("triu /", "x", |b, n| triangle(b, n, false)),

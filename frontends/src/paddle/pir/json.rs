@@ -104,6 +104,17 @@ impl Op {
         Some(Declared { dtype: dtype_of_name(self.text("dtype")?).ok()?, dims })
     }
 
+    /// For each result that the file says it of, whether no gradient flows back through it.
+    pub fn stops_gradient(&self) -> Vec<bool> {
+        if self.name == "p" {
+            // A parameter's flags have no names: persistable, stop_gradient and trainable.
+            let stated = self.flags.get(1).zip(self.flags.get(2));
+            return Vec::from_iter(stated.map(|(stops, trains)| stops != 0 || trains == 0));
+        }
+        let flags = named(&self.flags, "stop_gradient").and_then(|flags| flags["D"].as_array());
+        flags.into_iter().flatten().map(|flag| flag["D"] == true).collect()
+    }
+
     pub fn is_persistable(&self) -> bool {
         named(&self.flags, "persistable").is_some_and(|flags| flags["D"][0]["D"] == true)
     }

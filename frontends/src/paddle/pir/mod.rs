@@ -1,6 +1,7 @@
 //! Reads PIR. It looks like SSA, but an in-place operator changes its operand for all later
 //! readers. So each value becomes a variable, and such an operator writes to its operand's.
 
+mod gradients;
 mod json;
 mod widening;
 
@@ -14,6 +15,7 @@ use super::program::{
 use super::table::{self, Format};
 use super::{invalid, unfit};
 use crate::Error;
+use gradients::Gradients;
 use json::{Block, Definition, File, Header, Op, Region};
 
 const NEWEST_VERSION: i64 = 4;
@@ -32,8 +34,9 @@ pub fn read(text: &[u8]) -> Result<Program, Error> {
         )));
     }
     let file: File = serde_json::from_slice(text).map_err(malformed)?;
-    let mut reader = Reader::default();
-    let body = only_block(&file.program.regions[0]).and_then(|block| reader.block(block));
+    let block = only_block(&file.program.regions[0])?;
+    let mut reader = Reader { gradients: Gradients::of(block), ..Reader::default() };
+    let body = reader.block(block);
     reader.draft.finish(body.map(|(statements, _)| statements))
 }
 
@@ -42,6 +45,7 @@ struct Reader<'a> {
     draft: Draft,
     values: HashMap<i64, Value<'a>>,
     parameters: HashMap<&'a str, Variable>,
+    gradients: Gradients,
 }
 
 #[derive(Clone)]
@@ -88,6 +92,7 @@ impl<'a> Reader<'a> {
             }
             let origin = origin(op);
             self.op(op, &origin, &mut statements).map_err(|error| error.at(&origin))?;
+            statements.extend(self.gradients.after(op, &self.values).map(|it| it.at(&origin)));
         }
         Ok((statements, Vec::new()))
     }
@@ -135,9 +140,11 @@ impl<'a> Reader<'a> {
             "p" => {
                 let name = op.attributes.get(3).and_then(|name| name.as_str());
                 let name = name.ok_or_else(|| invalid("the name is missing"))?;
-                self.parameter(name, result()?, op.flags.first().is_none_or(|flag| flag != 0))?;
+                self.parameter(op, name, result()?, op.flags.first().is_none_or(|flag| flag != 0))?;
             }
-            "1.data" if op.is_persistable() => self.parameter(name("name")?, result()?, true)?,
+            "1.data" if op.is_persistable() => {
+                self.parameter(op, name("name")?, result()?, true)?
+            }
             "1.data" | "1.feed" => {
                 let (name, declared) = (name("name")?.to_owned(), result()?.declared()?);
                 let variable = self.draft.variable(&name);
@@ -172,6 +179,9 @@ impl<'a> Reader<'a> {
                 let targets = self.define_results(op);
                 statements.extend(body);
                 statements.extend(self.pass(&targets, &ids, &[], origin)?);
+                let marks =
+                    targets.iter().map(|&target| gradients::pass_on("pylayer", target, target));
+                statements.extend(marks.map(|mark| mark.at(origin)));
             }
             "1.while" => self.repeat(op, origin, statements)?,
             _ => statements.extend(self.call(op, origin)?),
@@ -179,13 +189,21 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn parameter(&mut self, name: &'a str, result: &'a Definition, is_saved: bool) -> Result<()> {
+    fn parameter(
+        &mut self,
+        op: &Op,
+        name: &'a str,
+        result: &'a Definition,
+        is_saved: bool,
+    ) -> Result<()> {
         if !self.parameters.contains_key(name) {
             let variable = self.draft.variable(name);
             self.parameters.insert(name, variable);
             if is_saved {
                 let declared = result.declared()?;
-                self.draft.program.stored.push(Stored { name: name.into(), variable, declared });
+                let is_trainable = op.stops_gradient() == [false];
+                let stored = Stored { name: name.into(), variable, declared, is_trainable };
+                self.draft.program.stored.push(stored);
             }
         }
         self.alias(result, vec![self.parameters[name]]);
@@ -202,20 +220,16 @@ impl<'a> Reader<'a> {
             }
             return Ok(None);
         };
-        let (mut keys, mut arguments) = (operator.operands(), Vec::new());
+        let mut keys = operator.operands();
+        let mut arguments = Vec::new();
         for (position, operand) in op.operands.iter().enumerate() {
-            match keys.next() {
-                _ if operand.id == 0 => {}
-                Some(key) if key.is_empty() => {}
-                Some(key) => {
-                    let variables = self.value(operand.id)?.variables.clone();
-                    arguments.push((key, Argument::Variables(variables)));
-                }
-                None => return Err(invalid(format!("operand {position} is not supported"))),
+            let key = keys.next().unwrap_or_else(|| position.to_string());
+            if operand.id != 0 && !key.is_empty() {
+                let variables = self.value(operand.id)?.variables.clone();
+                arguments.push(operator.named(&key, Argument::Variables(variables)));
             }
         }
-        arguments
-            .extend(op.named_attributes().map(|(name, it)| (operator.attribute_key(name), it)));
+        arguments.extend(op.named_attributes().map(|(name, it)| operator.named(name, it)));
         results.truncate(operator.results().count());
         if let (true, Some(first)) = (kind(op).1, results.first_mut()) {
             *first = vec![self.operand(op, 0)?];
@@ -300,12 +314,11 @@ impl<'a> Reader<'a> {
         let (Declared { dtype, dims }, full) = self.mismatch(id, other)?;
         let shape =
             dims.iter().map(|&size| Scalar::from(if size < 0 { 1 } else { size })).collect();
-        let mut arguments = vec![
-            ("shape".into(), Argument::Numbers(shape)),
-            ("dtype".into(), Argument::Text(dtype.name().into())),
-        ];
-        arguments.extend(full.named_attributes().map(|(name, value)| (name.into(), value)));
         let operator = table::find(Format::Pir, "full")?;
+        let replaced =
+            [("shape", Argument::Numbers(shape)), ("dtype", Argument::Text(dtype.name().into()))];
+        let all = replaced.into_iter().chain(full.named_attributes());
+        let arguments = all.map(|(name, value)| operator.named(name, value)).collect();
         Some(Call { operator, arguments, results: vec![vec![target]] })
     }
 }

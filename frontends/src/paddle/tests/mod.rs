@@ -10,5 +10,6 @@ mod script;
 mod sequences;
 mod support;
 mod table;
+mod training;
 mod write_desc;
 mod write_pir;

@@ -158,6 +158,41 @@ fn detections_are_listed_by_class_and_then_by_score() {
 }
 
 #[test]
+fn an_attribute_that_is_not_read_is_refused_unless_it_is_harmless() {
+    let x = floats(&[-2.0]);
+    let cases = |attributes: &str| {
+        let slots = desc(&format!("elu X=x -> Out=y ; {attributes}"), "y");
+        [slots, pir(&format!("elu x -> y ; {attributes}"), "y")].map(|it| it.given("x", x.clone()))
+    };
+    let refusals = [
+        ("alhpa=0.5", "attribute \"alhpa\" is not supported: is \"alpha\" meant?\n  in elu"),
+        ("fuse_relu=true", "attribute \"fuse_relu\" is 1, but only 0 is supported"),
+        ("fuse_activation=relu", "attribute \"fuse_activation\" is \"relu\""),
+    ];
+    for (attributes, words) in refusals {
+        cases(attributes).iter().for_each(|case| case.fails(words));
+    }
+    for case in cases("alpha=0.0 op_role=0 fuse_relu=false fuse_activation='' X0_threshold=3.5") {
+        case.gives(&[floats(&[0.0])]);
+    }
+    pir("relu x x -> y", "y").given("x", x.clone()).fails("input 1 is not supported");
+    let number_for_text = desc("prelu X=x Alpha=x -> Out=y ; mode=1", "y").given("x", x);
+    number_for_text.fails("attribute \"mode\" is not supported");
+}
+
+#[test]
+fn mish_has_a_threshold() {
+    let case = desc("mish X=x -> Out=y ; threshold=0.5", "y").given("x", floats(&[0.0, 1.0]));
+    case.gives(&[floats(&[0.0, 1f32.tanh()])]);
+}
+
+#[test]
+fn a_quantiser_that_would_update_its_scale_is_refused() {
+    let script = "fake_quantize_moving_average_abs_max X=x InScale=x -> Out=y ; is_test=false";
+    desc(script, "y").given("x", floats(&[1.0])).fails("\"is_test\" is 0");
+}
+
+#[test]
 fn a_setting_that_is_not_supported_is_named() {
     let x = counting(&[1, 1, 2, 2]);
     let case = |script| desc(script, "y").given("x", x.clone());

@@ -54,7 +54,13 @@ fn declaration(case: &Case, name: &str, is_symbolic: bool) -> VarDesc {
     let fed = feed.map(|feed| dense(&feed.rows, is_symbolic, feed.offsets.len()));
     let dense = fed.or(weight.map(|weight| dense(weight, false, 0))).unwrap_or_default();
     let kind = if name.ends_with("[]") { TENSOR_ARRAY } else { DENSE_TENSOR };
-    VarDesc { name: name.into(), ty: VarType { kind, dense }, persistable: weight.is_some() }
+    VarDesc {
+        name: name.into(),
+        ty: VarType { kind, dense },
+        persistable: weight.is_some(),
+        is_parameter: weight.is_some(),
+        stop_gradient: name.starts_with("frozen"),
+    }
 }
 
 fn add_block(blocks: &mut Vec<BlockDesc>, lines: &[Line]) -> i32 {

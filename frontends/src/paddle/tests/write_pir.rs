@@ -17,7 +17,8 @@ pub fn program(case: &Case, is_symbolic: bool) -> Json {
     // Backwards, since the weights file must not depend on this order.
     for (name, weight) in case.weights.iter().rev() {
         let result = writer.define(name, dense(weight, false));
-        ops.push(json!({"#": "p", "A": [0, 1, 1, name], "O": result, "OA": [1, 0, 1]}));
+        let flags = if name.starts_with("frozen") { [1, 1, 0] } else { [1, 0, 1] };
+        ops.push(json!({"#": "p", "A": [0, 1, 1, name], "O": result, "OA": flags}));
     }
     for feed in &case.feeds {
         let result = writer.define(&feed.name, dense(&feed.rows, is_symbolic));
@@ -65,11 +66,15 @@ impl Writer {
         let dialect = if line.kind.contains('.') { "" } else { "1." };
         let operands = Vec::from_iter(line.inputs.iter().map(|&it| json!({"%": self.ids[it]})));
         let regions = Vec::from_iter(line.blocks.iter().map(|block| self.region(block)));
+        let (flags, attributes): (Vec<_>, Vec<_>) =
+            line.attributes.iter().map(attribute).partition(|it| it["N"] == "stop_gradient");
+        let of_result = |flag: &Json| json!({"N": flag["N"], "AT": {"D": [flag["AT"]]}});
         json!({
             "#": format!("{dialect}{}", line.kind),
             "I": operands,
             "O": self.results(line),
-            "A": Vec::from_iter(line.attributes.iter().map(attribute)),
+            "A": attributes,
+            "OA": Vec::from_iter(flags.iter().map(of_result)),
             "regions": regions,
         })
     }
