@@ -84,11 +84,10 @@ fn artifacts_for_another_cpu_or_format_version() {
 }
 
 #[test]
-fn only_inspect_reads_all_the_weights() {
+fn every_command_refuses_damaged_weights() {
     let (folder, artifact) = folder_with_artifact();
     folder.write("damaged.pdc", flipped(&artifact, artifact.len() - 1));
-    folder.succeed("run damaged.pdc --inputs in.npz");
-    for command in ["inspect", "dump"] {
+    for command in COMMANDS {
         folder.fail(&format!("{command} damaged.pdc"), 1, &["the weights fail their checksum"]);
     }
 }

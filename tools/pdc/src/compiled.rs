@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use pdc_codegen::Executable;
-use pdc_runtime::Model;
+use pdc_runtime::{LoadOptions, Model};
 
 use crate::Result;
 use crate::replace::replace;
@@ -34,8 +34,10 @@ impl Compiled {
 
     /// Loads the artifact into this process, with no file.
     pub fn model(&self) -> Result<Model> {
+        // The bytes never leave this process, so nothing can have damaged them.
+        let unchecked = LoadOptions::default().with_weights_check(false);
         // SAFETY: this compiler has just made the artifact.
-        Ok(unsafe { Model::from_bytes(&self.to_bytes()) }?)
+        Ok(unsafe { unchecked.load_bytes(&self.to_bytes()) }?)
     }
 }
 

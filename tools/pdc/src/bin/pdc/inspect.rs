@@ -35,7 +35,6 @@ impl Arguments {
     fn examine(&self) -> Result<Report> {
         let given = self.inputs.read()?;
         let model = self.running.resources.configure(self.compiling.model(&self.model)?);
-        model.verify_weights()?;
         let mut memory = None;
         if !self.inputs.is_empty() {
             let feed = Feed::new(given, &model)?;
