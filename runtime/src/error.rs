@@ -219,12 +219,11 @@ impl Error {
     /// Whether a device could not do the work that it was given, as against a check that failed.
     pub(crate) fn is_device_failure(&self) -> bool {
         #[cfg(feature = "cuda")]
-        use crate::cuda::CudaError::{Driver, Exhausted};
-        match self {
-            #[cfg(feature = "cuda")]
-            Error::Cuda(cause) => matches!(cause, Driver { .. } | Exhausted { .. }),
-            _ => false,
+        if let Error::Cuda(cause) = self {
+            use crate::cuda::CudaError::{Driver, Exhausted};
+            return matches!(cause, Driver { .. } | Exhausted { .. });
         }
+        false
     }
 
     /// Names an input, output or state in place of a source node.

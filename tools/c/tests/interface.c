@@ -134,6 +134,22 @@ static void test_session(PdcSession *session) {
   FAILS(pdc_session_reset(NULL), ARGUMENT, "`session` is NULL");
 }
 
+// As the limit rises, a run fails later and later, until it has written over the takings.
+static void test_lost_state(PdcSession *session) {
+  PdcOutputs *outputs;
+  PdcError *error = NULL;
+  for (size_t limit = 0; !error || error->code == PDC_CODE_MEMORY; limit++) {
+    pdc_error_free(error);
+    SUCCEEDS(pdc_session_set_memory_limit(session, limit));
+    error = pdc_session_run(session, &GOOD, 1, &outputs);
+    assert(error);
+  }
+  FAILS(error, STATE, "updating \"takings\": reset the session");
+  SUCCEEDS(pdc_session_set_memory_limit(session, SIZE_MAX));
+  SUCCEEDS(pdc_session_reset(session));
+  assert(takings_after_a_run(session) == 10);
+}
+
 static PdcModel *load_from_memory(const char *path) {
   static char artifact[1 << 20];
   FILE *file = fopen(path, "rb");
@@ -190,6 +206,7 @@ int main(int argc, char **argv) {
   SUCCEEDS(pdc_session_new(model, &session));
   pdc_model_free(model);
   test_session(session);
+  test_lost_state(session);
   pdc_session_free(session);
 
   pdc_model_free(NULL);
