@@ -36,10 +36,20 @@ impl KernelBuilder {
         operands: [Var; N],
         define: impl for<'k> FnOnce([Formula<'k>; N]) -> Formula<'k>,
     ) -> Var {
-        let builder = RefCell::new(mem::replace(self, KernelBuilder::new()));
-        let result = define(operands.map(|var| Formula { var, builder: &builder })).var;
-        *self = builder.into_inner();
+        let [result] = self.formulas(operands, |operands| [define(operands)]);
         result
+    }
+
+    pub(super) fn formulas<const N: usize, const M: usize>(
+        &mut self,
+        operands: [Var; N],
+        define: impl for<'k> FnOnce([Formula<'k>; N]) -> [Formula<'k>; M],
+    ) -> [Var; M] {
+        let builder = RefCell::new(mem::replace(self, KernelBuilder::new()));
+        let results = define(operands.map(|var| Formula { var, builder: &builder }));
+        let results = results.map(|result| result.var);
+        *self = builder.into_inner();
+        results
     }
 }
 
@@ -117,6 +127,10 @@ impl<'k> Formula<'k> {
 
     pub fn floor(self) -> Self {
         self.unary(UnaryOp::Floor)
+    }
+
+    pub fn round(self) -> Self {
+        self.unary(UnaryOp::Round)
     }
 
     pub fn min(self, other: impl Operand<'k>) -> Self {

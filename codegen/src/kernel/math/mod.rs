@@ -11,7 +11,9 @@ mod formula;
 mod half;
 mod iterative;
 mod logarithm;
+mod pair;
 mod power;
+mod quarter_turns;
 mod trigonometric;
 
 use pdc_ir::{BinaryOp, DType, UnaryOp};
@@ -34,8 +36,8 @@ impl KernelBuilder {
             UnaryOp::Erf => exponential::erf,
             UnaryOp::Log => logarithm::log,
             UnaryOp::Log1p => logarithm::log1p,
-            UnaryOp::Sin => trigonometric::sin,
-            UnaryOp::Cos => trigonometric::cos,
+            UnaryOp::Sin => return Some(self.shifted_sine(x, 0)),
+            UnaryOp::Cos => return Some(self.shifted_sine(x, 1)),
             UnaryOp::Atan => trigonometric::atan,
             _ => return None,
         };

@@ -1,16 +1,9 @@
 //! The sine, the cosine and the arc tangent.
-//!
-//! Sines and cosines are accurate for `|x| <= 1e10`. Beyond that they are only within `[-1, 1]`.
 
-use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
-
-use pdc_ir::DType;
+use std::f64::consts::FRAC_PI_2;
 
 use super::formula::{Formula, Operand, Rational};
-
-/// Pieces that sum to `pi / 2`. All but the last have 20 bits: multiples up to 2^33 are exact.
-const QUARTER_TURN: &[f64] =
-    &[1.5707950592041016, 1.2675900507019833e-6, 7.443542310303641e-13, 5.170182981794105e-19];
+use crate::kernel::{KernelBuilder, Var};
 
 /// `sin(r) / r` in terms of `r^2 <= 0.62`, within 3.9e-9.
 const SINE_F32: &[f64] = &[1.0, -0.16666655, 0.008332165, -0.0001951535];
@@ -66,26 +59,19 @@ const ARC_TANGENT_F64: Rational = Rational {
     ],
 };
 
-pub(super) fn sin(x: Formula) -> Formula {
-    shifted_sine(x, 0.0)
-}
-
-pub(super) fn cos(x: Formula) -> Formula {
-    shifted_sine(x, 1.0)
-}
-
-/// The sine of `x` plus so many quarter turns.
-fn shifted_sine(x: Formula, quarter_turns: f64) -> Formula {
-    let wide = x.cast(DType::F64);
-    let (count, quadrant) = wide.round_product(FRAC_2_PI, quarter_turns);
-    let quadrant = quadrant.cast(DType::I32);
-    // Only an argument too large to reduce meets the clamp.
-    let r = wide.minus_multiple(count, QUARTER_TURN).cast(x.dtype()).clamp(-0.8, 0.8);
-    let square = r * r;
-    let sine = square.polynomial(x.by_width(SINE_F32, SINE_F64)) * r;
-    let cosine = square.polynomial(x.by_width(COSINE_F32, COSINE_F64));
-    let value = sine.except((quadrant & 1).equals(1), cosine);
-    value.except((quadrant & 2).equals(2), -value)
+impl KernelBuilder {
+    /// The sine of `x` plus so many quarter turns.
+    pub(super) fn shifted_sine(&mut self, x: Var, shift: i32) -> Var {
+        let parts = self.quarter_turns(x);
+        self.formula(parts, |[quadrant, r]| {
+            let quadrant = quadrant + shift;
+            let square = r * r;
+            let sine = square.polynomial(r.by_width(SINE_F32, SINE_F64)) * r;
+            let cosine = square.polynomial(r.by_width(COSINE_F32, COSINE_F64));
+            let value = sine.except((quadrant & 1).equals(1), cosine);
+            value.except((quadrant & 2).equals(2), -value)
+        })
+    }
 }
 
 pub(super) fn atan(x: Formula) -> Formula {

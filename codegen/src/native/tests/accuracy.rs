@@ -81,10 +81,10 @@ fn functions_of_one_float_are_within_their_bounds(generator: Generator) {
         (UnaryOp::Sigmoid, -110.0..40.0, 700.0),
         (UnaryOp::Tanh, -20.0..20.0, f64::INFINITY),
         (UnaryOp::Erf, -6.5..6.5, f64::INFINITY),
-        (UnaryOp::Sin, -10.0..10.0, 1e10),
-        (UnaryOp::Sin, -1e10..1e10, 1.0),
-        (UnaryOp::Cos, -10.0..10.0, 1e10),
-        (UnaryOp::Cos, -1e10..1e10, 1.0),
+        (UnaryOp::Sin, -10.0..10.0, f64::INFINITY),
+        (UnaryOp::Sin, -2e10..2e10, 1e10),
+        (UnaryOp::Cos, -10.0..10.0, f64::INFINITY),
+        (UnaryOp::Cos, -2e10..2e10, 1e10),
         (UnaryOp::Atan, -4.0..4.0, f64::INFINITY),
     ];
     let random = &mut Rng::with_seed(2);
