@@ -49,10 +49,12 @@ fn winograd_and_its_definition_agree_with_the_convolution() {
         ("1, n, m, 96", "1, 7, 96, 96", "low=[0, 3], high=[0, 3]", "[1, 2]", [[1, 1], [2, 3]]),
         ("m, n, 64", "5, 64, 70", "dilation=[3], low=[6], high=[6]", "[4]", [[1, 0], [14, 2]]),
     ] {
+        // Weights that are whole quarters, as those fed are, would be multiplied directly.
         let program = parse(&format!(
             r#"%x = input "x" : f32[{input}]
                %w = input "w" : f32[{filter}]
-               %sums = conv %x, %w, {windows}
+               %angles = atan %w
+               %sums = conv %x, %angles, {windows}
                %y = atan %sums
                output "y", %y"#
         ));

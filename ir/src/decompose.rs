@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::infer::{accumulator, filter_type};
+use crate::winograd::direct_form;
 use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
 
 impl Builder {
@@ -22,8 +23,9 @@ impl Builder {
                 self.sub(shifted, logarithm)?
             }
             (Op::LayerNorm { axes, epsilon }, &[x]) => {
-                let (centred, scale) = self.layer_norm_factors(x, axes, epsilon.get())?;
-                self.mul(centred, scale)?
+                // A product by the reciprocal would miss an exact quotient, such as 41 / 41.
+                let (centred, deviation) = self.layer_norm_terms(x, axes, epsilon.get())?;
+                self.div(centred, deviation)?
             }
             (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
             (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
@@ -43,9 +45,8 @@ impl Builder {
                 let filter = self.unpack_filter(panels, conv, &ty)?;
                 self.in_one_type(Op::Conv(conv.clone()), [x, filter])?
             }
-            (Op::WinogradConv { conv, axes, .. }, &[x, panels]) => {
-                let result = op.infer(&self.graph().types(operands))?.remove(0);
-                self.winograd_formula([x, panels], &conv.windows, axes, &result.shape)?
+            (Op::WinogradConv { conv, axes, outputs }, &[x, panels, ..]) => {
+                return self.decompose(&direct_form(conv, axes, *outputs), &[x, panels]);
             }
             (Op::Conv(conv), &[x, filter]) => self.conv_as_matmul(conv, x, filter)?,
             (Op::MatMul, &[a, b]) => self.matmul_as_sum(a, b)?,
@@ -78,14 +79,24 @@ impl Builder {
         axes: &[usize],
         epsilon: f64,
     ) -> Result<(Value, Value)> {
+        let (centred, deviation) = self.layer_norm_terms(x, axes, epsilon)?;
+        let one = self.scalar_like(x, 1.0);
+        Ok((centred, self.div(one, deviation)?))
+    }
+
+    /// `x - mean`, and `sqrt(variance + epsilon)`.
+    fn layer_norm_terms(
+        &mut self,
+        x: Value,
+        axes: &[usize],
+        epsilon: f64,
+    ) -> Result<(Value, Value)> {
         let mean = self.mean(x, axes)?;
         let centred = self.sub(x, mean)?;
         let squares = self.mul(centred, centred)?;
         let variance = self.mean(squares, axes)?;
         let padded = self.add_scalar(variance, epsilon)?;
-        let deviation = self.unary(UnaryOp::Sqrt, padded)?;
-        let one = self.scalar_like(x, 1.0);
-        Ok((centred, self.div(one, deviation)?))
+        Ok((centred, self.unary(UnaryOp::Sqrt, padded)?))
     }
 
     fn gelu_formula(&mut self, x: Value, tanh: bool) -> Result<Value> {

@@ -3,7 +3,7 @@
 use pdc_format::abi::{PANEL, Tile};
 
 use crate::error::ensure;
-use crate::winograd::panels_type;
+use crate::winograd::{direct_form, points_type};
 use crate::{
     BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
     UnaryOp, Window,
@@ -166,14 +166,15 @@ impl Op {
                 let b = [shared, batched].into_iter().find(|b| is_packed(a, b, panels));
                 matmul(a, &b.ok_or_else(|| not_packed(panels))?)?
             }
-            (Op::WinogradConv { conv, axes, outputs }, [x, panels]) => {
+            (Op::WinogradConv { conv, axes, outputs }, [x, panels, points, is_suitable]) => {
                 let taps: Vec<usize> = axes.iter().map(|axis| axis.taps()).collect();
                 ensure!(conv.suits_winograd(&taps), Type, "{name} does not take these windows");
-                let taps: Vec<Dim> = taps.into_iter().map(Dim::from).collect();
-                let result = convolution(conv, x, &filter_type(conv, x, &taps, (*outputs).into()))?;
-                if panels_type(axes, x.shape[axes.len() + 1], *outputs) != **panels {
-                    return Err(not_packed(panels));
+                ensure!(panels.dtype == DType::F32, Type, "{name} takes only f32");
+                let result = direct_form(conv, axes, *outputs).infer_one(&[x, panels])?;
+                if points_type(axes, x.shape[axes.len() + 1], *outputs) != **points {
+                    return Err(not_packed(points));
                 }
+                is_flag(is_suitable)?;
                 result
             }
             (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {

@@ -315,8 +315,9 @@ pub enum Op {
     /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
     /// of [`Builder::pack_filter`](crate::Builder::pack_filter).
     PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim },
-    /// `(x, panels)`: `Conv` in tiles along its `axes`, with so many `outputs`, by weights that
-    /// [`Builder::winograd_conv`](crate::Builder::winograd_conv) has transformed.
+    /// `(x, panels, points, is_suitable)`: `PackedConv` with so many `outputs`, which may be computed
+    /// in tiles along its `axes` if the `bool` scalar is set. The `points` must be the same weights,
+    /// as [`Builder::winograd_conv`](crate::Builder::winograd_conv) transforms them.
     WinogradConv { conv: Conv, axes: Vec<Winograd>, outputs: usize },
 
     /// `()`, no result: fails the run unless a condition on sizes holds.

@@ -97,6 +97,15 @@ impl Winograd {
         matrix
     }
 
+    /// From the filter's points back to its taps. Tap `n` is the first result for an input that is
+    /// 1 at `n` and 0 elsewhere.
+    fn filter_recovery(self) -> Matrix {
+        let inputs = self.input_transform();
+        let first_result = &self.output_transform()[0];
+        let tap = |n: usize| inputs.iter().zip(first_result).map(|(row, by)| row[n] * by).collect();
+        (0..self.taps).map(tap).collect()
+    }
+
     /// From the products at the points to the results.
     pub fn output_transform(self) -> Matrix {
         let evaluation = self.evaluation(self.results);
@@ -104,12 +113,18 @@ impl Winograd {
     }
 }
 
-/// The type of the weights of an [`Op::WinogradConv`]: `[blocks, points, panels, channels, 16]`.
-pub(crate) fn panels_type(axes: &[Winograd], channels: Dim, outputs: usize) -> Type {
+/// The type of the transformed weights of an [`Op::WinogradConv`]: `[blocks, points, panels, channels, 16]`.
+pub(crate) fn points_type(axes: &[Winograd], channels: Dim, outputs: usize) -> Type {
     let blocks = outputs.div_ceil(PANEL * BLOCK_PANELS);
     let panels = outputs.div_ceil(PANEL * blocks.max(1));
     let points: Dim = axes.iter().map(|axis| Dim::from(axis.points())).product();
     Type::new(DType::F32, [blocks.into(), points, panels.into(), channels, PANEL.into()])
+}
+
+/// The op that an [`Op::WinogradConv`] is a faster form of.
+pub(crate) fn direct_form(conv: &Conv, axes: &[Winograd], outputs: usize) -> Op {
+    let taps = axes.iter().map(|axis| axis.taps.into()).collect();
+    Op::PackedConv { conv: conv.clone(), taps, outputs: outputs.into() }
 }
 
 /// The transform of all axes at once.
@@ -120,17 +135,19 @@ fn kronecker(outer: Matrix, inner: Matrix) -> Matrix {
 
 impl Builder {
     /// [`Op::Conv`] of `f32` as an [`Op::WinogradConv`]. The filter's transform is ordinary ops.
+    /// Unless the scalar `is_suitable` is set, a run computes every tile directly.
     pub fn winograd_conv(
         &mut self,
         x: Value,
         filter: Value,
+        is_suitable: Value,
         conv: Conv,
         axes: Vec<Winograd>,
     ) -> Result<Value> {
         let (channels, outputs) =
             (self.size(filter, axes.len())?, self.size(filter, axes.len() + 1)?);
         let outputs = outputs.as_size().ok_or_else(|| self.error("the output channels vary"))?;
-        let ty = panels_type(&axes, channels, outputs);
+        let ty = points_type(&axes, channels, outputs);
         let [blocks, points, panels] = [0, 1, 2].map(|axis| ty.shape[axis]);
         let taps: Dim = axes.iter().map(|axis| Dim::from(axis.taps)).product();
 
@@ -140,94 +157,43 @@ impl Builder {
         let by_block = self.transpose(split, &[2, 0, 3, 1, 4])?;
         let by_tap = self.reshape(by_block, &[blocks, taps, panels * channels * PANEL])?;
         let transforms = axes.iter().map(|axis| axis.filter_transform());
-        let transform = self.matrix(transforms.fold(vec![vec![1.0]], kronecker));
+        let transform = self.along_all_axes(DType::F32, transforms);
         let transform = self.reshape(transform, &[Dim::ONE, points, taps])?;
         let by_point = self.matmul(transform, by_tap)?;
         let weights = self.reshape(by_point, &ty.shape)?;
-        self.apply(Op::WinogradConv { conv, axes, outputs }, &[x, weights])
+        let packed = self.pack_filter(DType::F32, filter, &conv)?;
+        self.apply(Op::WinogradConv { conv, axes, outputs }, &[x, packed, weights, is_suitable])
     }
 
-    /// The definition of [`Op::WinogradConv`], whose result has this `shape`.
-    pub(crate) fn winograd_formula(
+    /// The filter `[taps..., channels, outputs]` that has these transformed weights, to rounding.
+    pub(crate) fn filter_of_points(
         &mut self,
-        [mut x, weights]: [Value; 2],
-        windows: &[Window],
+        weights: Value,
         axes: &[Winograd],
-        shape: &[Dim],
+        outputs: usize,
     ) -> Result<Value> {
-        let channel_axis = axes.len() + 1;
-        for (axis, (tiling, window)) in (1..).zip(axes.iter().zip(windows)) {
-            x = self.points_of_tiles(x, axis, *tiling, window, shape[axis])?;
+        let channels = self.size(weights, 3)?;
+        let ty = points_type(axes, channels, outputs);
+        if *self.ty(weights) != ty {
+            return Err(self.error(format!("the weights are {}, not {ty}", self.ty(weights))));
         }
-        let spread = self.ty(x).with_dim(channel_axis, shape[channel_axis]).shape;
-        let tiles: Dim = spread[..channel_axis].iter().product();
-        let [blocks, points, panels, channels] = [0, 1, 2, 3].map(|at| self.shape(weights)[at]);
-
-        let left = self.reshape(x, &[tiles, channels, points])?;
-        let left = self.move_axis(left, 2, 0)?;
-        let right = self.transpose(weights, &[1, 3, 0, 2, 4])?;
-        let right = self.reshape(right, &[points, channels, blocks * panels * PANEL])?;
-        let right = self.slice(right, 2, Span::new(0, shape[channel_axis]))?;
-        let products = self.apply(Op::MatMul, &[left, right])?;
-        let products = self.move_axis(products, 0, 2)?;
-
-        let mut y = self.reshape(products, &spread)?;
-        for (axis, (tiling, window)) in (1..channel_axis).zip(axes.iter().zip(windows)).rev() {
-            y = self.results_of_tiles(y, axis, *tiling, window)?;
-            y = self.slice(y, axis, Span::new(0, shape[axis]))?;
-        }
-        Ok(y)
+        let [blocks, points, panels] = [0, 1, 2].map(|axis| ty.shape[axis]);
+        let by_point = self.transpose(weights, &[1, 3, 0, 2, 4])?;
+        let by_point = self.reshape(by_point, &[points, channels * blocks * panels * PANEL])?;
+        let by_point = self.cast(by_point, DType::F64)?;
+        let inverse = self.along_all_axes(DType::F64, axes.iter().map(|it| it.filter_recovery()));
+        let by_tap = self.matmul(inverse, by_point)?;
+        let by_tap = self.cast(by_tap, DType::F32)?;
+        let taps = axes.iter().map(|axis| Dim::from(axis.taps));
+        let shape = Vec::from_iter(taps.chain([channels, blocks * panels * PANEL]));
+        let padded = self.reshape(by_tap, &shape)?;
+        self.slice(padded, axes.len() + 1, Span::new(0, outputs))
     }
 
-    /// Makes `axis` count the tiles that cover `count` results, and a new last axis their points.
-    fn points_of_tiles(
-        &mut self,
-        x: Value,
-        axis: usize,
-        tiling: Winograd,
-        window: &Window,
-        count: Dim,
-    ) -> Result<Value> {
-        let (tiles, dilation) = (tiling.tiles(count, window), Dim::from(window.dilation));
-        let length = tiles * tiling.results + dilation * (tiling.taps - 1);
-        let mut shape = self.shape(x).to_vec();
-        let padded = self.pad_axis(x, axis, window.low, length - window.low - shape[axis])?;
-        shape.splice(axis..=axis, [length.floor_div(dilation), dilation]);
-        let split = self.reshape(padded, &shape)?;
-        let (taps, stride) = (tiling.points().into(), tiling.results);
-        let inputs = self.apply(Op::Unfold { axis, taps, stride, dilation: 1 }, &[split])?;
-        shape.splice(axis..=axis + 1, [tiles]);
-        let inputs = self.reshape(inputs, &[&shape[..], &[taps]].concat())?;
-        self.transform(inputs, tiling.input_transform())
-    }
-
-    /// Turns the points on the last axis into results, and merges those with their tiles' `axis`.
-    fn results_of_tiles(
-        &mut self,
-        points: Value,
-        axis: usize,
-        tiling: Winograd,
-        window: &Window,
-    ) -> Result<Value> {
-        let results = self.transform(points, tiling.output_transform())?;
-        let mut shape = self.shape(results).to_vec();
-        let tiles = shape[axis];
-        shape.splice(axis..=axis, [tiles.floor_div(window.dilation), window.dilation.into()]);
-        let split = self.reshape(results, &shape)?;
-        let ordered = self.move_axis(split, shape.len() - 1, axis + 1)?;
-        shape.splice(axis..=axis + 1, [tiles * tiling.results]);
-        self.reshape(ordered, &shape[..shape.len() - 1])
-    }
-
-    /// Applies a matrix to the last axis.
-    fn transform(&mut self, x: Value, matrix: Matrix) -> Result<Value> {
-        let matrix = self.matrix(matrix);
-        let transposed = self.transpose(matrix, &[1, 0])?;
-        self.matmul(x, transposed)
-    }
-
-    fn matrix(&mut self, rows: Matrix) -> Value {
-        let (shape, entries) = ([rows.len(), rows[0].len()], rows.concat());
-        self.constant(Tensor::from_fn(DType::F32, &shape, |at| entries[at].into()))
+    /// One matrix that applies one to each axis.
+    fn along_all_axes(&mut self, dtype: DType, matrices: impl Iterator<Item = Matrix>) -> Value {
+        let rows = matrices.fold(vec![vec![1.0]], kronecker);
+        let entries = rows.concat();
+        self.constant(Tensor::from_fn(dtype, &[rows.len(), rows[0].len()], |at| entries[at].into()))
     }
 }

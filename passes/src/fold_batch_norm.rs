@@ -8,7 +8,14 @@ use pdc_ir::{
     BinaryOp, Builder, DType, Dim, Graph, Node, Op, Result, Rewriter, Scalar, Tensor, Value,
 };
 
+use crate::exactness::{has_exact_column, sensitive_to_rounding};
 use crate::rebuild::rebuild;
+
+/// Adding a greater number and taking it away again is a way to round, so it must stay.
+const MAX_SHIFT: f64 = 1e6;
+
+/// A greater scale could make a weight overflow where no result does.
+const MAX_SCALE: f64 = 1e9;
 
 /// `contraction * scale + shift`, with one number of each for every output channel.
 struct Affine<'a> {
@@ -29,12 +36,15 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 /// The longest chains, by their last value.
 fn chains(graph: &Graph) -> HashMap<Value, Affine<'_>> {
     let uses = graph.use_counts();
+    let sensitive = sensitive_to_rounding(graph);
     let mut chains: HashMap<Value, Affine> = HashMap::new();
     for node in graph.nodes() {
         let &[left, right] = &node.operands[..] else { continue };
         let chain = match node.op {
             // Weights that have another user would be stored twice.
-            Op::Conv(_) | Op::MatMul if uses[right.index()] == 1 => Affine::start(graph, node),
+            Op::Conv(_) | Op::MatMul if uses[right.index()] == 1 => {
+                Affine::start(graph, node, sensitive[node.results[0].index()])
+            }
             Op::Binary(op) => {
                 let commutes = matches!(op, BinaryOp::Add | BinaryOp::Mul);
                 let swapped = commutes && chains.contains_key(&right);
@@ -51,11 +61,12 @@ fn chains(graph: &Graph) -> HashMap<Value, Affine<'_>> {
 }
 
 impl<'a> Affine<'a> {
-    fn start(graph: &Graph, contraction: &'a Node) -> Option<Affine<'a>> {
+    fn start(graph: &Graph, contraction: &'a Node, is_sensitive: bool) -> Option<Affine<'a>> {
         let weights = graph.constant(contraction.operands[1])?;
         let channels = *weights.shape().last()?;
         let is_wide = matches!(weights.dtype(), DType::F32 | DType::F64);
-        (is_wide && weights.count() > 0).then(|| Affine {
+        let must_stay_exact = is_sensitive && has_exact_column(weights);
+        (is_wide && weights.count() > 0 && !must_stay_exact).then(|| Affine {
             contraction,
             scale: vec![1.0; channels],
             shift: vec![0.0; channels],
@@ -63,7 +74,7 @@ impl<'a> Affine<'a> {
         })
     }
 
-    /// The chain with one more op, if its `other` operand is a finite number for each channel.
+    /// The chain with one more op, if its `other` operand is a moderate number for each channel.
     fn then(&self, graph: &Graph, op: BinaryOp, other: Value) -> Option<Affine<'a>> {
         let numbers = per_channel(graph, other)?;
         let (mut scale, mut shift) = (self.scale.clone(), self.shift.clone());
@@ -78,8 +89,9 @@ impl<'a> Affine<'a> {
             };
         }
         let shifts = self.shifts + usize::from(matches!(op, BinaryOp::Add | BinaryOp::Sub));
-        let is_finite = scale.iter().chain(&shift).all(|&number| (number as f32).is_finite());
-        is_finite.then_some(Affine { contraction: self.contraction, scale, shift, shifts })
+        let is_moderate = scale.iter().all(|scale| scale.abs() < MAX_SCALE)
+            && shift.iter().all(|shift| shift.abs() < MAX_SHIFT);
+        is_moderate.then_some(Affine { contraction: self.contraction, scale, shift, shifts })
     }
 
     fn is_scaled(&self) -> bool {

@@ -10,6 +10,7 @@ mod cse;
 mod dce;
 mod decompose;
 mod error;
+mod exactness;
 mod fold_batch_norm;
 mod fold_constants;
 mod fold_shapes;

@@ -1,6 +1,6 @@
 //! The walk that the passes share.
 
-use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, UnaryOp, Value};
+use pdc_ir::{Builder, Graph, Node, Op, OpClass, Result, Rewriter, Value};
 
 /// A pass, as it is applied to the regions of control flow.
 pub(crate) trait Recurse: Fn(&Graph) -> Result<Graph> + Copy {}
@@ -33,16 +33,6 @@ pub(crate) fn rebuild(
 /// Whether an op does nothing but compute one value.
 pub(crate) fn is_plain(op: &Op) -> bool {
     !matches!(op.class(), OpClass::Effect | OpClass::Nested)
-}
-
-/// Whether the result may jump when a float operand changes in its last bit.
-pub(crate) fn is_step(op: &Op) -> bool {
-    match op {
-        Op::Unary(op) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round),
-        Op::Cast(to) => !to.is_float(),
-        Op::Binary(BinaryOp::Rem) | Op::Compare(_) | Op::Bitcast(_) | Op::ArgSort { .. } => true,
-        _ => false,
-    }
 }
 
 /// Copies a node. The regions of control flow are given their own copies of the known values that

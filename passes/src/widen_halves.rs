@@ -3,16 +3,21 @@
 //!
 //! A result of arithmetic gets two forms: the `f32` that was computed, and its rounding. More
 //! arithmetic reads the first. Whichever form nothing reads is dead code.
+//!
+//! Some operators, such as a mean, are imported with casts to `f32` and back. Those are no casts of
+//! the model's, and do not break a chain: squares that overflow `f16` still have a mean and a root.
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, DType, Graph, Op, OpClass, Result, Value};
+use pdc_ir::{Builder, DType, Graph, Node, Op, OpClass, Result, Value};
 
 use crate::Processor;
-use crate::rebuild::{is_step, rebuild};
+use crate::exactness::is_step;
+use crate::rebuild::rebuild;
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
     let mut unrounded = Unrounded::default();
+    let uses = uses_within_source_nodes(graph);
     let recurse = |region: &Graph| run(region, processor);
     rebuild(graph, recurse, |rewriter, node, operands| {
         let b = &mut rewriter.builder;
@@ -21,8 +26,51 @@ pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
         if !has_halves || processor.schedules(&node.op, graph.ty(node.results[0])) {
             return Ok(None);
         }
+        if is_working_cast(graph, node, &uses) {
+            return unrounded.see_through(b, operands[0], dtype).map(Some);
+        }
         unrounded.widen(b, &node.op, operands, dtype)
     })
+}
+
+/// The most that the source node of a value goes on to do with it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Nothing,
+    Arithmetic,
+    Step,
+}
+
+fn uses_within_source_nodes(graph: &Graph) -> Vec<Use> {
+    let mut uses = vec![Use::Nothing; graph.value_count()];
+    for node in graph.nodes().iter().rev() {
+        let own = match &node.op {
+            op if is_step(op) => Use::Step,
+            op if op.class() == OpClass::View => Use::Nothing,
+            _ => Use::Arithmetic,
+        };
+        let all = node.results.iter().map(|result| uses[result.index()]).fold(own, Use::max);
+        for &operand in node.operands.iter().filter(|&&operand| is_own(graph, node, operand)) {
+            uses[operand.index()] = uses[operand.index()].max(all);
+        }
+    }
+    uses
+}
+
+/// Whether a value comes from the same source node as `node`.
+fn is_own(graph: &Graph, node: &Node, value: Value) -> bool {
+    graph.producer(value).is_some_and(|producer| producer.origin == node.origin)
+}
+
+/// Whether a node is the cast with which an operator begins or ends its work in `f32`.
+fn is_working_cast(graph: &Graph, node: &Node, uses: &[Use]) -> bool {
+    let (&Op::Cast(to), &[x]) = (&node.op, &node.operands[..]) else { return false };
+    let usage = uses[node.results[0].index()];
+    match (graph.ty(x).dtype, to) {
+        (_, DType::F32) => usage == Use::Arithmetic && !is_own(graph, node, x),
+        (DType::F32, _) => usage == Use::Nothing && is_own(graph, node, x),
+        _ => false,
+    }
 }
 
 /// For a 16-bit value of the new graph, the `f32` that it is the rounding of.
@@ -30,6 +78,16 @@ pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
 struct Unrounded(HashMap<Value, Value>);
 
 impl Unrounded {
+    /// A cast between `f32` and 16 bits, across which the `f32` form goes on.
+    fn see_through(&mut self, b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+        let source = self.0.get(&x).copied().unwrap_or(x);
+        let result = b.cast(source, dtype)?;
+        if dtype.is_half() {
+            self.0.insert(result, source);
+        }
+        Ok(result)
+    }
+
     fn widen(
         &mut self,
         b: &mut Builder,

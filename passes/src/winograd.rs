@@ -4,8 +4,9 @@
 //! with many channels waits for memory instead. Costs are in cycles of one core.
 
 use pdc_format::abi::PANEL;
-use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value, Window, Winograd};
+use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window, Winograd};
 
+use crate::exactness::{has_exact_column, is_learned_within};
 use crate::fold_constants::MAX_PRODUCT_GROWTH;
 use crate::narrow::stored_form;
 use crate::rebuild::rebuild;
@@ -23,6 +24,8 @@ const CHANGING_WEIGHT_CYCLES: f64 = 4.0;
 const WORTHWHILE: f64 = 0.8;
 /// Rounding errors multiply across axes, so a tile has at most this many points in all.
 const MAX_POINTS: usize = 36;
+/// The schedule transforms only inputs below 2e19, so with such weights no point overflows.
+const MAX_WEIGHT: f64 = 1e9;
 
 /// What sizes that are not known yet are taken for. Weights that change are being trained.
 const TYPICAL_SIDE: i64 = 224;
@@ -41,9 +44,21 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             return Ok(None);
         }
         let sizes = Sizes::of(b, conv, filter, result, is_constant[node.operands[1].index()]);
-        let axes = sizes.and_then(|sizes| sizes.best());
-        axes.map(|axes| b.winograd_conv(x, filter, conv.clone(), axes)).transpose()
+        let Some(axes) = sizes.and_then(|sizes| sizes.best()) else { return Ok(None) };
+        let is_suitable = match b.graph().constant(filter) {
+            Some(weights) if suits(weights) => b.constant(Tensor::scalar(DType::Bool, true)),
+            Some(_) => return Ok(None),
+            None => is_learned_within(b, filter, MAX_WEIGHT)?,
+        };
+        b.winograd_conv(x, filter, is_suitable, conv.clone(), axes).map(Some)
     })
+}
+
+/// Whether the method gives what a direct convolution by these weights does, to rounding. It would
+/// make an exact count inexact, and NaN of an infinity.
+fn suits(weights: &Tensor) -> bool {
+    let is_moderate = |&bytes: &[u8; 4]| f32::from_le_bytes(bytes).abs() < MAX_WEIGHT as f32;
+    weights.bytes().as_chunks().0.iter().all(is_moderate) && !has_exact_column(weights)
 }
 
 /// For each value, whether it depends on constants alone.

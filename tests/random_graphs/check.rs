@@ -10,6 +10,7 @@ use pdc_compiler::runtime::Model;
 use pdc_compiler::{Options, Source};
 
 use crate::generator::{Case, Sizes};
+use crate::planted::check_planted;
 use crate::support::{base, compile, difference, extremes, run, without};
 
 /// The outputs of each run.
@@ -27,6 +28,7 @@ pub fn check(case: &Case) -> Result<(), String> {
     }
     without_panic(|| check_pinned(case, &mut random, &expected))?;
     without_panic(|| check_split(case, &mut random, &expected))?;
+    without_panic(|| check_planted(case, &mut random))?;
     without_panic(|| check_text_form(&case.program))
 }
 

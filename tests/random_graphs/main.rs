@@ -4,6 +4,7 @@
 
 mod check;
 mod generator;
+mod planted;
 mod regressions;
 #[path = "../support/mod.rs"]
 mod support;

@@ -60,6 +60,11 @@ impl Stretch {
         });
     }
 
+    /// The lanes of each loop that [`for_vectors`](Self::for_vectors) writes.
+    pub fn vector_widths(self, lanes: usize) -> Vec<usize> {
+        self.tiers(lanes).iter().map(|tier| tier.lanes).collect()
+    }
+
     /// Only a whole axis can be empty, for an empty axis has no pieces.
     fn unless_empty(self, k: &mut KernelBuilder, body: impl FnOnce(&mut KernelBuilder)) {
         if self.len() == self.extent { k.unless_empty(self.extent, body) } else { body(k) }

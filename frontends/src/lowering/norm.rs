@@ -106,8 +106,7 @@ pub fn rms_norm(
     epsilon: f64,
 ) -> Result<Value> {
     let wide = widen(b, x)?;
-    let normalised =
-        (of(wide) * inverse_deviation(mean_square(b, wide, axes)?, epsilon)).build(b)?;
+    let normalised = (of(wide) / (of(mean_square(b, wide, axes)?) + epsilon).sqrt()).build(b)?;
     affine.apply(b, normalised)?.cast(b.dtype(x)).build(b)
 }
 

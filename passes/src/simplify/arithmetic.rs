@@ -1,9 +1,8 @@
 //! Rules for elementwise ops and reductions. None may lose a NaN, so `x * 0` and `x - x` stay.
 
-use pdc_ir::{BinaryOp, Builder, DType, Dim, Graph, Op, OpClass, Result, Scalar, UnaryOp, Value};
+use pdc_ir::{BinaryOp, Builder, DType, Dim, Op, OpClass, Result, Scalar, UnaryOp, Value};
 
 use super::{build, is_all, source};
-use crate::rebuild::is_step;
 
 /// `x + 0`, `x - 0`, `x * 1`, `x / 1` and `x ^ 1`.
 pub(super) fn neutral_operand(
@@ -66,23 +65,6 @@ pub(super) fn times_reciprocal(
     }
     let factor = b.full(&b.ty(x).clone(), reciprocal)?;
     build(b, Op::Binary(BinaryOp::Mul), &[x, factor]).map(Some)
-}
-
-/// For each value, whether its last bit may decide a step, as in `floor(41 / 41)`, or may leave the
-/// graph for one. That ends at a sum of products, whose last bit nobody can rely on.
-pub(super) fn sensitive_to_rounding(graph: &Graph) -> Vec<bool> {
-    let mut sensitive = vec![false; graph.value_count()];
-    graph.outputs().iter().for_each(|output| sensitive[output.index()] = true);
-    for node in graph.nodes().iter().rev() {
-        let passes_on = match (&node.op, node.op.class()) {
-            (Op::MatMul | Op::Conv(_), _) | (_, OpClass::Composite) => false,
-            (Op::Custom(_), _) => true,
-            (op, class) if is_step(op) || class == OpClass::Nested => true,
-            _ => node.results.iter().any(|result| sensitive[result.index()]),
-        };
-        node.operands.iter().for_each(|operand| sensitive[operand.index()] |= passes_on);
-    }
-    sensitive
 }
 
 /// A choice that is the same everywhere, or between equals.

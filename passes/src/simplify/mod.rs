@@ -9,6 +9,7 @@ mod views;
 
 use pdc_ir::{Builder, Graph, Op, Result, Value};
 
+use crate::exactness::sensitive_to_rounding;
 use crate::rebuild::rebuild;
 
 /// Builds something simpler than an op on its operands, or returns `None`.
@@ -34,7 +35,7 @@ const RULES: &[Rule] = &[
 ];
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let sensitive = arithmetic::sensitive_to_rounding(graph);
+    let sensitive = sensitive_to_rounding(graph);
     rebuild(graph, run, |rewriter, node, operands| {
         let b = &mut rewriter.builder;
         let may_round = !sensitive[node.results[0].index()];

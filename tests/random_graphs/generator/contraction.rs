@@ -2,7 +2,7 @@
 
 use pdc_compiler::ir::{Conv, DType, Dim, Op, Type, Value, Window};
 
-use super::{Bound, Item, Made, Scope, suits};
+use super::{Bound, Item, Made, RUNS, Scope, suits};
 
 /// The most multiplications in one contraction, which keeps the interpreter quick.
 const MAX_PRODUCTS: usize = 400_000;
@@ -65,6 +65,26 @@ pub(super) fn conv(s: &mut Scope) -> Made {
     }
     let result = s.item(value, x.bound.times(filter.bound).summed(s.greatest(depth)?, dtype))?;
     s.epilogue(result, channel_axis)
+}
+
+/// A convolution that Winograd's method takes: an image of any size, and weights that are not coarse.
+pub(super) fn tiled_conv(s: &mut Scope) -> Made {
+    const CHANNELS: usize = 16;
+    suits(s.depth == 0 && s.world.symbols.len() < 4)?;
+    let [height, width] = [(); 2].map(|()| {
+        let sizes = [(); RUNS].map(|()| s.random.i64(1..8));
+        s.new_symbol(sizes)
+    });
+    let x = s.data(&Type::new(DType::F32, [Dim::ONE, height, width, CHANNELS.into()]))?;
+    let halves = s.weights(DType::F32, [3, 3, CHANNELS, CHANNELS].map(Dim::from).into())?;
+    let filter = s.b.mul_scalar(halves.value, 0.03)?;
+    let filter_bound = halves.bound.times(Bound::exact(0.03, 0)).inexact(1.0, DType::F32);
+
+    let window = Window { low: Dim::ONE, high: Dim::ONE, ..Window::DENSE };
+    let value =
+        s.b.apply(Op::Conv(Conv { windows: vec![window; 2], groups: 1 }), &[x.value, filter])?;
+    let result = s.item(value, x.bound.times(filter_bound).summed(9 * CHANNELS, DType::F32))?;
+    s.epilogue(result, 3)
 }
 
 pub(super) fn attention(s: &mut Scope) -> Made {

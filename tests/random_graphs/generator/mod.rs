@@ -130,6 +130,7 @@ const RECIPES: &[(usize, Recipe)] = &[
     (2, reduction::segments),
     (4, contraction::matmul),
     (4, contraction::conv),
+    (2, contraction::tiled_conv),
     (2, contraction::attention),
     (1, control::bind),
     (2, control::branch),

@@ -89,7 +89,7 @@ impl Scope<'_> {
     }
 
     /// A symbol with these sizes. It comes with an input that binds it.
-    fn new_symbol(&mut self, sizes: Sizes) -> Dim {
+    pub(super) fn new_symbol(&mut self, sizes: Sizes) -> Dim {
         let name = format!("s{}", self.world.sizes.len());
         let symbol = if self.one_in(5) {
             let (least, greatest) = (sizes.iter().min().unwrap(), sizes.iter().max().unwrap());

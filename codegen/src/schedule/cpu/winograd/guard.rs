@@ -1,0 +1,140 @@
+//! Notices the tiles that Winograd's method would get wrong.
+//!
+//! The method mixes all the inputs of a tile, and then cancels those that are outside each result's
+//! window. What rounding leaves of them is small beside the tile, but not always beside the window.
+//! So a tile passes only if it is finite, and no window holds much less than the whole.
+//!
+//! The measure is *energy*, the sum of squares over all channels, which costs one multiply-add for
+//! each element. It is taken over *cells* of half a window along each axis. Every window holds a
+//! whole cell, whose energy is then a lower bound on its own.
+
+use pdc_ir::{CompareOp, DType, Dim, ReduceOp, Winograd};
+
+use crate::kernel::{Buffer, KernelBuilder, Local, Var};
+use crate::schedule::views::ravel;
+
+/// The most energy that a tile may have, as a multiple of any window's cell. An even tile has 9 to
+/// 36 times that of a cell, and errors grow with the square root.
+const MAX_ENERGY_RATIO: f64 = 1024.0;
+
+/// Below this, squares underflow and the measure says nothing.
+const MIN_ENERGY: f64 = 1e-30;
+
+pub(super) struct Guard<'a> {
+    axes: &'a [Winograd],
+    /// Energies by cell along the first axis, and by point along the others.
+    energies: Buffer,
+    shape: Vec<usize>,
+}
+
+/// The running energies of the cells of one line along the first axis.
+pub(super) struct Meter {
+    cell_length: usize,
+    /// For each width of vector that the loop over the channels uses, a sum for each cell.
+    sums: Vec<(usize, Vec<Local>)>,
+}
+
+fn cell_length(axis: Winograd) -> usize {
+    axis.taps().div_ceil(2)
+}
+
+fn dims(sizes: &[usize]) -> Vec<Dim> {
+    sizes.iter().map(|&size| size.into()).collect()
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(k: &mut KernelBuilder, axes: &'a [Winograd]) -> Guard<'a> {
+        let mut shape = Vec::from_iter(axes.iter().map(|axis| axis.points()));
+        shape[0] = shape[0].div_ceil(cell_length(axes[0]));
+        let energies = k.scratch(DType::F32, shape.iter().product::<usize>().into());
+        Guard { axes, energies, shape }
+    }
+
+    pub fn start_line(&self, k: &mut KernelBuilder, vector_widths: &[usize]) -> Meter {
+        let zero = k.constant(DType::F32, 0.0);
+        let sums = vector_widths.iter().map(|&lanes| {
+            let zeros = k.splat(zero, lanes);
+            (lanes, (0..self.shape[0]).map(|_| k.local(zeros)).collect())
+        });
+        Meter { cell_length: cell_length(self.axes[0]), sums: sums.collect() }
+    }
+
+    /// Records the energies of the line at these points of the other axes.
+    pub fn end_line(&self, k: &mut KernelBuilder, meter: Meter, points: &[Dim]) {
+        for cell in 0..self.shape[0] {
+            let mut parts = Vec::new();
+            for (_, sums) in &meter.sums {
+                let lanes = k.read(sums[cell]);
+                parts.push(k.reduce_lanes(ReduceOp::Sum, lanes));
+            }
+            let energy = total(k, parts);
+            let index = [&[cell.into()], points].concat();
+            k.store(self.energies, ravel(&index, &dims(&self.shape)), energy);
+        }
+    }
+
+    /// Whether the tile that was just measured, with so many results along each axis, is safe.
+    pub fn passes(&self, k: &mut KernelBuilder, results: &[Dim]) -> Var {
+        let cells = self.cells(k);
+        let energy = total(k, cells.iter().map(|&(_, energy)| energy).collect());
+        let least = k.constant(DType::F32, MIN_ENERGY);
+        let infinity = k.constant(DType::F32, f64::INFINITY);
+        let is_measurable = k.less(least, energy);
+        let is_finite = k.less(energy, infinity);
+        let mut passes = k.and(is_measurable, is_finite);
+
+        let share = k.constant(DType::F32, MAX_ENERGY_RATIO.recip());
+        let needed = k.mul(energy, share);
+        for (cell, energy) in cells {
+            let mut is_enough = k.compare(CompareOp::LessEqual, needed, energy);
+            for ((&at, &axis), &count) in cell.iter().zip(self.axes).zip(results) {
+                // A result relies on the first cell that starts in its window. Later cells, as in
+                // the padding, may be empty.
+                let first_user = (at * cell_length(axis) + 1).saturating_sub(cell_length(axis));
+                let [count, first_user] = [count, first_user.into()].map(|dim| k.index(dim));
+                let is_unused = k.compare(CompareOp::LessEqual, count, first_user);
+                is_enough = k.or(is_enough, is_unused);
+            }
+            passes = k.and(passes, is_enough);
+        }
+        passes
+    }
+
+    /// The index and the energy of each cell.
+    fn cells(&self, k: &mut KernelBuilder) -> Vec<(Vec<usize>, Var)> {
+        let mut cells: Vec<(Vec<usize>, Var)> = Vec::new();
+        for entry in 0..self.shape.iter().product::<usize>() {
+            let mut cell = vec![0; self.shape.len()];
+            let mut rest = entry;
+            for axis in (1..self.shape.len()).rev() {
+                cell[axis] = rest % self.shape[axis] / cell_length(self.axes[axis]);
+                rest /= self.shape[axis];
+            }
+            cell[0] = rest;
+            let energy = k.load(self.energies, entry.into());
+            match cells.iter_mut().find(|(other, _)| *other == cell) {
+                Some((_, sum)) => *sum = k.add(*sum, energy),
+                None => cells.push((cell, energy)),
+            }
+        }
+        cells
+    }
+}
+
+impl Meter {
+    /// Takes in one vector of channels at each point of the line.
+    pub fn add(&self, k: &mut KernelBuilder, values: &[Var]) {
+        let lanes = k.kind(values[0]).lanes;
+        let (_, sums) = self.sums.iter().find(|it| it.0 == lanes).expect("each width has sums");
+        for (&sum, cell) in sums.iter().zip(values.chunks(self.cell_length)) {
+            let so_far = k.read(sum);
+            let energy = cell.iter().fold(so_far, |sum, &value| k.mul_add(value, value, sum));
+            k.assign(sum, energy);
+        }
+    }
+}
+
+fn total(k: &mut KernelBuilder, parts: Vec<Var>) -> Var {
+    let sum = parts.into_iter().reduce(|sum, part| k.add(sum, part));
+    sum.unwrap_or_else(|| k.constant(DType::F32, 0.0))
+}
