@@ -170,6 +170,15 @@ impl Graph {
         }
     }
 
+    /// A value and those that it is a reshape of, ending with the one that has the buffer.
+    pub fn aliases(&self, value: Value) -> Vec<Value> {
+        let reshaped = |&value: &Value| {
+            let node = self.producer(value).filter(|node| matches!(node.op, Op::Reshape(_)));
+            node.map(|node| node.operands[0])
+        };
+        std::iter::successors(Some(value), reshaped).collect()
+    }
+
     /// For each value, how often it is an operand or an output.
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.values.len()];

@@ -23,7 +23,7 @@ impl Builder {
             self.require_equal(left[1], right[0], &format!("{operands}: the inner sizes differ"))?;
         let (left, right) = ([left[0], depth], [depth, right[1]]);
 
-        let batch = Builder::broadcast_shapes(&a_batch, &b_batch);
+        let batch = self.joint_shape(&a_batch, &b_batch)?;
         let a = self.reshape(a, &[&a_batch[..], &left].concat())?;
         let a = self.broadcast(a, &[&batch[..], &left].concat())?;
         let b = if b_batch.iter().all(|&size| size == Dim::ONE) {

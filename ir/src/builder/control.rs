@@ -115,6 +115,19 @@ impl Builder {
         Ok(())
     }
 
+    /// Adds an input to a region for a value of the builder around it, and knows it as that does.
+    pub fn parameter_for(&mut self, outer: &Builder, value: Value) -> Value {
+        let input = self.parameter(outer.ty(value).clone());
+        self.known[input.index()].clone_from(&outer.known[value.index()]);
+        input
+    }
+
+    /// Ends a region that takes its [parameters](Self::parameter) in this order, which has them all.
+    pub fn finish_region(mut self, inputs: &[Value], outputs: &[Value]) -> Graph {
+        self.graph.inputs = inputs.to_vec();
+        self.finish_graph(outputs)
+    }
+
     /// Adds an input for each captured value. One whose elements are known is built again inside,
     /// where it can fold, and its input goes unused. Floats stay tied to the value outside, which
     /// may be a weight that is yet to be differentiated.

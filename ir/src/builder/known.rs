@@ -3,8 +3,8 @@
 //! This is what turns a model's shape arithmetic into dims. The graph itself stays as written.
 
 use crate::{
-    BinaryOp, Builder, CompareOp, DType, Dim, Op, OpClass, ReduceOp, Result, Scalar, Tensor, Type,
-    UnaryOp, Value, evaluate,
+    BinaryOp, Builder, CompareOp, Condition, DType, Dim, Op, OpClass, ReduceOp, Result, Scalar,
+    Tensor, Type, UnaryOp, Value, evaluate,
 };
 
 /// The most elements in a value that is computed while building.
@@ -24,9 +24,19 @@ fn is_small(ty: &Type) -> bool {
     ty.static_shape().is_some() && ty.count().as_size().is_some_and(|n| n <= MAX_KNOWN_ELEMENTS)
 }
 
-/// Sizes that a model casts to `i32` are taken to fit it.
 fn holds_dims(dtype: DType) -> bool {
     matches!(dtype, DType::Bool | DType::I32 | DType::I64)
+}
+
+/// Whether an op makes new `i32` numbers. Those wrap, and dims do not.
+fn may_wrap(op: &Op, ty: &Type) -> bool {
+    let only_picks = matches!(op.class(), OpClass::View | OpClass::Movement)
+        || matches!(op, Op::Select | Op::Binary(BinaryOp::Min | BinaryOp::Max));
+    ty.dtype == DType::I32 && !only_picks
+}
+
+fn fits_i32(dim: Dim) -> [Condition; 2] {
+    [Condition::at_most(i32::MIN, dim), Condition::at_most(dim, i32::MAX)]
 }
 
 impl Builder {
@@ -77,7 +87,16 @@ impl Builder {
         let shape =
             ty.static_shape().ok_or_else(|| self.error(format!("{ty} cannot hold dims")))?;
         let value = self.apply(Op::Dims { shape, dims: dims.to_vec() }, &[])?;
-        self.cast(value, ty.dtype)
+        let value = self.cast(value, ty.dtype)?;
+        self.learn_dims(value, dims);
+        Ok(value)
+    }
+
+    /// Records the elements of a value in this very form, unless they are known as numbers.
+    pub(super) fn learn_dims(&mut self, value: Value, dims: &[Dim]) {
+        if self.known_tensor(value).is_none() {
+            self.known[value.index()] = Some(Known::Dims(dims.to_vec()));
+        }
     }
 
     /// The elements of an integer value of static shape as dims: those that are known, or else
@@ -120,10 +139,42 @@ impl Builder {
         if self.trusting || size.complexity() <= MAX_SIZE_COMPLEXITY {
             return Ok(size);
         }
+        if let Some(&symbol) = self.abbreviations.get(&size) {
+            return Ok(symbol);
+        }
         let symbol = self.fresh_symbol("n", 0, i64::MAX);
         let vector = self.dims(&[size])?;
         self.push(Op::Bind(vec![symbol]), &[vector])?;
+        self.abbreviations.insert(size, symbol.into());
         Ok(symbol.into())
+    }
+
+    /// Makes the run check the sizes that an op puts in `i32` elements, so that they can stay dims.
+    pub(super) fn require_sizes_fit(
+        &mut self,
+        op: &Op,
+        operands: &[Value],
+        results: &[Type],
+    ) -> Result<()> {
+        let [ty] = results else { return Ok(()) };
+        if !may_wrap(op, ty) || !self.is_foldable(op, operands, ty) {
+            return Ok(());
+        }
+        for dim in self.fold_dims(op, operands, ty).unwrap_or_default() {
+            for condition in fits_i32(dim).into_iter().filter(|it| it.decide().is_none()) {
+                self.require(condition, format!("the size {dim} does not fit in an i32"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_foldable(&self, op: &Op, operands: &[Value], ty: &Type) -> bool {
+        let is_known =
+            |value: &Value| self.known[value.index()].is_some() && is_small(self.ty(*value));
+        let is_pure = !matches!(op.class(), OpClass::Effect | OpClass::Nested);
+        // Padding can make a convolution of small values as costly as any.
+        let is_cheap = !matches!(op, Op::Conv(_)) && !op.is_packed();
+        is_pure && is_cheap && operands.iter().all(is_known) && is_small(ty)
     }
 
     /// What is known of the result of a node that is about to be added.
@@ -131,12 +182,7 @@ impl Builder {
         if let Op::Constant(tensor) = op {
             return Some(Known::Tensor(tensor.clone()));
         }
-        let is_known =
-            |value: &Value| self.known[value.index()].is_some() && is_small(self.ty(*value));
-        let is_pure = !matches!(op.class(), OpClass::Effect | OpClass::Nested);
-        // Padding can make a convolution of small values as costly as any.
-        let is_cheap = !matches!(op, Op::Conv(_)) && !op.is_packed();
-        if !is_pure || !is_cheap || !operands.iter().all(is_known) || !is_small(ty) {
+        if !self.is_foldable(op, operands, ty) {
             return None;
         }
         let tensors: Option<Vec<Tensor>> =
@@ -145,7 +191,8 @@ impl Builder {
             return evaluate(op, &tensors).ok().map(Known::Tensor);
         }
         let dims = self.fold_dims(op, operands, ty).filter(|_| holds_dims(ty.dtype))?;
-        if dims.iter().any(|dim| dim.overflowed() || dim.complexity() > 8 * MAX_SIZE_COMPLEXITY) {
+        let holds = |it: Condition| self.required.contains(&it) || it.decide() == Some(true);
+        if may_wrap(op, ty) && !dims.iter().copied().flat_map(fits_i32).all(holds) {
             return None;
         }
         Some(match dims.iter().map(|dim| dim.as_constant()).collect::<Option<Vec<i64>>>() {
@@ -160,7 +207,7 @@ impl Builder {
         let lists: Vec<Vec<Dim>> =
             operands.iter().map(|&value| self.known_dims(value)).collect::<Option<_>>()?;
         let count = ty.count().as_size()?;
-        match op {
+        let dims = match op {
             Op::Dims { dims, .. } => Some(dims.clone()),
             Op::Reduce { op: ReduceOp::Sum, .. } if count == 1 => {
                 Some(vec![lists[0].iter().copied().sum()])
@@ -179,7 +226,9 @@ impl Builder {
                 self.move_dims(op, operands, &lists)
             }
             _ => None,
-        }
+        };
+        let is_short = |dim: &Dim| !dim.overflowed() && dim.complexity() <= 8 * MAX_SIZE_COMPLEXITY;
+        dims.filter(|dims| dims.iter().all(is_short))
     }
 
     /// Runs an op that only moves elements on their serial numbers, to see where each goes.

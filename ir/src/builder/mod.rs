@@ -4,6 +4,7 @@
 //! frontends use: they broadcast, reconcile sizes, and skip ops that would change nothing.
 
 mod arithmetic;
+mod assumptions;
 mod contraction;
 mod control;
 mod hosting;
@@ -51,7 +52,11 @@ pub struct Builder {
     known: Vec<Option<Known>>,
     /// The symbols that already hold the elements of a value.
     bound: HashMap<Value, Vec<Dim>>,
+    /// The symbols that stand for long formulas.
+    abbreviations: HashMap<Dim, Dim>,
     required: HashSet<Condition>,
+    /// The value of each flag that this path has decided.
+    assumed: HashMap<Dim, bool>,
     origin: Origin,
     signature: Signature,
     trusting: bool,
@@ -75,6 +80,7 @@ impl Builder {
         ensure!(self.depth < MAX_NESTING, Limit, "control flow nests over {MAX_NESTING} deep");
         Ok(Builder {
             origin: self.origin.clone(),
+            assumed: self.assumed.clone(),
             trusting: self.trusting,
             depth: self.depth + 1,
             shared: Rc::clone(&self.shared),
@@ -157,6 +163,7 @@ impl Builder {
             for Requirement { condition, message } in op.requirements(&operand_types, &types) {
                 self.require(condition, message)?;
             }
+            self.require_sizes_fit(&op, operands, &types)?;
         }
         if let Op::Require(requirement) = &op {
             self.required.insert(requirement.condition);

@@ -110,10 +110,23 @@ impl Builder {
         (0..rank).map(|axis| join(size(a, axis), size(b, axis))).collect()
     }
 
+    /// Like [`broadcast_shapes`](Self::broadcast_shapes), with a symbol for each new size whose
+    /// formula is long. A chain of broadcasts would otherwise list all sizes so far at each step.
+    pub fn joint_shape(&mut self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+        let mut shape = Builder::broadcast_shapes(a, b);
+        for size in shape.iter_mut().filter(|size| !a.contains(size) && !b.contains(size)) {
+            *size = self.abbreviate(*size)?;
+        }
+        Ok(shape)
+    }
+
     /// Broadcasts values to one shape.
     pub fn broadcast_together(&mut self, values: &[Value]) -> Result<Vec<Value>> {
-        let shapes = values.iter().map(|&value| self.shape(value));
-        let shape = shapes.fold(Vec::new(), |all, shape| Builder::broadcast_shapes(&all, shape));
+        let mut shape = Vec::new();
+        for &value in values {
+            let own = self.shape(value).to_vec();
+            shape = self.joint_shape(&shape, &own)?;
+        }
         values.iter().map(|&value| self.broadcast(value, &shape)).collect()
     }
 

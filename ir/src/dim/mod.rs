@@ -49,6 +49,19 @@ impl Symbol {
         self.name.get()
     }
 
+    /// The symbol for an axis of an input that a file gives this symbol's name too, but that is a
+    /// size of its own, such as `n@y.0`.
+    pub fn namesake(self, input: &str, axis: usize) -> Symbol {
+        Symbol::size(&format!("{}@{input}.{axis}", self.name()))
+    }
+
+    /// What is chosen for this symbol, by its name or else by that which it is a
+    /// [namesake](Self::namesake) of.
+    pub fn look_up<T>(self, chosen: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let name = self.name();
+        chosen(name).or_else(|| name.rmatch_indices('@').find_map(|(end, _)| chosen(&name[..end])))
+    }
+
     /// Its least and greatest value.
     pub fn range(self) -> (i64, i64) {
         (self.min, self.max)

@@ -46,7 +46,7 @@ fn infer(graph: &Graph, size: &dyn Fn(Symbol) -> Result<Dim>) -> Result<Graph> {
 }
 
 fn pin(symbol: Symbol, pinned: &[(String, usize)]) -> Result<Dim> {
-    let Some(&(_, size)) = pinned.iter().rfind(|(name, _)| name == symbol.name()) else {
+    let Some(&(_, size)) = symbol.look_up(|name| pinned.iter().rfind(|pin| pin.0 == name)) else {
         return Ok(symbol.into());
     };
     let (min, max) = symbol.range();

@@ -115,6 +115,16 @@ fn facts_reach_into_regions_but_never_out() {
 }
 
 #[test]
+fn a_pin_reaches_the_namesakes_of_its_dim() {
+    let program = parse(
+        r#"%a = input "a" : f32[n]; %b = input "b" : f32["n@b.0"]; %y = concat %a, %b, axis=0"#,
+    );
+    let options = Options { dims: vec![("n".into(), 3)], ..Options::default() };
+    let result = Pass::named("infer-shapes").unwrap().apply(&program, &options).unwrap();
+    assert!(result.typed_inputs().all(|(_, ty)| ty.to_string() == "f32[3]"));
+}
+
+#[test]
 fn pinned_dims_reach_the_inputs_and_can_refuse_a_model() {
     let program =
         parse(r#"%x = input "x" : f32[n]; %y = reshape %x : f32[2, 2] @ Reshape "square""#);
