@@ -1,80 +1,131 @@
-//! Branches whose results may be sequences and optionals.
+//! Branches whose results may be sequences and optionals, or differ in rank.
 
-use pdc_ir::{Builder, Condition, Error, Result, Value};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::item::{Item, Layout, conform_all, join_all, layouts_of, local_symbols};
+use pdc_ir::{Builder, Dim, Graph, Result, Symbol, Value};
 
-/// Why a first try at building control flow stopped.
-pub(super) enum Stop<T> {
-    Failed(Error),
-    /// Building showed something that calls for another plan.
-    Learnt(T),
+use super::item::{Item, local_symbols, same_count};
+use super::merge::{Merge, Side};
+
+/// One side of a branch that is being built. It takes outer values as it comes to need them.
+#[derive(Default)]
+pub struct Arm {
+    pub b: Builder,
+    /// The parameter for each value of the builder around it.
+    parameters: BTreeMap<Value, Value>,
 }
 
-impl<T> From<Error> for Stop<T> {
-    fn from(error: Error) -> Stop<T> {
-        Stop::Failed(error)
+impl Arm {
+    /// Starts the side on which a condition has the value `holds`. Its `flag` is the condition as a
+    /// dim, if it is known as one.
+    pub fn open(outer: &Builder, flag: Option<Dim>, holds: bool) -> Result<Arm> {
+        let mut b = outer.region().map_err(|error| error.at(outer.origin()))?;
+        if let Some(flag) = flag {
+            b.assume(flag, holds);
+        }
+        Ok(Arm::from(b))
+    }
+
+    /// What stands for an item of `outer` in here.
+    pub fn capture(&mut self, outer: &Builder, item: &Item) -> Item {
+        item.map(&mut |value| self.parameter(outer, value))
+    }
+
+    fn parameter(&mut self, outer: &Builder, value: Value) -> Value {
+        *self.parameters.entry(value).or_insert_with(|| self.b.parameter_for(outer, value))
+    }
+
+    /// The outer value that `value` is a reshape of, if there is one.
+    pub(super) fn source_of(&self, value: Value) -> Option<Value> {
+        let source = self.b.graph().aliases(value).pop()?;
+        self.parameters.iter().find(|&(_, &inner)| inner == source).map(|(&outer, _)| outer)
+    }
+
+    fn finish(mut self, outer: &Builder, captured: &[Value], outputs: &[Value]) -> Graph {
+        let inputs: Vec<Value> = captured.iter().map(|&it| self.parameter(outer, it)).collect();
+        self.b.finish_region(&inputs, outputs)
     }
 }
 
+impl From<Builder> for Arm {
+    fn from(b: Builder) -> Arm {
+        Arm { b, parameters: BTreeMap::new() }
+    }
+}
+
+/// Which rank is the usual one of a result whose rank differs between the sides.
+#[derive(Clone, Copy)]
+pub enum Usual {
+    /// As after PyTorch's `squeeze`, whose axis is mostly of size 1.
+    Lower,
+    /// That of the side on which the condition holds.
+    Then,
+}
+
+/// Ends a branch on a `bool` scalar, and gives the items of the side that it chooses. Each side
+/// comes with its items, and the one for `false` is first.
+pub fn join(
+    b: &mut Builder,
+    condition: Value,
+    sides: [(Arm, Vec<Item>); 2],
+    usual: Usual,
+) -> Result<Vec<Item>> {
+    let [(otherwise, otherwise_items), (then, then_items)] = sides;
+    same_count(then_items.len(), otherwise_items.len())?;
+    let mut sides = [otherwise, then].map(|arm| {
+        let local: HashSet<Symbol> = local_symbols(&arm.b);
+        Side { arm, local, outputs: Vec::new() }
+    });
+    let mut merges = Vec::new();
+    for items in otherwise_items.iter().zip(&then_items) {
+        merges.push(Merge::of(b, &mut sides, items.into(), usual)?);
+    }
+
+    let captured = sides.iter().flat_map(|side| side.arm.parameters.keys().copied());
+    let captured = Vec::from_iter(BTreeSet::from_iter(captured));
+    let [otherwise, then] = sides.map(|side| side.arm.finish(b, &captured, &side.outputs));
+    let mut results = b.choose(condition, &captured, then, otherwise)?.into_iter();
+    let mut next = || results.next().expect("a branch has a result for each output of its sides");
+    merges.into_iter().map(|merge| merge.finish(b, condition, &mut next)).collect()
+}
+
 /// Gives the items of `build(builder, side, captured)` for the side that a `bool` scalar chooses.
-///
-/// Ranks are static. If they differ between the sides and sizes alone choose, as in PyTorch's
-/// `squeeze`, the side of lower rank is built, and a run that would take the other fails.
-pub fn branch(
+/// A tensor whose rank differs between the sides comes as an [`Item::AnyRank`].
+pub fn branch_of_any_rank(
     b: &mut Builder,
     condition: Value,
     captured: &[Item],
     build: impl Fn(&mut Builder, bool, Vec<Item>) -> Result<Vec<Item>>,
 ) -> Result<Vec<Item>> {
     let flag = b.known_dims(condition).map(|dims| dims[0]);
-    if let Some(side) = flag.and_then(|flag| flag.as_constant()) {
-        return build(b, side != 0, captured.to_vec());
+    if let Some(side) = flag.and_then(|flag| b.decide(flag)) {
+        return build(b, side, captured.to_vec());
     }
-    let values = Item::values(captured);
-    let outer = &*b;
-    let mut merged = None;
-    // One side is built inside the other's closure, so that both are open when they are joined.
-    let then = outer.branch(&values, |then_b, inputs| {
-        let then = build(then_b, true, Item::with_values(captured, inputs))?;
-        let then_layouts = layouts_of(then_b, &then, &local_symbols(then_b))?;
-        let mut layouts = Vec::new();
-        let otherwise = outer.branch(&values, |b, inputs| {
-            let items = build(b, false, Item::with_values(captured, inputs))?;
-            let own_layouts = layouts_of(b, &items, &local_symbols(b))?;
-            if let Some(flag) = flag
-                && let Some(side) = side_of_lower_rank(&then_layouts, &own_layouts)
-            {
-                return Err(Stop::Learnt((flag, side)));
-            }
-            layouts = join_all(&then_layouts, &own_layouts)?;
-            Ok(Item::values(&conform_all(b, &layouts, &items)?))
-        })?;
-        let then = conform_all(then_b, &layouts, &then)?;
-        let outputs = Item::values(&then);
-        merged = Some((otherwise, then));
-        Ok(outputs)
-    });
-    match then {
-        Ok(then) => {
-            let (otherwise, items) = merged.expect("both sides were built");
-            Ok(Item::with_values(&items, &b.choose(condition, &values, then, otherwise)?))
-        }
-        Err(Stop::Learnt((flag, side))) => {
-            let message = "the branches give different ranks, and these sizes take the one that \
-                           was not compiled: pin the sizes";
-            b.require(Condition::equal(flag, i64::from(side)), message)?;
-            build(b, side, captured.to_vec())
-        }
-        Err(Stop::Failed(error)) => Err(error),
-    }
+    let side = |holds| -> Result<_> {
+        let mut arm = Arm::open(b, flag, holds)?;
+        let captured = captured.iter().map(|item| arm.capture(b, item)).collect();
+        let items = build(&mut arm.b, holds, captured)?;
+        Ok((arm, items))
+    };
+    let then = side(true)?;
+    let otherwise = side(false)?;
+    join(b, condition, [otherwise, then], Usual::Lower)
 }
 
-fn side_of_lower_rank(then: &[Layout], otherwise: &[Layout]) -> Option<bool> {
-    then.iter().zip(otherwise).find_map(|pair| match pair {
-        (Layout::Tensor(_, then), Layout::Tensor(_, otherwise)) if then != otherwise => {
-            Some(then < otherwise)
-        }
-        _ => None,
-    })
+/// Like [`branch_of_any_rank`], for a program that needs each result in one rank. Where ranks
+/// differ, sizes alone must choose the side, and a run that would give the higher rank fails.
+pub fn branch(
+    b: &mut Builder,
+    condition: Value,
+    captured: &[Item],
+    build: impl Fn(&mut Builder, bool, Vec<Item>) -> Result<Vec<Item>>,
+) -> Result<Vec<Item>> {
+    let is_data = b.known_dims(condition).is_none();
+    let items = branch_of_any_rank(b, condition, captured, build)?;
+    let settle = |item| match item {
+        Item::AnyRank(_) if is_data => Err(b.error("a value has another rank on each path")),
+        Item::AnyRank(tensor) => tensor.settle(b, "a result", None).map(Item::from),
+        item => Ok(item),
+    };
+    items.into_iter().map(settle).collect()
 }

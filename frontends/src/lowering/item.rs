@@ -5,12 +5,14 @@ use std::collections::HashSet;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Error, ErrorKind, Result, Symbol, Type, Value};
 
+use super::any_rank::AnyRank;
 use super::sequence::{Element, Packed, Sequence};
 
 /// A tensor, or a structure that is made of tensors.
 #[derive(Clone, Debug)]
 pub enum Item {
     Tensor(Value),
+    AnyRank(AnyRank),
     Sequence(Sequence),
     /// Rows, and then the offsets of each level: all tensors, or all sequences of one length.
     Ragged(Vec<Item>),
@@ -36,11 +38,16 @@ fn mismatch(message: String) -> Error {
     Error::new(ErrorKind::Type, message)
 }
 
+fn needs_one_rank() -> Error {
+    mismatch("a tensor of one rank is needed, but this one's depends on the run".into())
+}
+
 impl Item {
     /// The tensor, if it is one.
     pub fn tensor(&self) -> Result<Value> {
         match self {
             Item::Tensor(value) => Ok(*value),
+            Item::AnyRank(_) => Err(needs_one_rank()),
             Item::Sequence(_) => Err(mismatch("a tensor is needed, not a sequence".into())),
             _ => Err(mismatch("a tensor is needed, not an optional".into())),
         }
@@ -63,9 +70,12 @@ impl Item {
     }
 
     /// The same structure, with `map` applied to each value in it.
-    fn map(&self, map: &mut dyn FnMut(Value) -> Value) -> Item {
+    pub(super) fn map(&self, map: &mut dyn FnMut(Value) -> Value) -> Item {
         match self {
             Item::Tensor(value) => Item::Tensor(map(*value)),
+            Item::AnyRank(tensor) => {
+                Item::AnyRank(AnyRank { elements: map(tensor.elements), ..tensor.clone() })
+            }
             Item::Sequence(Sequence::List(values)) => {
                 Item::Sequence(Sequence::List(values.iter().copied().map(map).collect()))
             }
@@ -115,6 +125,7 @@ impl Layout {
     pub fn of(b: &Builder, item: &Item, local: &HashSet<Symbol>) -> Result<Layout> {
         Ok(match item {
             &Item::Tensor(value) => Layout::Tensor(b.dtype(value), b.rank(value)),
+            Item::AnyRank(_) => return Err(needs_one_rank()),
             Item::Sequence(sequence) => {
                 Layout::Sequence(sequence.element(b)?.map(|element| element.without(local)))
             }
@@ -210,11 +221,14 @@ pub fn layouts_of(b: &Builder, items: &[Item], local: &HashSet<Symbol>) -> Resul
 
 /// The layouts that hold the items of two paths.
 pub fn join_all(first: &[Layout], second: &[Layout]) -> Result<Vec<Layout>> {
-    if first.len() != second.len() {
-        let (first, second) = (first.len(), second.len());
-        return Err(mismatch(format!(
-            "there are {first} values on one path and {second} on another"
-        )));
-    }
+    same_count(first.len(), second.len())?;
     first.iter().zip(second).map(|(first, second)| first.join(second)).collect()
+}
+
+/// Refuses two paths that give different numbers of items.
+pub(super) fn same_count(first: usize, second: usize) -> Result<()> {
+    if first == second {
+        return Ok(());
+    }
+    Err(mismatch(format!("there are {first} values on one path and {second} on another")))
 }

@@ -2,7 +2,6 @@
 
 use pdc_ir::{Builder, Condition, DType, Dim, Error, Result, Type, Value};
 
-use super::branches::Stop;
 use super::formula::of;
 use super::item::{Item, Layout, conform_all, join_all, layouts_of, local_symbols};
 use super::sequence::Element;
@@ -35,6 +34,19 @@ struct Plan {
     emitted: Vec<Element>,
     /// The number of iterations, if it is known and there is something to stack.
     count: Option<Dim>,
+}
+
+/// Why a try at building a loop stopped.
+enum Stop {
+    Failed(Error),
+    /// Building showed something that calls for another plan.
+    Learnt(Plan),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Failed(error)
+    }
 }
 
 impl Plan {
@@ -81,7 +93,7 @@ impl Loop {
         b: &mut Builder,
         plan: &Plan,
         body: &mut impl FnMut(&mut Builder, Value, Vec<Item>, Vec<Item>) -> Result<Step>,
-    ) -> Result<(Vec<Item>, Vec<Value>), Stop<Plan>> {
+    ) -> Result<(Vec<Item>, Vec<Value>), Stop> {
         let items = conform_all(b, &plan.layouts, &self.carried)?;
         let zero = b.scalar(DType::I64, 0);
         let mut first = vec![zero];

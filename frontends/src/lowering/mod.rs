@@ -1,5 +1,6 @@
 //! Operations that model formats share, written over the builder. Nothing here knows a format.
 
+mod any_rank;
 pub mod axes;
 mod branches;
 mod elimination;
@@ -10,6 +11,7 @@ pub mod ledger;
 mod lists;
 pub mod loops;
 pub mod math;
+mod merge;
 pub mod padding;
 pub mod random;
 mod range;
@@ -18,7 +20,8 @@ pub mod search;
 pub mod sequence;
 mod slice;
 
-pub use branches::branch;
+pub use any_rank::{squeeze_ones, wrong_rank};
+pub use branches::{Arm, Usual, branch, branch_of_any_rank, join};
 pub use elimination::{determinant, inverse};
 pub use item::Item;
 pub use lists::{flatten, read_list, read_size, to_indices, to_list, to_scalar};

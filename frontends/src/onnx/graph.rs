@@ -7,8 +7,8 @@ use pdc_ir::custom::ShapeRules;
 use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Tensor, Value};
 
 use super::external::Storage;
+use super::namesakes::{NamedAxes, Ties};
 use super::node::Node;
-use super::order::schedule;
 use super::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
     SparseTensorProto, TensorProto,
@@ -17,12 +17,14 @@ use super::pytorch::Export;
 use super::signature::declare_inputs;
 use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
+use super::walk::{self, FixedRanks};
 use super::{Options, custom, invalid, tensor};
 use crate::Error;
 use crate::lowering::Item;
 
-/// A loop's body is lowered again whenever something is learnt about it, and that multiplies when
-/// loops nest. This bounds how often a model's nodes are lowered, on average.
+/// A loop's body is lowered again whenever something is learnt about it, and any node for each rank
+/// that it may meet. That multiplies when they nest. This bounds how often a model's nodes are
+/// lowered, on average.
 const MAX_REPEATS: usize = 64;
 
 pub fn import(
@@ -33,7 +35,7 @@ pub fn import(
 ) -> Result<Program, Error> {
     let functions = Functions::of(model);
     let node_count = survey::check(graph, &functions, &options.custom)?;
-    let nodes_left = Cell::new((1 << 16) + MAX_REPEATS * node_count);
+    let nodes_left = Cell::new(0);
     let export = &Export::of(model, graph);
     let shared = Shared {
         model,
@@ -43,17 +45,40 @@ pub fn import(
         storage,
         nodes_left,
     };
+    let build = |ties: &Ties| {
+        shared.nodes_left.set((1 << 16) + MAX_REPEATS * node_count);
+        main_graph(&shared, graph, options, ties)
+    };
+
+    let axes = NamedAxes::of(graph, options);
+    let all_ties = axes.all_ties();
+    if all_ties.is_empty() {
+        return build(&all_ties);
+    }
+    // A graph that cannot be built with a size for each axis needs those of one name to be equal.
+    let Ok(untied) = build(&Ties::new()) else { return build(&all_ties) };
+    let ties = axes.ties_in(untied.graph());
+    if ties.is_empty() { Ok(untied) } else { build(&ties) }
+}
+
+fn main_graph(
+    shared: &Shared,
+    graph: &GraphProto,
+    options: &Options,
+    ties: &Ties,
+) -> Result<Program, Error> {
+    let Shared { model, export, storage, .. } = *shared;
     let frame = Frame { opsets: &model.opset_import, arguments: HashMap::new(), path: None };
-    let mut scope = Scope::new(&shared, &frame, 0);
+    let mut scope = Scope::new(shared, &frame, 0);
 
     let mut b = Builder::new();
     scope.store_initializers(graph);
-    let inputs = declare_inputs(&mut b, graph, model.ir_version, storage, options)?;
+    let inputs = declare_inputs(&mut b, graph, model.ir_version, storage, options, ties)?;
     for &(name, value) in &inputs {
         scope.names.insert(name, Binding::Item(value.into()));
     }
     let names = output_names(graph);
-    let outputs = scope.run(&mut b, &graph.node, &names)?;
+    let outputs = scope.run(&mut b, &graph.node, &names, &declared_ranks(graph))?;
     for node in &graph.node {
         for name in node.output.iter().filter(|name| !scope.names.contains_key(name.as_str())) {
             b.set_origin(node.origin());
@@ -72,6 +97,10 @@ pub fn import(
 
 fn output_names(graph: &GraphProto) -> Vec<&str> {
     graph.output.iter().map(|output| output.name.as_str()).collect()
+}
+
+fn declared_ranks(graph: &GraphProto) -> FixedRanks<'_> {
+    graph.output.iter().map(|output| (output.name.as_str(), output.rank())).collect()
 }
 
 /// What all scopes of one model share.
@@ -158,16 +187,11 @@ impl<'a> Scope<'a> {
         b: &mut Builder,
         nodes: &'a [NodeProto],
         outputs: &[&'a str],
+        fixed: &FixedRanks<'a>,
     ) -> Result<Vec<Item>> {
         let outer = b.origin().clone();
-        for node in schedule(nodes, outputs)? {
-            let mut origin = node.origin();
-            if let Some(path) = self.frame.path {
-                origin = Origin::new(origin.kind(), format!("{path}/{}", origin.name()));
-            }
-            b.set_origin(origin.clone());
-            self.lower(b, node).map_err(|error| error.at(&origin))?;
-        }
+        let scope = std::mem::replace(self, self.side());
+        *self = walk::lower(b, scope, nodes, outputs, fixed)?;
         b.set_origin(outer);
         let missing = |name| invalid(format!("nothing defines the output {name:?}"));
         let defined = |name: &&'a str| match self.names.contains_key(name) {
@@ -177,7 +201,39 @@ impl<'a> Scope<'a> {
         outputs.iter().map(defined).collect()
     }
 
-    fn lookup(&mut self, b: &mut Builder, name: &'a str) -> Result<Option<Item>> {
+    /// A scope with no names yet, for one side of a branch in this one.
+    pub fn side(&self) -> Scope<'a> {
+        Scope { is_nested: true, ..Scope::new(self.shared, self.frame, self.depth) }
+    }
+
+    pub fn origin_of(&self, node: &NodeProto) -> Origin {
+        let origin = node.origin();
+        match self.frame.path {
+            Some(path) => Origin::new(origin.kind(), format!("{path}/{}", origin.name())),
+            None => origin,
+        }
+    }
+
+    /// What a name stands for, if that is built already.
+    pub fn item(&self, name: &str) -> Option<&Item> {
+        match self.names.get(name)? {
+            Binding::Item(item) => Some(item),
+            _ => None,
+        }
+    }
+
+    /// Names a result.
+    pub fn define(&mut self, b: &mut Builder, name: &'a str, item: Item) {
+        self.label(b, name, &item);
+        self.receive(name, Some(item));
+    }
+
+    /// Names an item that comes from another scope, or that is left out there.
+    pub fn receive(&mut self, name: &'a str, item: Option<Item>) {
+        self.names.insert(name, item.map_or(Binding::Absent, Binding::Item));
+    }
+
+    pub fn lookup(&mut self, b: &mut Builder, name: &'a str) -> Result<Option<Item>> {
         let tensor: Result<Tensor> = match self.names.get(name) {
             _ if name.is_empty() => return Ok(None),
             None => return Err(invalid(format!("nothing defines {name:?}"))),
@@ -206,13 +262,16 @@ impl<'a> Scope<'a> {
         match item {
             _ if self.is_nested => b.label_absent(name, "it exists only inside a loop or a branch"),
             Item::Tensor(value) => b.label(name, *value),
+            Item::AnyRank(_) => b.label_absent(name, "its rank depends on the run"),
             _ => b.label_absent(name, "it is a sequence or an optional, and not a tensor"),
         }
     }
 
-    fn lower(&mut self, b: &mut Builder, proto: &'a NodeProto) -> Result<()> {
+    pub fn lower(&mut self, b: &mut Builder, proto: &'a NodeProto) -> Result<()> {
         let left = self.shared.nodes_left.get().checked_sub(1).ok_or_else(|| {
-            pdc_ir::Error::new(ErrorKind::Limit, "loops nest too deeply to work out their shapes")
+            let message =
+                "loops, or ranks that depend on the run, nest too deeply to work out shapes";
+            pdc_ir::Error::new(ErrorKind::Limit, message)
         })?;
         self.shared.nodes_left.set(left);
         let inputs = proto.input.iter().map(|name| self.lookup(b, name));
@@ -232,10 +291,7 @@ impl<'a> Scope<'a> {
         for (index, name) in proto.output.iter().enumerate() {
             match results.next() {
                 _ if name.is_empty() => {}
-                Some(item) => {
-                    self.label(b, name, &item);
-                    self.names.insert(name, Binding::Item(item));
-                }
+                Some(item) => self.define(b, name, item),
                 None => return Err(invalid(format!("the operator has no output {index}"))),
             }
         }
@@ -308,13 +364,11 @@ impl<'a> Scope<'a> {
         let mut scope = self.nested(&frame)?;
         let mut inputs = inputs.into_iter();
         for name in &function.input {
-            scope
-                .names
-                .insert(name, inputs.next().flatten().map_or(Binding::Absent, Binding::Item));
+            scope.receive(name, inputs.next().flatten());
         }
         let outputs: Vec<&str> =
             function.output.iter().take(call.output.len()).map(String::as_str).collect();
-        scope.run(b, &function.node, &outputs)
+        scope.run(b, &function.node, &outputs, &FixedRanks::new())
     }
 
     /// The items of this scope that some subgraphs read. Initializers that are not built yet are
@@ -322,10 +376,7 @@ impl<'a> Scope<'a> {
     pub fn captures(&self, graphs: &[&'a GraphProto]) -> (Vec<&'a str>, Vec<Item>) {
         let mut seen = HashSet::new();
         let names = graphs.iter().flat_map(|graph| graph.captures());
-        let item = |name| match self.names.get(name)? {
-            Binding::Item(item) => Some((name, item.clone())),
-            _ => None,
-        };
+        let item = |name| Some((name, self.item(name)?.clone()));
         names.filter(|name| seen.insert(*name)).filter_map(item).unzip()
     }
 
@@ -336,6 +387,18 @@ impl<'a> Scope<'a> {
         graph: &'a GraphProto,
         captured: impl IntoIterator<Item = (&'a str, Item)>,
         inputs: Vec<Item>,
+    ) -> Result<Vec<Item>> {
+        self.subgraph_fixing(b, graph, captured, inputs, &declared_ranks(graph))
+    }
+
+    /// Like [`Self::subgraph`], where only the `fixed` outputs must have one rank.
+    pub fn subgraph_fixing(
+        &self,
+        b: &mut Builder,
+        graph: &'a GraphProto,
+        captured: impl IntoIterator<Item = (&'a str, Item)>,
+        inputs: Vec<Item>,
+        fixed: &FixedRanks<'a>,
     ) -> Result<Vec<Item>> {
         let mut scope = Scope { is_nested: true, ..self.nested(self.frame)? };
         let outer = graph.captures().into_iter();
@@ -353,6 +416,6 @@ impl<'a> Scope<'a> {
         for (input, item) in graph.input.iter().zip(inputs) {
             scope.names.insert(&input.name, Binding::Item(item));
         }
-        scope.run(b, &graph.node, &output_names(graph))
+        scope.run(b, &graph.node, &output_names(graph), fixed)
     }
 }

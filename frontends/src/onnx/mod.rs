@@ -1,12 +1,14 @@
 //! Imports ONNX models.
 //!
 //! Types come from the inputs and the operators alone. A file's other shape annotations are
-//! ignored, because exporters get them wrong.
+//! ignored, because exporters get them wrong. A declared rank only chooses among those that a value
+//! may have.
 
 mod attribute;
 mod custom;
 mod external;
 mod graph;
+mod namesakes;
 mod node;
 mod ops;
 mod order;
@@ -18,6 +20,7 @@ mod table;
 mod tensor;
 #[cfg(test)]
 pub(crate) mod tests;
+mod walk;
 
 use std::io;
 use std::path::{Path, PathBuf};

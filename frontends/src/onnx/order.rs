@@ -37,7 +37,7 @@ impl NodeProto {
     }
 
     /// The names that it reads, as inputs or from inside its subgraphs.
-    fn reads(&self) -> impl Iterator<Item = &str> {
+    pub fn reads(&self) -> impl Iterator<Item = &str> {
         let inputs = self.input.iter().map(String::as_str).filter(|name| !name.is_empty());
         inputs.chain(self.subgraphs().flat_map(GraphProto::captures))
     }

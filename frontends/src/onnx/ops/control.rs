@@ -4,14 +4,13 @@ use std::iter::zip;
 
 use super::prelude::*;
 use crate::lowering::loops::{Loop, Step};
-use crate::lowering::{Item, branch, read_size, to_indices, to_scalar};
+use crate::lowering::{Item, branch_of_any_rank, read_size, to_indices, to_scalar};
 use crate::onnx::proto::GraphProto;
 use crate::onnx::table::items;
+use crate::onnx::walk::FixedRanks;
 
 pub const OPERATORS: &[Operator] = &[
-    items("If", 1, conditional).with_note(
-        "results must have one rank; if sizes alone choose between two, a run must take the lower",
-    ),
+    items("If", 1, conditional),
     items("Loop", 1, general_loop).with_note("a carried value keeps its rank"),
     many("Scan", 8, scan),
 ];
@@ -35,9 +34,30 @@ fn conditional(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let condition = flag(b, n.input(0)?)?;
     let graphs: [&GraphProto; 2] = [n.required("else_branch")?, n.required("then_branch")?];
     let (names, captured) = n.scope.captures(&graphs);
-    branch(b, condition, &captured, |b, side, captured| {
-        n.scope.subgraph(b, graphs[usize::from(side)], zip(names.clone(), captured), Vec::new())
+    branch_of_any_rank(b, condition, &captured, |b, side, captured| {
+        let graph = graphs[usize::from(side)];
+        let captured = zip(names.clone(), captured);
+        n.scope.subgraph_fixing(b, graph, captured, Vec::new(), &FixedRanks::new())
     })
+}
+
+/// The ranks of a body's outputs from `first` on: those of the `carried` items, which they keep, and
+/// then the declared ones.
+fn body_ranks<'a>(
+    b: &Builder,
+    body: &'a GraphProto,
+    first: usize,
+    carried: &[Item],
+) -> FixedRanks<'a> {
+    let mut kept = carried.iter().map(|item| item.tensor().ok().map(|x| b.rank(x)));
+    let outputs = body.output.iter().skip(first);
+    outputs.map(|output| (output.name.as_str(), kept.next().unwrap_or(output.rank()))).collect()
+}
+
+/// A scalar in the rank that a body declares for one of its inputs, as some give it the shape `[1]`.
+fn as_declared(b: &mut Builder, body: &GraphProto, input: usize, scalar: Value) -> Result<Item> {
+    let rank = body.input.get(input).and_then(|input| input.rank()).unwrap_or(0);
+    b.reshape(scalar, &vec![Dim::ONE; rank]).map(Item::from)
 }
 
 /// Splits off what a body gives after its `count` carried values.
@@ -64,10 +84,18 @@ fn general_loop(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
 
     let (last, stacks) =
         Loop { limit, condition, carried, captured }.build(b, |b, index, carried, captured| {
-            let inputs = [as_items(&[index, b.scalar(DType::Bool, true)]), carried].concat();
-            let mut carried = n.scope.subgraph(b, body, zip(names.clone(), captured), inputs)?;
+            let ranks = body_ranks(b, body, 1, &carried);
+            let is_going = b.scalar(DType::Bool, true);
+            let mut inputs =
+                vec![as_declared(b, body, 0, index)?, as_declared(b, body, 1, is_going)?];
+            inputs.extend(carried);
+            let captured = zip(names.clone(), captured);
+            let mut carried = n.scope.subgraph_fixing(b, body, captured, inputs, &ranks)?;
             let emitted = split_outputs(n, &mut carried, 1 + count)?;
-            let proceed = flag(b, carried.remove(0).tensor()?)?;
+            let proceed = match carried.remove(0) {
+                Item::AnyRank(condition) => flag(b, condition.elements)?,
+                condition => flag(b, condition.tensor()?)?,
+            };
             Ok(Step { proceed: body_decides.then_some(proceed), carried, emitted })
         })?;
     Ok([last, as_items(&stacks)].concat())
@@ -154,8 +182,9 @@ fn scan_rows(
     let (last, stacks) = steps.build(b, |b, index, states, mut captured| {
         let rows = rows_at(b, &captured.split_off(body.names.len()), index)?;
         let inputs = [states.clone(), as_items(&rows)].concat();
-        let mut carried =
-            n.scope.subgraph(b, body.graph, zip(body.names.clone(), captured), inputs)?;
+        let ranks = body_ranks(b, body.graph, 0, &states);
+        let captured = zip(body.names.clone(), captured);
+        let mut carried = n.scope.subgraph_fixing(b, body.graph, captured, inputs, &ranks)?;
         let emitted = split_outputs(n, &mut carried, body.state_count)?;
         for (next, state) in carried.iter_mut().zip(&states) {
             let shape = b.shape(state.tensor()?).to_vec();

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::lowering::axes::{self, Axes};
 use crate::lowering::layer::sizes;
-use crate::lowering::{read_list, reshape_like_numpy, to_list};
+use crate::lowering::{Item, read_list, reshape_like_numpy, squeeze_ones, to_list};
 use crate::onnx::table::items;
 
 pub const OPERATORS: &[Operator] = &[
@@ -12,8 +12,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Size", 1, |b, n| b.dim(DType::I64, b.ty(n.input(0)?).count())),
     one("Reshape", 1, reshape),
     one("Flatten", 1, flatten),
-    one("Squeeze", 1, squeeze)
-        .with_note("with no axes, a size that is known only at run time must not be 1"),
+    items("Squeeze", 1, |b, n| Ok(vec![squeeze(b, n)?])),
     one("Unsqueeze", 1, unsqueeze),
     one("Transpose", 1, transpose),
     one("Expand", 8, expand),
@@ -43,21 +42,15 @@ fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
     b.reshape(x, &[outer.iter().product(), inner.iter().product()])
 }
 
-fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
+fn squeeze(b: &mut Builder, n: &Node) -> Result<Item> {
     let x = n.input(0)?;
     // An empty attribute counts as none, as it does in the runtimes that exporters test with.
     let listed = n.operand(b, "axes", 1)?;
     if let Some(list) = listed.filter(|&list| !n.has("axes") || b.ty(list).count() != Dim::ZERO) {
         let axes = Axes::listed(b, list, b.rank(x))?;
-        return axes::squeeze(b, x, &axes);
+        return axes::squeeze(b, x, &axes).map(Item::from);
     }
-    let kept: Vec<Dim> = b.shape(x).iter().copied().filter(|&size| size != Dim::ONE).collect();
-    for &size in &kept {
-        let message =
-            format!("the rank of the result depends on whether {size} is 1: pin that size");
-        b.require(Condition::equal(size.equal_flag(1), 0), message)?;
-    }
-    b.reshape(x, &kept)
+    squeeze_ones(b, x)
 }
 
 fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -76,7 +69,8 @@ fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
 fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, target] = n.inputs()?;
     let target = read_list(b, target, 0)?;
-    let shape = Builder::broadcast_shapes(b.shape(x), &target);
+    let own = b.shape(x).to_vec();
+    let shape = b.joint_shape(&own, &target)?;
     // Broadcasting `x` checks its side alone.
     for (&asked, &size) in target.iter().rev().zip(shape.iter().rev()) {
         if asked != size && asked != Dim::ONE {

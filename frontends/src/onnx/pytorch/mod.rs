@@ -99,7 +99,7 @@ impl<'a> Export<'a> {
         for (position, input) in inputs.iter_mut().enumerate() {
             if let Some(source) = self.copies.get(&(output, position))
                 && let Some(Item::Tensor(value)) = input
-                && let Some(tensor) = b.graph().constant(*value).cloned()
+                && let Some(tensor) = b.known_tensor(*value).cloned()
                 && tensor.dtype().is_float()
             {
                 b.set_origin(Origin::new(Origin::COPY, &reader.input[position]));

@@ -1,12 +1,17 @@
 use super::support::*;
 use crate::onnx::proto::{GraphProto, NodeProto};
 
-fn choose(condition: &str, outputs: &str, then: GraphProto, otherwise: GraphProto) -> NodeProto {
+pub fn choose(
+    condition: &str,
+    outputs: &str,
+    then: GraphProto,
+    otherwise: GraphProto,
+) -> NodeProto {
     node("If", condition, outputs).with("then_branch", then).with("else_branch", otherwise)
 }
 
 /// A body whose first inputs are `i` and `go`.
-fn repeat<const N: usize>(
+pub fn repeat<const N: usize>(
     inputs: &str,
     outputs: &str,
     body: (&str, [NodeProto; N], &str),
@@ -25,21 +30,16 @@ fn branches_capture_and_may_differ_in_size() {
 }
 
 #[test]
-fn branches_of_different_rank_fold_or_are_refused() {
-    let squeezed = || graph("", [node("Squeeze", "x one", "less")], "less");
-    let nodes = [
-        constant("one", list(&[1])),
-        node("Shape", "x", "size").with("start", 1),
-        node("Equal", "size one", "c"),
-        choose("c", "y", squeezed(), graph("", [], "x")),
-    ];
-    let case = |shape| Case::graph(21, nodes.clone(), "y").given("x", counting(shape));
-    case(&[2, 1]).gives(&[counting(&[2])]);
-    case(&[2, 3]).gives_in(&[Form::Fixed], &[counting(&[2, 3])]);
-    assert!(case(&[2, 3]).run(Form::Symbolic).unwrap_err().to_string().contains("different ranks"));
-
-    let by_data = Case::graph(21, [nodes[0].clone(), nodes[3].clone()], "y");
-    by_data.given("x", counting(&[2, 1])).given("c", scalar(true)).fails("rank 1 on one path");
+fn a_loop_gives_its_counter_and_its_condition_their_declared_ranks() {
+    for sizes in [&[][..], &[1]] {
+        let mut body = graph("", [], "go i go");
+        body.input = vec![typed("i", DType::I64, sizes), typed("go", DType::Bool, sizes)];
+        let nodes = [node("Loop", "n start", "counts flags").with("body", body)];
+        let case = Case::graph(21, nodes, "counts flags").given("n", list(&[2]));
+        let shape = [&[2], sizes].concat();
+        case.given("start", scalar(true))
+            .gives(&[i64s(&shape, &[0, 1]), tensor(&shape, &[true; 2])]);
+    }
 }
 
 #[test]

@@ -83,13 +83,6 @@ fn axes_count_from_the_end_and_may_be_data() {
 }
 
 #[test]
-fn squeeze_without_axes_does_not_guess() {
-    let case = Case::op("Squeeze", 13).input(counting(&[1, 3]));
-    case.gives_in(&[Form::Fixed], &[counting(&[3])]);
-    assert!(case.run(Form::Symbolic).unwrap_err().to_string().contains("pin"));
-}
-
-#[test]
 fn a_shape_that_is_data_has_its_rank() {
     let nodes = [
         node("ConstantOfShape", "extent", "filled").with("value", f32s(&[1], &[1.5])),

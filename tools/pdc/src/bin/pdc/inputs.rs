@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use clap::Args;
-use pdc_compiler::ir::{DType, Scalar, Tensor};
+use pdc_compiler::ir::{DType, Scalar, Symbol, Tensor};
 use pdc_compiler::runtime::{self, Model, Size, TensorInfo, TensorView};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{Error, ErrorKind, Result};
@@ -98,12 +98,15 @@ const MAX_MADE_UP_BYTES: usize = 1 << 32;
 /// Floats lie in `0..1`. Integers are 1 and flags true, which suits both indices and masks.
 pub fn make_up(model: &Model, chosen: &BTreeMap<String, usize>) -> Result<Named> {
     let required = || model.inputs().iter().filter(|input| !input.optional);
+    let chosen_for = |symbol| Symbol::size(symbol).look_up(|name| chosen.get(name).copied());
     let mut sizes = BTreeMap::new();
     for input in required() {
         for (axis, size) in input.shape.iter().enumerate() {
             if let Size::Symbolic(symbol) | Size::OneMore(symbol) = size {
                 let default = if axis + input.levels == 0 { LEADING_SIZE } else { OTHER_SIZE };
-                sizes.entry(symbol.as_str()).or_insert(*chosen.get(symbol).unwrap_or(&default));
+                sizes
+                    .entry(symbol.as_str())
+                    .or_insert(chosen_for(symbol.as_str()).unwrap_or(default));
             }
         }
     }
@@ -112,7 +115,7 @@ pub fn make_up(model: &Model, chosen: &BTreeMap<String, usize>) -> Result<Named>
         let cause = format!("no input has the dim {unknown:?}: the symbolic dims are {known:?}");
         return Err(Error::new(ErrorKind::Data, cause));
     }
-    let defaulted = sizes.iter().filter(|(symbol, _)| !chosen.contains_key(**symbol));
+    let defaulted = sizes.iter().filter(|(symbol, _)| chosen_for(**symbol).is_none());
     let defaulted: Vec<_> = defaulted.map(|(symbol, size)| format!("{symbol}={size}")).collect();
     if !defaulted.is_empty() {
         let sizes = defaulted.join(", ");
