@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
         let Type { dtype, shape } = b.ty(n.x()?).clone();
         filled(b, n, &shape, dtype)
     }),
-    one("full_batch_size_like / fill_constant_batch_size_like", "x|input", batch_like),
+    one("full_batch_size_like / fill_constant_batch_size_like", "x|input ; value", batch_like),
     one("full_int_array /", "; values|value", |b, n| {
         let length = n.numbers("values")?.len();
         literal(b, n, n.dtype()?.unwrap_or(DType::I64), &[length.into()])

@@ -38,7 +38,7 @@ pub const OPERATORS: &[Operator] = &[
 
 fn extreme(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let (rank, keeps) = (b.rank(n.x()?), n.flag("keepdims", false)?);
-    let found = if rank == 0 || n.flag("flatten", false)? {
+    let found = if n.flag("flatten", false)? || rank == 0 {
         let flat = flatten(b, n.x()?)?;
         let found = arg_extreme(b, flat, 0, op, false)?;
         b.reshape(found, &vec![Dim::ONE; if keeps { rank } else { 0 }])?

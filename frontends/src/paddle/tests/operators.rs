@@ -181,6 +181,15 @@ fn an_attribute_that_is_not_read_is_refused_unless_it_is_harmless() {
 }
 
 #[test]
+fn an_attribute_that_another_makes_needless_is_let_through() {
+    let script =
+        "fill_constant_batch_size_like Input=x -> Out=y ; shape=-1 value=2.0 str_value='2.0'";
+    desc(script, "y").given("x", floats(&[0.0; 2])).gives(&[floats(&[2.0; 2])]);
+    let of_scalar = desc("arg_max X=x -> Out=y ; axis=0 flatten=false", "y");
+    of_scalar.given("x", scalar(1f32)).gives(&[scalar(0_i64)]);
+}
+
+#[test]
 fn mish_has_a_threshold() {
     let case = desc("mish X=x -> Out=y ; threshold=0.5", "y").given("x", floats(&[0.0, 1.0]));
     case.gives(&[floats(&[0.0, 1f32.tanh()])]);
