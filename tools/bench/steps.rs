@@ -66,9 +66,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let minilm = Model::from(Source::load(minilm, &Options::default())?.program().clone());
     let (lenet, resnet18) = (Model::build(0, lenet)?, Model::build(0, resnet18)?);
 
-    let mut adam = Optimiser::adam(1e-4);
-    // PyTorch's fused Adam updates every row of an embedding table, so this one does too.
-    adam.lazy = false;
+    let adam = Optimiser::adam(1e-4);
     let momentum = Recipe::new(Loss::CrossEntropy, Optimiser::momentum(1e-4, 0.9));
     for (name, model, recipe) in [
         ("lenet", &lenet, Recipe::new(Loss::CrossEntropy, adam)),

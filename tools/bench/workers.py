@@ -238,7 +238,7 @@ def sharded(args: argparse.Namespace, rows: int, width: int, steps: int) -> Job:
     save_model(
         folder / "model.onnx", [helper.make_node("Gather", ["table", "x"], ["y"])], x, weights
     )
-    return Job(args.pdc, folder, steps, "--loss cross-entropy --optimizer adam --shard table")
+    return Job(args.pdc, folder, steps, "--loss cross-entropy --optimizer adam --lazy --shard table")
 
 
 def lookups(rows: int, distinct: int) -> dict[str, Any]:

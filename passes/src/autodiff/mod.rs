@@ -36,7 +36,7 @@ use pdc_ir::{Builder, Dim, Error, ErrorKind, Graph, Origin, ReduceOp, Result, Ty
 pub use check::{Comparison, Disagreement, check, weighted_sum};
 pub use initializers::{initializers, lift_initializers};
 pub use obstacles::obstacles;
-pub use prepare::prepare;
+pub use prepare::{prepare, prune};
 pub use program::{Request, differentiate};
 
 /// What the user chooses.

@@ -28,6 +28,11 @@ pub fn prepare(program: &Program) -> Result<Program> {
     apply_all(unlowered.map_err(Error::Model)?, PREPARATION)
 }
 
+/// Drops what no output needs, and changes nothing else.
+pub fn prune(program: Program) -> Result<Program> {
+    apply_all(program, &["dce"])
+}
+
 fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
     Rewriter::run(graph, &mut |b, node, operands| match &node.op {
         Op::Fused(body) => inline(b, &unlower(body)?, operands, copy).map(Some),

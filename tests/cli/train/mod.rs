@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod checkpoints;
+mod defaults;
+mod exports;
 mod models;
 mod ragged;
 mod runs;

@@ -37,4 +37,4 @@ pub use layers::Network;
 pub use loss::Loss;
 pub use optimiser::Optimiser;
 pub use schedule::Schedule;
-pub use step::{Model, Parameter, Recipe, Step, Table};
+pub use step::{Model, Parameter, Recipe, Rules, Step, Table};

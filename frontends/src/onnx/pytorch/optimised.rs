@@ -64,6 +64,8 @@ pub fn trace<'a>(graph: &'a GraphProto, members: &[Member<'a>], export: &mut Exp
         trace.follow(node, call.as_ref(), export);
     }
 
+    trace.has_doubtful_use |= trace.has_merged_layers(graph, &calls);
+
     let mut altered = HashSet::new();
     for (&name, filed) in &trace.filed {
         export.sources.insert(name, filed.source);
@@ -190,6 +192,44 @@ impl<'a> Trace<'a> {
                 export.copies.insert((output, position), source);
             }
         }
+    }
+
+    /// Two layers with equal weights on one input become one, and nothing names the second's. A
+    /// reader of that one then has the result of another call of the same kind.
+    fn has_merged_layers(&self, graph: &GraphProto, calls: &[Option<Call>]) -> bool {
+        let parameters = |call: &Call| {
+            let named = call.arguments.iter().filter_map(|&it| self.by_placeholder.get(it));
+            Vec::from_iter(named.filter(|it| it.kind == Origin::PARAMETER).map(|it| it.name))
+        };
+        // The call that gives each value which depends on a parameter.
+        let mut learned = HashMap::<&str, &Call>::new();
+        let mut users = HashMap::<&str, HashSet<&str>>::new();
+        let mut twins = Vec::new();
+        for (node, call) in graph.node.iter().zip(calls) {
+            let Some(call) = call.as_ref().filter(|_| node.op_type != "Shape") else { continue };
+            let sources =
+                Vec::from_iter(node.input.iter().filter_map(|it| learned.get(&**it).copied()));
+            let stands_in = |source: &&&Call| {
+                let is_gone = |it: &&str| stem(it) == stem(source.name) && !self.calls.contains(it);
+                source.name != call.name
+                    && !call.arguments.contains(&source.name)
+                    && call.arguments.iter().any(is_gone)
+            };
+            twins.extend(sources.iter().filter(stands_in).copied());
+            if !sources.is_empty() || !parameters(call).is_empty() {
+                learned.extend(node.output.iter().map(|it| (it.as_str(), call)));
+            }
+            for name in parameters(call) {
+                users.entry(name).or_default().insert(call.name);
+            }
+        }
+        // The second name of a tied weight is unread too, but then the first has several users.
+        let members = self.by_placeholder.values().filter(|it| it.kind == Origin::PARAMETER);
+        let folded: HashSet<_> =
+            self.filed.values().flat_map(|it| &it.members).map(|it| it.name).collect();
+        let unread = members.filter(|it| !users.contains_key(it.name) && !folded.contains(it.name));
+        let exceed_ties = unread.count() > users.values().filter(|calls| calls.len() > 1).count();
+        twins.iter().any(|twin| exceed_ties || !parameters(twin).is_empty())
     }
 
     /// A parameter that no node names may just be unused, or be another name for a tied one.

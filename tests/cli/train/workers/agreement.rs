@@ -1,5 +1,9 @@
 //! Any number of workers must reach the weights that one does.
 
+use pdc_compiler::ir::formula::of;
+use pdc_compiler::ir::{self, Builder, DType, Dim, Op, ReduceOp, Type, Value, text};
+use pdc_compiler::train::{Model, Network};
+
 use super::super::models;
 use super::{FIFTY_STEPS, Launcher, assert_same_weights, distances};
 use crate::support::Folder;
@@ -71,9 +75,9 @@ fn every_option_of_the_optimiser_holds_for_a_table_with_fewer_rows_than_workers(
 }
 
 #[test]
-fn tables_that_are_updated_whole() {
-    for shard in ["", "--shard table*"] {
-        let flags = format!("{FIFTY_STEPS} --loss cross-entropy --dense {shard}");
+fn tables_that_are_updated_whole_or_lazily() {
+    for mode in ["--dense", "--dense --shard table*", "--lazy", "--lazy --shard table*"] {
+        let flags = format!("{FIFTY_STEPS} --loss cross-entropy {mode}");
         compare(Launcher::Replicas, &models::embedding(37, 4), &flags, &[2]);
     }
 }
@@ -114,4 +118,78 @@ fn a_loss_of_the_models_own_in_batches_smaller_than_the_team() {
         let flags = format!("--loss output --optimizer sgd --lr 0.1 --batch {batch}");
         compare(Launcher::Replicas, &folder, &flags, &[3]);
     }
+}
+
+type OwnLoss = fn(&mut Builder, Value, Value) -> ir::Result<Value>;
+
+/// A model whose `loss` is of the input `x` of so many `examples`, and of a layer on it.
+fn with_own_loss(examples: Dim, loss: OwnLoss) -> Folder {
+    let model = Model::build(1, |net: &mut Network| {
+        let x = net.input("x", Type::new(DType::F32, [examples, 6.into()]))?;
+        let y = net.linear("head", x, 6)?;
+        let loss = loss(net, x, y)?;
+        net.output("loss", loss)
+    });
+    let folder = models::dense();
+    let x = folder.load("data.npz").into_iter().find(|(name, _)| name == "x").unwrap().1;
+    folder.save("data.npz", [("x", x)]);
+    text::save(model.unwrap().program(), &folder.path("model.pdir")).unwrap();
+    folder
+}
+
+fn total(b: &mut Builder, terms: impl Into<ir::formula::Formula>) -> ir::Result<Value> {
+    let terms = of(terms).build(b)?;
+    b.reduce(ReduceOp::Sum, terms, &[0, 1])
+}
+
+#[test]
+fn a_loss_of_the_models_own_may_be_any_function_of_sums() {
+    let losses: [OwnLoss; 5] = [
+        |b, _, y| total(b, of(y) * y),
+        // A mean over the tokens that a mask keeps.
+        |b, x, y| {
+            let mask = of(x).greater(0.3).cast(DType::I64).build(b)?;
+            let count = of(total(b, mask)?).cast(DType::F32).max(1.0);
+            (of(total(b, of(y) * y * of(mask).cast(DType::F32))?) / count).build(b)
+        },
+        |b, _, y| {
+            let examples = b.size(y, 0)?;
+            (of(total(b, of(y) * y / examples)?).sqrt() + 1.0).build(b)
+        },
+        |b, _, y| {
+            let greatest = b.reduce(ReduceOp::Max, y, &[0, 1])?;
+            total(b, (of(y) - greatest).exp() * y)
+        },
+        |b, x, y| {
+            let standard = b.apply(Op::LayerNorm { axes: vec![0], epsilon: 0.1.into() }, &[y])?;
+            total(b, of(standard) * x + of(y) * y)
+        },
+    ];
+    for loss in losses {
+        // The last batch of an epoch leaves a worker idle.
+        let flags = "--loss output --optimizer sgd --lr 0.02 --batch 7 --epochs 2 --threads 1 \
+                     --validation data.npz";
+        compare(Launcher::Replicas, &with_own_loss(Dim::named("batch"), loss), flags, &[3]);
+    }
+}
+
+#[test]
+fn a_loss_that_workers_cannot_share_is_refused() {
+    let train = "train model.pdir --data data.npz --loss output --replicas 2 --batch 4";
+    let contrastive: OwnLoss = |b, x, y| {
+        let others = b.transpose(x, &[1, 0])?;
+        let pairs = b.matmul(y, others)?;
+        total(b, of(pairs).exp())
+    };
+    with_own_loss(Dim::named("batch"), contrastive).refuse(train, &["mixes examples"]);
+
+    let sum: OwnLoss = |b, _, y| total(b, of(y) * y);
+    let mean: OwnLoss = |b, _, y| (of(total(b, of(y) * y)?) / 12.0).build(b);
+    let [sum, mean] = [sum, mean].map(|loss| {
+        let folder = with_own_loss(2.into(), loss);
+        folder.save("data.npz", [("x", crate::support::tensor(&[4, 6], &[0.5_f32; 24]))]);
+        folder
+    });
+    sum.refuse(train, &["no plain mean", "symbolic first axis"]);
+    mean.succeed(&format!("{train} -o out.pdir"));
 }

@@ -54,7 +54,7 @@ fn a_bucket_sets_off_before_the_backward_pass_ends(launcher: Launcher) {
 /// The table and its two slots take 12 MiB.
 fn memory_falls_with_the_workers(launcher: Launcher) {
     let folder = models::embedding(1 << 14, 64);
-    let train = |limit: &str| format!("{TRAIN} --shard table* --memory-limit {limit}");
+    let train = |limit: &str| format!("{TRAIN} --shard table* --lazy --memory-limit {limit}");
     for (workers, too_little, enough) in [(1, "12M", "13M"), (2, "6M", "7M"), (4, "3M", "4M")] {
         assert_has(&launcher.run(&folder, workers, &train(too_little)).2, &["but its limit is"]);
         launcher.succeed(&folder, workers, &train(enough));

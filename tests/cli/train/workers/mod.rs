@@ -31,7 +31,7 @@ mod lost;
 use std::collections::BTreeMap;
 use std::process::{Command, Output};
 
-use pdc_compiler::ir::{Op, text};
+use pdc_compiler::ir::text;
 
 use crate::support::Folder;
 
@@ -101,8 +101,8 @@ fn weights(folder: &Folder, model: &str) -> BTreeMap<String, Vec<f32>> {
     while let Some(graph) = graphs.pop() {
         for node in graph.nodes() {
             graphs.extend(node.op.regions().into_iter().map(|region| &**region));
-            if let (Op::Constant(tensor), "initializer") = (&node.op, node.origin.kind()) {
-                weights.insert(node.origin.name().into(), tensor.to_vec().unwrap());
+            if let Some((name, tensor)) = node.stored() {
+                weights.insert(name.into(), tensor.to_vec().unwrap());
             }
         }
     }

@@ -1,21 +1,24 @@
 //! One file of a checkpoint: states in safetensors, and notes on the run that they are from.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use pdc_ir::files;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::History;
 use super::digest::Digest;
 use super::fingerprint::Fingerprint;
+use super::{History, Recipe, Rules};
 use crate::tensors::safetensors::{self, Entry, Notes};
 use crate::tensors::{Named, mapping};
 use crate::{Error, ErrorKind, Result};
 
-const VERSION: &str = "1";
+/// The versions have one layout, and differ in the rules that their runs follow.
+const VERSIONS: [(&str, Rules); 2] = [("1", Rules::V1), ("2", Rules::V2)];
 const VERSION_KEY: &str = "pdc_checkpoint";
 const RUN_KEY: &str = "run";
 const CHECKSUM_KEY: &str = "checksum";
@@ -33,32 +36,37 @@ pub(super) struct Run {
 /// Writes a main file or, with `()` as its `run`, a shard. Returns the checksum.
 pub(super) fn write(
     sink: impl Write,
+    rules: Rules,
     run: &impl Serialize,
     states: Vec<Entry>,
 ) -> io::Result<String> {
     let run = serde_json::to_string(run)?;
-    let checksum = checksum(&run, states.iter().copied());
-    let notes = [(VERSION_KEY, VERSION.into()), (RUN_KEY, run), (CHECKSUM_KEY, checksum.clone())];
+    let checksum = checksum(rules, &run, states.iter().copied());
+    let (version, _) = VERSIONS.into_iter().find(|it| it.1 == rules).expect("each has a version");
+    let notes = [(VERSION_KEY, version.into()), (RUN_KEY, run), (CHECKSUM_KEY, checksum.clone())];
     safetensors::write(sink, states, &Notes::from(notes.map(|(key, text)| (key.into(), text))))?;
     Ok(checksum)
 }
 
 pub(super) fn read(path: &Path) -> Result<(Run, Named)> {
-    read_any(path).map(|(run, states, _)| (run, states))
+    read_any(path, files::read).map(|(run, states, _)| (run, states))
 }
 
-/// Reads the shard for which the main file has this checksum.
+/// Reads the shard for which the main file has this checksum. It is mapped, since a worker may want
+/// little of it.
 pub(super) fn read_shard(path: &Path, expected: &str) -> Result<Named> {
-    let ((), states, found) = read_any(path)?;
+    let ((), states, found) = read_any(path, mapping)?;
     if found != expected {
         return Err(damaged("this shard is of another run").in_file(path));
     }
     Ok(states)
 }
 
-/// The file is mapped, since a worker may want little of it, and is only ever replaced by renaming.
-fn read_any<T: DeserializeOwned>(path: &Path) -> Result<(T, Named, String)> {
-    let file = mapping(path).map_err(|cause| Error::reading(path, cause))?;
+fn read_any<T: DeserializeOwned>(
+    path: &Path,
+    load: fn(&Path) -> io::Result<Bytes>,
+) -> Result<(T, Named, String)> {
+    let file = load(path).map_err(|cause| Error::reading(path, cause))?;
     parse(file).map_err(|error| error.in_file(path))
 }
 
@@ -66,19 +74,50 @@ fn parse<T: DeserializeOwned>(file: Bytes) -> Result<(T, Named, String)> {
     let (states, notes) = safetensors::read(&file).map_err(damaged)?;
     let note = |key| notes.get(key).ok_or_else(|| damaged(format_args!("it lacks {key:?}")));
     let version = note(VERSION_KEY)?;
-    if version != VERSION {
-        return Err(refusal(format_args!("has version {version:?}, but this pdc reads {VERSION}")));
-    }
+    let Some(rules) = rules_of(version) else {
+        return Err(refusal(format_args!("has version {version:?}, but this pdc reads 1 and 2")));
+    };
     let run = note(RUN_KEY)?;
-    let checksum = checksum(run, states.iter().map(Entry::of));
+    let checksum = checksum(rules, run, states.iter().map(Entry::of));
     if checksum != *note(CHECKSUM_KEY)? {
         return Err(damaged("its checksum does not match"));
     }
     Ok((serde_json::from_str(run).map_err(damaged)?, states, checksum))
 }
 
-fn checksum<'a>(run: &str, states: impl Iterator<Item = Entry<'a>>) -> String {
-    Digest::default().field(run).tensors(states).finish()
+fn rules_of(version: &str) -> Option<Rules> {
+    VERSIONS.into_iter().find(|it| it.0 == version).map(|(_, rules)| rules)
+}
+
+/// From version 2 on it covers the version, which decides what the run computes.
+fn checksum<'a>(rules: Rules, run: &str, states: impl Iterator<Item = Entry<'a>>) -> String {
+    let start = if rules == Rules::V1 { Digest::default() } else { Digest::default().field("2") };
+    start.field(run).tensors(states).finish()
+}
+
+/// The recipe with the rules of the run whose main file this is. It reads only the file's header.
+pub(super) fn adapt(path: &Path, recipe: &Recipe) -> Option<Recipe> {
+    let mut notes = notes(path)?;
+    let run: Run = serde_json::from_str(&notes.remove(RUN_KEY)?).ok()?;
+    let mut recipe = recipe.clone();
+    recipe.rules = rules_of(notes.get(VERSION_KEY)?)?;
+    // Lazy updates were then the default.
+    let was_lazy = recipe.rules == Rules::V1 && run.fingerprint.is_lazy();
+    recipe.optimiser.lazy |= was_lazy && !recipe.optimiser.dense;
+    Some(recipe)
+}
+
+fn notes(path: &Path) -> Option<Notes> {
+    #[derive(Deserialize)]
+    struct Header {
+        #[serde(rename = "__metadata__")]
+        notes: Notes,
+    }
+    let mut file = BufReader::new(File::open(path).ok()?);
+    let mut length = [0; size_of::<u64>()];
+    file.read_exact(&mut length).ok()?;
+    let header: Header = serde_json::from_reader(file.take(u64::from_le_bytes(length))).ok()?;
+    Some(header.notes)
 }
 
 fn damaged(cause: impl Display) -> Error {
@@ -113,7 +152,7 @@ mod tests {
             ("step".into(), Tensor::scalar(DType::I64, 2)),
         ];
         let mut file = Vec::new();
-        write(&mut file, &run, states.iter().map(Entry::of).collect()).unwrap();
+        write(&mut file, Rules::V2, &run, states.iter().map(Entry::of).collect()).unwrap();
         (run, states, file)
     }
 
@@ -138,10 +177,10 @@ mod tests {
 
     #[test]
     fn a_later_version_is_named() {
-        let notes = Notes::from([(VERSION_KEY.into(), "2".into())]);
+        let notes = Notes::from([(VERSION_KEY.into(), "3".into())]);
         let mut file = Vec::new();
         safetensors::write(&mut file, Vec::new(), &notes).unwrap();
         let error = parse(file).unwrap_err();
-        assert_eq!(error.cause(), "the checkpoint has version \"2\", but this pdc reads 1");
+        assert_eq!(error.cause(), "the checkpoint has version \"3\", but this pdc reads 1 and 2");
     }
 }

@@ -9,6 +9,7 @@ use pdc_ir::draft::Draft;
 use serde::Serialize;
 
 use super::checkpoint::{self, Run};
+use super::{Recipe, Rules};
 use crate::replace::draft;
 use crate::tensors::safetensors::Entry;
 use crate::{Error, ErrorKind, Result};
@@ -53,7 +54,7 @@ impl Checkpoints {
             _lock: lock.map_err(|cause| Error::writing(folder, cause))?,
         };
         // With the lock held, a draft can only be that of a run that died.
-        for name in checkpoints.names()? {
+        for name in names(folder)? {
             if Draft::target_of(&name).is_some_and(Checkpoints::owns) {
                 remove(&folder.join(name))?;
             }
@@ -81,7 +82,15 @@ impl Checkpoints {
 
     /// The checkpoint with the most steps.
     pub fn latest(&self) -> Result<Option<PathBuf>> {
-        Ok(self.saved()?.pop())
+        Ok(saved(&self.folder)?.pop())
+    }
+
+    /// The recipe with the [rules](Rules) of the run in a folder, if it has one. A trainer that
+    /// resumes sees to this itself, but must then build and compile its step a second time.
+    pub fn adapt(folder: impl AsRef<Path>, recipe: Recipe) -> Recipe {
+        // It is resuming that reports what is wrong with the folder or the file.
+        let latest = saved(folder.as_ref()).ok().and_then(|mut paths| paths.pop());
+        latest.and_then(|path| checkpoint::adapt(&path, &recipe)).unwrap_or(recipe)
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -93,7 +102,7 @@ impl Checkpoints {
     }
 
     /// No older checkpoint goes before the new one is on the disk.
-    pub(super) fn save(&self, run: &Run, states: Vec<Entry>) -> Result<()> {
+    pub(super) fn save(&self, rules: Rules, run: &Run, states: Vec<Entry>) -> Result<()> {
         let (steps, workers) = (run.history.steps(), run.shards.len());
         let shard = |rank| shard_path(&self.folder, steps, rank, workers);
         if let Some(rank) = (0..workers).find(|&rank| !shard(rank).is_file()) {
@@ -103,39 +112,44 @@ impl Checkpoints {
             );
             return Err(Error::new(ErrorKind::File, cause).in_file(shard(rank)));
         }
-        publish(&self.folder.join(file_name(steps)), run, states)?;
-        self.saved()?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))?;
+        publish(&self.folder.join(file_name(steps)), rules, run, states)?;
+        saved(&self.folder)?.iter().rev().skip(self.keep.get()).try_for_each(|old| remove(old))?;
         // Other workers may be on their way to a later checkpoint.
         self.remove_orphans(steps)
     }
 
     /// Removes the shards from before a step that have no main file.
     fn remove_orphans(&self, before: u64) -> Result<()> {
-        let names = self.names()?;
+        let names = names(&self.folder)?;
         let complete: Vec<u64> = names.iter().filter_map(|name| steps_of(name)).collect();
         let is_orphan = |steps| steps < before && !complete.contains(&steps);
         let mut orphans = names.iter().filter(|name| steps_of_shard(name).is_some_and(is_orphan));
         orphans.try_for_each(|name| remove(&self.folder.join(name)))
     }
+}
 
-    /// The checkpoints, oldest first.
-    fn saved(&self) -> Result<Vec<PathBuf>> {
-        let mut steps: Vec<u64> = self.names()?.iter().filter_map(|name| steps_of(name)).collect();
-        steps.sort_unstable();
-        Ok(steps.into_iter().map(|steps| self.folder.join(file_name(steps))).collect())
-    }
+/// The checkpoints in a folder, oldest first.
+fn saved(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut steps: Vec<u64> = names(folder)?.iter().filter_map(|name| steps_of(name)).collect();
+    steps.sort_unstable();
+    Ok(steps.into_iter().map(|steps| folder.join(file_name(steps))).collect())
+}
 
-    fn names(&self) -> Result<Vec<String>> {
-        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
-        let names = fs::read_dir(&self.folder).and_then(|entries| entries.map(name).collect());
-        names.map_err(|cause| Error::reading(&self.folder, cause))
-    }
+fn names(folder: &Path) -> Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
+    let names = fs::read_dir(folder).and_then(|entries| entries.map(name).collect());
+    names.map_err(|cause| Error::reading(folder, cause))
 }
 
 /// Puts one file of a checkpoint on the disk, and returns its checksum.
-pub(super) fn publish(path: &Path, run: &impl Serialize, states: Vec<Entry>) -> Result<String> {
+pub(super) fn publish(
+    path: &Path,
+    rules: Rules,
+    run: &impl Serialize,
+    states: Vec<Entry>,
+) -> Result<String> {
     let mut checksum = String::new();
-    draft(path, |sink| checkpoint::write(sink, run, states).map(|sum| checksum = sum))
+    draft(path, |sink| checkpoint::write(sink, rules, run, states).map(|sum| checksum = sum))
         .and_then(Draft::publish)
         .map_err(|cause| Error::writing(path, cause))?;
     Ok(checksum)

@@ -12,6 +12,8 @@ use super::{Batches, Worker};
 use crate::Result;
 use crate::tensors::safetensors::Entry;
 
+const LAZY: &str = "lazy updating";
+
 /// Settings such as `batch size`, with their values in words.
 type Settings = BTreeMap<String, String>;
 
@@ -40,7 +42,7 @@ impl Fingerprint {
             ("loss", format!("{loss:?}{of_output} against {label:?}")),
             ("seed", seed.to_string()),
             ("optimiser", format!("{rule:?}")),
-            ("lazy updating", optimiser.lazy.to_string()),
+            (LAZY, optimiser.lazy.to_string()),
             ("averaging", optimiser.average.map_or("off".into(), |it| format!("{it:?}"))),
         ]);
         fixed.extend(data.fingerprint());
@@ -53,6 +55,10 @@ impl Fingerprint {
         let (weights, graph) = checksums(step, worker)?;
         let release = env!("CARGO_PKG_VERSION").into();
         Ok(Fingerprint { weights, graph, release, fixed, adjustable })
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        self.fixed.get(LAZY).is_some_and(|it| it == "true")
     }
 
     /// All of it as names and values, the chief ones first.

@@ -95,14 +95,20 @@ impl Trainer {
         if !is_alone {
             self.worker.agree(self.conduct(&fit))?;
         }
+        fit.checkpoints = fit.checkpoints.filter(|_| self.worker.is_leader());
+        let saving = fit.checkpoints.map(Saving::of).transpose()?;
+        let saving = self.worker.hear_all(&saving)?.swap_remove(0);
+        let latest = saving.as_ref().and_then(|saving| saving.latest.as_ref());
+        if let Some(recipe) =
+            latest.and_then(|it| checkpoint::adapt(it.as_ref(), self.step.recipe()))
+        {
+            self.follow(&recipe)?;
+        }
         let fingerprint = match fit.checkpoints {
             None if is_alone => Fingerprint::default(),
             _ => Fingerprint::new(self.step(), fit.data, &self.worker)?,
         };
         self.worker.agree(fingerprint.settings())?;
-        fit.checkpoints = fit.checkpoints.filter(|_| self.worker.is_leader());
-        let saving = fit.checkpoints.map(Saving::of).transpose()?;
-        let saving = self.worker.hear_all(&saving)?.swap_remove(0);
 
         let mut course = Course { trainer: self, fit, fingerprint, saving, has_news: false };
         course.resume()?;
@@ -121,6 +127,7 @@ impl Trainer {
             ("steps so far", self.history.steps().to_string()),
             ("sharded tables", format!("{:?}", Vec::from_iter(tables.iter().map(|it| &it.name)))),
             ("size of buckets", recipe.bucket_bytes.to_string()),
+            ("dense updating", recipe.optimiser.dense.to_string()),
             ("recomputation", recipe.recompute.to_string()),
             ("backend", format!("{:?}", self.options.backend)),
             ("disabled passes", format!("{:?}", self.options.disabled_passes)),

@@ -20,7 +20,7 @@ pub struct Metrics {
 pub struct Epoch {
     /// How many steps the run had taken at its end.
     pub steps: u64,
-    /// The mean loss of its examples, each as it was when its step began.
+    /// The mean loss of its labels, each as it was when its step began.
     pub loss: f64,
     /// The results on the validation data, at its end.
     pub validation: Option<Metrics>,
@@ -54,7 +54,7 @@ pub(super) struct Mean {
 impl Mean {
     pub fn add(&mut self, value: f64, weight: u64) {
         self.weight += weight;
-        let share = weight as f64 / self.weight as f64;
+        let share = weight as f64 / self.weight.max(1) as f64;
         self.value = self.value * (1.0 - share) + value * share;
     }
 }
@@ -67,7 +67,7 @@ const MAX_POINTS: usize = 512;
 pub struct History {
     steps: u64,
     epochs: Vec<Epoch>,
-    /// The loss of the epoch in progress, weighted by examples.
+    /// The loss of the epoch in progress, weighted by labels.
     current: Mean,
     /// The losses of consecutive runs of steps, all but the last of one length.
     points: Vec<Mean>,
@@ -103,9 +103,9 @@ impl History {
         })
     }
 
-    pub(super) fn record_step(&mut self, loss: f64, examples: usize) {
+    pub(super) fn record_step(&mut self, loss: f64, labels: usize) {
         self.steps += 1;
-        self.current.add(loss, examples as u64);
+        self.current.add(loss, labels as u64);
 
         let is_last_full = |points: &[Mean]| match points {
             [first, .., last] => last.weight == first.weight,

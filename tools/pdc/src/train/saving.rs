@@ -45,6 +45,7 @@ impl Trainer {
 
         let (rank, workers, steps) =
             (self.worker.rank(), self.worker.workers(), self.history.steps());
+        let rules = self.step.recipe().rules;
         let mut checksum = None;
         if !blocks.is_empty() {
             let unpadded = blocks.iter().map(|(entry, shape)| {
@@ -52,12 +53,12 @@ impl Trainer {
                 Entry { shape, bytes, ..*entry }
             });
             let path = shard_path(folder, steps, rank, workers);
-            checksum = Some(publish(&path, &(), unpadded.collect())?);
+            checksum = Some(publish(&path, rules, &(), unpadded.collect())?);
         }
         // Hearing from a worker also says that its states are finite.
         let shards = self.worker.hear_all(&checksum)?.into_iter().flatten().collect();
         let run = Run { fingerprint: fingerprint.clone(), history: self.history.clone(), shards };
-        checkpoints.map_or(Ok(()), |checkpoints| checkpoints.save(&run, common))
+        checkpoints.map_or(Ok(()), |checkpoints| checkpoints.save(rules, &run, common))
     }
 
     /// Takes up a `run`, whose main file is at `path` and has these states.

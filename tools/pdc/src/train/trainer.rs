@@ -6,7 +6,7 @@ use std::fmt;
 use pdc_ir::{DType, Program, Scalar, State, Tensor, bf16, f16};
 use pdc_runtime::cuda::Gpu;
 use pdc_runtime::{Element, Model, Outputs, Profile, Session, TensorView};
-use pdc_train::Step;
+use pdc_train::{Recipe, Rules, Step};
 
 use super::prefetch::{Feed, for_each_batch};
 use super::{Batches, History, Metrics, Worker};
@@ -19,6 +19,8 @@ pub struct Trainer {
     pub(super) worker: Worker,
     pub(super) model: Model,
     pub(super) session: Session,
+    /// The names of the label and its offsets.
+    labels: Vec<String>,
     /// The step's evaluation, once it has been needed.
     evaluation: Option<Model>,
     pub(super) history: History,
@@ -56,6 +58,7 @@ impl Trainer {
         }
         let model = configure(compile(step.program().clone(), options, &worker)?);
         let mut trainer = Trainer {
+            labels: step.recipe().label_inputs(step.untrained())?,
             step,
             options: options.clone(),
             session: session(&model, &worker),
@@ -67,6 +70,20 @@ impl Trainer {
         };
         trainer.load_tables()?;
         Ok(trainer)
+    }
+
+    /// Starts afresh with a step for another recipe, unless it is the same.
+    pub(super) fn follow(&mut self, recipe: &Recipe) -> Result<()> {
+        if recipe != self.step.recipe() {
+            let step = Step::new(self.step.model(), recipe)?;
+            let configure = |model| self.configured_alike(model);
+            *self = Trainer::for_worker(self.worker.clone(), step, &self.options, configure)?;
+        }
+        Ok(())
+    }
+
+    fn configured_alike(&self, model: Model) -> Model {
+        model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit())
     }
 
     /// The step that it runs.
@@ -105,13 +122,11 @@ impl Trainer {
         }
 
         let mut session = session(&model, &self.worker);
-        let recipe = self.step.recipe();
-        let labels = recipe.label_inputs(self.step.untrained())?;
         // Each worker counts a batch's means once for each term that it has of them.
         let (mut terms, mut loss, mut accuracy) = (0.0_f64, None::<f64>, None::<f64>);
         for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
             let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
-            let own = feed.terms(recipe.loss, &labels) as f64;
+            let own = feed.terms(self.step.recipe().loss, &self.labels) as f64;
             terms += own;
             *loss.get_or_insert(0.0) += own * scalar(&outputs, Step::LOSS)?;
             if let Ok(share) = scalar(&outputs, Step::ACCURACY) {
@@ -132,8 +147,7 @@ impl Trainer {
             return Ok(model.clone());
         }
         let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
-        let model =
-            model.with_threads(self.model.threads()).with_memory_limit(self.model.memory_limit());
+        let model = self.configured_alike(model);
         Ok(self.evaluation.insert(model).clone())
     }
 
@@ -153,15 +167,23 @@ impl Trainer {
     pub(super) fn take_step(&mut self, feed: &Feed, is_profiled: bool) -> Result<Option<Profile>> {
         self.is_spoiled = true;
         let profile = is_profiled.then(|| self.session.profile(feed.views())).transpose()?;
-        let loss = match &profile {
-            Some(profile) => scalar(&profile.outputs, Step::LOSS)?,
-            None => scalar(&self.session.run(feed.views())?, Step::LOSS)?,
+        let read = |outputs: &Outputs| (scalar(outputs, Step::LOSS), scalar(outputs, Step::TERMS));
+        let (loss, all_terms) = match &profile {
+            Some(profile) => read(&profile.outputs),
+            None => read(&self.session.run(feed.views())?),
         };
+        let loss = loss?;
         if !loss.is_finite() {
             return Err(divergence(format_args!("the loss is {loss}")));
         }
         self.is_spoiled = false;
-        self.history.record_step(loss, feed.examples);
+        let recipe = self.step.recipe();
+        let weight = match recipe.workers {
+            _ if recipe.rules == Rules::V1 => feed.examples,
+            1 => feed.terms(recipe.loss, &self.labels),
+            _ => all_terms? as usize,
+        };
+        self.history.record_step(loss, weight);
         Ok(profile)
     }
 

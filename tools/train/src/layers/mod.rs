@@ -36,7 +36,6 @@ use std::ops::{Deref, DerefMut};
 
 use pdc_ir::{Builder, DType, Dim, Origin, Result, Tensor, Value};
 
-use crate::step::weights::INITIALIZER;
 use crate::{Init, Model};
 pub use spatial::{Convolution, Sliding};
 
@@ -124,7 +123,7 @@ impl Network {
         if tensor.ty() != ty {
             return Err(self.error(format!("the parameter {name:?} is {}, not {ty}", tensor.ty())));
         }
-        Ok(self.named_constant(INITIALIZER, name, tensor))
+        Ok(self.named_constant(Origin::PARAMETER, name, tensor))
     }
 
     fn named_constant(&mut self, kind: &str, name: &str, tensor: Tensor) -> Value {

@@ -1,11 +1,10 @@
 //! Normalisations with a learned scale and shift, which start as 1 and 0.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Dim, Op, Result, Value};
+use pdc_ir::{Dim, Op, Origin, Result, Value};
 
 use super::Network;
 use crate::Init;
-use crate::step::weights::STATISTIC;
 
 /// What is added to a variance before its root is taken.
 const EPSILON: f64 = 1e-5;
@@ -74,7 +73,7 @@ impl Network {
         let drawn = Init::Constant(first).tensor(self.dtype(x), &shape, 0);
         let initial = self.initial.get(name).cloned().unwrap_or(drawn);
         if !self.is_training {
-            return Ok(self.named_constant(STATISTIC, name, initial));
+            return Ok(self.named_constant(Origin::STATISTIC, name, initial));
         }
         if !self.statistics.contains_key(name) {
             let state = self.state(name, initial)?;

@@ -8,7 +8,7 @@ use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, DType, Dim, Result, Tensor, Type, Value};
 
 use super::rows::Extent;
-use super::{setting, slot, slot_name};
+use super::{Trained, setting, slot, slot_name};
 use crate::Parameter;
 
 /// The slots with the lag over the current window, and over that and the one before.
@@ -90,11 +90,12 @@ impl Windows {
     pub fn record(
         self,
         b: &mut Builder,
-        (name, state): (&str, Value),
+        parameter @ &Trained { name, state, .. }: &Trained,
         extent: Extent,
         descent: Value,
     ) -> Result<()> {
-        let (ty, age) = (b.ty(state).clone(), self.age(b, (name, state), extent)?);
+        let ty = b.ty(state).clone();
+        let age = self.age(b, parameter, extent)?;
         let slots = [slot(b, name, LAGS[0], &ty)?, slot(b, name, LAGS[1], &ty)?];
         let (window_lag, lag) = (extent.read(b, slots[0])?, extent.read(b, slots[1])?);
         let added = |span: Value| of(span).cast(ty.dtype) * descent;
@@ -111,8 +112,9 @@ impl Windows {
     }
 
     /// The age of a parameter's lags. Each row of a lazy one has its own, and is marked as touched.
-    fn age(self, b: &mut Builder, (name, state): (&str, Value), extent: Extent) -> Result<Age> {
-        if extent == Extent::Whole {
+    fn age(self, b: &mut Builder, parameter: &Trained, extent: Extent) -> Result<Age> {
+        let &Trained { name, state, has_ages, .. } = parameter;
+        if !has_ages {
             return Ok(self.dense);
         }
         let mut shape = b.shape(state).to_vec();
@@ -153,7 +155,7 @@ pub(crate) fn averaged(
     let slot = |slot| state(&slot_name(&parameter.name, slot));
     let [ended, steps, previous] = COUNTS.map(|it| state(it).map(|count| count.get(0).to_f64()));
     let (ended, steps, previous) = (ended?, steps?, previous?);
-    let ages = match parameter.is_lazy {
+    let ages = match parameter.has_ages {
         true => slot(TOUCHED)?.scalars().map(|touched| ended - touched.to_f64()).collect(),
         false => vec![f64::from(steps == 0.0)],
     };

@@ -34,15 +34,17 @@ pub struct Optimiser {
     pub decoupled: bool,
     /// The limit on gradients.
     pub clip: Option<Clip>,
-    /// Whether a table that is only looked up is updated in just the rows that a step reads. Its
-    /// other rows and their slots then neither decay nor coast on their momentum.
+    /// Whether a table that is only looked up is updated in just the rows that a step reads, even
+    /// where that changes the result: its other rows neither decay nor coast on their momentum.
     pub lazy: bool,
+    /// Whether every row is updated, even where the rows that a step reads would do.
+    pub dense: bool,
     /// Model averaging.
     pub average: Option<Average>,
 }
 
 impl Optimiser {
-    /// A rule at a constant rate, lazy, with no weight decay, clipping or averaging.
+    /// A rule at a constant rate, with no weight decay, clipping or averaging.
     pub fn new(rule: Rule, rate: f64) -> Optimiser {
         Optimiser {
             rule,
@@ -52,7 +54,8 @@ impl Optimiser {
             weight_decay: 0.0,
             decoupled: false,
             clip: None,
-            lazy: true,
+            lazy: false,
+            dense: false,
             average: None,
         }
     }
@@ -112,9 +115,14 @@ impl Optimiser {
         Optimiser { average: Some(average), ..self }
     }
 
+    /// Updates only the rows of a table that a step reads, whatever the rule.
+    pub fn lazy(self) -> Optimiser {
+        Optimiser { lazy: true, dense: false, ..self }
+    }
+
     /// Updates every row of a table in every step.
     pub fn dense(self) -> Optimiser {
-        Optimiser { lazy: false, ..self }
+        Optimiser { lazy: false, dense: true, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

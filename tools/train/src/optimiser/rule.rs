@@ -55,6 +55,15 @@ impl Rule {
         }
     }
 
+    /// Whether a gradient of 0 leaves a parameter where it is, then and later.
+    pub(crate) fn rests(self) -> bool {
+        match self {
+            Rule::Sgd | Rule::Adagrad { .. } => true,
+            Rule::Momentum { momentum, .. } => momentum == 0.0,
+            Rule::RmsProp { .. } | Rule::Adam { .. } => false,
+        }
+    }
+
     fn epsilon(self) -> Option<f64> {
         match self {
             Rule::Sgd | Rule::Momentum { .. } => None,

@@ -16,6 +16,10 @@ pub(crate) struct Trained<'a> {
     pub gradient: Gradient,
     /// Whether other workers have the rest of it.
     pub is_sharded: bool,
+    /// Whether only the rows in its gradient are updated.
+    pub is_lazy: bool,
+    /// Whether averaging keeps the age of each row, as it must if any step of the run is lazy.
+    pub has_ages: bool,
 }
 
 /// An optimiser with the scalars of one step. They come before the backward pass, so that no update
@@ -61,7 +65,7 @@ impl Update {
     fn merge(&self, b: &mut Builder, parameter: &Trained) -> Result<(Extent, Value)> {
         b.set_origin(Origin::new("update", parameter.name));
         match parameter.gradient {
-            Gradient::Rows { indices, rows } if self.optimiser.lazy => {
+            Gradient::Rows { indices, rows } if parameter.is_lazy => {
                 Extent::of_rows(b, indices, rows)
             }
             gradient => Ok((Extent::Whole, gradient.dense(b, parameter.state)?)),
@@ -71,7 +75,7 @@ impl Update {
     fn descend(
         &self,
         b: &mut Builder,
-        &Trained { name, state, .. }: &Trained,
+        parameter @ &Trained { name, state, .. }: &Trained,
         extent: Extent,
         mut gradient: Value,
     ) -> Result<()> {
@@ -96,6 +100,6 @@ impl Update {
         let next = b.sub(value, descent)?;
         extent.write(b, state, next)?;
         slots.iter().zip(parts).try_for_each(|(&slot, part)| extent.write(b, slot, part))?;
-        self.windows.map_or(Ok(()), |windows| windows.record(b, (name, state), extent, descent))
+        self.windows.map_or(Ok(()), |windows| windows.record(b, parameter, extent, descent))
     }
 }

@@ -5,7 +5,8 @@ use pdc_passes::autodiff::{self, Gradient};
 
 use super::parallel::{Share, add_up, share_rows};
 use super::splice::{self, Replacements, Spliced};
-use super::{Parameter, Recipe, Step, Table, name_outputs};
+use super::weights::likewise;
+use super::{Parameter, Recipe, Step, Table};
 use crate::optimiser::setting::refusal;
 use crate::optimiser::{Trained, Update};
 
@@ -19,7 +20,8 @@ pub(super) fn with_update(
 ) -> Result<(Program, Vec<Parameter>)> {
     let mut b = Builder::trusting();
     let inputs = splice::inputs(&mut b, forward, Some)?;
-    let share = (recipe.workers > 1).then(|| Share::new(&mut b, forward, recipe)).transpose()?;
+    let share =
+        (recipe.workers > 1).then(|| Share::new(&mut b, forward, &inputs, recipe)).transpose()?;
     let Spliced { mut outputs, states, mut updates } =
         splice::program(&mut b, forward, &inputs, &Replacements::default())?;
     let (counter, (weights, statistics)) = (states[0], states[1..].split_at(names.len()));
@@ -41,10 +43,12 @@ pub(super) fn with_update(
         if !matches!(gradient, Gradient::Zero) {
             let table = tables.iter().find(|table| table.name == name);
             let ty = table.map_or_else(|| b.ty(state).clone(), |table| table.initial.ty());
-            let is_lazy = recipe.optimiser.lazy && matches!(gradient, Gradient::Rows { .. });
+            let is_table = matches!(gradient, Gradient::Rows { .. });
+            let is_lazy = is_table && recipe.updates_rows();
+            let has_ages = is_table && recipe.may_update_rows();
             let is_sharded = table.is_some();
-            parameters.push(Parameter { name: name.into(), ty, is_lazy, is_sharded });
-            trained.push(Trained { name, state, gradient, is_sharded });
+            parameters.push(Parameter { name: name.into(), ty, is_lazy, is_sharded, has_ages });
+            trained.push(Trained { name, state, gradient, is_sharded, is_lazy, has_ages });
         }
     }
     if trained.is_empty() {
@@ -62,7 +66,9 @@ pub(super) fn with_update(
     b.set_origin(Origin::new("update", Step::COUNTER));
     let next = b.add_scalar(counter, 1)?;
     b.update(counter, next)?;
-    Ok((name_outputs(b, forward, &outputs)?, parameters))
+    forward.outputs().iter().zip(outputs).try_for_each(|(name, it)| b.output(name, it))?;
+    share.map_or(Ok(()), |share| b.output(Step::TERMS, share.total))?;
+    Ok((b.finish(), parameters))
 }
 
 /// Replaces this worker's parts of the gradients, and of some `means`, by the whole batch's.
@@ -75,7 +81,7 @@ fn combine<'a>(
     for Trained { name, state, gradient, .. } in trained.iter_mut().filter(|it| !it.is_sharded) {
         b.set_origin(Origin::new("gradient", *name));
         *gradient = match *gradient {
-            Gradient::Rows { indices, rows } if recipe.optimiser.lazy => {
+            Gradient::Rows { indices, rows } if !recipe.optimiser.dense => {
                 let [indices, rows] = share_rows(b, [indices, rows], recipe.workers)?;
                 Gradient::Rows { indices, rows }
             }
@@ -90,18 +96,10 @@ fn combine<'a>(
 
 /// A weight that matters to the loss must not stay untrained in silence.
 fn refuse_obstacles(graph: &Graph, loss: Value, states: &[Value], names: &[&str]) -> Result<()> {
-    const LISTED: usize = 8;
     let found = names.iter().zip(autodiff::obstacles(graph, loss, states));
     let mut blocked = found.filter_map(|(name, node)| Some((name, node?)));
     let Some((name, node)) = blocked.next() else { return Ok(()) };
-    let others: Vec<String> = blocked.map(|(name, _)| format!("{name:?}")).collect();
-    let likewise = match others.len() {
-        0 => String::new(),
-        1..=LISTED => format!(", and likewise {}", others.join(", ")),
-        count => {
-            format!(", and likewise {} and {} more", others[..LISTED].join(", "), count - LISTED)
-        }
-    };
+    let likewise = likewise(&Vec::from_iter(blocked.map(|(&name, _)| name)));
     let message =
         format!("the node has no gradient, so {name:?} cannot train: freeze it{likewise}");
     Err(refusal(message).at(&node.origin))

@@ -1,24 +1,30 @@
 //! One program that holds a forward pass, its backward pass and the update.
 
 mod backward;
+mod forms;
+mod graphs;
+mod logits;
 mod objective;
 mod parallel;
 mod recipe;
+mod restore;
 mod routing;
 mod sharding;
 mod splice;
-pub(crate) mod weights;
+mod uses;
+mod weights;
+mod whole_batch;
 
 use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type, Value};
-use pdc_passes::autodiff;
 
 use crate::loss::working_type;
 use crate::optimiser::averaged;
 use crate::optimiser::setting::refusal;
+use graphs::{for_each_node, prepare};
 use objective::Objective;
-pub use recipe::Recipe;
+pub use recipe::{Recipe, Rules};
 pub use sharding::Table;
 use splice::Replacements;
 
@@ -32,13 +38,28 @@ pub struct Model {
 }
 
 impl Model {
-    /// The model as it infers, with its first weights.
+    /// The model as it was imported, or as it infers if it was built, with its first weights.
     pub fn program(&self) -> &Program {
         &self.inference
     }
+
+    /// The model with what its importer has noted and marked put into effect.
+    fn resolved(&self, rules: Rules) -> Result<Model> {
+        Ok(match rules {
+            Rules::V1 => Model {
+                training: restore::as_filed(&self.training)?,
+                inference: restore::as_filed(&self.inference)?,
+            },
+            Rules::V2 => Model {
+                training: forms::training(&restore::parameters(&self.training)?)?,
+                inference: forms::inference(&restore::parameters(&self.inference)?)?,
+            },
+        })
+    }
 }
 
-/// An imported model trains as it infers: its batch norms keep the statistics that they came with.
+/// An imported model trains in the mode that it was exported in. If that is training mode, it has no
+/// dropout and running statistics in validation and in the result.
 impl From<Program> for Model {
     fn from(program: Program) -> Model {
         Model { training: program.clone(), inference: program }
@@ -57,6 +78,8 @@ pub struct Parameter {
     pub is_lazy: bool,
     /// Whether it is a [`Table`], of which each worker has a part.
     pub is_sharded: bool,
+    /// Whether averaging keeps the age of each row.
+    pub(crate) has_ages: bool,
 }
 
 /// One step of training, as a program like any other.
@@ -70,7 +93,8 @@ pub struct Parameter {
 /// not: the caller sees it in the output, and the states are then spoiled.
 ///
 /// A step for several [workers](Recipe::workers) also takes [`RANK`](Self::RANK) and
-/// [`EXAMPLES`](Self::EXAMPLES), and its outputs are those of their examples together.
+/// [`EXAMPLES`](Self::EXAMPLES), its outputs are those of their examples together, and it also
+/// gives [`TERMS`](Self::TERMS).
 #[derive(Clone, Debug)]
 pub struct Step {
     program: Program,
@@ -79,6 +103,7 @@ pub struct Step {
     /// The states that `inference` stores.
     weights: Vec<String>,
     inference: Program,
+    model: Model,
     recipe: Recipe,
 }
 
@@ -87,6 +112,8 @@ impl Step {
     pub const LOSS: &str = "loss";
     /// The `f32` output that holds the share of the batch's labels that the model predicts.
     pub const ACCURACY: &str = "accuracy";
+    /// The `f64` output with the number of labels that all workers have, or else of examples.
+    pub const TERMS: &str = "@terms";
     /// The `i64` state that counts the steps taken.
     pub const COUNTER: &str = "@step";
     /// The `i64` scalar input with a worker's number, from 0, which its random numbers follow from.
@@ -98,20 +125,22 @@ impl Step {
     /// Builds the step that trains a model by a recipe.
     pub fn new(model: &Model, recipe: &Recipe) -> Result<Step> {
         recipe.check()?;
-        let trainable = weights::trainable(&model.training, recipe)?;
+        let given = model;
+        let model = given.resolved(recipe.rules)?;
+        let trainable = weights::trainable(&model.training, &given.training, recipe)?;
         if trainable.is_empty() {
             return Err(refusal("there is nothing to train: no float initializer is chosen"));
         }
         let mut stored: HashSet<&str> =
             weights::stored_inputs(&model.inference).map(|(_, name, _)| name).collect();
-        weights::for_each_node(model.inference.graph(), &mut |_, node| {
-            stored.extend(weights::weight(node).map(|(name, _)| name));
+        for_each_node(model.inference.graph(), &mut |_, node| {
+            stored.extend(node.stored().map(|(name, _)| name));
         });
         if recipe.workers > 1 {
             refuse_own_states(&model.training, &stored)?;
         }
 
-        let mut forward = prepare(&forward(&model.training, recipe, &trainable)?)?;
+        let mut forward = for_workers(&forward(&model.training, recipe, &trainable)?, recipe, &[])?;
         let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
         let tables = sharding::chosen(&forward, &names, recipe)?;
         if !tables.is_empty() {
@@ -122,8 +151,20 @@ impl Step {
         let statistics = model.training.states().iter().map(|state| &state.name);
         let weights = parameters.iter().map(|parameter| &parameter.name).chain(statistics);
         let weights = weights.filter(|name| stored.contains(name.as_str())).cloned().collect();
-        let (inference, recipe) = (model.inference.clone(), recipe.clone());
-        Ok(Step { program, parameters, tables, weights, inference, recipe })
+        Ok(Step {
+            program,
+            parameters,
+            tables,
+            weights,
+            inference: model.inference.clone(),
+            model: given.clone(),
+            recipe: recipe.clone(),
+        })
+    }
+
+    /// The model that it was built from.
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     /// The model as it infers, with its first weights.
@@ -174,14 +215,15 @@ impl Step {
         for name in &self.weights {
             replacements.weights.insert(name, b.input(name, types[name.as_str()].clone())?);
         }
-        let mut program = objective.finish(b, &replacements)?;
+        let program = objective.finish(b, &replacements)?;
+        if self.recipe.workers == 1 {
+            return Ok(program);
+        }
+        let mut program = for_workers(&program, &self.recipe, &self.weights)?;
         if !self.tables.is_empty() {
-            program = sharding::shard(&prepare(&program)?, &self.tables, self.recipe.workers)?;
+            program = sharding::shard(&program, &self.tables, self.recipe.workers)?;
         }
-        match self.recipe.workers {
-            1 => Ok(program),
-            _ => parallel::averaged_outputs(&program, &self.recipe),
-        }
+        parallel::averaged_outputs(&program, &self.recipe)
     }
 
     /// The model with its own signature, no dropout, and trained weights as its constants. `state`
@@ -220,8 +262,8 @@ impl Step {
 
     fn bake(&self, value: impl Fn(&str) -> Result<Tensor>) -> Result<Program> {
         let mut originals = HashMap::new();
-        weights::for_each_node(self.inference.graph(), &mut |_, node| {
-            let weight = weights::weight(node);
+        for_each_node(self.inference.graph(), &mut |_, node| {
+            let weight = node.stored();
             originals.extend(weight.map(|(name, tensor)| (name, (&node.origin, tensor.dtype()))));
         });
         let mut b = Builder::trusting();
@@ -260,11 +302,13 @@ fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
     if tensor.dtype() == dtype { tensor.clone() } else { tensor.cast(dtype) }
 }
 
-fn prepare(program: &Program) -> Result<Program> {
-    autodiff::prepare(program).map_err(|error| match error {
-        pdc_passes::Error::Model(error) => error,
-        other => pdc_ir::Error::new(pdc_ir::ErrorKind::Malformed, other.to_string()),
-    })
+/// Prepares a model and its loss for the recipe's workers. `weights` are among its inputs.
+fn for_workers(objective: &Program, recipe: &Recipe, weights: &[String]) -> Result<Program> {
+    let prepared = prepare(objective)?;
+    if recipe.workers == 1 || recipe.rules == Rules::V1 {
+        return Ok(prepared);
+    }
+    graphs::prune(whole_batch::share_sums(&prepared, recipe, weights)?)
 }
 
 fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Program> {
@@ -283,8 +327,7 @@ fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> R
     let seed = b.scalar(DType::U64, Scalar::Int(recipe.seed.into()));
     let (seed, taken) = (b.hash(seed)?, b.cast(counter, DType::U64)?);
     let mut key = b.add(seed, taken)?;
-    if recipe.workers > 1 {
-        let rank = b.input(Step::RANK, Type::scalar(DType::I64))?;
+    if let Some(rank) = objective.rank {
         let (common, rank) = (b.hash(key)?, b.cast(rank, DType::U64)?);
         key = b.add(common, rank)?;
     }

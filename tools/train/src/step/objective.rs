@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use pdc_format::ragged::levels;
 use pdc_ir::ragged::Ragged;
-use pdc_ir::{Builder, Dim, Origin, Program, Result, Value};
+use pdc_ir::{Builder, DType, Dim, Origin, Program, Result, Type, Value};
 
 use super::splice::{self, Replacements};
-use super::{Recipe, Step};
+use super::{Recipe, Rules, Step, logits};
 use crate::Loss;
 use crate::optimiser::setting::refusal;
 
@@ -20,6 +20,8 @@ pub(super) struct Objective<'a> {
     /// The positions of the output and of its offsets.
     output: usize,
     offsets: Vec<usize>,
+    /// The input [`Step::RANK`], if there are several workers.
+    pub rank: Option<Value>,
 }
 
 /// The position of the output that the loss is of, and those of its offsets.
@@ -79,14 +81,23 @@ impl<'a> Objective<'a> {
             recipe.loss.check_labels(b, labels.rows, ty)?;
             label = Some(labels);
         }
-        Ok(Objective { model, recipe, inputs, label, output, offsets })
+        let mut rank = None;
+        if recipe.workers > 1 {
+            rank = Some(b.input(Step::RANK, Type::scalar(DType::I64))?);
+            b.input(Step::EXAMPLES, Type::scalar(DType::I64))?;
+        }
+        Ok(Objective { model, recipe, inputs, label, output, offsets, rank })
     }
 
     /// Adds the model and the loss.
     pub fn finish(self, mut b: Builder, replacements: &Replacements) -> Result<Program> {
         let outputs = splice::program(&mut b, self.model, &self.inputs, replacements)?.outputs;
         b.set_origin(Origin::new("loss", &self.model.outputs()[self.output]));
-        let output = Ragged::new(outputs[self.output], self.offsets.iter().map(|&at| outputs[at]));
+        let scored = match self.recipe.rules {
+            Rules::V1 => outputs[self.output],
+            Rules::V2 => logits::for_loss(&mut b, self.recipe.loss, outputs[self.output])?,
+        };
+        let output = Ragged::new(scored, self.offsets.iter().map(|&at| outputs[at]));
         let (loss, accuracy) = self.recipe.loss.measure(&mut b, &output, self.label.as_ref())?;
         b.output(Step::LOSS, loss)?;
         accuracy.map_or(Ok(()), |accuracy| b.output(Step::ACCURACY, accuracy))?;

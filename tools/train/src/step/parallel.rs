@@ -5,7 +5,7 @@
 
 use pdc_format::ragged::offsets_name;
 use pdc_ir::formula::of;
-use pdc_ir::{Amendment, Builder, DType, Dim, Origin, Program, Result, Span, Type, Value};
+use pdc_ir::{Amendment, Builder, DType, Dim, Origin, Program, Result, Span, Value};
 
 use super::routing::Route;
 use super::splice::{self, Replacements};
@@ -17,14 +17,19 @@ use crate::Loss;
 pub(super) struct Share {
     /// The terms in its mean loss, and in all workers' together, as `f64`.
     own: Value,
-    total: Value,
+    pub total: Value,
     workers: usize,
 }
 
 impl Share {
-    /// Adds the input [`Step::EXAMPLES`]. The workers add up their terms during the forward pass.
-    pub fn new(b: &mut Builder, forward: &Program, recipe: &Recipe) -> Result<Share> {
-        let examples = b.input(Step::EXAMPLES, Type::scalar(DType::I64))?;
+    /// The workers add up their terms during the forward pass, whose `inputs` these are.
+    pub fn new(
+        b: &mut Builder,
+        forward: &Program,
+        inputs: &[Option<Value>],
+        recipe: &Recipe,
+    ) -> Result<Share> {
+        let examples = inputs[position_of(forward, Step::EXAMPLES)].expect("no input is left out");
         b.set_origin(Origin::new("share", Step::EXAMPLES));
         let terms = terms(forward, recipe).map_or(Ok(examples), |it| b.dim(DType::I64, it))?;
         let own = of(examples).greater(0.0).select(terms, 0.0).cast(DType::F64).build(b)?;
@@ -44,6 +49,11 @@ impl Share {
     }
 }
 
+/// The position of an input that every objective for several workers has.
+pub(super) fn position_of(program: &Program, name: &str) -> usize {
+    program.inputs().iter().position(|input| input.name == name).expect("the objective adds it")
+}
+
 /// How many terms the loss is the mean of, if the labels tell.
 fn terms(forward: &Program, recipe: &Recipe) -> Option<Dim> {
     let size = |name: &str| Some(forward.typed_inputs().find(|it| it.0.name == name)?.1.count());
@@ -61,7 +71,7 @@ fn terms(forward: &Program, recipe: &Recipe) -> Option<Dim> {
 pub(super) fn averaged_outputs(program: &Program, recipe: &Recipe) -> Result<Program> {
     let mut b = Builder::trusting();
     let inputs = splice::inputs(&mut b, program, Some)?;
-    let share = Share::new(&mut b, program, recipe)?;
+    let share = Share::new(&mut b, program, &inputs, recipe)?;
     let means = splice::program(&mut b, program, &inputs, &Replacements::default())?.outputs;
     let mut parts: Vec<_> =
         means.iter().map(|&it| share.weigh(&mut b, it)).collect::<Result<_>>()?;

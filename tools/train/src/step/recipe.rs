@@ -7,6 +7,20 @@ use super::objective::scored;
 use crate::optimiser::setting::refusal;
 use crate::{Loss, Optimiser};
 
+/// What the same model and recipe mean. A run keeps the rules that it began with, which its
+/// checkpoints record as their version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rules {
+    /// Those of pdc 0.1. Every float initializer of rank 1 or more trains as the file has it,
+    /// batch-norm statistics aside. The model has one form, the loss takes the output as it is, each
+    /// worker's sums are its own, and only a lazy optimiser updates a table by row.
+    V1,
+    /// Those that the rest of this crate describes.
+    #[default]
+    V2,
+}
+
 /// How to train a model.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -20,7 +34,7 @@ pub struct Recipe {
     /// The name of the input that the step adds for the label. By default it is `label`.
     pub label: String,
     /// Patterns for the initializers that train, where `*` stands for any text. With none, the
-    /// float initializers of rank 1 or more train, batch-norm statistics aside.
+    /// model's parameters train, and its buffers and tables do not.
     pub train: Vec<String>,
     /// Patterns for initializers that do not train, whatever `train` says.
     pub freeze: Vec<String>,
@@ -34,6 +48,8 @@ pub struct Recipe {
     pub bucket_bytes: usize,
     /// Patterns for the parameters that become [tables](crate::Table) if there are several workers.
     pub shard: Vec<String>,
+    /// Resuming a run sets these to its own.
+    pub rules: Rules,
 }
 
 impl Recipe {
@@ -54,6 +70,7 @@ impl Recipe {
             workers: 1,
             bucket_bytes: Recipe::BUCKET_BYTES,
             shard: Vec::new(),
+            rules: Rules::default(),
         }
     }
 
@@ -108,6 +125,17 @@ impl Recipe {
         let levels = self.loss.label_levels(scored(model, self)?.1.len());
         let offsets = (0..levels).map(|level| offsets_name(&self.label, level));
         Ok([self.label.clone()].into_iter().chain(offsets).collect())
+    }
+
+    /// Whether a step updates just the rows that it looks up of a table.
+    pub(super) fn updates_rows(&self) -> bool {
+        let Optimiser { lazy, dense, weight_decay, .. } = self.optimiser;
+        !dense && (lazy || (self.may_update_rows() && weight_decay == 0.0))
+    }
+
+    /// Whether it does so with some value of the settings that a resumed run may change.
+    pub(super) fn may_update_rows(&self) -> bool {
+        self.optimiser.lazy || (self.rules != Rules::V1 && self.optimiser.rule.rests())
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pdc_ir::{Builder, DType, Graph, Input, Node, Op, Program, Result, Rewriter, Value};
 
-use super::weights::{for_each_node, weight};
+use super::graphs::for_each_node;
 
 /// What replaces parts of a graph.
 #[derive(Default)]
@@ -74,7 +74,7 @@ fn graph(
     for (position, node) in source.nodes().iter().enumerate() {
         let operands = rewriter.enter(node);
         let b = &mut rewriter.builder;
-        let replaced = weight(node).and_then(|(name, _)| replacements.weights.get(name));
+        let replaced = node.stored().and_then(|(name, _)| replacements.weights.get(name));
         let key = replacements.key.filter(|_| is_random(node));
         let key = key.map(|key| derive(b, key, position + 1)).transpose()?;
         let results = match (&node.op, replaced, key) {
@@ -118,7 +118,7 @@ fn nested(
 ) -> Result<Vec<Value>> {
     let mut names = BTreeSet::new();
     for region in node.op.regions() {
-        for_each_node(region, &mut |_, inner| names.extend(weight(inner).map(|(name, _)| name)));
+        for_each_node(region, &mut |_, inner| names.extend(inner.stored().map(|(name, _)| name)));
     }
     names.retain(|name| replacements.weights.contains_key(name));
     let is_loop = matches!(node.op, Op::While(_));

@@ -36,7 +36,7 @@ fn every_state_is_updated_in_place() {
         Optimiser::adam(0.1),
         Optimiser::rms_prop(0.1).with_average(Average::default()),
     ];
-    for optimiser in cases {
+    for optimiser in cases.into_iter().flat_map(|it| [it, it.lazy()]) {
         let step = step(&mixed(), &Recipe::new(Loss::CrossEntropy, optimiser));
         let (program, plan) = plan(step.program());
         let graph = program.graph();
@@ -46,7 +46,7 @@ fn every_state_is_updated_in_place() {
             assert!(in_place, "{} under {optimiser:?}:\n{plan}", state.name);
         }
 
-        let is_table = |value: &Value| graph.shape(*value).contains(&ROWS.into());
+        let is_table = |value: &Value| optimiser.lazy && graph.shape(*value).contains(&ROWS.into());
         for node in graph.nodes().iter().filter(|node| node.results.iter().any(is_table)) {
             let Op::Fused(body) = &node.op else { continue };
             let scatters = body.nodes().iter().any(|node| matches!(node.op, Op::Scatter { .. }));
@@ -77,10 +77,13 @@ fn a_lazy_step_does_the_same_work_whatever_the_size_of_its_table() {
     };
     let cases = [
         Optimiser::sgd(0.1).with_clip(Clip::Value(1.0)),
-        Optimiser::momentum(0.1, 0.9).with_weight_decay(0.1),
+        Optimiser::momentum(0.1, 0.9).with_weight_decay(0.1).lazy(),
         Optimiser::adagrad(0.1),
-        Optimiser::rms_prop(0.1),
-        Optimiser::adamw(0.1).with_clip(Clip::GlobalNorm(1.0)).with_average(Average::default()),
+        Optimiser::rms_prop(0.1).lazy(),
+        Optimiser::adamw(0.1)
+            .lazy()
+            .with_clip(Clip::GlobalNorm(1.0))
+            .with_average(Average::default()),
     ];
     for optimiser in cases {
         assert_eq!(work(optimiser, 100), work(optimiser, ROWS), "{optimiser:?}");

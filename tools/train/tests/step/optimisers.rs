@@ -99,6 +99,7 @@ fn reference(optimiser: &Optimiser) -> Vec<[f64; 8]> {
 fn lazy_and_dense_updates_follow_their_formulas() {
     let cases = [
         Optimiser::sgd(0.3),
+        Optimiser::sgd(0.3).with_weight_decay(0.05),
         Optimiser::momentum(0.1, 0.9).with_weight_decay(0.05),
         Optimiser::new(Rule::Momentum { momentum: 0.8, nesterov: true }, 0.1),
         Optimiser::adagrad(0.2),
@@ -114,9 +115,12 @@ fn lazy_and_dense_updates_follow_their_formulas() {
             .with_schedule(Schedule::Cosine { steps: 2, floor: 0.1 })
             .with_warm_up(2),
     ];
-    for optimiser in cases.into_iter().flat_map(|lazy| [lazy, lazy.dense()]) {
+    for optimiser in cases.into_iter().flat_map(|it| [it, it.lazy(), it.dense()]) {
         let step = step(&lookup(), &Recipe::new(Loss::SquaredError, optimiser));
-        assert_eq!(step.parameters()[0].is_lazy, optimiser.lazy);
+        let is_exact_by_row = matches!(optimiser.rule, Rule::Sgd | Rule::Adagrad { .. })
+            && optimiser.weight_decay == 0.0;
+        let is_lazy = optimiser.lazy || (is_exact_by_row && !optimiser.dense);
+        assert_eq!(step.parameters()[0].is_lazy, is_lazy);
         let mut runner = Runner::new(step.program());
         for (ids, expected) in BATCHES.into_iter().zip(reference(&optimiser)) {
             runner.run(&feed(ids));
@@ -135,9 +139,10 @@ fn the_average_spans_this_window_and_the_one_before() {
         (windows(0.4, 1, 9), [0..1, 1..2, 1..3, 2..4, 2..5, 2..6]),
         (windows(1.0, 1, 1), [0..1, 1..2, 2..3, 3..4, 4..5, 5..6]),
     ];
-    let lazy = Optimiser::adamw(0.3);
+    let adam = Optimiser::adamw(0.3);
+    let optimisers = [adam, adam.lazy(), Optimiser::sgd(0.3), Optimiser::sgd(0.3).dense()];
     for ((average, spans), optimiser) in
-        cases.iter().flat_map(|it| [(it, lazy), (it, lazy.dense())])
+        cases.iter().flat_map(|it| optimisers.map(|optimiser| (it, optimiser)))
     {
         let step =
             step(&lookup(), &Recipe::new(Loss::SquaredError, optimiser.with_average(*average)));

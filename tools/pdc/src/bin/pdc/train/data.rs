@@ -30,6 +30,7 @@ impl Needs<'_> {
         let refuse =
             |cause: &dyn Display| Error::new(ErrorKind::Data, format_args!("in {flag}, {cause}"));
         let mut arrays = read(sources)?;
+        tensors::name_lone_array(&mut arrays, self.required().map(|it| (it.as_str(), false)));
         let found: Vec<&String> = arrays.iter().map(|(name, _)| name).collect();
         if let Some(name) = self.required().find(|name| !found.contains(name)) {
             let role = if self.labels.contains(name) { "label" } else { "input" };

@@ -36,9 +36,18 @@ impl Job {
         let Arguments { model: path, objective, optimising, seed, .. } = &arguments;
         if has_leader {
             arguments.check_destinations()?;
+        } else {
+            // The other workers write shards.
+            #[cfg(unix)]
+            crate::interrupts::watch()?;
         }
         let mut options = arguments.compiling.options()?;
-        let source = Source::load(path, &options)?;
+        let source = if arguments.distributing.shards() {
+            // SAFETY: `--shard` is the user's promise that the model's files do not change.
+            unsafe { Source::load_mapped(path, &options) }?
+        } else {
+            Source::load(path, &options)?
+        };
         // The importer has pinned the dims.
         options.dims.clear();
         let (model, in_model) = (source.program(), |error| Error::from(error).in_file(path));
@@ -61,6 +70,11 @@ impl Job {
             notes.push(format!("a batch of {batch} leaves some of the {workers} workers idle"));
         }
 
+        if let Some(folder) =
+            arguments.saving.checkpoints.as_ref().filter(|_| arguments.saving.resume)
+        {
+            recipe = Checkpoints::adapt(folder, recipe);
+        }
         let step = Step::new(&model.clone().into(), &recipe).map_err(in_model)?;
         let mut checkpoints = None;
         if has_leader {

@@ -30,8 +30,8 @@ pub struct Objective {
     /// The class that ctc takes for the blank [default: 0]
     #[arg(long, value_name = "CLASS")]
     blank: Option<usize>,
-    /// Train only the initializers that match, where * is any text [default: the floats of rank 1
-    /// or more, batch-norm statistics aside]
+    /// Train only the initializers that match, where * is any text [default: the model's
+    /// parameters, and not its buffers]
     #[arg(long, value_name = "PATTERN")]
     train: Vec<String>,
     /// Keep the initializers that match as they are
@@ -96,7 +96,11 @@ pub struct Optimising {
     /// Limit the length of all gradients together
     #[arg(long, value_name = "BOUND")]
     clip_norm: Option<f64>,
-    /// Update every row of an embedding table in every step, and not only those looked up
+    /// Update only the rows of an embedding table that a batch looks up, even where the others
+    /// should decay or coast on their momentum
+    #[arg(long, conflicts_with = "dense")]
+    lazy: bool,
+    /// Update every row of an embedding table, even where those looked up would give the same
     #[arg(long)]
     dense: bool,
     /// How the learning rate changes
@@ -202,7 +206,8 @@ impl Optimising {
         optimiser.weight_decay = self.weight_decay.unwrap_or(optimiser.weight_decay);
         optimiser.decoupled |= self.decoupled;
         optimiser.clip = self.clip_value.map(Clip::Value).or(self.clip_norm.map(Clip::GlobalNorm));
-        optimiser.lazy = !self.dense;
+        optimiser.lazy = self.lazy;
+        optimiser.dense = self.dense;
         optimiser.average = self.average.then_some(Average {
             rate: self.average_rate,
             min_window: self.average_min,
@@ -296,6 +301,7 @@ mod tests {
             ("--optimizer adamw", Optimiser::adamw(0.001)),
             ("--weight-decay 0.01 --decoupled", Optimiser::adamw(0.001)),
             ("--clip-value 2 --dense", adam.with_clip(Clip::Value(2.0)).dense()),
+            ("--lazy", adam.lazy()),
             ("--clip-norm 2", adam.with_clip(Clip::GlobalNorm(2.0))),
             ("--schedule step", adam.with_schedule(Schedule::Step { every: 7, factor: 0.1 })),
             (

@@ -24,7 +24,8 @@ pub struct Distributing {
     /// Divide each batch between so many workers in this process, each with its own cores or GPU
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
     replicas: u16,
-    /// Divide the rows of the tables that match between the workers, where * is any text
+    /// Divide the rows of the tables that match between the workers, where * is any text. The
+    /// model's files are then mapped, and must not change during the run
     #[arg(long, value_name = "PATTERN")]
     shard: Vec<String>,
     /// Send gradients off whenever there are so many: 4096, 64K, 16M [default: 2M]
@@ -39,6 +40,10 @@ impl Distributing {
     pub fn apply_to(&self, recipe: &mut Recipe) {
         recipe.shard.clone_from(&self.shard);
         recipe.bucket_bytes = self.bucket.unwrap_or(Recipe::BUCKET_BYTES);
+    }
+
+    pub fn shards(&self) -> bool {
+        !self.shard.is_empty()
     }
 
     pub fn patience(&self) -> Duration {
