@@ -68,7 +68,7 @@ pub fn feed(program: &Program, sizes: &[(&str, usize)]) -> Feed {
     let mut random = Rng::with_seed(0);
     let mut feed = Feed::new();
     for (input, ty) in program.typed_inputs() {
-        let sizes = ty.shape.iter().map(|dim| dim.evaluate(&|symbol| size_of(symbol.name())));
+        let sizes = ty.shape.iter().map(|dim| dim.evaluate(&|symbol| symbol.look_up(size_of)));
         let shape: Vec<usize> = sizes.map(|size| size.expect("it is given") as usize).collect();
         let tensor = Tensor::from_fn(ty.dtype, &shape, |_| match ty.dtype {
             DType::Bool => random.bool().into(),

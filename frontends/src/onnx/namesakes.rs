@@ -67,11 +67,10 @@ impl NamedAxes {
         // `a + b == c + d` ties `a` to `c` only once `b` is tied to `d`, so this repeats.
         let mut has_tied = true;
         while std::mem::take(&mut has_tied) {
-            for pair in &alike {
-                let sides = pair
-                    .each_ref()
-                    .map(|axes| axes.iter().map(|&it| groups.find_mut(it)).collect());
-                for pair in must_be_equal(sides).windows(2) {
+            for sides in &alike {
+                let groups_of =
+                    |axes: &Vec<_>| axes.iter().map(|&it| groups.find_mut(it)).collect();
+                for pair in must_be_equal(sides.each_ref().map(groups_of)).windows(2) {
                     has_tied |= groups.union(pair[0], pair[1]);
                 }
             }
@@ -96,8 +95,8 @@ impl NamedAxes {
         axes.iter().copied().filter(is_lengthened).collect()
     }
 
-    /// For each pair of sizes that must be equal and read the same in the file's names, and for each
-    /// name in them, the axes of that name in either size.
+    /// For each pair of sizes that must be equal and read the same in the file's names, and for
+    /// each name in them, the axes of that name in either size.
     fn alike(&self, equalities: &Equalities) -> Vec<[Vec<usize>; 2]> {
         let as_named =
             |symbol| Some(self.symbols[self.firsts[*self.positions.get(&symbol)?]].into());

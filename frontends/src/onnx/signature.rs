@@ -74,7 +74,7 @@ impl ValueInfoProto {
     }
 }
 
-/// The name of a size, unless it is fixed or one of the placeholders that exporters write for "any".
+/// The name of a size, unless it is fixed or has a placeholder that exporters write for "any".
 fn given_name(dim: &DimensionProto) -> Option<&str> {
     let name = dim.dim_param.as_str();
     let is_placeholder = matches!(name, "" | "?" | "*" | "None") || name.parse() == Ok(-1);

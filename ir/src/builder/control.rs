@@ -122,7 +122,7 @@ impl Builder {
         input
     }
 
-    /// Ends a region that takes its [parameters](Self::parameter) in this order, which has them all.
+    /// Ends a region that takes all its [parameters](Self::parameter) in this order.
     pub fn finish_region(mut self, inputs: &[Value], outputs: &[Value]) -> Graph {
         self.graph.inputs = inputs.to_vec();
         self.finish_graph(outputs)

@@ -41,8 +41,8 @@ fn conditional(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     })
 }
 
-/// The ranks of a body's outputs from `first` on: those of the `carried` items, which they keep, and
-/// then the declared ones.
+/// The ranks of a body's outputs from `first` on: those of the `carried` items, which they keep,
+/// and then the declared ones.
 fn body_ranks<'a>(
     b: &Builder,
     body: &'a GraphProto,
@@ -54,7 +54,7 @@ fn body_ranks<'a>(
     outputs.map(|output| (output.name.as_str(), kept.next().unwrap_or(output.rank()))).collect()
 }
 
-/// A scalar in the rank that a body declares for one of its inputs, as some give it the shape `[1]`.
+/// A scalar in the rank that a body declares for an input. Some give it the shape `[1]`.
 fn as_declared(b: &mut Builder, body: &GraphProto, input: usize, scalar: Value) -> Result<Item> {
     let rank = body.input.get(input).and_then(|input| input.rank()).unwrap_or(0);
     b.reshape(scalar, &vec![Dim::ONE; rank]).map(Item::from)
