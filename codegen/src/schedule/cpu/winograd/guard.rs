@@ -2,7 +2,7 @@
 //!
 //! The method mixes all the inputs of a tile, and then cancels those that are outside each result's
 //! window. What rounding leaves of them is small beside the tile, but not always beside the window.
-//! So a tile passes only if it is finite, and no window holds much less than the whole.
+//! So a tile passes only if it is finite, and no part of it holds far more than some window.
 //!
 //! The measure is *energy*, the sum of squares over all channels, which costs one multiply-add for
 //! each element. It is taken over *cells* of half a window along each axis. Every window holds a
@@ -13,9 +13,9 @@ use pdc_ir::{CompareOp, DType, Dim, ReduceOp, Winograd};
 use crate::kernel::{Buffer, KernelBuilder, Local, Var};
 use crate::schedule::views::ravel;
 
-/// The most energy that a tile may have, as a multiple of any window's cell. An even tile has 9 to
-/// 36 times that of a cell, and errors grow with the square root.
-const MAX_ENERGY_RATIO: f64 = 1024.0;
+/// The most energy that a cell may have, as a multiple of another's. Errors grow with the square
+/// root, and at this limit are about six times those of an even tile.
+const MAX_ENERGY_RATIO: f64 = 256.0;
 
 /// Below this, squares underflow and the measure says nothing.
 const MIN_ENERGY: f64 = 1e-30;
@@ -84,7 +84,12 @@ impl<'a> Guard<'a> {
         let mut passes = k.and(is_measurable, is_finite);
 
         let share = k.constant(DType::F32, MAX_ENERGY_RATIO.recip());
-        let needed = k.mul(energy, share);
+        let greatest = cells.iter().fold(least, |greatest, &(_, energy)| {
+            // This is cheaper than `max`, which must keep a NaN.
+            let is_greater = k.less(greatest, energy);
+            k.select(is_greater, energy, greatest)
+        });
+        let needed = k.mul(greatest, share);
         for (cell, energy) in cells {
             let mut is_enough = k.compare(CompareOp::LessEqual, needed, energy);
             for ((&at, &axis), &count) in cell.iter().zip(self.axes).zip(results) {

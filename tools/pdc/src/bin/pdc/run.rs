@@ -7,6 +7,7 @@ use clap::builder::EnumValueParser;
 use pdc_compiler::ir::{DType, Interpreter};
 use pdc_compiler::tensors::{self, Named};
 use pdc_compiler::{ModelFormat, Result};
+use pdc_passes::Pass;
 
 use crate::destinations::Destinations;
 use crate::flags::{BackendName, Compiling, Running, usage};
@@ -76,7 +77,9 @@ impl Arguments {
             return Err(usage("the interpreter cannot keep to --memory-limit"));
         }
         let source = self.compiling.source(&self.model)?;
-        let program = source.program();
+        // Like every backend, it rounds a chain of 16-bit arithmetic only at its end.
+        let widening = Pass::named("widen-halves").expect("the pipeline has this pass");
+        let program = &widening.apply(source.program(), &Default::default())?;
         let types = program.graph().types(program.graph().outputs());
         self.check_format(program.outputs().iter().zip(types).map(|(it, ty)| (&**it, ty.dtype)))?;
         let inputs = program.inputs().iter().map(|it| (it.name.as_str(), it.default.is_some()));
