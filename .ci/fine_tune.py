@@ -131,9 +131,9 @@ def check(pdc: Path, export: str, is_tied: bool, folder: Path) -> bool:
     options = {"input_names": ["ids"], "verbose": False, **EXPORTS[export]}
     torch.onnx.export(model, (ids[:BATCH],), folder / "model.onnx", **options)
 
+    train = f"train model.onnx --data data.npz --loss cross-entropy --lr {RATE} --batch {BATCH}"
     for command in [
-        f"train model.onnx --data data.npz --loss cross-entropy --lr {RATE} --batch {BATCH}"
-        " --no-shuffle --checkpoints run -o trained.pdc",
+        f"{train} --no-shuffle --checkpoints run -o trained.pdc",
         "run trained.pdc --input ids=ids.npy --output logits.npy",
     ]:
         subprocess.run([pdc, *command.split()], check=True, cwd=folder, stdout=subprocess.DEVNULL)

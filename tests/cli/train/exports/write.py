@@ -105,9 +105,9 @@ def write_released(pdc: str, model: str, data: str) -> None:
     """Writes the checkpoint after one epoch, and what the model gives after three."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/x.npy", np.load(HERE / f"{data}.npz")["x"])
+        train = f"train {HERE / model}.onnx --data {HERE / data}.npz {FLAGS}"
         for command in [
-            f"train {HERE / model}.onnx --data {HERE / data}.npz {FLAGS} --epochs 3"
-            " --checkpoints . -o trained.pdc",
+            f"{train} --epochs 3 --checkpoints . -o trained.pdc",
             f"run trained.pdc --input x=x.npy --output {HERE / model}.released.npz",
         ]:
             subprocess.run([pdc, *command.split()], check=True, cwd=folder)
