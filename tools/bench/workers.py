@@ -238,7 +238,8 @@ def sharded(args: argparse.Namespace, rows: int, width: int, steps: int) -> Job:
     save_model(
         folder / "model.onnx", [helper.make_node("Gather", ["table", "x"], ["y"])], x, weights
     )
-    return Job(args.pdc, folder, steps, "--loss cross-entropy --optimizer adam --lazy --shard table")
+    flags = "--loss cross-entropy --optimizer adam --lazy --shard table"
+    return Job(args.pdc, folder, steps, flags)
 
 
 def lookups(rows: int, distinct: int) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use pdc_compiler::train::Checkpoints;
+use pdc_compiler::train::{Checkpoints, Dataset, Fit, Loss, Optimiser, Recipe, Step, Trainer};
+use pdc_compiler::{Options, Source};
 
 use super::{CLASSIFIER, CLASSIFY, FIT_LINE, assert_near, folder, points};
 use crate::support::{assert_has, tensor};
@@ -172,4 +173,26 @@ fn a_full_disk_or_a_kill_during_a_save_loses_nothing() {
 
     folder.succeed(&resume);
     assert_eq!((folder.list("run"), folder.read("out.pdir")), (vec![name(6)], expected));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_run_that_could_not_save_takes_no_step() -> pdc_compiler::Result<()> {
+    let folder = folder();
+    let options = Options::default();
+    let model = Source::load(folder.path("classifier.pdir"), &options)?.program().clone();
+    let step = Step::new(&model.into(), &Recipe::new(Loss::CrossEntropy, Optimiser::sgd(0.1)))?;
+    let mut trainer = Trainer::new(step, &options)?;
+    // Not even root can make a file in a folder whose path leaves no room for the file's name.
+    let mut run = folder.path("run");
+    let longest = if cfg!(target_os = "linux") { 4096 } else { 1024 };
+    while run.as_os_str().len() < longest - 24 {
+        run.push("deeper");
+    }
+    let checkpoints = Checkpoints::create(run)?;
+    let data = Dataset::new(points(), 4)?;
+    let error = trainer.fit(Fit::new(&data, 1).saving(&checkpoints)).unwrap_err();
+    assert_has(error.cause(), &["cannot write"]);
+    assert_eq!(trainer.history().steps(), 0);
+    Ok(())
 }

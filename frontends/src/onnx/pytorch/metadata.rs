@@ -1,7 +1,8 @@
 //! Reading the metadata that PyTorch's exporter writes.
 
-use crate::onnx::proto::{GraphProto, MetadataProto, NodeProto, ValueInfoProto};
 use pdc_ir::Origin;
+
+use crate::onnx::proto::{GraphProto, MetadataProto, NodeProto, ValueInfoProto};
 
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
 const KIND: &str = "pkg.torch.export.graph_signature.InputSpec.kind";

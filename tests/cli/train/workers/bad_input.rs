@@ -91,3 +91,15 @@ fn what_cannot_be_divided_is_named() {
     let train = format!("{CLASSIFY} --data points.npz --replicas 2");
     folder.refuse(&train, &["each worker would have its own state \"seen\""]);
 }
+
+#[test]
+#[cfg(unix)]
+fn a_job_that_could_not_join_its_tables_takes_no_step() {
+    let folder = super::super::models::embedding(37, 4);
+    let train = "train model.pdir --data data.npz --loss cross-entropy --replicas 2 --shard table*";
+    let mut command = folder.command(&format!("{train} -o out.pdir"));
+    command.env("TMPDIR", "missing");
+    let (status, report, error) = super::outcome(command);
+    assert_eq!((status, report.contains("epoch")), (Some(1), false));
+    assert!(error.contains("cannot write missing"), "{error}");
+}

@@ -188,6 +188,11 @@ impl Course<'_, '_> {
     }
 
     fn run(&mut self) -> Result<()> {
+        // A run that has reached its end needs no room.
+        let has_steps = (self.trainer.history.epochs().len() as u64) < self.fit.epochs;
+        if let Some(Saving { folder, .. }) = self.saving.as_ref().filter(|_| has_steps) {
+            self.trainer.rehearse_saving(folder.as_ref())?;
+        }
         if let Some(data) = self.fit.validation {
             // Unusable validation data shows now, and not after an epoch.
             self.validate(&|epoch| data.epoch(epoch, 0).next())?;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use pdc_ir::draft::Draft;
 use pdc_ir::{State, Tensor};
 use pdc_train::Table;
 
@@ -16,11 +17,25 @@ use super::examples::rows_of;
 use super::fingerprint::Fingerprint;
 use super::tables::padded;
 use super::{Checkpoints, Trainer};
-use crate::Result;
 use crate::tensors::safetensors::Entry;
 use crate::tensors::{self, Named};
+use crate::{Error, Result};
 
 impl Trainer {
+    /// Finds out whether this worker could write its part of a checkpoint in a `folder`.
+    pub(super) fn rehearse_saving(&self, folder: &Path) -> Result<()> {
+        let is_own =
+            |it: &&State| self.worker.is_leader() || self.step.table_of(&it.name).is_some();
+        let states = self.step.program().states().iter().filter(is_own);
+        let bytes: u64 = states.map(|state| state.initial.bytes().len() as u64).sum();
+        if bytes == 0 {
+            return Ok(());
+        }
+        // What a kill leaves of a draft with such a name, the next run removes.
+        let path = shard_path(folder, 0, self.worker.rank(), self.worker.workers());
+        Draft::rehearse(&path, bytes).map_err(|cause| Error::writing(folder, cause))
+    }
+
     /// Saves the run in a `folder`. Only worker 0 has its `checkpoints`.
     pub(super) fn save(
         &self,

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use memmap2::Mmap;
+use pdc_ir::draft::Draft;
 use pdc_ir::{Program, Tensor};
 use pdc_runtime::workers::Exchange;
 use pdc_train::Table;
@@ -67,6 +68,17 @@ impl Trainer {
             }
         }
         Ok(())
+    }
+
+    /// Finds out now, and not after the run, whether [`gather`](Self::gather) has room.
+    pub(super) fn rehearse_gathering(&self) -> Result<()> {
+        let bytes: u64 = self.step.tables().iter().map(|it| it.initial.bytes().len() as u64).sum();
+        if bytes == 0 || !self.worker.is_leader() {
+            return Ok(());
+        }
+        let folder = std::env::temp_dir();
+        Draft::rehearse(&folder.join("tables"), bytes)
+            .map_err(|cause| Error::writing(&folder, cause))
     }
 
     /// Gives worker 0 the [trained](Self::trained) model, and the others nothing. All must call it.

@@ -68,6 +68,7 @@ impl Trainer {
             history: History::default(),
             is_spoiled: false,
         };
+        trainer.rehearse_gathering()?;
         trainer.load_tables()?;
         Ok(trainer)
     }

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, Node, Op, Origin, Program, Result, Tensor, Value, evaluate};
+use pdc_ir::{Builder, Graph, Node, Op, Origin, Program, Result, Tensor, Value, evaluate};
 
 use super::graphs::{find_node, for_each_node, prune, rewrite};
 
 /// Splits the weights that an exporter has merged, and joins those that it has folded apart.
 pub(super) fn parameters(program: &Program) -> Result<Program> {
     let tied = tied_transposes(program);
-    let renames = |graph: &pdc_ir::Graph, node: &Node| {
-        node.is_note() && graph.constant(node.operands[0]).is_some()
-    };
+    let renames =
+        |graph: &Graph, node: &Node| node.is_note() && graph.constant(node.operands[0]).is_some();
     let is_copy = |node: &Node| node.origin.kind() == Origin::COPY;
     if tied.is_empty()
         && find_node(program, |it, node| renames(it, node) || is_copy(node)).is_none()

@@ -270,7 +270,8 @@ impl<'a> Sharing<'a> {
         let inputs = rewriter.values(program.graph().inputs());
         let [examples, rank] =
             [Step::EXAMPLES, Step::RANK].map(|it| inputs[position_of(program, it)]);
-        let (wholes, totals) = Default::default();
+        let wholes = HashMap::new();
+        let totals = HashMap::new();
         Sharing { analysis, rewriter, wholes, totals, examples, rank, workers }
     }
 
