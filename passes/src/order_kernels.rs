@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Result, Rewriter, Value};
 
-use crate::rebuild::{aliases, buffer, state_updates};
+use crate::rebuild::{buffer, state_updates};
 
 /// The graph's last inputs and outputs are so many `states`.
 pub(crate) fn run(graph: &Graph, states: usize) -> Result<Graph> {
@@ -16,7 +16,7 @@ pub(crate) fn run(graph: &Graph, states: usize) -> Result<Graph> {
     for position in Order::new(graph, states).finish() {
         let node = &graph.nodes()[position];
         for &operand in &node.operands {
-            for alias in aliases(graph, operand).into_iter().rev() {
+            for alias in graph.aliases(operand).into_iter().rev() {
                 copy_once(&mut rewriter, graph.producer(alias))?;
             }
         }

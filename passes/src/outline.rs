@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
 
 use crate::fuse::one_kernel_each;
-use crate::rebuild::{aliases, buffer};
+use crate::rebuild::buffer;
 
 pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
     add_copies(&one_kernel_each(graph)?, 0, 0)
@@ -35,7 +35,7 @@ fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
             Op::While(body) => {
                 *body = add_copies(body, node.results.len(), 1)?.into();
                 for (position, carried) in (1..).zip(&mut operands[1..=node.results.len()]) {
-                    let names = aliases(graph, node.operands[position]);
+                    let names = graph.aliases(node.operands[position]);
                     let is_last_use = names.iter().all(|name| uses[name.index()] == 1);
                     if !is_last_use || !is_owned(names[names.len() - 1]) {
                         *carried = copy(&mut rewriter.builder, *carried)?;

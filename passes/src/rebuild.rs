@@ -80,20 +80,9 @@ pub(crate) fn any_op(graph: &Graph, test: &impl Fn(&Op) -> bool) -> bool {
     graph.nodes().iter().any(|node| test(&node.op) || in_regions(&node.op))
 }
 
-/// A value and those that it is a reshape of, ending with the one that has the buffer.
-pub(crate) fn aliases(graph: &Graph, value: Value) -> Vec<Value> {
-    let reshaped = |&value: &Value| {
-        graph
-            .producer(value)
-            .filter(|node| matches!(node.op, Op::Reshape(_)))
-            .map(|node| node.operands[0])
-    };
-    std::iter::successors(Some(value), reshaped).collect()
-}
-
 /// The value that has the buffer of a value.
 pub(crate) fn buffer(graph: &Graph, value: Value) -> Value {
-    aliases(graph, value).pop().unwrap_or(value)
+    graph.aliases(value).pop().unwrap_or(value)
 }
 
 /// Each of the graph's last so many `states`, with the [`buffer`] of its next value.

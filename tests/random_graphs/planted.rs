@@ -36,8 +36,8 @@ pub fn check_planted(case: &Case, random: &mut Rng) -> Result<(), String> {
         let execute = |feed| run(&mut model.session(), feed).map_err(|error| error.to_string());
 
         let found = execute(&feeds[0])?;
-        compare(case, &found, &with_special)
-            .map_err(|it| format!("{special} at {place:?}: {it}"))?;
+        compare(case, &either_infinity(case, &found), &either_infinity(case, &with_special))
+            .map_err(|fault| format!("{special} at {place:?}: {fault}"))?;
 
         // Rounding grows with the outlier where that arrives. Everywhere else, it must not.
         let found = execute(&feeds[1])?;
@@ -64,6 +64,18 @@ fn planted(feed: &Feed, place: Place, value: f64) -> Feed {
     let element = |at| if at == place.element { Scalar::Float(value) } else { x.get(at) };
     *x = Tensor::from_fn(x.dtype(), x.shape(), element);
     feed
+}
+
+/// Makes NaN of the infinities in inexact outputs. A factor that is zero to rounding decides whether
+/// a product by infinity is positive, negative or NaN.
+fn either_infinity(case: &Case, outputs: &[Tensor]) -> Vec<Tensor> {
+    let blur = |(output, &tolerance): (&Tensor, &f64)| {
+        Tensor::from_fn(output.dtype(), output.shape(), |at| match output.get(at) {
+            Scalar::Float(value) if tolerance > 0.0 && value.is_infinite() => f64::NAN.into(),
+            element => element,
+        })
+    };
+    outputs.iter().zip(&case.tolerances).map(blur).collect()
 }
 
 /// `found` where `expected` is what the `others` are too, and `expected` elsewhere.

@@ -275,6 +275,7 @@ impl Lowering {
             };
             // After a failed run, the runtime tells by this which states are still whole.
             if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (target, reuse)
+                && step.buffers.contains(&target)
                 && !step.may_overwrite(slot, &self.catalogue.kernels[*kernel as usize].name)
             {
                 let cause = format!("a kernel hides its update\n  in {}", node.origin);
