@@ -3,6 +3,7 @@
 use pdc_compiler::ir::text;
 use pdc_compiler::{ErrorKind, Options, Source};
 
+use crate::onnx;
 use crate::support::{Folder, assert_has};
 
 /// How a zip archive starts whose first member has this name and extra field.
@@ -21,6 +22,13 @@ fn each_is_named_with_the_way_out_whatever_its_name() {
         (&zip_start("model/data.pkl", b""), pytorch),
         (&zip_start("scripted/data/0", b"FB\x02\0ZZ"), pytorch),
         (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.", pytorch),
+        (
+            b"\x80\x04\x95\x0d\0\0\0\0\0\0\0\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.",
+            pytorch,
+        ),
+        (b"BZh91AY&SY", ["bzip2", "`bunzip2`"]),
+        (&[&[b'm'; 257][..], b"ustar\x0000"].concat(), ["a tar archive", "`tar xf`"]),
+        (&[&[b'm'; 257][..], b"ustar  \0"].concat(), ["a tar archive", "`tar xf`"]),
         (b"GGUF\x03\0\0\0", ["a GGUF file", "an ONNX export"]),
         (&folder.read("digits.pdir.safetensors"), ["a safetensors file", "export the model"]),
         (b"<!DOCTYPE html><title>404</title>", page),
@@ -58,4 +66,15 @@ fn a_text_is_known_under_any_name() {
     folder.succeed("dump lookup.pdir -o graph.txt");
     let expected = folder.succeed("run lookup.pdir --inputs in.npz");
     assert_eq!(folder.succeed("run graph.txt --inputs in.npz"), expected);
+}
+
+#[test]
+fn the_name_of_a_producer_is_no_mark() {
+    let folder = Folder::new();
+    folder.write("scale.bin", 2.0_f32.to_le_bytes());
+    for producer in ["ORTModule", "TFL3 converter"] {
+        let start = onnx::message().int(1, 8).bytes(2, producer);
+        folder.write("m.onnx", [start.as_ref(), &onnx::with_external_scale()].concat());
+        folder.succeed("inspect m.onnx");
+    }
 }

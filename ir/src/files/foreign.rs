@@ -8,15 +8,18 @@ pub struct Foreign(&'static str);
 
 const PYTORCH: &str = "a PyTorch file, as `torch.save` and `torch.jit.save` write: load the model \
                        in PyTorch, export it with `torch.onnx.export`, and give the .onnx file";
+const PYTORCH_NUMBER: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+const TAR: &str = "a tar archive: unpack it with `tar xf`, and give the model inside";
 const TENSORS: &str = "a numpy file, which holds tensors and no model: give the model first, and \
                        this file with --inputs, --input or --data";
 
 /// Where a kind of file has its mark, the mark, and what to say.
 const MARKS: &[(usize, &[u8], &str)] = &[
     (0, b"version https://git-lfs", "a Git LFS pointer: run `git lfs pull` to get the real file"),
+    // A flatbuffer starts with a small offset. Without its zeros, this is an ONNX producer's name.
     (
-        4,
-        b"ORTM",
+        2,
+        b"\0\0ORTM",
         "a model in ONNX Runtime's own format, .ort: give the .onnx file that it was converted from",
     ),
     (
@@ -31,14 +34,20 @@ const MARKS: &[(usize, &[u8], &str)] = &[
         "a safetensors file, which holds weights and no graph: export the model to ONNX, as with \
          `torch.onnx.export`, or give the .pdir file that these weights belong to",
     ),
-    (4, b"TFL3", "a TensorFlow Lite model: convert it to ONNX, as with tf2onnx"),
+    (2, b"\0\0TFL3", "a TensorFlow Lite model: convert it to ONNX, as with tf2onnx"),
     (0, b"\x89HDF\r\n\x1a\n", "an HDF5 file, as Keras writes: export the model to ONNX"),
     (0, b"\x93NUMPY", TENSORS),
     // Before version 1.6, `torch.save` wrote pickles, and this number in the first.
-    (2, b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", PYTORCH),
+    (2, PYTORCH_NUMBER, PYTORCH),
+    // From protocol 4 on, a pickle first has the header of a frame.
+    (11, PYTORCH_NUMBER, PYTORCH),
     (0, b"\x1f\x8b\x08", "compressed with gzip: unpack it first, with `gunzip` or `tar xf`"),
     (0, b"\x28\xb5\x2f\xfd", "compressed with zstd: unpack it first, with `unzstd`"),
     (0, b"\xfd7zXZ\0", "compressed with xz: unpack it first, with `unxz`"),
+    (4, b"1AY&SY", "compressed with bzip2: unpack it first, with `bunzip2`"),
+    // POSIX's mark, and GNU's.
+    (257, b"ustar\x0000", TAR),
+    (257, b"ustar  \0", TAR),
 ];
 
 impl Foreign {
