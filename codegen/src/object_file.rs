@@ -37,16 +37,27 @@ fn fault(cause: impl Display) -> Error {
     Error::Internal(format!("cannot write an object file: {cause}"))
 }
 
+const FOR_A_GPU: &str = "a GPU's code is loaded by its driver, so embed the artifact";
+
 impl Executable {
+    /// Gives those errors of [`object_file`](Self::object_file) that take no compiling to find.
+    pub fn check_object_file(symbol: &str, is_for_gpu: bool) -> Result<(), Error> {
+        if is_for_gpu {
+            return Err(refusal(FOR_A_GPU));
+        }
+        if !is_identifier(symbol) {
+            return Err(refusal(format_args!("the symbol {symbol:?} is no name in C")));
+        }
+        Ok(())
+    }
+
     /// An object file in the target's format, whose only global symbol has this name.
     pub fn object_file(&self, symbol: &str) -> Result<Vec<u8>, Error> {
         let (Some(triple), Target::Cpu(cpu)) = (&self.triple, &self.levels[0].manifest.target)
         else {
-            return Err(refusal("a GPU's code is loaded by its driver, so embed the artifact"));
+            return Err(refusal(FOR_A_GPU));
         };
-        if !is_identifier(symbol) {
-            return Err(refusal(format_args!("the symbol {symbol:?} is no name in C")));
-        }
+        Executable::check_object_file(symbol, false)?;
         let artifact = self.to_bytes();
         if artifact.len() >= MAX_BYTES {
             return Err(refusal("the model has 2 GiB or more, which is too much to link"));

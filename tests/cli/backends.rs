@@ -115,6 +115,10 @@ fn an_object_file_is_in_the_format_of_its_target_and_holds_the_artifact() {
     }
     let compile = "compile digits.pdir -o digits.o";
     folder.fail(&format!("{compile} --emit object --symbol a-b"), 2, &["\"a-b\" is no name in C"]);
+    // These show before the model is even read.
+    let early = "compile missing.onnx -o digits.o --emit object";
+    folder.fail(&format!("{early} --symbol 1st"), 2, &["is no name in C"]);
+    folder.fail(&format!("{early} --backend cuda"), 2, &["embed the artifact"]);
     folder.fail(&format!("{compile} --symbol digits"), 2, &["--symbol needs --emit object"]);
 }
 

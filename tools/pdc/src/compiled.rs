@@ -7,8 +7,8 @@ use std::path::Path;
 use pdc_codegen::Executable;
 use pdc_runtime::{LoadOptions, Model};
 
-use crate::Result;
 use crate::replace::replace;
+use crate::{Backend, Options, Result};
 
 /// The result of [`Source::compile`](crate::Source::compile).
 pub struct Compiled(pub(crate) Executable);
@@ -30,6 +30,12 @@ impl Compiled {
     pub fn save_object(&self, path: impl AsRef<Path>, symbol: &str) -> Result<()> {
         let bytes = self.0.object_file(symbol)?;
         replace(path.as_ref(), |sink| sink.write_all(&bytes))
+    }
+
+    /// Finds out before compiling whether [`save_object`](Self::save_object) would refuse this
+    /// `symbol`, or a model with these options.
+    pub fn check_object(options: &Options, symbol: &str) -> Result<()> {
+        Ok(Executable::check_object_file(symbol, options.backend == Backend::Cuda)?)
     }
 
     /// Loads the artifact into this process, with no file.

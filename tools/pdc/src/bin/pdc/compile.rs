@@ -49,6 +49,10 @@ impl Arguments {
         if exact.weights.take().is_none() && !self.inputs.is_empty() {
             return Err(usage("inputs serve only to measure the error that --weights causes"));
         }
+        let symbol = self.symbol.unwrap_or_else(|| symbol_for(&self.output));
+        if self.emit == Emit::Object {
+            Compiled::check_object(&exact, &symbol)?;
+        }
         let given = self.inputs.read()?;
         let source = self.compiling.source(&self.model)?;
         check_room(&self.output, source.program())?;
@@ -61,10 +65,7 @@ impl Arguments {
         }
         match self.emit {
             Emit::Artifact => compiled.save(&self.output),
-            Emit::Object => {
-                let symbol = self.symbol.unwrap_or_else(|| symbol_for(&self.output));
-                compiled.save_object(&self.output, &symbol)
-            }
+            Emit::Object => compiled.save_object(&self.output, &symbol),
         }
     }
 }
