@@ -189,6 +189,12 @@ fn a_device_is_written_in_place() {
     let folder = Folder::new();
     let printed = folder.succeed("dump lookup.pdir --after plan");
     assert_eq!(folder.succeed("dump lookup.pdir --after plan -o /dev/stdout"), printed);
+    // As with `>> log`.
+    folder.write("log", "earlier\n");
+    let log = fs::File::options().append(true).open(folder.path("log")).unwrap();
+    let mut command = folder.command("dump lookup.pdir --after plan -o /dev/stdout");
+    assert!(command.stdout(log).status().unwrap().success());
+    assert_eq!(folder.read("log"), format!("earlier\n{printed}").as_bytes());
     // A model may need a file beside it.
     folder.fail("dump lookup.pdir -o /dev/stdout", 1, &["it is no regular file"]);
 }

@@ -13,11 +13,20 @@ type Sink<'a> = BufWriter<&'a File>;
 /// Lets `write` fill a new file, and renames that to `path` if all went well.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
     let outcome = match fs::metadata(path) {
+        // A shell has opened the file, and has emptied it unless it was told to append.
+        Ok(old) if old.is_file() && is_descriptor(path) => {
+            File::options().append(true).open(path).and_then(|file| fill(&file, write))
+        }
         // Renaming over a device or a pipe would destroy it.
         Ok(old) if !old.is_file() => File::create(path).and_then(|device| fill(&device, write)),
         _ => draft(path, write).and_then(Draft::publish),
     };
     outcome.map_err(|cause| Error::writing(path, cause))
+}
+
+/// Whether a path stands for a file that this process was started with.
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it))
 }
 
 /// A complete file that has yet to replace `path`.
