@@ -1,20 +1,20 @@
 //! NVIDIA's run-time compiler, which is opened when it is first needed.
-//!
-//! cudarc panics on a missing library or symbol, so [`Nvrtc::open`] looks for all of them first.
 
+mod library;
 mod usage;
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::OnceLock;
-use std::{panic, thread};
+use std::{panic, ptr, thread};
 
-use cudarc::nvrtc::result::{self, NvrtcError};
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::result::NvrtcError;
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use pdc_format::{ComputeCapability, CudaImage, CudaVersion, ImageKind};
 
 use crate::Error;
 
+use library::Library;
 pub(crate) use usage::UsageTable;
 
 /// Kernels use `mma` on bf16 and tf32, which came with this generation.
@@ -28,12 +28,9 @@ const STACK_BYTES: usize = 64 << 20;
 const HOW_TO_INSTALL: &str = "install CUDA 12 or 13, or `pip install nvidia-cuda-nvrtc-cu12`, and \
      put the folder that holds libnvrtc.so.12 or libnvrtc.so.13 in LD_LIBRARY_PATH";
 
-const SYMBOLS: &str = "nvrtcVersion nvrtcGetNumSupportedArchs nvrtcGetSupportedArchs \
-     nvrtcCreateProgram nvrtcCompileProgram nvrtcDestroyProgram nvrtcGetProgramLogSize \
-     nvrtcGetProgramLog nvrtcGetCUBINSize nvrtcGetCUBIN nvrtcGetPTXSize nvrtcGetPTX";
-
-/// Proof that the library is loaded, and has every function that is called here.
+/// The library, and what it can compile for.
 pub(crate) struct Nvrtc {
+    library: Library,
     version: CudaVersion,
     architectures: Vec<ComputeCapability>,
 }
@@ -59,31 +56,25 @@ impl Nvrtc {
     }
 
     fn probe() -> Result<Nvrtc, String> {
-        // SAFETY: loading runs the library's initialisers, which NVIDIA's allow at any time.
-        let library = unsafe { sys::is_culib_present().then(|| sys::culib()) };
-        let library = library.ok_or("NVRTC, NVIDIA's compiler library, was not found")?;
-        // SAFETY: the symbols are not used.
-        let is_missing = |name: &&str| unsafe { library.get::<*const ()>(*name) }.is_err();
-        if let Some(name) = SYMBOLS.split(' ').find(is_missing) {
-            return Err(format!("the NVRTC that was found has no {name}"));
-        }
-
+        let library = Library::open()?;
         let failed = |NvrtcError(code)| format!("the NVRTC that was found fails with {code:?}");
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: it writes one number through each pointer.
-        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
+        unsafe { (library.nvrtcVersion)(&mut major, &mut minor) }.result().map_err(failed)?;
         let version = CudaVersion { major: major as u32, minor: minor as u32 };
         if version < OLDEST_NVRTC {
             return Err(format!("NVRTC {version} is too old"));
         }
         // SAFETY: it writes one number.
-        unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }.result().map_err(failed)?;
+        unsafe { (library.nvrtcGetNumSupportedArchs)(&mut count) }.result().map_err(failed)?;
         let mut numbers: Vec<c_int> = vec![0; count as usize];
         // SAFETY: it writes as many numbers as it has just counted.
-        unsafe { sys::nvrtcGetSupportedArchs(numbers.as_mut_ptr()) }.result().map_err(failed)?;
+        unsafe { (library.nvrtcGetSupportedArchs)(numbers.as_mut_ptr()) }
+            .result()
+            .map_err(failed)?;
         let named = |n: c_int| ComputeCapability { major: n as u32 / 10, minor: n as u32 % 10 };
         let architectures = numbers.into_iter().map(named).filter(|it| *it >= OLDEST_GPU).collect();
-        Ok(Nvrtc { version, architectures })
+        Ok(Nvrtc { library, version, architectures })
     }
 
     /// Compiles for each architecture, side by side. The results are in the same order.
@@ -141,44 +132,63 @@ impl Nvrtc {
     }
 
     fn build(&self, source: &CString, architecture: ComputeCapability) -> Result<Build, Error> {
-        let target = format!("--gpu-architecture={architecture}");
+        let library = &self.library;
+        let target = CString::new(format!("--gpu-architecture={architecture}"));
+        let target = target.expect("an architecture's name has no NUL");
         // The kernel IR says which products are fused with their sums.
-        let mut options = vec![&target, "--std=c++17", "--fmad=false", "--ptxas-options=-v"];
-        options.extend((self.version >= FIRST_WITH_CACHE).then_some("--no-cache"));
+        let mut options = vec![&*target, c"--std=c++17", c"--fmad=false", c"--ptxas-options=-v"];
+        options.extend((self.version >= FIRST_WITH_CACHE).then_some(c"--no-cache"));
+        let options = Vec::from_iter(options.into_iter().map(CStr::as_ptr));
 
         let failed = |NvrtcError(code)| refusal(format!("NVRTC fails with {code:?}"));
-        let program = Program(result::create_program(source, Some(c"model.cu")).map_err(failed)?);
-        // SAFETY: the program is live, and only this thread has it.
-        let outcome = unsafe { result::compile_program(program.0, &options) };
-        let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
+        let program = Program::new(library, source).map_err(failed)?;
+        // SAFETY: the program is live, and only this thread has it. The options outlive the call.
+        let outcome = unsafe {
+            (library.nvrtcCompileProgram)(program.handle, options.len() as c_int, options.as_ptr())
+        };
+        let log = program.text(library.nvrtcGetProgramLogSize, library.nvrtcGetProgramLog);
         let log = log.map_err(failed)?;
-        match outcome {
+        match outcome.result() {
             Ok(()) => {}
             Err(NvrtcError(nvrtcResult::NVRTC_ERROR_COMPILATION)) => {
                 return Err(Error::Internal(format!("NVRTC refuses the generated code:\n{log}")));
             }
             Err(error) => return Err(refusal(format!("NVRTC fails with {:?}\n{log}", error.0))),
         }
-        let cubin = program.bytes(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN).map_err(failed)?;
-        let ptx = program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX).map_err(failed)?;
+        let cubin =
+            program.bytes(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN).map_err(failed)?;
+        let ptx = program.text(library.nvrtcGetPTXSize, library.nvrtcGetPTX).map_err(failed)?;
         Ok(Build { architecture, cubin, ptx, log })
     }
 }
 
-struct Program(nvrtcProgram);
+struct Program<'a> {
+    library: &'a Library,
+    handle: nvrtcProgram,
+}
 
 /// A pair of functions that give the size of one of a program's products, and then its bytes.
-type Measure = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
-type Fetch = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
+type Measure = unsafe extern "C" fn(nvrtcProgram, *mut usize) -> nvrtcResult;
+type Fetch = unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
 
-impl Program {
+impl<'a> Program<'a> {
+    fn new(library: &'a Library, source: &CStr) -> Result<Program<'a>, NvrtcError> {
+        let mut handle = ptr::null_mut();
+        let name = c"model.cu".as_ptr();
+        let none = ptr::null();
+        // SAFETY: it writes one handle, copies both strings, and is given no headers.
+        unsafe { (library.nvrtcCreateProgram)(&mut handle, source.as_ptr(), name, 0, none, none) }
+            .result()?;
+        Ok(Program { library, handle })
+    }
+
     fn bytes(&self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>, NvrtcError> {
         let mut size = 0;
         // SAFETY: the program is live, and `measure` writes one number.
-        unsafe { measure(self.0, &mut size) }.result()?;
+        unsafe { measure(self.handle, &mut size) }.result()?;
         let mut bytes = vec![0_u8; size];
         // SAFETY: `fetch` writes as many bytes as its partner has counted.
-        unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) }.result()?;
+        unsafe { fetch(self.handle, bytes.as_mut_ptr().cast()) }.result()?;
         Ok(bytes)
     }
 
@@ -187,9 +197,9 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for Program<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
-        let _ = unsafe { result::destroy_program(self.0) };
+        unsafe { (self.library.nvrtcDestroyProgram)(&mut self.handle) };
     }
 }
