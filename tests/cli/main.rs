@@ -11,6 +11,8 @@ mod grad;
 mod interrupts;
 mod keep;
 mod manners;
+#[cfg(target_os = "linux")]
+mod mapped;
 #[path = "../support/onnx.rs"]
 mod onnx;
 mod paddle;

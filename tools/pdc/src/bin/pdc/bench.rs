@@ -13,6 +13,7 @@ use crate::console::{self, counted};
 use crate::destinations::Destinations;
 use crate::flags::{Compiling, Running};
 use crate::inputs::{self, Feed, InputFiles};
+use crate::mapped::unless_rewritten;
 
 /// The first run pages in the weights and grows the arena; the second fills the caches.
 const WARM_UP_RUNS: usize = 2;
@@ -75,7 +76,9 @@ struct Kernel {
 impl Arguments {
     pub fn execute(mut self) -> Result<()> {
         Destinations::default().files(&self.trace).check(&self.model, self.inputs.paths())?;
-        let report = self.measure().map_err(|error| error.in_file(&self.model))?;
+        let model = self.model.clone();
+        let report = unless_rewritten(&model, || self.measure());
+        let report = report.map_err(|error| error.in_file(&model))?;
         if self.json { console::print_json(&report) } else { console::print(report.text()) }
     }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::console;
 use crate::flags::{Compiling, Running};
 use crate::inputs::{Feed, InputFiles};
+use crate::mapped::unless_rewritten;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,7 +29,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        let report = self.examine().map_err(|error| error.in_file(&self.model))?;
+        let report = unless_rewritten(&self.model, || self.examine());
+        let report = report.map_err(|error| error.in_file(&self.model))?;
         if self.json { console::print_json(&report.json()) } else { console::print(report.text()) }
     }
 

@@ -14,6 +14,7 @@ mod inputs;
 mod inspect;
 #[cfg(unix)]
 mod interrupts;
+mod mapped;
 mod progress;
 mod rewriting;
 mod run;
@@ -105,6 +106,8 @@ fn completions(shell: Shell) -> String {
 
 fn main() -> ExitCode {
     fault::record_panics();
+    #[cfg(target_os = "linux")]
+    mapped::report_lost_pages();
     let status = fault::catching(|| Command::parse().execute()).unwrap_or_else(|error| {
         console::remark("error", &error);
         error.kind().into()

@@ -12,6 +12,7 @@ use pdc_passes::Pass;
 use crate::destinations::Destinations;
 use crate::flags::{BackendName, Compiling, Running, usage};
 use crate::inputs::{self, Feed, InputFiles};
+use crate::mapped::unless_rewritten;
 use crate::{console, summary};
 
 #[derive(Args)]
@@ -42,7 +43,7 @@ impl Arguments {
         let given = self.inputs.read()?;
         let outputs = match self.compiling.backend {
             Some(BackendName::Interpreter) => self.interpret(given),
-            _ => self.run(given),
+            _ => unless_rewritten(&self.model, || self.run(given)),
         };
         let outputs = outputs.map_err(|error| error.in_file(&self.model))?;
         if let Some(path) = &self.output {
