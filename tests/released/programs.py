@@ -117,7 +117,7 @@ def check_build_script() -> None:
 def check_c() -> None:
     """With the release's own header."""
     run(PDC, "compile", "tools/c/examples/baskets.pdir", "-o", "baskets.pdc")
-    libraries = [DEBUG / "libpdc.a", "-lpthread", "-ldl", "-lm"]
+    libraries = [str(DEBUG / "libpdc.a"), "-lpthread", "-ldl", "-lm"]
     run("cc", "-I", "tools/c/include", "tools/c/examples/baskets.c", *libraries, "-o", "baskets")
     assert "basket 2 costs 8.25" in run("./baskets", "baskets.pdc")
 
