@@ -11,7 +11,7 @@ use super::program::{
 };
 use super::proto::{self, Attr, EarlyProgramDesc, OpDesc, ProgramDesc, ScalarDesc, Slot, VarDesc};
 use super::table::{Format, Operator, is_spelled, letters};
-use super::{invalid, unfit};
+use super::{invalid, structural, unfit};
 use crate::Error;
 
 const NEWEST_RELEASE: i64 = 3;
@@ -160,6 +160,11 @@ impl<'a> Reader<'a> {
         statements: &mut Vec<Statement>,
         open: &mut Option<OpenBranch>,
     ) -> Result<()> {
+        let slots = op.inputs.iter().filter(|slot| !slot.variables.is_empty());
+        let slots = slots.map(|slot| (&*slot.name, Argument::Variables(Vec::new())));
+        let attributes = op.attrs.iter().map(|attr| (&*attr.name, literal(attr)));
+        structural::audit(&op.kind, slots.chain(attributes))?;
+
         let column = attribute(op, "col").and_then(|attr| attr.i).unwrap_or_default();
         let before = open.take();
         let action = match op.kind.as_str() {

@@ -12,6 +12,7 @@ mod ops;
 mod pir;
 mod program;
 mod proto;
+mod structural;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -22,6 +22,10 @@ pub struct Node<'a> {
     pub ledger: Ledger<'a>,
 }
 
+pub fn ledger_of(arguments: &[Named]) -> Ledger<'_> {
+    arguments.iter().map(entry).collect()
+}
+
 fn entry(named: &Named) -> Entry<'_> {
     let content = match &named.argument {
         Argument::Variables(_) => Content::Input,
@@ -55,7 +59,7 @@ impl<'a> Node<'a> {
             let numbers = known.map(|all| all.iter().flat_map(|it| it.scalars()).collect());
             operands.push((items, numbers));
         }
-        Ok(Node { call, operands, ledger: call.arguments.iter().map(entry).collect() })
+        Ok(Node { call, operands, ledger: ledger_of(&call.arguments) })
     }
 
     /// The position of the argument that counts, which has then been read if it `is_usable`. So

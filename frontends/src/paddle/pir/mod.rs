@@ -13,7 +13,7 @@ use super::program::{
     Action, Argument, Call, Control, Declared, Draft, Feed, Program, Statement, Stored, Variable,
 };
 use super::table::{self, Format};
-use super::{invalid, unfit};
+use super::{invalid, structural, unfit};
 use crate::Error;
 use gradients::Gradients;
 use json::{Block, Definition, File, Header, Op, Region};
@@ -134,6 +134,7 @@ impl<'a> Reader<'a> {
     }
 
     fn op(&mut self, op: &'a Op, origin: &Origin, statements: &mut Vec<Statement>) -> Result<()> {
+        structural::audit(&op.name, op.named_attributes())?;
         let result = || op.results().first().ok_or_else(|| invalid("the result is missing"));
         let name = |key| op.text(key).ok_or_else(|| invalid("the name is missing"));
         match op.name.as_str() {

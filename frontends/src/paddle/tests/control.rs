@@ -193,3 +193,17 @@ fn a_pop_shortens_the_array_that_it_reads() {
     let case = pir(script, "last length").given("x", floats(&[2.0])).weight("zero", list(&[0]));
     case.gives(&[floats(&[2.0]), list(&[0])]);
 }
+
+#[test]
+fn a_structural_operator_is_refused_an_unknown_argument() {
+    let block = |arguments| format!("conditional_block {arguments} {{\nassign X=x -> Out=x\n}}");
+    let region = "if p -> y ; lazy=true {\n2.yield x\n} {\n2.yield x\n}";
+    let refusals = [
+        (desc(&block("Cond=p ; is_scalar_conditon=true"), "x"), "attribute \"is_scalar_conditon\""),
+        (desc(&block("Cond=p Unless=p"), "x"), "the input \"Unless\""),
+        (pir(region, "y"), "attribute \"lazy\" is not supported"),
+    ];
+    for (case, words) in refusals {
+        case.given("x", floats(&[5.0])).given("p", flag(true)).fails(words);
+    }
+}
