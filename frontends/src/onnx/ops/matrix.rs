@@ -18,7 +18,11 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
 
 pub fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut matrix = |index: usize, transposed: &str| {
-        let x = n.input(index)?;
+        let mut x = n.input(index)?;
+        // ONNX Runtime takes a vector for a row, as after `squeeze()` of a batch of one.
+        if index == 0 && b.rank(x) == 1 && n.opset < 29 {
+            x = b.unsqueeze(x, 0)?;
+        }
         let rank = b.rank(x);
         // From opset 29, the left operand may be a vector or a batch.
         if rank != 2 && (index == 1 || n.opset < 29) {

@@ -229,3 +229,20 @@ fn a_loop_forks_inside_and_keeps_the_rank_of_what_it_carries() {
     case(&nodes, &[2, 2]).gives(&[counting(&[2, 2])]);
     is_refused(&case(&nodes, &[1, 2]), "\"less\" must have rank 2");
 }
+
+#[test]
+fn a_product_takes_a_squeezed_batch_of_one_for_a_row() {
+    let nodes = [
+        constant("w", f32s(&[2, 1], &[1.0, 10.0])),
+        node("Squeeze", "x", "features"),
+        node("Gemm", "features w", "y"),
+    ];
+    let mut main = graph("", nodes, "y");
+    main.input.push(typed("x", DType::F32, &["n", "2", "1"]));
+    let program = import(&model(21, main)).unwrap();
+    for (batch, expected) in [(1, &[10.0][..]), (2, &[10.0, 32.0])] {
+        let inputs = [("x".to_owned(), counting(&[batch, 2, 1]))];
+        let outputs = pdc_ir::Interpreter::new(&program).run(inputs).unwrap();
+        assert_eq!(outputs, [f32s(&[batch, 1], expected)]);
+    }
+}
