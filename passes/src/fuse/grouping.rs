@@ -40,6 +40,8 @@ enum Reach {
     Row,
     /// Others, but no element twice.
     Once,
+    /// A key or a value, as a CPU's attention reads them: once for hundreds of queries.
+    Streamed,
     /// Others, perhaps many times over.
     Repeated,
 }
@@ -235,7 +237,7 @@ impl<'a> Sweep<'a> {
         }
         let anchor = self.anchors.get(&kernel);
         let to_anchoring = match reach {
-            Reach::Repeated => Some(Boundary::Recomputation),
+            Reach::Repeated | Reach::Streamed => Some(Boundary::Recomputation),
             _ if anchor.is_some() => Some(Boundary::LoopsTaken),
             Reach::Same | Reach::Reshaped => None,
             Reach::Row | Reach::Once => Some(Boundary::OtherOrder),
@@ -248,9 +250,11 @@ impl<'a> Sweep<'a> {
             }
             Op::Reduce { .. } | Op::SegmentReduce(_) | Op::MatMul | Op::Conv(_) => to_anchoring,
             op if op.is_packed() => to_anchoring,
+            // Picking an element again costs less than a copy of a whole cache.
+            Op::Gather { .. } | Op::Select if reach == Reach::Streamed => None,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
-                let repeats =
-                    reach == Reach::Repeated && self.graph.ty(node.results[0]).count() != Dim::ONE;
+                let repeats = matches!(reach, Reach::Repeated | Reach::Streamed)
+                    && self.graph.ty(node.results[0]).count() != Dim::ONE;
                 repeats.then_some(Boundary::Recomputation)
             }
             op => Some(Boundary::EndsKernel(op.name())),
@@ -276,7 +280,7 @@ impl<'a> Sweep<'a> {
                     Access { reach: Reach::Row, ..access }
                 }
                 op => {
-                    let reach = reach_through(op, position, reach);
+                    let reach = reach_through(op, position, reach, self.processor);
                     Access { kernel, reach, path: self.extend_path(access, op) }
                 }
             };
@@ -315,9 +319,11 @@ impl<'a> Sweep<'a> {
 }
 
 /// How a kernel reaches an operand of an op whose result it reaches by `reach`.
-fn reach_through(op: &Op, operand: usize, reach: Reach) -> Reach {
+fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) -> Reach {
+    let is_on_cpu = matches!(processor, Processor::Cpu { .. });
     match (op, reach) {
-        (_, Reach::Repeated | Reach::Row) => Reach::Repeated,
+        (_, Reach::Repeated | Reach::Streamed | Reach::Row) => Reach::Repeated,
+        (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => Reach::Streamed,
         (Op::Reshape(_), Reach::Same | Reach::Reshaped) => Reach::Reshaped,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated
