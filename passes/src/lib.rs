@@ -27,6 +27,7 @@ mod processor;
 mod rebuild;
 mod recognise;
 mod simplify;
+mod specialise;
 mod split;
 mod split_reductions;
 mod tie;

@@ -30,7 +30,7 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Applies a transformation that serves a CPU's tile kernels, if the program is for a CPU.
+    /// Applies a transformation that serves only a CPU, if the program is for a CPU.
     fn on_cpu(
         self,
         graph: &Graph,
@@ -48,6 +48,15 @@ const INFER_SHAPES: Pass = Pass {
     summary: "pins dims, checks sizes, and uses each passed check as a fact",
     optional: false,
     transform: |graph, context| crate::infer_shapes::run(graph, &context.options.dims),
+};
+const SPECIALISE: Pass = Pass {
+    name: "specialise",
+    summary: "gives a graph without products a version for equal sizes of one name",
+    optional: true,
+    // A GPU would have to wait for the branch's condition.
+    transform: |graph, context| {
+        context.on_cpu(graph, |graph| crate::specialise::run(graph, context.states))
+    },
 };
 const FOLD_SHAPES: Pass = Pass {
     name: "fold-shapes",
@@ -164,6 +173,7 @@ const OUTLINE: Pass = Pass {
 /// The graph passes in the order in which they run. Those that clean up occur several times.
 pub const PASSES: &[Pass] = &[
     INFER_SHAPES,
+    SPECIALISE,
     FOLD_SHAPES,
     SIMPLIFY,
     CSE,

@@ -45,7 +45,7 @@ fn a_compilation_names_each_stage_as_it_starts() {
     let source = Source::load(Folder::new().path("lookup.pdir"), &options).unwrap();
     let mut stages = Vec::new();
     source.compile_with_progress(|stage| stages.push(stage.to_owned())).unwrap();
-    assert_eq!(stages[..2], ["infer-shapes", "simplify"]);
+    assert_eq!(stages[..3], ["infer-shapes", "specialise", "simplify"]);
     assert_eq!(stages[stages.len() - 2..], ["outline", "generating code"]);
 }
 

@@ -55,6 +55,11 @@ impl Symbol {
         Symbol::size(&format!("{}@{input}.{axis}", self.name()))
     }
 
+    /// The name that it has in common with its [namesakes](Self::namesake).
+    pub fn shared_name(self) -> &'static str {
+        self.name().split_once('@').map_or(self.name(), |(shared, _)| shared)
+    }
+
     /// What is chosen for this symbol, by its name or else by that which it is a
     /// [namesake](Self::namesake) of.
     pub fn look_up<T>(self, chosen: impl Fn(&str) -> Option<T>) -> Option<T> {

@@ -11,4 +11,5 @@ mod pipeline;
 mod random;
 mod recognise;
 mod simplify;
+mod specialise;
 mod split;
