@@ -169,6 +169,11 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
+/// Whether a path stands for a file that this process was started with.
+pub fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it))
+}
+
 /// The file that a symbolic link leads to, even if it has yet to be made. Any other path stays as
 /// it is.
 pub fn behind_links(path: &Path) -> PathBuf {

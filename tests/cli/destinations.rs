@@ -197,4 +197,8 @@ fn a_device_is_written_in_place() {
     assert_eq!(folder.read("log"), format!("earlier\n{printed}").as_bytes());
     // A model may need a file beside it.
     folder.fail("dump lookup.pdir -o /dev/stdout", 1, &["it is no regular file"]);
+    let before = folder.read("log");
+    let log = fs::File::options().append(true).open(folder.path("log")).unwrap();
+    let refusal = folder.command("dump lookup.pdir -o /dev/stdout").stdout(log).output().unwrap();
+    assert_eq!((refusal.status.code(), folder.read("log")), (Some(1), before));
 }

@@ -21,6 +21,10 @@ use crate::{Error, ErrorKind, Program, Result};
 ///
 /// Wherever an error, a kill or a power cut stops it, `path` holds the old program or the new one.
 pub fn save(program: &Program, path: &Path) -> Result<()> {
+    // As after a shell's `>>`. A model replaces its file, so what is there would be lost.
+    if draft::is_descriptor(path) && fs::metadata(path).is_ok_and(|file| file.len() > 0) {
+        return Err(failure("write", path)("a model cannot be appended to a file"));
+    }
     save_in_steps(program, &behind_links(path), || {})
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use pdc_ir::draft::{Draft, behind_links};
+use pdc_ir::draft::{Draft, behind_links, is_descriptor};
 
 use crate::{Error, Result};
 
@@ -22,11 +22,6 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<(
         _ => draft(path, write).and_then(Draft::publish),
     };
     outcome.map_err(|cause| Error::writing(path, cause))
-}
-
-/// Whether a path stands for a file that this process was started with.
-fn is_descriptor(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it))
 }
 
 /// A complete file that has yet to replace `path`.
