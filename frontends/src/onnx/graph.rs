@@ -13,7 +13,7 @@ use super::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
     SparseTensorProto, TensorProto,
 };
-use super::pytorch::Export;
+use super::pytorch::{Export, training};
 use super::signature::declare_inputs;
 use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
@@ -279,7 +279,8 @@ impl<'a> Scope<'a> {
         if self.frame.path.is_none() {
             self.shared.export.unmerge(b, proto, &mut inputs)?;
         }
-        let results = match self.shared.functions.called_by(proto) {
+        let last_input = inputs.last().cloned().flatten();
+        let mut results = match self.shared.functions.called_by(proto) {
             _ if self.shared.custom.has(&table::full_name(proto)) => {
                 // Its contract has a version of its own, whatever the model's operator sets are.
                 custom::lower(b, &Node::new(proto, inputs, self, 0), self.shared.custom)?
@@ -287,6 +288,9 @@ impl<'a> Scope<'a> {
             Some(function) => self.call(b, proto, function, inputs)?,
             None => self.apply(b, proto, inputs)?,
         };
+        if let [Item::Tensor(result)] = &mut results[..] {
+            training::mark_stops(b, proto, last_input.as_ref(), result)?;
+        }
         let mut results = results.into_iter();
         for (index, name) in proto.output.iter().enumerate() {
             match results.next() {

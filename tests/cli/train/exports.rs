@@ -111,6 +111,36 @@ fn a_batch_norm_in_training_mode_ends_with_running_statistics_on_any_number_of_w
 }
 
 #[test]
+fn a_batch_norm_trains_in_the_mode_of_its_call_though_its_node_infers() {
+    let folder = folder("moving");
+    for workers in ["", "--replicas 3 --threads 1"] {
+        folder.assert_trains_as_pytorch("moving.plain.onnx", "moving", workers);
+    }
+    folder.fine_tune("moving.plain.onnx", "--epochs 0");
+    assert_near(&folder.infer("moving.plain.onnx"), &folder.infer("out.pdir"));
+}
+
+#[test]
+fn merged_statistics_move_apart() {
+    folder("merged").assert_trains_as_pytorch("merged.optimised.onnx", "merged", "");
+}
+
+#[test]
+fn a_folded_batch_norm_is_refused_if_its_statistics_move_or_its_shift_is_gone() {
+    for model in ["moving.optimised.onnx", "unbiased.optimised.onnx"] {
+        let folder = folder("moving");
+        let train = format!("train {model} --data data.npz {FLAGS}");
+        folder.refuse(&train, &["has folded \"1.weight\" away", "optimize=False"]);
+        folder.fine_tune(model, "--freeze 1.*");
+    }
+}
+
+#[test]
+fn padding_and_detached_values_have_no_gradient() {
+    folder("stopped").assert_trains_as_pytorch("stopped.plain.onnx", "stopped", "");
+}
+
+#[test]
 fn dropout_is_in_the_steps_but_not_in_validation_or_the_result() {
     let folder = folder("norm");
     let labels: Vec<i64> =

@@ -6,7 +6,8 @@ use crate::lowering::formula::of;
 use crate::lowering::layer::{along, image_sizes, shaped, widen};
 use crate::lowering::norm::{self, Affine, Moments, inverse_deviation, mean_square};
 use crate::lowering::pool::{lp_norm, spatial_axes};
-use crate::lowering::running::{Variance, tracked};
+use crate::lowering::running::{Variance, tracked, tracked_in_training};
+use crate::onnx::pytorch::training::uses_batch_statistics;
 
 pub const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 1, batch_norm),
@@ -47,12 +48,17 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
 
     let spatial = if per_channel { spatial_axes(b, x)? } else { Vec::new() };
-    let moments =
-        if training { Moments::of(b, x, &[&[0], &spatial[..]].concat())? } else { running };
+    let axes = [&[0], &spatial[..]].concat();
+    let moments = if training { Moments::of(b, x, &axes)? } else { running };
     let momentum = n.float("momentum", 0.9)?;
     let variance = if n.scope.is_from_pytorch() { Variance::Unbiased } else { Variance::Biased };
-    let used =
-        if training { tracked(b, x, moments, running, momentum, variance)? } else { running };
+    let used = if training {
+        tracked(b, x, moments, running, momentum, variance)?
+    } else if uses_batch_statistics(n.proto) {
+        tracked_in_training(b, x, &axes, running, momentum, variance)?
+    } else {
+        running
+    };
     let y = norm::batch_norm(b, x, used, affine, epsilon(n)?)?;
     let mut outputs = vec![b.reshape(y, &b.ty(input).clone().shape)?];
     if training {

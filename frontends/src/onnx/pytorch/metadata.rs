@@ -60,6 +60,8 @@ pub struct Call<'a> {
     pub target: &'a str,
     /// The placeholders and the other calls that it reads.
     pub arguments: Vec<&'a str>,
+    /// The arguments after the last of those, such as `True` and `0.1`, without any `None`.
+    pub literals: Vec<&'a str>,
 }
 
 /// Reads `%y : [num_users=1] = call_function[target=F](args = (%x, %p_w), kwargs = {})`.
@@ -68,5 +70,8 @@ pub fn call(node: &NodeProto) -> Option<Call<'_>> {
     let is_end = |it: char| !it.is_alphanumeric() && it != '_';
     let mut names = text.split('%').skip(1).filter_map(|rest| rest.split(is_end).next());
     let target = text.split_once("target=")?.1.split_once(']')?.0;
-    Some(Call { name: names.next()?, target, arguments: names.collect() })
+    let positional = text.rsplit_once("), kwargs").map_or(text, |(before, _)| before);
+    let tail = positional.rsplit('%').next()?.split(", ").skip(1);
+    let literals = tail.filter(|&it| it != "None").collect();
+    Some(Call { name: names.next()?, target, arguments: names.collect(), literals })
 }

@@ -6,6 +6,7 @@
 
 mod metadata;
 mod optimised;
+pub mod training;
 
 use std::collections::{HashMap, HashSet};
 

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::Origin;
 
 use super::metadata::{self, Call, Member};
-use super::{Export, Source};
+use super::{Export, Source, training};
 use crate::onnx::proto::{GraphProto, NodeProto, TensorProto};
 use crate::onnx::tensor;
 
@@ -29,6 +29,15 @@ struct Filed<'a> {
     /// The module's tensors that it is, or was computed from.
     members: Vec<Member<'a>>,
     readers: usize,
+}
+
+impl Filed<'_> {
+    /// Whether training may move it, so that it matters which uses are its own.
+    fn may_change(&self) -> bool {
+        let is_statistic =
+            ["running_mean", "running_var"].iter().any(|it| self.source.name.ends_with(it));
+        self.source.kind == Origin::PARAMETER || is_statistic
+    }
 }
 
 struct Trace<'a> {
@@ -147,11 +156,14 @@ impl<'a> Trace<'a> {
         let computed = node.input.iter().filter(|it| !self.initializers.contains(it.as_str()));
         let has_folded_argument = arguments.len() > named.len() + computed.count();
 
-        // A layer that has taken in its batch norm is a layer like any other, and trains as one.
+        // A layer that has taken in its batch norm trains as any other, if it can learn all that the
+        // two could. That takes a bias, and statistics that are fixed.
         if target.contains("batch_norm")
             && ["Conv", "ConvTranspose", "Gemm"].contains(&&*node.op_type)
         {
-            return self.found.extend(named.iter().map(|member| member.name));
+            let is_whole = node.input.len() > 2 && !training::uses_batch_statistics(node);
+            let names = if is_whole { &mut self.found } else { &mut self.read };
+            return names.extend(named.iter().map(|member| member.name));
         }
         self.read.extend(named.iter().map(|member| member.name));
 
@@ -159,11 +171,15 @@ impl<'a> Trace<'a> {
         let stored = stored.filter_map(|(position, it)| Some((position, self.filed.get(&**it)?)));
         let stored: Vec<(usize, &Filed)> = stored.collect();
         let Some(output) = node.output.first() else { return };
+        // A batch norm with only statistics is given literals as its scale and shift.
+        let is_bare_norm =
+            node.op_type == "BatchNormalization" && named.len() == 2 && stored.len() == 4;
         for (index, &(position, filed)) in stored.iter().enumerate() {
             // A call that became several nodes has its weight first, and its bias second.
             let wanted = match node.op_type.as_str() {
                 _ if filed.members.is_empty() => None,
                 _ if named.len() == stored.len() => named.get(index),
+                _ if is_bare_norm => index.checked_sub(2).and_then(|it| named.get(it)),
                 _ if filed.rank == 0 => None,
                 "Add" => named.get(1),
                 "MatMul" | "Mul" => named.first(),
@@ -179,7 +195,8 @@ impl<'a> Trace<'a> {
                 Some(member) if !is_own(member) && !self.filed.contains_key(member.name) => {
                     Some(Some(Source { name: member.name, kind: member.kind, is_transposed }))
                 }
-                _ if filed.source.kind != Origin::PARAMETER || named.iter().any(is_own) => None,
+                None if is_bare_norm => Some(None),
+                _ if !filed.may_change() || named.iter().any(is_own) => None,
                 _ if filed.readers == 1 || arguments.contains(&&*node.input[position]) => None,
                 _ if call.is_none() || has_folded_argument => {
                     self.has_doubtful_use = true;

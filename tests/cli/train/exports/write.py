@@ -71,6 +71,18 @@ class FrozenNorm(nn.Module):
         return x * scale + (self.bias.reshape(1, -1, 1) - self.mean.reshape(1, -1, 1) * scale)
 
 
+class Stopped(nn.Module):
+    """A row of padding and a detached value, which have no gradient."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Embedding(5, 5, padding_idx=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows: Tensor = self.words(x)
+        return (rows + rows.detach().tanh()).softmax(-1)
+
+
 def convolutional(*middle: nn.Module) -> nn.Module:
     head = [nn.Tanh(), nn.Flatten(), nn.Linear(9, 5), nn.Softmax(-1)]
     return nn.Sequential(nn.Conv1d(2, 3, 2), *middle, *head)
@@ -141,6 +153,23 @@ def main() -> None:
     write_data("norm", norm, x, label)
     export("dropout.torchscript", convolutional(nn.BatchNorm1d(3), nn.Dropout()), x, IN_TRAINING)
     export("dropout.optimised", convolutional(nn.Dropout(), nn.Dropout1d()), x, OPTIMISED)
+
+    moving = convolutional(nn.BatchNorm1d(3), nn.Tanh(), nn.BatchNorm1d(3))
+    export("moving.plain", moving, x, PLAIN)
+    export("moving.optimised", moving, x, OPTIMISED)
+    write_data("moving", moving, x, label)
+    unbiased = convolutional(nn.BatchNorm1d(3)).eval()
+    unbiased.get_submodule("0").register_parameter("bias", None)
+    export("unbiased.optimised", unbiased, x, OPTIMISED)
+
+    stopped = Stopped().eval()
+    export("stopped.plain", stopped, ids, PLAIN)
+    write_data("stopped", stopped, ids, torch.randint(5, (10, 3)))
+
+    norms = [nn.BatchNorm1d(3, affine=it) for it in [True, False, True]]
+    merged = convolutional(*[layer for norm in norms for layer in [nn.Tanh(), norm]])
+    export("merged.optimised", merged, x, OPTIMISED)
+    write_data("merged", merged, x, label)
 
     for pdc in sys.argv[1:]:
         write_released(pdc, "tagger.optimised", "tagger")

@@ -144,7 +144,13 @@ fn total(b: &mut Builder, terms: impl Into<ir::formula::Formula>) -> ir::Result<
 
 #[test]
 fn a_loss_of_the_models_own_may_be_any_function_of_sums() {
-    let losses: [OwnLoss; 5] = [
+    let losses: [OwnLoss; 6] = [
+        // The check narrows the range of the batch's size.
+        |b, _, y| {
+            let examples = b.size(y, 0)?;
+            b.require(ir::Condition::at_most(1, examples), "the batch is empty")?;
+            total(b, of(y) * y)
+        },
         |b, _, y| total(b, of(y) * y),
         // A mean over the tokens that a mask keeps.
         |b, x, y| {
@@ -181,7 +187,18 @@ fn a_loss_that_workers_cannot_share_is_refused() {
         let pairs = b.matmul(y, others)?;
         total(b, of(pairs).exp())
     };
-    with_own_loss(Dim::named("batch"), contrastive).refuse(train, &["mixes examples"]);
+    let flipped: OwnLoss = |b, x, y| {
+        let others = b.reverse(x, 0)?;
+        total(b, of(y) * others)
+    };
+    let shifted: OwnLoss = |b, _, y| {
+        let padded = b.pad_axis(y, 0, Dim::ONE, Dim::ZERO)?;
+        let previous = b.slice(padded, 0, ir::Span::new(0, b.size(y, 0)?))?;
+        total(b, of(y) * previous)
+    };
+    for loss in [contrastive, flipped, shifted] {
+        with_own_loss(Dim::named("batch"), loss).refuse(train, &["mixes examples"]);
+    }
 
     let sum: OwnLoss = |b, _, y| total(b, of(y) * y);
     let mean: OwnLoss = |b, _, y| (of(total(b, of(y) * y)?) / 12.0).build(b);

@@ -1,4 +1,4 @@
-//! The two forms of a model that was exported in training mode.
+//! The two forms of a model that trains otherwise than it infers.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,8 +10,22 @@ use super::splice::{self, Replacements};
 use super::weights::stored_inputs;
 use crate::optimiser::setting::refusal;
 
-fn is_mark(node: &Node, kind: &str) -> bool {
-    node.op == Op::Select && node.origin.kind() == kind
+fn is_running(node: &Node) -> bool {
+    node.op == Op::Select && node.origin.kind() == Origin::RUNNING
+}
+
+/// The positions of a mark's choices among its operands.
+struct Choices {
+    training: usize,
+    inference: usize,
+}
+
+fn choices(node: &Node) -> Option<Choices> {
+    match (&node.op, node.origin.kind()) {
+        (Op::Select, Origin::MODE) => Some(Choices { training: 1, inference: 2 }),
+        (Op::Select, Origin::INFERENCE) => Some(Choices { training: 2, inference: 1 }),
+        _ => None,
+    }
 }
 
 fn choose(rewriter: &mut Rewriter, mark: &Node, operand: usize) {
@@ -21,13 +35,13 @@ fn choose(rewriter: &mut Rewriter, mark: &Node, operand: usize) {
 
 /// The model with no dropout, and with running statistics in place of a batch's.
 pub(super) fn inference(program: &Program) -> Result<Program> {
-    let differs = |graph: &Graph, node: &Node| is_mark(node, Origin::MODE) || is_mask(graph, node);
+    let differs = |graph: &Graph, node: &Node| choices(node).is_some() || is_mask(graph, node);
     if find_node(program, differs).is_none() {
         return Ok(program.clone());
     }
     let chosen = prune(rewrite(program, |rewriter, node| {
-        if is_mark(node, Origin::MODE) {
-            choose(rewriter, node, 2);
+        if let Some(choices) = choices(node) {
+            choose(rewriter, node, choices.inference);
         } else if is_mask(rewriter.source, node) {
             let ones = rewriter.builder.full(rewriter.source.ty(node.results[0]), 1)?;
             rewriter.replace(&node.results, &[ones]);
@@ -60,25 +74,24 @@ fn is_mask(graph: &Graph, node: &Node) -> bool {
 
 /// The model with each running statistic as a state, which a step moves.
 pub(super) fn training(program: &Program) -> Result<Program> {
-    let is_nested = |graph: &Graph, node: &Node| {
-        is_mark(node, Origin::RUNNING) && !std::ptr::eq(graph, program.graph())
-    };
+    let is_nested =
+        |graph: &Graph, node: &Node| is_running(node) && !std::ptr::eq(graph, program.graph());
     if let Some(node) = find_node(program, is_nested) {
         let message = "a batch norm inside a loop or a branch cannot keep running statistics: \
                        export the model in inference mode";
         return Err(refusal(message).at(&node.origin));
     }
-    if find_node(program, |_, node| is_mark(node, Origin::MODE)).is_none() {
+    if find_node(program, |_, node| choices(node).is_some()).is_none() {
         return Ok(program.clone());
     }
     let stateful = with_states(program)?;
     let states = &stateful.graph().inputs()[stateful.inputs().len()..];
     rewrite(&stateful, |rewriter, node| {
-        if is_mark(node, Origin::MODE) {
-            choose(rewriter, node, 1);
+        if let Some(choices) = choices(node) {
+            choose(rewriter, node, choices.training);
             return Ok(true);
         }
-        let is_running = is_mark(node, Origin::RUNNING);
+        let is_running = is_running(node);
         let statistic = is_running.then(|| behind(rewriter.source, node.operands[1]));
         if let Some(state) = statistic.filter(|it| states.contains(it)) {
             let ty = rewriter.source.ty(state);
@@ -96,7 +109,7 @@ fn with_states(program: &Program) -> Result<Program> {
     let graph = program.graph();
     let inputs = stored_inputs(program).map(|(value, name, tensor)| (value, (name, tensor)));
     let inputs: HashMap<_, _> = inputs.collect();
-    let marks = graph.nodes().iter().filter(|node| is_mark(node, Origin::RUNNING));
+    let marks = graph.nodes().iter().filter(|node| is_running(node));
     let statistics = marks.map(|mark| behind(graph, mark.operands[1])).filter_map(|value| {
         graph.producer(value).map_or_else(|| inputs.get(&value).copied(), Node::stored)
     });

@@ -51,8 +51,8 @@ impl Model {
                 inference: restore::as_filed(&self.inference)?,
             },
             Rules::V2 => Model {
-                training: forms::training(&restore::parameters(&self.training)?)?,
-                inference: forms::inference(&restore::parameters(&self.inference)?)?,
+                training: restore::parameters(&self.training, forms::training)?,
+                inference: restore::parameters(&self.inference, forms::inference)?,
             },
         })
     }

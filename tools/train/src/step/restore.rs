@@ -6,8 +6,12 @@ use pdc_ir::{Builder, Graph, Node, Op, Origin, Program, Result, Tensor, Value, e
 
 use super::graphs::{find_node, for_each_node, prune, rewrite};
 
-/// Splits the weights that an exporter has merged, and joins those that it has folded apart.
-pub(super) fn parameters(program: &Program) -> Result<Program> {
+/// Splits the weights that an exporter has merged, and joins those that it has folded apart. It
+/// then makes a `form` of the model, while the marks that nothing reads are still there.
+pub(super) fn parameters(
+    program: &Program,
+    form: fn(&Program) -> Result<Program>,
+) -> Result<Program> {
     let tied = tied_transposes(program);
     let renames =
         |graph: &Graph, node: &Node| node.is_note() && graph.constant(node.operands[0]).is_some();
@@ -15,9 +19,9 @@ pub(super) fn parameters(program: &Program) -> Result<Program> {
     if tied.is_empty()
         && find_node(program, |it, node| renames(it, node) || is_copy(node)).is_none()
     {
-        return Ok(program.clone());
+        return form(program);
     }
-    prune(rewrite(program, |rewriter, node| {
+    let restored = rewrite(program, |rewriter, node| {
         let b = &mut rewriter.builder;
         if renames(rewriter.source, node) {
             let filed = rewriter.source.constant(node.operands[0]).cloned();
@@ -38,7 +42,8 @@ pub(super) fn parameters(program: &Program) -> Result<Program> {
             return Ok(false);
         }
         Ok(true)
-    })?)
+    })?;
+    prune(form(&restored)?)
 }
 
 /// Transposes a weight, by a node that does not pass for a note.
@@ -85,7 +90,7 @@ pub(super) fn as_filed(program: &Program) -> Result<Program> {
         let same = match node.origin.kind() {
             Origin::ASIDE | Origin::RUNNING | Origin::LOST => return Ok(true),
             _ if node.is_note() => return Ok(true),
-            Origin::MODE if node.op == Op::Select => Some(node.operands[1]),
+            Origin::MODE | Origin::INFERENCE if node.op == Op::Select => Some(node.operands[1]),
             Origin::COPY => originals.get(&key).copied(),
             _ => {
                 originals.extend(node.stored().map(|_| (key, node.results[0])));

@@ -100,8 +100,8 @@ pub(super) fn trainable<'a>(
     };
     if let [first, others @ ..] = &Vec::from_iter(lost.iter().filter(is_asked_for).copied())[..] {
         return Err(refusal(format!(
-            "the exporter's optimiser has folded {first:?} away, so it cannot train: export the \
-             model with optimize=False, or freeze it{}",
+            "the exporter's optimiser has folded {first:?} away, unless the model does not use \
+             it, so it cannot train: export the model with optimize=False, or freeze it{}",
             likewise(others)
         )));
     }

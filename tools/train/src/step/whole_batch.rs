@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::formula::of;
 use pdc_ir::{
     BinaryOp, Builder, DType, Dim, Error, Graph, Node, Op, OpClass, Program, ReduceOp, Result,
-    Rewriter, Symbol, Value,
+    Rewriter, Span, Symbol, Value,
 };
 
 use super::graphs::{behind, find_node, number, rewrite};
@@ -21,11 +21,18 @@ use crate::Loss;
 use crate::loss::working_type;
 use crate::optimiser::setting::refusal;
 
-type Symbols = HashSet<Symbol>;
+/// Symbols by name, since a check that has passed leaves one with a narrower range.
+type Symbols = HashSet<&'static str>;
 
 fn mentions(dims: &[Dim], symbols: &Symbols) -> bool {
     let mut found = false;
-    dims.iter().for_each(|dim| dim.for_each_symbol(&mut |it| found |= symbols.contains(&it)));
+    dims.iter().for_each(|dim| dim.for_each_symbol(&mut |it| found |= symbols.contains(it.name())));
+    found
+}
+
+fn has_other_symbol(size: Dim, symbol: Dim) -> bool {
+    let mut found = false;
+    size.for_each_symbol(&mut |it| found |= Dim::from(it) != symbol);
     found
 }
 
@@ -35,6 +42,7 @@ fn mixing(node: &Node) -> Error {
 }
 
 /// The sizes of a program that differ from worker to worker.
+#[derive(Default)]
 struct Sizes {
     /// Those that count examples.
     examples: Symbols,
@@ -42,19 +50,21 @@ struct Sizes {
     counts: Symbols,
     /// The number of a worker's examples, if the model fixes it.
     fixed: Option<usize>,
+    is_ragged: bool,
 }
 
 impl Sizes {
     fn of(program: &Program, given: &[usize]) -> Sizes {
         let types = program.graph().types(program.graph().inputs());
         let levels = program.input_levels();
-        let mut sizes = Sizes { examples: Symbols::new(), counts: Symbols::new(), fixed: None };
+        let is_ragged = levels.iter().any(|offsets| !offsets.is_empty());
+        let mut sizes = Sizes { is_ragged, ..Sizes::default() };
         for &position in given {
             let Some(&first) = types[position].shape.first() else { continue };
-            sizes.counts.extend(first.input_symbol());
+            sizes.counts.extend(first.input_symbol().map(Symbol::name));
             if !levels.iter().flatten().any(|&offsets| offsets == position) {
                 let count = levels[position].first().map_or(first, |&it| types[it].count() - 1);
-                sizes.examples.extend(count.as_symbol());
+                sizes.examples.extend(count.as_symbol().map(Symbol::name));
                 sizes.fixed = sizes.fixed.or(count.as_size());
             }
         }
@@ -70,6 +80,27 @@ impl Sizes {
         };
         let ty = graph.ty(node.operands[0]);
         ty.dtype.is_float() && axes.iter().any(|&axis| mentions(&[ty.shape[axis]], &self.examples))
+    }
+
+    /// Whether a node picks or moves examples by their position, as a roll or a flip does. The
+    /// operators of ragged data do that to keep each sequence to itself.
+    fn moves_examples(&self, graph: &Graph, node: &Node) -> bool {
+        let Some(&x) = node.operands.first().filter(|_| !self.is_ragged) else { return false };
+        let ty = graph.ty(x);
+        let counts_examples =
+            |it: &Dim| it.as_symbol().is_some_and(|it| self.examples.contains(it.name()));
+        let mut axes = (0..ty.shape.len()).filter(|&axis| counts_examples(&ty.shape[axis]));
+        axes.any(|axis| match &node.op {
+            Op::Slice(spans) => {
+                let Span { start, step, size } = spans[axis];
+                // Positions and masks are often the same for all examples, and so read from the first.
+                let is_part = ty.dtype.is_float() && !has_other_symbol(size, ty.shape[axis]);
+                start != Dim::ZERO || step != Dim::ONE || (size != ty.shape[axis] && is_part)
+            }
+            Op::Pad(amounts) => amounts[axis].0 != Dim::ZERO,
+            &Op::ArgSort { axis: along, .. } | &Op::Unfold { axis: along, .. } => along == axis,
+            _ => false,
+        })
     }
 
     /// Whether a node sets examples against each other, as a contrastive loss does.
@@ -117,7 +148,9 @@ pub(super) fn share_sums(
     let analysis = Analysis::new(main, &given, &sizes)?;
     let mixes = |graph: &Graph, node: &Node| {
         let is_shared = std::ptr::eq(graph, main) && analysis.is_summary(node);
-        sizes.pairs_examples(graph, node) || (sizes.is_along_examples(graph, node) && !is_shared)
+        sizes.pairs_examples(graph, node)
+            || sizes.moves_examples(graph, node)
+            || (sizes.is_along_examples(graph, node) && !is_shared)
     };
     if let Some(node) = find_node(&program, mixes) {
         return Err(mixing(node));
@@ -187,7 +220,7 @@ impl<'a> Analysis<'a> {
             let reads = node.operands.iter().any(|operand| varying.contains(operand));
             if reads || mentions(&node.op.dims(), &it.local) {
                 varying.extend(&node.results);
-                it.local.extend(graph.bound_symbols(node));
+                it.local.extend(graph.bound_symbols(node).into_iter().map(Symbol::name));
             }
             it.count_selection(node, sizes)?;
         }
@@ -210,7 +243,7 @@ impl<'a> Analysis<'a> {
         let is_total = self.is_batch(node.operands[0]) && !self.has_local_axis(node.results[0]);
         if is_total && ty.dtype.is_float() && !mentions(&ty.shape, &sizes.counts) {
             let mut symbols = Symbols::new();
-            ty.count().for_each_symbol(&mut |it| symbols.extend(self.local.get(&it)));
+            ty.count().for_each_symbol(&mut |it| symbols.extend(self.local.get(it.name())));
             if symbols.len() > 1 {
                 return Err(mixing(node));
             }
@@ -317,7 +350,7 @@ impl<'a> Sharing<'a> {
         let mut symbols = Vec::new();
         dims.iter().for_each(|dim| dim.for_each_symbol(&mut |it| symbols.push(it)));
         for symbol in symbols {
-            if self.analysis.counts.contains(&symbol) && !self.totals.contains_key(&symbol) {
+            if self.analysis.counts.contains(symbol.name()) && !self.totals.contains_key(&symbol) {
                 let own = self.rewriter.builder.dim(DType::I64, symbol.into())?;
                 let total = self.combine(ReduceOp::Sum, own)?;
                 self.totals.insert(symbol, self.rewriter.builder.read_sizes(total)?[0]);
