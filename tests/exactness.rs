@@ -4,8 +4,10 @@
 mod support;
 
 use fastrand::Rng;
+use pdc_compiler::Source;
 use pdc_compiler::ir::{DType, Interpreter, Program, Tensor, text};
 use pdc_passes::Pass;
+use support::onnx::{self, message};
 use support::{Feed, base, compile, difference, parse, run};
 
 /// Convolutions that Winograd's method takes: the input with its two symbols, their sizes, the
@@ -199,4 +201,31 @@ fn sines_of_huge_angles_are_right() {
             assert_eq!(difference(&found, &exact, tolerance), None, "{op} of {dtype}");
         }
     }
+}
+
+#[test]
+fn a_clip_with_no_maximum_keeps_the_squares_of_halves() {
+    const FLOAT16: i64 = 10;
+    let declaration = |name: &str| {
+        let shape = message().bytes(1, message().int(1, 2));
+        let tensor = message().int(1, FLOAT16).bytes(2, shape);
+        message().bytes(1, name).bytes(2, message().bytes(1, tensor))
+    };
+    let nodes: [onnx::Node; 5] = [
+        ("Mul", &["x", "x"], "squares"),
+        ("ReduceMean", &["squares"], "mean"),
+        ("Clip", &["mean", "least"], "safe"),
+        ("Sqrt", &["safe"], "size"),
+        ("Div", &["x", "size"], "y"),
+    ];
+    let least = message().int(2, FLOAT16).bytes(8, "least").bytes(9, [1, 0]);
+    let graph = onnx::graph(&[], &nodes).bytes(5, least).bytes(11, declaration("x"));
+    let no_files = |_: &str| Err::<Vec<u8>, _>(std::io::ErrorKind::NotFound.into());
+    let source = Source::from_onnx(onnx::with_header(graph), no_files, &base()).unwrap();
+
+    let halves = |elements: [f32; 2]| Tensor::vector(&elements).cast(DType::F16);
+    let result = |x| compiled(source.program(), &vec![("x".into(), halves(x))]);
+    assert_eq!(result([-1000.0, 1000.0]), halves([-1.0, 1.0]));
+    // The root of the greatest `f16` is 255.9.
+    assert_eq!(result([f32::INFINITY, 256.0]), halves([f32::INFINITY, 1.0]));
 }

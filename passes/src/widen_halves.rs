@@ -45,6 +45,10 @@ fn uses_within_source_nodes(graph: &Graph) -> Vec<Use> {
     let mut uses = vec![Use::Nothing; graph.value_count()];
     for node in graph.nodes().iter().rev() {
         let own = match &node.op {
+            // No rounding decides this, and what has only overflowed 16 bits is no infinity.
+            Op::Compare(_) if node.operands.iter().any(|&x| is_infinity(graph, x)) => {
+                Use::Arithmetic
+            }
             op if is_step(op) => Use::Step,
             op if op.class() == OpClass::View => Use::Nothing,
             _ => Use::Arithmetic,
@@ -55,6 +59,16 @@ fn uses_within_source_nodes(graph: &Graph) -> Vec<Use> {
         }
     }
     uses
+}
+
+fn is_infinity(graph: &Graph, value: Value) -> bool {
+    match graph.producer(value) {
+        Some(Node { op: Op::Constant(it), .. }) => {
+            it.count() == 1 && it.get(0).to_f64().is_infinite()
+        }
+        Some(node) if node.op.class() == OpClass::View => is_infinity(graph, node.operands[0]),
+        _ => false,
+    }
 }
 
 /// Whether a value comes from the same source node as `node`.

@@ -53,7 +53,7 @@ pub fn declaration(name: &str, sizes: &[&str]) -> Message {
 /// A node's operator, its inputs, and its output, which is also its name.
 pub type Node<'a> = (&'a str, &'a [&'a str], &'a str);
 
-fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
+pub fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
     let mut graph = message();
     for (operator, inputs, output) in nodes {
         let node = inputs.iter().fold(message(), |node, input| node.bytes(1, input));

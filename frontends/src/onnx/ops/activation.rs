@@ -4,7 +4,8 @@ use pdc_ir::{bf16, f16};
 
 use super::prelude::*;
 use crate::lowering::activation::{Activation, hardmax, leaky};
-use crate::lowering::layer::{broadcast_like, shaped};
+use crate::lowering::formula::of;
+use crate::lowering::layer::{broadcast_like, shaped, widen};
 use crate::lowering::quantize::per_axis;
 use crate::lowering::to_scalar;
 
@@ -118,26 +119,27 @@ fn prelu(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
-    let mut x = n.input(0)?;
-    // A bound that is left out is the end of the finite range.
-    let largest = match b.dtype(x) {
-        DType::F16 => Some(f16::MAX.into()),
-        DType::BF16 => Some(bf16::MAX.into()),
-        DType::F32 => Some(f32::MAX.into()),
-        DType::F64 => Some(f64::MAX),
-        _ => None,
-    };
+    let dtype = b.dtype(n.input(0)?);
+    let mut x = widen(b, n.input(0)?)?;
     for (name, index, op, sign) in [("min", 1, BinaryOp::Max, -1.0), ("max", 2, BinaryOp::Min, 1.0)]
     {
-        let bound = match (n.operand(b, name, index)?, largest) {
-            (Some(bound), _) => to_scalar(b, bound)?,
-            (None, Some(largest)) => b.scalar_like(x, sign * largest),
-            (None, None) => continue,
+        // A bound that is left out is the end of the finite range.
+        let bound = match (n.operand(b, name, index)?, dtype) {
+            (Some(bound), _) => of(to_scalar(b, bound)?).cast(dtype).cast(b.dtype(x)).build(b)?,
+            // Within a chain an `f16` may be finite beyond its range, so only an infinity moves.
+            (None, DType::F16) => {
+                let end = b.scalar_like(x, sign * f64::from(f16::MAX));
+                x = of(x).equal(sign * f64::INFINITY).select(end, x).build(b)?;
+                continue;
+            }
+            (None, DType::BF16) => b.scalar_like(x, sign * f64::from(bf16::MAX)),
+            (None, DType::F32) => b.scalar_like(x, sign * f64::from(f32::MAX)),
+            (None, DType::F64) => b.scalar_like(x, sign * f64::MAX),
+            (None, _) => continue,
         };
-        let bound = b.cast(bound, b.dtype(x))?;
         x = b.binary(op, x, bound)?;
     }
-    Ok(x)
+    b.cast(x, dtype)
 }
 
 fn along_axis(
