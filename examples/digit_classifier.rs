@@ -28,10 +28,14 @@ fn ink(digit: usize, row: i32, column: i32) -> f32 {
 
 /// A glyph that is shifted by a part of a pixel, and smudged.
 fn draw(digit: usize, rng: &mut Rng) -> [f32; 15] {
-    let (down, right, shift) = (rng.i32(-1..=1), rng.i32(-1..=1), 0.4 * rng.f32());
+    let down = rng.i32(-1..=1);
+    let right = rng.i32(-1..=1);
+    let shift = 0.4 * rng.f32();
     std::array::from_fn(|pixel| {
-        let (row, column) = (pixel as i32 / 3, pixel as i32 % 3);
-        let (here, beside) = (ink(digit, row, column), ink(digit, row - down, column - right));
+        let row = pixel as i32 / 3;
+        let column = pixel as i32 % 3;
+        let here = ink(digit, row, column);
+        let beside = ink(digit, row - down, column - right);
         (here + shift * (beside - here) + 0.8 * (rng.f32() - 0.5)).clamp(0.0, 1.0)
     })
 }
@@ -68,7 +72,8 @@ fn classifier(net: &mut Network) -> ir::Result<()> {
 
 fn train() -> Result<ir::Program> {
     let mut rng = Rng::with_seed(0);
-    let (data, validation) = (drawings(10_000, &mut rng)?.shuffled(0), drawings(1000, &mut rng)?);
+    let data = drawings(10_000, &mut rng)?.shuffled(0);
+    let validation = drawings(1000, &mut rng)?;
 
     let recipe = Recipe::new(Loss::CrossEntropy, Optimiser::adam(0.005)).with_output("scores");
     let step = Step::new(&Model::build(0, classifier)?, &recipe)?;
@@ -100,7 +105,8 @@ fn it_gives_the_stored_model() -> Result<()> {
     };
     let agreement =
         |a: &Tensor, b: &Tensor| a.scalars().zip(b.scalars()).filter(|(a, b)| a == b).count();
-    let (before, now) = (read(&stored)?, read(&train()?)?);
+    let before = read(&stored)?;
+    let now = read(&train()?)?;
     assert!(agreement(&before, &now) >= 990);
     assert!(agreement(&now, labels) >= 900);
     Ok(())

@@ -38,7 +38,8 @@ fn read(model: &str, characters: &str, picture: &str) -> Result<(), Box<dyn Erro
     let outputs = model.run([(model.inputs()[0].name.as_str(), picture.view())])?;
     let frames = outputs.tensor(&model.outputs()[0].name)?;
     if frames.shape().last() != Some(&characters.len()) {
-        let (shape, classes) = (frames.shape(), characters.len());
+        let shape = frames.shape();
+        let classes = characters.len();
         return Err(format!(
             "the model gives {shape:?}, but the dictionary makes {classes} classes"
         )

@@ -23,9 +23,12 @@ const BATCH: usize = 16;
 
 /// Pairs of words. Every other one is from a sentence, which keeps to a topic, and has the label 1.
 fn batch(rng: &mut Rng) -> Result<Named> {
-    let (mut words, mut others, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+    let mut words = Vec::new();
+    let mut others = Vec::new();
+    let mut labels = Vec::new();
     for is_real in [true, false].repeat(BATCH / 2) {
-        let (word, per_topic) = (rng.usize(..WORDS.len()), TOPICS[0].len());
+        let word = rng.usize(..WORDS.len());
+        let per_topic = TOPICS[0].len();
         let topic = word - word % per_topic;
         let candidates = if is_real { topic..topic + per_topic } else { 0..WORDS.len() };
         words.push(word as i64);

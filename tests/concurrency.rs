@@ -49,7 +49,9 @@ fn threads_that_share_a_model_get_the_same_bits_in_bounded_memory() {
         thread::scope(|scope| {
             let spawn = |thread| {
                 let mut random = Rng::with_seed((round * THREADS + thread) as u64);
-                let (start, cases, shared) = (&start, &cases, &shared);
+                let start = &start;
+                let cases = &cases;
+                let shared = &shared;
                 scope.spawn(move || {
                     start.wait();
                     for _ in 0..RUNS_IN_ALL / ROUNDS / THREADS {

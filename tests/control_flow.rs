@@ -185,7 +185,8 @@ fn a_list_that_grows_for_ever_meets_the_memory_limit() {
 fn a_loop_appends_in_place() {
     const COUNT: u64 = 1000;
     const WIDTH: u64 = 64;
-    let (program, inputs) = (appending(), appends(COUNT as i64, WIDTH as usize));
+    let program = appending();
+    let inputs = appends(COUNT as i64, WIDTH as usize);
     assert_agrees("appending", &program, &[appends(9, 5), appends(1, 0), appends(40, 17)]);
 
     let mut session = compile(&program, &base()).unwrap().session();

@@ -31,8 +31,10 @@ fn a_batch_norm_trains_its_scale_and_shift_but_not_its_statistics() {
 }
 
 fn assert_trains(onnx: Vec<u8>) {
-    let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
-    let (file, artifact) = (folder.path().join("norm.onnx"), folder.path().join("step.pdc"));
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options::default();
+    let file = folder.path().join("norm.onnx");
+    let artifact = folder.path().join("step.pdc");
     std::fs::write(&file, onnx).unwrap();
     let model = Source::load(&file, &options).unwrap().program().clone().into();
     let recipe = Recipe::new(Loss::SquaredError, Optimiser::sgd(0.25));

@@ -92,7 +92,8 @@ fn a_cache_is_copied_only_when_its_room_doubles() {
             moves += usize::from(after != before);
 
             // There is room for the cache and the output, and one launch adds the new row.
-            let (memory, row) = (profile.memory, (batch * heads * 20 * 4) as u64);
+            let memory = profile.memory;
+            let row = (batch * heads * 20 * 4) as u64;
             assert_eq!((memory.arena_bytes, memory.slot_bytes), (0, row * (length as u64 + 1)));
             assert_eq!(profile.launches.len(), 2, "{:?}", profile.launches);
         }

@@ -13,7 +13,8 @@ const FORMATS: [WeightFormat; 2] = [WeightFormat::F16, WeightFormat::Int8];
 
 /// Parses statements, and makes a constant of the input `w`.
 fn with_weights(statements: &str, mut element: impl FnMut(usize) -> Scalar) -> Program {
-    let (program, mut b) = (parse(statements), Builder::new());
+    let program = parse(statements);
+    let mut b = Builder::new();
     let mut parameters = Vec::new();
     for (input, ty) in program.typed_inputs() {
         parameters.push(match input.name.as_str() {
@@ -64,7 +65,8 @@ fn each_kind_of_weight_shrinks_and_changes_results_a_little() {
             (WeightFormat::F16, 0.5, 1.5e-4..2.5e-4, 2e-3),
             (WeightFormat::Int8, 0.27, 3.7e-3..4.1e-3, 2e-2),
         ] {
-            let (source, context) = (narrowed(&program, format), format!("{w} as {format:?}"));
+            let source = narrowed(&program, format);
+            let context = format!("{w} as {format:?}");
             let [weight] = source.narrowed_weights() else { panic!("{context}") };
             assert!(errors.contains(&weight.error.unwrap()), "{context}: {weight:?}");
             assert!(weight.bytes_after as f64 <= share * weight.bytes_before as f64, "{context}");
@@ -87,7 +89,8 @@ fn each_output_channel_has_its_own_scale() {
     // Column `j` is a multiple of `j / 64` of up to 127 times, so 8 bits hold it exactly.
     let element = |at: usize| ((at / 64 * 2 + 1) as f64 * (at % 64) as f64 / 64.0).into();
     let program = with_weights(&layer("f32[2, 64]", "f32[64, 64]", "%y = matmul %x, %w"), element);
-    let (source, feed) = (narrowed(&program, WeightFormat::Int8), feed(&program, &[]));
+    let source = narrowed(&program, WeightFormat::Int8);
+    let feed = feed(&program, &[]);
     assert_eq!(source.narrowed_weights()[0].error, Some(0.0));
     assert_eq!(interpret(source.program(), &feed), interpret(&program, &feed));
 }

@@ -114,7 +114,8 @@ fn on_two_workers<T: Send>(work: impl Fn(usize, Trainer) -> T + Sync) -> [T; 2] 
     let mut links = replicas(2, Duration::from_secs(120)).into_iter();
     std::thread::scope(|scope| {
         let threads = [0, 1].map(|rank| {
-            let (worker, work) = (Worker::new(links.next().unwrap()), &work);
+            let worker = Worker::new(links.next().unwrap());
+            let work = &work;
             let trainer = || Trainer::for_worker(worker, step(2), &Options::default(), |it| it);
             scope.spawn(move || work(rank, trainer().unwrap()))
         });

@@ -96,7 +96,8 @@ fn is_identifier(name: &str) -> bool {
 /// The part of an artifact that has the code of all its levels, and where that starts.
 fn all_code(bytes: &[u8]) -> Result<(usize, &[u8]), Error> {
     let artifact = Artifact::parse(bytes).map_err(fault)?;
-    let (mut start, mut end) = (bytes.len(), 0);
+    let mut start = bytes.len();
+    let mut end = 0;
     for level in artifact.levels() {
         let code = level.code().map_err(fault)?;
         let offset = code.as_ptr().addr() - bytes.as_ptr().addr();

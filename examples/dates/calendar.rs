@@ -26,13 +26,16 @@ pub struct Example {
 /// One date in seven is held out: training sees it in no form.
 pub fn example(rng: &mut Rng, is_held_out: bool) -> Example {
     let (year, month, day) = loop {
-        let (year, month, day) = (rng.usize(1900..2100), rng.usize(1..=12), rng.usize(1..=31));
+        let year = rng.usize(1900..2100);
+        let month = rng.usize(1..=12);
+        let day = rng.usize(1..=31);
         let days = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month - 1];
         if day <= days && (year + month + day).is_multiple_of(7) == is_held_out {
             break (year, month, day);
         }
     };
-    let (name, suffix) = (MONTHS[month - 1], ordinal_suffix(day));
+    let name = MONTHS[month - 1];
+    let suffix = ordinal_suffix(day);
     let written = match rng.usize(..7) {
         0 => format!("{day} {name} {year}"),
         1 => format!("{name} {day}, {year}"),

@@ -54,11 +54,13 @@ fn predict(net: &mut Network, states: &Ragged, [keys, values]: &[Ragged; 2]) -> 
 
 /// In training the writer is given the right tokens, so all its steps attend at once.
 fn teach(net: &mut Network) -> ir::Result<()> {
-    let (memory, before) = (encode(net)?, text_input(net, "before", "targets")?);
+    let memory = encode(net)?;
+    let before = text_input(net, "before", "targets")?;
     let next = text_input(net, "next", "targets")?;
     let x = before.with_rows(net.embedding("characters", before.rows, TOKENS, WIDTH)?);
     let states = net.gru("writer", &x, WIDTH, Direction::Forward)?;
-    let (logits, next) = (predict(net, &states, &memory)?, before.align(net, &next)?);
+    let logits = predict(net, &states, &memory)?;
+    let next = before.align(net, &next)?;
     let losses = loss::softmax_cross_entropy(net, logits, next)?;
     let mean = loss::mean(net, losses)?;
     net.output("loss", mean)
@@ -66,7 +68,8 @@ fn teach(net: &mut Network) -> ir::Result<()> {
 
 /// The prefixes of one date are a sequence too, so they attend in the same way.
 fn search(net: &mut Network) -> ir::Result<()> {
-    let ([keys, values], batch) = (encode(net)?, Dim::named("batch"));
+    let [keys, values] = encode(net)?;
+    let batch = Dim::named("batch");
     let start = net.full(&Type::new(DType::I64, [batch]), END as i64)?;
     let zeros = net.full(&Type::new(DType::F32, [batch, WIDTH.into()]), 0)?;
     let search = BeamSearch::new(3, END as i64, 12).starting(&[zeros]);
@@ -83,7 +86,8 @@ fn search(net: &mut Network) -> ir::Result<()> {
 
 /// The tokens of some texts, and their offsets.
 fn tokens(texts: impl Iterator<Item = String>) -> [Vec<i64>; 2] {
-    let (mut tokens, mut offsets) = (Vec::new(), vec![0]);
+    let mut tokens = Vec::new();
+    let mut offsets = vec![0];
     for text in texts {
         tokens.extend(text.bytes().map(i64::from));
         offsets.push(tokens.len() as i64);
@@ -120,10 +124,12 @@ fn train() -> Result<runtime::Model> {
 /// The best hypothesis for each date.
 fn normalise(model: &runtime::Model, examples: &[Example]) -> Result<Vec<String>> {
     let [written, offsets] = tokens(examples.iter().map(|it| it.written.clone()));
-    let (shape, offsets) = ([written.len()], [&offsets[..]]);
+    let shape = [written.len()];
+    let offsets = [&offsets[..]];
     let outputs =
         model.run([("written", TensorView::new(&shape, &written)?.with_offsets(&offsets))])?;
-    let (tokens, levels) = (outputs.get::<i64>("normal")?, outputs.offsets("normal")?);
+    let tokens = outputs.get::<i64>("normal")?;
+    let levels = outputs.offsets("normal")?;
     let text = |&best: &i64| {
         let [start, end] = [best, best + 1].map(|at| levels[1][at as usize] as usize);
         tokens[start..end]

@@ -55,13 +55,15 @@ fn generate(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let model = Source::load(arguments.folder.join("model.onnx"), &options)?.compile()?.model()?;
     let mut session = model.session();
 
-    let (mut random, mut out) = (fastrand::Rng::with_seed(arguments.seed), io::stdout());
+    let mut random = fastrand::Rng::with_seed(arguments.seed);
+    let mut out = io::stdout();
     let mut unread = tokenizer.encode(&arguments.prompt);
     if unread.is_empty() {
         unread.push(tokenizer.end_of_text);
     }
     write!(out, "{}", arguments.prompt)?;
-    let (start, mut written) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut written = 0;
     while written < arguments.tokens {
         // The first run reads the whole prompt, and each later one only the last token.
         let ids: Vec<i64> = unread.iter().map(|&token| token as i64).collect();

@@ -112,7 +112,8 @@ fn divisible(rows: &Type, offsets: &Type) -> [Condition; 2] {
 
 /// An empty span may start one place outside the axis.
 fn inside((span, &length): (&Span, &Dim)) -> [Condition; 2] {
-    let (first, last) = (span.start, span.start + (span.size - 1) * span.step);
+    let first = span.start;
+    let last = span.start + (span.size - 1) * span.step;
     let (lowest, end) = match span.step.range() {
         (1.., _) => (first, last + 1),
         (_, ..=-1) => (last, first + 1),

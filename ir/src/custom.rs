@@ -103,7 +103,8 @@ impl ShapeRules {
 
 /// A symbol that the results have and the inputs lack.
 fn stray_symbol(inputs: &[&Type], results: &[Type]) -> Option<&'static str> {
-    let (mut known, mut stray) = (HashSet::new(), None);
+    let mut known = HashSet::new();
+    let mut stray = None;
     for size in inputs.iter().flat_map(|ty| &ty.shape) {
         size.for_each_symbol(&mut |symbol| _ = known.insert(symbol));
     }

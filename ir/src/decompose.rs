@@ -137,8 +137,10 @@ impl Builder {
     fn conv_as_matmul(&mut self, conv: &Conv, x: Value, filter: Value) -> Result<Value> {
         let spatial = conv.windows.len();
         let filter_shape = self.shape(filter).to_vec();
-        let (taps, per_group) = (&filter_shape[..spatial], filter_shape[spatial]);
-        let (groups, tap_count) = (Dim::from(conv.groups), taps.iter().product::<Dim>());
+        let taps = &filter_shape[..spatial];
+        let per_group = filter_shape[spatial];
+        let groups = Dim::from(conv.groups);
+        let tap_count = taps.iter().product::<Dim>();
 
         let zero = self.scalar_like(x, 0);
         let windows = self.windows(x, 1, taps, &conv.windows, zero)?;
@@ -155,10 +157,12 @@ impl Builder {
     }
 
     fn matmul_as_sum(&mut self, a: Value, b: Value) -> Result<Value> {
-        let (dtype, rank) = (accumulator(self.dtype(a)), self.rank(a));
+        let dtype = accumulator(self.dtype(a));
+        let rank = self.rank(a);
         let a = self.unsqueeze(a, rank)?;
         let b = self.unsqueeze(b, self.rank(b) - 2)?;
-        let (a, b) = (self.cast(a, dtype)?, self.cast(b, dtype)?);
+        let a = self.cast(a, dtype)?;
+        let b = self.cast(b, dtype)?;
         let products = self.mul(a, b)?;
         self.reduce(ReduceOp::Sum, products, &[rank - 1])
     }

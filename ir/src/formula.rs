@@ -155,18 +155,20 @@ impl Formula {
                 b.unary(*op, operand)
             }
             Formula::Binary(op, pair) => {
-                let (left, right) = (pair[0].build_as(b, dtype)?, pair[1].build_as(b, dtype)?);
+                let left = pair[0].build_as(b, dtype)?;
+                let right = pair[1].build_as(b, dtype)?;
                 b.binary(*op, left, right)
             }
             Formula::Compare(op, pair) => {
                 let dtype = first_dtype(b, &pair[..]).unwrap_or(DType::F64);
-                let (left, right) = (pair[0].build_as(b, dtype)?, pair[1].build_as(b, dtype)?);
+                let left = pair[0].build_as(b, dtype)?;
+                let right = pair[1].build_as(b, dtype)?;
                 b.compare(*op, left, right)
             }
             Formula::Select(parts) => {
                 let condition = parts[0].build_as(b, DType::Bool)?;
-                let (then, otherwise) =
-                    (parts[1].build_as(b, dtype)?, parts[2].build_as(b, dtype)?);
+                let then = parts[1].build_as(b, dtype)?;
+                let otherwise = parts[2].build_as(b, dtype)?;
                 b.select(condition, then, otherwise)
             }
         }

@@ -137,7 +137,8 @@ impl Op {
                 x.with_dim(0, segments(offsets)?)
             }
             (Op::SegmentAttention { .. }, [q, k, v, of_queries, of_keys]) => {
-                let (count, other) = (segments(of_queries)?, segments(of_keys)?);
+                let count = segments(of_queries)?;
+                let other = segments(of_keys)?;
                 ensure!(count == other, Type, "{count} sequences cannot attend to {other}");
                 let batch = |x: &Type| Type::new(x.dtype, [&[Dim::ONE], &x.shape[..]].concat());
                 let refusal = || format!("{q} cannot attend to {k} and {v}");
@@ -160,7 +161,8 @@ impl Op {
             }
             (&Op::PackedMatMul { columns }, [a, panels]) => {
                 ensure!(a.rank() >= 2, Type, "cannot multiply {a}: it is no matrix");
-                let (batch, depth) = (&a.shape[..a.rank() - 2], a.shape[a.rank() - 1]);
+                let batch = &a.shape[..a.rank() - 2];
+                let depth = a.shape[a.rank() - 1];
                 let shared = Type::new(a.dtype, [depth, columns]);
                 let batched = Type::new(a.dtype, batch.iter().chain(&shared.shape).copied());
                 let b = [shared, batched].into_iter().find(|b| is_packed(a, b, panels));
@@ -180,7 +182,8 @@ impl Op {
             (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {
                 let filter = filter_type(conv, x, taps, *outputs);
                 let result = convolution(conv, x, &filter)?;
-                let (channels, types) = (x.shape[x.rank() - 1], [x.dtype, panels.dtype]);
+                let channels = x.shape[x.rank() - 1];
+                let types = [x.dtype, panels.dtype];
                 let has_tile = types == [DType::F32; 2] || !conv.is_depthwise(channels, *outputs);
                 ensure!(has_tile, Type, "a depthwise {name} takes only f32");
                 if !is_packed(x, &filter_matrices(conv, &filter), panels) {
@@ -299,7 +302,8 @@ fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> {
     let spatial = conv.windows.len();
     let fits = x.rank() == spatial + 2 && filter.rank() == x.rank() && x.dtype == filter.dtype;
     ensure!(fits, Type, "cannot convolve {x} with {filter} over {spatial} axes");
-    let (channels, groups) = (x.shape[spatial + 1], conv.groups);
+    let channels = x.shape[spatial + 1];
+    let groups = conv.groups;
     ensure!(
         groups > 0 && channels == filter.shape[spatial] * groups,
         Type,
@@ -399,7 +403,8 @@ fn branch(region: &Graph, captured: &[&Type], results: &[Type]) -> Result<()> {
 }
 
 fn carried(body: &Graph, operands: &[&Type]) -> Result<Vec<Type>> {
-    let (inputs, outputs) = (body.types(body.inputs()), body.types(body.outputs()));
+    let inputs = body.types(body.inputs());
+    let outputs = body.types(body.outputs());
     let count = outputs.len().wrapping_sub(1);
     let fits = inputs.len() == operands.len() && count <= inputs.len();
     ensure!(fits && inputs[count..] == operands[count..], Type, "a loop's body does not fit it");

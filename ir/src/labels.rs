@@ -95,7 +95,8 @@ impl Program {
         let lower = wanted.to_lowercase();
         let scored = labels.chain(self.signature().map(|entry| entry.0)).filter_map(|name| {
             let other = name.to_lowercase();
-            let (most, gap) = (lower.len().div_ceil(3), lower.len().abs_diff(other.len()));
+            let most = lower.len().div_ceil(3);
+            let gap = lower.len().abs_diff(other.len());
             let edits = (gap <= most).then(|| strsim::osa_distance(&lower, &other));
             let edits = edits.filter(|&edits| edits <= most && !name.is_empty());
             Some((other.contains(&lower).then_some(gap).or(edits)?, name))

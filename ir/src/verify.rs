@@ -56,7 +56,8 @@ impl Verifier {
             self.site = Site::Input(position);
             self.input(&input.name, ty)?;
             if let Some(default) = &input.default {
-                let (name, given) = (&input.name, default.ty());
+                let name = &input.name;
+                let given = default.ty();
                 let fits = may_be(ty, &given);
                 ensure!(fits, Malformed, "input {name:?} is {ty}, but its default is {given}");
             }
@@ -149,7 +150,8 @@ impl Verifier {
     }
 
     fn region(&mut self, region: &Graph) -> Result<()> {
-        let (site, changes) = (self.site, self.symbols.changes.len());
+        let site = self.site;
+        let changes = self.symbols.changes.len();
         self.graph(region)?;
         self.symbols.undo_to(changes);
         self.site = site;
@@ -165,7 +167,8 @@ impl Verifier {
             let regions = node.op.regions();
             let given = regions.iter().map(|region| region.shape(region.outputs()[output])[axis]);
             for size in given.chain(first) {
-                let ((least, greatest), (min, max)) = (size.range(), symbol.range());
+                let (least, greatest) = size.range();
+                let (min, max) = symbol.range();
                 let holds = min <= least.max(0) && greatest <= max;
                 ensure!(holds, Malformed, "the size {size:#} may be outside {symbol:#}");
             }
@@ -176,8 +179,10 @@ impl Verifier {
 }
 
 fn names_and_states(program: &Program) -> Result<()> {
-    let (graph, states) = (program.graph(), program.states());
-    let (inputs, outputs) = (program.inputs().len(), program.outputs().len());
+    let graph = program.graph();
+    let states = program.states();
+    let inputs = program.inputs().len();
+    let outputs = program.outputs().len();
     let fits = graph.inputs().len() == inputs + states.len()
         && graph.outputs().len() == outputs + states.len()
         && graph.outputs().iter().all(|output| output.index() < graph.value_count());
@@ -187,7 +192,8 @@ fn names_and_states(program: &Program) -> Result<()> {
     unique("inputs", input_names.chain(states.iter().map(|state| &state.name)))?;
     unique("outputs", program.outputs().iter())?;
     for (position, state) in states.iter().enumerate() {
-        let (name, initial) = (&state.name, state.initial.ty());
+        let name = &state.name;
+        let initial = state.initial.ty();
         let ty = graph.ty(graph.inputs()[inputs + position]);
         let next = graph.ty(graph.outputs()[outputs + position]);
         ensure!(may_be(ty, &initial), Malformed, "state {name:?} is {ty}, but starts as {initial}");
@@ -262,7 +268,8 @@ impl Symbols {
     }
 
     fn check_symbol(&self, symbol: Symbol) -> Result<()> {
-        let (name, (min, max)) = (symbol.name(), symbol.range());
+        let name = symbol.name();
+        let (min, max) = symbol.range();
         let unbound = || format!("the symbol {name:?} is not bound here");
         let &(least, greatest) =
             self.ranges.get(name).ok_or_else(|| Error::new(ErrorKind::Malformed, unbound()))?;

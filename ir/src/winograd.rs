@@ -144,8 +144,8 @@ impl Builder {
         conv: Conv,
         axes: Vec<Winograd>,
     ) -> Result<Value> {
-        let (channels, outputs) =
-            (self.size(filter, axes.len())?, self.size(filter, axes.len() + 1)?);
+        let channels = self.size(filter, axes.len())?;
+        let outputs = self.size(filter, axes.len() + 1)?;
         let outputs = outputs.as_size().ok_or_else(|| self.error("the output channels vary"))?;
         let ty = points_type(&axes, channels, outputs);
         let [blocks, points, panels] = [0, 1, 2].map(|axis| ty.shape[axis]);

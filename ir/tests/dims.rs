@@ -87,7 +87,8 @@ impl Formula {
             Formula::Number(number) => Some(*number),
             Formula::Symbol(index) => Some(values[*index]),
             Formula::Apply((_, _, apply), sides) => {
-                let (a, b) = (sides[0].value(values)?, sides[1].value(values)?);
+                let a = sides[0].value(values)?;
+                let b = sides[1].value(values)?;
                 apply(a.into(), b.into())?.try_into().ok()
             }
         }
@@ -171,7 +172,8 @@ fn decided_comparisons_are_true() {
         // Unrelated formulas can seldom be compared.
         let operation = OPERATIONS[generator.rng.usize(..OPERATIONS.len())];
         let right = Formula::Apply(operation, [left.clone(), generator.formula(1)].into());
-        let (a, b) = (left.dim(), right.dim());
+        let a = left.dim();
+        let b = right.dim();
         let verdicts = [a.at_most(b), b.at_most(a), a.equals(b)];
         for (values, y) in generator.samples(&right) {
             let Some(x) = evaluate(a, &values) else { continue };
@@ -187,7 +189,8 @@ fn decided_comparisons_are_true() {
 #[test]
 fn substitution_agrees_with_evaluation() {
     for_each_seed(|generator| {
-        let (formula, replacement) = (generator.formula(2), generator.formula(1));
+        let formula = generator.formula(2);
+        let replacement = generator.formula(1);
         let signed = RANGES.len() - 1;
         let replace = |other| (other == symbol(signed)).then(|| replacement.dim());
         let replaced = formula.dim().substitute(&replace);
@@ -227,7 +230,8 @@ fn dims_are_read_back_as_they_were() {
 
 #[test]
 fn common_sizes_simplify() {
-    let (n, m) = (Dim::named("n"), Dim::named("m"));
+    let n = Dim::named("n");
+    let m = Dim::named("m");
     let cases = [
         ((n + 1) * (n - 1), "n*n - 1"),
         ((n * 4 + 6).floor_div(2), "2*n + 3"),

@@ -38,7 +38,8 @@ fn weights_of_every_type_survive_a_move_to_another_folder() {
     let constants: Vec<_> = DType::ALL.iter().map(|&dtype| ("w", weight(dtype, 0))).collect();
     let program = giving(&constants);
     let root = tempdir().unwrap();
-    let (old, new) = (root.path().join("old"), root.path().join("new"));
+    let old = root.path().join("old");
+    let new = root.path().join("new");
     fs::create_dir(&old).unwrap();
     save(&program, &old.join("a modèl.pdir")).unwrap();
     fs::rename(old, &new).unwrap();
@@ -83,7 +84,8 @@ fn each_tensor_is_stored_once_under_its_source_name() {
 #[test]
 fn a_small_program_is_one_ordinary_file() {
     let folder = tempdir().unwrap();
-    let (path, plain) = (folder.path().join("m.pdir"), folder.path().join("plain"));
+    let path = folder.path().join("m.pdir");
+    let plain = folder.path().join("plain");
     let program = giving(&[("one", Tensor::scalar(DType::F32, 1))]);
     fs::write(&path, "older").unwrap();
     save(&program, &path).unwrap();
@@ -98,7 +100,8 @@ fn a_small_program_is_one_ordinary_file() {
 #[cfg(unix)]
 fn a_link_stands_for_its_file_and_the_weights_beside_that() {
     let root = tempdir().unwrap();
-    let (folder, link) = (root.path().join("real"), root.path().join("link.pdir"));
+    let folder = root.path().join("real");
+    let link = root.path().join("link.pdir");
     fs::create_dir(&folder).unwrap();
     fs::write(folder.join("m.pdir"), "older").unwrap();
     std::os::unix::fs::symlink("real/m.pdir", &link).unwrap();
@@ -115,7 +118,8 @@ fn a_link_stands_for_its_file_and_the_weights_beside_that() {
 #[test]
 fn a_failed_save_leaves_the_old_files() {
     let folder = tempdir().unwrap();
-    let (path, weights) = (folder.path().join("m.pdir"), folder.path().join("m.pdir.safetensors"));
+    let path = folder.path().join("m.pdir");
+    let weights = folder.path().join("m.pdir.safetensors");
     fs::create_dir(&path).unwrap();
     fs::write(&weights, "older").unwrap();
     let error = save(&giving(&[("w", weight(DType::F32, 0))]), &path).unwrap_err();
@@ -130,9 +134,11 @@ fn bad_weights_are_named() {
     let root = tempdir().unwrap();
     let folder = root.path().join("model");
     fs::create_dir_all(folder.join("nested")).unwrap();
-    let (path, file) = (folder.join("m.pdir"), "m.pdir.safetensors");
+    let path = folder.join("m.pdir");
+    let file = "m.pdir.safetensors";
     save(&giving(&[("w", weight(DType::F32, 0))]), &path).unwrap();
-    let (text, bytes) = (fs::read_to_string(&path).unwrap(), fs::read(folder.join(file)).unwrap());
+    let text = fs::read_to_string(&path).unwrap();
+    let bytes = fs::read(folder.join(file)).unwrap();
     fs::write(folder.join("cut"), &bytes[..bytes.len() - 1]).unwrap();
     let beyond = root.path().join("beyond");
     fs::write(&beyond, &bytes).unwrap();

@@ -21,7 +21,8 @@ pub fn compare_offsets(program: Program) -> crate::Result<Program> {
 /// The positions, among the inputs, of offsets that must be equal.
 fn alike(program: &Program, levels: &[Vec<usize>]) -> Vec<[usize; 2]> {
     let size = |input: usize| program.graph().shape(program.graph().inputs()[input])[0];
-    let (mut firsts, mut pairs) = (HashMap::<Vec<Dim>, usize>::new(), Vec::new());
+    let mut firsts = HashMap::<Vec<Dim>, usize>::new();
+    let mut pairs = Vec::new();
     for (input, own) in levels.iter().enumerate() {
         if !own.is_empty() && size(input).as_size().is_none() {
             let sizes = own.iter().chain([&input]).map(|&it| size(it)).collect();

@@ -77,7 +77,8 @@ impl<'a> Affine<'a> {
     /// The chain with one more op, if its `other` operand is a moderate number for each channel.
     fn then(&self, graph: &Graph, op: BinaryOp, other: Value) -> Option<Affine<'a>> {
         let numbers = per_channel(graph, other)?;
-        let (mut scale, mut shift) = (self.scale.clone(), self.shift.clone());
+        let mut scale = self.scale.clone();
+        let mut shift = self.shift.clone();
         for (channel, (scale, shift)) in scale.iter_mut().zip(&mut shift).enumerate() {
             let number = numbers.get(channel % numbers.count()).to_f64();
             (*scale, *shift) = match op {

@@ -39,7 +39,8 @@ pub(crate) fn run(graph: &Graph, left: DType) -> Result<Graph> {
                 Op::Conv(conv) => packed_conv(b, conv, bytes, weights)?,
                 _ => packed_matmul(b, bytes, weights)?,
             };
-            let (zero, sums) = (b.cast(zero, DType::I32)?, b.constant(sums));
+            let zero = b.cast(zero, DType::I32)?;
+            let sums = b.constant(sums);
             let excess = b.mul(zero, sums)?;
             b.sub(product, excess).map(Some)
         },

@@ -60,7 +60,8 @@ impl<'a> Order<'a> {
         let is_made = |value: Value| graph.producer(value).is_some_and(|node| !is_passive(node));
         let mut readers = vec![BTreeSet::new(); graph.value_count()];
         let mut is_freed = vec![false; graph.value_count()];
-        let (mut reads, mut missing) = (Vec::new(), Vec::new());
+        let mut reads = Vec::new();
+        let mut missing = Vec::new();
         for (position, node) in graph.nodes().iter().enumerate() {
             let operands = if is_passive(node) { &[] } else { &node.operands[..] };
             let buffers = BTreeSet::from_iter(operands.iter().map(|&value| buffer(graph, value)));
@@ -75,7 +76,8 @@ impl<'a> Order<'a> {
             state_updates(graph, states).map(|(state, next)| (next, state)).collect();
         replaces.values().for_each(|state| is_freed[state.index()] = true);
         graph.outputs().iter().for_each(|&output| is_freed[buffer(graph, output).index()] = false);
-        let (is_placed, placed) = (vec![false; reads.len()], Vec::new());
+        let is_placed = vec![false; reads.len()];
+        let placed = Vec::new();
         Order { graph, reads, readers, is_freed, missing, replaces, is_placed, placed }
     }
 

@@ -21,7 +21,8 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             DType::I8 | DType::U8 | DType::I16 => DType::I16,
             _ => return Ok(None),
         };
-        let (x, weights) = (b.cast(x, dtype)?, b.cast(weights, dtype)?);
+        let x = b.cast(x, dtype)?;
+        let weights = b.cast(weights, dtype)?;
         let Op::Conv(conv) = &node.op else { return matmul(b, x, weights).map(Some) };
         let filter = match conv.is_depthwise(last_size(b, x), last_size(b, weights)) {
             true if dtype == DType::I16 => return Ok(None),
@@ -62,7 +63,8 @@ fn matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
 
 /// A product of operands that have the types of a tile kernel.
 pub(crate) fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
-    let (dtype, columns) = (b.dtype(left), last_size(b, right));
+    let dtype = b.dtype(left);
+    let columns = last_size(b, right);
     let left = in_words(b, left, b.rank(left) - 1, dtype)?;
     let right = in_words(b, right, b.rank(right) - 2, dtype)?;
     let panels = b.pack(dtype, right)?;
@@ -76,10 +78,13 @@ pub(crate) fn packed_conv(
     mut x: Value,
     filter: Value,
 ) -> Result<Value> {
-    let (dtype, spatial) = (b.dtype(x), conv.windows.len());
-    let (taps, outputs) = (b.shape(filter)[..spatial].to_vec(), last_size(b, filter));
+    let dtype = b.dtype(x);
+    let spatial = conv.windows.len();
+    let taps = b.shape(filter)[..spatial].to_vec();
+    let outputs = last_size(b, filter);
     if dtype.is_integer() {
-        let (positions, groups) = (b.shape(x)[..=spatial].to_vec(), Dim::from(conv.groups));
+        let positions = b.shape(x)[..=spatial].to_vec();
+        let groups = Dim::from(conv.groups);
         let per_group = b.shape(filter)[spatial];
         let grouped = b.reshape(x, &[&positions[..], &[groups, per_group]].concat())?;
         let whole = in_words(b, grouped, spatial + 2, dtype)?;

@@ -61,7 +61,8 @@ fn first_captured(node: &Node) -> Option<usize> {
 
 /// Replaces the last inputs of a region by copies of the `captured` values that `outer` knows.
 pub(crate) fn sink_known(inner: &mut Rewriter, outer: &Builder, captured: &[Value]) -> Result<()> {
-    let (inputs, uses) = (inner.source.inputs(), inner.source.use_counts());
+    let inputs = inner.source.inputs();
+    let uses = inner.source.use_counts();
     for (&input, &value) in inputs[inputs.len() - captured.len()..].iter().zip(captured) {
         if let Some(producer) = outer.graph().producer(value)
             && uses[input.index()] > 0

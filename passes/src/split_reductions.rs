@@ -39,7 +39,8 @@ fn split(b: &mut Builder, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Opti
     }
 
     // The parts are along the outermost axes, and a factor of the next.
-    let (wanted, mut parts) = ((length / SHORTEST_PART).min(MOST_PARTS), 1);
+    let wanted = (length / SHORTEST_PART).min(MOST_PARTS);
+    let mut parts = 1;
     for (position, &axis) in axes.iter().enumerate() {
         let size = shape[axis];
         if parts * typical_size(size) <= wanted {

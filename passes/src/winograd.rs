@@ -38,7 +38,8 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let is_constant = constant_values(graph);
     rebuild(graph, run, |rewriter, node, operands| {
         let (Op::Conv(conv), &[x, filter]) = (&node.op, operands) else { return Ok(None) };
-        let (b, result) = (&mut rewriter.builder, graph.shape(node.results[0]));
+        let b = &mut rewriter.builder;
+        let result = graph.shape(node.results[0]);
         if stored_form(b, filter).is_some() {
             // Whoever asks for small weights does not want them transformed into larger ones.
             return Ok(None);
@@ -97,7 +98,8 @@ impl<'a> Sizes<'a> {
     ) -> Option<Sizes<'a>> {
         let mut taps: Vec<usize> =
             b.shape(filter).iter().map(|size| size.as_size()).collect::<Option<_>>()?;
-        let (outputs, channels) = (taps.pop()?, taps.pop()?);
+        let outputs = taps.pop()?;
+        let channels = taps.pop()?;
         let batch = if has_constant_weights { TYPICAL_BATCH } else { TYPICAL_TRAINING_BATCH };
         (b.dtype(filter) == DType::F32 && conv.suits_winograd(&taps)).then(|| Sizes {
             windows: &conv.windows,

@@ -50,7 +50,9 @@ impl<'a> From<TensorView<'a>> for Given<'a> {
     fn from(view: TensorView<'a>) -> Given<'a> {
         let bytes = view.as_bytes();
         let location = Location::Host(bytes.as_ptr().expose_provenance());
-        let (dtype, shape, offsets) = (view.dtype(), view.shape(), view.offsets());
+        let dtype = view.dtype();
+        let shape = view.shape();
+        let offsets = view.offsets();
         Given { dtype, shape, location, bytes: bytes.len(), offsets }
     }
 }
@@ -176,7 +178,8 @@ impl Bindings {
         let states = program.manifest.states.iter().zip(shapes);
         for ((state, shape), input) in states.zip(self.inputs.len()..) {
             for VaryingAxis { axis, name, before, .. } in &state.varying {
-                let (axis, register) = (*axis as usize, before.0 as usize);
+                let axis = *axis as usize;
+                let register = before.0 as usize;
                 self.bind_size(
                     program,
                     Source { input, axis },

@@ -20,7 +20,8 @@ pub struct LevelInfo {
 pub(crate) fn choose<'a>(
     artifact: &Artifact<'a>,
 ) -> Result<(Vec<LevelInfo>, Manifest, &'a [u8]), Error> {
-    let (mut chosen, mut infos) = (None, Vec::new());
+    let mut chosen = None;
+    let mut infos = Vec::new();
     for level in artifact.levels() {
         let target = match level.target() {
             Err(FormatError::Newer(_)) => None,

@@ -109,7 +109,8 @@ impl Memory {
     }
 
     pub fn swap(&mut self, first: Slot, second: Slot) {
-        let (first, second) = (self.index(Area::Slot(first)), self.index(Area::Slot(second)));
+        let first = self.index(Area::Slot(first));
+        let second = self.index(Area::Slot(second));
         self.blocks.swap(first, second);
     }
 
@@ -163,7 +164,8 @@ impl Memory {
             return Ok(());
         }
         self.shrink(|_| true)?;
-        let (needed, limit) = (self.held.saturating_add(more), self.limit);
+        let needed = self.held.saturating_add(more);
+        let limit = self.limit;
         if needed > limit {
             return Err(Error::MemoryLimit { needed, limit, origin: String::new() });
         }

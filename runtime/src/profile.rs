@@ -84,8 +84,9 @@ pub struct ExchangeProfile {
 impl ExchangeProfile {
     /// One that begins now.
     pub(crate) fn new(transfer: &Transfer, bytes_sent: usize) -> ExchangeProfile {
-        let (name, origin, now) =
-            (transfer.pattern.name(), transfer.origin.clone(), Instant::now());
+        let name = transfer.pattern.name();
+        let origin = transfer.origin.clone();
+        let now = Instant::now();
         ExchangeProfile { name, origin, bytes_sent, start: now, awaited: now, end: now }
     }
 }
@@ -151,7 +152,8 @@ impl Profiler {
             *changes.entry(tenant.born.into()).or_default() += i128::from(bytes);
             *changes.entry(u64::from(tenant.dies) + 1).or_default() -= i128::from(bytes);
         }
-        let (mut live, mut peak) = (0, i128::from(self.memory.peak_live_bytes));
+        let mut live = 0;
+        let mut peak = i128::from(self.memory.peak_live_bytes);
         for change in changes.into_values() {
             live += change;
             peak = peak.max(live);

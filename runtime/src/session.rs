@@ -122,7 +122,8 @@ impl Session {
 
     /// The `bytes` of a state, on the host.
     fn state_bytes(&self, index: usize, bytes: usize) -> Result<&[u8], Error> {
-        let (initial, copy) = (&self.program.initial_states[index], &self.copies[index]);
+        let initial = &self.program.initial_states[index];
+        let copy = &self.copies[index];
         let slot = self.program.manifest.states[index].slot;
         let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(copy) = copy.get() {

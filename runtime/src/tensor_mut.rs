@@ -72,7 +72,8 @@ impl Session {
             let output = program.outputs.position(name)?;
             let expected = &program.outputs.entries[output];
             if dtype != expected.dtype {
-                let (expected, requested) = (expected.clone(), dtype.to_string());
+                let expected = expected.clone();
+                let requested = dtype.to_string();
                 return Err(Error::OutputType { expected, requested });
             }
             let shape = Vec::new();

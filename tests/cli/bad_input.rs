@@ -51,10 +51,12 @@ fn missing_truncated_and_foreign_models() {
 fn retargeted(artifact: &[u8], change: impl FnOnce(&mut Cpu)) -> Vec<u8> {
     let artifact = Artifact::parse(artifact).unwrap();
     let level = &artifact.levels()[0];
-    let (mut manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
+    let mut manifest = level.manifest().unwrap();
+    let code = level.code().unwrap();
     let Target::Cpu(cpu) = &mut manifest.target else { unreachable!() };
     change(cpu);
-    let (mut layout, mut bytes) = (WeightsLayout::default(), Vec::new());
+    let mut layout = WeightsLayout::default();
+    let mut bytes = Vec::new();
     layout.push(artifact.weights());
     pdc_format::write(&mut bytes, &[("other", &manifest, code)], &layout).unwrap();
     bytes

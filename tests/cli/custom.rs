@@ -29,7 +29,8 @@ fn onnx() -> Vec<u8> {
 }
 
 fn rule(site: &Site) -> Result<Vec<Type>, Failure> {
-    let (x, times) = (site.inputs[0], site.operator.int("times")?);
+    let x = site.inputs[0];
+    let times = site.operator.int("times")?;
     Ok(vec![Type::new(x.dtype, [x.count() * times]), Type::scalar(DType::I64)])
 }
 

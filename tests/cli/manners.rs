@@ -12,7 +12,8 @@ use crate::support::{Folder, assert_has};
 
 /// What a command writes to standard error if that is a terminal.
 fn on_terminal(mut command: Command, no_color: &str) -> String {
-    let (mut screen, mut device) = (0, 0);
+    let mut screen = 0;
+    let mut device = 0;
     // SAFETY: the call fills in two new descriptors, and each then has one owner.
     let [mut screen, device] = unsafe {
         assert_eq!(libc::openpty(&mut screen, &mut device, null_mut(), null(), null()), 0);

@@ -23,7 +23,8 @@ fn op(name: &str, operands: &[usize], result: Json, attributes: &[(&str, Json)])
 
 /// A batch norm that computes `y = (x - 2) / 2 * 6 + 1`, saved under the prefix `net/model`.
 pub fn with_model() -> Folder {
-    let (mut ops, mut weights) = (Vec::new(), Vec::new());
+    let mut ops = Vec::new();
+    let mut weights = Vec::new();
     for (at, (name, value)) in WEIGHTS.into_iter().enumerate() {
         ops.push(json!({"#": "p", "A": [0, 1, 1, name], "O": result(at + 1, &[1]), "OA": [1]}));
         let f32_vector_of_one = [4, 0, 0, 0, 0x08, 5, 0x10, 1];

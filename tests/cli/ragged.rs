@@ -27,7 +27,8 @@ fn offsets_go_in_and_come_out_beside_their_rows() {
     folder.succeed("compile sums.pdir -o sums.pdc");
     for model in ["sums.pdc", "sums.pdir --backend interpreter"] {
         folder.succeed(&format!("run {model} --inputs x.npz -o y.npz"));
-        let (rows, offsets) = (tensor(&[3], &[3.0_f32, 0.0, 12.0]), tensor(&[3], &[0_i64, 1, 3]));
+        let rows = tensor(&[3], &[3.0_f32, 0.0, 12.0]);
+        let offsets = tensor(&[3], &[0_i64, 1, 3]);
         assert_eq!(folder.load("y.npz"), [("y".into(), rows), ("y.lod0".into(), offsets)]);
     }
     assert_has(&folder.succeed("inspect sums.pdc"), &["i64[sentences + 1]"]);

@@ -55,7 +55,8 @@ fn no_driver() {
     let bytes = folder.read("lookup.pdc");
     let for_cpu = Artifact::parse(&bytes).unwrap();
     let level = &for_cpu.levels()[0];
-    let (mut manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
+    let mut manifest = level.manifest().unwrap();
+    let code = level.code().unwrap();
     manifest.target = Target::Cuda(vec![CudaImage {
         kind: ImageKind::Cubin,
         architecture: "sm_90".parse().unwrap(),
@@ -63,7 +64,8 @@ fn no_driver() {
         offset: 0,
         bytes: code.len() as u64,
     }]);
-    let (mut layout, mut artifact) = (WeightsLayout::default(), Vec::new());
+    let mut layout = WeightsLayout::default();
+    let mut artifact = Vec::new();
     layout.push(for_cpu.weights());
     pdc_format::write(&mut artifact, &[("cuda", &manifest, code)], &layout).unwrap();
     folder.write("lookup.pdc", artifact);
@@ -91,7 +93,8 @@ fn flags_that_make_no_sense() {
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn no_device() {
-    let (folder, none) = (compiled_for("--arch sm_90"), [("PDC_EMULATE_DEVICES", "0")]);
+    let folder = compiled_for("--arch sm_90");
+    let none = [("PDC_EMULATE_DEVICES", "0")];
     folder.fail_with(&none, RUN, &["there is no CUDA device", "nvidia-smi"]);
     let compile = "compile lookup.pdir -o lookup.pdc --backend cuda";
     folder.fail_with(&none, compile, &["there is no CUDA device", "--arch sm_90"]);
@@ -112,7 +115,8 @@ fn a_driver_that_is_too_old() {
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn the_wrong_architecture() {
-    let (folder, gpu) = (compiled_for("--arch sm_86"), |name| [("PDC_EMULATE_ARCH", name)]);
+    let folder = compiled_for("--arch sm_86");
+    let gpu = |name| [("PDC_EMULATE_ARCH", name)];
     folder.fail_with(&gpu("80"), RUN, &["is for sm_86", "again with --arch sm_80"]);
     for later in ["86", "89", "120"] {
         folder.succeed_with(&gpu(later), RUN);

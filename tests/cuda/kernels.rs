@@ -37,7 +37,8 @@ fn a_product_loads_at_most_a_thirty_second_of_what_a_naive_one_does() {
     let last_word = |line: &str| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap();
     // Elements, and not instructions, so that wide loads earn nothing.
     let loaded = log.lines().map(last_word).sum::<usize>() / size_of::<f32>();
-    let (least, naive) = (2 * SIZE.pow(2), 2 * SIZE.pow(3));
+    let least = 2 * SIZE.pow(2);
+    let naive = 2 * SIZE.pow(3);
     println!("{log}It loads 1/{} as many elements as a naive kernel.", naive / loaded);
     assert!((least..=naive / 32).contains(&loaded), "{log}");
 }

@@ -26,7 +26,8 @@ fn an_artifact_holds_a_cubin_for_each_architecture_and_ptx_for_the_lowest() {
     let bytes = folder.read("lookup.pdc");
     let artifact = Artifact::parse(&bytes).unwrap();
     let level = &artifact.levels()[0];
-    let (manifest, code) = (level.manifest().unwrap(), level.code().unwrap());
+    let manifest = level.manifest().unwrap();
+    let code = level.code().unwrap();
     let Target::Cuda(images) = &manifest.target else { panic!("{}", manifest.target) };
     let names: Vec<_> = images.iter().map(ToString::to_string).collect();
     assert_eq!(names, ["sm_80", "sm_90", "PTX for sm_80"]);

@@ -30,7 +30,8 @@ fn interpret(program: &Program, inputs: &Feed) -> Vec<Tensor> {
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn sessions_share_one_copy_of_the_weights_and_have_a_stream_each() {
-    let (model, inputs) = (on_gpu(&chain()), feed(&chain(), &[("n", 4)]));
+    let model = on_gpu(&chain());
+    let inputs = feed(&chain(), &[("n", 4)]);
     let names = [c"cuModuleLoadData", c"cuMemcpyHtoDAsync_v2", c"cuStreamCreate"];
     let in_new_session = || drop(run(&mut model.session(), &inputs).unwrap());
     assert_eq!(counting(names, in_new_session), [1, 2, 2]);
@@ -87,17 +88,21 @@ fn control_flow_waits_only_for_conditions_that_the_device_computes() {
         counting([c"cuStreamSynchronize"], check)[0]
     };
     waits(true, 3);
-    let (never, five, nine) = (waits(false, 5), waits(true, 5), waits(true, 9));
+    let never = waits(false, 5);
+    let five = waits(true, 5);
+    let nine = waits(true, 9);
     assert!(never <= 2 && nine - five == 4, "{never} {five} {nine}");
 }
 
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn threads_run_one_model_at_once() {
-    let (program, model) = (chain(), on_gpu(&chain()));
+    let program = chain();
+    let model = on_gpu(&chain());
     thread::scope(|scope| {
         for size in 1..=4 {
-            let (inputs, model) = (feed(&program, &[("n", size)]), &model);
+            let inputs = feed(&program, &[("n", size)]);
+            let model = &model;
             let expected = interpret(&program, &inputs)[0].to_vec::<i32>().unwrap();
             scope.spawn(move || {
                 for _ in 0..20 {
@@ -144,7 +149,8 @@ fn a_session_survives_running_out_of_memory_and_frees_all_that_it_took() {
         %y = iota axis=1 : i64[n, n]
         output "y", %y"#,
     );
-    let (small, huge) = (feed(&program, &[("n", 9)]), feed(&program, &[("n", 1 << 20)]));
+    let small = feed(&program, &[("n", 9)]);
+    let huge = feed(&program, &[("n", 1 << 20)]);
     let held = count(c"device bytes");
     let mut session = on_gpu(&program).session();
     for _ in 0..2 {

@@ -30,7 +30,8 @@ fn elements(tensor: &GpuTensor) -> Vec<f32> {
 #[ignore = "needs tools/cuda/emulate"]
 fn one_run_feeds_the_next_with_no_copy() {
     let (gpu, mut session, x) = prepare();
-    let (mut y, mut z) = (gpu.allocate(64).unwrap(), gpu.allocate(20).unwrap());
+    let mut y = gpu.allocate(64).unwrap();
+    let mut z = gpu.allocate(20).unwrap();
     session.run_on_gpu([("x", x.view().into())], [("y", &mut y)]).unwrap();
     let copies = [c"cuMemcpyHtoDAsync_v2", c"cuMemcpyDtoHAsync_v2", c"cuMemcpyDtoDAsync_v2"];
     let again = || session.run_on_gpu([("x", Operand::Gpu(&y))], [("y", &mut z)]).unwrap();

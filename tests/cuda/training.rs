@@ -31,8 +31,8 @@ fn loss_after(epochs: u64, options: &Options) -> f64 {
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn adam_learns_as_it_does_on_the_cpu_and_its_steps_are_replayed() {
-    let (early, expected) =
-        (loss_after(1, &Options::default()), loss_after(6, &Options::default()));
+    let early = loss_after(1, &Options::default());
+    let expected = loss_after(6, &Options::default());
     let mut found = f64::NAN;
     let [replays] = counting([c"cuGraphLaunch"], || found = loss_after(6, &cuda()));
     assert!((found - expected).abs() < 1e-5 && found < early / 4.0, "{early} {expected} {found}");

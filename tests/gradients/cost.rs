@@ -19,11 +19,13 @@ fn four_times(
     captured: &[Value],
     body: impl Fn(&mut Builder, Value, Value, &[Value]) -> Result<Value>,
 ) -> Result<Value> {
-    let (yes, zero) = (b.scalar(DType::Bool, true), b.scalar(DType::I64, 0));
+    let yes = b.scalar(DType::Bool, true);
+    let zero = b.scalar(DType::I64, 0);
     let results =
         b.while_loop(yes, &[zero, first], captured, |b, carried, captured| -> Result<_> {
             let next = body(b, carried[0], carried[1], captured)?;
-            let (count, limit) = (b.add_scalar(carried[0], 1)?, b.scalar(DType::I64, 4));
+            let count = b.add_scalar(carried[0], 1)?;
+            let limit = b.scalar(DType::I64, 4);
             Ok((b.compare(CompareOp::Less, count, limit)?, vec![count, next]))
         })?;
     Ok(results[1])
@@ -55,8 +57,8 @@ fn lookups_give_rows_with_no_work_on_the_table() -> Result<()> {
     let outputs = Interpreter::new(&program).trace(feed, |node, results| {
         assert!(results.iter().all(|result| result.count() < 1000), "{}", node.op.name());
     })?;
-    let (indices, rows) =
-        (outputs[0].to_vec::<i64>().unwrap(), outputs[1].to_vec::<f32>().unwrap());
+    let indices = outputs[0].to_vec::<i64>().unwrap();
+    let rows = outputs[1].to_vec::<f32>().unwrap();
     let mut pairs: Vec<(i64, f32)> = indices.into_iter().zip(rows).collect();
     pairs.sort_by(|a, b| a.partial_cmp(b).unwrap());
     assert_eq!(pairs, [(0, 1.0), (1, 1.0), (2, 1.0), (2, 3.0), (3, 1.0), (999, 3.0)]);

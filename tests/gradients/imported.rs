@@ -49,7 +49,8 @@ fn constant(name: &str, ty: &str, elements: &str) -> Message {
 fn import(line: &str) -> Result<Program, Error> {
     let (words, outputs) = line.split_once(" ->").unwrap_or((line, "1"));
     let mut words = words.split(' ');
-    let (mut graph, mut node) = (message(), message().bytes(4, words.next().unwrap()));
+    let mut graph = message();
+    let mut node = message().bytes(4, words.next().unwrap());
     for (position, word) in words.enumerate() {
         if let Some((name, value)) = word.split_once('=') {
             node = node.bytes(5, attribute(name, value));

@@ -90,7 +90,8 @@ fn verify_case(case: &Case) -> Result<bool, String> {
 fn gradients_match_finite_differences_and_compile() {
     let seeds = env::var("PDC_SEEDS").unwrap_or("0..6".into());
     let (first, end) = seeds.split_once("..").expect("PDC_SEEDS is a range, such as 0..1000");
-    let (mut judged, mut failed) = (0, Vec::new());
+    let mut judged = 0;
+    let mut failed = Vec::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let case = Case::new(seed);
         if let Ok(is_judged) = verify_case(&case) {

@@ -33,8 +33,8 @@ fn resnet(width: usize, side: usize) -> Result<Model> {
         let stem = net.relu(stem)?;
         let mut x = net.max_pool(stem, Sliding::new(3).stride(2).padding(1))?;
         for block in 0..8 {
-            let (width, stride) =
-                (width << (block / 2), if matches!(block, 2 | 4 | 6) { 2 } else { 1 });
+            let width = width << (block / 2);
+            let stride = if matches!(block, 2 | 4 | 6) { 2 } else { 1 };
             let inner = conv_and_norm(net, &format!("{block}.first"), x, [width, 3, stride])?;
             let inner = net.relu(inner)?;
             let update = conv_and_norm(net, &format!("{block}.second"), inner, [width, 3, 1])?;

@@ -91,7 +91,8 @@ fn unprepared_gradients(program: &Program) -> Program {
         sum.typed_inputs().map(|(input, ty)| b.input(&input.name, ty.clone()).unwrap()).collect();
     let mut rewriter = Rewriter::with_inputs(sum.graph(), b, &inputs);
     sum.graph().nodes().iter().for_each(|node| rewriter.copy(node).unwrap());
-    let (loss, mut b) = (rewriter.values(sum.graph().outputs())[0], rewriter.builder);
+    let loss = rewriter.values(sum.graph().outputs())[0];
+    let mut b = rewriter.builder;
     let gradients = backward(&mut b, loss, &inputs, &Options::default()).unwrap();
     for (gradient, input) in gradients.iter().zip(inputs) {
         let dense = gradient.dense(&mut b, input).unwrap();

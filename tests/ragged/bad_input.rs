@@ -48,7 +48,8 @@ fn offsets_that_are_no_input_are_checked_where_they_are_used() {
 #[test]
 fn inputs_whose_offsets_disagree_are_refused() {
     let program = build(|b| {
-        let (x, z) = (input(b, "x", 1)?, input(b, "z", 1)?);
+        let x = input(b, "x", 1)?;
+        let z = input(b, "z", 1)?;
         let z = x.align(b, &z)?;
         x.with_rows(b.add(x.rows, z)?).output(b, "y")
     });

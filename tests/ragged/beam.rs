@@ -29,7 +29,9 @@ fn search(width: usize) -> Program {
 }
 
 fn score(first: &Row, table: &[Row], tokens: &[usize]) -> f64 {
-    let (mut logits, mut last, mut total) = (first.clone(), END, 0.0);
+    let mut logits = first.clone();
+    let mut last = END;
+    let mut total = 0.0;
     for &token in tokens {
         logits =
             logits.iter().zip(&table[last]).map(|(logit, added)| added - 0.7 * logit).collect();
@@ -56,8 +58,10 @@ fn the_search_finds_what_enumeration_does() {
     for width in [1, 2, 5, 1000] {
         let cases = [(0, 6), (1, 9), (2, 1), (3, 0)].map(|(seed, batch)| {
             let rng = &mut Rng::with_seed(seed);
-            let (first, table) = (rows(rng, batch, TOKENS), rows(rng, TOKENS, TOKENS));
-            let (mut found, mut totals) = (Vec::new(), Row::new());
+            let first = rows(rng, batch, TOKENS);
+            let table = rows(rng, TOKENS, TOKENS);
+            let mut found = Vec::new();
+            let mut totals = Row::new();
             for first in &first {
                 found.push(best(width, |tokens| score(first, &table, tokens)));
                 totals.extend(found.last().unwrap().iter().map(|it| score(first, &table, it)));
@@ -92,7 +96,8 @@ fn the_loss_is_taken_where_the_right_path_is_dropped() {
         b.output("losses", losses)
     });
     // The first sample keeps its right path, the second drops it at once, and the third at the end.
-    let (a, b) = (sequences(0, &[3, 3, 2], 1), sequences(1, &[2, 3, 1, 2, 3], 1));
+    let a = sequences(0, &[3, 3, 2], 1);
+    let b = sequences(1, &[2, 3, 1, 2, 3], 1);
     let numbers =
         |name, numbers: &[i32]| integers(name, &Row::from_iter(numbers.iter().map(|&n| n.into())));
     let choices = vec![

@@ -98,7 +98,8 @@ fn assert_gives_with_gradients(name: &str, program: &Program, cases: &[(Feed, Ve
         let is_right = comparison.disagreement.is_none() && comparison.skipped == 0;
         assert!(is_right && comparison.agreed > 0, "{name}: {comparison:?}");
     }
-    let (loss, options) = (weighted_sum(program).unwrap(), autodiff::Options::default());
+    let loss = weighted_sum(program).unwrap();
+    let options = autodiff::Options::default();
     let gradients = differentiate(&loss, &Request::default(), &options).unwrap();
     assert_agrees(name, &gradients, &Vec::from_iter(cases.iter().map(|(feed, _)| feed.clone())));
 }

@@ -69,7 +69,8 @@ fn reverse_slice_and_filter() {
 
     let middle = |b: &mut Builder, x: Ragged| {
         let lengths = x.lengths(b)?;
-        let (starts, kept) = ((of(lengths) / 3.0).build(b)?, (of(lengths) / 2.0).build(b)?);
+        let starts = (of(lengths) / 3.0).build(b)?;
+        let kept = (of(lengths) / 2.0).build(b)?;
         x.slice(b, starts, kept)
     };
     assert_unary("slice", WIDTH, middle, each(|x| x[x.len() / 3..][..x.len() / 2].to_vec()));
@@ -102,9 +103,11 @@ fn pad_and_unpad() {
         });
     }
     let there_and_back = |b: &mut Builder, x: Ragged| {
-        let (fill, lengths) = (b.scalar(DType::F32, f64::NAN), x.lengths(b)?);
+        let fill = b.scalar(DType::F32, f64::NAN);
+        let lengths = x.lengths(b)?;
         let padded = x.pad(b, None, fill)?;
-        let (first, second) = (Ragged::unpad(b, padded, lengths)?, x.with_padded(b, padded)?);
+        let first = Ragged::unpad(b, padded, lengths)?;
+        let second = x.with_padded(b, padded)?;
         let second = first.align(b, &second)?;
         Ok(first.with_rows(b.mul(first.rows, second)?))
     };
@@ -147,12 +150,14 @@ fn assert_binary(
     expected: impl Fn(&Sequence, &Sequence) -> Vec<Sequence>,
 ) {
     let program = build(|b| {
-        let (x, z) = (input(b, "x", width)?, input(b, "z", width)?);
+        let x = input(b, "x", width)?;
+        let z = input(b, "z", width)?;
         operation(b, x, z)?.output(b, "y")
     });
     let case = |lengths: &&[usize]| {
         let others: Vec<usize> = lengths.iter().rev().copied().collect();
-        let (x, z) = (sequences(0, lengths, width), sequences(1, &others, width));
+        let x = sequences(0, lengths, width);
+        let z = sequences(1, &others, width);
         let y: Vec<Sequence> = x.iter().zip(&z).flat_map(|(x, z)| expected(x, z)).collect();
         ([ragged_feed("x", &x, width), ragged_feed("z", &z, width)].concat(), ragged_outputs(&y))
     };

@@ -53,15 +53,18 @@ fn compiled_plain(
 fn a_cell_of_the_users_own_runs_both_ways() {
     for direction in DIRECTIONS {
         let program = build(|b| {
-            let (x, first) = (input(b, "x", WIDTH)?, b.input("first", floats("batch", WIDTH))?);
+            let x = input(b, "x", WIDTH)?;
+            let first = b.input("first", floats("batch", WIDTH))?;
             let weights = b.input("weights", Type::new(DType::F32, [WIDTH, WIDTH]))?;
             let (last, states) = compiled_plain(b, &x, direction, [first, weights])?;
             states.output(b, "states")?;
             b.output("last", last)
         });
         let cases = BATCHES.map(|lengths| {
-            let (x, rng) = (sequences(0, lengths, WIDTH), &mut Rng::with_seed(1));
-            let (first, weights) = (rows(rng, x.len(), WIDTH), rows(rng, WIDTH, WIDTH));
+            let x = sequences(0, lengths, WIDTH);
+            let rng = &mut Rng::with_seed(1);
+            let first = rows(rng, x.len(), WIDTH);
+            let weights = rows(rng, WIDTH, WIDTH);
             let run = |(x, first): (_, &Row)| plain(x, direction, first.clone(), &weights);
             let (last, states): (Vec<Row>, Vec<Sequence>) = x.iter().zip(&first).map(run).unzip();
             let dense = vec![matrix("first", &first, WIDTH), matrix("weights", &weights, WIDTH)];
@@ -111,7 +114,9 @@ fn recurrences_nest() {
     let cases = shapes.map(|documents| {
         let x = Vec::from_iter((0..).zip(documents).map(|(seed, it)| sequences(seed, it, WIDTH)));
         let weights = rows(&mut Rng::with_seed(9), WIDTH, WIDTH);
-        let (mut sums, mut words, mut lasts) = (Row::new(), Vec::new(), Row::new());
+        let mut sums = Row::new();
+        let mut words = Vec::new();
+        let mut lasts = Row::new();
         for document in &x {
             let mut state = vec![0.0; WIDTH];
             for sentence in document {
@@ -122,7 +127,8 @@ fn recurrences_nest() {
             }
             lasts.extend(state);
         }
-        let (outer, inner) = (offsets(&x), offsets(&x.concat()));
+        let outer = offsets(&x);
+        let inner = offsets(&x.concat());
         let feed = vec![
             matrix("x", &x.concat().concat(), WIDTH),
             integers("x.lod0", &outer),
@@ -156,7 +162,8 @@ fn lstm_and_gru_layers_agree_with_their_units() {
             let state = net.concat(&[hidden, cell], 1)?;
             net.output("state", state)
         });
-        let (layer, unit) = (layer.unwrap(), unit.unwrap());
+        let layer = layer.unwrap();
+        let unit = unit.unwrap();
         let step = |x: &Row, state: &Row| {
             let feed = [("x", &x[..]), ("h", &state[..HIDDEN]), ("c", &state[HIDDEN..])]
                 .map(|(name, row)| matrix(name, &[row.to_vec()], row.len()));

@@ -59,9 +59,11 @@ fn encoder(maskings: [Masking; 2], head: Head, ids_sizes: [&str; 2]) -> Program 
         let [batch, length] = ["batch", "length"].map(Dim::named);
         let ids = b.input("ids", Type::new(DType::I64, ids_sizes.map(Dim::named)))?;
         let mask = b.input("mask", Type::new(DType::I64, [batch, length]))?;
-        let (mask, [count, tokens]) = (b.cast(mask, DType::F32)?, ids_sizes.map(Dim::named));
-        let (words, places, positions) =
-            (weights(b, 0, 4), weights(b, 1, 8), b.iota(&[tokens], 0)?);
+        let mask = b.cast(mask, DType::F32)?;
+        let [count, tokens] = ids_sizes.map(Dim::named);
+        let words = weights(b, 0, 4);
+        let places = weights(b, 1, 8);
+        let positions = b.iota(&[tokens], 0)?;
         let mut x = (of(b.gather(words, 0, ids)?) + b.gather(places, 0, positions)?).build(b)?;
         for (layer, masking) in (0_u64..).zip(maskings) {
             b.set_origin(Origin::new("Layer", format!("layer {layer}")));
@@ -72,8 +74,9 @@ fn encoder(maskings: [Masking; 2], head: Head, ids_sizes: [&str; 2]) -> Program 
                     b.reshape(projected, &[count, tokens, HEADS.into(), (WIDTH / HEADS).into()])?;
                 b.transpose(split, &order)
             };
-            let (q, k, v) =
-                (project(2, [0, 2, 1, 3])?, project(3, [0, 2, 3, 1])?, project(4, [0, 2, 1, 3])?);
+            let q = project(2, [0, 2, 1, 3])?;
+            let k = project(3, [0, 2, 3, 1])?;
+            let v = project(4, [0, 2, 1, 3])?;
             let of_keys = b.reshape(mask, &[batch, Dim::ONE, Dim::ONE, length])?;
             let scores = (of(b.matmul(q, k)?) * 0.2).build(b)?;
             let scores = masking(b, scores, of_keys)?;
@@ -94,7 +97,8 @@ fn encoder(maskings: [Masking; 2], head: Head, ids_sizes: [&str; 2]) -> Program 
 const SHARED: [&str; 2] = ["batch", "length"];
 
 fn feed(masks: &[[f64; 5]]) -> Feed {
-    let (shape, mask) = ([masks.len(), 5], masks.concat());
+    let shape = [masks.len(), 5];
+    let mask = masks.concat();
     let ids = Row::from_iter((0..mask.len()).map(|at| (at * at % 7 % 4) as f64));
     vec![
         ("ids".into(), tensor(DType::I64, &shape, &ids)),
@@ -144,7 +148,8 @@ fn tokens_come_out_as_they_did_and_no_product_sees_padding() {
 #[test]
 fn packing_an_operand_is_not_credited_to_the_mask() {
     let program = unpadded(&encoder([SCALED; 2], MEAN, SHARED), Options::default()).unwrap();
-    let (graph, mask) = (program.graph(), Origin::new("input", "mask"));
+    let graph = program.graph();
+    let mask = Origin::new("input", "mask");
     let of_mask = Vec::from_iter(graph.nodes().iter().filter(|node| node.origin == mask));
     let ids = graph.inputs()[0];
     assert!(!of_mask.is_empty() && of_mask.iter().all(|node| !node.operands.contains(&ids)));

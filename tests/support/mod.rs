@@ -92,7 +92,9 @@ pub fn difference(found: &Tensor, expected: &Tensor, tolerance: f64) -> Option<S
         (a, b) => a == b,
     };
     let at = found.scalars().zip(expected.scalars()).position(|pair| !agree(pair))?;
-    let (ty, found, expected) = (found.ty(), found.get(at), expected.get(at));
+    let ty = found.ty();
+    let found = found.get(at);
+    let expected = expected.get(at);
     Some(format!("element {at} of {ty} is {found:?}, not within {tolerance:e} of {expected:?}"))
 }
 
@@ -102,7 +104,8 @@ pub fn assert_agrees(name: &str, program: &Program, feeds: &[Feed]) {
     for options in extremes() {
         let context = format!("{name}, without {:?}", options.disabled_passes);
         let model = compile(program, &options).unwrap_or_else(|error| panic!("{context}: {error}"));
-        let (mut session, mut interpreter) = (model.session(), Interpreter::new(program));
+        let mut session = model.session();
+        let mut interpreter = Interpreter::new(program);
         for feed in feeds {
             let expected = interpreter.run(feed.iter().cloned()).unwrap();
             let found =

@@ -30,14 +30,16 @@ impl Network {
     }
 
     fn scale_and_shift(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
-        let (scale, shift) = (self.weights(shape), self.weights(shape));
+        let scale = self.weights(shape);
+        let shift = self.weights(shape);
         let scaled = self.b.mul(x, scale)?;
         self.b.add(scaled, shift)
     }
 
     fn dense(&mut self, x: Value, outputs: usize) -> Result<Value> {
         let inputs = self.channels(x, self.b.rank(x) - 1);
-        let (matrix, bias) = (self.weights(&[inputs, outputs]), self.weights(&[outputs]));
+        let matrix = self.weights(&[inputs, outputs]);
+        let bias = self.weights(&[outputs]);
         let product = self.b.matmul(x, matrix)?;
         self.b.add(product, bias)
     }
@@ -50,14 +52,17 @@ impl Network {
 
     fn encoder_layer(&mut self, x: Value) -> Result<Value> {
         const HEADS: usize = 4;
-        let (shape, width) = (self.b.shape(x).to_vec(), self.channels(x, 2));
+        let shape = self.b.shape(x).to_vec();
+        let width = self.channels(x, 2);
         let mut project = |permutation: [usize; 4]| {
             let projected = self.dense(x, width)?;
             let by_heads = [shape[0], shape[1], HEADS.into(), (width / HEADS).into()];
             let split = self.b.reshape(projected, &by_heads)?;
             self.b.transpose(split, &permutation)
         };
-        let (q, k, v) = (project([0, 2, 1, 3])?, project([0, 2, 3, 1])?, project([0, 2, 1, 3])?);
+        let q = project([0, 2, 1, 3])?;
+        let k = project([0, 2, 3, 1])?;
+        let v = project([0, 2, 1, 3])?;
         let scores = self.b.matmul(q, k)?;
         let scores = self.b.mul_scalar(scores, 0.25)?;
         let weights = self.b.apply(Op::Softmax { axis: 3 }, &[scores])?;

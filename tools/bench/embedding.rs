@@ -52,7 +52,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             *best = best.min(train(session, rows)?);
         }
     }
-    let ([small, large], ratio) = (TABLES, best[1] / best[0]);
+    let [small, large] = TABLES;
+    let ratio = best[1] / best[0];
     println!("{small} rows {:.3} ms, {large} rows {:.3} ms: {ratio:.2} times", best[0], best[1]);
     Ok(if ratio <= LIMIT { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -31,7 +31,8 @@ fn read(words: &[u64]) -> usize {
 /// The most units of work in a millisecond, with each thread doing `work`.
 fn rate(threads: usize, work: impl Fn(usize) -> usize + Sync) -> f64 {
     let round = |_| {
-        let (start, work) = (Instant::now(), &work);
+        let start = Instant::now();
+        let work = &work;
         let done: usize = std::thread::scope(|scope| {
             let all: Vec<_> = (0..threads).map(|at| scope.spawn(move || work(at))).collect();
             all.into_iter().map(|thread| thread.join().expect("the work cannot fail")).sum()

@@ -45,7 +45,8 @@ fn resnet18(net: &mut Network) -> ir::Result<()> {
     x = net.relu(x)?;
     x = net.max_pool(x, Sliding::new(3).stride(2).padding(1))?;
     for block in 0..8 {
-        let (channels, stride) = (64 << (block / 2), if block > 0 { 2 - block % 2 } else { 1 });
+        let channels = 64 << (block / 2);
+        let stride = if block > 0 { 2 - block % 2 } else { 1 };
         let mut y = normed_conv(net, &format!("block{block}.first"), x, [channels, 3, stride])?;
         y = net.relu(y)?;
         y = normed_conv(net, &format!("block{block}.second"), y, [channels, 3, 1])?;
@@ -64,7 +65,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let [folder, minilm] = &words[..] else { return Err("name a folder and MiniLM's file".into()) };
     let minilm = Model::from(Source::load(minilm, &Options::default())?.program().clone());
-    let (lenet, resnet18) = (Model::build(0, lenet)?, Model::build(0, resnet18)?);
+    let lenet = Model::build(0, lenet)?;
+    let resnet18 = Model::build(0, resnet18)?;
 
     let adam = Optimiser::adam(1e-4);
     let momentum = Recipe::new(Loss::CrossEntropy, Optimiser::momentum(1e-4, 0.9));

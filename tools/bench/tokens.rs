@@ -24,9 +24,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let model = unsafe { Model::load(path) }?.with_threads(threads.parse()?);
     let mut session = model.session();
 
-    let (mut times, mut tops, mut moves) = (Vec::new(), Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut tops = Vec::new();
+    let mut moves = Vec::new();
     for token in tokens {
-        let (ids, before) = ([token.parse::<i64>()?], buffers(&model, &session)?);
+        let ids = [token.parse::<i64>()?];
+        let before = buffers(&model, &session)?;
         let start = Instant::now();
         let outputs = session.run([("input_ids", TensorView::new(&[1, 1], &ids)?)])?;
         times.push(start.elapsed().as_secs_f64() * 1e3);

@@ -8,7 +8,8 @@ pub const FLOATS: &[f32] = &[0.0, 0.5, 1.0, 2.0, -1.0, 1e-30, 1e12, 1e30, f32::I
 
 /// Drops, blanks, repeats or swaps entries.
 pub fn rearrange<T: Clone + Default>(list: &mut Vec<T>, rng: &mut Rng) -> Option<()> {
-    let (first, second) = (rng.choice(0..list.len())?, rng.usize(..list.len()));
+    let first = rng.choice(0..list.len())?;
+    let second = rng.usize(..list.len());
     match rng.u8(..6) {
         0 => list.truncate(first),
         1 => drop(list.remove(first)),

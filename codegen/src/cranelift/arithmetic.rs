@@ -188,7 +188,8 @@ impl Emitter<'_> {
         a: Operand,
         b: Operand,
     ) -> Option<Value> {
-        let (x, y) = (a.value, b.value);
+        let x = a.value;
+        let y = b.value;
         Some(match op {
             BinaryOp::Add => self.builder.ins().fadd(x, y),
             BinaryOp::Sub => self.builder.ins().fsub(x, y),
@@ -227,7 +228,9 @@ impl Emitter<'_> {
         a: Operand,
         b: Operand,
     ) -> Option<Value> {
-        let (x, y, signed) = (a.value, b.value, is_signed(dtype));
+        let x = a.value;
+        let y = b.value;
+        let signed = is_signed(dtype);
         let result = match op {
             BinaryOp::Add => self.builder.ins().iadd(x, y),
             BinaryOp::Sub => self.builder.ins().isub(x, y),

@@ -249,7 +249,8 @@ impl Emitter<'_> {
     }
 
     fn call_tile(&mut self, product: &TileProduct) -> Result<(), Error> {
-        let (size, alignment) = (size_of::<TileCall>() as u32, align_of::<TileCall>().ilog2());
+        let size = size_of::<TileCall>() as u32;
+        let alignment = align_of::<TileCall>().ilog2();
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
         let slot = self.builder.create_sized_stack_slot(slot);
         let call = self.builder.ins().stack_addr(I64, slot, 0);

@@ -135,7 +135,8 @@ impl Emitter<'_> {
                 Layout::Lanes(places)
             }
             Address::Scattered(offsets) => {
-                let (base, offsets) = (self.buffers[&buffer], self.lanes(offsets));
+                let base = self.buffers[&buffer];
+                let offsets = self.lanes(offsets);
                 let place = |offset| (self.advance(base, buffer, offset), 0);
                 Layout::Lanes(offsets.into_iter().map(place).collect())
             }
@@ -163,7 +164,8 @@ impl Emitter<'_> {
     }
 
     fn load_packed(&mut self, start: Value, kind: Kind) -> Vec<Value> {
-        let (size, signed) = (kind.dtype.size(), is_signed(kind.dtype));
+        let size = kind.dtype.size();
+        let signed = is_signed(kind.dtype);
         let bytes = (kind.lanes * size) as i32;
         // A widening load reads half a register, and doubles the width of its lanes.
         let step = if size == 4 { REGISTER_BYTES } else { REGISTER_BYTES / 2 };
@@ -212,7 +214,9 @@ impl Emitter<'_> {
         // Each lane is in its type's range, so narrowing never saturates.
         while self.type_of(registers[0]).lane_bits() as usize > 8 * dtype.size() {
             let narrow = |pair: &[Value]| {
-                let (ins, low, high) = (self.builder.ins(), pair[0], pair[pair.len() - 1]);
+                let ins = self.builder.ins();
+                let low = pair[0];
+                let high = pair[pair.len() - 1];
                 if is_signed(dtype) { ins.snarrow(low, high) } else { ins.unarrow(low, high) }
             };
             registers = registers.chunks(2).map(narrow).collect();

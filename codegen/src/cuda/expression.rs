@@ -236,7 +236,8 @@ impl Function<'_> {
 
     /// Arithmetic on `i64` that cannot go wrong, in `int` if that holds it.
     fn plain(&self, result: Var, a: Var, symbol: &str, b: Var) -> Code {
-        let (left, right) = (self.code(a).clone(), self.code(b).clone());
+        let left = self.code(a).clone();
+        let right = self.code(b).clone();
         let are_narrow = left.is_narrow && (right.is_narrow || symbol == ">>");
         let is_narrow = are_narrow && self.ranges.is_narrow(result);
         let left = if are_narrow && !is_narrow { self.exact(a) } else { left };
@@ -266,7 +267,8 @@ impl Function<'_> {
             (Address::Contiguous(offset), false) => self.place(buffer, offset, kind.lanes),
             (_, is_global) => {
                 let function = if is_global { "load_each" } else { "read_each" };
-                let (name, offsets) = (self.buffer(buffer).0, self.offsets(address, kind.lanes));
+                let name = self.buffer(buffer).0;
+                let offsets = self.offsets(address, kind.lanes);
                 format!("{function}({name}, {offsets})")
             }
         }

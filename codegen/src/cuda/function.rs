@@ -31,7 +31,8 @@ pub(super) struct Function<'a> {
 
 pub(crate) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> String {
     let (codes, buffers, locals, stems, text) = Default::default();
-    let (ranges, usage) = (Ranges::of(kernel), Usage::of(kernel));
+    let ranges = Ranges::of(kernel);
+    let usage = Usage::of(kernel);
     let mut function =
         Function { kernel, ranges, usage, codes, buffers, locals, stems, depth: 0, text };
     let threads = kernel.threads.expect("the kernel was scheduled for a GPU");
@@ -145,8 +146,8 @@ impl Function<'_> {
             Statement::Assign(local, value) => {
                 let value = self.whole(value);
                 if !self.locals.contains_key(&local) {
-                    let (kind, name) =
-                        (self.kernel.locals[local.0 as usize], self.name(Named::Local(local), "m"));
+                    let kind = self.kernel.locals[local.0 as usize];
+                    let name = self.name(Named::Local(local), "m");
                     self.line(&format!("{kind} {name} = {value};"));
                     self.locals.insert(local, name);
                 } else {
@@ -244,7 +245,8 @@ impl Function<'_> {
     }
 
     fn store(&mut self, buffer: Buffer, address: Address, value: Var) {
-        let (kind, value) = (self.kernel.kind(value), self.whole(value));
+        let kind = self.kernel.kind(value);
+        let value = self.whole(value);
         let name = self.buffer(buffer).0;
         let text = match (address, self.is_global(buffer)) {
             (Address::Contiguous(offset), true) => {
@@ -269,7 +271,8 @@ impl Function<'_> {
 
     /// A variable in its own element type and lanes.
     pub fn whole(&self, var: Var) -> Code {
-        let (code, lanes) = (self.exact(var), self.kernel.kind(var).lanes);
+        let code = self.exact(var);
+        let lanes = self.kernel.kind(var).lanes;
         if code.lanes == lanes {
             return code;
         }

@@ -26,7 +26,8 @@ impl Ranges {
                     (var, ranges.of_expr(kernel, var, expr))
                 }
                 Statement::For { index, start, end, .. } => {
-                    let ((low, high), (_, limit)) = (ranges.get(start), ranges.get(end));
+                    let (low, high) = ranges.get(start);
+                    let (_, limit) = ranges.get(end);
                     (index, Some((low, limit.max(high))))
                 }
                 Statement::Unrolled { index, count, .. } => (index, Some((0, count as i64 - 1))),
@@ -58,7 +59,8 @@ impl Ranges {
             Expr::Gpu(GpuExpr::Thread) => Some((0, kernel.threads? as i64 - 1)),
             Expr::Splat(x) => Some(self.get(x)),
             Expr::Select(_, a, b) => {
-                let (a, b) = (self.get(a), self.get(b));
+                let a = self.get(a);
+                let b = self.get(b);
                 Some((a.0.min(b.0), a.1.max(b.1)))
             }
             Expr::Binary(op, a, b) => {

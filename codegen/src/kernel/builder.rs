@@ -184,7 +184,8 @@ impl KernelBuilder {
         then: impl FnOnce(&mut Self),
         otherwise: impl FnOnce(&mut Self),
     ) {
-        let (then, otherwise) = (self.block(true, then), self.block(true, otherwise));
+        let then = self.block(true, then);
+        let otherwise = self.block(true, otherwise);
         self.push(Statement::If { condition, then, otherwise });
     }
 

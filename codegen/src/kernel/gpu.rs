@@ -72,7 +72,8 @@ impl Registers {
     }
 
     pub fn set(self, k: &mut KernelBuilder, slot: Dim, value: Var) {
-        let (address, value) = (Address::Contiguous(k.index(slot)), k.splat(value, self.lanes));
+        let address = Address::Contiguous(k.index(slot));
+        let value = k.splat(value, self.lanes);
         k.push(Statement::Store(self.buffer, address, value));
     }
 }

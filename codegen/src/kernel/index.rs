@@ -111,7 +111,8 @@ impl KernelBuilder {
             (1, 1) => return body(self, start),
             _ => {}
         }
-        let (start, end) = (self.index(start), self.index(end));
+        let start = self.index(start);
+        let end = self.index(end);
         let mut index = None;
         let body = self.block(false, |k| {
             let var = *index.insert(k.loop_index());
@@ -141,7 +142,8 @@ impl KernelBuilder {
             (1.., _) => body(self),
             (_, ..=0) => {}
             _ => {
-                let (zero, extent) = (self.index(Dim::ZERO), self.index(extent));
+                let zero = self.index(Dim::ZERO);
+                let extent = self.index(extent);
                 let has_elements = self.less(zero, extent);
                 self.if_else(has_elements, body, |_| {});
             }
@@ -270,7 +272,8 @@ impl KernelBuilder {
             Atom::Apply(op, left, right) => (op, left, right),
             Atom::Symbol(symbol) => return self.indices.values[&symbol],
         };
-        let (a, b) = (self.index(left), self.index(right));
+        let a = self.index(left);
+        let b = self.index(right);
         match op {
             Arithmetic::Add => self.add(a, b),
             Arithmetic::Mul => self.mul(a, b),
@@ -283,8 +286,10 @@ impl KernelBuilder {
                 }
                 None if left.range().0 >= 0 => self.div(a, b),
                 None => {
-                    let (zero, one) = (self.index(Dim::ZERO), self.index(Dim::ONE));
-                    let (negative, slack) = (self.less(a, zero), self.sub(b, one));
+                    let zero = self.index(Dim::ZERO);
+                    let one = self.index(Dim::ONE);
+                    let negative = self.less(a, zero);
+                    let slack = self.sub(b, one);
                     let lowered = self.sub(a, slack);
                     let numerator = self.select(negative, lowered, a);
                     self.div(numerator, b)

@@ -73,7 +73,8 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     fn binary(&self, op: BinaryOp, kind: Kind, a: Value<'c>, b: Value<'c>) -> Option<Value<'c>> {
-        let (ins, signed) = (&self.ins, is_signed(kind.dtype));
+        let ins = &self.ins;
+        let signed = is_signed(kind.dtype);
         if kind.dtype.is_float() {
             return Some(match op {
                 BinaryOp::Add => ins.apply(Code::FAdd, a, b),
@@ -101,7 +102,8 @@ impl<'c> Emitter<'_, 'c> {
 
     /// The lesser or the greater of two floats, or NaN if either is.
     fn extreme(&self, op: BinaryOp, kind: Kind, a: Value<'c>, b: Value<'c>) -> Value<'c> {
-        let (ins, is_min) = (&self.ins, op == BinaryOp::Min);
+        let ins = &self.ins;
+        let is_min = op == BinaryOp::Min;
         if self.cpu.architecture == Architecture::Aarch64 {
             return ins.intrinsic(if is_min { "minimum" } else { "maximum" }, &[a, b]);
         }
@@ -117,7 +119,8 @@ impl<'c> Emitter<'_, 'c> {
 
     /// An integer quotient or remainder, by instructions that cannot trap.
     fn divide(&self, op: BinaryOp, kind: Kind, x: Value<'c>, y: Value<'c>) -> Value<'c> {
-        let (ins, one) = (&self.ins, self.ins.constant(kind, 1));
+        let ins = &self.ins;
+        let one = self.ins.constant(kind, 1);
         if !is_signed(kind.dtype) {
             let code = if op == BinaryOp::Div { Code::UDiv } else { Code::URem };
             return ins.apply(code, x, ins.intrinsic("umax", &[y, one]));

@@ -11,7 +11,8 @@ use crate::kernel::Kind;
 
 impl<'c> Emitter<'_, 'c> {
     pub fn cast(&self, x: Value<'c>, kind: Kind, to: DType) -> Value<'c> {
-        let (ins, from) = (&self.ins, kind.dtype);
+        let ins = &self.ins;
+        let from = kind.dtype;
         if from == to {
             return x;
         }
@@ -41,7 +42,9 @@ impl<'c> Emitter<'_, 'c> {
     ///
     /// LLVM's saturating intrinsics would do the same, but on x86 one lane at a time.
     fn saturate(&self, x: Value<'c>, kind: Kind, to: DType, range: (i128, i128)) -> Value<'c> {
-        let (ins, (least, greatest), result) = (&self.ins, range, Kind { dtype: to, ..kind });
+        let ins = &self.ins;
+        let (least, greatest) = range;
+        let result = Kind { dtype: to, ..kind };
         let number = |value: i128| match kind.dtype {
             DType::F32 => ins.constant(kind, (value as f32).to_bits().into()),
             _ => ins.constant(kind, (value as f64).to_bits()),

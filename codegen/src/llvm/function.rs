@@ -148,7 +148,8 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     fn define(&self, var: Var, expr: Expr) -> Result<Value<'c>, Error> {
-        let (ins, kind) = (&self.ins, self.kernel.kind(var));
+        let ins = &self.ins;
+        let kind = self.kernel.kind(var);
         Ok(match expr {
             Expr::Constant(bits) => ins.constant(kind, bits),
             Expr::Ramp => ins.literal(kind.dtype, 0..kind.lanes as u64),
@@ -207,7 +208,8 @@ impl<'c> Emitter<'_, 'c> {
             |emitter| {
                 emitter.values.insert(index, position(emitter));
                 emitter.statements(body)?;
-                let (current, one) = (emitter.value(index), emitter.ins.constant(INDEX, 1));
+                let current = emitter.value(index);
+                let one = emitter.ins.constant(INDEX, 1);
                 emitter.ins.store(counter, emitter.ins.apply(InstructionOpcode::Add, current, one));
                 Ok(())
             },

@@ -26,7 +26,8 @@ pub(super) fn link(object: &[u8]) -> Result<Vec<u8>, Error> {
     let sections =
         Vec::from_iter(of_kind(SectionKind::Text).chain(of_kind(SectionKind::ReadOnlyData)));
 
-    let (mut image, mut starts) = (Vec::new(), HashMap::new());
+    let mut image = Vec::new();
+    let mut starts = HashMap::new();
     for section in &sections {
         let alignment = section.align().max(1) as usize;
         if alignment > ENTRY_ALIGNMENT {
@@ -83,6 +84,7 @@ fn adr(adrp: u32, distance: i64) -> Result<u32, Error> {
     if !(-REACH..REACH).contains(&distance) {
         return Err(fault("it has more than a megabyte of code"));
     }
-    let (register, distance) = (adrp & 0x1f, distance as u32);
+    let register = adrp & 0x1f;
+    let distance = distance as u32;
     Ok(ADR | (distance & 3) << 29 | (distance >> 2 & 0x7_ffff) << 5 | register)
 }

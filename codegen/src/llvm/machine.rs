@@ -32,9 +32,11 @@ pub(super) fn for_cpu(cpu: &Cpu) -> Result<TargetMachine, Error> {
         // macOS and Windows keep that register for themselves.
         _ => ("aarch64-unknown-linux-gnu", "generic", "+reserve-x18".into()),
     };
-    let (triple, level) = (TargetTriple::create(triple), OptimizationLevel::Default);
+    let triple = TargetTriple::create(triple);
+    let level = OptimizationLevel::Default;
     let create = |target: Target| {
-        let (relocation, size) = (RelocMode::PIC, CodeModel::Small);
+        let relocation = RelocMode::PIC;
+        let size = CodeModel::Small;
         target.create_target_machine(&triple, baseline, &features, level, relocation, size)
     };
     Target::from_triple(&triple).ok().and_then(create).ok_or_else(|| Error::Target {

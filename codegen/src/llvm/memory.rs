@@ -23,8 +23,10 @@ fn stored(dtype: DType) -> DType {
 
 impl<'c> Emitter<'_, 'c> {
     pub fn load(&self, buffer: Buffer, address: Address, kind: Kind) -> Value<'c> {
-        let (ins, in_memory) = (&self.ins, Kind { dtype: stored(kind.dtype), ..kind });
-        let (whole, lane) = (ins.ty(in_memory), ins.ty(Kind { lanes: 1, ..in_memory }));
+        let ins = &self.ins;
+        let in_memory = Kind { dtype: stored(kind.dtype), ..kind };
+        let whole = ins.ty(in_memory);
+        let lane = ins.ty(Kind { lanes: 1, ..in_memory });
         let result = ins.variable(in_memory, 1);
         self.access(buffer, address, kind.lanes, |layout| {
             let value = match layout {
@@ -39,7 +41,8 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     pub fn store(&self, buffer: Buffer, address: Address, var: Var) {
-        let (ins, kind) = (&self.ins, self.kernel.kind(var));
+        let ins = &self.ins;
+        let kind = self.kernel.kind(var);
         let value = self.cast(self.value(var), kind, stored(kind.dtype));
         self.access(buffer, address, kind.lanes, |layout| match layout {
             Layout::Packed(start) => ins.store(start, value),
@@ -77,7 +80,8 @@ impl<'c> Emitter<'_, 'c> {
             }
             // Of a constant stride's two branches, LLVM keeps one.
             Address::Strided { offset, stride } => {
-                let (stride, one) = (self.value(stride), ins.constant(INDEX, 1));
+                let stride = self.value(stride);
+                let one = ins.constant(INDEX, 1);
                 let [adjacent, strided, after] = ins.blocks();
                 let is_adjacent = ins.compare_integers(IntPredicate::EQ, stride, one);
                 ins.branch(is_adjacent, adjacent, strided);

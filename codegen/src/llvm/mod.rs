@@ -28,7 +28,8 @@ const PIPELINE: &str = "lower-expect,mem2reg,early-cse,instcombine<no-verify-fix
 /// The code of one kernel, and after it its constants.
 pub(crate) fn compile(kernel: &Kernel, imports: &[Tile], cpu: &Cpu) -> Result<Vec<u8>, Error> {
     let refused = |cause: LLVMString| Error::Internal(format!("LLVM refused a kernel: {cause}"));
-    let (context, machine) = (Context::create(), machine::for_cpu(cpu)?);
+    let context = Context::create();
+    let machine = machine::for_cpu(cpu)?;
     let module = context.create_module("kernel");
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());

@@ -58,7 +58,9 @@ impl Nvrtc {
     fn probe() -> Result<Nvrtc, String> {
         let library = Library::open()?;
         let failed = |NvrtcError(code)| format!("the NVRTC that was found fails with {code:?}");
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
         // SAFETY: it writes one number through each pointer.
         unsafe { (library.nvrtcVersion)(&mut major, &mut minor) }.result().map_err(failed)?;
         let version = CudaVersion { major: major as u32, minor: minor as u32 };
@@ -105,10 +107,13 @@ impl Nvrtc {
     pub fn images(&self, builds: &[Build]) -> (Vec<u8>, Vec<CudaImage>) {
         let cubins = builds.iter().map(|build| (ImageKind::Cubin, build, &build.cubin[..]));
         let ptx = builds.first().map(|build| (ImageKind::Ptx, build, build.ptx.as_bytes()));
-        let (mut code, mut images) = (Vec::new(), Vec::new());
+        let mut code = Vec::new();
+        let mut images = Vec::new();
         for (kind, build, image) in cubins.chain(ptx) {
-            let (offset, bytes) = (code.len() as u64, image.len() as u64);
-            let (architecture, compiler) = (build.architecture, self.version);
+            let offset = code.len() as u64;
+            let bytes = image.len() as u64;
+            let architecture = build.architecture;
+            let compiler = self.version;
             images.push(CudaImage { kind, architecture, compiler, offset, bytes });
             code.extend_from_slice(image);
         }

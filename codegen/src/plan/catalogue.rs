@@ -77,8 +77,9 @@ impl Catalogue {
 
     fn kernel(&mut self, Scheduled { name, built, .. }: &Scheduled) -> u32 {
         *self.kernel_indices.entry(built.kernel.clone()).or_insert_with(|| {
-            let (index, kernel, parameters) =
-                (self.kernels.len(), built.kernel.clone(), built.parameters.clone());
+            let index = self.kernels.len();
+            let kernel = built.kernel.clone();
+            let parameters = built.parameters.clone();
             self.kernels.push(NamedKernel { name: format!("{name}_{index}"), kernel, parameters });
             index as u32
         })

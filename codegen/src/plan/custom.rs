@@ -16,7 +16,8 @@ impl Lowering {
                 self.writer.push(Step::Allocate { slot, bytes, keep: false });
             }
         }
-        let (operator, origin) = (operator.clone(), describe(&node.origin));
+        let operator = operator.clone();
+        let origin = describe(&node.origin);
         self.writer.push(Step::Custom(CustomCall { operator, inputs, outputs, origin }));
     }
 

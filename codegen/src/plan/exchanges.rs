@@ -35,7 +35,8 @@ impl Lowering {
             Collective::Receive { from, .. } => Pattern::Receive { from: self.writer.dim(from) },
             _ => return Err(Error::Internal(format!("{collective:?} has no step\n  in {origin}"))),
         };
-        let (operand, result) = (operands.first().copied(), results.first().copied());
+        let operand = operands.first().copied();
+        let result = results.first().copied();
         let [given, taken] = [operand, result]
             .map(|value| self.writer.dim(value.map_or(Dim::ZERO, |it| graph.ty(it).bytes())));
         let from = operand.map(|operand| self.place(frame, operand));

@@ -171,8 +171,10 @@ impl Lowering {
         }
         symbols.sort_by(|(a, _), (b, _)| a.cmp(b));
         symbols.dedup();
-        let (left, right) = (self.writer.dim(left), self.writer.dim(right));
-        let (message, origin) = (message.into(), describe(origin));
+        let left = self.writer.dim(left);
+        let right = self.writer.dim(right);
+        let message = message.into();
+        let origin = describe(origin);
         self.writer.push(Step::Require { left, relation, right, message, symbols, origin });
     }
 
@@ -213,7 +215,8 @@ impl Lowering {
             frame.offsets.insert(placement.buffer, offset);
             let [tensors, born, dies] =
                 [buffer.tensors, buffer.born, buffer.dies].map(|n| n as u32);
-            let (bytes, origin) = (self.writer.dim(buffer.bytes), describe(&self.writer.origin));
+            let bytes = self.writer.dim(buffer.bytes);
+            let origin = describe(&self.writer.origin);
             tenants.push(Tenant { bytes, tensors, born, dies, origin });
         }
         let covered: HashSet<&usize> =

@@ -127,7 +127,8 @@ impl PlanWriter {
         match atom {
             Atom::Symbol(symbol) => self.symbol(symbol),
             Atom::Apply(op, left, right) => {
-                let (left, right) = (self.dim(left), self.dim(right));
+                let left = self.dim(left);
+                let right = self.dim(right);
                 self.compute(op, left, right)
             }
         }
@@ -152,7 +153,8 @@ impl PlanWriter {
     pub fn bind(&mut self, bindings: &[(Symbol, Dim)]) {
         let staged: Vec<Register> = (bindings.iter())
             .map(|&(_, value)| {
-                let (from, to) = (self.dim(value), self.fresh());
+                let from = self.dim(value);
+                let to = self.fresh();
                 self.copy(from, to);
                 to
             })

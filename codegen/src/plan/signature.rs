@@ -57,7 +57,8 @@ impl Lowering {
         let states = program.typed_states().zip(updates).zip(state_slots);
         let states = states.map(|(((state, ty), next), slot)| {
             let varying = self.varying_axes(ty, next);
-            let (name, tensor) = (state.name.clone(), &state.initial);
+            let name = state.name.clone();
+            let tensor = &state.initial;
             let is_stored = tensor.bytes().iter().any(|&byte| byte != 0);
             let initial = is_stored.then(|| self.catalogue.weight(tensor));
             State { name, dtype: tensor.dtype(), shape: sizes(tensor), varying, initial, slot }
@@ -69,7 +70,8 @@ impl Lowering {
         let sizes = (0..).zip(ty.shape.iter().zip(&next.shape));
         let varying = sizes.filter(|(_, (size, _))| size.as_size().is_none());
         let describe = |(axis, (&size, &next)): (u32, (&Dim, &Dim))| {
-            let (before, after) = (self.writer.dim(size), self.writer.dim(next));
+            let before = self.writer.dim(size);
+            let after = self.writer.dim(next);
             VaryingAxis { axis, name: size.to_string(), before, after }
         };
         varying.map(describe).collect()

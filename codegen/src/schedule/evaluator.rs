@@ -99,7 +99,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn compute(&mut self, k: &mut KernelBuilder, node: &Node, index: &[Dim]) -> Var {
-        let (body, result) = (self.body, node.results[0]);
+        let body = self.body;
+        let result = node.results[0];
         match (&node.op, &node.operands[..]) {
             (Op::Constant(tensor), _) => k.constant(tensor.dtype(), tensor.get(0)),
             (Op::Iota { axis, .. }, _) => k.index(index[*axis]),
@@ -112,7 +113,8 @@ impl<'a> Evaluator<'a> {
                     return self.at(k, x, &inner);
                 }
                 // The check does not end the kernel, and an empty axis has no element to fall back on.
-                let (zero, lanes) = (k.constant(body.ty(x).dtype, 0), lanes_of(k, &inner));
+                let zero = k.constant(body.ty(x).dtype, 0);
+                let lanes = lanes_of(k, &inner);
                 let zeros = k.splat(zero, lanes);
                 k.within_or(&[(Dim::ZERO, size)], zeros, |k, _| self.at(k, x, &inner))
             }
@@ -144,7 +146,8 @@ impl<'a> Evaluator<'a> {
                 if divides && k.constant_bits(b).is_none_or(|bits| bits == 0) {
                     let zero = k.constant_like(b, 0);
                     let is_zero = k.compare(CompareOp::Equal, b, zero);
-                    let (holds, nothing) = (k.unary(UnaryOp::Not, is_zero), k.index(Dim::ZERO));
+                    let holds = k.unary(UnaryOp::Not, is_zero);
+                    let nothing = k.index(Dim::ZERO);
                     self.check(k, holds, (FaultKind::DivisionByZero, result), [nothing; 2]);
                 }
                 k.binary(op, a, b)
@@ -173,8 +176,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn wrap_index(&mut self, k: &mut KernelBuilder, index: Var, size: Dim, user: Value) -> Var {
-        let (zero, size) = (k.index(Dim::ZERO), k.index(size));
-        let (is_negative, from_end) = (k.less(index, zero), k.add(index, size));
+        let zero = k.index(Dim::ZERO);
+        let size = k.index(size);
+        let is_negative = k.less(index, zero);
+        let from_end = k.add(index, size);
         let wrapped = k.select(is_negative, from_end, index);
         let [position, limit] = [wrapped, size].map(|var| k.bitcast(var, DType::U64));
         let holds = k.less(position, limit);
@@ -216,7 +221,8 @@ impl<'a> Evaluator<'a> {
         mut visit: impl FnMut(&mut KernelBuilder, &mut Self, &[Dim]),
     ) -> Var {
         let Op::Reduce { op, axes } = &node.op else { unreachable!("the node is a reduction") };
-        let (body, x) = (self.body, node.operands[0]);
+        let body = self.body;
+        let x = node.operands[0];
         let nest = Nest::over(&Probe::of(body, &[x], body.shape(x)), axes.iter().copied());
         let outer_lanes = lanes_of(k, index);
         let lanes = if outer_lanes == 1 { self.reduction_lanes } else { 1 };
@@ -245,7 +251,8 @@ fn pick_dim(k: &mut KernelBuilder, dims: &[Dim], position: Dim) -> Var {
     let position = k.index(position);
     let mut picked = k.index(Dim::ZERO);
     for (candidate, &dim) in dims.iter().enumerate() {
-        let (candidate, value) = (k.index(candidate.into()), k.index(dim));
+        let candidate = k.index(candidate.into());
+        let value = k.index(dim);
         let matches = k.compare(CompareOp::Equal, position, candidate);
         picked = k.select(matches, value, picked);
     }

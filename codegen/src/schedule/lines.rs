@@ -14,13 +14,15 @@ pub(super) fn scan(
     axis: usize,
     mut index: Vec<Dim>,
 ) {
-    let (x, ty) = (root.operands[0], evaluator.body.ty(root.operands[0]));
+    let x = root.operands[0];
+    let ty = evaluator.body.ty(root.operands[0]);
     let identity = k.constant(ty.dtype, op.identity(ty.dtype));
     let initial = k.splat(identity, lanes_of(k, &index));
     let running = k.named_local("running", initial);
     k.for_each(ty.shape[axis], |k, position| {
         index[axis] = position;
-        let (so_far, next) = (k.read(running), evaluator.at(k, x, &index));
+        let so_far = k.read(running);
+        let next = evaluator.at(k, x, &index);
         let total = k.binary(op.binary(), so_far, next);
         k.assign(running, total);
         evaluator.store(k, &index, total);
@@ -35,7 +37,9 @@ pub(super) fn scatter(
     combine: Option<ReduceOp>,
     mut index: Vec<Dim>,
 ) {
-    let (indices, updates, output) = (root.operands[1], root.operands[2], root.results[0]);
+    let indices = root.operands[1];
+    let updates = root.operands[2];
+    let output = root.results[0];
     let size = evaluator.body.shape(output)[axis];
     k.for_each(evaluator.body.shape(updates)[axis], |k, position| {
         index[axis] = position;
@@ -57,7 +61,8 @@ pub(super) fn update(
     mut element: Var,
 ) {
     if let Some(op) = combine {
-        let (buffer, body) = (evaluator.output(k), evaluator.body);
+        let buffer = evaluator.output(k);
+        let body = evaluator.body;
         let old = k.load(buffer, ravel(index, body.shape(body.outputs()[0])));
         element = k.binary(op.binary(), old, element);
     }

@@ -137,7 +137,8 @@ impl Fold {
         stretch.unless_empty(k, |k| {
             for &(ref tier, accumulator) in &tiers {
                 tier.run(k, &mut |k, position| {
-                    let (next, so_far) = (element(k, position), k.read(accumulator));
+                    let next = element(k, position);
+                    let so_far = k.read(accumulator);
                     let combined = k.binary(self.op.binary(), so_far, next);
                     k.assign(accumulator, combined);
                 });

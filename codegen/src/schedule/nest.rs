@@ -85,7 +85,8 @@ impl Nest {
         let mut loops: Vec<&[usize]> = self.loops.iter().map(Vec::as_slice).collect();
         let inner = loops.pop().unwrap_or_default();
         let middle = loops.pop().unwrap_or_default();
-        let (width, height) = (self.extent(inner), self.extent(middle));
+        let width = self.extent(inner);
+        let height = self.extent(middle);
 
         let per_task = Dim::from(TASK_CYCLES * WORK_PER_CYCLE).floor_div(work.max(1));
         let columns = per_task.floor_div(lanes).max(1) * lanes;

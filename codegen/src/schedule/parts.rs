@@ -108,8 +108,10 @@ fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Piece> {
 
 /// The interior, then a slab of fill on each side of each axis.
 fn pad(body: &Graph, root: &Node, amounts: &[(Dim, Dim)]) -> Vec<Piece> {
-    let (x, fill) = (root.operands[0], root.operands[1]);
-    let (inner, outer) = (body.shape(x), body.shape(root.results[0]));
+    let x = root.operands[0];
+    let fill = root.operands[1];
+    let inner = body.shape(x);
+    let outer = body.shape(root.results[0]);
     let corner: Vec<Dim> = amounts.iter().map(|&(low, _)| low).collect();
     let mut pieces = vec![Piece { corner: corner.clone(), ..Piece::of("pad", body, x) }];
     for (axis, &(low, high)) in amounts.iter().enumerate() {

@@ -21,7 +21,8 @@ impl Evaluator<'_> {
         let later = self.body.shape(offsets)[0] - 2 - at;
         let [start, end] = [at, at + 1].map(|at| self.at(k, offsets, &[at]));
         // The first segment starts with the rows, and the last ends with them.
-        let (latest, earliest) = (rows * at.min(1), rows - rows * later.min(1));
+        let latest = rows * at.min(1);
+        let earliest = rows - rows * later.min(1);
         let [zero, latest, earliest, rows] =
             [Dim::ZERO, latest, earliest, rows].map(|dim| k.index(dim));
         let pairs = [(zero, start), (start, latest), (start, end), (earliest, end), (end, rows)];
@@ -42,8 +43,10 @@ impl Evaluator<'_> {
         op: ReduceOp,
         index: &[Dim],
     ) -> Var {
-        let (x, offsets) = (node.operands[0], node.operands[1]);
-        let (rows, dtype) = (self.body.shape(x)[0], self.body.ty(x).dtype);
+        let x = node.operands[0];
+        let offsets = node.operands[1];
+        let rows = self.body.shape(x)[0];
+        let dtype = self.body.ty(x).dtype;
         let [start, length] = self.segment(k, offsets, index[0], rows, node.results[0]);
         let longest = k.reduce_lanes(ReduceOp::Max, length);
         let fold = Fold { op, dtype, outer_lanes: lanes_of(k, index) };
@@ -59,9 +62,11 @@ impl Evaluator<'_> {
                 return read(k, row);
             }
             // Each lane has a segment of its own. One that is past its end reads a row to no effect.
-            let (is_inside, first) = (k.less(step, length), k.index(Dim::ZERO));
+            let is_inside = k.less(step, length);
+            let first = k.index(Dim::ZERO);
             let row = k.select(is_inside, row, first);
-            let (element, identity) = (read(k, row), k.constant(dtype, op.identity(dtype)));
+            let element = read(k, row);
+            let identity = k.constant(dtype, op.identity(dtype));
             k.select(is_inside, element, identity)
         })
     }

@@ -59,7 +59,8 @@ impl<'a> Sequences<'a> {
             if !self.is_ragged {
                 return Tokens { item: Some(item), first: Dim::ZERO, count: most };
             }
-            let (offsets, user) = (self.root.operands[3 + side], self.root.results[0]);
+            let offsets = self.root.operands[3 + side];
+            let user = self.root.results[0];
             let segment = evaluator.segment(k, offsets, item, most, user);
             let [first, count] = segment.map(|var| k.position(var, most + 1));
             Tokens { item: None, first, count }

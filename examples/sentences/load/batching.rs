@@ -34,7 +34,9 @@ pub fn compare(artifact: &Path, tokenizer: &Path, duration: Duration) -> bool {
         batched / single
     });
     ratios.sort_by(f64::total_cmp);
-    let (least, median, most) = (ratios[0], ratios[ROUNDS / 2], ratios[ROUNDS - 1]);
+    let least = ratios[0];
+    let median = ratios[ROUNDS / 2];
+    let most = ratios[ROUNDS - 1];
     println!("ratio {median:.2} ({least:.2} to {most:.2}), target {TARGET}");
     median >= TARGET
 }

@@ -26,7 +26,8 @@ struct Case {
 }
 
 fn cases(artifacts: [&Path; 2], tokenizer: &Path) -> Vec<Case> {
-    let (vocabulary, pool) = (Vocabulary::load(tokenizer).unwrap(), ThreadPool::new(1));
+    let vocabulary = Vocabulary::load(tokenizer).unwrap();
+    let pool = ThreadPool::new(1);
     // SAFETY: whoever runs the test chooses the files.
     let encoders = artifacts.map(|path| unsafe { Encoder::load(path, &pool) }.unwrap());
     let unusual = ["", "Naïve \"café\" 猫\n🙂"].map(String::from);
@@ -94,13 +95,15 @@ pub fn soak(artifacts: [&Path; 2], tokenizer: &Path, duration: Duration) -> bool
     let (tallies, memory) = thread::scope(|scope| {
         let swaps = scope.spawn(|| keep_swapping(&server, artifacts, duration, &deployed));
         let tallies = server.with_clients(|client, mut random| {
-            let (mut good, mut bad) = (0, 0);
+            let mut good = 0;
+            let mut bad = 0;
             while !swaps.is_finished() {
                 if random.u8(..10) == 0 {
                     misbehave(&server, &client, &mut random);
                     bad += 1;
                 }
-                let (case, oldest) = (&cases[random.usize(..cases.len())], deployed.load(SeqCst));
+                let case = &cases[random.usize(..cases.len())];
+                let oldest = deployed.load(SeqCst);
                 case.check(&client.embed(&case.text), oldest);
                 good += 1;
             }

@@ -29,7 +29,8 @@ impl Encoder {
         let longest = sentences.iter().map(Vec::len).max().unwrap_or(0);
         let shape = [sentences.len(), longest];
         let zeros = vec![0_i64; sentences.len() * longest];
-        let (mut ids, mut mask) = (zeros.clone(), zeros.clone());
+        let mut ids = zeros.clone();
+        let mut mask = zeros.clone();
         for (row, tokens) in sentences.iter().enumerate() {
             ids[row * longest..][..tokens.len()].copy_from_slice(tokens);
             mask[row * longest..][..tokens.len()].fill(1);

@@ -20,7 +20,8 @@ struct Bins {
 impl Bins {
     fn new(b: &mut Builder, length: Dim, count: Dim) -> Result<Bins> {
         let taps = length.ceil_div(count) + length.modulo(count).min(1);
-        let (bin, tap) = (b.iota(&[count, Dim::ONE], 0)?, b.iota(&[Dim::ONE, taps], 1)?);
+        let bin = b.iota(&[count, Dim::ONE], 0)?;
+        let tap = b.iota(&[Dim::ONE, taps], 1)?;
         let start = (of(bin) * length / count).build(b)?;
         let end = ((of(bin) * length + (length + count - 1)) / count).build(b)?;
         Ok(Bins {
@@ -61,7 +62,8 @@ fn tap_axes(sizes: &[Dim]) -> Vec<usize> {
 
 /// The mean of each bin.
 pub fn mean(b: &mut Builder, x: Value, sizes: &[Dim]) -> Result<Value> {
-    let (wide, axes) = (widen(b, x)?, tap_axes(sizes));
+    let wide = widen(b, x)?;
+    let axes = tap_axes(sizes);
     if b.rank(x) == sizes.len() + 2 && sizes.iter().all(|&size| size == Dim::ONE) {
         return b.mean(x, &Vec::from_iter(2..b.rank(x)));
     }
@@ -91,7 +93,8 @@ pub fn max(b: &mut Builder, x: Value, sizes: &[Dim]) -> Result<Value> {
 /// The position in all of `x` of each bin's first greatest element.
 pub fn argmax(b: &mut Builder, x: Value, sizes: &[Dim]) -> Result<Value> {
     let numbers = serial_numbers(b, &b.ty(x).shape.clone())?;
-    let ((elements, _), (numbers, _)) = (spread(b, x, sizes)?, spread(b, numbers, sizes)?);
+    let (elements, _) = spread(b, x, sizes)?;
+    let (numbers, _) = spread(b, numbers, sizes)?;
     let greatest = b.reduce(ReduceOp::Max, elements, &tap_axes(sizes))?;
     let nowhere = b.scalar(DType::I64, i64::MAX);
     let candidates = attains(elements, greatest).select(numbers, nowhere).build(b)?;

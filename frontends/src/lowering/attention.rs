@@ -171,7 +171,8 @@ impl Attention {
             Some(bias) => b.broadcast(bias, &self.shape(b)).and_then(|bias| b.add(capped, bias)),
             None => Ok(capped),
         };
-        let (biased, logits) = (with(b, self.bias)?, with(b, safe_bias)?);
+        let biased = with(b, self.bias)?;
+        let logits = with(b, safe_bias)?;
         let mut weights = b.apply(Op::Softmax { axis: 3 }, &[logits])?;
         if let Some(blind) = blind {
             weights = of(blind).select(0.0, weights).build(b)?;
@@ -181,16 +182,16 @@ impl Attention {
 
     /// The scaled products of queries and keys.
     pub fn scores(&self, b: &mut Builder) -> Result<Value> {
-        let (queries, keys) =
-            (swap_heads(b, self.queries)?, b.transpose(self.keys, &[0, 2, 3, 1])?);
+        let queries = swap_heads(b, self.queries)?;
+        let keys = b.transpose(self.keys, &[0, 2, 3, 1])?;
         let products = b.matmul(queries, keys)?;
         b.mul_scalar(products, self.scale)
     }
 
     /// The values' sums by weights of the scores' shape.
     pub fn mix(&self, b: &mut Builder, weights: Value) -> Result<Value> {
-        let (weights, values) =
-            (b.cast(weights, b.dtype(self.values))?, swap_heads(b, self.values)?);
+        let weights = b.cast(weights, b.dtype(self.values))?;
+        let values = swap_heads(b, self.values)?;
         let sums = b.matmul(weights, values)?;
         swap_heads(b, sums)
     }
@@ -199,7 +200,8 @@ impl Attention {
     /// their weights would reach the gradients even though their results are replaced.
     fn safe_bias(&self, b: &mut Builder) -> Result<(Option<Value>, Option<Value>)> {
         let Some(mut bias) = self.bias else { return Ok((None, None)) };
-        let (shape, mut blind) = (self.shape(b), None);
+        let shape = self.shape(b);
+        let mut blind = None;
         if self.may_hide_all {
             let aligned = Builder::broadcast_shapes(b.shape(bias), &[Dim::ONE; 4]);
             bias = b.reshape(bias, &aligned)?;
@@ -237,7 +239,8 @@ pub fn rotate(
         let table = b.unsqueeze(table, 2)?;
         b.cast(table, b.dtype(wide))
     };
-    let (cos, sin) = (for_each_head(cos)?, for_each_head(sin)?);
+    let cos = for_each_head(cos)?;
+    let sin = for_each_head(sin)?;
     let turned = [
         (of(first) * cos - of(second) * sin).build(b)?,
         (of(first) * sin + of(second) * cos).build(b)?,
@@ -259,7 +262,8 @@ pub fn write_cache(
     starts: Value,
     circular: bool,
 ) -> Result<Value> {
-    let (shape, count) = (b.shape(cache).to_vec(), b.size(update, axis)?);
+    let shape = b.shape(cache).to_vec();
+    let count = b.size(update, axis)?;
     let capacity = b.size(cache, axis)?;
     let update = shaped(b, update, &b.ty(cache).with_dim(axis, count).shape, "the update")?;
     let starts = shaped(b, starts, &shape[..1], "the positions to write at")?;

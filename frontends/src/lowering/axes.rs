@@ -150,7 +150,8 @@ pub fn unsqueeze(b: &mut Builder, x: Value, axes: &Axes) -> Result<Value> {
         &Axes::Data(list, _) => {
             let is_new = membership(b, list, rank)?;
             let places = unset(b, is_new, shape.len())?;
-            let (ones, sizes) = (b.dims(&vec![Dim::ONE; rank])?, b.dims(&shape)?);
+            let ones = b.dims(&vec![Dim::ONE; rank])?;
+            let sizes = b.dims(&shape)?;
             let sizes = b.scatter(ones, 0, places, sizes, None)?;
             reshape_to_data(b, x, sizes)
         }
@@ -171,7 +172,8 @@ pub fn reduce_along(
         &Axes::Data(list, _) => list,
     };
     let shape = b.shape(x).to_vec();
-    let (sizes, is_reduced) = (b.dims(&shape)?, membership(b, list, shape.len())?);
+    let sizes = b.dims(&shape)?;
+    let is_reduced = membership(b, list, shape.len())?;
     let kept = of(is_reduced).select(1.0, sizes).build(b)?;
     let reduced = of(is_reduced).select(sizes, 1.0).build(b)?;
     let [kept, reduced] = read_lists(b, [kept, reduced], 0)?;
@@ -196,7 +198,8 @@ pub fn map_along(
         Axes::Data(axis, 1) => b.apply(Op::WrapIndex(shape.len().into()), &[axis])?,
         _ => return Err(b.error("there must be exactly one axis")),
     };
-    let (sizes, position) = (b.dims(&shape)?, b.iota(&[shape.len().into()], 0)?);
+    let sizes = b.dims(&shape)?;
+    let position = b.iota(&[shape.len().into()], 0)?;
     let mut parts = Vec::new();
     for belongs in [of(position).less(axis), of(position).equal(axis), of(axis).less(position)] {
         let factors = belongs.select(sizes, 1.0).build(b)?;

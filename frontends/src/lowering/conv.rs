@@ -104,7 +104,8 @@ pub fn fold_columns(
     sliding: &[Sliding],
 ) -> Result<Value> {
     let (batch, rows, _) = image_sizes(b, columns)?;
-    let (pixels, tap_count) = (image.iter().product::<Dim>(), taps.iter().product::<Dim>());
+    let pixels = image.iter().product::<Dim>();
+    let tap_count = taps.iter().product::<Dim>();
     let channels = rows.floor_div(tap_count);
 
     // Taps that fall in the padding go to one spare pixel.

@@ -65,7 +65,8 @@ fn parse(
     if inputs.split(',').count() != operands.len() {
         return Err(format!("does not take {} operands", operands.len()));
     }
-    let (mut terms, mut uses) = (Vec::new(), BTreeMap::<Label, usize>::new());
+    let mut terms = Vec::new();
+    let mut uses = BTreeMap::<Label, usize>::new();
     for (text, &value) in inputs.split(',').zip(operands) {
         let letters = text.chars().filter(|&character| character != '.').count();
         let labels = parse_labels(text, b.rank(value).saturating_sub(letters))?;

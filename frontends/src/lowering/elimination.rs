@@ -82,7 +82,8 @@ impl Pivoted {
             of(row).equal(step).select(best, of(row).equal(best).select(step, row)).build(b)?;
         let source = broadcast_like(b, source, matrices)?;
         let swapped = take_along(b, matrices, 1, source)?;
-        let (pivot_row, column) = (b.gather(swapped, 1, step)?, b.gather(swapped, 2, step)?);
+        let pivot_row = b.gather(swapped, 1, step)?;
+        let column = b.gather(swapped, 2, step)?;
         let pivot = b.gather(column, 1, step)?;
         Ok(Pivoted { step, row, best, swapped, pivot_row, column, pivot })
     }

@@ -25,7 +25,8 @@ pub struct Places {
 impl Places {
     /// Each element of `indices` names the element of `x` at its own position, except on `axis`.
     pub fn along_axis(b: &mut Builder, x: Value, axis: usize, indices: Value) -> Result<Places> {
-        let (shape, picks) = (b.shape(x).to_vec(), b.shape(indices).to_vec());
+        let shape = b.shape(x).to_vec();
+        let picks = b.shape(indices).to_vec();
         let message = format!("the indices {} do not fit {}", b.ty(indices), b.ty(x));
         if shape.len() != picks.len() {
             return Err(b.error(message));
@@ -44,7 +45,8 @@ impl Places {
 
     /// Each row of `tuples` holds the coordinates of a slice of `x`, after `batch` shared axes.
     pub fn of_tuples(b: &mut Builder, x: Value, tuples: Value, batch: usize) -> Result<Places> {
-        let (shape, mut picks) = (b.shape(x).to_vec(), b.shape(tuples).to_vec());
+        let shape = b.shape(x).to_vec();
+        let mut picks = b.shape(tuples).to_vec();
         let message = format!("the indices {} do not fit {}", b.ty(tuples), b.ty(x));
         let width = picks.pop().ok_or_else(|| b.error(&message))?.as_size();
         let width =
@@ -103,7 +105,8 @@ impl Places {
             Merge::Combine(op) => Some(op),
             Merge::Mean => return self.scatter_mean(b, x, updates),
         };
-        let (rows, shape) = (self.rows(b, x)?, b.shape(x).to_vec());
+        let rows = self.rows(b, x)?;
+        let shape = b.shape(x).to_vec();
         let merged = b.scatter(rows, 0, self.positions, updates, combine)?;
         b.reshape(merged, &shape)
     }
@@ -116,10 +119,12 @@ impl Places {
             _ => DType::I64,
         };
         let add = Merge::Combine(ReduceOp::Sum);
-        let (x, updates) = (b.cast(x, wide)?, b.cast(updates, wide)?);
+        let x = b.cast(x, wide)?;
+        let updates = b.cast(updates, wide)?;
         let totals = self.scatter(b, x, updates, add)?;
         let [one_each, one_per_update] = [x, updates].map(|like| Type::clone(b.ty(like)));
-        let (one_each, one_per_update) = (b.full(&one_each, 1)?, b.full(&one_per_update, 1)?);
+        let one_each = b.full(&one_each, 1)?;
+        let one_per_update = b.full(&one_per_update, 1)?;
         let counts = self.scatter(b, one_each, one_per_update, add)?;
         let mean =
             if wide.is_float() { b.div(totals, counts)? } else { floor_div(b, totals, counts)? };

@@ -107,7 +107,8 @@ pub fn weighted_neighbours(
     let pixels = b.move_axis(x, 1, lengths.len() + 1)?;
     let pixels = b.reshape(pixels, &[batch * lengths.iter().product::<Dim>(), channels])?;
 
-    let (mut pixel, mut weight) = (of(image), of(1.0).cast(b.dtype(x)));
+    let mut pixel = of(image);
+    let mut weight = of(1.0).cast(b.dtype(x));
     for (axis, (taps, &length)) in taps.iter().zip(&lengths).enumerate() {
         let mut axis_taps = [taps.indices(b, length)?, taps.weight];
         for value in &mut axis_taps {
@@ -118,7 +119,8 @@ pub fn weighted_neighbours(
         pixel = pixel * length + axis_taps[0];
         weight = weight * axis_taps[1];
     }
-    let (pixel, weight) = (pixel.build(b)?, weight.build(b)?);
+    let pixel = pixel.build(b)?;
+    let weight = weight.build(b)?;
     let neighbours = b.gather(pixels, 0, pixel)?;
     let weight = b.unsqueeze(weight, b.rank(weight))?;
     // A tap with no weight stands for no pixel, so an infinity that it reads must not show.

@@ -86,7 +86,8 @@ pub fn parts<const N: usize>(
 ) -> Result<[Value; N]> {
     let message = format!("cannot cut axis {axis} of {} into {lengths:?}", b.ty(x));
     b.require_equal(b.size(x, axis)?, lengths.into_iter().sum(), &message)?;
-    let (mut parts, mut start) = ([x; N], Dim::ZERO);
+    let mut parts = [x; N];
+    let mut start = Dim::ZERO;
     for (part, length) in parts.iter_mut().zip(lengths) {
         *part = b.slice(x, axis, Span::new(start, length))?;
         start = start + length;

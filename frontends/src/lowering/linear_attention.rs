@@ -48,7 +48,9 @@ impl LinearAttention {
                 let vector = step.read(b, step.captured[index])?;
                 b.unsqueeze(vector, 3)
             };
-            let (query, key, value) = (column(b, 0)?, column(b, 1)?, column(b, 2)?);
+            let query = column(b, 0)?;
+            let key = column(b, 1)?;
+            let value = column(b, 2)?;
             let mut state = step.states[0];
             if self.decay.is_some() {
                 state = (of(column(b, 3)?).exp() * state).build(b)?;

@@ -110,7 +110,8 @@ impl Loop {
         let starts = goes_on(b, zero, self.limit, self.condition)?;
 
         let last = b.while_loop(starts, &first, &captured, |b, current, captured| {
-            let (index, stacks) = (current[0], &current[1..items_at]);
+            let index = current[0];
+            let stacks = &current[1..items_at];
             let carried = Item::with_values(&items, &current[items_at..]);
             let step = body(b, index, carried, Item::with_values(&self.captured, captured))?;
 
@@ -177,7 +178,8 @@ fn goes_on(
 
 /// A stack with one more layer. While it is empty, it takes its shape from that layer.
 fn append(b: &mut Builder, stack: Value, layer: Value) -> Result<Value> {
-    let (before, shape) = (b.shape(stack).to_vec(), b.shape(layer).to_vec());
+    let before = b.shape(stack).to_vec();
+    let shape = b.shape(layer).to_vec();
     for (&old, &new) in before[1..].iter().zip(&shape) {
         let agree = Condition::equal(before[0].min(1) * (old - new), 0);
         b.require(agree, "a value that the loop stacks changes its shape")?;
@@ -199,7 +201,8 @@ pub fn repeat<const N: usize, const M: usize>(
         let values = Item::values(items);
         std::array::from_fn(|at| values[at])
     }
-    let (carried, captured) = (carried.map(Item::from).into(), captured.map(Item::from).into());
+    let carried = carried.map(Item::from).into();
+    let captured = captured.map(Item::from).into();
     let (last, _) = Loop { carried, captured, ..Loop::counted(b, count)? }.build(
         b,
         |b, index, carried, captured| {

@@ -41,7 +41,8 @@ pub fn acos(x: Value) -> Formula {
 
 /// From half the argument, since `exp` overflows before `sinh` does.
 pub fn sinh(x: Value) -> Formula {
-    let (up, down) = (of(x) * 0.5, of(x) * -0.5);
+    let up = of(x) * 0.5;
+    let down = of(x) * -0.5;
     (up.clone().expm1() - down.clone().expm1()) * ((up.exp() + down.exp()) * 0.5)
 }
 

@@ -137,7 +137,8 @@ pub fn local_response_norm(
     [bias, alpha, beta]: [f64; 3],
 ) -> Result<Value> {
     let wide = widen(b, x)?;
-    let (squares, zero) = (b.mul(wide, wide)?, b.scalar_like(wide, 0));
+    let squares = b.mul(wide, wide)?;
+    let zero = b.scalar_like(wide, 0);
     let size = Dim::from(size);
     let window = Window { low: (size - 1).floor_div(2), high: size.floor_div(2), ..Window::DENSE };
     let neighbours = b.windows(squares, 1, &[size], &[window], zero)?;

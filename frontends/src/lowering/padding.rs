@@ -26,7 +26,8 @@ pub fn extend(
     for (axis, &(low, high)) in amounts.iter().enumerate() {
         let length = b.size(x, axis)? + low.min(0) + high.min(0);
         x = b.slice(x, axis, Span::new(-low.min(0), length))?;
-        let (low, high) = (low.max(0), high.max(0));
+        let low = low.max(0);
+        let high = high.max(0);
         if (low, high) == (Dim::ZERO, Dim::ZERO) {
             continue;
         }

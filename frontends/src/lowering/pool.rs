@@ -61,7 +61,8 @@ impl Pool {
     /// The position in all of `x` of each window's first greatest element. With `column_major`,
     /// positions count the first spatial axis fastest.
     pub fn argmax(&self, b: &mut Builder, column_major: bool) -> Result<Value> {
-        let (shape, rank) = (b.shape(self.x).to_vec(), b.rank(self.x));
+        let shape = b.shape(self.x).to_vec();
+        let rank = b.rank(self.x);
         let elements = self.unfold(b, ReduceOp::Max, self.x)?;
         let greatest = b.reduce(ReduceOp::Max, elements, &self.tap_axes())?;
         let numbers = serial_numbers(b, &shape)?;

@@ -101,7 +101,8 @@ pub fn centred(b: &mut Builder, q: Value, zero: Option<Value>) -> Result<Value> 
 
 /// The first `count` fields of `bits` bits in each row of `bytes[rows, n]`, low bits first.
 pub fn unpack_bits(b: &mut Builder, bytes: Value, bits: usize, count: Dim) -> Result<Value> {
-    let (rows, length) = (b.size(bytes, 0)?, b.size(bytes, 1)?);
+    let rows = b.size(bytes, 0)?;
+    let length = b.size(bytes, 1)?;
     let per_byte = Dim::from(8 / bits);
     let shift = of(positions(b, 3, 2, per_byte)?) * Dim::from(bits);
     let bytes = of(b.unsqueeze(bytes, 2)?);

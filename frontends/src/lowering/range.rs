@@ -57,7 +57,9 @@ fn whole(b: &mut Builder, x: Value) -> Result<Option<Dim>> {
 fn count_at_run_time(b: &mut Builder, scalars: [Value; 3], working: DType) -> Result<Dim> {
     let wide = if working.is_float() { working } else { DType::I64 };
     let [start, limit, step] = scalars.map(|scalar| b.cast(scalar, wide));
-    let (start, limit, step) = (start?, limit?, step?);
+    let start = start?;
+    let limit = limit?;
+    let step = step?;
     let distance = of(limit) - start;
     let count = if wide.is_float() {
         let count = (distance.cast(DType::F64) / of(step).cast(DType::F64)).ceil().max(0.0);

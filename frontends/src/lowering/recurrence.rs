@@ -39,7 +39,8 @@ impl Recurrence<'_> {
         b: &mut Builder,
         mut step: impl FnMut(&mut Builder, Step) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
-        let (zero, state_count) = (b.scalar(DType::I64, 0), self.initial.len());
+        let zero = b.scalar(DType::I64, 0);
+        let state_count = self.initial.len();
         // Streaming models take one step a run, which needs no loop.
         if self.steps == Dim::ONE {
             let mut results =
@@ -57,7 +58,8 @@ impl Recurrence<'_> {
         }
         let proceed = of(zero).less(self.steps).build(b)?;
         let results = b.while_loop(proceed, &carried, self.captured, |b, carried, captured| {
-            let (done, (states, sequences)) = (carried[0], carried[1..].split_at(state_count));
+            let done = carried[0];
+            let (states, sequences) = carried[1..].split_at(state_count);
             let time = if self.reverse { (of(self.steps - 1) - done).build(b)? } else { done };
             let mut next = step(b, Step { time, states, captured })?;
             for (emitted, &sequence) in next[state_count..].iter_mut().zip(sequences) {

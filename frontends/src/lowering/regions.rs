@@ -41,8 +41,9 @@ impl Regions {
         let [_, _, height, width] = sizes(b, x, "the input")?;
         let wide = widen(b, x)?;
         let (image, edges) = self.unpack(b, wide)?;
-        let (mut taps, mut taken, mut count) =
-            (Vec::new(), of(b.scalar(DType::Bool, true)), of(1.0));
+        let mut taps = Vec::new();
+        let mut taken = of(b.scalar(DType::Bool, true));
+        let mut count = of(1.0);
         for (axis, length) in [height, width].into_iter().enumerate() {
             let samples = alignment.samples(b, edges[axis], axis, self.bins[axis])?;
             let reaches =
@@ -76,8 +77,8 @@ impl Regions {
             let bin = of(positions(b, BIN_RANK, 1 + axis, self.bins[axis])?).cast(b.dtype(wide));
             let start = (bin.clone() * bin_size.clone()).floor() + first.clone();
             let end = ((bin + 1.0) * bin_size).ceil() + first;
-            let (start, end) =
-                (start.clamp(0.0, length).build(b)?, end.clamp(0.0, length).build(b)?);
+            let start = start.clamp(0.0, length).build(b)?;
+            let end = end.clamp(0.0, length).build(b)?;
 
             let longest = greatest_size(b, (of(end) - start).max(1.0))?;
             let tap = of(positions(b, BIN_RANK + 1, 0, longest)?).cast(b.dtype(wide));
@@ -95,13 +96,16 @@ impl Regions {
     /// the boxes are rounded before they are scaled.
     pub fn mean_by_position(self, b: &mut Builder, x: Value) -> Result<Value> {
         let [batch, channels, height, width] = sizes(b, x, "the input")?;
-        let (wide, [rows, columns]) = (widen(b, x)?, self.bins);
+        let wide = widen(b, x)?;
+        let [rows, columns] = self.bins;
         let (image, edges) = Regions { scale: 1.0, ..self }.unpack(b, wide)?;
-        let (count, dtype) = (b.shape(image)[0], b.dtype(wide));
+        let count = b.shape(image)[0];
+        let dtype = b.dtype(wide);
         let mut shares = Vec::new();
         for (axis, length) in [height, width].into_iter().enumerate() {
             let [first, last] = edges[axis].map(round_half_away);
-            let (first, last) = (first * self.scale, (last + 1.0) * self.scale);
+            let first = first * self.scale;
+            let last = (last + 1.0) * self.scale;
             let bin_size = (last - first.clone()).max(0.1) / self.bins[axis];
             let bin = of(positions(b, BIN_RANK, 1, self.bins[axis])?).cast(dtype);
             let start = (bin.clone() * bin_size.clone() + first.clone()).floor().clamp(0.0, length);

@@ -129,7 +129,8 @@ impl Resampling {
         let Resampling { size, scale, .. } = *self;
         let position = of(b.iota(&[size], 0)?).cast(DType::F32);
         let half_pixel = (position.clone() + 0.5) / scale - 0.5;
-        let (has_ends, gaps) = (of(size).greater(1.0), (size - 1).max(1));
+        let has_ends = of(size).greater(1.0);
+        let gaps = (size - 1).max(1);
         let coordinate = match self.mapping {
             Mapping::HalfPixel => half_pixel,
             Mapping::HalfPixelSymmetric => {
@@ -209,7 +210,8 @@ fn weighted_sum(b: &mut Builder, x: Value, axis: usize, taps: Taps) -> Result<Va
     };
     let mut terms = Vec::new();
     for tap in 0..count {
-        let (indices, weights) = (pick(b, indices, 0, tap)?, pick(b, weights, 0, tap)?);
+        let indices = pick(b, indices, 0, tap)?;
+        let weights = pick(b, weights, 0, tap)?;
         terms.push(term(b, indices, weights)?);
     }
     terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))

@@ -214,13 +214,15 @@ impl Layer {
         let block =
             |b: &mut Builder, x, index: i64| b.slice(x, 1, Span::new(hidden * index, hidden));
 
-        let (update, reset) = (block(b, products, 0)?, block(b, products, 1)?);
+        let update = block(b, products, 0)?;
+        let reset = block(b, products, 1)?;
         let update = self.activate(b, gate, of(update_input) + update)?;
         let reset = self.activate(b, gate, of(reset_input) + reset)?;
         let recalled = if reset_after {
             of(reset) * block(b, products, 2)?
         } else {
-            let (remembered, weights) = (b.mul(reset, state)?, block(b, weights, 2)?);
+            let remembered = b.mul(reset, state)?;
+            let weights = block(b, weights, 2)?;
             of(b.matmul(remembered, weights)?)
         };
         let candidate = self.activate(b, candidate, recalled + candidate_input)?;
@@ -246,7 +248,8 @@ impl Layer {
         let retained = if coupled { 1.0 - of(admitted) } else { of(open(b, 2, memory)?) };
         let candidate = self.activate(b, candidate, of(gates[3]))?;
         let memory = (retained * memory + of(admitted) * candidate).build(b)?;
-        let (shown, output) = (open(b, 1, memory)?, output.apply(b, memory)?);
+        let shown = open(b, 1, memory)?;
+        let output = output.apply(b, memory)?;
         Ok(vec![b.mul(shown, output)?, memory])
     }
 

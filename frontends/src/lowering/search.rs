@@ -139,7 +139,8 @@ fn ascending(b: &mut Builder, vector: Value) -> Result<Value> {
 
 /// The order that sorts a matrix's rows as words: a stable sort by each column, the last first.
 fn sort_rows(b: &mut Builder, rows: Value) -> Result<Value> {
-    let (length, width) = (b.shape(rows)[0], b.shape(rows)[1]);
+    let length = b.shape(rows)[0];
+    let width = b.shape(rows)[1];
     if width == Dim::ONE {
         let column = flatten(b, rows)?;
         return ascending(b, column);

@@ -101,7 +101,8 @@ impl Sequence {
             Sequence::List(values) => values,
         };
         let mut parts = vec![b.full(&Type::new(element.dtype, [0]), 0)?];
-        let (mut rows, mut start) = (Vec::new(), Dim::ZERO);
+        let mut rows = Vec::new();
+        let mut start = Dim::ZERO;
         for &value in values {
             parts.push(flatten(b, value)?);
             rows.push(start);
@@ -125,7 +126,8 @@ impl Sequence {
         beyond: bool,
     ) -> Option<(Vec<Value>, usize)> {
         let Sequence::List(values) = self else { return None };
-        let (position, length) = (b.known_dims(position)?[0].as_constant()?, values.len() as i64);
+        let position = b.known_dims(position)?[0].as_constant()?;
+        let length = values.len() as i64;
         let place = if position < 0 { position + length } else { position };
         (0..length + i64::from(beyond)).contains(&place).then(|| (values.clone(), place as usize))
     }
@@ -156,7 +158,8 @@ impl Sequence {
 
     /// With a tensor in place of that at a scalar position, or added if the position is the length.
     pub fn set(&self, b: &mut Builder, position: Value, x: Value) -> Result<Sequence> {
-        let (length, position) = (self.length(b), to_indices(b, position)?);
+        let length = self.length(b);
+        let position = to_indices(b, position)?;
         if b.known_dims(position) == Some(vec![length]) {
             return self.push(b, x);
         }
@@ -169,7 +172,8 @@ impl Sequence {
         let added = read_size(b, added)?;
         b.require(Condition::at_most(added, 1), "a write leaves a gap in the sequence")?;
         let rows = b.broadcast(row, &[added, b.shape(row)[1]])?;
-        let (table, row) = (b.concat(&[packed.table, rows], 0)?, flatten(b, row)?);
+        let table = b.concat(&[packed.table, rows], 0)?;
+        let row = flatten(b, row)?;
         let table = b.scatter(table, 0, position, row, None)?;
         Ok(Sequence::Packed(Packed { data, table, ..packed }))
     }
@@ -194,7 +198,8 @@ impl Sequence {
             values.insert(place, x);
             return Ok(Sequence::List(values));
         }
-        let (length, position) = (self.length(b), to_indices(b, position)?);
+        let length = self.length(b);
+        let position = to_indices(b, position)?;
         // -1 is the last place but one among the `length + 1` that there are.
         let shifted = (of(position) - of(position).less(0.0).cast(DType::I64)).build(b)?;
         let place = wrapped(b, shifted, length + 1)?;
@@ -300,14 +305,15 @@ impl Packed {
     }
 
     fn concat_ragged(&self, b: &mut Builder, axis: usize) -> Result<Value> {
-        let (starts, lengths) = (pick(b, self.table, 1, 0)?, pick(b, self.table, 1, 1 + axis)?);
+        let starts = pick(b, self.table, 1, 0)?;
+        let lengths = pick(b, self.table, 1, 1 + axis)?;
         let total = collapse(b, ReduceOp::Sum, lengths, &[0])?;
         let total = read_size(b, total)?;
         let mut shape = self.shape.clone();
         shape[axis] = Some(total);
         let shape = self.common_shape(b, &shape)?;
-        let (outer, inner): (Dim, Dim) =
-            (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+        let outer: Dim = shape[..axis].iter().product();
+        let inner: Dim = shape[axis + 1..].iter().product();
 
         // The tensor that a place on the axis comes from is the number that end at or before it.
         let running_sum = Op::Scan { op: ReduceOp::Sum, axis: 0 };
@@ -321,7 +327,9 @@ impl Packed {
 
         let [start, length, end] =
             [starts, lengths, ends].map(|column| b.gather(column, 0, owners));
-        let (start, length, end) = (start?, length?, end?);
+        let start = start?;
+        let length = length?;
+        let end = end?;
         let within = of(positions(b, 3, 1, total)?) - end + length;
         let line = of(positions(b, 3, 0, outer)?) * length + within;
         let indices = (line * inner + positions(b, 3, 2, inner)? + start).build(b)?;

@@ -54,7 +54,8 @@ impl Complex {
         [cos, sin]: [Value; 2],
         product: fn(&mut Builder, Value, Value) -> Result<Value>,
     ) -> Result<Complex> {
-        let (mut real, mut imaginary) = (product(b, self.real, cos)?, product(b, self.real, sin)?);
+        let mut real = product(b, self.real, cos)?;
+        let mut imaginary = product(b, self.real, sin)?;
         if let Some(own) = self.imaginary {
             real = (of(real) - product(b, own, sin)?).build(b)?;
             imaginary = (of(imaginary) + product(b, own, cos)?).build(b)?;
@@ -75,7 +76,8 @@ pub struct Fourier {
 impl Fourier {
     /// The spectrum of a signal or, if it is the inverse, the signal of a spectrum.
     pub fn apply(self, b: &mut Builder, x: Complex) -> Result<Complex> {
-        let (last, length) = (b.rank(x.real) - 1, self.length);
+        let last = b.rank(x.real) - 1;
+        let length = self.length;
         b.require(Condition::at_most(1, length), "a Fourier transform needs a positive length")?;
         let bins = if self.one_sided { length.floor_div(2) + 1 } else { length };
         let (taken, given) = if self.inverse { (bins, length) } else { (length, bins) };
@@ -98,8 +100,10 @@ impl Fourier {
 
     /// The first `count` unscaled results of a transform of this `length`, of at most as many inputs.
     fn sums(self, b: &mut Builder, x: Complex, length: Dim, count: Dim) -> Result<Complex> {
-        let (last, dtype) = (b.rank(x.real) - 1, b.dtype(x.real));
-        let (batch, inputs) = (b.shape(x.real)[..last].to_vec(), b.shape(x.real)[last]);
+        let last = b.rank(x.real) - 1;
+        let dtype = b.dtype(x.real);
+        let batch = b.shape(x.real)[..last].to_vec();
+        let inputs = b.shape(x.real)[last];
         let Some([rows, columns]) = factors(length) else {
             let message = format!(
                 "a Fourier transform of over {MAX_MATRIX_LENGTH} points needs a fixed length with small factors"
@@ -189,7 +193,9 @@ pub fn mel_filters(
         let point = (of(band).cast(DType::F64) + offset) * spacing.clone() + mel(low);
         (point.expm1() * CORNER_HERTZ * (length + 1) / of(rate).cast(DType::F64)).floor().build(b)
     };
-    let (left, peak, right) = (corner(0.0)?, corner(1.0)?, corner(2.0)?);
+    let left = corner(0.0)?;
+    let peak = corner(1.0)?;
+    let right = corner(2.0)?;
     let bin = of(positions(b, 2, 0, length.floor_div(2) + 1)?).cast(DType::F64).build(b)?;
     let rising = (of(bin) - left) / (of(peak) - left).max(1.0);
     let falling = (of(right) - bin) / (of(right) - peak).max(1.0);

@@ -15,7 +15,8 @@ pub fn slice_like_python(
     let length = b.size(x, axis)?;
     let step = step.clamp(-FAR, FAR);
     b.require(Condition::equal(step.equal_flag(0), 0), "the step of a slice is 0")?;
-    let (start, end) = (position(b, start, length)?, position(b, end, length)?);
+    let start = position(b, start, length)?;
+    let end = position(b, end, length)?;
     if (start, end, step) == (Dim::ZERO, length, Dim::ONE) {
         return Ok(x);
     }
@@ -56,7 +57,8 @@ fn position(b: &mut Builder, bound: Dim, length: Dim) -> Result<Dim> {
 pub fn split(b: &mut Builder, x: Value, axis: usize, sizes: &[Dim]) -> Result<Vec<Value>> {
     let message = format!("cannot cut axis {axis} of {} into {sizes:?}", b.ty(x));
     b.require_equal(b.size(x, axis)?, sizes.iter().copied().sum(), &message)?;
-    let (mut parts, mut start) = (Vec::new(), Dim::ZERO);
+    let mut parts = Vec::new();
+    let mut start = Dim::ZERO;
     for &size in sizes {
         parts.push(b.slice(x, axis, Span::new(start, size))?);
         start = start + size;

@@ -28,7 +28,8 @@ impl BoxForm {
         let mut sides = |corners: Value| -> Result<Vec<Value>> {
             (0..4).map(|side| pick(b, corners, b.rank(corners) - 1, side)).collect()
         };
-        let (p, q) = (sides(first)?, sides(second)?);
+        let p = sides(first)?;
+        let q = sides(second)?;
         let length = |difference: Formula| match self {
             BoxForm::Ordered { extra: extra @ 1.0.. } => {
                 difference.clone().less(0.0).select(0.0, difference + extra)
@@ -80,7 +81,9 @@ impl Suppression {
             &[round, remaining, picks],
             &captured,
             |b, carried, captured| {
-                let (round, remaining, picks) = (carried[0], carried[1], carried[2]);
+                let round = carried[0];
+                let remaining = carried[1];
+                let picks = carried[2];
                 let (best, remaining) =
                     pick_best(b, self.form, remaining, [captured[0], captured[1], captured[2]])?;
                 let best = b.squeeze(best, &[2])?;

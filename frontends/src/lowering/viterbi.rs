@@ -35,10 +35,11 @@ impl Chain {
         let captured = [emissions, transitions, lengths];
         let [scores, links] =
             repeat(b, steps, [entering, links], captured, |b, time, now, given| {
-                let ([scores, links], [emissions, transitions, lengths]) = (now, given);
+                let [scores, links] = now;
+                let [emissions, transitions, lengths] = given;
                 let options = (of(b.unsqueeze(scores, 2)?) + transitions).build(b)?;
-                let (best, from) =
-                    (collapse(b, ReduceOp::Max, options, &[1])?, best_of(b, options)?);
+                let best = collapse(b, ReduceOp::Max, options, &[1])?;
+                let from = best_of(b, options)?;
                 let reached =
                     of(time).equal(0.0).select(scores, best) + b.gather(emissions, 1, time)?;
                 let is_alive = || of(time).less(lengths);
@@ -53,7 +54,8 @@ impl Chain {
         let [_, path] =
             repeat(b, steps, [last, path], [links], |b, done, [tag, path], [links]| {
                 let time = (of(steps - 1) - done).build(b)?;
-                let (column, links) = (b.squeeze(tag, &[1])?, b.gather(links, 0, time)?);
+                let column = b.squeeze(tag, &[1])?;
+                let links = b.gather(links, 0, time)?;
                 Ok([take_along(b, links, 1, tag)?, b.scatter(path, 1, time, column, None)?])
             })?;
         let path = of(b.iota(&[batch, steps], 1)?).less(lengths).select(path, 0.0).build(b)?;

@@ -168,7 +168,8 @@ impl Deformation {
         counts: &[Dim],
     ) -> Result<Value> {
         let (batch, channels, lengths) = image_sizes(b, x)?;
-        let (spatial, images) = (taps.len(), batch * self.groups);
+        let spatial = taps.len();
+        let images = batch * self.groups;
         let wide = widen(b, x)?;
         let dtype = b.dtype(wide);
         let grouped =

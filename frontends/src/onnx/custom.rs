@@ -38,7 +38,8 @@ fn attribute(n: &Node, name: &str, proto: &AttributeProto) -> Result<Attribute> 
         }
         kind::TENSOR => {
             let tensor: Tensor = n.required(name)?;
-            let (shape, bytes) = (tensor.shape().into(), tensor.bytes().into());
+            let shape = tensor.shape().into();
+            let bytes = tensor.bytes().into();
             Attribute::Tensor { dtype: tensor.dtype(), shape, bytes }
         }
         _ => {

@@ -58,7 +58,8 @@ impl Storage for ExternalData<'_> {
             })
         };
         let location = entry("location").ok_or_else(|| invalid("external data has no location"))?;
-        let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+        let offset = number("offset", 0)?;
+        let length = number("length", needed)?;
         let file = self.file(location)?;
         match offset.checked_add(length) {
             Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
@@ -78,7 +79,8 @@ fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
 pub fn locations(model: &ModelProto) -> BTreeSet<&str> {
     let mut graphs = Vec::from_iter(&model.graph);
     let mut nodes = Vec::from_iter(model.functions.iter().flat_map(|function| &function.node));
-    let (mut dense, mut sparse) = (Vec::new(), Vec::new());
+    let mut dense = Vec::new();
+    let mut sparse = Vec::new();
     while let Some(graph) = graphs.pop() {
         dense.extend(&graph.initializer);
         sparse.extend(&graph.sparse_initializer);

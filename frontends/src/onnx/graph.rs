@@ -321,7 +321,8 @@ impl<'a> Scope<'a> {
             return Ok(results.clone());
         }
 
-        let (opset, first_new) = (self.opset(operator.domain)?, b.graph().nodes().len());
+        let opset = self.opset(operator.domain)?;
+        let first_new = b.graph().nodes().len();
         let results = operator.lower(b, &Node::new(proto, inputs, self, opset))?;
         let added = || b.graph().nodes()[first_new..].iter().map(|node| &node.op);
         if added().any(|op| matches!(op, Op::Bind(_))) && !added().any(|op| *op == Op::RandomKey) {
@@ -353,7 +354,8 @@ impl<'a> Scope<'a> {
         inputs: Vec<Option<Item>>,
     ) -> Result<Vec<Item>> {
         if inputs.len() > function.input.len() {
-            let (takes, given) = (function.input.len(), inputs.len());
+            let takes = function.input.len();
+            let given = inputs.len();
             return Err(invalid(format!("the function takes {takes} inputs, not {given}")));
         }
         function.check_attributes(call)?;
@@ -414,7 +416,8 @@ impl<'a> Scope<'a> {
         let is_stored = |name: &str| graph.initializer.iter().any(|tensor| tensor.name == name);
         let extra = graph.input.get(inputs.len()..);
         if !extra.is_some_and(|extra| extra.iter().all(|input| is_stored(&input.name))) {
-            let (takes, given) = (graph.input.len(), inputs.len());
+            let takes = graph.input.len();
+            let given = inputs.len();
             return Err(invalid(format!("the subgraph takes {takes} inputs, not {given}")));
         }
         for (input, item) in graph.input.iter().zip(inputs) {

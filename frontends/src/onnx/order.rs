@@ -76,7 +76,8 @@ pub fn schedule<'a>(nodes: &'a [NodeProto], outputs: &[&str]) -> Result<Vec<&'a 
     let mut needed: Vec<_> = Dfs::from_parts(last, reads.visit_map()).iter(&reads).collect();
     needed.sort_unstable();
 
-    let (mut walk, mut order) = (DfsPostOrder::empty(&reads), Vec::new());
+    let mut walk = DfsPostOrder::empty(&reads);
+    let mut order = Vec::new();
     for start in needed {
         walk.move_to(start);
         while let Some(node) = walk.next(&reads) {

@@ -135,7 +135,8 @@ fn unpack(bytes: &[u8], bits: usize, count: usize, signed: bool) -> Result<Vec<u
 /// Reads a sparse tensor, whose indices are row-major positions or rows of coordinates.
 pub fn sparse(proto: &SparseTensorProto, storage: &dyn Storage) -> Result<Tensor> {
     let (shape, count) = shape(&proto.dims)?;
-    let (values, indices) = (dense(&proto.values, storage)?, dense(&proto.indices, storage)?);
+    let values = dense(&proto.values, storage)?;
+    let indices = dense(&proto.indices, storage)?;
     let size = values.dtype().size();
     if count * size > MAX_SPARSE_BYTES {
         let message = format!("a sparse tensor of shape {shape:?} is above the limit of 4 GiB");

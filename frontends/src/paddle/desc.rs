@@ -88,7 +88,8 @@ impl<'a> Reader<'a> {
             let message = format!("blocks nest over {MAX_NESTING} deep");
             return Err(pdc_ir::Error::new(ErrorKind::Limit, message));
         }
-        let (mut statements, mut open) = (Vec::new(), None);
+        let mut statements = Vec::new();
+        let mut open = None;
         let declared = block.vars.iter().map(|var| {
             let variable = self.declare(var, &mut statements);
             let variable = variable.map_err(|error| error.at(&Origin::new("variable", &var.name)));
@@ -109,7 +110,8 @@ impl<'a> Reader<'a> {
         if let Some(&variable) = persistent.get(var.name.as_str()).filter(|_| var.persistable) {
             return Ok(variable);
         }
-        let (name, variable) = (var.name.clone(), draft.variable(&var.name));
+        let name = var.name.clone();
+        let variable = draft.variable(&var.name);
         match var.ty.kind {
             proto::DENSE_TENSOR if var.persistable => {
                 let declared = Declared::of_desc(&var.ty.dense.tensor)?;
@@ -199,8 +201,8 @@ impl<'a> Reader<'a> {
                 Action::Branch(Control::new(condition, [block, Vec::new()]))
             }
             "select_input" => {
-                let (mask, out) =
-                    (self.only(&op.inputs, "Mask")?.0, self.only(&op.outputs, "Out")?.0);
+                let mask = self.only(&op.inputs, "Mask")?.0;
+                let out = self.only(&op.outputs, "Out")?.0;
                 let &[otherwise, then] = &self.variables(slot(&op.inputs, "X"))?[..] else {
                     return Err(invalid("only a choice between two variables is supported"));
                 };

@@ -91,7 +91,8 @@ fn starts_as_pir(path: &Path) -> bool {
 
 fn in_folder(folder: &Path) -> Result<PathBuf, Error> {
     let unreadable = |cause| Error::Read { path: folder.into(), cause };
-    let (mut prefixes, mut has_pickle) = (Vec::new(), false);
+    let mut prefixes = Vec::new();
+    let mut has_pickle = false;
     for entry in fs::read_dir(folder).map_err(unreadable)? {
         let path = entry.map_err(unreadable)?.path();
         // macOS puts a hidden `._NAME` beside each file of an archive.

@@ -28,7 +28,8 @@ pub fn import(
     let weights: HashMap<Variable, Tensor> =
         program.stored.iter().map(|stored| stored.variable).zip(weights).collect();
     // A stored variable keeps what one run writes to it for the next.
-    let (inherited, overwritten) = (exposed(&program.body).0, written(&program.body));
+    let inherited = exposed(&program.body).0;
+    let overwritten = written(&program.body);
     let mut kept: Vec<Variable> = inherited.intersection(&overwritten).copied().collect();
     kept.retain(|variable| weights.contains_key(variable));
     let fetched = program.fetches.iter().map(|&(_, variable)| variable);
@@ -199,7 +200,8 @@ impl<'a> Scope<'a> {
         for variables in &call.results {
             let items = results.next().unwrap_or_else(|| vec![Item::Nothing; variables.len()]);
             if !variables.is_empty() && variables.len() != items.len() {
-                let (given, needed) = (items.len(), variables.len());
+                let given = items.len();
+                let needed = variables.len();
                 return Err(invalid(format!("the operator gives {given} tensors, not {needed}")));
             }
             all.extend(variables.iter().copied().zip(items));

@@ -38,7 +38,8 @@ pub fn written(block: &[Statement]) -> Variables {
 /// The variables that some statements may read before they write them, and those that they surely
 /// write.
 pub fn exposed(block: &[Statement]) -> (Variables, Variables) {
-    let (mut exposed, mut defined) = (Variables::new(), Variables::new());
+    let mut exposed = Variables::new();
+    let mut defined = Variables::new();
     for Statement { action, .. } in block {
         let (reads, writes): (Vec<Variable>, Vec<Variable>) = match action {
             Action::Call(call) => (operands(call).collect(), call.results.concat()),

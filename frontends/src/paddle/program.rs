@@ -158,7 +158,8 @@ impl Declared {
 
     pub fn admits(&self, tensor: &Tensor) -> bool {
         let fits = |(&declared, &size): (&i64, &usize)| declared < 0 || declared == size as i64;
-        let (dims, shape) = (&self.dims, tensor.shape());
+        let dims = &self.dims;
+        let shape = tensor.shape();
         self.dtype == tensor.dtype()
             && dims.len() == shape.len()
             && dims.iter().zip(shape).all(fits)

@@ -16,7 +16,8 @@ pub fn combined(mut bytes: Bytes, stored: &[Stored], place: &str) -> Result<Vec<
     let mut tensors = Vec::new();
     for Stored { name, declared, .. } in stored {
         if bytes.is_empty() {
-            let (found, needed) = (tensors.len(), stored.len());
+            let found = tensors.len();
+            let needed = stored.len();
             return Err(unfit(format!(
                 "{place} are cut short, or are of another model: they hold {found} tensors, and \
                  the program has {needed}"
@@ -34,7 +35,8 @@ pub fn combined(mut bytes: Bytes, stored: &[Stored], place: &str) -> Result<Vec<
         tensors.push(tensor);
     }
     if !bytes.is_empty() {
-        let (left, needed) = (bytes.len(), stored.len());
+        let left = bytes.len();
+        let needed = stored.len();
         return Err(unfit(format!(
             "{place} are of another model: {left} bytes follow the {needed} tensors of the program"
         )));

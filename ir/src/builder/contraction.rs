@@ -10,18 +10,21 @@ impl Builder {
     /// and a column on the right.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         let operands = format!("cannot multiply {} by {}", self.ty(a), self.ty(b));
-        let (a_rank, b_rank) = (self.rank(a), self.rank(b));
+        let a_rank = self.rank(a);
+        let b_rank = self.rank(b);
         if a_rank == 0 || b_rank == 0 {
             return Err(self.error(format!("{operands}: one is a scalar")));
         }
         let a = if a_rank == 1 { self.unsqueeze(a, 0)? } else { a };
         let b = if b_rank == 1 { self.unsqueeze(b, 1)? } else { b };
-        let (mut a_batch, mut b_batch) = (self.shape(a).to_vec(), self.shape(b).to_vec());
+        let mut a_batch = self.shape(a).to_vec();
+        let mut b_batch = self.shape(b).to_vec();
         let left = a_batch.split_off(a_batch.len() - 2);
         let right = b_batch.split_off(b_batch.len() - 2);
         let depth =
             self.require_equal(left[1], right[0], &format!("{operands}: the inner sizes differ"))?;
-        let (left, right) = ([left[0], depth], [depth, right[1]]);
+        let left = [left[0], depth];
+        let right = [depth, right[1]];
 
         let batch = self.joint_shape(&a_batch, &b_batch)?;
         let a = self.reshape(a, &[&a_batch[..], &left].concat())?;

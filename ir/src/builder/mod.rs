@@ -218,7 +218,8 @@ impl Builder {
     ) -> Result<()> {
         let holds = of(condition).build(self)?;
         let count = self.ty(holds).count();
-        let (holds, positions) = (self.reshape(holds, &[count])?, self.iota(&[count], 0)?);
+        let holds = self.reshape(holds, &[count])?;
+        let positions = self.iota(&[count], 0)?;
         let failures = of(holds).select(count, positions).build(self)?;
         let first = self.reduce(ReduceOp::Min, failures, &[0])?;
         let first = of(first).less(count).select(first, -1.0).build(self)?;

@@ -208,7 +208,8 @@ impl Builder {
             if others_agree {
                 continue;
             }
-            let (a, b) = (self.ty(first), self.ty(part));
+            let a = self.ty(first);
+            let b = self.ty(part);
             let message = format!("cannot join {a} and {b} along axis {axis}");
             if b.rank() != shape.len() {
                 return Err(self.error(message));
@@ -258,7 +259,8 @@ impl Builder {
         if !self.dtype(indices).is_integer() {
             return Err(self.error(format!("indices must be integers, not {}", self.ty(indices))));
         }
-        let (before, after) = (&self.shape(x)[..axis], &self.shape(x)[axis + 1..]);
+        let before = &self.shape(x)[..axis];
+        let after = &self.shape(x)[axis + 1..];
         let shape = [before, self.shape(indices), after].concat();
         let wide = self.cast(indices, DType::I64)?;
         Ok((self.reshape(wide, &[self.ty(wide).count()])?, shape))

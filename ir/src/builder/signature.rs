@@ -78,7 +78,8 @@ impl Builder {
 
     /// Makes `next` the value of a state after each run.
     pub fn update(&mut self, state: Value, next: Value) -> Result<()> {
-        let (before, after) = (self.graph.ty(state), self.graph.ty(next));
+        let before = self.graph.ty(state);
+        let after = self.graph.ty(next);
         ensure!(generalises(before, after), Type, "a state of type {before} cannot become {after}");
         match self.signature.states.binary_search_by_key(&state, |&(_, value, _)| value) {
             Ok(position) => self.signature.states[position].2 = next,

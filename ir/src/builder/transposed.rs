@@ -27,7 +27,8 @@ impl Spread {
         let skipped = kept.start.floor_div(stride).min(overlap);
         let start = kept.start - skipped * stride;
         let steps = (start + kept.size).ceil_div(stride);
-        let (low, high) = (overlap - skipped, (steps + skipped - length).max(0));
+        let low = overlap - skipped;
+        let high = (steps + skipped - length).max(0);
         (Window { stride: 1, dilation, low, high }, Span::new(start, kept.size))
     }
 }
@@ -46,7 +47,8 @@ impl Builder {
         let spatial = axes.len();
         let moves = groups > 0 && axes.iter().all(|axis| axis.stride > 0 && axis.dilation > 0);
         if !moves || self.rank(x) != spatial + 2 || self.rank(filter) != spatial + 2 {
-            let (x, filter) = (self.ty(x), self.ty(filter));
+            let x = self.ty(x);
+            let filter = self.ty(filter);
             return Err(self.error(format!("cannot spread {x} with {filter} by {axes:?}")));
         }
         let group_channels = self.shape(filter)[spatial];
@@ -86,7 +88,8 @@ impl Builder {
         groups: usize,
     ) -> Result<(Value, Vec<Dim>)> {
         let spatial = axes.len();
-        let (mut split, mut phases) = (Vec::new(), Vec::new());
+        let mut split = Vec::new();
+        let mut phases = Vec::new();
         for (axis, &Spread { stride, dilation, .. }) in axes.iter().enumerate() {
             if stride > 1 && dilation > 1 {
                 filter = self.dilate(filter, axis, dilation)?;
@@ -98,13 +101,14 @@ impl Builder {
             split.extend([phase_taps, count]);
             phases.push(count);
         }
-        let (group_channels, outputs) =
-            (self.shape(filter)[spatial], self.shape(filter)[spatial + 1]);
+        let group_channels = self.shape(filter)[spatial];
+        let outputs = self.shape(filter)[spatial + 1];
         split.extend([group_channels, groups.into(), outputs.floor_div(groups)]);
         filter = self.reshape(filter, &split)?;
 
         let channels = 2 * spatial;
-        let (tap_axes, phase_axes) = ((0..channels).step_by(2), (1..channels).step_by(2));
+        let tap_axes = (0..channels).step_by(2);
+        let phase_axes = (1..channels).step_by(2);
         for axis in tap_axes.clone() {
             filter = self.reverse(filter, axis)?;
         }
@@ -129,8 +133,10 @@ impl Builder {
     /// Turns `[n, steps..., groups, phases..., channels / groups]` into `[n, steps * strides...,
     /// channels]`, with zeros for the phases that are missing.
     fn interleave_phases(&mut self, split: Value, axes: &[Spread]) -> Result<Value> {
-        let (spatial, sizes) = (axes.len(), self.shape(split).to_vec());
-        let (groups, channels) = (spatial + 1, 2 * spatial + 2);
+        let spatial = axes.len();
+        let sizes = self.shape(split).to_vec();
+        let groups = spatial + 1;
+        let channels = 2 * spatial + 2;
         let pairs = (1..=spatial).flat_map(|axis| [axis, groups + axis]);
         let order = [0].into_iter().chain(pairs).chain([groups, channels]);
         let interleaved = self.transpose(split, &Vec::from_iter(order))?;

@@ -60,7 +60,10 @@ impl Interval {
             Atom::Symbol(symbol) => return Interval::new(symbol.min, symbol.max),
             Atom::Apply(op, left, right) => (op, Interval::of_dim(left), Interval::of_dim(right)),
         };
-        let (a, b, c, d) = (left.low, left.high, right.low, right.high);
+        let a = left.low;
+        let b = left.high;
+        let c = right.low;
+        let d = right.high;
         match op {
             Arithmetic::Add => left.plus(right),
             Arithmetic::Mul => left.times(right),
@@ -87,7 +90,8 @@ impl Dim {
     /// Whether `self <= other` always holds, never holds, or cannot be decided.
     pub fn at_most(self, other: impl Into<Dim>) -> Option<bool> {
         let other = other.into();
-        let ((low, high), (other_low, other_high)) = (self.range(), other.range());
+        let (low, high) = self.range();
+        let (other_low, other_high) = other.range();
         if high <= other_low || (low <= other_high && (other - self).non_negative(PROOF_DEPTH)) {
             Some(true)
         } else if low > other_high || (self - other - 1).non_negative(PROOF_DEPTH) {

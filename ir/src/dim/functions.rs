@@ -77,7 +77,8 @@ impl Dim {
             return (Dim::ZERO, self);
         };
         // Each round removes the greatest divisible term, but may add many lesser ones.
-        let (mut quotient, mut remainder) = (Dim::ZERO, self);
+        let mut quotient = Dim::ZERO;
+        let mut remainder = self;
         for _ in 0..MAX_EXPANDED_TERMS {
             let divisible = remainder.terms().into_iter().filter_map(|t| t.divided_by(&leading));
             let Some(term) = divisible.max_by_key(by_degree) else { break };
@@ -137,7 +138,8 @@ impl Dim {
 }
 
 fn divide_by_constant(numerator: Dim, divisor: i64) -> Dim {
-    let (mut whole, mut rest) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut rest = Vec::new();
     for term in numerator.terms() {
         if term.factors.is_empty() {
             let (quotient, remainder) = divide_offset(term.coefficient, divisor);
@@ -155,7 +157,8 @@ fn divide_by_constant(numerator: Dim, divisor: i64) -> Dim {
 /// A quotient and a remainder. That is negative only where it would otherwise be so large that
 /// adding a size to it could overflow.
 fn divide_offset(offset: i64, divisor: i64) -> (i64, i64) {
-    let (quotient, remainder) = (offset.div_euclid(divisor), offset.rem_euclid(divisor));
+    let quotient = offset.div_euclid(divisor);
+    let remainder = offset.rem_euclid(divisor);
     if remainder > i64::MAX / 2 {
         (quotient + 1, remainder - divisor)
     } else {

@@ -359,7 +359,8 @@ impl<T: Into<Dim>> Mul<T> for Dim {
 }
 
 fn multiply_out(left: Dim, right: Dim) -> Dim {
-    let (lefts, rights) = (left.terms(), right.terms());
+    let lefts = left.terms();
+    let rights = right.terms();
     if lefts.len().min(rights.len()) > 1 && lefts.len() * rights.len() > MAX_EXPANDED_TERMS {
         return Dim::commuting(Arithmetic::Mul, left, right);
     }

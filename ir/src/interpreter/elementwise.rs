@@ -36,7 +36,8 @@ fn fault(kind: FaultKind, details: [i64; 2]) -> Error {
 }
 
 pub(super) fn wrap_index(index: Scalar, size: usize) -> Result<usize> {
-    let (index, size) = (index.to_i128(), size as i128);
+    let index = index.to_i128();
+    let size = size as i128;
     if (-size..size).contains(&index) {
         Ok(index.rem_euclid(size) as usize)
     } else {

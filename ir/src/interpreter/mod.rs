@@ -69,7 +69,8 @@ impl<'a> Interpreter<'a> {
     ) -> Result<Vec<Tensor>> {
         let mut arguments = self.bind(inputs)?;
         for ((state, ty), tensor) in self.program.typed_states().zip(&self.states) {
-            let (name, fits) = (&state.name, self.machine.match_type(ty, tensor));
+            let name = &state.name;
+            let fits = self.machine.match_type(ty, tensor);
             let symbols = self.machine.describe(&ty.shape);
             ensure!(fits, Input, "state {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
             arguments.push(tensor.clone());
@@ -112,7 +113,8 @@ impl<'a> Interpreter<'a> {
         for (rows, levels) in arguments.iter().zip(self.program.input_levels()) {
             let mut entries = Entries::Rows(rows.shape().first().copied().unwrap_or(0));
             for level in levels.into_iter().rev() {
-                let (name, offsets) = (&declared[level].name, arguments[level].to_vec());
+                let name = &declared[level].name;
+                let offsets = arguments[level].to_vec();
                 entries = check_offsets(&offsets.expect("offsets are i64"), entries).map_err(
                     |cause| Error::new(ErrorKind::Input, format!("the offsets {name:?} {cause}")),
                 )?;

@@ -99,7 +99,8 @@ fn matmul<T: Copy + Default>(
     convert: impl Fn(Scalar) -> T,
     multiply_add: impl Fn(T, T, T) -> T,
 ) -> Vec<T> {
-    let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
+    let rows = shape[shape.len() - 2];
+    let columns = shape[shape.len() - 1];
     let depth = a.shape()[shape.len() - 1];
     let batch_stride = if b.shape().len() > 2 { depth * columns } else { 0 };
     let [a, b] = [a, b].map(|x| x.scalars().map(&convert).collect::<Vec<T>>());

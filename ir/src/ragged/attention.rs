@@ -16,7 +16,8 @@ impl Ragged {
         scale: f64,
     ) -> Result<Ragged> {
         require_same(b, self.outer(), keys.outer())?;
-        let (of_queries, of_keys) = (self.innermost(b)?, keys.innermost(b)?);
+        let of_queries = self.innermost(b)?;
+        let of_keys = keys.innermost(b)?;
         let message = format!("{} sequences cannot attend to {}", of_queries.count, of_keys.count);
         let of_keys = with_count(b, of_keys.offsets, of_queries.count + 1, &message)?;
         let operands = [self.rows, keys.rows, keys.align(b, values)?, of_queries.offsets, of_keys];
@@ -35,13 +36,15 @@ pub(crate) fn definition(b: &mut Builder, operands: [Value; 5], scale: Real) -> 
         let lengths = x.with_rows(ones).reduce(b, ReduceOp::Sum)?;
         greatest(b, lengths)
     };
-    let (queries, keys) = (longest(&ragged[0])?, longest(&ragged[1])?);
+    let queries = longest(&ragged[0])?;
+    let keys = longest(&ragged[1])?;
     let zero = b.scalar_like(q, 0);
     let q = ragged[0].pad(b, Some(queries), zero)?;
     let [k, v] = [1, 2].map(|at| ragged[at].pad(b, Some(keys), zero));
 
     // A sequence with no keys sees its padding, whose values are zero.
-    let (count, heads) = (b.shape(q)[0], b.size(q, 2)?);
+    let count = b.shape(q)[0];
+    let heads = b.size(q, 2)?;
     let lengths = ragged[1].lengths(b)?;
     let is_seen = ragged[1].mask(b, keys)? | of(b.unsqueeze(lengths, 1)?).equal(0.0);
     let bias = is_seen.select(zero, f64::NEG_INFINITY).build(b)?;

@@ -21,7 +21,8 @@ pub struct Beam {
 impl Beam {
     /// Prefixes with these last tokens and scores, which are their own parents.
     pub fn new(b: &mut Builder, tokens: &Ragged, scores: Value) -> Result<Beam> {
-        let (level, scores) = (tokens.innermost(b)?, flatten(b, scores)?);
+        let level = tokens.innermost(b)?;
+        let scores = flatten(b, scores)?;
         let scores = with_count(b, scores, level.entries, "a prefix needs one score")?;
         let tokens = Ragged::new(vector(b, tokens.rows, "tokens")?, [level.offsets]);
         Ok(Beam { tokens, scores, parents: range(b, level.entries)? })
@@ -44,11 +45,13 @@ impl Beam {
         let level = self.tokens.innermost(b)?;
         let shape = [level.entries, b.size(scores, 1)?];
         let message = "the scores and candidates of a beam need one row for each prefix";
-        let (scores, columns) = (b.conform(scores, &shape, message)?, b.iota(&shape, 1)?);
+        let scores = b.conform(scores, &shape, message)?;
+        let columns = b.iota(&shape, 1)?;
         let candidates = b.conform(candidates.unwrap_or(columns), &shape, message)?;
 
         let has_ended = of(self.tokens.rows).equal(Dim::from(end)).build(b)?;
-        let (is_closed, before) = (b.unsqueeze(has_ended, 1)?, b.unsqueeze(self.scores, 1)?);
+        let is_closed = b.unsqueeze(has_ended, 1)?;
+        let before = b.unsqueeze(self.scores, 1)?;
         let unchanged = of(columns).equal(0.0).select(before, f64::NEG_INFINITY);
         let scores = of(is_closed).select(unchanged, scores).build(b)?;
         let tokens = of(candidates).cast(b.dtype(columns));
@@ -60,7 +63,8 @@ impl Beam {
         let goes_on = best.with_rows(goes_on).pool(b, Pool::Max)?.expand(b, &best, 0)?;
         let best = best.filter(b, goes_on.rows)?;
 
-        let (tokens, scores) = (flatten(b, tokens)?, flatten(b, scores)?);
+        let tokens = flatten(b, tokens)?;
+        let scores = flatten(b, scores)?;
         Ok(Beam {
             tokens: best.with_rows(b.gather(tokens, 0, best.rows)?),
             scores: b.gather(scores, 0, best.rows)?,
@@ -78,21 +82,25 @@ impl Beam {
 
 /// The flat positions of the `width` best elements of each sequence: by row, and then best first.
 fn best_of_each(b: &mut Builder, scores: &Ragged, width: usize) -> Result<Ragged> {
-    let (level, columns) = (scores.innermost(b)?, b.shape(scores.rows)[1]);
+    let level = scores.innermost(b)?;
+    let columns = b.shape(scores.rows)[1];
     let never = b.scalar_like(scores.rows, f64::NEG_INFINITY);
     let padded = scores.pad(b, None, never)?;
     let offered = b.shape(padded)[1] * columns;
     let padded = b.reshape(padded, &[level.count, offered])?;
-    let (ranking, kept) =
-        (b.apply(Op::ArgSort { axis: 1, descending: true }, &[padded])?, offered.min(width));
+    let ranking = b.apply(Op::ArgSort { axis: 1, descending: true }, &[padded])?;
+    let kept = offered.min(width);
     let best = b.slice(ranking, 1, Span::new(0, kept))?;
 
-    let (firsts, starts) = ((of(b.iota(&[level.count, kept], 0)?) * offered), level.starts(b)?);
-    let (among_padded, padded) = ((firsts + best).build(b)?, flatten(b, padded)?);
+    let firsts = (of(b.iota(&[level.count, kept], 0)?) * offered);
+    let starts = level.starts(b)?;
+    let among_padded = (firsts + best).build(b)?;
+    let padded = flatten(b, padded)?;
     let is_offered = (!of(b.gather(padded, 0, among_padded)?).equal(never)).build(b)?;
     let positions = (of(b.unsqueeze(starts, 1)?) * columns + best).build(b)?;
     let offsets = (of(range(b, level.count + 1)?) * kept).build(b)?;
-    let (positions, is_offered) = (flatten(b, positions)?, flatten(b, is_offered)?);
+    let positions = flatten(b, positions)?;
+    let is_offered = flatten(b, is_offered)?;
     let best = Ragged::new(positions, [offsets]).filter(b, is_offered)?;
 
     let rows = (of(best.rows) / columns).build(b)?;

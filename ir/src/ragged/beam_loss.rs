@@ -45,14 +45,17 @@ struct Paths {
 impl Paths {
     /// Also gives the score of each right path, chosen or not.
     fn extend(&self, b: &mut Builder, step: &Expansion) -> Result<(Paths, Value)> {
-        let (samples, candidates) = (self.scores.innermost(b)?, step.scores.innermost(b)?);
+        let samples = self.scores.innermost(b)?;
+        let candidates = step.scores.innermost(b)?;
         let message = "a step needs one prefix for each candidate that the one before chose";
         b.require_equal(candidates.count, samples.entries, message)?;
         let width = b.size(step.chosen, 1)?;
         let chosen = b.conform(step.chosen, &[candidates.count, width], message)?;
-        let (chosen, scores) = (b.cast(chosen, DType::I64)?, flatten(b, step.scores.rows)?);
+        let chosen = b.cast(chosen, DType::I64)?;
+        let scores = flatten(b, step.scores.rows)?;
         let scores = with_count(b, scores, candidates.entries, "a candidate needs one score")?;
-        let (starts, lengths) = (candidates.starts(b)?, candidates.lengths(b)?);
+        let starts = candidates.starts(b)?;
+        let lengths = candidates.lengths(b)?;
         let exists = of(chosen).at_least(-1.0) & of(chosen).less(b.unsqueeze(lengths, 1)?);
         b.require_all(exists, "choice", "a chosen candidate does not exist")?;
 
@@ -66,7 +69,8 @@ impl Paths {
         let gold_scores = of(rows_or_zeros(b, self.scores.rows, self.gold)?);
         let gold_scores = (gold_scores + rows_or_zeros(b, scores, gold)?).build(b)?;
 
-        let (chosen, offsets) = (flatten(b, chosen)?, (of(samples.offsets) * width).build(b)?);
+        let chosen = flatten(b, chosen)?;
+        let offsets = (of(samples.offsets) * width).build(b)?;
         let places = Ragged::new(range(b, b.shape(chosen)[0])?, [offsets]);
         let used = places.filter(b, of(chosen).at_least(0.0))?;
         let parents = (of(used.rows) / width).build(b)?;

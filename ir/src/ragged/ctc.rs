@@ -14,7 +14,8 @@ impl Ragged {
     /// For each sequence of logits `[frames, classes]`, minus the logarithm of the probability of
     /// all alignments of its label together. The run fails if a label has none.
     pub fn ctc_loss(&self, b: &mut Builder, labels: &Ragged, blank: usize) -> Result<Value> {
-        let (frames, classes) = (self.innermost(b)?, self.classes(b, blank)?);
+        let frames = self.innermost(b)?;
+        let classes = self.classes(b, blank)?;
         let labels = checked_labels(b, labels, self, blank)?;
         let states = States::new(b, &labels, blank)?;
         let logits = self.widened(b)?.rows;
@@ -28,8 +29,10 @@ impl Ragged {
             .capturing(&[states.classes, states.may_skip]);
         let (last, _) = recurrence.run(b, |b, step| {
             let [shown, may_skip] = [0, 1].map(|at| b.gather(step.captured[at], 0, step.sequences));
-            let (stayed, shape) = (step.states[0], b.shape(step.states[0]).to_vec());
-            let (moved, skipped) = (shifted(b, stayed, 1)?, shifted(b, stayed, 2)?);
+            let stayed = step.states[0];
+            let shape = b.shape(step.states[0]).to_vec();
+            let moved = shifted(b, stayed, 1)?;
+            let skipped = shifted(b, stayed, 2)?;
             let skipped = of(may_skip?).select(skipped, NEVER).build(b)?;
             let emitted = (of(b.iota(&shape, 0)?) * classes + shown?).build(b)?;
             let frames = flatten(b, step.input.rows)?;
@@ -80,7 +83,8 @@ fn checked_labels(
     logits: &Ragged,
     blank: usize,
 ) -> Result<Ragged> {
-    let (count, classes) = (logits.count(b)?, b.shape(logits.rows)[1]);
+    let count = logits.count(b)?;
+    let classes = b.shape(logits.rows)[1];
     let offsets = labels.innermost(b)?.offsets;
     let offsets = with_count(b, offsets, count + 1, "CTC needs one label for each sequence")?;
     let labels = Ragged::new(vector(b, labels.rows, "labels")?, [offsets]);
@@ -115,8 +119,9 @@ impl States {
         let blank = b.dim(DType::I64, blank.into())?;
         let padded = labels.pad(b, None, blank)?;
         let &[count, longest] = b.shape(padded) else { unreachable!("a label is a vector") };
-        let (none, before, after) =
-            ((Dim::ZERO, Dim::ZERO), (Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ONE));
+        let none = (Dim::ZERO, Dim::ZERO);
+        let before = (Dim::ONE, Dim::ZERO);
+        let after = (Dim::ZERO, Dim::ONE);
         let pairs = b.unsqueeze(padded, 2)?;
         let pairs = b.pad(pairs, &[none, none, before], blank)?;
         let classes = b.reshape(pairs, &[count, longest * 2])?;
@@ -128,7 +133,8 @@ impl States {
 
 /// For each state, the logarithm at so many `places` before it.
 fn shifted(b: &mut Builder, table: Value, places: usize) -> Result<Value> {
-    let (never, states) = (b.scalar_like(table, NEVER), b.shape(table)[1]);
+    let never = b.scalar_like(table, NEVER);
+    let states = b.shape(table)[1];
     let padded = b.pad(table, &[(Dim::ZERO, Dim::ZERO), (places.into(), Dim::ZERO)], never)?;
     b.slice(padded, 1, Span::new(0, states))
 }

@@ -55,8 +55,10 @@ impl History {
 
     /// Follows the parents back from the last prefixes that each source had.
     pub fn backtrack(self, b: &mut Builder, end: i64) -> Result<Hypotheses> {
-        let (tokens, steps) = (vector(b, self.tokens, "tokens")?, b.size(self.counts, 0)?);
-        let (entries, scores) = (b.shape(tokens)[0], flatten(b, self.scores)?);
+        let tokens = vector(b, self.tokens, "tokens")?;
+        let steps = b.size(self.counts, 0)?;
+        let entries = b.shape(tokens)[0];
+        let scores = flatten(b, self.scores)?;
         let last = self.last_prefixes(b, scores)?;
         let links = self.links(b, entries)?;
         let paths = paths(b, last.rows, links, steps)?;
@@ -65,7 +67,8 @@ impl History {
         let is_end = of(rows_or_zeros(b, tokens, paths)?).equal(Dim::from(end));
         let is_kept = (of(paths).at_least(0.0) & (is_last | !is_end)).build(b)?;
         let offsets = (of(range(b, b.shape(paths)[0] + 1)?) * steps).build(b)?;
-        let (paths, is_kept) = (flatten(b, paths)?, flatten(b, is_kept)?);
+        let paths = flatten(b, paths)?;
+        let is_kept = flatten(b, is_kept)?;
         let paths = Ragged::new(paths, [last.offsets[0], offsets]).filter(b, is_kept)?;
         Ok(Hypotheses {
             tokens: paths.with_rows(b.gather(tokens, 0, paths.rows)?),
@@ -80,12 +83,15 @@ impl History {
         let counts = b.pad_axis(self.counts, 0, Dim::ZERO, Dim::ONE)?;
         let shape = [b.size(counts, 0)?, b.size(counts, 1)?];
         let steps = of(counts).greater(0.0).select(b.iota(&shape, 0)?, 0.0).build(b)?;
-        let (last, counts) = (b.reduce(ReduceOp::Max, steps, &[0])?, flatten(b, counts)?);
+        let last = b.reduce(ReduceOp::Max, steps, &[0])?;
+        let counts = flatten(b, counts)?;
         let cells = (of(flatten(b, last)?) * shape[1] + range(b, shape[1])?).build(b)?;
-        let (offsets, entries) = (offsets_of(b, counts)?, b.shape(scores)[0]);
+        let offsets = offsets_of(b, counts)?;
+        let entries = b.shape(scores)[0];
         let last = Level { offsets, count: shape[0] * shape[1], entries }.members(b, cells)?;
 
-        let (scores, sources) = (b.gather(scores, 0, last.rows)?, last.owners(b)?);
+        let scores = b.gather(scores, 0, last.rows)?;
+        let sources = last.owners(b)?;
         let by_score = b.apply(Op::ArgSort { axis: 0, descending: true }, &[scores])?;
         let sources = b.gather(sources, 0, by_score)?;
         let by_source = b.apply(Op::ArgSort { axis: 0, descending: false }, &[sources])?;

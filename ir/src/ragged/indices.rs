@@ -50,13 +50,15 @@ pub(super) fn running_sums(b: &mut Builder, x: Value) -> Result<Value> {
 
 /// How often each of `0..count` occurs in a vector.
 pub(super) fn histogram(b: &mut Builder, x: Value, count: Dim) -> Result<Value> {
-    let (zeros, ones) = (zeros(b, count)?, b.full(&b.ty(x).clone(), 1)?);
+    let zeros = zeros(b, count)?;
+    let ones = b.full(&b.ty(x).clone(), 1)?;
     b.scatter(zeros, 0, x, ones, Some(ReduceOp::Sum))
 }
 
 /// For each of `0..count`, the last position at which a vector has it.
 pub(super) fn inverse(b: &mut Builder, x: Value, count: Dim) -> Result<Value> {
-    let (zeros, positions) = (zeros(b, count)?, range(b, b.shape(x)[0])?);
+    let zeros = zeros(b, count)?;
+    let positions = range(b, b.shape(x)[0])?;
     b.scatter(zeros, 0, x, positions, None)
 }
 

@@ -21,13 +21,15 @@ pub(super) fn offsets_of(b: &mut Builder, lengths: Value) -> Result<Value> {
 /// For each `i`, the sequence of `lengths[i]` numbers that counts up from `starts[i]`.
 pub(super) fn ranges(b: &mut Builder, starts: Value, lengths: Value) -> Result<Ragged> {
     let level = Level::from_lengths(b, lengths)?;
-    let (starts, positions) = (level.spread(b, starts)?, level.positions(b)?);
+    let starts = level.spread(b, starts)?;
+    let positions = level.positions(b)?;
     Ok(Ragged::new(b.add(starts, positions)?, [level.offsets]))
 }
 
 impl Level {
     pub fn from_lengths(b: &mut Builder, lengths: Value) -> Result<Level> {
-        let (offsets, count) = (offsets_of(b, lengths)?, b.shape(lengths)[0]);
+        let offsets = offsets_of(b, lengths)?;
+        let count = b.shape(lengths)[0];
         let end = b.slice(offsets, 0, Span::new(count, 1))?;
         Ok(Level { offsets, count, entries: size(b, end)? })
     }
@@ -41,7 +43,8 @@ impl Level {
     }
 
     pub fn lengths(self, b: &mut Builder) -> Result<Value> {
-        let (starts, ends) = (self.starts(b)?, self.ends(b)?);
+        let starts = self.starts(b)?;
+        let ends = self.ends(b)?;
         b.sub(ends, starts)
     }
 
@@ -61,19 +64,23 @@ impl Level {
 
     /// For each entry, where its sequence starts and ends.
     pub fn bounds(self, b: &mut Builder) -> Result<[Value; 2]> {
-        let (starts, ends) = (self.starts(b)?, self.ends(b)?);
+        let starts = self.starts(b)?;
+        let ends = self.ends(b)?;
         Ok([self.spread(b, starts)?, self.spread(b, ends)?])
     }
 
     pub fn positions(self, b: &mut Builder) -> Result<Value> {
-        let (entries, starts) = (range(b, self.entries)?, self.spread(b, self.offsets)?);
+        let entries = range(b, self.entries)?;
+        let starts = self.spread(b, self.offsets)?;
         b.sub(entries, starts)
     }
 
     /// The entries of some sequences.
     pub fn members(self, b: &mut Builder, sequences: Value) -> Result<Ragged> {
-        let (starts, lengths) = (self.starts(b)?, self.lengths(b)?);
-        let (starts, lengths) = (b.gather(starts, 0, sequences)?, b.gather(lengths, 0, sequences)?);
+        let starts = self.starts(b)?;
+        let lengths = self.lengths(b)?;
+        let starts = b.gather(starts, 0, sequences)?;
+        let lengths = b.gather(lengths, 0, sequences)?;
         ranges(b, starts, lengths)
     }
 }

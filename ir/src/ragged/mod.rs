@@ -74,7 +74,8 @@ impl Ragged {
 
     /// Divides rows into sequences of these lengths, which the run checks.
     pub fn from_lengths(b: &mut Builder, rows: Value, lengths: Value) -> Result<Ragged> {
-        let (lengths, count) = (indices::vector(b, lengths, "lengths")?, b.size(rows, 0)?);
+        let lengths = indices::vector(b, lengths, "lengths")?;
+        let count = b.size(rows, 0)?;
         let fits = of(lengths).at_least(0.0) & of(lengths).at_most(count);
         b.require_all(fits, "sequence", "a length is negative, or above the number of rows")?;
         let level = Level::from_lengths(b, lengths)?;
@@ -177,7 +178,8 @@ const DISAGREEMENT: &str = "the offsets of two ragged tensors disagree";
 
 fn require_same(b: &mut Builder, first: &[Value], second: &[Value]) -> Result<()> {
     if first.len() != second.len() {
-        let (first, second) = (first.len(), second.len());
+        let first = first.len();
+        let second = second.len();
         return Err(b.error(format!("{DISAGREEMENT}: they have {first} and {second} levels")));
     }
     for (&first, &second) in first.iter().zip(second).filter(|(first, second)| first != second) {

@@ -14,7 +14,8 @@ impl Ragged {
 
     /// What `take` gives, and the numbers of the entries that it takes at each depth.
     pub(super) fn trace(&self, b: &mut Builder, sequences: Value) -> Result<(Ragged, Vec<Value>)> {
-        let (mut taken, mut offsets) = (vec![vector(b, sequences, "sequences to take")?], vec![]);
+        let mut taken = vec![vector(b, sequences, "sequences to take")?];
+        let mut offsets = vec![];
         for depth in 0..self.offsets.len() {
             let members = self.level(b, depth)?.members(b, taken[depth])?;
             taken.push(members.rows);
@@ -26,7 +27,8 @@ impl Ragged {
     /// Repeats each outermost sequence, or each row of a dense tensor, as often as the sequence
     /// with its number at this `level` of `like` is long.
     pub fn expand(&self, b: &mut Builder, like: &Ragged, level: usize) -> Result<Ragged> {
-        let (level, count) = (like.level(b, level)?, self.entries(b, 0)?);
+        let level = like.level(b, level)?;
+        let count = self.entries(b, 0)?;
         let message = format!("cannot expand {count} entries to {} sequences", level.count);
         b.require_equal(count, level.count, &message)?;
         let owners = level.owners(b)?;
@@ -36,7 +38,8 @@ impl Ragged {
     /// Joins the first sequences of all parts, then the second ones, and so on.
     pub fn concat(b: &mut Builder, parts: &[Ragged]) -> Result<Ragged> {
         let first = parts.first().ok_or_else(|| b.error("there is nothing to join"))?;
-        let (count, mut levels) = (first.count(b)?, Vec::new());
+        let count = first.count(b)?;
+        let mut levels = Vec::new();
         for part in parts {
             require_same(b, first.outer(), part.outer())?;
             let level = part.innermost(b)?;
@@ -48,7 +51,8 @@ impl Ragged {
         for level in &levels[1..] {
             offsets = b.add(offsets, level.offsets)?;
         }
-        let (mut free, mut places) = (leading(b, offsets, count)?, Vec::new());
+        let mut free = leading(b, offsets, count)?;
+        let mut places = Vec::new();
         for level in levels {
             places.push((of(level.spread(b, free)?) + level.positions(b)?).build(b)?);
             free = (of(free) + level.lengths(b)?).build(b)?;
@@ -66,7 +70,8 @@ impl Ragged {
             let x = vector(b, x, what)?;
             with_count(b, x, level.count, &format!("the {what} are not one for each sequence"))
         };
-        let (starts, lengths) = (each(starts, "starts")?, each(lengths, "lengths")?);
+        let starts = each(starts, "starts")?;
+        let lengths = each(lengths, "lengths")?;
         let room = of(level.lengths(b)?) - starts;
         let fits = of(starts).min(lengths).at_least(0.0) & of(lengths).at_most(room);
         b.require_all(fits, "sequence", "a slice does not lie within its sequence")?;
@@ -120,8 +125,8 @@ impl Ragged {
         };
         let depth = taps * b.require_equal(width, channels, &message)?;
         let windows = self.windows(b, start, taps)?.rows;
-        let (windows, filter) =
-            (b.reshape(windows, &[rows, depth])?, b.reshape(filter, &[depth, outputs])?);
+        let windows = b.reshape(windows, &[rows, depth])?;
+        let filter = b.reshape(filter, &[depth, outputs])?;
         Ok(self.with_rows(b.matmul(windows, filter)?))
     }
 }

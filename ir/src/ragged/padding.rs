@@ -46,7 +46,8 @@ impl Ragged {
 
     /// These sequences, with the rows of a tensor that is laid out as [`pad`](Self::pad) would.
     pub fn with_padded(&self, b: &mut Builder, padded: Value) -> Result<Ragged> {
-        let (level, (rows, [count, length])) = (self.innermost(b)?, all_rows(b, padded)?);
+        let level = self.innermost(b)?;
+        let (rows, [count, length]) = all_rows(b, padded)?;
         let message = format!("{} does not hold these sequences", b.ty(padded));
         b.require_equal(count, level.count, &message)?;
         let fits = of(level.lengths(b)?).at_most(length);

@@ -104,7 +104,8 @@ impl Recurrence {
     fn build(&self, b: &mut Builder, cell: Guest<TimeStep, Results>) -> Result<Results> {
         let (timetable, longest) = Timetable::new(b, &self.input, self.direction)?;
         let Timetable { order, first_entries, living } = timetable;
-        let (count, states) = (b.shape(order)[0], self.initial.len());
+        let count = b.shape(order)[0];
+        let states = self.initial.len();
         let input = [&[self.input.rows], &self.input.offsets[1..]].concat();
         let captured = [&[order, first_entries, living], &input[..], &self.captured].concat();
 
@@ -179,7 +180,8 @@ impl Recurrence {
 
         let (next, outputs) = cell(b, &step)?;
         if next.len() != step.states.len() {
-            let (needed, given) = (step.states.len(), next.len());
+            let needed = step.states.len();
+            let given = next.len();
             return Err(b.error(format!("the cell must give {needed} states, not {given}")));
         }
         let conform = |(&next, &state): (_, &Value)| {
@@ -236,7 +238,8 @@ impl Timetable {
 /// Keeps in `last` the rows of `state` that belong to sequences beyond the `living` ones.
 fn retire(b: &mut Builder, last: Value, state: Value, order: Value, living: Dim) -> Result<Value> {
     let ended = Span::new(living, b.shape(state)[0] - living);
-    let (places, rows) = (b.slice(order, 0, ended)?, b.slice(state, 0, ended)?);
+    let places = b.slice(order, 0, ended)?;
+    let rows = b.slice(state, 0, ended)?;
     deposit(b, last, places, rows)
 }
 

@@ -31,8 +31,10 @@ impl Ragged {
 
     /// Like [`pool`](Self::pool), with another value for an `empty` sequence.
     pub fn pool_or(&self, b: &mut Builder, pool: Pool, empty: impl Into<Scalar>) -> Result<Ragged> {
-        let (level, dtype) = (self.innermost(b)?, b.dtype(self.rows));
-        let (lengths, empty) = (level.lengths(b)?, b.scalar(dtype, empty));
+        let level = self.innermost(b)?;
+        let dtype = b.dtype(self.rows);
+        let lengths = level.lengths(b)?;
+        let empty = b.scalar(dtype, empty);
         let column = per_row(b, lengths, self.rows)?;
         let combined = match pool {
             Pool::First | Pool::Last => {
@@ -57,7 +59,8 @@ impl Ragged {
 
     /// The softmax of each column within each sequence.
     pub fn softmax(&self, b: &mut Builder) -> Result<Ragged> {
-        let (level, wide) = (self.innermost(b)?, self.widened(b)?);
+        let level = self.innermost(b)?;
+        let wide = self.widened(b)?;
         let greatest = wide.reduce(b, ReduceOp::Max)?;
         let greatest = b.stop_gradient(greatest)?;
         let exponentials = (of(wide.rows) - level.spread(b, greatest)?).exp().build(b)?;

@@ -25,7 +25,8 @@ pub fn route<H: BorrowMut<Builder>>(
         );
     };
     let ones = b.cast(condition, DType::I64)?;
-    let (chosen, ranks) = (b.reduce(ReduceOp::Sum, ones, &[0])?, running_sums(b, ones)?);
+    let chosen = b.reduce(ReduceOp::Sum, ones, &[0])?;
+    let ranks = running_sums(b, ones)?;
     let chosen = size(b, chosen)?;
     let after_chosen = of(range(b, all)?) - ranks + chosen;
     let places = of(condition).select(of(ranks) - 1.0, after_chosen).build(b)?;
@@ -40,11 +41,13 @@ pub fn route<H: BorrowMut<Builder>>(
             share.push(b.gather(input, 0, rows)?);
         }
     }
-    let (first, second) = (then(host, &shares[0])?, otherwise(host, &shares[1])?);
+    let first = then(host, &shares[0])?;
+    let second = otherwise(host, &shares[1])?;
 
     let b = host.borrow_mut();
     if first.len() != second.len() {
-        let (first, second) = (first.len(), second.len());
+        let first = first.len();
+        let second = second.len();
         return Err(b.error(format!("the branches give {first} and {second} values")));
     }
     let merge = |(&first, &second)| {

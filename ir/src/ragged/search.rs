@@ -79,8 +79,8 @@ impl BeamSearch {
         let sources = b.shape(start)[0];
         let tokens = Ragged::new(start, [range(b, sources + 1)?]);
         let scores = b.full(&Type::new(DType::F32, [sources]), 0)?;
-        let (beam, history) =
-            (Beam::new(b, &tokens, scores)?, History::empty(b, sources, DType::F32)?);
+        let beam = Beam::new(b, &tokens, scores)?;
+        let history = History::empty(b, sources, DType::F32)?;
         let mut carried = pack(&beam, history).to_vec();
         for &state in &self.initial {
             carried.push(with_count(b, state, sources, "a state needs one row for each source")?);

@@ -77,7 +77,8 @@ impl Attribute for (String, Setting) {
             }
             ("texts", _) => Setting::Texts(Vec::read(input)?),
             (_, Some(dtype)) => {
-                let (shape, bytes): (Vec<usize>, Vec<u8>) = (Vec::read(input)?, Vec::read(input)?);
+                let shape: Vec<usize> = Vec::read(input)?;
+                let bytes: Vec<u8> = Vec::read(input)?;
                 let tensor = Tensor::from_bytes(dtype, &shape, bytes);
                 let tensor = tensor.map_err(|error| Failure::refusal(kind, &error))?;
                 Setting::Tensor { dtype, shape, bytes: tensor.bytes().into() }

@@ -159,7 +159,8 @@ pub(super) fn read_op<'s>(
             outputs: last_size()?,
         },
         "winograd_conv" => {
-            let (taps, tile): (Vec<_>, Vec<_>) = (given.required("taps")?, given.required("tile")?);
+            let taps: Vec<_> = given.required("taps")?;
+            let tile: Vec<_> = given.required("tile")?;
             let axes = tile.iter().zip(&taps).map(|(&results, &taps)| Winograd::new(results, taps));
             let axes = axes.collect::<Option<_>>().filter(|_| taps.len() == tile.len());
             let refusal = |cause| Failure::new(name, format!("{name} needs {cause}"));
@@ -190,7 +191,8 @@ pub(super) fn read_op<'s>(
         }
         "send" => Op::Collective(Collective::Send { to: given.required("to")? }),
         "receive" => {
-            let (from, ty) = (given.required("from")?, result()?.clone());
+            let from = given.required("from")?;
+            let ty = result()?.clone();
             Op::Collective(Collective::Receive { from, ty })
         }
         _ => {

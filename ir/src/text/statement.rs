@@ -36,7 +36,8 @@ pub(super) fn statement<'s>(input: &mut &'s str) -> Parsed<'s, Statement<'s>> {
     let op = expect(input, "the name of an op", word)?;
     skip_space(input);
 
-    let (mut operands, mut unread) = (Vec::new(), Vec::new());
+    let mut operands = Vec::new();
+    let mut unread = Vec::new();
     if !ends_argument(input) && !input.starts_with('{') {
         with_commas(input, |input| {
             if input.starts_with('%') {

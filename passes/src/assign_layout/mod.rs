@@ -58,7 +58,8 @@ fn leaving(graph: &Graph) -> Vec<bool> {
 impl Layouts {
     /// Builds a node's result in whichever order suits, or returns `None` to have it copied.
     fn place(&self, rewriter: &mut Rewriter, node: &Node, new: &[Value]) -> Result<Option<Kept>> {
-        let (graph, b) = (rewriter.source, &mut rewriter.builder);
+        let graph = rewriter.source;
+        let b = &mut rewriter.builder;
         if let Op::Conv(_) = node.op {
             let result = b.apply(node.op.clone(), new)?;
             return Ok(Some(Kept::as_it_is(b, result)));

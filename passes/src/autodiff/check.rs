@@ -77,8 +77,10 @@ pub fn weighted_sum(program: &Program) -> Result<Program> {
                 continue;
             }
             let count = [b.ty(output).count()];
-            let (elements, positions) = (b.reshape(output, &count)?, b.iota(&count, 0)?);
-            let (elements, positions) = (b.cast(elements, dtype)?, b.cast(positions, dtype)?);
+            let elements = b.reshape(output, &count)?;
+            let positions = b.iota(&count, 0)?;
+            let elements = b.cast(elements, dtype)?;
+            let positions = b.cast(positions, dtype)?;
             // Whole angles are exact, and their sines never repeat.
             let angles = b.add_scalar(positions, number)?;
             let weights = b.unary(UnaryOp::Sin, angles)?;
@@ -148,7 +150,9 @@ impl Probe<'_> {
     fn compare(&self, gradient: &[f64], samples: usize) -> Comparison {
         let finite = gradient.iter().filter(|slope| slope.is_finite());
         let largest = finite.fold(0.0, |largest, slope| slope.abs().max(largest));
-        let (mut agreed, mut skipped, mut disagreement) = (0, 0, None);
+        let mut agreed = 0;
+        let mut skipped = 0;
+        let mut disagreement = None;
         for position in sample(gradient, samples) {
             let computed = gradient[position];
             match self.judge(position, computed, largest) {
@@ -164,12 +168,14 @@ impl Probe<'_> {
     }
 
     fn judge(&self, position: usize, computed: f64, largest: f64) -> Verdict {
-        let (mut verdict, mut coarser) = (Verdict::NoDerivative, f64::INFINITY);
+        let mut verdict = Verdict::NoDerivative;
+        let mut coarser = f64::INFINITY;
         for step in STEPS {
             let step = step * self.point.get(position).to_f64().abs().max(1.0);
             let [left, right] =
                 [-step, step].map(|step| (self.loss_at(position, step) - self.loss) / step);
-            let (measured, bend) = ((left + right) / 2.0, (right - left).abs());
+            let measured = (left + right) / 2.0;
+            let bend = (right - left).abs();
             let error = (measured - computed).abs();
             let noise = LOSS_ROUNDING * self.loss.abs().max(1.0) / step;
             // Sums that cancel leave an error in proportion to the gradient's other elements.

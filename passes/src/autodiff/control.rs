@@ -25,8 +25,10 @@ pub(super) fn shares(
         let nodes = first_added..b.graph().nodes().len();
         (!nodes.is_empty()).then_some(Amendment { after: index, nodes, supersedes: true })
     };
-    let (mut op, mut operands) = (node.op.clone(), node.operands.clone());
-    let (mut wanted, mut seed_at) = (wanted.to_vec(), None);
+    let mut op = node.op.clone();
+    let mut operands = node.operands.clone();
+    let mut wanted = wanted.to_vec();
+    let mut seed_at = None;
     if draws_keys(&op) {
         let seed = b.apply(Op::RandomKey, &[])?;
         (op, operands) = seeded(b, node, &operands, seed)?;
@@ -145,7 +147,8 @@ impl Call<'_> {
 
     /// The inputs of a loop's body that have a gradient in some iteration.
     fn loop_exports(&self, body: &Graph) -> Vec<Export> {
-        let (inputs, count) = (body.inputs(), body.outputs().len() - 1);
+        let inputs = body.inputs();
+        let count = body.outputs().len() - 1;
         let sources = inputs.iter().zip(self.wanted).filter(|(_, wanted)| **wanted);
         let sources: Vec<Value> = sources.map(|(&input, _)| input).collect();
         // A result is the input of the iteration that does not happen.

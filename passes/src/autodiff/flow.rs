@@ -51,7 +51,8 @@ impl Flow {
 
     /// For each value, whether it lies on a path from one of `sources` to one of `sinks`.
     pub(super) fn between(&self, sources: &[Value], sinks: &[Value]) -> Vec<bool> {
-        let (varied, useful) = (reach(&self.downstream, sources), reach(&self.upstream, sinks));
+        let varied = reach(&self.downstream, sources);
+        let useful = reach(&self.upstream, sinks);
         varied.into_iter().zip(useful).map(|(varied, useful)| varied && useful).collect()
     }
 }

@@ -83,7 +83,8 @@ fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
 
 /// The position of the output to differentiate.
 fn scalar_output(program: &Program, name: Option<&str>) -> Result<usize> {
-    let (names, graph) = (program.outputs(), program.graph());
+    let names = program.outputs();
+    let graph = program.graph();
     let is_scalar = |&position: &usize| is_loss(graph.ty(graph.outputs()[position]));
     let scalars: Vec<usize> = (0..names.len()).filter(is_scalar).collect();
     let named = names.iter().position(|output| output == name.unwrap_or("loss"));
@@ -121,7 +122,8 @@ fn variables<'a>(program: &'a Program, requested: &'a [String]) -> Result<Vec<&'
         || format!("the float inputs, states and initializers are {}", listed(floats(known.len())));
 
     let dtypes: HashMap<_, _> = known.iter().rev().copied().collect();
-    let (mut names, mut seen) = (Vec::new(), HashSet::new());
+    let mut names = Vec::new();
+    let mut seen = HashSet::new();
     for name in requested.iter().map(String::as_str).filter(|&name| seen.insert(name)) {
         match dtypes.get(name) {
             Some(dtype) if dtype.is_float() => names.push(name),

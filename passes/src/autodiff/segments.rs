@@ -55,7 +55,8 @@ struct Weights {
 
 impl Weights {
     fn of(b: &Builder, active: &[bool]) -> Weights {
-        let (graph, count) = (b.graph(), b.graph().nodes().len());
+        let graph = b.graph();
+        let count = b.graph().nodes().len();
         // A view takes no memory, but keeps the value that it shows alive.
         let mut owner: Vec<usize> = (0..graph.value_count()).collect();
         let mut last_use = vec![0; graph.value_count()];
@@ -68,7 +69,8 @@ impl Weights {
             }
         }
 
-        let (mut held, mut crossing) = (vec![0.0; count + 1], vec![0.0; count + 1]);
+        let mut held = vec![0.0; count + 1];
+        let mut crossing = vec![0.0; count + 1];
         for (index, node) in graph.nodes().iter().enumerate() {
             if matches!(node.op.class(), OpClass::View | OpClass::Source) {
                 continue;
@@ -101,7 +103,8 @@ impl Weights {
             let start = starts[starts.len() - 1];
             let beyond =
                 |weight| self.held.partition_point(|&sum| sum <= self.held[start] + weight);
-            let (earliest, latest) = (beyond(limit / 2.0), beyond(limit));
+            let earliest = beyond(limit / 2.0);
+            let latest = beyond(limit);
             if latest == self.held.len() {
                 return starts;
             }
@@ -113,7 +116,8 @@ impl Weights {
     /// The most that is alive at once: one segment, and what the cuts before it keep.
     fn peak(&self, starts: &[usize]) -> f64 {
         let ends = starts[1..].iter().copied().chain([self.held.len() - 1]);
-        let (mut kept, mut peak) = (0.0, 0.0f64);
+        let mut kept = 0.0;
+        let mut peak = 0.0f64;
         for (&start, end) in starts.iter().zip(ends) {
             kept += self.crossing[start];
             peak = peak.max(kept + self.held[end] - self.held[start]);

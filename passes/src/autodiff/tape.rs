@@ -29,7 +29,8 @@ impl<'a> Tape<'a> {
     /// For a loop whose carried values start as `first`.
     pub(super) fn plan(b: &Builder, body: &'a Graph, first: &[Value]) -> Tape<'a> {
         let is_read = read_backward(body);
-        let (mut tracks, mut symbols) = (Vec::new(), Vec::new());
+        let mut tracks = Vec::new();
+        let mut symbols = Vec::new();
         for (&carried, &first) in body.inputs().iter().zip(first) {
             let sizes = body.shape(carried).iter().zip(b.shape(first));
             let varying = sizes.filter(|(size, first)| size != first);
@@ -71,7 +72,9 @@ impl<'a> Tape<'a> {
         b: &mut Builder,
         operands: &[Value],
     ) -> Result<(Value, Vec<Value>)> {
-        let (body, count, blanks) = (self.body, self.tracks.len(), self.blank_types());
+        let body = self.body;
+        let count = self.tracks.len();
+        let blanks = self.blank_types();
         let mut inner = b.region()?;
         let parameters = |inner: &mut Builder, inputs: &[Value]| -> Vec<Value> {
             inputs.iter().map(|&input| inner.parameter(body.ty(input).clone())).collect()
@@ -135,7 +138,8 @@ impl<'a> Tape<'a> {
             let row = b.gather(tapes[tapes.len() - 1], 0, iteration)?;
             b.push(Op::Bind(symbols), &[row])?;
         }
-        let (mut tapes, mut starts) = (tapes, &starts[..]);
+        let mut tapes = tapes;
+        let mut starts = &starts[..];
         let mut carried = Vec::new();
         for (&track, ty) in self.tracks.iter().zip(self.body.types(self.body.inputs())) {
             let ty = renaming.ty(ty);

@@ -128,11 +128,14 @@ fn narrowing(condition: Condition) -> Option<Fact> {
 /// Going from `start` to `end`, a place before which all fail. `fails_until(x)` is a proof that all
 /// from `start` to `x` do. Steps double and then halve, since the answer is mostly near one end.
 fn first_to_pass(start: i64, end: i64, fails_until: impl Fn(i64) -> bool) -> i64 {
-    let (start, end) = (i128::from(start), i128::from(end));
-    let (length, direction) = ((end - start).abs(), (end - start).signum());
+    let start = i128::from(start);
+    let end = i128::from(end);
+    let length = (end - start).abs();
+    let direction = (end - start).signum();
     let all_fail =
         |count: i128| count <= length && fails_until((start + (count - 1) * direction) as i64);
-    let (mut failing, mut step) = (0, 1);
+    let mut failing = 0;
+    let mut step = 1;
     while all_fail(failing + step) {
         failing += step;
         step *= 2;

@@ -25,8 +25,10 @@ fn region(f: &mut Formatter<'_>, graph: &Graph, plan: &RegionPlan, indent: &str)
         writeln!(f, "{indent}segment")?;
         for placement in &segment.arena {
             let buffer = &plan.buffers[placement.buffer];
-            let (index, bytes, born, dies) =
-                (placement.buffer, buffer.bytes, buffer.born, buffer.dies);
+            let index = placement.buffer;
+            let bytes = buffer.bytes;
+            let born = buffer.born;
+            let dies = buffer.dies;
             write!(f, "{indent}  b{index}: {bytes} bytes, live {born}..={dies}")?;
             for (position, below) in placement.above.iter().enumerate() {
                 write!(f, ", {}b{below}", if position == 0 { "above " } else { "" })?;

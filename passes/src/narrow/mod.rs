@@ -111,7 +111,8 @@ impl Narrower {
         let Some(Rounded { elements, scales, .. }) = self.round(weight, channels, node) else {
             return Ok(None);
         };
-        let (narrow, other) = (b.constant(elements), operands[1 - position]);
+        let narrow = b.constant(elements);
+        let other = operands[1 - position];
         let mut scales = scales.map(|scales| b.constant(scales));
 
         let mut result = if let Op::Gather { .. } = node.op {

@@ -50,7 +50,8 @@ fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
 }
 
 pub(super) fn to_f16(weight: &Tensor) -> Option<Rounded> {
-    let (weight, mut loss) = (weight.cast(DType::F32), Loss::default());
+    let weight = weight.cast(DType::F32);
+    let mut loss = Loss::default();
     let round = |x| {
         let half = f16::from_f32(x);
         loss.add(x, half.to_f32());
@@ -63,8 +64,10 @@ pub(super) fn to_f16(weight: &Tensor) -> Option<Rounded> {
 
 /// The greatest magnitude in each channel becomes 127.
 pub(super) fn to_int8(weight: &Tensor, Channels { length, across }: Channels) -> Option<Rounded> {
-    let (weight, mut loss) = (weight.cast(DType::F32), Loss::default());
-    let (mut steps, mut all_scales) = (Vec::with_capacity(weight.count()), Vec::new());
+    let weight = weight.cast(DType::F32);
+    let mut loss = Loss::default();
+    let mut steps = Vec::with_capacity(weight.count());
+    let mut all_scales = Vec::new();
     let row_bytes = across * size_of::<f32>();
     for block in weight.bytes().chunks(length * row_bytes) {
         let mut scales = vec![0.0_f32; across];

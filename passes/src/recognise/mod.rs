@@ -110,7 +110,8 @@ fn attentions_of(
             return Ok(None);
         }
         let matcher = Matcher { rewriter, uses: &uses, root: node.results[0] };
-        let (weights, guarded) = (node.operands[0], matcher.without_nans(node.operands[0]));
+        let weights = node.operands[0];
+        let guarded = matcher.without_nans(node.operands[0]);
         let found = matcher.find(pattern, guarded.unwrap_or(weights));
         match found.filter(|found| matcher.is_private(weights) && (found.number as f32).is_normal())
         {

@@ -209,7 +209,8 @@ impl<'a> Matcher<'a, '_> {
         };
         let mut products = self.products(value, 1).chain(self.products(value, 2));
         products.find_map(|Factors { coefficient, factors }| {
-            let (total, divisor) = (factors[0], factors.get(1));
+            let total = factors[0];
+            let divisor = factors.get(1);
             let count = count_of(total.value)?;
             let is_mean = match divisor {
                 None => self.is_near(coefficient * count.as_size()? as f64, 1.0),

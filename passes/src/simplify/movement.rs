@@ -12,7 +12,8 @@ pub(super) fn gather_as_slice(
 ) -> Result<Option<Value>> {
     let (&Op::Gather { axis }, &[x, indices]) = (op, operands) else { return Ok(None) };
     let Some(first) = start_of_run(b, indices) else { return Ok(None) };
-    let (length, count) = (b.shape(x)[axis], b.shape(indices)[0]);
+    let length = b.shape(x)[axis];
+    let count = b.shape(indices)[0];
     let counts_from_end = (first + count).at_most(0) == Some(true);
     let start = if counts_from_end { first + length } else { first };
     if Dim::ZERO.at_most(start) != Some(true) || (start + count).at_most(length) != Some(true) {

@@ -59,7 +59,8 @@ pub(super) fn compose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Op
 
 /// The positions that `inner` picks from those of `outer`.
 fn nested(outer: &Span, inner: &Span) -> Option<Span> {
-    let (start, step) = (outer.start + inner.start * outer.step, outer.step * inner.step);
+    let start = outer.start + inner.start * outer.step;
+    let step = outer.step * inner.step;
     // Where an empty span may start depends on its direction.
     let has_direction = step.as_constant().is_some_and(|step| step != 0);
     let is_short = !start.overflowed() && start.complexity() <= MAX_SPAN_COMPLEXITY;

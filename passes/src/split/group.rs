@@ -37,7 +37,8 @@ impl<'a> Group<'a> {
     /// An input's size can only be a symbol, so one that is a formula gets a new symbol and a reshape.
     /// `sizes` then has each symbol that the group needs and no input's shape gives.
     pub fn program(&self) -> Result<(Program, Vec<Dim>)> {
-        let (graph, mut b) = (self.graph, Builder::trusting());
+        let graph = self.graph;
+        let mut b = Builder::trusting();
         let symbols = self.symbols();
         symbols.values().for_each(|forms| b.reserve_symbol(forms.widest));
         let mut unbound = symbols.clone();
@@ -59,7 +60,8 @@ impl<'a> Group<'a> {
             b.push(Op::Bind(unbound.values().map(|forms| forms.widest).collect()), &[sizes])?;
         }
         for &Forms { widest, narrowest } in symbols.values() {
-            let ((min, max), message) = (narrowest.range(), format!("a size is not {narrowest:#}"));
+            let (min, max) = narrowest.range();
+            let message = format!("a size is not {narrowest:#}");
             if min > widest.range().0 {
                 b.require(Condition::at_most(min, widest), &message)?;
             }
@@ -107,8 +109,10 @@ struct Forms {
 
 impl Forms {
     fn add(&mut self, form: Symbol) {
-        let (name, (min, max)) = (form.name(), form.range());
-        let (wide, narrow) = (self.widest.range(), self.narrowest.range());
+        let name = form.name();
+        let (min, max) = form.range();
+        let wide = self.widest.range();
+        let narrow = self.narrowest.range();
         self.widest = Symbol::ranged(name, wide.0.min(min), wide.1.max(max));
         self.narrowest = Symbol::ranged(name, narrow.0.max(min), narrow.1.min(max));
     }

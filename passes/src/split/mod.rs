@@ -39,7 +39,8 @@ where
     Engine: FnMut(&Program) -> Result<Operator, Failure>,
 {
     fn graph(&mut self, graph: &Graph) -> pdc_ir::Result<Graph> {
-        let (mut rewriter, uses) = (Rewriter::new(graph), graph.use_counts());
+        let mut rewriter = Rewriter::new(graph);
+        let uses = graph.use_counts();
         let is_offered = |op: &Op| {
             !matches!(
                 (op, op.class()),

@@ -42,9 +42,11 @@ struct Append<'a> {
 }
 
 fn rebuild(program: &Program, pairs: &[Pair]) -> Result<Program> {
-    let (graph, mut b) = (program.graph(), Builder::new());
+    let graph = program.graph();
+    let mut b = Builder::new();
     b.reserve_symbols(graph);
-    let (mut parameters, mut kept) = (Vec::new(), Vec::new());
+    let mut parameters = Vec::new();
+    let mut kept = Vec::new();
     for (position, (input, ty)) in program.typed_inputs().enumerate() {
         let pair = pairs.iter().find(|pair| pair.input == position);
         parameters.push(match (pair, &input.default) {
@@ -92,7 +94,8 @@ fn rebuild(program: &Program, pairs: &[Pair]) -> Result<Program> {
 
 impl<'a> Kept<'a> {
     fn new(b: &mut Builder, program: &'a Program, pair: &'a Pair) -> Result<Kept<'a>> {
-        let (graph, input) = (program.graph(), &program.inputs()[pair.input]);
+        let graph = program.graph();
+        let input = &program.inputs()[pair.input];
         let value = graph.inputs()[pair.input];
         let append = graph.nodes().iter().find_map(|node| Append::to(graph, value, node));
         let mut order: Vec<usize> = (0..graph.ty(value).rank()).collect();
@@ -116,7 +119,8 @@ impl<'a> Kept<'a> {
 
     /// Builds the concat along the state's first axis, and a view of that for its old readers.
     fn append_in_order(&self, rewriter: &mut Rewriter, append: &Append) -> Result<()> {
-        let (mut parts, b) = (rewriter.enter(append.node), &mut rewriter.builder);
+        let mut parts = rewriter.enter(append.node);
+        let b = &mut rewriter.builder;
         let place = inverse_permutation(&append.axes);
         let to_state: Vec<usize> = self.order.iter().map(|&axis| place[axis]).collect();
         parts[0] = self.state;

@@ -69,7 +69,8 @@ pub(super) fn resolve(program: &Program, ties: &[Tie]) -> Result<Vec<Pair>> {
 /// Why a pair cannot be a state, if it cannot.
 fn misfit(program: &Program, pairs: &[Pair], pair: &Pair) -> Option<String> {
     let graph = program.graph();
-    let (ty, next) = (graph.ty(graph.inputs()[pair.input]), graph.ty(graph.outputs()[pair.output]));
+    let ty = graph.ty(graph.inputs()[pair.input]);
+    let next = graph.ty(graph.outputs()[pair.output]);
     let sizes = || ty.shape.iter().zip(&next.shape);
     let differs =
         sizes().any(|(now, &next)| now.as_size().is_some() && now.equals(next) == Some(false));

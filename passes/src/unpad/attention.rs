@@ -67,7 +67,8 @@ impl Unpadder<'_> {
             bounds.assume([([item, key], is_token)].into_iter().chain(of_query));
             bounds.of(node.operands[3], &[index[0], index[2], query, key])
         };
-        let (hidden, any_token) = (bias(key, false), bias(key, true));
+        let hidden = bias(key, false);
+        let any_token = bias(key, true);
         // A query that is a token is among the keys.
         let seen = if self.computes_padding() { any_token } else { bias(query, true) };
         let is_constant = any_token.0 == any_token.1 && any_token.0.abs() < HIDING_GAP;
@@ -81,7 +82,8 @@ impl Unpadder<'_> {
 
     fn attend_ragged(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
         let Op::Attention { scale } = node.op else { unreachable!("it is an attention") };
-        let (shape, (b, tokens)) = (self.graph.shape(node.results[0]), self.at(node));
+        let shape = self.graph.shape(node.results[0]);
+        let (b, tokens) = self.at(node);
         let mut by_head: Vec<Ragged> = Vec::new();
         for &operand in operands {
             let &[rows, outer, _, heads, depth] = b.shape(operand) else {
@@ -100,7 +102,8 @@ impl Unpadder<'_> {
     }
 
     fn attend_padded(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
-        let (graph, bias) = (self.graph, self.padded(node.operands[3]));
+        let graph = self.graph;
+        let bias = self.padded(node.operands[3]);
         let (b, tokens) = self.at(node);
         let mut padded = Vec::new();
         for (&packed, &operand) in operands.iter().zip(&node.operands) {

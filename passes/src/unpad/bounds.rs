@@ -79,7 +79,8 @@ impl<'a> Bounds<'a> {
     }
 
     fn element(&mut self, value: Value, index: &[Dim]) -> Known {
-        let (key, dtype) = ((value, index.to_vec()), self.graph.ty(value).dtype);
+        let key = (value, index.to_vec());
+        let dtype = self.graph.ty(value).dtype;
         if let Some(&known) = self.found.get(&key) {
             return known;
         }
@@ -151,7 +152,8 @@ impl<'a> Bounds<'a> {
     }
 
     fn among_parts(&mut self, parts: &[Value], axis: usize, mut index: Vec<Dim>) -> Option<Known> {
-        let (mut at, mut all) = (index[axis], None::<Known>);
+        let mut at = index[axis];
+        let mut all = None::<Known>;
         for &part in parts {
             let size = self.current(self.graph.shape(part)[axis]);
             if at.range().1 >= 0 && size.at_most(at) != Some(true) {

@@ -28,7 +28,8 @@ impl Unpadder<'_> {
 
     /// The one number that a packed value would have at padded positions, as after a masking.
     fn padding_of(&mut self, value: Value) -> Option<f64> {
-        let (layout, sizes) = (*self.layouts.get(&value)?, self.parts().1.sizes);
+        let layout = *self.layouts.get(&value)?;
+        let sizes = self.parts().1.sizes;
         let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
         let position = sizes.map(|size| bounds.any(size));
         let index = bounds.any_element(layout, self.graph.shape(value), position);
@@ -40,12 +41,14 @@ impl Unpadder<'_> {
     /// A sum along the sequence, to which the padding adds nothing, needs no padded form.
     fn pool(&mut self, node: &Node) -> Result<Option<Value>> {
         let Op::Reduce { op: ReduceOp::Sum, axes } = &node.op else { return Ok(None) };
-        let (x, layout) = (node.operands[0], self.layouts[&node.operands[0]]);
+        let x = node.operands[0];
+        let layout = self.layouts[&node.operands[0]];
         let axis = layout.sequence_axis(self.graph.shape(x));
         if axis.as_slice() != axes || self.padding_of(x) != Some(0.0) {
             return Ok(None);
         }
-        let (packed, shape) = (self.packed(x), self.graph.shape(node.results[0]));
+        let packed = self.packed(x);
+        let shape = self.graph.shape(node.results[0]);
         let (b, tokens) = self.at(node);
         let sums =
             b.apply(Op::SegmentReduce(ReduceOp::Sum), &[packed, tokens.places.offsets[0]])?;
@@ -56,7 +59,8 @@ impl Unpadder<'_> {
     fn restore(&mut self, node: &Node, at: usize) -> Result<Value> {
         let operand = node.operands[at];
         let Some(&layout) = self.layouts.get(&operand) else { return Ok(self.padded(operand)) };
-        let (padding, shape) = (self.padding_of(operand), self.graph.shape(operand));
+        let padding = self.padding_of(operand);
+        let shape = self.graph.shape(operand);
         if padding.is_none() {
             self.require_tokens(node, at, layout)?;
         }
@@ -78,12 +82,14 @@ impl Unpadder<'_> {
                 }
             }
             (op, _) => {
-                let (op, ty) = (op.name(), self.graph.ty(node.operands[at]));
+                let op = op.name();
+                let ty = self.graph.ty(node.operands[at]);
                 let cause = format!("this {op} of {ty} may mix padded positions into its result");
                 return Err(refusal(node, &cause));
             }
         }
-        let (indices, mask) = (self.rewriter.values(&node.operands[1..]), self.mask_name());
+        let indices = self.rewriter.values(&node.operands[1..]);
+        let mask = self.mask_name();
         let (b, tokens) = self.at(node);
         let flags = Tokens::spread(b, tokens.is_computed, (layout, shape))?;
         let flags = b.apply(node.op.clone(), &[&[flags], &indices[..]].concat())?;
@@ -94,7 +100,8 @@ impl Unpadder<'_> {
 
     /// Notes a position that is read, unless it depends on data, which the tokens cannot.
     fn pick(&mut self, position: Dim) {
-        let (mut is_fixed, sizes) = (true, self.parts().1.sizes.map(Dim::as_symbol));
+        let mut is_fixed = true;
+        let sizes = self.parts().1.sizes.map(Dim::as_symbol);
         position.for_each_symbol(&mut |it| is_fixed &= sizes.contains(&Some(it)));
         self.picked.extend(is_fixed.then_some(position));
     }
@@ -112,12 +119,14 @@ impl Unpadder<'_> {
 
     /// An output, with zeros at its padded positions if it has any.
     pub fn output(&mut self, value: Value) -> Result<Value> {
-        let (shape, sizes) = (self.graph.shape(value), self.parts().1.sizes);
+        let shape = self.graph.shape(value);
+        let sizes = self.parts().1.sizes;
         if let Some(node) = self.graph.producer(value) {
             self.rewriter.builder.set_origin(node.origin.clone());
         }
         let Some(&layout) = self.layouts.get(&value) else {
-            let (padded, layout) = (self.padded(value), Layout::leading(sizes));
+            let padded = self.padded(value);
+            let layout = Layout::leading(sizes);
             let has_positions = shape.starts_with(&sizes) && self.has_positions(value, layout);
             return if has_positions { self.masked(padded, layout) } else { Ok(padded) };
         };

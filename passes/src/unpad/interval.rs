@@ -29,7 +29,8 @@ impl Known {
 
     /// One of some numbers, unless one is NaN.
     pub fn among(numbers: impl IntoIterator<Item = Scalar>) -> Option<Known> {
-        let (mut least, mut greatest) = (f64::INFINITY, f64::NEG_INFINITY);
+        let mut least = f64::INFINITY;
+        let mut greatest = f64::NEG_INFINITY;
         for number in numbers.into_iter().map(Scalar::to_f64) {
             if number.is_nan() {
                 return None;
@@ -69,12 +70,14 @@ impl Known {
 
     /// Either number.
     pub fn or(self, other: Known) -> Known {
-        let (a, b) = (self.range(), other.range());
+        let a = self.range();
+        let b = other.range();
         if self == other { self } else { Known::Between(a.0.min(b.0), a.1.max(b.1)) }
     }
 
     pub fn apply(self, op: BinaryOp, other: Known) -> Option<Known> {
-        let (a, b) = (self.range(), other.range());
+        let a = self.range();
+        let b = other.range();
         let function: fn(f64, f64) -> f64 = match (op, self, other) {
             (BinaryOp::Add, Known::Exact(a), Known::Exact(b)) => return Some(Known::Exact(a + b)),
             (BinaryOp::Sub, Known::Exact(a), Known::Exact(b)) => return Some(Known::Exact(a - b)),

@@ -36,8 +36,10 @@ impl<'a> Unpadder<'a> {
         also_computed: &'a [Dim],
         has_fills: bool,
     ) -> Self {
-        let (graph, (picked, layouts, packed)) = (program.graph(), Default::default());
-        let (rewriter, tokens) = (Rewriter::new(graph), None);
+        let graph = program.graph();
+        let (picked, layouts, packed) = Default::default();
+        let rewriter = Rewriter::new(graph);
+        let tokens = None;
         Unpadder {
             program,
             graph,
@@ -110,7 +112,8 @@ impl<'a> Unpadder<'a> {
 
     pub fn find_tokens(&mut self, sizes: [Dim; 2]) -> Result<()> {
         if self.tokens.is_none() {
-            let (mask, origin) = (self.padded(self.mask()), Origin::new("input", self.mask_name()));
+            let mask = self.padded(self.mask());
+            let origin = Origin::new("input", self.mask_name());
             self.rewriter.builder.set_origin(origin);
             self.tokens =
                 Some(Tokens::new(&mut self.rewriter.builder, mask, sizes, self.also_computed)?);
@@ -150,7 +153,8 @@ impl<'a> Unpadder<'a> {
     /// Whether a padded value comes, by ops that keep tokens apart, from one that was packed. Its
     /// shape alone does not say that it still has positions: it may have been sorted.
     pub fn has_positions(&self, value: Value, layout: Layout) -> bool {
-        let (mut pending, mut seen) = (vec![(value, layout)], HashSet::new());
+        let mut pending = vec![(value, layout)];
+        let mut seen = HashSet::new();
         while let Some(key @ (value, layout)) = pending.pop() {
             if self.packed.contains_key(&key) {
                 return true;
@@ -191,7 +195,8 @@ impl<'a> Unpadder<'a> {
                 None => self.padded(operand),
             });
         }
-        let (shape, (b, tokens)) = (self.graph.shape(node.results[0]), self.at(node));
+        let shape = self.graph.shape(node.results[0]);
+        let (b, tokens) = self.at(node);
         let shape = layout.packed_shape(shape, tokens.count(b));
         rowwise::build(b, &node.op, layout, &operands, &shape).map(Some)
     }
@@ -218,7 +223,8 @@ impl<'a> Unpadder<'a> {
             }
             _ => None,
         };
-        let (padded, (b, tokens)) = (self.padded(value), self.at(reader));
+        let padded = self.padded(value);
+        let (b, tokens) = self.at(reader);
         let packed = computed.map_or_else(|| tokens.pack(b, padded, layout), Ok)?;
         self.packed.insert((value, layout), packed);
         Ok(packed)

@@ -25,7 +25,8 @@ pub(super) fn operand_layouts(
     node: &Node,
     layout: Layout,
 ) -> Option<Vec<Option<Layout>>> {
-    let (x, result) = (graph.shape(*node.operands.first()?), graph.shape(node.results[0]));
+    let x = graph.shape(*node.operands.first()?);
+    let result = graph.shape(node.results[0]);
     let all = vec![Some(layout); node.operands.len()];
     let first = || vec![Some(layout), None];
     let changes_no_digit = |is_changed: &dyn Fn(usize) -> bool| {

@@ -30,14 +30,17 @@ impl Tokens {
         }
         let columns = b.iota(&sizes, SEQUENCE)?;
         let is_computed = picked.iter().fold(of(is_token), |any, &at| any | of(columns).equal(at));
-        let (is_computed, all) = (is_computed.build(b)?, [sizes[BATCH] * sizes[SEQUENCE]]);
+        let is_computed = is_computed.build(b)?;
+        let all = [sizes[BATCH] * sizes[SEQUENCE]];
 
         let offsets = (of(b.iota(&[sizes[BATCH] + 1], 0)?) * sizes[SEQUENCE]).build(b)?;
-        let (positions, flags) = (b.iota(&all, 0)?, b.reshape(is_computed, &all)?);
+        let positions = b.iota(&all, 0)?;
+        let flags = b.reshape(is_computed, &all)?;
         let places = Ragged::new(positions, [offsets]).filter(b, flags)?;
         let mut tokens = Tokens { sizes, is_token, is_computed, places, keys: None };
         if !picked.is_empty() {
-            let (flags, rows) = (b.reshape(is_token, &all)?, b.iota(&[tokens.count(b)], 0)?);
+            let flags = b.reshape(is_token, &all)?;
+            let rows = b.iota(&[tokens.count(b)], 0)?;
             let flags = b.gather(flags, 0, tokens.places.rows)?;
             let keys = tokens.places.with_rows(rows).filter(b, flags)?;
             let message = "the model reads a position of a sequence whose mask is all 0";

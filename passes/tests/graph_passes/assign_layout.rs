@@ -79,7 +79,8 @@ fn an_image_flattens_to_a_sequence_in_place() {
 #[test]
 fn a_graph_without_convolutions_is_left_alone() {
     let program = build(|b| {
-        let (x, z) = (input(b, "x", "n m")?, input(b, "z", "m n")?);
+        let x = input(b, "x", "n m")?;
+        let z = input(b, "z", "m n")?;
         let flipped = b.transpose(x, &[1, 0])?;
         b.add(flipped, z)
     });
@@ -89,7 +90,8 @@ fn a_graph_without_convolutions_is_left_alone() {
 #[test]
 fn an_input_that_is_only_updated_keeps_its_order() {
     let program = build(|b| {
-        let (x, total) = (input(b, "x", "n 2 h 3")?, input(b, "total", "n 4 h 3")?);
+        let x = input(b, "x", "n 2 h 3")?;
+        let total = input(b, "total", "n 4 h 3")?;
         let y = conv(b, x, 4)?;
         let sum = b.add(total, y)?;
         b.mul(sum, total)

@@ -151,7 +151,8 @@ fn scales_of_channels_move_into_weights() {
     for (op, filter) in [(Op::MatMul, &[3, 4][..]), (conv, &[1, 3, 4])] {
         for (steps, expected) in cases {
             let program = build(|b| {
-                let (x, filter) = (input(b, "x", "n 4 3")?, weights(b, filter));
+                let x = input(b, "x", "n 4 3")?;
+                let filter = weights(b, filter);
                 let start = b.apply(op.clone(), &[x, filter])?;
                 steps.iter().try_fold(start, |y, &(step, shape)| {
                     let numbers = weights(b, shape);
@@ -169,7 +170,8 @@ fn scales_of_channels_move_into_weights() {
 fn a_scale_stays_if_it_is_infinite_or_the_product_has_another_user() {
     for (scale, is_shared) in [(f64::INFINITY, false), (2.0, true)] {
         let program = build(|b| {
-            let (x, matrix) = (input(b, "x", "n 3")?, weights(b, &[3, 4]));
+            let x = input(b, "x", "n 3")?;
+            let matrix = weights(b, &[3, 4]);
             let product = b.matmul(x, matrix)?;
             let scaled = b.mul_scalar(product, scale)?;
             if is_shared { b.sub(scaled, product) } else { Ok(scaled) }

@@ -48,7 +48,8 @@ fn passed_checks_simplify_sizes() {
 #[test]
 fn a_table_of_positions_bounds_the_sequence() {
     let program = build(|b| {
-        let (x, table) = (input(b, "x", "seq 2")?, weights(b, &[4, 2]));
+        let x = input(b, "x", "seq 2")?;
+        let table = weights(b, &[4, 2]);
         let positions = b.slice(table, 0, Span::new(0, Dim::named("seq").min(4)))?;
         b.set_origin(Origin::new("Add", "positions"));
         b.add(x, positions)

@@ -55,7 +55,8 @@ fn a_constant_is_packed_on_either_side() {
         [(false, "packed_matmul"), (true, "transpose packed_matmul transpose")]
     {
         let program = build(|b| {
-            let (x, matrix) = (input(b, "x", "3 3")?, weights(b, &[3, 3]));
+            let x = input(b, "x", "3 3")?;
+            let matrix = weights(b, &[3, 3]);
             if is_left { b.matmul(matrix, x) } else { b.matmul(x, matrix) }
         });
         assert_eq!(ops(after("pack-weights fold-constants", &program).graph()), expected);

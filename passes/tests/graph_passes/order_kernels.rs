@@ -9,8 +9,10 @@ use crate::harness::{Built, after, build, check, compile, input, weights};
 fn hoists_only_kernels_that_free_what_they_take() {
     let hoisted = build(|b| {
         let x = input(b, "x", "n")?;
-        let (first, second) = (b.unary(UnaryOp::Exp, x)?, b.unary(UnaryOp::Sin, x)?);
-        let (grows, shrinks) = (b.unary(UnaryOp::Cos, x)?, b.unary(UnaryOp::Neg, first)?);
+        let first = b.unary(UnaryOp::Exp, x)?;
+        let second = b.unary(UnaryOp::Sin, x)?;
+        let grows = b.unary(UnaryOp::Cos, x)?;
+        let shrinks = b.unary(UnaryOp::Neg, first)?;
         let sum = b.add(grows, shrinks)?;
         b.mul(sum, second)
     });
@@ -31,7 +33,8 @@ fn state(b: &mut Builder, name: &str) -> Built {
 fn assert_in_place(name: &str, program: &Program) {
     after("fuse order-kernels", program);
     let compiled = compile(program, &Options::default()).unwrap();
-    let (plan, graph) = (MemoryPlan::new(&compiled, true), compiled.graph());
+    let plan = MemoryPlan::new(&compiled, true);
+    let graph = compiled.graph();
     let last = |values: &[Value]| {
         let states = values.iter().rev().take(program.states().len());
         Vec::from_iter(states.map(|&value| plan.main.buffer_of(value)))
@@ -42,7 +45,8 @@ fn assert_in_place(name: &str, program: &Program) {
 #[test]
 fn states_are_read_before_they_are_replaced() {
     let rows = build(|b| {
-        let (table, ids) = (state(b, "table")?, b.constant(Tensor::vector(&[3i64, 0])));
+        let table = state(b, "table")?;
+        let ids = b.constant(Tensor::vector(&[3i64, 0]));
         let rows = b.gather(table, 0, ids)?;
         let doubled = b.mul_scalar(rows, 2)?;
         let next = b.scatter(table, 0, ids, doubled, None)?;
@@ -52,7 +56,9 @@ fn states_are_read_before_they_are_replaced() {
     assert_in_place("rows", &rows);
 
     let crossed = build(|b| {
-        let (x, p, q) = (input(b, "x", "4 2")?, state(b, "p")?, state(b, "q")?);
+        let x = input(b, "x", "4 2")?;
+        let p = state(b, "p")?;
+        let q = state(b, "q")?;
         for (state, change) in [(p, b.mul(x, q)?), (q, b.mul(x, p)?)] {
             let next = b.sub(state, change)?;
             b.update(state, next)?;
@@ -65,7 +71,8 @@ fn states_are_read_before_they_are_replaced() {
 #[test]
 fn an_update_takes_the_buffer_of_its_state() {
     let dying_operand = build(|b| {
-        let (x, p) = (input(b, "x", "4 2")?, state(b, "p")?);
+        let x = input(b, "x", "4 2")?;
+        let p = state(b, "p")?;
         let change = b.apply(Op::Scan { op: ReduceOp::Sum, axis: 0 }, &[x])?;
         let next = b.sub(change, p)?;
         b.update(p, next)?;
@@ -74,7 +81,8 @@ fn an_update_takes_the_buffer_of_its_state() {
     assert_in_place("a dying operand", &dying_operand);
 
     let convolved = build(|b| {
-        let (x, filter) = (input(b, "x", "1 2 4")?, weights(b, &[4, 2, 3]));
+        let x = input(b, "x", "1 2 4")?;
+        let filter = weights(b, &[4, 2, 3]);
         let change = b.conv(x, filter, Conv { windows: vec![Window::DENSE], groups: 1 })?;
         let p = b.state("p", Tensor::new(&[1, 4, 2], &[0.5f32; 8])?)?;
         let decayed = b.mul_scalar(p, 0.9)?;

@@ -244,7 +244,8 @@ impl Functions {
         inputs: &'a [Argument<'a>],
         outputs: &'a mut [Destination<'a>],
     ) -> Result<(), String> {
-        let (function, count) = (self.find(operator)?, outputs.len());
+        let function = self.find(operator)?;
+        let count = outputs.len();
         let mut call = Call { operator, inputs, outputs };
         // The error's words come from the embedder's code too.
         let attempt = || function(&mut call).map_err(|failure| failure.to_string());

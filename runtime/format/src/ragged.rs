@@ -63,7 +63,8 @@ pub fn check_offsets(offsets: &[i64], entries: Entries) -> Result<Entries, Offse
         return Err(OffsetsError::Start(start));
     }
     if let Some(at) = offsets.windows(2).position(|pair| pair[1] < pair[0]) {
-        let (from, to) = (offsets[at], offsets[at + 1]);
+        let from = offsets[at];
+        let to = offsets[at + 1];
         return Err(OffsetsError::Decrease { position: at + 1, from, to });
     }
     if usize::try_from(end) != Ok(count) {

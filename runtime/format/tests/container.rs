@@ -57,12 +57,14 @@ fn launch(change: impl FnOnce(&mut Launch)) -> Step {
 fn call(input: Place, output: Place, size: Register) -> Step {
     let operand = |place| vec![Operand { place, dtype: DType::F32, shape: vec![size] }];
     let operator = custom::Operator::new("Warp", 1);
-    let (inputs, outputs) = (operand(input), operand(output));
+    let inputs = operand(input);
+    let outputs = operand(output);
     Step::Custom(CustomCall { operator, inputs, outputs, origin: String::new() })
 }
 
 fn image(offset: u64, bytes: u64) -> CudaImage {
-    let (architecture, compiler) = ("sm_80".parse().unwrap(), CudaVersion { major: 12, minor: 9 });
+    let architecture = "sm_80".parse().unwrap();
+    let compiler = CudaVersion { major: 12, minor: 9 };
     CudaImage { kind: ImageKind::Ptx, architecture, compiler, offset, bytes }
 }
 
@@ -90,7 +92,8 @@ fn load(bytes: &[u8]) -> Result<Artifact<'_>, FormatError> {
 
 #[test]
 fn an_artifact_reads_back() {
-    let (best, lowest) = (manifest(), Manifest { imports: Vec::new(), ..manifest() });
+    let best = manifest();
+    let lowest = Manifest { imports: Vec::new(), ..manifest() };
     let levels = [("best", &best, CODE), ("lowest", &lowest, b"other code")];
     let bytes = with_levels(&levels);
     let parsed = Artifact::parse(&bytes).unwrap();
@@ -141,7 +144,8 @@ fn an_unknown_section_is_skipped_unless_its_tag_is_in_capitals() {
 
 #[test]
 fn a_failed_write_keeps_its_cause() {
-    let (mut too_small, weights) = ([0; 10], WeightsLayout::<Vec<u8>>::default());
+    let mut too_small = [0; 10];
+    let weights = WeightsLayout::<Vec<u8>>::default();
     let error = write(&mut too_small[..], &[("only", &manifest(), CODE)], &weights).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
 }
@@ -199,7 +203,8 @@ fn complaint(change: impl FnOnce(&mut Manifest)) -> String {
 
 #[test]
 fn steps_must_refer_to_things_that_exist() {
-    let (good, bad) = (Register(1), Register(2));
+    let good = Register(1);
+    let bad = Register(2);
     let tenants = vec![Tenant { bytes: bad, tensors: 1, born: 0, dies: 0, origin: String::new() }];
     let require = Step::Require {
         left: good,

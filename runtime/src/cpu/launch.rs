@@ -34,9 +34,11 @@ pub(super) unsafe fn run(kernels: &Kernels, call: &Call, team: Option<Team>) -> 
     let Work { tasks, cycles, scratch_bytes } = call.work;
     let kernel = kernels.entries[call.launch.kernel as usize];
     let run_range = |thread: usize, tasks: Range<usize>| {
-        let (arguments, imports) = (call.arguments.as_ptr(), kernels.imports.as_ptr());
+        let arguments = call.arguments.as_ptr();
+        let imports = kernels.imports.as_ptr();
         let scratch = pointer(call.scratch + thread * scratch_bytes);
-        let (begin, end) = (tasks.start as i64, tasks.end as i64);
+        let begin = tasks.start as i64;
+        let end = tasks.end as i64;
         let mut details = [0; 2];
         // SAFETY: the caller vouches for the arguments, and a team gives each thread its own index
         // and its own tasks.

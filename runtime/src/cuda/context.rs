@@ -31,7 +31,8 @@ pub(super) struct Hardware {
 impl Hardware {
     pub fn find(index: usize) -> Result<Hardware, CudaError> {
         let driver = driver::start()?;
-        let (mut count, mut device) = (0, 0);
+        let mut count = 0;
+        let mut device = 0;
         // SAFETY: it writes one integer.
         unsafe { call!(cuDeviceGetCount(&mut count)) }?;
         match count as usize {
@@ -94,7 +95,9 @@ impl Context {
     /// Allocates at least one byte, at a multiple of 256.
     pub fn allocate(&self, bytes: usize) -> Result<Address, Error> {
         let _entered = self.enter_quietly()?;
-        let (mut start, mut free, mut total) = (0, 0, 0);
+        let mut start = 0;
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: it writes one address.
         match unsafe { call!(cuMemAlloc_v2(&mut start, bytes)) } {
             Ok(()) => Ok(start as Address),

@@ -120,7 +120,8 @@ fn instantiate(launches: &Launches, module: &Module) -> Result<Owned<CUgraphExec
     let mut last = None;
     launches.visit(&module.kernels, |launch| {
         let after = last.as_ref().map_or(ptr::null(), ptr::from_ref);
-        let (mut node, count) = (ptr::null_mut(), usize::from(last.is_some()));
+        let mut node = ptr::null_mut();
+        let count = usize::from(last.is_some());
         // SAFETY: the driver copies the description, parameters and all, before it returns.
         unsafe { call!(cuGraphAddKernelNode_v2(&mut node, graph.handle, after, count, launch)) }?;
         last = Some(node);

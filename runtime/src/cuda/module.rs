@@ -39,7 +39,8 @@ impl Module {
         let Target::Cuda(images) = &program.manifest.target else {
             return Err(CudaError::CpuArtifact.into());
         };
-        let (mut code, mut kernels) = (None, Vec::new());
+        let mut code = None;
+        let mut kernels = Vec::new();
         if !program.manifest.kernels.is_empty() {
             let image = choose(images, &context.hardware)?;
             let bytes = &program.code()[image.offset as usize..][..image.bytes as usize];

@@ -89,7 +89,8 @@ impl Stream {
     /// `to` must have the room, until the copy is done.
     pub unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error> {
         for (piece, done) in from.chunks(PIECE_BYTES).zip((0..).step_by(PIECE_BYTES)) {
-            let (staged, bytes) = (self.stage(piece.len())?, piece.len());
+            let staged = self.stage(piece.len())?;
+            let bytes = piece.len();
             let (stream, _current) = self.enter()?;
             // SAFETY: the staged bytes are this copy's own until the next wait.
             unsafe {
@@ -115,7 +116,8 @@ impl Stream {
         bytes: usize,
     ) -> Result<(), Error> {
         let outcome = (0..bytes).step_by(PIECE_BYTES).try_for_each(|done| {
-            let (from, bytes) = ((from + done) as CUdeviceptr, PIECE_BYTES.min(bytes - done));
+            let from = (from + done) as CUdeviceptr;
+            let bytes = PIECE_BYTES.min(bytes - done);
             let staged = self.stage(bytes)?;
             let (stream, _current) = self.enter()?;
             // SAFETY: the staged bytes are this copy's own until the next wait.
@@ -132,7 +134,8 @@ impl Stream {
     pub unsafe fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Error> {
         if bytes > 0 {
             let (stream, _current) = self.enter()?;
-            let (from, to) = (from as CUdeviceptr, to as CUdeviceptr);
+            let from = from as CUdeviceptr;
+            let to = to as CUdeviceptr;
             // SAFETY: the caller vouches for the ranges.
             unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }?;
         }

@@ -66,7 +66,8 @@ impl Gpu {
         dtype: DType,
         shape: impl Into<Vec<usize>>,
     ) -> Result<GpuTensor, Error> {
-        let (shape, start) = (shape.into(), address as Address);
+        let shape = shape.into();
+        let start = address as Address;
         let capacity = dense_bytes(dtype, &shape).ok_or_else(Error::size_overflow)?;
         Ok(GpuTensor { gpu: self.clone(), dtype, shape, start, capacity, _allocation: None })
     }
@@ -164,7 +165,8 @@ impl Session {
         });
         let given: Vec<_> = given.collect::<Result<_, Error>>()?;
 
-        let (mut tensors, mut destinations) = (Vec::new(), Vec::new());
+        let mut tensors = Vec::new();
+        let mut destinations = Vec::new();
         for (name, tensor) in outputs {
             tensor.check_gpu(name, placement.index)?;
             let output = self.program.outputs.position(name)?;

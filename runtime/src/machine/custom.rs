@@ -38,7 +38,8 @@ impl Machine {
         let find_all = |operands: &[Operand]| -> Result<Vec<Found>, Error> {
             operands.iter().map(|operand| self.find(program, operand)).collect()
         };
-        let (mut inputs, mut outputs) = (find_all(&call.inputs)?, find_all(&call.outputs)?);
+        let mut inputs = find_all(&call.inputs)?;
+        let mut outputs = find_all(&call.outputs)?;
         let is_moved = |found: &&mut Found| found.copy.is_some() && found.bytes > 0;
         let fetched = inputs.iter_mut().filter(is_moved).try_for_each(|input| {
             // SAFETY: both have the bytes, and the copy outlives the wait.

@@ -67,7 +67,9 @@ impl Machine {
         to.shape = self.measure(output)?;
         let block = self.memory.get(Area::Slot(output.slot));
         if block.len > to.capacity {
-            let (name, needed, capacity) = (output.name.clone(), block.len, to.capacity);
+            let name = output.name.clone();
+            let needed = block.len;
+            let capacity = to.capacity;
             return Err(Error::OutputTooLarge { name, needed, capacity });
         }
         if to.is_host != self.is_host {

@@ -73,7 +73,8 @@ impl Machine {
         is_profiled: bool,
     ) -> Result<(), Error> {
         let peers = controls.communicator.as_ref().ok_or(Error::NoCommunicator)?;
-        let (given, result_bytes) = (self.size(transfer.given)?, self.size(transfer.taken)?);
+        let given = self.size(transfer.given)?;
+        let result_bytes = self.size(transfer.taken)?;
         let exchange = self.exchange(program, transfer.pattern, result_bytes)?;
         exchange.check(given, peers.workers())?;
         if exchange.result_bytes(given) != result_bytes {
@@ -174,7 +175,8 @@ impl Link for HostLink {
         to: Address,
         bytes: usize,
     ) -> Result<(), Error> {
-        let (mut delivered, mut outcome) = (0_usize, Ok(()));
+        let mut delivered = 0_usize;
+        let mut outcome = Ok(());
         self.0.finish(ticket, &mut |piece| {
             let offset = delivered;
             delivered = offset.saturating_add(piece.len());

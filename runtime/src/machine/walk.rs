@@ -62,7 +62,8 @@ impl Machine {
                     }
                 }
                 Step::Allocate { slot, bytes, keep } => {
-                    let (area, bytes) = (Area::Slot(*slot), self.size(*bytes)?);
+                    let area = Area::Slot(*slot);
+                    let bytes = self.size(*bytes)?;
                     if let Some(profiler) = &mut profiler {
                         profiler.slot_resized(self.memory.get(area).len, bytes);
                     }

@@ -25,7 +25,8 @@ fn every_task_runs_exactly_once() {
 
 #[test]
 fn the_most_tasks_do_not_overflow() {
-    let (tasks, done) = (i64::MAX as usize, AtomicUsize::new(0));
+    let tasks = i64::MAX as usize;
+    let done = AtomicUsize::new(0);
     Pool::new(3).team(3).unwrap().run(tasks, usize::MAX, &|_, range| {
         done.fetch_add(range.len(), Relaxed);
     });
@@ -34,7 +35,8 @@ fn the_most_tasks_do_not_overflow() {
 
 #[test]
 fn each_thread_starts_on_its_own_share_even_after_sleeping() {
-    let (pool, barrier) = (Pool::new(4), Barrier::new(4));
+    let pool = Pool::new(4);
+    let barrier = Barrier::new(4);
     for _ in 0..3 {
         let firsts = Mutex::new([None; 4]);
         pool.team(4).unwrap().run(40, 40, &|thread, range| {

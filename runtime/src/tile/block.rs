@@ -83,7 +83,8 @@ impl RegisterTile<'_> {
     #[inline(always)]
     unsafe fn prefetch_upcoming<S: Simd>(&self, rows: usize, panels: usize) {
         for block in &self.call.upcoming {
-            let (row_stride, panel_bytes) = (block.row_stride as usize, block.panel_bytes as usize);
+            let row_stride = block.row_stride as usize;
+            let panel_bytes = block.panel_bytes as usize;
             let first = self.column / PANEL * panel_bytes + self.row.wrapping_mul(row_stride);
             let mut line = 0;
             while line < panels * panel_bytes {
@@ -142,11 +143,13 @@ pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Rang
     }
     // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
     let tiles = rows.div_ceil(MAX_ROWS.min(S::SUMS / S::VECTORS));
-    let (short, tall_tiles) = (rows / tiles, rows % tiles);
+    let short = rows / tiles;
+    let tall_tiles = rows % tiles;
     let tallest = short + usize::from(tall_tiles > 0);
     let panel_bytes = (call.taps * call.depth) as usize * PANEL * K::WEIGHT;
     let line_bytes = LINE / K::ELEMENT * K::WEIGHT;
-    let (share, prefetch_step) = (panel_bytes / tiles, line_bytes.div_ceil(tiles));
+    let share = panel_bytes / tiles;
+    let prefetch_step = line_bytes.div_ceil(tiles);
 
     while !panels.is_empty() {
         let suits = |&width: &usize| width <= panels.len() && fits::<S, K>(tallest, width);

@@ -81,7 +81,8 @@ impl Simd for Neon {
     unsafe fn add_i16(sum: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
         // SAFETY: passed on from the caller.
         unsafe {
-            let (a, b) = (vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b));
+            let a = vreinterpretq_s16_f32(a);
+            let b = vreinterpretq_s16_f32(b);
             let low = vmull_s16(vget_low_s16(a), vget_low_s16(b));
             let products = vpaddq_s32(low, vmull_high_s16(a, b));
             vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(sum), products))

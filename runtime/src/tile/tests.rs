@@ -86,9 +86,11 @@ impl<T: Operand, W: Operand> Case<T, W> {
         let run = if depthwise { columns + rows * step } else { depth };
         let a = (0..run + SLACK).map(|_| T::random(rng)).collect();
         let offsets = if depthwise {
-            let (rows, step) = (rows as i64, step as i64);
+            let rows = rows as i64;
+            let step = step as i64;
             let tap = |_| {
-                let (start, end) = (rng.i64(-3..3), rng.i64(-1..=3 * rows));
+                let start = rng.i64(-3..3);
+                let end = rng.i64(-1..=3 * rows);
                 [rng.i64(0..=SLACK as i64) - start.max(0) * step, start, end]
             };
             [step].into_iter().chain((0..taps).flat_map(tap)).collect()
@@ -189,7 +191,8 @@ fn shapes() -> Vec<Shape> {
 }
 
 fn compare<T: Operand, W: Operand>(tile: Tile, kernel: TileFn, fused: bool) {
-    let (rng, depthwise) = (&mut Rng::with_seed(1), tile == Tile::DepthwiseF32);
+    let rng = &mut Rng::with_seed(1);
+    let depthwise = tile == Tile::DepthwiseF32;
     for shape in shapes() {
         let depth = if depthwise { 1 } else { shape.depth * Case::<T, W>::GROUP };
         let case = Case::<T, W>::random(Shape { depth, ..shape }, depthwise, rng);
@@ -229,7 +232,8 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
 
     let kernel = kernel::<S>(Tile::DepthwiseF32).unwrap();
     for columns in 1..=2 * PANEL {
-        let (b, mut c) = ([2.0_f32; 2 * PANEL], [0.0_f32; 2 * PANEL]);
+        let b = [2.0_f32; 2 * PANEL];
+        let mut c = [0.0_f32; 2 * PANEL];
         let offsets = [0, (a.len() - columns) as i64, 0, 1];
         let call = TileCall {
             a: a.as_ptr().cast(),

@@ -113,7 +113,8 @@ impl Post {
 impl Replica {
     /// Waits until these workers have come to an occasion, and returns what they brought.
     fn meet(&self, occasion: Occasion, awaited: &[usize]) -> Result<Vec<Arc<Post>>, Error> {
-        let (start, patience) = (Instant::now(), self.shared.patience);
+        let start = Instant::now();
+        let patience = self.shared.patience;
         let mut board = lock(&self.shared.board);
         loop {
             let meeting = board.meetings.get(&occasion);

@@ -66,7 +66,8 @@ impl Builder {
 
     /// A register that is loaded from an `i64` input of rank 0.
     pub fn scalar_input(&mut self, name: &str) -> Register {
-        let (from, value) = (self.input(name, DType::I64, &[]), self.register(0));
+        let from = self.input(name, DType::I64, &[]);
+        let value = self.register(0);
         self.push(Step::ReadSizes { from, to: vec![value] });
         value
     }
@@ -93,7 +94,8 @@ impl Builder {
     }
 
     pub fn state(&mut self, name: &str, initial: &[i64]) -> Slot {
-        let (shape, slot) = (vec![initial.len() as u64], self.slot());
+        let shape = vec![initial.len() as u64];
+        let slot = self.slot();
         let initial =
             initial.iter().any(|&element| element != 0).then(|| self.store(initial).offset);
         let state = State {

@@ -36,14 +36,18 @@ fn outputs_fill_the_start_of_a_slice_at_any_alignment() {
 
 #[test]
 fn mistakes_are_explained_and_touch_nothing_past_the_slice() {
-    let (model, x, mut room) = (lookup().load(), vector(&[0, 1, 2]), Room([-1; 16]));
+    let model = lookup().load();
+    let x = vector(&[0, 1, 2]);
+    let mut room = Room([-1; 16]);
     let too_small = r#"output "y" needs 24 bytes, but its tensor has room for 16"#;
     assert_eq!(written(&model, &x, &mut room.0[..2]), Err(too_small.into()));
     assert_eq!(room.0[2..], [-1; 14]);
     assert!(written(&model, &vector(&[3]), &mut room.0).unwrap_err().starts_with("index 3"));
 
-    let (mut other_room, mut floats) = ([0_i64; 3], [0_f64; 3]);
-    let (mut y, mut other) = (TensorMut::new(&mut room.0), TensorMut::new(&mut other_room));
+    let mut other_room = [0_i64; 3];
+    let mut floats = [0_f64; 3];
+    let mut y = TensorMut::new(&mut room.0);
+    let mut other = TensorMut::new(&mut other_room);
     let inputs = [("x", x.view())];
     model.run_into(inputs, [("y", &mut y)]).unwrap();
     assert_eq!(y.view(), vector(&[10, 20, 30]).view());

@@ -23,7 +23,8 @@ fn zeros(shape: &[usize]) -> Tensor {
 
 #[test]
 fn each_mistake_has_one_clear_message() {
-    let (ids, mask) = (("ids", zeros(&[3, 2])), ("mask", zeros(&[3])));
+    let ids = ("ids", zeros(&[3, 2]));
+    let mask = ("mask", zeros(&[3]));
     let cases = [
         (vec![], r#"missing inputs "ids", "mask""#),
         (vec![ids.clone()], r#"missing input "mask""#),

@@ -89,7 +89,8 @@ kernels! {
 
     /// `(to, table, indices; size)`
     fn gather(task) {
-        let (index, size) = (task.read(2, task.index), task.argument(3));
+        let index = task.read(2, task.index);
+        let size = task.argument(3);
         if (0..size).contains(&index) { Ok(task.read(1, index as usize)) } else { Err([index, size]) }
     }
 
@@ -122,7 +123,9 @@ kernels! {
 
     /// `(to, from)`: three times an element, by way of the second import, a product of `f32`.
     fn triple_by_tile(task) {
-        let (a, b, mut c) = (task.read(1, task.index) as f32, [3.0_f32; PANEL], [0.0_f32; PANEL]);
+        let a = task.read(1, task.index) as f32;
+        let b = [3.0_f32; PANEL];
+        let mut c = [0.0_f32; PANEL];
         let call = TileCall {
             a: (&raw const a).cast(),
             offsets: &0,

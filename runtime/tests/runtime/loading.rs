@@ -17,7 +17,8 @@ fn load(path: &Path) -> Result<Model, Error> {
 #[test]
 fn a_mapped_model_survives_being_replaced_by_rename() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, replacement) = (folder.path().join("model.pdc"), folder.path().join("new.pdc"));
+    let path = folder.path().join("model.pdc");
+    let replacement = folder.path().join("new.pdc");
     fs::write(&path, lookup().artifact()).unwrap();
     let old = load(&path).unwrap();
     fs::write(&replacement, times_33().artifact()).unwrap();
@@ -93,7 +94,8 @@ fn artifacts_for_other_machines_and_releases_are_refused() {
 
 #[test]
 fn the_first_level_that_this_machine_can_run_is_chosen() {
-    let (builder, mut bytes) = (times_33(), Vec::new());
+    let builder = times_33();
+    let mut bytes = Vec::new();
     let [mut wider, mut newer] = [(); 2].map(|()| builder.manifest.clone());
     let Target::Cpu(cpu) = &mut wider.target else { unreachable!() };
     cpu.features.push("avx1024".into());

@@ -74,9 +74,11 @@ fn a_steady_run_allocates_only_its_outputs() {
 
 #[test]
 fn a_list_grows_in_amortised_linear_time_even_near_the_limit() {
-    let (n, bytes) = (20_000, 160_000);
+    let n = 20_000;
+    let bytes = 160_000;
     for limit in [usize::MAX, bytes + 8] {
-        let (mut session, x) = (squares().load().with_memory_limit(limit).session(), scalar(n));
+        let mut session = squares().load().with_memory_limit(limit).session();
+        let x = scalar(n);
         let usage = usage_of(|| drop(session.run([("x", x.view())]).unwrap()));
         assert!(usage.allocations < 50, "{}", usage.allocations);
         assert!(usage.allocated < 20 * bytes, "{}", usage.allocated);
@@ -92,7 +94,8 @@ fn the_limit_counts_the_arena_the_slots_and_the_scratch() {
         (1, 8 + 256, "\n  in Node 0"),
     ];
     for (n, needed, node) in cases {
-        let (model, x) = (times_33().load(), vector(&vec![1; n]));
+        let model = times_33().load();
+        let x = vector(&vec![1; n]);
         assert_eq!(run(&model.clone().with_memory_limit(needed), &x), Ok(vec![33; n]));
         let limit = needed - 1;
         let message = format!(
@@ -119,7 +122,8 @@ fn the_limit_ends_a_list_that_grows_for_ever() {
 #[test]
 fn earlier_runs_do_not_count_against_the_limit() {
     let mut builder = Builder::new();
-    let (in_arena, in_slot) = (builder.scalar_input("arena"), builder.scalar_input("slot"));
+    let in_arena = builder.scalar_input("arena");
+    let in_slot = builder.scalar_input("slot");
     let slot = builder.slot();
     builder.reserve(in_arena);
     builder.allocate(slot, in_slot, false);
@@ -138,7 +142,8 @@ fn earlier_runs_do_not_count_against_the_limit() {
 
 #[test]
 fn a_steady_run_into_a_slice_allocates_no_tensor() {
-    let (mut session, x) = (times_33().load().session(), vector(&[1; 10_000]));
+    let mut session = times_33().load().session();
+    let x = vector(&[1; 10_000]);
     let mut room = vec![0_i64; 10_008];
     let aligned = room.as_ptr().align_offset(64);
     // Kernels write straight to the aligned slice, and the other takes a copy.

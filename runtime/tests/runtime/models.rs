@@ -29,7 +29,8 @@ pub fn run(model: &Model, x: &Tensor) -> Result<Vec<i64>, String> {
 pub fn times_33() -> Builder {
     let mut builder = Builder::new();
     let (x, n) = builder.vector_input("x");
-    let (temporary, scratch) = (builder.reserve(n), builder.register(256));
+    let temporary = builder.reserve(n);
+    let scratch = builder.register(256);
     builder.launch(kernels::through_scratch, &[temporary, x], n).scratch = scratch;
     let y = builder.new_output("y", n);
     builder.launch(kernels::add, &[y, temporary, x], n);
@@ -42,7 +43,8 @@ pub fn lookup() -> Builder {
     let (x, n) = builder.vector_input("x");
     builder.store(&[-1_i64]);
     let table = Place::Weights(builder.store(&[10_i64, 20, 30]).offset);
-    let (y, size) = (builder.new_output("y", n), builder.register(3));
+    let y = builder.new_output("y", n);
+    let size = builder.register(3);
     let launch = builder.launch(kernels::gather, &[y, table, x], n);
     launch.dims = vec![size];
     let origin = r#"Gather "/embed/Gather""#.into();
@@ -53,7 +55,9 @@ pub fn lookup() -> Builder {
 /// `y = [0, 1, 4, ...]` with `x` elements, in a list that grows by one on each turn of a loop.
 pub fn squares() -> Builder {
     let mut builder = Builder::new();
-    let (count, list, one) = (builder.scalar_input("x"), builder.slot(), builder.register(1));
+    let count = builder.scalar_input("x");
+    let list = builder.slot();
+    let one = builder.register(1);
     builder.repeat(count, |builder, index| {
         let length = builder.compute(pdc_format::Arithmetic::Add, index, one);
         builder.allocate(list, length, true);

@@ -34,7 +34,8 @@ fn memory_figures_come_from_the_tenants() {
             dies,
             origin: String::new(),
         };
-        let (tenants, bytes) = (tenants.iter().map(tenant).collect(), builder.register(bytes));
+        let tenants = tenants.iter().map(tenant).collect();
+        let bytes = builder.register(bytes);
         builder.push(Step::Reserve { bytes, tenants });
     }
 

@@ -16,8 +16,10 @@ use crate::models::{outcome, run, scalar, times_33, vector};
 /// buffer of the wrong size if `x` is over 50.
 fn accumulator() -> Model {
     let mut builder = Builder::new();
-    let (value, total) = (builder.scalar_input("x"), builder.state("total", &[100]));
-    let (old, one) = (builder.slot(), builder.register(1));
+    let value = builder.scalar_input("x");
+    let total = builder.state("total", &[100]);
+    let old = builder.slot();
+    let one = builder.register(1);
     builder.require_at_most("x", value, 1000);
     builder.push(Step::Swap(total, old));
     builder.require_at_most("x", value, 50);
@@ -40,7 +42,8 @@ fn total(session: &Session) -> i64 {
 fn a_session_keeps_its_state_until_it_is_reset() {
     let model = accumulator();
     assert_eq!(model.states()[0].to_string(), "i64[1]");
-    let (mut first, mut second) = (model.session(), model.session());
+    let mut first = model.session();
+    let mut second = model.session();
     assert_eq!(total(&first), 100);
     assert_eq!([1, 2, 3].map(|x| feed(&mut first, x)), [101, 103, 106].map(Some));
     assert_eq!(feed(&mut second, 1), Some(101));
@@ -132,7 +135,8 @@ fn a_failure_puts_back_states_that_had_gone_round_in_a_ring() {
 #[test]
 fn a_plan_that_loses_a_state_is_caught() {
     let mut builder = Builder::new();
-    let (state, empty) = (builder.state("total", &[100]), builder.slot());
+    let state = builder.state("total", &[100]);
+    let empty = builder.slot();
     builder.push(Step::Swap(state, empty));
     let mut session = builder.load().session();
     assert!(matches!(session.run([]), Err(Error::InconsistentPlan(_))));
@@ -194,7 +198,8 @@ fn endless_loops_can_be_cancelled() {
 #[test]
 fn a_request_stops_one_run_unless_it_is_cleared() {
     let mut session = times_33().load().session();
-    let (handle, x) = (session.cancel_handle(), vector(&[1]));
+    let handle = session.cancel_handle();
+    let x = vector(&[1]);
     handle.cancel();
     assert!(matches!(session.run([("x", x.view())]), Err(Error::Cancelled)));
     assert_eq!(outcome(session.run([("x", x.view())])), Ok(vec![33]));

@@ -71,7 +71,8 @@ fn arena_places_are_offset_by_their_register() {
     let mut builder = Builder::new();
     let (x, n) = builder.vector_input("x");
     let sixteen = builder.register(16);
-    let (first, second) = (builder.reserve(sixteen), Place::Arena(builder.register(64)));
+    let first = builder.reserve(sixteen);
+    let second = Place::Arena(builder.register(64));
     builder.launch(kernels::copy, &[first, x], n);
     builder.launch(kernels::add, &[second, x, x], n);
     let y = builder.new_output("y", n);
@@ -104,7 +105,9 @@ fn loops_grow_lists() {
 fn loops_carry_values_by_swapping() {
     let mut builder = Builder::new();
     let (x, n) = builder.vector_input("x");
-    let (current, next, turns) = (builder.slot(), builder.slot(), builder.register(5));
+    let current = builder.slot();
+    let next = builder.slot();
+    let turns = builder.register(5);
     builder.allocate(current, n, false);
     builder.launch(kernels::copy, &[Place::Slot(current), x], n);
     builder.repeat(turns, |builder, _| {
@@ -123,7 +126,8 @@ fn sizes_are_read_from_every_kind_of_place() {
     let mut builder = Builder::new();
     let (input, n) = builder.vector_input("x");
     let weights = Place::Weights(builder.store(&[7_i64, 8]).offset);
-    let (arena, slot) = (builder.reserve(n), Place::Slot(builder.state("s", &[-5, 6])));
+    let arena = builder.reserve(n);
+    let slot = Place::Slot(builder.state("s", &[-5, 6]));
     builder.launch(kernels::add, &[arena, input, input], n);
     let mut read = Vec::new();
     for from in [input, weights, arena, slot] {
@@ -222,7 +226,8 @@ fn impossible_sizes_are_errors_wherever_they_are_used() {
 #[test]
 fn an_output_is_never_larger_than_its_slot() {
     let mut builder = Builder::new();
-    let (rows, slot) = (builder.scalar_input("x"), builder.slot());
+    let rows = builder.scalar_input("x");
+    let slot = builder.slot();
     let four = builder.register(4);
     builder.allocate(slot, four, false);
     let table = Place::Weights(builder.store(&[1_i64, 2, 3, 4]).offset);

@@ -56,7 +56,8 @@ fn workers_join_only_large_launches_within_the_budget() {
     let y = builder.new_output("y", n);
     builder.launch(kernels::on_worker, &[y], n);
     let workers_joined = |threads, tasks, attempts| {
-        let (model, x) = (builder.load().with_threads(threads), vector(&vec![0; tasks]));
+        let model = builder.load().with_threads(threads);
+        let x = vector(&vec![0; tasks]);
         (0..attempts).any(|_| run(&model, &x).unwrap().contains(&1))
     };
     assert!(!workers_joined(1, 10_000, 20));
@@ -83,7 +84,8 @@ fn models_that_share_a_pool_share_its_worker() {
     let mut builder = Builder::new();
     let (_, n) = builder.vector_input("x");
     builder.launch(note_thread, &[], n);
-    let (pool, x) = (ThreadPool::new(2), vector(&[0; 10_000]));
+    let pool = ThreadPool::new(2);
+    let x = vector(&[0; 10_000]);
     let [first, second] = [builder.load(), builder.load()].map(|model| {
         let model = model.with_pool(&pool);
         (0..100_000).find_map(|_| {

@@ -9,8 +9,8 @@ fn a_label_out_of_range_is_named_with_its_batch() {
     for bad in [3_i64, -1] {
         let [x, _] = points();
         folder.save("bad.npz", [x, ("label", tensor(&[10], &[0, 1, 2, 0, 1, bad, 0, 1, 2, 0]))]);
-        let (cause, value) =
-            ("a label is out of range: the classes are 0 to 2", format!("= {bad}"));
+        let cause = "a label is out of range: the classes are 0 to 2";
+        let value = format!("= {bad}");
         let train = format!("{CLASSIFY} --no-shuffle --data");
         folder.refuse(&format!("{train} bad.npz"), &["in batch 2 of epoch 1", cause, &value]);
         let validate = format!("{train} points.npz --validation bad.npz");

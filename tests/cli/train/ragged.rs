@@ -74,8 +74,8 @@ fn ctc_learns_to_read_and_names_a_label_that_cannot_fit() {
     let train = format!("{TRAIN} --loss ctc --lr 0.3 --batch 8");
     folder.succeed(&format!("{train} --epochs 10 -o out.pdir"));
     // Each class has come to follow from the frames that show it.
-    let (weights, bias) =
-        (folder.weight("out.pdir", "head.weight"), folder.weight("out.pdir", "head.bias"));
+    let weights = folder.weight("out.pdir", "head.weight");
+    let bias = folder.weight("out.pdir", "head.bias");
     for shown in 1..3 {
         let score = |class: usize| weights[3 * shown + class] + bias[class];
         assert!(score(shown) > score(3 - shown) + 2.0, "{weights:?} {bias:?}");

@@ -79,7 +79,8 @@ fn patterns_choose_what_trains() {
 fn each_loss_has_its_value() {
     let folder = folder();
     folder.write("scores.pdir", super::LINE.replace("[0] : f32[1, 1]", "[1, -2] : f32[1, 2]"));
-    let (pair, one) = (tensor(&[1, 2], &[1.0_f32, 1.0]), tensor(&[1], &[1_i64]));
+    let pair = tensor(&[1, 2], &[1.0_f32, 1.0]);
+    let one = tensor(&[1], &[1_i64]);
     // The scores are 1 and -2.
     let cases = [
         ("cross-entropy", &one, "3.0486"),

@@ -113,7 +113,8 @@ pub(super) fn select(s: &mut Scope) -> Made {
 }
 
 pub(super) fn cast(s: &mut Scope) -> Made {
-    let (x, dtype) = (s.pick()?, s.any_dtype());
+    let x = s.pick()?;
+    let dtype = s.any_dtype();
     s.converted(x, dtype)
 }
 
@@ -142,7 +143,8 @@ pub(super) fn bitcast(s: &mut Scope) -> Made {
 /// As one op, or as exporters write it.
 pub(super) fn gelu(s: &mut Scope) -> Made {
     let x = s.pick_where(|ty| ty.dtype.is_float())?;
-    let (x, tanh) = (s.clamped(x, 8.0)?, s.one_in(2));
+    let x = s.clamped(x, 8.0)?;
+    let tanh = s.one_in(2);
     let dtype = s.dtype(x);
     let value = if dtype.is_half() || s.one_in(2) {
         s.b.apply(Op::Gelu { tanh }, &[x.value])?

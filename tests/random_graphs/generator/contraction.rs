@@ -11,7 +11,8 @@ pub(super) fn matmul(s: &mut Scope) -> Made {
     let rank = s.random.usize(1..5);
     let left = s.factor(rank)?;
     let Type { dtype, shape } = s.ty(left);
-    let (depth, columns) = (shape[rank - 1], s.any_size());
+    let depth = shape[rank - 1];
+    let columns = s.any_size();
     let mut batch = if s.one_in(2) { shape[..rank.max(2) - 2].to_vec() } else { Vec::new() };
     batch.iter_mut().for_each(|size| *size = if s.one_in(4) { Dim::ONE } else { *size });
     s.affords(&[&shape[..rank - 1], &[columns]].concat(), depth)?;
@@ -170,7 +171,8 @@ impl Scope<'_> {
 
     /// A window that fits an axis at least once in every run.
     pub(super) fn window(&mut self, length: Dim, taps: usize) -> Window {
-        let (stride, dilation) = (self.one_of(&[1, 1, 2, 3]), self.one_of(&[1, 1, 1, 2]));
+        let stride = self.one_of(&[1, 1, 2, 3]);
+        let dilation = self.one_of(&[1, 1, 1, 2]);
         let [low, high] = [(); 2].map(|()| Dim::from(self.one_of(&[0, 0, 1, 2])));
         let reach = Dim::from((taps - 1) * dilation + 1);
         let is_long = self.sizes(length).is_some_and(|sizes| {

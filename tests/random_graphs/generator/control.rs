@@ -41,9 +41,11 @@ pub(super) fn branch(s: &mut Scope) -> Made {
 
     // The first branch chooses the element types and ranks.
     let mut kinds: Vec<Type> = Vec::new();
-    let (mut graphs, mut outcomes) = (Vec::new(), Vec::new());
+    let mut graphs = Vec::new();
+    let mut outcomes = Vec::new();
     for _ in 0..2 {
-        let (mut b, seed) = (s.b.region()?, s.random.u64(..));
+        let mut b = s.b.region()?;
+        let seed = s.random.u64(..);
         let inputs: Vec<Value> = values.iter().map(|&x| b.parameter(s.b.ty(x).clone())).collect();
         let mut inner = s.inner(&mut b, seed, &captured, &inputs);
         let steps = inner.random.usize(..4);
@@ -88,7 +90,8 @@ pub(super) fn repeat(s: &mut Scope) -> Made {
     let trips = s.below((MAX_TRIPS + 1).into())?;
     let zero = s.b.scalar(DType::I64, 0);
     let starts = s.b.compare(CompareOp::Less, zero, trips)?;
-    let (mut initial, mut changes) = (vec![trips], Vec::new());
+    let mut initial = vec![trips];
+    let mut changes = Vec::new();
     for _ in 0..s.random.usize(1..3) {
         let (first, axis) = s.pick_axis()?;
         let axis = if s.one_in(2) { 0 } else { axis };
@@ -103,7 +106,8 @@ pub(super) fn repeat(s: &mut Scope) -> Made {
     let values: Vec<Value> = captured.iter().map(|item| item.value).collect();
 
     // The loop's builder is lent out while the body is built.
-    let (mut outer, seed) = (std::mem::take(s.b), s.random.u64(..));
+    let mut outer = std::mem::take(s.b);
+    let seed = s.random.u64(..);
     let results = outer.while_loop(starts, &initial, &values, |b, carried, inputs| {
         let mut inner = s.inner(b, seed, &captured, inputs);
         inner.iteration(carried, &types, &changes)
@@ -136,7 +140,8 @@ impl Scope<'_> {
         inputs: &[Value],
     ) -> Scope<'s> {
         let pool = captured.iter().zip(inputs).map(|(&item, &value)| Item { value, ..item });
-        let (random, depth) = (Rng::with_seed(seed), self.depth + 1);
+        let random = Rng::with_seed(seed);
+        let depth = self.depth + 1;
         Scope { b, world: self.world, random, pool: pool.collect(), depth }
     }
 

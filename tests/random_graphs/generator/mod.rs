@@ -146,13 +146,15 @@ impl Case {
 
     /// The first `steps` of a seed's program.
     pub fn beginning(seed: u64, steps: usize) -> Case {
-        let (mut builder, mut random) = (Builder::new(), Rng::with_seed(seed));
+        let mut builder = Builder::new();
+        let mut random = Rng::with_seed(seed);
         // With few recipes, a program has long chains of them that it would otherwise seldom have.
         let odds = 1 << random.usize(..4);
         let chosen = RECIPES.iter().filter(|_| random.usize(..odds) == 0);
         let recipes = chosen.chain(&RECIPES[..1]).flat_map(|&(weight, it)| vec![it; weight]);
         let recipes = recipes.collect();
-        let (degenerate_odds, branching_odds) = (random.usize(2..12), 2 << random.usize(..4));
+        let degenerate_odds = random.usize(2..12);
+        let branching_odds = 2 << random.usize(..4);
         let mut world = World { recipes, degenerate_odds, branching_odds, ..World::default() };
         let mut scope =
             Scope { b: &mut builder, world: &mut world, random, pool: Vec::new(), depth: 0 };

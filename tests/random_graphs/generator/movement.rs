@@ -89,7 +89,8 @@ pub(super) fn pad(s: &mut Scope) -> Made {
 
 pub(super) fn concat(s: &mut Scope) -> Made {
     let (x, axis) = s.pick_axis()?;
-    let (mut parts, mut bound) = (vec![x.value], x.bound);
+    let mut parts = vec![x.value];
+    let mut bound = x.bound;
     for _ in 0..s.random.usize(1..4) {
         let size = if s.one_in(2) { s.shape(x)[axis] } else { s.any_size() };
         let part = s.operand(&s.ty(x).with_dim(axis, size))?;

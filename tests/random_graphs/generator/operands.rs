@@ -16,7 +16,8 @@ const HUGE: &[i64] = &[289, 1030, 4096, 4097, 4111, 8200, 16_400];
 const MAX_MAGNITUDE: f64 = 256.0;
 
 pub(super) fn fresh(s: &mut Scope) -> Made {
-    let (dtype, rank) = (s.any_dtype(), s.one_of(&[0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5]));
+    let dtype = s.any_dtype();
+    let rank = s.one_of(&[0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5]);
     let shape = (0..rank).map(|_| s.any_size()).collect();
     s.data(&Type { dtype, shape })
 }
@@ -92,7 +93,8 @@ impl Scope<'_> {
     pub(super) fn new_symbol(&mut self, sizes: Sizes) -> Dim {
         let name = format!("s{}", self.world.sizes.len());
         let symbol = if self.one_in(5) {
-            let (least, greatest) = (sizes.iter().min().unwrap(), sizes.iter().max().unwrap());
+            let least = sizes.iter().min().unwrap();
+            let greatest = sizes.iter().max().unwrap();
             Symbol::ranged(&name, *least, greatest + self.random.i64(0..2))
         } else {
             Symbol::size(&name)

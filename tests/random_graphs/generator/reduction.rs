@@ -36,7 +36,8 @@ pub(super) fn rows(s: &mut Scope) -> Made {
 
 pub(super) fn softmax(s: &mut Scope) -> Made {
     let (x, axis) = s.pick_axis()?;
-    let (dtype, count) = (s.dtype(x), s.greatest(s.shape(x)[axis])?);
+    let dtype = s.dtype(x);
+    let count = s.greatest(s.shape(x)[axis])?;
     suits(dtype.is_float())?;
     let bound = x.bound.softmax(count, dtype);
     if s.one_in(4) {
@@ -51,7 +52,8 @@ pub(super) fn softmax(s: &mut Scope) -> Made {
 pub(super) fn layer_norm(s: &mut Scope) -> Made {
     let x = s.pick_where(|ty| ty.dtype.is_float() && ty.rank() > 0)?;
     let axes = s.some_axes(s.b.rank(x.value));
-    let (dtype, count) = (s.dtype(x), s.row_length(x, &axes)?);
+    let dtype = s.dtype(x);
+    let count = s.row_length(x, &axes)?;
     let value = if dtype.is_half() || s.one_in(2) {
         s.b.apply(Op::LayerNorm { axes, epsilon: 1.0.into() }, &[x.value])?
     } else {

@@ -19,7 +19,8 @@ pub struct PdcModel {
 
 impl PdcModel {
     fn new(model: Model) -> Result<PdcModel, Failure> {
-        let (inputs, outputs) = (Signature::new(model.inputs())?, Signature::new(model.outputs())?);
+        let inputs = Signature::new(model.inputs())?;
+        let outputs = Signature::new(model.outputs())?;
         Ok(PdcModel { model, inputs, outputs })
     }
 }

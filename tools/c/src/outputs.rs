@@ -60,7 +60,8 @@ pub unsafe extern "C" fn pdc_outputs_get(
     guarded(|| {
         // SAFETY: the caller vouches for the pointers.
         let (outputs, key) = unsafe { (reference(outputs, "outputs")?, text(name, "name")?) };
-        let (found, offsets) = (outputs.tensors.tensor(key)?, &outputs.offsets[key]);
+        let found = outputs.tensors.tensor(key)?;
+        let offsets = &outputs.offsets[key];
         let description = PdcTensor {
             name,
             dtype: number_of(found.dtype())?,

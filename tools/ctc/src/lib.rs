@@ -128,7 +128,8 @@ impl Decoder {
     fn check(&self, probabilities: &[f32]) -> Result<(), Error> {
         // A softmax may round a little above 1.
         const GREATEST: f32 = 1.001;
-        let (Decoder { classes, blank, .. }, count) = (*self, probabilities.len());
+        let Decoder { classes, blank, .. } = *self;
+        let count = probabilities.len();
         let keeps_some = self.width > 0 && self.top_classes > 0 && self.top_probability > 0.0;
         match probabilities.iter().position(|value| !(0.0..=GREATEST).contains(value)) {
             _ if blank >= classes => Err(Error::Blank { blank, classes }),
@@ -152,7 +153,8 @@ impl Decoder {
             classes.truncate(self.top_classes);
         }
         classes.sort_unstable_by(order);
-        let (mut kept, mut total) = (Vec::new(), 0.0);
+        let mut kept = Vec::new();
+        let mut total = 0.0;
         for class in classes {
             kept.push((class, f64::from(frame[class]).ln()));
             total += f64::from(frame[class]);

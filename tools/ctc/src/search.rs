@@ -57,7 +57,8 @@ impl<'a, Model: LanguageModel> Search<'a, Model> {
         let mut next: Vec<_> = before.iter().map(unreached).collect();
         let places: HashMap<Label, usize> = before.iter().map(|it| it.label).zip(0..).collect();
         for (at, prefix) in before.iter().enumerate() {
-            let (number, whole) = (self.number(prefix.label), prefix.probability());
+            let number = self.number(prefix.label);
+            let whole = prefix.probability();
             for &(class, probability) in frame {
                 if class == self.blank {
                     next[at].in_blank = whole + probability;

@@ -21,7 +21,8 @@ fn enumerate(
     blank: usize,
     language: fn(&[usize]) -> f64,
 ) -> Vec<(Vec<usize>, f64)> {
-    let (count, mut labels) = ((frames.len() / CLASSES) as u32, BTreeMap::<_, f64>::new());
+    let count = (frames.len() / CLASSES) as u32;
+    let mut labels = BTreeMap::<_, f64>::new();
     for code in 0..CLASSES.pow(count) {
         let mut path = Vec::from_iter((0..count).map(|at| code / CLASSES.pow(at) % CLASSES));
         let chances = frames.chunks(CLASSES).zip(&path).map(|(it, &class)| f64::from(it[class]));

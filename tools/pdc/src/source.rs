@@ -140,7 +140,8 @@ impl Source {
         import: impl FnOnce(&pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>,
     ) -> Result<Source> {
         options.validate()?;
-        let (dims, custom) = (options.dims.clone(), options.operators.clone());
+        let dims = options.dims.clone();
+        let custom = options.operators.clone();
         let program = import(&pdc_frontends::Options { dims, custom })?;
         Source::rewritten(program.keeping(&options.keep)?, options)
     }

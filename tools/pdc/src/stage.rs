@@ -100,7 +100,8 @@ pub(crate) fn compile(
     if options.backend == Backend::Cuda {
         return emit(&transform(program, options, observe)?, options);
     }
-    let (mut forms, mut executable) = (HashMap::new(), None::<Executable>);
+    let mut forms = HashMap::new();
+    let mut executable = None::<Executable>;
     for machine in options.machines()? {
         let (transformed, memory) = match forms.entry(machine.dot_product()) {
             Entry::Occupied(form) => form.into_mut(),

@@ -76,7 +76,9 @@ impl Trace {
             lanes.resize(lanes.len().max(lane + 1), it.end);
             lanes[lane] = it.end;
             let name = format!("{track} {lane}");
-            let (track, start, time) = (self.track(&name), it.start, it.end - it.start);
+            let track = self.track(&name);
+            let start = it.start;
+            let time = it.end - it.start;
             let details = json!({ "nodes": [it.origin], "bytes_sent": it.bytes_sent });
             self.spans.push(Span { track, name: it.name.into(), start, time, details });
             self.span(&name, "wait", it.awaited, it.end - it.awaited);
@@ -109,7 +111,8 @@ impl Trace {
             json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": thread, "args": { "name": name } })
         });
         names.chain(self.spans.iter().map(move |Span { track, name, start, time, details }| {
-            let (start, time) = (microseconds(*start - zero), microseconds(*time));
+            let start = microseconds(*start - zero);
+            let time = microseconds(*time);
             let mut event =
                 json!({ "ph": "X", "name": name, "pid": 1, "tid": track + 1, "ts": start, "dur": time });
             if !details.is_null() {

@@ -46,7 +46,8 @@ fn unchecked_cross_entropy(b: &mut Builder, logits: Value, labels: Value) -> Res
     let shape = b.shape(logits).to_vec();
     let axis = shape.len() - 1;
     let labels = fit(b, labels, &Type::new(DType::I64, shape[..axis].iter().copied()))?;
-    let (column, classes) = (b.unsqueeze(labels, axis)?, b.iota(&shape, axis)?);
+    let column = b.unsqueeze(labels, axis)?;
+    let classes = b.iota(&shape, axis)?;
     let log_probabilities = b.apply(Op::LogSoftmax { axis }, &[logits])?;
     // Unlike a gather, a mask has a gradient that fuses with the softmax's.
     let picked = of(classes).equal(column).select(-of(log_probabilities), 0.0).build(b)?;
@@ -75,7 +76,8 @@ pub fn huber(b: &mut Builder, x: Value, labels: Value, delta: f64) -> Result<Val
     setting::positive("the delta of the Huber loss", delta)?;
     let labels = fit_like(b, labels, x)?;
     let distance = (of(x) - labels).abs().build(b)?;
-    let (near, far) = (of(distance) * distance * 0.5, (of(distance) - 0.5 * delta) * delta);
+    let near = of(distance) * distance * 0.5;
+    let far = (of(distance) - 0.5 * delta) * delta;
     of(distance).at_most(delta).select(near, far).build(b)
 }
 
@@ -128,7 +130,8 @@ fn fit_like(b: &mut Builder, labels: Value, like: Value) -> Result<Value> {
 /// The least or greatest of 0 and the elements of an `i64` tensor, as a symbol that errors show.
 fn extreme(b: &mut Builder, x: Value, op: ReduceOp, name: &str) -> Result<Dim> {
     let found = b.reduce(op, x, &Vec::from_iter(0..b.rank(x)))?;
-    let (found, zero) = (b.reshape(found, &[Dim::ONE])?, b.scalar(DType::I64, 0));
+    let found = b.reshape(found, &[Dim::ONE])?;
+    let zero = b.scalar(DType::I64, 0);
     let found = b.binary(op.binary(), found, zero)?;
     let symbol = b.fresh_symbol(name, i64::MIN, i64::MAX);
     b.push(Op::Bind(vec![symbol]), &[found])?;
@@ -264,8 +267,10 @@ fn score(b: &mut Builder, scores: Value, position: usize) -> Result<Value> {
 
 /// The first position of the greatest element along the last axis.
 fn arg_max(b: &mut Builder, x: Value) -> Result<Value> {
-    let (shape, axis) = (b.shape(x).to_vec(), b.rank(x) - 1);
-    let (greatest, positions) = (b.reduce(ReduceOp::Max, x, &[axis])?, b.iota(&shape, axis)?);
+    let shape = b.shape(x).to_vec();
+    let axis = b.rank(x) - 1;
+    let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
+    let positions = b.iota(&shape, axis)?;
     let candidates = of(x).equal(greatest).select(positions, shape[axis]).build(b)?;
     let first = b.reduce(ReduceOp::Min, candidates, &[axis])?;
     b.squeeze(first, &[axis])

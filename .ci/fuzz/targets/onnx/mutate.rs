@@ -54,7 +54,8 @@ fn node(node: &mut NodeProto, rng: &mut Rng) -> Option<()> {
         2 => rearrange(&mut node.attribute, rng),
         3 => {
             let &(name, kind) = rng.choice(OPTIONAL_ATTRIBUTES)?;
-            let (i, ints) = (integer(rng), (0..rng.u8(1..5)).map(|_| integer(rng)).collect());
+            let i = integer(rng);
+            let ints = (0..rng.u8(1..5)).map(|_| integer(rng)).collect();
             let added = AttributeProto { name: name.into(), kind, i, ints, ..Default::default() };
             node.attribute.insert(0, added);
             Some(())

@@ -147,7 +147,8 @@ impl<'k> Formula<'k> {
     }
 
     pub fn mul_add(self, factor: impl Operand<'k>, addend: impl Operand<'k>) -> Self {
-        let (factor, addend) = (factor.like(self), addend.like(self));
+        let factor = factor.like(self);
+        let addend = addend.like(self);
         self.build(|k| k.mul_add(self.var, factor.var, addend.var))
     }
 

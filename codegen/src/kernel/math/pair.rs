@@ -27,7 +27,8 @@ impl<'k> Pair<'k> {
     /// fused multiply-add.
     fn product(a: Formula<'k>, b: Formula<'k>) -> Self {
         let [a_high, b_high] = [a, b].map(|factor| (factor.bits() & (-1i64 << 27)).as_float());
-        let (a_low, b_low) = (a - a_high, b - b_high);
+        let a_low = a - a_high;
+        let b_low = b - b_high;
         let high = a * b;
         let low = a_high * b_high - high + a_high * b_low + a_low * b_high + a_low * b_low;
         Pair { high, low }

@@ -39,7 +39,8 @@ fn precise_log(x: Formula) -> Pair {
     /// What the `f64` nearest to 2/3 falls short by.
     const TWO_THIRDS_LOW: f64 = f64::EPSILON / 6.0;
     let (exponent, mantissa) = split_exponent(x);
-    let (numerator, denominator) = (mantissa - 1.0, Pair::sum(mantissa, 1.0.like(x)));
+    let numerator = mantissa - 1.0;
+    let denominator = Pair::sum(mantissa, 1.0.like(x));
     let quotient = numerator / denominator.high;
     let shortfall = Pair::from(numerator) + denominator * Pair::from(-quotient);
     let s = Pair { high: quotient, low: shortfall.high / denominator.high };

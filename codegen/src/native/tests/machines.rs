@@ -99,7 +99,8 @@ fn the_code_needs_the_features_that_its_generator_uses(generator: Generator) {
 }
 
 fn a_cpu_without_rounding_instructions_is_refused(generator: Generator) {
-    let (architecture, features) = (Architecture::X86_64, vec!["sse3".into(), "ssse3".into()]);
+    let architecture = Architecture::X86_64;
+    let features = vec!["sse3".into(), "ssse3".into()];
     let cpu = Cpu { architecture, os: "linux".into(), features };
     let error = Machine::new(generator, "old", Triple::host(), cpu);
     assert!(error.unwrap_err().to_string().ends_with("generated code needs SSE4.1"));

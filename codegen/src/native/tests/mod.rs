@@ -96,7 +96,8 @@ impl Memory {
     }
 
     fn contents(&self) -> Tensor {
-        let (range, dtype) = (self.range(), self.like.dtype());
+        let range = self.range();
+        let dtype = self.like.dtype();
         let mut margins = self.pages[..range.start].iter().chain(&self.pages[range.end..]);
         assert!(margins.all(|&byte| byte == Self::FILL), "a store went out of bounds");
         let bytes = self.pages[range].to_vec();
@@ -129,13 +130,15 @@ impl Loaded {
         let mut arguments: Vec<i64> = memory.iter_mut().map(Memory::address).collect();
         arguments.extend(dims);
         let mut scratch = MmapMut::map_anon(4096).unwrap();
-        let (mut details, [begin, end]) = ([0; 2], tasks);
+        let mut details = [0; 2];
+        let [begin, end] = tasks;
         // SAFETY: the pages hold a kernel for this machine, and each test passes the buffers
         // and dims that its kernel was built for.
         let status = unsafe {
             let kernel =
                 std::mem::transmute::<*const u8, KernelFn>(self.code[ENTRY_ALIGNMENT..].as_ptr());
-            let (arguments, imports) = (arguments.as_ptr(), self.imports.as_ptr());
+            let arguments = arguments.as_ptr();
+            let imports = self.imports.as_ptr();
             kernel(arguments, imports, scratch.as_mut_ptr(), begin, end, &mut details)
         };
         match status {
@@ -177,7 +180,8 @@ impl Map {
     }
 
     fn run(&self, target: &Machine) -> Vec<Tensor> {
-        let (mut buffers, inputs) = (self.operands.clone(), self.operands.len());
+        let mut buffers = self.operands.clone();
+        let inputs = self.operands.len();
         let count = buffers[0].count();
         buffers.extend(self.kernel.buffers[inputs..].iter().map(|&dtype| zeros(dtype, count)));
         Loaded::new(&self.kernel, &[], target).run(&buffers, &[], [0, 1]).unwrap().split_off(inputs)

@@ -280,8 +280,8 @@ fn every_half_converts_to_f32_and_every_tie_rounds_back(generator: Generator) {
         // Each value, the midpoint to the next, and the `f32` values either side of that.
         let half_step = if dtype == DType::F16 { 1 << 12 } else { 1 << 15 };
         let around = |at: usize| {
-            let (value, next) =
-                (halves.get(at).to_f64(), halves.get((at + 1) % all.len()).to_f64());
+            let value = halves.get(at).to_f64();
+            let next = halves.get((at + 1) % all.len()).to_f64();
             let middle = match next.is_finite() {
                 true => ((value + next) / 2.0) as f32,
                 false => f32::from_bits((value as f32).to_bits().wrapping_add(half_step)),

@@ -69,7 +69,8 @@ impl Form {
 fn check_form(generator: Generator, form: Form, dtype: DType, lanes: usize) {
     let mut k = KernelBuilder::new();
     let [source, gathered, scattered] = [false, true, true].map(|out| k.argument(dtype, out));
-    let (address, lane) = (form.address(&mut k, lanes), k.lane(lanes));
+    let address = form.address(&mut k, lanes);
+    let lane = k.lane(lanes);
     let value = k.load_at(source, address, lanes);
     k.store(gathered, lane, value);
     let first = k.load(source, lane);
@@ -107,14 +108,18 @@ fn every_form_of_address_loads_and_stores(generator: Generator) {
 
 /// Sums each row of `x[tasks, n * lanes]` lane by lane.
 fn row_sums(lanes: usize) -> Built {
-    let (mut k, n) = (KernelBuilder::new(), Dim::named("n"));
-    let (x, sums) = (k.argument(DType::F32, false), k.argument(DType::F32, true));
+    let mut k = KernelBuilder::new();
+    let n = Dim::named("n");
+    let x = k.argument(DType::F32, false);
+    let sums = k.argument(DType::F32, true);
     k.tasks(Dim::named("rows"), |k, row| {
-        let (zero, lane) = (k.constant(DType::F32, 0.0), k.lane(lanes));
+        let zero = k.constant(DType::F32, 0.0);
+        let lane = k.lane(lanes);
         let zeros = k.splat(zero, lanes);
         let sum = k.local(zeros);
         k.for_each(n, |k, step| {
-            let (so_far, next) = (k.read(sum), k.load(x, (row * n + step) * lanes + lane));
+            let so_far = k.read(sum);
+            let next = k.load(x, (row * n + step) * lanes + lane);
             let total = k.add(so_far, next);
             k.assign(sum, total);
         });
@@ -130,9 +135,11 @@ fn loops_run_their_range_and_no_more(generator: Generator) {
         let Built { kernel, parameters, .. } = row_sums(lanes);
         let loaded = Loaded::new(&kernel, &[], &host(generator));
         for (n, [begin, end]) in [(3, [0, 4]), (1, [1, 3]), (0, [0, 4]), (2, [2, 2])] {
-            let (x, before) = (pattern(DType::F32, 4 * n * lanes), pattern(DType::F32, 4 * lanes));
+            let x = pattern(DType::F32, 4 * n * lanes);
+            let before = pattern(DType::F32, 4 * lanes);
             let expected = Tensor::from_fn(DType::F32, &[4 * lanes], |at| {
-                let (row, lane) = (at / lanes, at % lanes);
+                let row = at / lanes;
+                let lane = at % lanes;
                 let element = |step| x.get((row * n + step) * lanes + lane).to_f64();
                 let sum = (0..n).map(element).fold(0.0, |sum, next| sum + next);
                 if (begin..end).contains(&(row as i64)) { sum.into() } else { before.get(at) }
@@ -150,16 +157,20 @@ fn collatz() -> Kernel {
     let x = k.argument(DType::I64, true);
     let [zero, one, two, three] = [0, 1, 2, 3].map(|value| k.constant(DType::I64, value));
     let start = k.load(x, Dim::ZERO);
-    let (is_positive, is_far) = (k.less(zero, start), k.less(one, start));
+    let is_positive = k.less(zero, start);
+    let is_far = k.less(one, start);
     k.check(is_positive, 4, [start, three]);
     let [value, steps, proceed] = [start, zero, is_far].map(|initial| k.local(initial));
     k.repeat_while(proceed, |k| {
-        let (current, count) = (k.read(value), k.read(steps));
+        let current = k.read(value);
+        let count = k.read(steps);
         let low_bit = k.and(current, one);
         let is_odd = k.cast(low_bit, DType::Bool);
-        let (risen, fallen) = (k.mul_add(current, three, one), k.div(current, two));
+        let risen = k.mul_add(current, three, one);
+        let fallen = k.div(current, two);
         k.if_else(is_odd, |k| k.assign(value, risen), |k| k.assign(value, fallen));
-        let (next, count) = (k.read(value), k.add(count, one));
+        let next = k.read(value);
+        let count = k.add(count, one);
         let is_far = k.less(one, next);
         k.assign(steps, count);
         k.assign(proceed, is_far);
@@ -198,7 +209,10 @@ fn tile_caller() -> Kernel {
     let lane = k.lane(8);
     let before = k.load(out, lane);
     let [one, two, c_stride, rows, columns, taps] = [1, 2, 3, 4, 5, 6].map(|n| k.index(n.into()));
-    let (tile, a, b, depth) = (Tile::ProductI16, (a, one), (b, two), k.index(Dim::named("depth")));
+    let tile = Tile::ProductI16;
+    let a = (a, one);
+    let b = (b, two);
+    let depth = k.index(Dim::named("depth"));
     let upcoming = Vec::new();
     let product = TileProduct {
         tile,

@@ -104,13 +104,15 @@ impl Panels {
     }
 
     fn store(self, k: &mut KernelBuilder, row: Dim, column: Dim, element: Var) {
-        let (panel, within) = (column.floor_div(PANEL), column.modulo(PANEL));
+        let panel = column.floor_div(PANEL);
+        let within = column.modulo(PANEL);
         k.store(self.buffer, (panel * self.rows + row) * PANEL + within, element);
     }
 
     /// Zeroes the last panel if the columns will not fill it.
     fn clear_padding(self, k: &mut KernelBuilder) {
-        let (zero, panels) = (k.constant(DType::F32, 0), self.columns.ceil_div(PANEL));
+        let zero = k.constant(DType::F32, 0);
+        let panels = self.columns.ceil_div(PANEL);
         k.for_range(self.columns.floor_div(PANEL), panels, panels, |k, panel| {
             let lane = k.lane(PANEL);
             k.for_each(self.rows, |k, row| self.store(k, row, panel * PANEL + lane, zero));

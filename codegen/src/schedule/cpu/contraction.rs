@@ -63,10 +63,11 @@ fn product_tile(body: &Graph, node: &Node) -> Tile {
 
 impl Product {
     fn of_matmul(body: &Graph, node: &Node) -> Product {
-        let (a, result) = (body.ty(node.operands[0]), body.shape(node.results[0]));
+        let a = body.ty(node.operands[0]);
+        let result = body.shape(node.results[0]);
         let batch_rank = body.ty(node.operands[1]).rank() - 3;
-        let (rows, depth): (Dim, _) =
-            (a.shape[batch_rank..a.rank() - 1].iter().product(), a.shape[a.rank() - 1]);
+        let rows: Dim = a.shape[batch_rank..a.rank() - 1].iter().product();
+        let depth = a.shape[a.rank() - 1];
         Product {
             tile: product_tile(body, node),
             batch: a.shape[..batch_rank].iter().product(),

@@ -76,16 +76,21 @@ impl PerHead {
 }
 
 fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
-    let (q, v) = (body.shape(root.operands[0]), body.shape(root.operands[2]));
-    let ([batch, queries, heads, depth], [keys, width]) = ([q[0], q[1], q[2], q[3]], [v[1], v[3]]);
+    let q = body.shape(root.operands[0]);
+    let v = body.shape(root.operands[2]);
+    let [batch, queries, heads, depth] = [q[0], q[1], q[2], q[3]];
+    let [keys, width] = [v[1], v[3]];
     let room = Dim::from(SHORTEST_RUN).ceil_div(depth.max(1)).min(heads).max(1);
     let grid = [batch, heads.ceil_div(room), queries];
     let tasks = grid.iter().product();
     launch("decoding", body, |k, evaluator| {
         k.tasks(tasks, |k, task| {
             let cell = k.unravel(task, &grid);
-            let (item, heads, query) = (cell[0], Stretch::piece(heads, room, cell[1]), cell[2]);
-            let (operands, scores) = (&root.operands, PerHead::new(k, heads, room, keys));
+            let item = cell[0];
+            let heads = Stretch::piece(heads, room, cell[1]);
+            let query = cell[2];
+            let operands = &root.operands;
+            let scores = PerHead::new(k, heads, room, keys);
             let query = Query { item, query, heads, room, operands, keys, scores, widths };
             query.score(k, evaluator, depth, scale);
             let reciprocals = PerHead::new(k, heads, room, Dim::ONE);
@@ -115,8 +120,8 @@ impl Query<'_> {
     }
 
     fn score(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, depth: Dim, scale: f64) {
-        let (scale, scaled) =
-            (k.constant(DType::F32, scale), PerHead::new(k, self.heads, self.room, depth));
+        let scale = k.constant(DType::F32, scale);
+        let scaled = PerHead::new(k, self.heads, self.room, depth);
         self.for_features(k, depth, |k, head, feature| {
             let element =
                 evaluator.at(k, self.operands[0], &[self.item, self.query, head, feature]);
@@ -152,21 +157,22 @@ impl Query<'_> {
         width: Dim,
         reciprocals: PerHead,
     ) {
-        let (zero, sums) =
-            (k.constant(DType::F32, 0), PerHead::new(k, self.heads, self.room, width));
+        let zero = k.constant(DType::F32, 0);
+        let sums = PerHead::new(k, self.heads, self.room, width);
         self.for_features(k, width, |k, head, feature| sums.store(k, head, feature, zero));
         k.for_each(self.keys, |k, key| {
             self.for_features(k, width, |k, head, feature| {
                 let element = evaluator.at(k, self.operands[2], &[self.item, key, head, feature]);
-                let (weight, sum) = (self.scores.load(k, head, key), sums.load(k, head, feature));
+                let weight = self.scores.load(k, head, key);
+                let sum = sums.load(k, head, feature);
                 let term = k.mul(weight, element);
                 let sum = k.add(sum, term);
                 sums.store(k, head, feature, sum);
             });
         });
         self.for_features(k, width, |k, head, feature| {
-            let (sum, reciprocal) =
-                (sums.load(k, head, feature), reciprocals.load(k, head, Dim::ZERO));
+            let sum = sums.load(k, head, feature);
+            let reciprocal = reciprocals.load(k, head, Dim::ZERO);
             let element = k.mul(sum, reciprocal);
             evaluator.store(k, &[self.item, self.query, head, feature], element);
         });

@@ -92,7 +92,8 @@ pub(super) fn arg_sort(
             MergeSort { keys, order: k.scratch(DType::I64, length * 2), length, descending };
         k.for_each(length, |k, position| {
             index[axis] = position;
-            let (key, serial) = (evaluator.at(k, x, &index), k.index(position));
+            let key = evaluator.at(k, x, &index);
+            let serial = k.index(position);
             k.store(keys, position, key);
             k.store(sorter.order, position, serial);
         });
@@ -130,7 +131,8 @@ impl MergeSort {
                 let bounds = [0, 1, 2].map(|runs| ((pair * 2 + runs) * run).min(length));
                 self.merge(k, from, length - from, bounds);
             });
-            let (other, doubled) = (k.index(length - from), k.index(run * 2));
+            let other = k.index(length - from);
+            let doubled = k.index(run * 2);
             let unsorted = k.less(doubled, end);
             for (local, value) in [(source, other), (width, doubled), (proceed, unsorted)] {
                 k.assign(local, value);
@@ -153,9 +155,10 @@ impl MergeSort {
                 k.load(self.order, from + inside)
             });
             let overtakes = self.precedes(k, right_head, left_head);
-            let (has_left, has_right) = (k.less(left, boundary), k.less(right, limit));
-            let (left_is_spent, right_wins) =
-                (k.unary(UnaryOp::Not, has_left), k.and(has_right, overtakes));
+            let has_left = k.less(left, boundary);
+            let has_right = k.less(right, limit);
+            let left_is_spent = k.unary(UnaryOp::Not, has_left);
+            let right_wins = k.and(has_right, overtakes);
             let takes_right = k.or(left_is_spent, right_wins);
 
             let head = k.select(takes_right, right_head, left_head);

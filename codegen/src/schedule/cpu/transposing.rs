@@ -41,7 +41,8 @@ impl<'a> Transposing<'a> {
         work: Dim,
         mut body: impl FnMut(&mut KernelBuilder, &mut Evaluator, &[Dim]),
     ) -> Dim {
-        let (across, inner) = (self.across, self.nest.depth() - 1);
+        let across = self.across;
+        let inner = self.nest.depth() - 1;
         let extents = self.nest.extents();
         let mut grid = extents.clone();
         for level in [across, inner] {

@@ -96,12 +96,16 @@ impl Windows {
 
     /// Writes the offset of each tap of each row, as the products take them.
     pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
-        let (width, lines, along) = (self.width(), self.lines(), self.along());
+        let width = self.width();
+        let lines = self.lines();
+        let along = self.along();
         let Stretch { start, end, .. } = rows;
-        let (first_line, last_line) = (k.split(start, width).0, k.split(end - 1, width).0);
+        let first_line = k.split(start, width).0;
+        let last_line = k.split(end - 1, width).0;
         k.for_range(first_line, last_line + 1, lines, |k, line| {
             let before = line * width;
-            let (first, past) = ((start - before).max(0), (end - before).min(width));
+            let first = (start - before).max(0);
+            let past = (end - before).min(width);
             self.for_each_tap(k, line, &mut |k, tap| {
                 k.for_range(first, past, width, |k, at| {
                     let mut inside = tap.is_inside;
@@ -122,7 +126,8 @@ impl Windows {
 
     /// Describes the taps of the results from `first` on in a line, as the depthwise kernel takes them.
     pub fn locate_line(&self, k: &mut KernelBuilder, offsets: Buffer, line: Dim, first: Dim) {
-        let (step, stride) = (k.index(self.step()), self.along().stride);
+        let step = k.index(self.step());
+        let stride = self.along().stride;
         k.store(offsets, Dim::ZERO, step);
         self.for_each_tap(k, line, &mut |k, tap| {
             let reaching = |place: Dim| (place - tap.place).ceil_div(stride) - first;

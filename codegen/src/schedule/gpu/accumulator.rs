@@ -83,7 +83,8 @@ impl Accumulator {
         shape: [i64; 2],
         slices: i64,
     ) -> Accumulator {
-        let ([rows, columns], threads) = (shape, k.threads() / slices);
+        let [rows, columns] = shape;
+        let threads = k.threads() / slices;
         let (unit, members) =
             if engine.has_tensor_cores { (MMA, WARP) } else { ([1, LANES as i64], 1) };
         let across = match engine.has_tensor_cores {
@@ -252,7 +253,8 @@ impl Accumulator {
         factor: impl FnOnce(&mut KernelBuilder, Spot) -> Var,
     ) {
         self.for_each(k, |k, spot, slot| {
-            let (factor, sums) = (factor(k, spot), self.sums.get(k, slot));
+            let factor = factor(k, spot);
+            let sums = self.sums.get(k, slot);
             let scaled = k.mul(sums, factor);
             self.sums.set(k, slot, scaled);
         });
@@ -263,8 +265,8 @@ impl Accumulator {
         let band = tile.shape[0] / self.slices;
         self.for_each(k, |k, Spot { first_row, row, column }, slot| {
             k.within(&[(first_row - first, band.into())], |k, at| {
-                let (row, sums) =
-                    (self.slice * band + at[0] + row - first_row, self.sums.get(k, slot));
+                let row = self.slice * band + at[0] + row - first_row;
+                let sums = self.sums.get(k, slot);
                 k.store(tile.buffer, tile.offset([row, column]), sums);
             });
         });
@@ -281,7 +283,8 @@ impl Accumulator {
         extents: [Dim; 2],
         finish: impl FnOnce(&mut KernelBuilder, [Dim; 2], Var),
     ) {
-        let ([rows, columns], dtype) = (self.shape, self.engine.sums);
+        let [rows, columns] = self.shape;
+        let dtype = self.engine.sums;
         let band = rows.min(DRAIN_BYTES / (self.slices * columns * dtype.size() as i64));
         let tile = Tile::new(k, "results", dtype, [self.slices * band, columns], 1);
         let lanes = dividing(extents[1], LANES);
@@ -313,7 +316,8 @@ impl Accumulator {
 
 /// The thread's group of four in its warp, and its place in that group.
 fn quad(k: &mut KernelBuilder) -> [Dim; 2] {
-    let (thread, warps) = (k.thread(), k.threads() / WARP);
+    let thread = k.thread();
+    let warps = k.threads() / WARP;
     let [_, group, member] = k.cell(thread, [("warp", warps), ("quad", WARP / 4), ("in_quad", 4)]);
     [group, member]
 }
@@ -326,13 +330,16 @@ fn fragment_lanes(tile: Tile, outer: i64) -> usize {
 /// This thread's part of an operand of `mma` that starts at a corner. It is made of pieces that
 /// have 8 rows or columns and half of the depth, in that order.
 fn fragment(k: &mut KernelBuilder, tile: Tile, outer: i64, corner: [Dim; 2]) -> Var {
-    let (lanes, pieces) = (fragment_lanes(tile, outer), outer / 8);
+    let lanes = fragment_lanes(tile, outer);
+    let pieces = outer / 8;
     if !tile.dtype.is_half() {
-        let ([down, right], lane) = (quad(k), k.lane(lanes));
+        let [down, right] = quad(k);
+        let lane = k.lane(lanes);
         let place = [down + lane.modulo(pieces) * 8, right + lane.floor_div(pieces) * 4];
         return k.load(tile.buffer, tile.offset([corner[0] + place[0], corner[1] + place[1]]));
     }
-    let (thread, rest) = (k.thread(), k.threads() / 16 / pieces);
+    let thread = k.thread();
+    let rest = k.threads() / 16 / pieces;
     let [_, half, piece, line] = k.cell(thread, [("", rest), ("", 2), ("", pieces), ("", 8)]);
     let mut place = [corner[0] + piece * 8, corner[1] + half * 8];
     place[1 - tile.dense] = place[1 - tile.dense] + line;

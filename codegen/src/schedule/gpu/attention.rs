@@ -69,7 +69,8 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
     let Sequences { count, heads, depth, width, most: [most_queries, _], is_ragged, .. } =
         sequences;
     let [q, key, v] = [0, 1, 2].map(|at| root.operands[at]);
-    let (dtype, features) = (body.ty(v).dtype, body.ty(v).rank() - 1);
+    let dtype = body.ty(v).dtype;
+    let features = body.ty(v).rank() - 1;
     let columns = power_of_two(typical_size(width), KEYS, MOST_WIDTH);
     let grid = [
         ("item", count),
@@ -86,18 +87,20 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, tf32: bool) -> Sch
             let cell = k.coordinates(task, &grid);
             let [queries, keys] = sequences.tokens(k, evaluator, cell[0]);
             let factors = [(q, queries), (key, keys)].map(|(x, tokens)| {
-                let (sides, fastest) =
-                    ([vec![tokens.count], vec![depth]], [features - 2, features]);
+                let sides = [vec![tokens.count], vec![depth]];
+                let fastest = [features - 2, features];
                 Operand::new(body, x, sides, fastest, move |item, [token, feature]| {
                     tokens.index(token[0], item[1], feature[0])
                 })
             });
-            let (sides, fastest) = ([vec![width], vec![keys.count]], [features, features - 2]);
+            let sides = [vec![width], vec![keys.count]];
+            let fastest = [features, features - 2];
             let values = Operand::new(body, v, sides, fastest, move |item, [feature, token]| {
                 keys.index(token[0], item[1], feature[0])
             });
-            let (item, bias, engine) =
-                (&cell[..2], sequences.bias(), Engine::new(dtype, dtype, tf32));
+            let item = &cell[..2];
+            let bias = sequences.bias();
+            let engine = Engine::new(dtype, dtype, tf32);
             let head =
                 Head { item, member, queries, factors, values, bias, scale, engine, columns };
             if is_ragged {
@@ -186,13 +189,16 @@ impl Softmax<'_> {
             let shifted = k.sub(score, shift);
             k.unary(UnaryOp::Exp, shifted)
         };
-        let (factor, total) = (relative(k, before), k.read(self.total));
+        let factor = relative(k, before);
+        let total = k.read(self.total);
         let shrunk = k.mul(total, factor);
         k.assign(self.total, shrunk);
         k.unrolled(SHARE, |k, slot| {
             let score = held.get(k, slot);
-            let (weight, so_far) = (relative(k, score), k.read(self.total));
-            let (total, rounded) = (k.add(so_far, weight), k.cast(weight, self.weights.dtype));
+            let weight = relative(k, score);
+            let so_far = k.read(self.total);
+            let total = k.add(so_far, weight);
+            let rounded = k.cast(weight, self.weights.dtype);
             k.assign(self.total, total);
             k.store(self.weights.buffer, self.weights.offset(place(slot)), rounded);
         });
@@ -207,8 +213,8 @@ impl Softmax<'_> {
         step: Dim,
         place: [Dim; 2],
     ) -> Var {
-        let (nothing, scale) =
-            (identity(k, ReduceOp::Max, DType::F32), k.constant(DType::F32, self.scale));
+        let nothing = identity(k, ReduceOp::Max, DType::F32);
+        let scale = k.constant(DType::F32, self.scale);
         let key = k.called("key", step * KEYS + place[1]);
         k.within_or(&[self.query, (key, self.keys)], nothing, |k, pair| {
             let product = k.load(self.scores.buffer, self.scores.offset(place));

@@ -45,8 +45,10 @@ pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
 
 /// One loop, whose vectors are aligned whatever its length. The first threads also do the rest.
 fn flat(k: &mut KernelBuilder, evaluator: &mut Evaluator, piece: &Piece, walk: Walk) -> Dim {
-    let (count, covered) = (walk.nest.count(), walk.len() * walk.lanes);
-    let (thread, tasks) = (k.thread(), count.ceil_div(THREADS * walk.lanes as i64));
+    let count = walk.nest.count();
+    let covered = walk.len() * walk.lanes;
+    let thread = k.thread();
+    let tasks = count.ceil_div(THREADS * walk.lanes as i64);
     k.tasks(tasks, |k, task| {
         let position = k.called("at", task * THREADS + thread);
         k.within(&[(position, walk.len())], |k, at| {
@@ -74,7 +76,8 @@ fn transposing(
     // With an odd stride, a column of a tile is in as many banks as a row.
     const STRIDE: i64 = WARP + 1;
     const WARPS: i64 = THREADS / WARP;
-    let (levels, extents) = ([crossing.across, nest.depth() - 1], nest.extents());
+    let levels = [crossing.across, nest.depth() - 1];
+    let extents = nest.extents();
     let mut grid = Vec::from_iter(extents.iter().map(|&extent| ("", extent)));
     for (level, name) in levels.into_iter().zip(["tile_row", "tile_column"]) {
         grid[level] = (name, extents[level].ceil_div(WARP));
@@ -95,8 +98,8 @@ fn transposing(
                 k.within(&[bound(0), bound(1)], |k, inside| {
                     let mut positions = cell.clone();
                     (positions[levels[0]], positions[levels[1]]) = (inside[0], inside[1]);
-                    let (index, offset) =
-                        (nest.index_at(k, &positions), place[0] * STRIDE + place[1]);
+                    let index = nest.index_at(k, &positions);
+                    let offset = place[0] * STRIDE + place[1];
                     for &(value, tile) in &tiles {
                         if is_reading {
                             let element = evaluator.at(k, value, &index);

@@ -60,7 +60,8 @@ fn power_of_two(count: i64, least: i64, most: i64) -> i64 {
 
 /// Runs `body` at each position below `count`, in a thread of its own. Gives the number of tasks.
 fn spread(k: &mut KernelBuilder, count: Dim, body: impl FnOnce(&mut KernelBuilder, Dim)) -> Dim {
-    let (thread, threads) = (k.thread(), k.threads());
+    let thread = k.thread();
+    let threads = k.threads();
     let tasks = count.ceil_div(threads);
     k.tasks(tasks, |k, task| {
         let position = k.called("at", task * threads + thread);

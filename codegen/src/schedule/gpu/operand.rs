@@ -41,7 +41,8 @@ impl<'a> Operand<'a> {
         fastest: [usize; 2],
         locate: impl Fn(&[Dim], [&[Dim]; 2]) -> Vec<Dim> + 'a,
     ) -> Operand<'a> {
-        let (ty, probe) = (body.ty(value), Probe::of(body, &[value], body.shape(value)));
+        let ty = body.ty(value);
+        let probe = Probe::of(body, &[value], body.shape(value));
         let rating = |side: usize| {
             let axis = fastest[side];
             (ty.shape[axis] == Dim::ONE, probe.regularity(axis), ty.rank() - axis)
@@ -53,15 +54,18 @@ impl<'a> Operand<'a> {
             }
             _ => 1,
         };
-        let (locate, padded) = (Box::new(locate), Vec::new());
+        let locate = Box::new(locate);
+        let padded = Vec::new();
         Operand { value, dtype: ty.dtype, sides, dense, lanes, locate, padded }
     }
 
     /// Those of `MatMul`, and the shape of their batch. With one right operand there is none.
     pub fn of_matmul(body: &Graph, a: Value, b: Value) -> ([Operand<'a>; 2], Vec<Dim>) {
-        let (left, right) = (body.shape(a), body.shape(b));
+        let left = body.shape(a);
+        let right = body.shape(b);
         let (batch, [depth, columns]) = right.split_last_chunk().expect("it is a matrix");
-        let (last, rows) = (left.len() - 1, &left[batch.len()..left.len() - 1]);
+        let last = left.len() - 1;
+        let rows = &left[batch.len()..left.len() - 1];
         let a = Operand::new(
             body,
             a,
@@ -86,8 +90,10 @@ impl<'a> Operand<'a> {
         result: &[Dim],
     ) -> [Operand<'a>; 2] {
         let spatial = conv.windows.len();
-        let (depth, positions) = (&body.shape(filter)[..=spatial], &result[..=spatial]);
-        let (channels, columns) = (depth[spatial], result[spatial + 1].floor_div(conv.groups));
+        let depth = &body.shape(filter)[..=spatial];
+        let positions = &result[..=spatial];
+        let channels = depth[spatial];
+        let columns = result[spatial + 1].floor_div(conv.groups);
 
         let in_window = move |group: &[Dim], [position, tap]: [&[Dim]; 2]| {
             let places = conv.windows.iter().zip(&position[1..]).zip(tap);
@@ -141,7 +147,8 @@ impl<'a> Operand<'a> {
         place: &[Dim],
     ) -> Var {
         let [outer, depth] = [OUTER, DEPTH].map(|side| {
-            let (mut sizes, lanes) = (self.sides[side].clone(), self.lanes_along(side));
+            let mut sizes = self.sides[side].clone();
+            let lanes = self.lanes_along(side);
             let last = sizes.len() - 1;
             sizes[last] = sizes[last].floor_div(lanes);
             let mut index = k.unravel(place[side], &sizes);
@@ -159,7 +166,8 @@ impl<'a> Operand<'a> {
         item: &[Dim],
         place: [&[Dim]; 2],
     ) -> Var {
-        let (mut index, shape) = ((self.locate)(item, place), evaluator.body.shape(self.value));
+        let mut index = (self.locate)(item, place);
+        let shape = evaluator.body.shape(self.value);
         let bounds = Vec::from_iter(self.padded.iter().map(|&axis| (index[axis], shape[axis])));
         let zero = k.constant(self.dtype, 0);
         let zeros = k.splat(zero, lanes_of(k, &index));

@@ -32,7 +32,8 @@ struct Product<'a> {
 
 /// A launch for each way to compute it. At any sizes, only one of them has tasks.
 pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> {
-    let (inputs, result) = ([node.operands[0], node.operands[1]], body.ty(node.results[0]));
+    let inputs = [node.operands[0], node.operands[1]];
+    let result = body.ty(node.results[0]);
     let (name, (operands, batch)) = match &node.op {
         Op::Conv(conv) => (
             "conv",
@@ -40,7 +41,8 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> 
         ),
         _ => ("matmul", Operand::of_matmul(body, inputs[0], inputs[1])),
     };
-    let (count, depth): (Dim, _) = (batch.iter().product(), operands[0].extent(DEPTH));
+    let count: Dim = batch.iter().product();
+    let depth = operands[0].extent(DEPTH);
     let extents = [operands[0].extent(OUTER), operands[1].extent(OUTER)];
     let engine = Engine::new(operands[0].dtype, result.dtype, tf32);
     let product = Product { node, operands, batch, extents, engine };
@@ -71,7 +73,8 @@ impl Product<'_> {
     }
 
     fn tiled(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, tiling: Tiling) -> Dim {
-        let (Tiling { shape, mut depth, slices, .. }, engine) = (tiling, self.engine);
+        let Tiling { shape, mut depth, slices, .. } = tiling;
+        let engine = self.engine;
         if engine.has_tensor_cores {
             depth *= 8 / engine.operands.size() as i64;
         }
@@ -82,7 +85,8 @@ impl Product<'_> {
                 task,
                 &[("item", grid[0]), ("block_row", grid[1]), ("block_column", grid[2])],
             );
-            let (item, block) = (k.unravel(cell[0], &self.batch), [cell[1], cell[2]]);
+            let item = k.unravel(cell[0], &self.batch);
+            let block = [cell[1], cell[2]];
             let sums = Accumulator::new(k, "sums", engine, shape, slices);
             sums.add_product(k, evaluator, &self.operands, &item, block, depth);
             sums.drain(k, block, self.extents, |k, place, sum| {
@@ -94,7 +98,8 @@ impl Product<'_> {
 
     /// A thread for each element. In a depthwise convolution it has a vector of channels.
     fn direct(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Dim {
-        let ([a, b], [count, rows, columns]) = (&self.operands, self.sizes());
+        let [a, b] = &self.operands;
+        let [count, rows, columns] = self.sizes();
         let is_depthwise =
             self.is_conv() && columns == Dim::ONE && a.sides[DEPTH].last() == Some(&Dim::ONE);
         let lanes = dividing(count, if is_depthwise { 4 } else { 1 });
@@ -105,10 +110,8 @@ impl Product<'_> {
             let mut cell = k.coordinates(position, &axes);
             cell.swap(0, order);
             let lane = k.lane(lanes);
-            let (item, row) = (
-                k.unravel(cell[0] * lanes + lane, &self.batch),
-                k.unravel(cell[1], &a.sides[OUTER]),
-            );
+            let item = k.unravel(cell[0] * lanes + lane, &self.batch);
+            let row = k.unravel(cell[1], &a.sides[OUTER]);
             let zero = k.constant(self.engine.sums, 0);
             let zeros = k.splat(zero, lanes);
             let sum = k.named_local("sum", zeros);
@@ -140,8 +143,10 @@ impl Product<'_> {
         [row, column]: [Dim; 2],
         sum: Var,
     ) {
-        let (body, result) = (evaluator.body, self.node.results[0]);
-        let (item, [count, rows, columns]) = (ravel(item, &self.batch), self.sizes());
+        let body = evaluator.body;
+        let result = self.node.results[0];
+        let item = ravel(item, &self.batch);
+        let [count, rows, columns] = self.sizes();
         let (index, sizes) = match self.is_conv() {
             true => ([row, item * columns + column], [rows, count * columns]),
             false => ([item * rows + row, column], [count * rows, columns]),

@@ -42,7 +42,8 @@ impl Rows {
         let regularity = |nest: &Nest| nest.innermost().map(|(axis, _)| probe.regularity(axis));
         let interleaved = regularity(&kept).is_some_and(|across| Some(across) < regularity(&swept));
         let lanes = if interleaved { 1 } else { Walk::whole(body, probe, &swept).lanes };
-        let (rows, steps) = (typical_size(kept.count()), swept.count().ceil_div(lanes));
+        let rows = typical_size(kept.count());
+        let steps = swept.count().ceil_div(lanes);
         // If the rows cannot be more, threads that prove idle take no room from others.
         let is_fixed = kept.count().as_constant().is_some();
         let steps = typical_size(if is_fixed { steps.range().1.into() } else { steps });
@@ -74,8 +75,10 @@ impl Rows {
         reductions: &[&Node],
         finish: impl FnOnce(&mut KernelBuilder, &mut Evaluator, Member, &[Dim]),
     ) -> Cost {
-        let (body, member) = (evaluator.body, self.teams.join(k));
-        let (rows, sweep) = (Walk::scalar(&self.kept), self.sweep());
+        let body = evaluator.body;
+        let member = self.teams.join(k);
+        let rows = Walk::scalar(&self.kept);
+        let sweep = self.sweep();
         let tasks = rows.len().ceil_div(self.teams.count);
         k.tasks(tasks, |k, task| {
             // A team with no row still has to meet the others at each barrier.
@@ -108,7 +111,8 @@ impl Rows {
 
 /// One reduction and what follows from it.
 pub(super) fn reduction(body: &Graph, node: &Node, axes: &[usize]) -> Scheduled {
-    let (x, output) = (node.operands[0], body.outputs()[0]);
+    let x = node.operands[0];
+    let output = body.outputs()[0];
     let shape = body.shape(output);
     let rows = Rows::new(body, &Probe::of(body, &[x], body.shape(x)), axes);
     if rows.swept.count().range().1 <= SHORT_ROW {

@@ -79,7 +79,8 @@ pub(super) fn along(index: &[Dim], axis: usize, position: Dim) -> Vec<Dim> {
 }
 
 pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Scheduled {
-    let (x, dtype) = (root.operands[0], body.ty(root.operands[0]).dtype);
+    let x = root.operands[0];
+    let dtype = body.ty(root.operands[0]).dtype;
     let all = Lines::new(body, x, axis);
     if all.suit_threads() {
         return all.in_threads("scan", |k, evaluator, start| {
@@ -87,8 +88,10 @@ pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Sche
         });
     }
     all.in_blocks("scan", THREADS, |k, evaluator, start| {
-        let (thread, nothing) = (k.thread(), identity(k, op, dtype));
-        let (totals, running) = (k.board(dtype), k.named_local("running", nothing));
+        let thread = k.thread();
+        let nothing = identity(k, op, dtype);
+        let totals = k.board(dtype);
+        let running = k.named_local("running", nothing);
         k.for_each(all.length.ceil_div(THREADS), |k, chunk| {
             let bounds = [(k.called("at", chunk * THREADS + thread), all.length)];
             let mut total = k.within_or(&bounds, nothing, |k, at| {
@@ -125,8 +128,11 @@ pub(super) fn scatter(
     axis: usize,
     combine: Option<ReduceOp>,
 ) -> Scheduled {
-    let (indices, updates, output) = (root.operands[1], root.operands[2], root.results[0]);
-    let (all, size) = (Lines::new(body, updates, axis), body.shape(output)[axis]);
+    let indices = root.operands[1];
+    let updates = root.operands[2];
+    let output = root.results[0];
+    let all = Lines::new(body, updates, axis);
+    let size = body.shape(output)[axis];
     if all.suit_threads() {
         return all.in_threads("scatter", |k, evaluator, start| {
             lines::scatter(k, evaluator, root, axis, combine, start)
@@ -156,7 +162,8 @@ pub(super) fn scatter(
                 let no = k.constant(DType::Bool, false);
                 let is_taken = k.named_local("is_taken", no);
                 k.for_range(Dim::ZERO, thread, THREADS.into(), |k, other| {
-                    let (same, so_far) = (is_mine(k, other), k.read(is_taken));
+                    let same = is_mine(k, other);
+                    let so_far = k.read(is_taken);
                     let taken = k.or(so_far, same);
                     k.assign(is_taken, taken);
                 });

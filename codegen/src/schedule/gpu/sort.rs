@@ -26,8 +26,8 @@ pub(super) fn arg_sort(body: &Graph, root: &Node, axis: usize, descending: bool)
         let [keys, order] =
             [body.ty(x).dtype, DType::I64].map(|dtype| k.scratch(dtype, length * 2));
         share_out(k, length, |k, position| {
-            let (key, serial) =
-                (evaluator.at(k, x, &along(&start, axis, position)), k.index(position));
+            let key = evaluator.at(k, x, &along(&start, axis, position));
+            let serial = k.index(position);
             k.store(keys, position, key);
             k.store(order, position, serial);
         });
@@ -50,17 +50,19 @@ impl Runs {
         let [source, width, proceed] = [("source", zero), ("width", one), ("unsorted", unsorted)]
             .map(|(name, initial)| k.named_local(name, initial));
         k.repeat_while(proceed, |k| {
-            let (from, run) = (k.read(source), k.read(width));
+            let from = k.read(source);
+            let run = k.read(width);
             let from = k.position(from, length + 1);
             share_out(k, length, |k, position| {
-                let (key, serial) =
-                    (k.load(self.keys, from + position), k.load(self.order, from + position));
+                let key = k.load(self.keys, from + position);
+                let serial = k.load(self.order, from + position);
                 let place = length - from + self.merged_place(k, from, run, position, key);
                 k.store(self.keys, place, key);
                 k.store(self.order, place, serial);
             });
             k.barrier();
-            let (other, doubled) = (k.index(length - from), k.add(run, run));
+            let other = k.index(length - from);
+            let doubled = k.add(run, run);
             let unsorted = k.less(doubled, end);
             for (local, value) in [(source, other), (width, doubled), (proceed, unsorted)] {
                 k.assign(local, value);
@@ -81,7 +83,8 @@ impl Runs {
     ) -> Dim {
         let [zero, one, at, end] =
             [Dim::ZERO, Dim::ONE, position, self.length].map(|dim| k.index(dim));
-        let (high_bits, side) = (k.unary(UnaryOp::Neg, run), k.and(at, run));
+        let high_bits = k.unary(UnaryOp::Neg, run);
+        let side = k.and(at, run);
         let is_left = k.compare(CompareOp::Equal, side, zero);
         let own_start = k.and(at, high_bits);
         let partner = k.binary(BinaryOp::Xor, own_start, run);
@@ -93,23 +96,27 @@ impl Runs {
         let [low, high, proceed] = [("low", partner), ("high", limit), ("is_open", is_open)]
             .map(|(name, initial)| k.named_local(name, initial));
         k.repeat_while(proceed, |k| {
-            let (first, last) = (k.read(low), k.read(high));
+            let first = k.read(low);
+            let last = k.read(high);
             let sum = k.add(first, last);
             let middle = k.binary(BinaryOp::ShiftRight, sum, one);
             let probe = k.position(middle, self.length);
             let other = k.load(self.keys, from + probe);
-            let (leads, trails) = (self.precedes(k, other, key), self.precedes(k, key, other));
+            let leads = self.precedes(k, other, key);
+            let trails = self.precedes(k, key, other);
             let at_least_ties = k.unary(UnaryOp::Not, trails);
-            let (goes_first, next) = (k.select(is_left, leads, at_least_ties), k.add(middle, one));
-            let (first, last) =
-                (k.select(goes_first, next, first), k.select(goes_first, last, middle));
+            let goes_first = k.select(is_left, leads, at_least_ties);
+            let next = k.add(middle, one);
+            let first = k.select(goes_first, next, first);
+            let last = k.select(goes_first, last, middle);
             let is_open = k.less(first, last);
             for (local, value) in [(low, first), (high, last), (proceed, is_open)] {
                 k.assign(local, value);
             }
         });
         let found = k.read(low);
-        let (passed, in_pair) = (k.sub(found, partner), k.sub(at, side));
+        let passed = k.sub(found, partner);
+        let in_pair = k.sub(at, side);
         let place = k.add(in_pair, passed);
         k.position(place, self.length)
     }

@@ -105,8 +105,10 @@ impl<'a> Staging<'a> {
         k: &mut KernelBuilder,
         body: impl FnOnce(&mut KernelBuilder, Dim, [Dim; 2]),
     ) {
-        let (dense, thread) = (self.operand.dense, k.thread());
-        let (width, height) = (self.vectors[dense], self.vectors[1 - dense]);
+        let dense = self.operand.dense;
+        let thread = k.thread();
+        let width = self.vectors[dense];
+        let height = self.vectors[1 - dense];
         let lines = k.threads() / width;
         let [line, along] = k.cell(thread, [("line", lines), ("along", width)]);
         k.unrolled(rounds(k, self.vectors), |k, slot| {

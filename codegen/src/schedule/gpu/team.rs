@@ -33,7 +33,9 @@ impl Teams {
     }
 
     pub fn join(self, k: &mut KernelBuilder) -> Member {
-        let (thread, team, rank) = (k.thread(), ("team", self.count), ("rank", self.size));
+        let thread = k.thread();
+        let team = ("team", self.count);
+        let rank = ("rank", self.size);
         if self.interleaved {
             let [rank, team] = k.cell(thread, [rank, team]);
             Member { teams: self, team, rank }
@@ -48,7 +50,8 @@ impl Member {
     /// Combines a scalar from each thread of the team, and gives them all the result: by shuffles
     /// within a warp, then through shared memory. The whole block must reach it.
     pub fn combine(self, k: &mut KernelBuilder, fold: Fold, mut value: Var) -> Var {
-        let (teams, stride) = (self.teams, self.teams.stride());
+        let teams = self.teams;
+        let stride = self.teams.stride();
         let bits = ((teams.size - 1) * stride) % WARP;
         if bits != 0 {
             value = k.reduce_warp(fold.op, value, bits as u32);
@@ -58,7 +61,8 @@ impl Member {
         if warps <= 1 {
             return value;
         }
-        let (partials, thread) = (k.board(fold.dtype), k.thread());
+        let partials = k.board(fold.dtype);
+        let thread = k.thread();
         k.store(partials, thread, value);
         k.barrier();
         let first = if teams.interleaved { self.team } else { self.team * teams.size };

@@ -49,7 +49,8 @@ pub fn extend_cache(b: &mut Builder, past: Option<Value>, new: Value) -> Result<
 fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let [q, k, v] = n.inputs()?;
     let queries = heads_of(b, n, q, "q_num_heads")?;
-    let (keys, values) = (heads_of(b, n, k, "kv_num_heads")?, heads_of(b, n, v, "kv_num_heads")?);
+    let keys = heads_of(b, n, k, "kv_num_heads")?;
+    let values = heads_of(b, n, v, "kv_num_heads")?;
     let present =
         [extend_cache(b, n.optional(4)?, keys)?, extend_cache(b, n.optional(5)?, values)?];
     let past = b.shape(present[0])[2] - b.shape(keys)[1];
@@ -157,7 +158,9 @@ fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         ("gated", (true, false)),
         ("delta", (false, true)),
     ];
-    let (past, decay, rate) = (n.optional(3)?, n.optional(4)?, n.optional(5)?);
+    let past = n.optional(3)?;
+    let decay = n.optional(4)?;
+    let rate = n.optional(5)?;
     if n.choice("update_rule", &rules)? != (decay.is_some(), rate.is_some()) {
         return Err(n.error("the update rule does not go with the decay and beta that are given"));
     }
@@ -173,8 +176,10 @@ fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         b.cast(x, dtype)
     };
     let queries = sequence(b, q, positive(n, "q_num_heads", None)?.into())?;
-    let (keys, values) = (sequence(b, k, key_heads)?, sequence(b, v, heads)?);
-    let (depth, width) = (b.shape(queries)[3], b.shape(values)[3]);
+    let keys = sequence(b, k, key_heads)?;
+    let values = sequence(b, v, heads)?;
+    let depth = b.shape(queries)[3];
+    let width = b.shape(values)[3];
     let keys = shaped(b, keys, &[batch, steps, key_heads, depth], "the keys")?;
     let mut spread = |x: Value, parts: Dim, width: Dim| {
         let x = sequence(b, x, parts)?;

@@ -205,7 +205,8 @@ fn scan_each_of_batch(
     captured: Vec<Item>,
 ) -> Result<Vec<Value>> {
     let batched = [inputs, n.optional(0)?.as_slice()].concat();
-    let (batch, longest) = (common_length(b, &batched)?, b.size(inputs[body.state_count], 1)?);
+    let batch = common_length(b, &batched)?;
+    let longest = b.size(inputs[body.state_count], 1)?;
     let each =
         Loop { captured: [captured, as_items(&batched)].concat(), ..Loop::counted(b, batch)? };
     let (_, stacks) = each.build(b, |b, index, _, mut captured| {

@@ -49,8 +49,8 @@ pub fn sliding(n: &Node, axes: usize) -> Result<Vec<Sliding>> {
         ("SAME_LOWER", Some(Padding::SameLower)),
     ];
     let automatic = n.choice("auto_pad", &modes)?;
-    let (strides, dilations) =
-        (per_axis(n, "strides", axes, 1)?, per_axis(n, "dilations", axes, 1)?);
+    let strides = per_axis(n, "strides", axes, 1)?;
+    let dilations = per_axis(n, "dilations", axes, 1)?;
     let pads = per_axis(n, "pads", 2 * axes, 0)?;
     let sliding = |axis: usize| Sliding {
         stride: strides[axis],
@@ -114,7 +114,8 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn col2im(b: &mut Builder, n: &Node) -> Result<Value> {
     let [columns, image, block] = n.inputs()?;
-    let (image, taps) = (b.read_sizes(image)?, b.read_sizes(block)?);
+    let image = b.read_sizes(image)?;
+    let taps = b.read_sizes(block)?;
     conv::fold_columns(b, columns, &image, &taps, &sliding(n, taps.len())?)
 }
 
@@ -134,7 +135,8 @@ fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
     let state = b.slice(extended, 2, Span::new(length, history))?;
 
-    let (extended, filter) = (widen(b, extended)?, widen(b, filter)?);
+    let extended = widen(b, extended)?;
+    let filter = widen(b, filter)?;
     let bias = n.optional(2)?.map(|bias| widen(b, bias)).transpose()?;
     let mut y = conv::depthwise_1d(b, extended, filter, bias, dilation)?;
     if n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {

@@ -124,7 +124,8 @@ fn bit_shift(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn modulo(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, y) = (n.input(0)?, divisor(b, n.input(1)?)?);
+    let x = n.input(0)?;
+    let y = divisor(b, n.input(1)?)?;
     if n.flag("fmod", false)? { b.binary(BinaryOp::Rem, x, y) } else { math::floor_mod(b, x, y) }
 }
 
@@ -153,7 +154,8 @@ fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn bit_cast(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, to): (_, DType) = (n.input(0)?, n.required("to")?);
+    let x = n.input(0)?;
+    let to: DType = n.required("to")?;
     let as_number = |dtype| if dtype == DType::Bool { DType::U8 } else { dtype };
     let number = b.cast(x, as_number(b.dtype(x)))?;
     let bits = b.apply(Op::Bitcast(as_number(to)), &[number])?;

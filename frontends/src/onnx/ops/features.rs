@@ -38,8 +38,8 @@ fn tf_idf(b: &mut Builder, n: &Node) -> Result<Value> {
     let tokens = b.cast(x, DType::I64)?;
     let tokens = b.reshape(tokens, &[rows, length])?;
 
-    let (pool, starts): (Vec<i64>, Vec<usize>) =
-        (n.required("pool_int64s")?, n.required("ngram_counts")?);
+    let pool: Vec<i64> = n.required("pool_int64s")?;
+    let starts: Vec<usize> = n.required("ngram_counts")?;
     let wanted = n.required("min_gram_length")?..=n.required("max_gram_length")?;
     let skips: usize = n.required("max_skip_count")?;
     if skips >= MAX_SKIPS {
@@ -81,8 +81,10 @@ fn tf_idf(b: &mut Builder, n: &Node) -> Result<Value> {
 /// How often each of `grams[count, 1, width]` is in each row of `tokens`, at the first so many
 /// spacings, as `f32[rows, count]`.
 fn occurrences(b: &mut Builder, tokens: Value, grams: Value, spacings: usize) -> Result<Value> {
-    let (rows, length) = (b.shape(tokens)[0], b.shape(tokens)[1]);
-    let (count, width) = (b.shape(grams)[0], b.shape(grams)[2]);
+    let rows = b.shape(tokens)[0];
+    let length = b.shape(tokens)[1];
+    let count = b.shape(grams)[0];
+    let width = b.shape(grams)[2];
     let mut total = b.full(&Type::new(DType::F32, [rows, count]), 0)?;
     for spacing in 1..=spacings {
         let places = (length - (width - 1) * spacing).max(0);

@@ -64,7 +64,8 @@ fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
 fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, lengths] = n.inputs()?;
     let rank = b.rank(x);
-    let (batch, time) = (n.axis("batch_axis", 1, rank)?, n.axis("time_axis", 0, rank)?);
+    let batch = n.axis("batch_axis", 1, rank)?;
+    let time = n.axis("time_axis", 0, rank)?;
     if batch == time {
         return Err(n.error("the batch axis is also the time axis"));
     }

@@ -34,7 +34,8 @@ pub fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
             Ok(x)
         }
     };
-    let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let left = matrix(0, "transA")?;
+    let right = matrix(1, "transB")?;
     let product = b.matmul(left, right)?;
     let product = scale(b, product, n.float("alpha", 1.0)?)?;
     let beta = n.float("beta", 1.0)?;

@@ -57,8 +57,10 @@ fn skip_norm(b: &mut Builder, n: &Node, centred: bool) -> Result<Vec<Value>> {
     let [x, skip, scale] = n.inputs()?;
     let (shift, bias) =
         if centred { (n.optional(3)?, n.optional(4)?) } else { (None, n.optional(3)?) };
-    let (axis, epsilon) = (last_axis(b, x)?, n.float("epsilon", DEFAULT_EPSILON)?);
-    let (wide, skip) = (widen(b, x)?, widen(b, skip)?);
+    let axis = last_axis(b, x)?;
+    let epsilon = n.float("epsilon", DEFAULT_EPSILON)?;
+    let wide = widen(b, x)?;
+    let skip = widen(b, skip)?;
     let bias = bias.map(|bias| widen(b, bias)).transpose()?;
     let biased = add_bias(b, wide, bias, axis)?;
     let sum = (of(biased) + broadcast_like(b, skip, x)?).build(b)?;
@@ -111,7 +113,8 @@ fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
     let bits @ (2 | 4 | 8) = n.get("bits")?.unwrap_or(4usize) else {
         return Err(n.error("only weights of 2, 4 or 8 bits are supported"));
     };
-    let (depth, columns) = (Dim::from(positive(n, "K", None)?), Dim::from(positive(n, "N", None)?));
+    let depth = Dim::from(positive(n, "K", None)?);
+    let columns = Dim::from(positive(n, "N", None)?);
     let block = positive(n, "block_size", None)?;
     let blocks = depth.ceil_div(block);
     let unpack = |b: &mut Builder, bytes: Value, stored: Dim, count: Dim| {

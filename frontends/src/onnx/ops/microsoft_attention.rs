@@ -80,8 +80,9 @@ fn visible_keys(b: &mut Builder, attention: &Attention, mask: Value) -> Result<V
             let bounds = b.pad_axis(bounds, 0, Dim::ZERO, batch * 2 - stated)?;
             let bounds = b.cast(bounds, DType::I64)?;
             let bounds = b.reshape(bounds, &[&[2.into()], &line(4, 0, batch)[..]].concat())?;
-            let (end, start, key) =
-                (pick(b, bounds, 0, 0)?, pick(b, bounds, 0, 1)?, positions(b, 4, 3, keys)?);
+            let end = pick(b, bounds, 0, 0)?;
+            let start = pick(b, bounds, 0, 1)?;
+            let key = positions(b, 4, 3, keys)?;
             return (of(key).less(end) & of(key).at_least(start)).build(b);
         }
         [rows, columns] => b.reshape(mask, &[rows, Dim::ONE, Dim::ONE, columns])?,
@@ -132,7 +133,9 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         }
     }
     let [q, k, v] = inputs.map(|input| heads_of(b, n, input, "num_heads"));
-    let (q, k, v) = (q?, k?, v?);
+    let q = q?;
+    let k = k?;
+    let v = v?;
     let present = [extend_cache(b, n.optional(6)?, k)?, extend_cache(b, n.optional(7)?, v)?];
     let past = b.shape(present[0])[2] - b.shape(k)[1];
     Ok(vec![attend(b, n, q, present, past, [4, 5])?, present[0], present[1]])

@@ -78,7 +78,8 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
 fn instance_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (axes, affine) = (spatial_axes(b, x)?, affine(n)?.per_channel(b, x)?);
+    let axes = spatial_axes(b, x)?;
+    let affine = affine(n)?.per_channel(b, x)?;
     norm::layer_norm(b, x, &axes, affine, epsilon(n)?)
 }
 
@@ -107,7 +108,8 @@ fn layer_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
 fn rms_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, axes) = rows(b, n)?;
-    let (x, affine) = (widen(b, x)?, affine(n)?);
+    let x = widen(b, x)?;
+    let affine = affine(n)?;
     let y = norm::rms_norm(b, x, &axes, affine, epsilon(n)?)?;
     let mut outputs = vec![b.cast(y, b.dtype(affine.scale))?];
     if n.wants(1) {
@@ -118,7 +120,8 @@ fn rms_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn group_norm(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, groups) = (n.input(0)?, positive(n, "num_groups", None)?);
+    let x = n.input(0)?;
+    let groups = positive(n, "num_groups", None)?;
     let (_, channels, _) = image_sizes(b, x)?;
     let mut for_each_channel = |index: usize| {
         if n.opset >= 21 {
@@ -136,7 +139,8 @@ fn group_norm(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn lp_normalization(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (wide, axis) = (widen(b, x)?, n.axis("axis", -1, b.rank(x))?);
+    let wide = widen(b, x)?;
+    let axis = n.axis("axis", -1, b.rank(x))?;
     let norm = lp_norm(b, wide, n.int("p", 2)? as f64, |b, powers| {
         b.reduce(ReduceOp::Sum, powers, &[axis])
     })?;
@@ -157,7 +161,8 @@ fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn lrn(b: &mut Builder, n: &Node) -> Result<Value> {
     let size = positive(n, "size", None)?;
-    let (bias, alpha, beta) =
-        (n.float("bias", 1.0)?, n.float("alpha", 1e-4)?, n.float("beta", 0.75)?);
+    let bias = n.float("bias", 1.0)?;
+    let alpha = n.float("alpha", 1e-4)?;
+    let beta = n.float("beta", 0.75)?;
     norm::local_response_norm(b, n.input(0)?, size, [bias, alpha / size as f64, beta])
 }

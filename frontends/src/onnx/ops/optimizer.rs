@@ -27,8 +27,10 @@ fn update_each<const N: usize>(
     n: &Node,
     update: impl Fn(&mut Builder, Parameter<N>) -> Result<(Formula, [Value; N])>,
 ) -> Result<Vec<Value>> {
-    let ([rate, steps_taken], inputs) = (n.inputs()?, n.all_inputs()?);
-    let (tensors, kinds) = (&inputs[2..], 2 + N);
+    let [rate, steps_taken] = n.inputs()?;
+    let inputs = n.all_inputs()?;
+    let tensors = &inputs[2..];
+    let kinds = 2 + N;
     if tensors.len() % kinds != 0 {
         return Err(n.error(format!("each parameter needs {kinds} tensors")));
     }
@@ -52,7 +54,8 @@ fn update_each<const N: usize>(
 }
 
 fn momentum(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (alpha, beta): (f64, f64) = (n.required("alpha")?, n.required("beta")?);
+    let alpha: f64 = n.required("alpha")?;
+    let beta: f64 = n.required("beta")?;
     let looks_ahead = n.choice("mode", &[("standard", false), ("nesterov", true)])?;
     update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
         let push = steps_taken.greater(0.0).select(beta, 1.0) * gradient;
@@ -63,7 +66,8 @@ fn momentum(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn adagrad(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (decay, epsilon) = (n.float("decay_factor", 0.0)?, n.float("epsilon", 1e-6)?);
+    let decay = n.float("decay_factor", 0.0)?;
+    let epsilon = n.float("epsilon", 1e-6)?;
     update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
         let squares = (of(gradient) * gradient + old).build(b)?;
         let rate = rate / (steps_taken * decay + 1.0);
@@ -72,8 +76,10 @@ fn adagrad(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn adam(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (alpha, beta) = (n.float("alpha", 0.9)?, n.float("beta", 0.999)?);
-    let (epsilon, shrink) = (n.float("epsilon", 1e-6)?, n.float("norm_coefficient_post", 0.0)?);
+    let alpha = n.float("alpha", 0.9)?;
+    let beta = n.float("beta", 0.999)?;
+    let epsilon = n.float("epsilon", 1e-6)?;
+    let shrink = n.float("norm_coefficient_post", 0.0)?;
     update_each(
         b,
         n,

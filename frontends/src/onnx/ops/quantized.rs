@@ -27,7 +27,8 @@ fn stated_type(n: &Node, name: &str) -> Result<Option<DType>> {
 /// The second and third inputs, shaped to broadcast against the first.
 fn quantization(b: &mut Builder, n: &Node) -> Result<Quantization> {
     let [x, scale] = n.inputs()?;
-    let (rank, block) = (b.rank(x), n.get("block_size")?.unwrap_or(0));
+    let rank = b.rank(x);
+    let block = n.get("block_size")?.unwrap_or(0);
     // The axis does not matter, and need not exist, if there is one scale for all.
     let mut spread = |parameter: Value| match n.axis("axis", 1, rank) {
         Ok(axis) if block > 0 && b.rank(parameter) > 0 => per_block(b, parameter, x, axis, block),
@@ -71,7 +72,8 @@ fn per_row(b: &mut Builder, parameter: Value) -> Result<Value> {
 
 fn matmul(b: &mut Builder, [left, right]: [Value; 2], zeros: [Option<Value>; 2]) -> Result<Value> {
     let left_zero = zeros[0].map(|zero| per_row(b, zero)).transpose()?;
-    let (left, right) = (centred(b, left, left_zero)?, centred(b, right, zeros[1])?);
+    let left = centred(b, left, left_zero)?;
+    let right = centred(b, right, zeros[1])?;
     b.matmul(left, right)
 }
 
@@ -99,8 +101,8 @@ fn requantize(b: &mut Builder, sums: Value, scales: [Value; 3], zero: Value) -> 
 fn qlinear_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     let [left, left_scale, left_zero, right, right_scale, right_zero, scale, zero] = n.inputs()?;
     let sums = matmul(b, [left, right], [Some(left_zero), Some(right_zero)])?;
-    let (scales, zero) =
-        ([per_row(b, left_scale)?, right_scale, per_row(b, scale)?], per_row(b, zero)?);
+    let scales = [per_row(b, left_scale)?, right_scale, per_row(b, scale)?];
+    let zero = per_row(b, zero)?;
     requantize(b, sums, scales, zero)
 }
 
@@ -109,7 +111,7 @@ fn qlinear_conv(b: &mut Builder, n: &Node) -> Result<Value> {
         n.inputs()?;
     let sums = conv(b, n, [x, filter], [Some(input_zero), Some(filter_zero)], n.optional(8)?)?;
     let filter_scale = per_axis(b, filter_scale, b.rank(sums), 1)?;
-    let (scales, zero) =
-        ([to_scalar(b, input_scale)?, filter_scale, to_scalar(b, scale)?], to_scalar(b, zero)?);
+    let scales = [to_scalar(b, input_scale)?, filter_scale, to_scalar(b, scale)?];
+    let zero = to_scalar(b, zero)?;
     requantize(b, sums, scales, zero)
 }

@@ -30,7 +30,8 @@ fn input_type(b: &Builder, n: &Node) -> Result<Type> {
 }
 
 fn between(b: &mut Builder, n: &Node, ty: Type) -> Result<Value> {
-    let (low, high) = (n.float("low", 0.0)?, n.float("high", 1.0)?);
+    let low = n.float("low", 0.0)?;
+    let high = n.float("high", 1.0)?;
     (of(b.uniform(&ty, seed(n)?)?) * (high - low) + low).build(b)
 }
 

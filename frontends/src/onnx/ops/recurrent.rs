@@ -40,7 +40,8 @@ fn activations<const N: usize>(
         );
     }
     let listed = |name| n.get::<Vec<f64>>(name).map(|list| list.unwrap_or_default().into_iter());
-    let (mut alphas, mut betas) = (listed("activation_alpha")?, listed("activation_beta")?);
+    let mut alphas = listed("activation_alpha")?;
+    let mut betas = listed("activation_beta")?;
     let mut next = |parameter: &str, default| {
         Ok(if parameter == "alpha" { alphas.next() } else { betas.next() }.unwrap_or(default))
     };
@@ -60,7 +61,8 @@ fn layers<const N: usize>(
     let reversals = n.choice("direction", &choices)?;
     let cells: Vec<Cell> =
         activations(n, defaults, reversals.len())?.into_iter().map(cell).collect();
-    let (directions, batch_first) = (Dim::from(cells.len()), n.flag("layout", false)?);
+    let directions = Dim::from(cells.len());
+    let batch_first = n.flag("layout", false)?;
     let time_first = |b: &mut Builder, x: Value| b.move_axis(x, batch_first.into(), 0);
 
     let input = n.input(0)?;

@@ -95,7 +95,8 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
 
 fn running(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let [x, axis] = n.inputs()?;
-    let (backward, exclusive) = (n.flag("reverse", false)?, n.flag("exclusive", false)?);
+    let backward = n.flag("reverse", false)?;
+    let exclusive = n.flag("exclusive", false)?;
     map_along(b, x, axis, |b, mut x, axis| {
         let orient = |b: &mut Builder, x| if backward { b.reverse(x, axis) } else { Ok(x) };
         x = orient(b, x)?;
@@ -118,7 +119,8 @@ fn running_log_sum_exp(b: &mut Builder, n: &Node) -> Result<Value> {
         let steps = (b.shape(x)[axis] - 1).max(0);
         let [totals] = repeat(b, steps, [x], [], |b, before, [totals], []| {
             let here = b.add_scalar(before, 1)?;
-            let (total, term) = (b.gather(totals, axis, before)?, b.gather(totals, axis, here)?);
+            let total = b.gather(totals, axis, before)?;
+            let term = b.gather(totals, axis, here)?;
             // Equal infinities have no difference.
             let gap = of(total).equal(term).select(0.0, -(of(total) - term).abs());
             let sum = (of(total).max(term) + gap.exp().log1p()).build(b)?;

@@ -94,10 +94,12 @@ fn upsample(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn resize(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axes) = (n.input(0)?, listed_axes(b, n)?);
+    let x = n.input(0)?;
+    let axes = listed_axes(b, n)?;
     // Opset 11 has no way to leave out the scales but to make them empty.
     let given = |index| Ok(n.optional(index)?.filter(|&list| b.ty(list).count() != Dim::ZERO));
-    let (scales, sizes): (Result<_>, Result<_>) = (given(2), given(3));
+    let scales: Result<_> = given(2);
+    let sizes: Result<_> = given(3);
     let (targets, is_scaled) = match (scales?, sizes?) {
         (Some(scales), None) => (by_scales(b, x, &axes, scales)?, true),
         (scales, Some(sizes)) => {
@@ -138,8 +140,8 @@ fn mappings(b: &mut Builder, n: &Node, axes: usize) -> Result<Vec<Mapping>> {
     if let Some(mapping) = n.choice("coordinate_transformation_mode", &modes)? {
         return Ok(vec![mapping; axes]);
     }
-    let (ends, fill) =
-        (floats(b, n.input(1)?, 2 * axes, "the region")?, n.float("extrapolation_value", 0.0)?);
+    let ends = floats(b, n.input(1)?, 2 * axes, "the region")?;
+    let fill = n.float("extrapolation_value", 0.0)?;
     Ok((0..axes)
         .map(|axis| Mapping::Crop { start: ends[axis], end: ends[axes + axis], fill })
         .collect())
@@ -165,7 +167,8 @@ fn method(n: &Node) -> Result<Method> {
 }
 
 fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {
-    let ([mut x, sizes], axes) = (n.inputs()?, listed_axes(b, n)?);
+    let [mut x, sizes] = n.inputs()?;
+    let axes = listed_axes(b, n)?;
     let sizes = shaped(b, sizes, &[axes.len().into()], "the sizes")?;
     for (axis, size) in axes.into_iter().zip(read_list(b, sizes, 0)?) {
         let growth = size - b.shape(x)[axis];

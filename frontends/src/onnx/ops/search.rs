@@ -21,7 +21,8 @@ fn position_of(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 }
 
 fn top(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, count) = (n.input(0)?, n.needed(b, "k", 1)?);
+    let x = n.input(0)?;
+    let count = n.needed(b, "k", 1)?;
     let count = read_size(b, count)?;
     top_k(b, x, n.axis("axis", -1, b.rank(x))?, count, n.flag("largest", true)?).map(Vec::from)
 }

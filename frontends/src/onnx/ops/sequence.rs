@@ -59,7 +59,8 @@ fn position(b: &mut Builder, value: Value) -> Result<Value> {
 }
 
 fn insert(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (sequence, x) = (sequence(b, n.item(0)?)?, n.input(1)?);
+    let sequence = sequence(b, n.item(0)?)?;
+    let x = n.input(1)?;
     let Some(place) = n.optional(2)? else { return sequence.push(b, x).map(only) };
     let place = position(b, place)?;
     sequence.insert(b, place, x).map(only)
@@ -85,7 +86,8 @@ fn length(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn join(b: &mut Builder, n: &Node) -> Result<Value> {
     let sequence = sequence(b, n.item(0)?)?;
-    let (axis, rank) = (n.required("axis")?, sequence.rank(b)?);
+    let axis = n.required("axis")?;
+    let rank = sequence.rank(b)?;
     match n.flag("new_axis", false)? {
         true => sequence.stack(b, wrap_axis(axis, rank + 1)?),
         false => sequence.concat(b, wrap_axis(axis, rank)?),
@@ -143,7 +145,8 @@ fn split_to_sequence(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let ends = b.apply(Op::Scan { op: ReduceOp::Sum, axis: 0 }, &[sizes])?;
     generate(b, count, 1, vec![x.into(), sizes.into(), ends.into()], |b, index, captured| {
         let captured = tensors(&captured)?;
-        let (size, end) = (b.gather(captured[1], 0, index)?, b.gather(captured[2], 0, index)?);
+        let size = b.gather(captured[1], 0, index)?;
+        let end = b.gather(captured[2], 0, index)?;
         let size = read_size(b, size)?;
         let indices = (of(b.iota(&[size], 0)?) + end - size).build(b)?;
         Ok(vec![b.gather(captured[0], axis, indices)?])
@@ -161,7 +164,8 @@ fn even_sizes(b: &mut Builder, length: Dim, most: Value) -> Result<Value> {
 fn map(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let body = n.required("body")?;
     let (names, captured) = n.scope.captures(&[body]);
-    let (inputs, count) = (n.items_from(0)?, sequence(b, n.item(0)?)?.length(b));
+    let inputs = n.items_from(0)?;
+    let count = sequence(b, n.item(0)?)?.length(b);
     for input in &inputs {
         if let Item::Sequence(other) = input {
             b.require_equal(count, other.length(b), "the sequences differ in length")?;

@@ -25,7 +25,8 @@ fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(n.input(0)?).to_vec();
     let rank = shape.len() as i64;
     let clamp = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (clamp(n.int("start", 0)?), clamp(n.int("end", rank)?));
+    let start = clamp(n.int("start", 0)?);
+    let end = clamp(n.int("end", rank)?);
     b.dims(&shape[start..end.max(start)])
 }
 
@@ -36,7 +37,8 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (axis, rank) = (n.int("axis", 1)?, b.rank(x));
+    let axis = n.int("axis", 1)?;
+    let rank = b.rank(x);
     let axis = if axis == rank as i64 { rank } else { wrap_axis(axis, rank)? };
     let (outer, inner) = b.shape(x).split_at(axis);
     b.reshape(x, &[outer.iter().product(), inner.iter().product()])
@@ -54,7 +56,8 @@ fn squeeze(b: &mut Builder, n: &Node) -> Result<Item> {
 }
 
 fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, list) = (n.input(0)?, n.needed(b, "axes", 1)?);
+    let x = n.input(0)?;
+    let list = n.needed(b, "axes", 1)?;
     let (list, count) = to_list(b, list)?;
     let axes = Axes::listed(b, list, b.rank(x) + count)?;
     axes::unsqueeze(b, x, &axes)
@@ -83,11 +86,14 @@ fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, repeats] = n.inputs()?;
-    let (shape, repeats) = (b.shape(x).to_vec(), read_list(b, repeats, 0)?);
+    let shape = b.shape(x).to_vec();
+    let repeats = read_list(b, repeats, 0)?;
     if repeats.len() != shape.len() {
         return Err(n.error(format!("{} repeats do not fit {}", repeats.len(), b.ty(x))));
     }
-    let (mut single, mut repeated, mut tiled) = (Vec::new(), Vec::new(), Vec::new());
+    let mut single = Vec::new();
+    let mut repeated = Vec::new();
+    let mut tiled = Vec::new();
     for (size, count) in shape.into_iter().zip(repeats) {
         single.extend([Dim::ONE, size]);
         repeated.extend([count, size]);
@@ -135,7 +141,8 @@ fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let [batch, channels, height, width] = sizes(b, x, "the input")?;
     let (side, adjacent) = blocks(n)?;
-    let (rows, columns) = (height.floor_div(side), width.floor_div(side));
+    let rows = height.floor_div(side);
+    let columns = width.floor_div(side);
     let split = [batch, channels, rows, side, columns, side];
     let order = if adjacent { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
     rearrange(b, x, split, order, [batch, channels * side * side, rows, columns])

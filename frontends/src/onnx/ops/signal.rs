@@ -23,7 +23,8 @@ fn read_size(b: &mut Builder, value: Value) -> Result<Dim> {
 
 fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (shape, rank) = (b.shape(x).to_vec(), b.rank(x));
+    let shape = b.shape(x).to_vec();
+    let rank = b.rank(x);
     let axis = match n.operand(b, "axis", 2)? {
         Some(axis) => to_scalar(b, axis).and_then(|axis| b.read_dims(axis))?[0],
         None => Dim::from(if n.opset < 20 { 1 } else { -2 }),
@@ -49,7 +50,8 @@ fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
     let lines = b.reshape(x, &[&sizes_around, parts].concat())?;
     let lines = b.transpose(lines, &[0, 2, 1, 3])?;
 
-    let (inverse, one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
+    let inverse = n.flag("inverse", false)?;
+    let one_sided = n.flag("onesided", false)?;
     let length = match n.optional(1)? {
         Some(length) => read_size(b, length)?,
         None if inverse && one_sided => (given - 1) * 2,
@@ -128,7 +130,8 @@ fn hamming_window(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn mel_weight_matrix(b: &mut Builder, n: &Node) -> Result<Value> {
     let [bands, length, rate, low, high] = n.inputs()?;
-    let (bands, length) = (read_size(b, bands)?, read_size(b, length)?);
+    let bands = read_size(b, bands)?;
+    let length = read_size(b, length)?;
     let hertz = [to_scalar(b, rate)?, to_scalar(b, low)?, to_scalar(b, high)?];
     let filters = mel_filters(b, bands, length, hertz)?;
     to_output_type(b, n, filters)

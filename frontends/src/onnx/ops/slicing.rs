@@ -22,7 +22,8 @@ fn axes_or_first(b: &mut Builder, n: &Node, index: usize, count: usize) -> Resul
 
 fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut x = n.input(0)?;
-    let (starts, ends) = (n.needed(b, "starts", 1)?, n.needed(b, "ends", 2)?);
+    let starts = n.needed(b, "starts", 1)?;
+    let ends = n.needed(b, "ends", 2)?;
     let (starts, count) = to_list(b, starts)?;
     let axes = axes_or_first(b, n, 3, count)?;
     let steps = match n.optional(4)? {
@@ -41,7 +42,8 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
 fn split_evenly_or_by_sizes(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = n.axis("axis", 0, b.rank(x))?;
-    let (length, count) = (b.shape(x)[axis], n.output_count());
+    let length = b.shape(x)[axis];
+    let count = n.output_count();
     let given = n.operand(b, "split", 1)?.filter(|&sizes| b.ty(sizes).count() != Dim::ZERO);
     let sizes = match (given, n.get::<usize>("num_outputs")?) {
         (Some(sizes), _) => match known_integers(b, sizes) {

@@ -19,7 +19,8 @@ pub const OPERATORS: &[Operator] = &[
 
 fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, grid] = n.inputs()?;
-    let (linear, cubic) = (Some(Filter::Linear), Some(Filter::Cubic(-0.75)));
+    let linear = Some(Filter::Linear);
+    let cubic = Some(Filter::Cubic(-0.75));
     let filters = [
         ("linear", linear),
         ("bilinear", linear),
@@ -71,7 +72,8 @@ fn max_roi_pool(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     sizes::<2>(b, regions, "the regions")?;
     let [images, boxes] = parts(b, regions, 1, [Dim::ONE, 4.into()])?;
-    let (images, scale) = (b.squeeze(images, &[1])?, n.float("spatial_scale", 1.0)?);
+    let images = b.squeeze(images, &[1])?;
+    let scale = n.float("spatial_scale", 1.0)?;
     Regions { boxes, images, scale, bins: [rows.into(), columns.into()] }.max_pool(b, x)
 }
 
@@ -81,7 +83,9 @@ fn non_max_suppression(b: &mut Builder, n: &Node) -> Result<Value> {
         Some(value) if b.ty(value).count() != Dim::ZERO => to_scalar(b, value).map(Some),
         _ => Ok(None),
     };
-    let (limit, overlap, least_score) = (scalar(2)?, scalar(3)?, scalar(4)?);
+    let limit = scalar(2)?;
+    let overlap = scalar(3)?;
+    let least_score = scalar(4)?;
     let suppression = Suppression {
         form: if n.flag("center_point_box", false)? { BoxForm::Centred } else { BoxForm::Corners },
         limit: limit.map_or(Ok(Dim::ZERO), |limit| b.read_dims(limit).map(|dims| dims[0]))?,

@@ -109,7 +109,8 @@ fn a_widened_tensor_is_not_mistaken_for_bytes() {
 #[test]
 fn sparse_initializers_become_dense() {
     let case = |indices: Tensor| {
-        let (values, indices) = (tensor_proto("w", &list(&[5, 6])), tensor_proto("", &indices));
+        let values = tensor_proto("w", &list(&[5, 6]));
+        let indices = tensor_proto("", &indices);
         let mut case = Case::graph(21, [], "w");
         case.main_graph().sparse_initializer.push(SparseTensorProto {
             values,
@@ -142,7 +143,8 @@ fn with_external_bytes(location: &str, offset: &str) -> Vec<u8> {
 #[cfg(unix)]
 fn external_data_stays_in_the_folder_of_the_model() {
     let root = tempfile::tempdir().unwrap();
-    let (folder, secret) = (root.path().join("model"), root.path().join("secret"));
+    let folder = root.path().join("model");
+    let secret = root.path().join("secret");
     fs::create_dir_all(folder.join("sub")).unwrap();
     fs::write(folder.join("sub/data"), [1, 2, 3]).unwrap();
     fs::write(&secret, [7; 8]).unwrap();
@@ -221,7 +223,9 @@ fn broken_graphs_name_the_node() {
 }
 
 fn function(name: &str, nodes: impl IntoIterator<Item = NodeProto>) -> FunctionProto {
-    let (input, output, node) = (names("a"), names("b"), nodes.into_iter().collect());
+    let input = names("a");
+    let output = names("b");
+    let node = nodes.into_iter().collect();
     FunctionProto {
         domain: "local".into(),
         name: name.into(),

@@ -108,7 +108,8 @@ fn space_to_depth_undoes_depth_to_space() {
         [("DCR", [0., 2., 4., 6., 1., 3., 5., 7.]), ("CRD", [0., 1., 2., 3., 4., 5., 6., 7.])];
     for (mode, spread) in rows {
         let op = |name| Case::op(name, 28).with("blocksize", 2).with("mode", mode);
-        let (deep, wide) = (counting(&[1, 8, 1, 1]), f32s(&[1, 2, 2, 2], &spread));
+        let deep = counting(&[1, 8, 1, 1]);
+        let wide = f32s(&[1, 2, 2, 2], &spread);
         op("DepthToSpace").input(deep.clone()).gives(std::slice::from_ref(&wide));
         op("SpaceToDepth").input(wide).gives(&[deep]);
     }

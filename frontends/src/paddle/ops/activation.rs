@@ -37,7 +37,8 @@ pub const OPERATORS: &[Operator] = &[
     one("elu", "x", |b, n| Activation::Elu { alpha: n.float("alpha", 1.0)? }.apply(b, n.x()?)),
     one("celu", "x", |b, n| Activation::Celu { alpha: n.float("alpha", 1.0)? }.apply(b, n.x()?)),
     one("selu", "x", |b, n| {
-        let (alpha, gamma) = (n.float("alpha", 1.673_263_242)?, n.float("scale", 1.050_700_987)?);
+        let alpha = n.float("alpha", 1.673_263_242)?;
+        let gamma = n.float("scale", 1.050_700_987)?;
         Activation::Selu { alpha, gamma }.apply(b, n.x()?)
     }),
     one("gelu", "x", |b, n| {
@@ -50,7 +51,8 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("logit", "x", logit),
     one("hardsigmoid / hard_sigmoid", "x", |b, n| {
-        let (alpha, beta) = (n.float("slope", 0.2)?, n.float("offset", 0.5)?);
+        let alpha = n.float("slope", 0.2)?;
+        let beta = n.float("offset", 0.5)?;
         Activation::HardSigmoid { alpha, beta }.apply(b, n.x()?)
     }),
     one("hardswish / hard_swish", "x", |b, n| {
@@ -64,7 +66,8 @@ pub const OPERATORS: &[Operator] = &[
     one("mish", "x ; threshold|lambda", mish),
     one("tanh", "x", |b, n| Activation::Tanh.apply(b, n.x()?)),
     one("stanh", "x", |b, n| {
-        let (alpha, beta) = (n.float("scale_b", 1.7159)?, n.float("scale_a", 0.67)?);
+        let alpha = n.float("scale_b", 1.7159)?;
+        let beta = n.float("scale_a", 0.67)?;
         Activation::ScaledTanh { alpha, beta }.apply(b, n.x()?)
     }),
     one("tanh_shrink", "x", |b, n| (of(n.x()?) - Activation::Tanh.apply(b, n.x()?)?).build(b)),
@@ -100,7 +103,8 @@ pub fn named(n: &Node, argument: &str, default: &'static str) -> Result<Activati
 }
 
 fn prelu(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, slopes) = (n.x()?, flatten(b, n.tensor("alpha")?)?);
+    let x = n.x()?;
+    let slopes = flatten(b, n.tensor("alpha")?)?;
     let slopes = match n.text("mode", "all") {
         "all" => b.reshape(slopes, &[])?,
         "channel" => along(b, slopes, x, channel_axis(b, n, x)?)?,
@@ -119,7 +123,8 @@ fn logit(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn swiglu(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
+    let x = n.x()?;
+    let axis = n.axis("axis", -1, b.rank(n.x()?))?;
     let [gate, y] = match n.optional("y")? {
         Some(y) => [x, y],
         None => parts(b, x, axis, [b.shape(x)[axis].floor_div(2); 2])?,
@@ -128,7 +133,8 @@ fn swiglu(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn softplus(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, beta) = (n.x()?, n.float("beta", 1.0)?);
+    let x = n.x()?;
+    let beta = n.float("beta", 1.0)?;
     let scaled = b.mul_scalar(x, beta)?;
     let smooth = of(Activation::Softplus.apply(b, scaled)?) / beta;
     of(scaled).greater(n.float("threshold", 20.0)?).select(x, smooth).build(b)
@@ -151,14 +157,16 @@ fn along_axis(b: &mut Builder, n: &Node, op: fn(usize) -> Op) -> Result<Value> {
 
 fn maxout(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut shape = b.shape(n.x()?).to_vec();
-    let (axis, members) = (n.axis("axis", 1, shape.len())?, Dim::from(n.count("groups")?));
+    let axis = n.axis("axis", 1, shape.len())?;
+    let members = Dim::from(n.count("groups")?);
     shape.splice(axis..=axis, [shape[axis].floor_div(members), members]);
     let grouped = b.reshape(n.x()?, &shape)?;
     collapse(b, ReduceOp::Max, grouped, &[axis + 1])
 }
 
 fn dropout(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, kept) = (n.x()?, 1.0 - n.float("p", 0.5)?);
+    let x = n.x()?;
+    let kept = 1.0 - n.float("p", 0.5)?;
     let upscales = match n.text("mode", "downgrade_in_infer") {
         "upscale_in_train" => true,
         "downgrade_in_infer" | "downscale_in_infer" => false,

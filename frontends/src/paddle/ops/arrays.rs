@@ -52,7 +52,9 @@ fn read(b: &mut Builder, n: &Node, index: &str) -> Result<Item> {
 }
 
 fn write(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (position, parts, empty) = (position(b, n, "i")?, n.item("x")?.parts(), EMPTY);
+    let position = position(b, n, "i")?;
+    let parts = n.item("x")?.parts();
+    let empty = EMPTY;
     let mut sequences = sequences(n, "array")?;
     if sequences[0].length(b) == Dim::ZERO && sequences.len() == 1 {
         sequences.resize(parts.len(), &empty);
@@ -81,7 +83,8 @@ pub fn slice(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
 
 /// Also gives the size of each tensor along the axis.
 fn join(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (sequence, stacks) = (sequences(n, "x")?[0], n.flag("use_stack", false)?);
+    let sequence = sequences(n, "x")?[0];
+    let stacks = n.flag("use_stack", false)?;
     let rank = sequence.rank(b)?;
     let axis = n.axis("axis", 0, rank + usize::from(stacks))?;
     let joined = if stacks { sequence.stack(b, axis)? } else { sequence.concat(b, axis)? };

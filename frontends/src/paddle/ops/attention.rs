@@ -27,7 +27,8 @@ fn attend(b: &mut Builder, n: &Node) -> Result<Value> {
     if !n.items("packed").is_empty() {
         return Err(b.error("packed sequences are not supported"));
     }
-    let (queries, scale) = (n.tensor("q")?, Some(n.float("scale", 0.0)?).filter(|&it| it > 0.0));
+    let queries = n.tensor("q")?;
+    let scale = Some(n.float("scale", 0.0)?).filter(|&it| it > 0.0);
     let mut attention = Attention::new(b, [queries, n.tensor("k")?, n.tensor("v")?], scale)?;
     if let Some(mask) = n.optional("mask")? {
         if !b.dtype(mask).is_float() {

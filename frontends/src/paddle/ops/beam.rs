@@ -29,7 +29,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn advance(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (tokens, scores) = (n.ragged("pre_ids")?, n.ragged("scores")?);
+    let tokens = n.ragged("pre_ids")?;
+    let scores = n.ragged("scores")?;
     let levels = if scores.offsets.is_empty() { &tokens.offsets } else { &scores.offsets };
     let level = n.axis("level", 0, levels.len())?;
     // Where each source's prefixes start among the rows.
@@ -61,8 +62,12 @@ fn backtrack(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
         let all = if steps.rank(b)? > 0 { steps.concat(b, 0)? } else { steps.stack(b, 0)? };
         flatten(b, all)
     });
-    let (tokens, scores, children, sources) = (tokens?, scores?, children?, sources.stack(b, 0)?);
-    let ([steps, bounds], entries) = (sizes(b, sources, "the offsets")?, b.shape(children)[0]);
+    let tokens = tokens?;
+    let scores = scores?;
+    let children = children?;
+    let sources = sources.stack(b, 0)?;
+    let [steps, bounds] = sizes(b, sources, "the offsets")?;
+    let entries = b.shape(children)[0];
 
     let lengths = b.slice(sources, 1, Span::new(bounds - 1, 1))?;
     let lengths = (of(lengths) + 1.0).build(b)?;
@@ -77,7 +82,8 @@ fn backtrack(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let following = b.pad_axis(children, 0, -entries.min(1), entries.min(1))?;
     let following = b.reshape(following, &[entries])?;
     let broods = (of(following) - children).max(0.0).build(b)?;
-    let (families, numbers) = (Ragged::from_lengths(b, tokens, broods)?, by_step.positions(b)?);
+    let families = Ragged::from_lengths(b, tokens, broods)?;
+    let numbers = by_step.positions(b)?;
     let parents = Ragged::from(numbers).expand(b, &families, 0)?.rows;
 
     let found = History { tokens, scores, parents, counts }.backtrack(b, n.int("end_id", 0)?)?;
@@ -89,7 +95,8 @@ fn gather_tree(b: &mut Builder, n: &Node) -> Result<Value> {
     let ids = n.tensor("ids")?;
     let shape @ [steps, batch, width] = sizes(b, ids, "the ids")?;
     let parents = shaped(b, n.tensor("parents")?, &shape, "the parents")?;
-    let (parents, last) = (b.cast(parents, DType::I64)?, b.iota(&[batch, width], 1)?);
+    let parents = b.cast(parents, DType::I64)?;
+    let last = b.iota(&[batch, width], 1)?;
     let [_, paths] =
         repeat(b, steps, [last, ids], [ids, parents], |b, done, [places, paths], given| {
             let time = (of(steps - 1) - done).build(b)?;
@@ -104,8 +111,10 @@ fn gather_tree(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// With tags for the ends, the last row of the transitions scores a start, and the one before a stop.
 fn viterbi(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (transitions, lengths) = (n.tensor("transition")?, n.tensor("length")?);
-    let (tags, has_ends) = (b.size(transitions, 0)?, n.flag("include_bos_eos_tag", true)?);
+    let transitions = n.tensor("transition")?;
+    let lengths = n.tensor("length")?;
+    let tags = b.size(transitions, 0)?;
+    let has_ends = n.flag("include_bos_eos_tag", true)?;
     let [start, stop] = [1, 2].map(|from_end| match has_ends {
         true => b.slice(transitions, 0, Span::new(tags - from_end, 1)),
         false => Ok(b.scalar_like(transitions, 0)),
@@ -118,7 +127,8 @@ fn viterbi(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 /// The first two rows of the transitions score a start and a stop. With labels, it says where the
 /// path agrees with them.
 fn crf(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, all) = (n.ragged("x")?, n.tensor("transition")?);
+    let x = n.ragged("x")?;
+    let all = n.tensor("transition")?;
     let [start, stop, transitions] = parts(b, all, 0, [Dim::ONE, Dim::ONE, b.size(all, 1)?])?;
     let chain = Chain { transitions, ends: [start, stop] };
     let (path, is_inside) = match n.optional("length")? {
@@ -129,7 +139,8 @@ fn crf(b: &mut Builder, n: &Node) -> Result<Value> {
         }
         None => {
             let zero = b.scalar_like(x.rows, 0);
-            let (padded, lengths) = (x.pad(b, None, zero)?, x.lengths(b)?);
+            let padded = x.pad(b, None, zero)?;
+            let lengths = x.lengths(b)?;
             let [_, path] = chain.decode(b, padded, lengths)?;
             let path = x.with_padded(b, path)?.rows;
             (b.unsqueeze(path, 1)?, of(b.scalar(DType::Bool, true)))

@@ -76,9 +76,11 @@ fn extent(b: &mut Builder, image: Value, like: Value) -> Result<Formula> {
 /// For each anchor, the channels are a box, a confidence and the classes. If it is aware of overlap,
 /// a channel of that for each anchor comes before them all.
 fn yolo(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, anchors) = (n.x()?, n.floats("anchors")?);
+    let x = n.x()?;
+    let anchors = n.floats("anchors")?;
     let [batch, _, height, width] = sizes(b, x, "the input")?;
-    let (count, classes) = (Dim::from(anchors.len() / 2), Dim::from(n.count("class_num")?));
+    let count = Dim::from(anchors.len() / 2);
+    let classes = Dim::from(n.count("class_num")?);
     let is_aware = n.flag("iou_aware", false)?;
     let lengths = [if is_aware { count } else { Dim::ZERO }, count * (classes + 5)];
     let [overlap, fields] = parts(b, x, 1, lengths)?;
@@ -89,7 +91,8 @@ fn yolo(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
     let mut confidence = of(confidence).sigmoid();
     if is_aware {
-        let (share, overlap) = (n.float("iou_aware_factor", 0.5)?, b.unsqueeze(overlap, 4)?);
+        let share = n.float("iou_aware_factor", 0.5)?;
+        let overlap = b.unsqueeze(overlap, 4)?;
         confidence = confidence.pow(1.0 - share) * of(overlap).sigmoid().pow(share);
     }
     let confidence = confidence.build(b)?;
@@ -98,14 +101,17 @@ fn yolo(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let image = shaped(b, n.tensor("img_size")?, &[batch, 2.into()], "the sizes of the images")?;
     let image = b.reverse(image, 1)?;
     let image = b.reshape(image, &[batch, Dim::ONE, Dim::ONE, Dim::ONE, 2.into()])?;
-    let (image, anchors) = (b.cast(image, b.dtype(x))?, vector(b, &anchors, x));
+    let image = b.cast(image, b.dtype(x))?;
+    let anchors = vector(b, &anchors, x);
     let anchors = b.reshape(anchors, &[count, Dim::ONE, Dim::ONE, 2.into()])?;
-    let (stretch, pixels) = (n.float("scale_x_y", 1.0)?, of(image) / extent(b, x, x)?);
+    let stretch = n.float("scale_x_y", 1.0)?;
+    let pixels = of(image) / extent(b, x, x)?;
     let place = of(place).sigmoid() * stretch + cells(b, x)? - (stretch - 1.0) / 2.0;
     let centre = (place * pixels.clone()).build(b)?;
     let half = (of(growth).exp() * anchors * pixels / (2.0 * n.float("downsample_ratio", 32.0)?))
         .build(b)?;
-    let (mut low, mut high) = (of(centre) - half, of(centre) + half);
+    let mut low = of(centre) - half;
+    let mut high = of(centre) + half;
     if n.flag("clip_bbox", true)? {
         (low, high) = (low.max(0.0), high.min(of(image) - 1.0));
     }
@@ -119,8 +125,9 @@ fn yolo(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
 /// The width and height of each prior of a cell.
 fn prior_sides(b: &Builder, n: &Node) -> Result<Vec<f64>> {
-    let (least, greatest, listed) =
-        (n.floats("min_sizes")?, n.floats("max_sizes")?, n.floats("aspect_ratios")?);
+    let least = n.floats("min_sizes")?;
+    let greatest = n.floats("max_sizes")?;
+    let listed = n.floats("aspect_ratios")?;
     if least.len().max(1) * listed.len() > MAX_PRIORS {
         return Err(b.error(format!("a cell has more than {MAX_PRIORS} priors")));
     }
@@ -145,7 +152,8 @@ fn prior_sides(b: &Builder, n: &Node) -> Result<Vec<f64>> {
 /// Boxes of these sides around the centre of each cell, as `[height, width, boxes, 4]`.
 fn around(b: &mut Builder, centres: Formula, sides: &[f64]) -> Result<Value> {
     let centres = centres.build(b)?;
-    let (centre, flat) = (b.unsqueeze(centres, 2)?, vector(b, sides, centres));
+    let centre = b.unsqueeze(centres, 2)?;
+    let flat = vector(b, sides, centres);
     let sides = b.reshape(flat, &[(sides.len() / 2).into(), 2.into()])?;
     Centred { centre, sides }.corners(b, 0.0)
 }
@@ -156,7 +164,8 @@ fn with_variances(b: &mut Builder, n: &Node, boxes: Value) -> Result<Vec<Value>>
 }
 
 fn priors(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, stated) = (n.x()?, [n.float("step_w", 0.0)?, n.float("step_h", 0.0)?]);
+    let x = n.x()?;
+    let stated = [n.float("step_w", 0.0)?, n.float("step_h", 0.0)?];
     let image = extent(b, n.tensor("image")?, x)?;
     let steps = if stated.contains(&0.0) {
         image.clone() / extent(b, x, x)?
@@ -171,7 +180,9 @@ fn priors(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn anchors(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, ratios, scales) = (n.x()?, n.floats("aspect_ratios")?, n.floats("anchor_sizes")?);
+    let x = n.x()?;
+    let ratios = n.floats("aspect_ratios")?;
+    let scales = n.floats("anchor_sizes")?;
     let (&[across, down], ..=MAX_PRIORS) = (&n.floats("stride")?[..], ratios.len() * scales.len())
     else {
         return Err(b.error(format!("two strides and at most {MAX_PRIORS} anchors are needed")));
@@ -191,7 +202,8 @@ fn anchors(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn code(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (mut priors, targets) = (n.tensor("prior_box")?, n.tensor("target_box")?);
+    let mut priors = n.tensor("prior_box")?;
+    let targets = n.tensor("target_box")?;
     let extra = if n.flag("box_normalized", true)? { 0.0 } else { 1.0 };
     let mut variances = match (n.optional("prior_box_var")?, n.floats("variance")?) {
         (Some(each), _) => each,
@@ -200,7 +212,8 @@ fn code(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     match n.text("code_type", "encode_center_size") {
         "encode_center_size" => {
-            let (priors, targets) = (Centred::of(b, priors, extra)?, b.unsqueeze(targets, 1)?);
+            let priors = Centred::of(b, priors, extra)?;
+            let targets = b.unsqueeze(targets, 1)?;
             let Centred { centre, sides } = Centred::of(b, targets, extra)?;
             // A target's centre is that of its corners, with no extra.
             let shift = (of(centre) - extra / 2.0 - priors.centre) / priors.sides;

@@ -38,7 +38,8 @@ pub const OPERATORS: &[Operator] = &[
         "deformable_conv / deformable_conv deformable_conv_v1",
         "x|input offset filter mask -> output",
         |b, n| {
-            let (offsets, groups) = (n.tensor("offset")?, n.count("deformable_groups")?);
+            let offsets = n.tensor("offset")?;
+            let groups = n.count("deformable_groups")?;
             let deformation = Deformation { offsets, mask: n.optional("mask")?, groups };
             let sliding = sliding(b, n, n.x()?)?;
             deform_conv(
@@ -71,17 +72,21 @@ pub const OPERATORS: &[Operator] = &[
         b.reshape(patches, &[batch, channels * height * width, rows * columns])
     }),
     one("fold", "x -> y", |b, n| {
-        let (image, taps) = (n.counts("output_sizes", 2)?, n.counts("kernel_sizes", 2)?);
+        let image = n.counts("output_sizes", 2)?;
+        let taps = n.counts("kernel_sizes", 2)?;
         fold_columns(b, n.x()?, &to_dims(image), &to_dims(taps), &sliding_by_sides(n)?)
     }),
 ];
 
 /// `paddings` has one number for each axis, or one for each end of each.
 fn sliding(b: &Builder, n: &Node, x: Value) -> Result<Vec<Sliding>> {
-    let (axes, amounts) = (image_sizes(b, x)?.2.len(), to_dims(n.ints("paddings")?));
-    let (strides, dilations) = (n.counts("strides", axes)?, n.counts("dilations", axes)?);
+    let axes = image_sizes(b, x)?.2.len();
+    let amounts = to_dims(n.ints("paddings")?);
+    let strides = n.counts("strides", axes)?;
+    let dilations = n.counts("dilations", axes)?;
     let along = |axis: usize| {
-        let (stride, dilation) = (strides[axis], dilations[axis]);
+        let stride = strides[axis];
+        let dilation = dilations[axis];
         let (low, high) = match (n.text("padding_algorithm", "EXPLICIT"), amounts.len()) {
             ("SAME", _) => return Ok(Sliding { stride, dilation: 1, padding: Padding::SameUpper }),
             ("VALID", _) | (_, 0) => (Dim::ZERO, Dim::ZERO),
@@ -96,7 +101,8 @@ fn sliding(b: &Builder, n: &Node, x: Value) -> Result<Vec<Sliding>> {
 
 /// For two axes whose `paddings` are top, left, bottom and right.
 fn sliding_by_sides(n: &Node) -> Result<Vec<Sliding>> {
-    let (strides, dilations) = (n.counts("strides", 2)?, n.counts("dilations", 2)?);
+    let strides = n.counts("strides", 2)?;
+    let dilations = n.counts("dilations", 2)?;
     let amounts = to_dims(n.ints("paddings")?);
     let side = |at: usize| amounts.iter().cycle().nth(at).copied().unwrap_or(Dim::ZERO);
     let along = |axis: usize| {
@@ -108,15 +114,20 @@ fn sliding_by_sides(n: &Node) -> Result<Vec<Sliding>> {
 
 /// The windows of `x`, as `[n, channels, rows, columns, height, width]`.
 pub fn patches(b: &mut Builder, n: &Node, kernel: &str) -> Result<Value> {
-    let (x, taps) = (n.x()?, to_dims(n.counts(kernel, 2)?));
-    let (windows, zero) = (windows_over(b, x, &taps, &sliding_by_sides(n)?)?, b.scalar_like(x, 0));
+    let x = n.x()?;
+    let taps = to_dims(n.counts(kernel, 2)?);
+    let windows = windows_over(b, x, &taps, &sliding_by_sides(n)?)?;
+    let zero = b.scalar_like(x, 0);
     b.windows(x, 2, &taps, &windows, zero)
 }
 
 fn transposed(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
-    let (filter, sliding) = (n.tensor("filter")?, sliding(b, n, x)?);
-    let (lengths, taps) = (image_sizes(b, x)?.2, image_sizes(b, filter)?.2);
-    let (stated, extras) = (n.sizes(b, "output_size")?, to_dims(n.ints("output_padding")?));
+    let filter = n.tensor("filter")?;
+    let sliding = sliding(b, n, x)?;
+    let lengths = image_sizes(b, x)?.2;
+    let taps = image_sizes(b, filter)?.2;
+    let stated = n.sizes(b, "output_size")?;
+    let extras = to_dims(n.ints("output_padding")?);
     let mut axes = Vec::new();
     // `SAME` pads as a plain convolution of the same input would.
     for (axis, window) in windows_over(b, x, &taps, &sliding)?.into_iter().enumerate() {

@@ -38,7 +38,8 @@ pub const OPERATORS: &[Operator] = &[
         evenly_spaced(b, n)?.cast(n.dtype()?.unwrap_or(DType::F32)).build(b)
     }),
     one("logspace", "start stop num base", |b, n| {
-        let (base, exponents) = (to_scalar(b, n.tensor("base")?)?, evenly_spaced(b, n)?);
+        let base = to_scalar(b, n.tensor("base")?)?;
+        let exponents = evenly_spaced(b, n)?;
         of(base).cast(DType::F64).pow(exponents).cast(n.dtype()?.unwrap_or(DType::F32)).build(b)
     }),
     one("tril_indices", "; row|rows col|cols", |b, n| triangle(b, n, Formula::at_most)),
@@ -52,7 +53,8 @@ pub const OPERATORS: &[Operator] = &[
     one("sequence_mask", "x max_len ; dtype|out_dtype -> y", sequence_mask),
     one("add_position_encoding", "x", add_positions).with_note("Of `[batch, steps, width]` only."),
     one("uniform / uniform_random", "shape min max", |b, n| {
-        let (low, high) = (n.float("min", -1.0)?, n.float("max", 1.0)?);
+        let low = n.float("min", -1.0)?;
+        let high = n.float("max", 1.0)?;
         (of(draw(b, n, random::uniform, n.dtype()?)?) * (high - low) + low).build(b)
     })
     .ignoring("diag_num=0 diag_step diag_val")
@@ -68,7 +70,8 @@ pub const OPERATORS: &[Operator] = &[
     })
     .with_note(OWN_GENERATOR),
     one("randint", "shape", |b, n| {
-        let (low, high) = (n.float("low", 0.0)?, n.float("high", 1.0)?);
+        let low = n.float("low", 0.0)?;
+        let high = n.float("high", 1.0)?;
         let steps = (of(draw(b, n, random::uniform, Some(DType::F64))?) * (high - low)).floor();
         (steps + low).cast(n.dtype()?.unwrap_or(DType::I64)).build(b)
     })
@@ -77,7 +80,8 @@ pub const OPERATORS: &[Operator] = &[
 
 /// ProgramDesc has the value as an `f32`, and exactly as text. A tensor overrides both.
 fn filled(b: &mut Builder, n: &Node, shape: &[Dim], default: DType) -> Result<Value> {
-    let (dtype, text) = (n.dtype()?.unwrap_or(default), n.text("str_value", ""));
+    let dtype = n.dtype()?.unwrap_or(default);
+    let text = n.text("str_value", "");
     let exact = text.parse::<i64>().map(Scalar::from).or(text.parse::<f64>().map(Scalar::from));
     let value = match exact {
         Ok(exact) if n.items("value").is_empty() => Some(b.scalar(dtype, exact)),
@@ -88,7 +92,8 @@ fn filled(b: &mut Builder, n: &Node, shape: &[Dim], default: DType) -> Result<Va
 }
 
 fn batch_like(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, mut shape) = (n.ragged("x")?, to_dims(n.ints("shape")?));
+    let x = n.ragged("x")?;
+    let mut shape = to_dims(n.ints("shape")?);
     let from = n.axis("input_dim_idx", 0, b.rank(x.rows))?;
     let to = n.axis("output_dim_idx", 0, shape.len())?;
     shape[to] =
@@ -122,14 +127,16 @@ fn arange(b: &mut Builder, n: &Node) -> Result<Value> {
 fn evenly_spaced(b: &mut Builder, n: &Node) -> Result<Formula> {
     let count = n.size(b, "num")?;
     let [start, stop] = ["start", "stop"].map(|name| to_scalar(b, n.tensor(name)?));
-    let (start, stop) = (of(start?).cast(DType::F64), of(stop?).cast(DType::F64));
+    let start = of(start?).cast(DType::F64);
+    let stop = of(stop?).cast(DType::F64);
     let share = of(b.iota(&[count], 0)?).cast(DType::F64) / (count - 1).max(1);
     Ok(share * (stop - start.clone()) + start)
 }
 
 /// The rows and the columns of the places on one side of a diagonal.
 fn triangle(b: &mut Builder, n: &Node, is_inside: fn(Formula, Dim) -> Formula) -> Result<Value> {
-    let (shape, offset) = ([n.size(b, "row")?, n.size(b, "col")?], n.int("offset", 0)?);
+    let shape = [n.size(b, "row")?, n.size(b, "col")?];
+    let offset = n.int("offset", 0)?;
     let mask = is_inside(of(b.iota(&shape, 1)?) - b.iota(&shape, 0)?, offset.into()).build(b)?;
     of(nonzero(b, mask)?).cast(n.dtype()?.unwrap_or(DType::I64)).build(b)
 }
@@ -143,7 +150,8 @@ fn eye(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn one_hot(b: &mut Builder, n: &Node, classes: Value) -> Result<Value> {
-    let (depth, classes) = (n.size(b, "depth")?, b.cast(classes, DType::I64)?);
+    let depth = n.size(b, "depth")?;
+    let classes = b.cast(classes, DType::I64)?;
     if !n.flag("allow_out_of_range", false)? {
         let is_class = of(classes).at_least(0.0) & of(classes).less(depth);
         require_all(b, is_class, "an index is not one of the classes")?;

@@ -39,7 +39,8 @@ pub const OPERATORS: &[Operator] = &[
         Ok(vec![n.ragged("x")?.take(b, order)?.into()])
     }),
     items("/ shrink_rnn_memory", "x rank_table i", |b, n| {
-        let ([_, lengths], time) = (ranking(b, n)?, to_scalar(b, n.tensor("i")?)?);
+        let [_, lengths] = ranking(b, n)?;
+        let time = to_scalar(b, n.tensor("i")?)?;
         let alive = of(time).less(lengths).cast(DType::I64).build(b)?;
         let living = b.reduce(ReduceOp::Sum, alive, &[0]).and_then(|sum| read_size(b, sum))?;
         let leading = b.iota(&[living], 0)?;
@@ -82,7 +83,8 @@ fn living(b: &mut Builder, lengths: Value) -> Result<Value> {
 
 /// Element `t` has row `t` of each sequence that is long enough.
 fn to_steps(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (x, [order, lengths]) = (one_level(b, n)?, ranking(b, n)?);
+    let x = one_level(b, n)?;
+    let [order, lengths] = ranking(b, n)?;
     let living = living(b, lengths)?;
     let steps = Ragged::from_lengths(b, x.rows, living)?;
     let ranks = steps.positions(b)?;
@@ -90,7 +92,8 @@ fn to_steps(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let sources = (of(b.gather(x.offsets[0], 0, sequences)?) + steps.owners(b)?).build(b)?;
     let rows = b.gather(x.rows, 0, sources)?;
 
-    let (row, count) = (b.shape(rows)[1..].to_vec(), b.shape(living)[0]);
+    let row = b.shape(rows)[1..].to_vec();
+    let count = b.shape(living)[0];
     let starts = b.slice(steps.offsets[0], 0, Span::new(0, count))?;
     let mut columns = vec![(of(starts) * row.iter().product::<Dim>()).build(b)?, living];
     for &size in &row {
@@ -106,12 +109,14 @@ fn from_steps(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
         return Err(b.error("the steps must have no offsets"));
     };
     let axis = n.axis("axis", 0, steps.rank(b)?)?;
-    let (rows, living) = (steps.concat(b, axis)?, living(b, lengths)?);
+    let rows = steps.concat(b, axis)?;
+    let living = living(b, lengths)?;
     let firsts = Ragged::from_lengths(b, rows, living)?.offsets[0];
     let ranks = b.apply(Op::ArgSort { axis: 0, descending: false }, &[order])?;
     let lengths = b.gather(lengths, 0, ranks)?;
     let result = Ragged::from_lengths(b, rows, lengths)?;
-    let (times, owners) = (result.positions(b)?, result.owners(b)?);
+    let times = result.positions(b)?;
+    let owners = result.owners(b)?;
     let sources = (of(b.gather(firsts, 0, times)?) + b.gather(ranks, 0, owners)?).build(b)?;
     Ok(vec![result.with_rows(b.gather(rows, 0, sources)?).into()])
 }

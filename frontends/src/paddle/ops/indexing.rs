@@ -40,7 +40,8 @@ pub const OPERATORS: &[Operator] = &[
     one("index_sample", "x index", |b, n| take_along(b, n.x()?, 1, n.tensor("index")?)),
     one("masked_select", "x mask -> y", |b, n| {
         let pair = b.broadcast_together(&[n.x()?, n.tensor("mask")?])?;
-        let (elements, positions) = (flatten(b, pair[0])?, nonzero_positions(b, pair[1])?);
+        let elements = flatten(b, pair[0])?;
+        let positions = nonzero_positions(b, pair[1])?;
         b.gather(elements, 0, positions)
     }),
     one("nonzero / where_index", "condition", |b, n| {
@@ -64,7 +65,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn embed(b: &mut Builder, n: &Node, ids: Value) -> Result<Value> {
-    let (table, ids) = (n.tensor("w")?, to_indices(b, ids)?);
+    let table = n.tensor("w")?;
+    let ids = to_indices(b, ids)?;
     // A negative id must fail the run, and not count from the end.
     let checked = of(ids).less(0.0).select(of(ids) - b.size(table, 0)?, ids).build(b)?;
     let rows = b.gather(table, 0, checked)?;
@@ -97,7 +99,8 @@ fn index_list(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn multiplex(b: &mut Builder, n: &Node) -> Result<Value> {
     let options = stack(b, &n.tensors("x")?, 0)?;
-    let (count, choices) = (b.shape(options)[0], flatten(b, n.tensor("ids")?)?);
+    let count = b.shape(options)[0];
+    let choices = flatten(b, n.tensor("ids")?)?;
     let rows = b.size(options, 1)?;
     let choices = b.conform(choices, &[rows], "each row needs one index")?;
     let coordinates = [wrapped(b, choices, count)?, b.iota(&[rows], 0)?];
@@ -105,7 +108,8 @@ fn multiplex(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn repeat(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axis) = (n.x()?, n.axis("axis", 0, b.rank(n.x()?))?);
+    let x = n.x()?;
+    let axis = n.axis("axis", 0, b.rank(n.x()?))?;
     let length = b.shape(x)[axis];
     let sources = match n.optional("repeats")? {
         None => {
@@ -125,7 +129,8 @@ fn repeat(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Unless it overwrites, a row that is named becomes the sum of its updates.
 fn scatter(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, index) = (n.x()?, index_list(b, n)?);
+    let x = n.x()?;
+    let index = index_list(b, n)?;
     let mut updates = n.tensor("updates")?;
     if let (&[count], true) = (b.shape(index), b.rank(updates) > 0) {
         updates = b.slice(updates, 0, Span::new(0, count))?;
@@ -139,7 +144,8 @@ fn scatter(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn index_put(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, mut columns) = (n.x()?, Vec::new());
+    let x = n.x()?;
+    let mut columns = Vec::new();
     for index in n.tensors("indices")? {
         if b.dtype(index) != DType::Bool {
             columns.push(to_indices(b, index)?);
@@ -161,7 +167,8 @@ fn index_put(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn put_along(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, index) = (n.x()?, n.tensor("index")?);
+    let x = n.x()?;
+    let index = n.tensor("index")?;
     let places = Places::along_axis(b, x, n.axis("axis", 0, b.rank(x))?, index)?;
     let updates = broadcast_like(b, n.tensor("value")?, index)?;
     let (op, averages) = match n.text("reduce", "assign") {
@@ -185,6 +192,7 @@ fn put_along(b: &mut Builder, n: &Node) -> Result<Value> {
     if !averages {
         return Ok(combined);
     }
-    let (each, per_update) = (b.full(&b.ty(x).clone(), 1)?, b.full(&b.ty(updates).clone(), 1)?);
+    let each = b.full(&b.ty(x).clone(), 1)?;
+    let per_update = b.full(&b.ty(updates).clone(), 1)?;
     (of(combined) / combine(b, each, per_update)?).build(b)
 }

@@ -33,7 +33,8 @@ pub const OPERATORS: &[Operator] = &[
             "mean" => Reduction::Mean,
             _ => return Err(n.unknown("reduction")),
         };
-        let (weights, ignored) = (n.optional("weight")?, Some(n.int("ignore_index", IGNORED)?));
+        let weights = n.optional("weight")?;
+        let ignored = Some(n.int("ignore_index", IGNORED)?);
         let labels = Labels { classes: n.tensor("label")?, weights, ignored };
         negative_log_likelihood(b, n.x()?, labels, reduction)
     }),
@@ -45,7 +46,8 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("kldiv_loss", "x target -> loss", divergence),
     one("label_smooth", "x prior_dist", |b, n| {
-        let (x, share) = (n.x()?, n.float("epsilon", 0.0)?);
+        let x = n.x()?;
+        let share = n.float("epsilon", 0.0)?;
         let classes = b.shape(x)[n.axis("axis", -1, b.rank(x))?];
         let prior = match n.optional("prior_dist")? {
             Some(prior) => of(flatten(b, prior)?),
@@ -54,9 +56,10 @@ pub const OPERATORS: &[Operator] = &[
         (of(x) * (1.0 - share) + prior * share).build(b)
     }),
     many("huber_loss", "x y -> out residual", |b, n| {
-        let (residual, delta) = (b.sub(n.tensor("y")?, n.x()?)?, n.float("delta", 1.0)?);
-        let (near, far) =
-            (of(residual) * residual * 0.5, (of(residual).abs() - delta / 2.0) * delta);
+        let residual = b.sub(n.tensor("y")?, n.x()?)?;
+        let delta = n.float("delta", 1.0)?;
+        let near = of(residual) * residual * 0.5;
+        let far = (of(residual).abs() - delta / 2.0) * delta;
         Ok(vec![of(residual).abs().at_most(delta).select(near, far).build(b)?, residual])
     }),
     many("/ modified_huber_loss", "x y -> out intermediate_val", |b, n| {
@@ -81,7 +84,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn softmax_cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
+    let x = n.x()?;
+    let axis = n.axis("axis", -1, b.rank(n.x()?))?;
     if !n.flag("use_softmax", true)? {
         return Ok(vec![x, cross_entropy(b, n, x, log)?]);
     }
@@ -96,15 +100,16 @@ fn cross_entropy(
     x: Value,
     logarithm: fn(Value) -> Formula,
 ) -> Result<Value> {
-    let (label, axis) = (n.tensor("label")?, n.axis("axis", -1, b.rank(x))?);
+    let label = n.tensor("label")?;
+    let axis = n.axis("axis", -1, b.rank(x))?;
     if n.flag("soft_label", false)? {
         let label = shaped(b, label, &b.ty(x).shape.clone(), "the labels")?;
         let terms = (-logarithm(x).max(-1e20) * label).build(b)?;
         return b.reduce(ReduceOp::Sum, terms, &[axis]);
     }
     let shape = b.ty(x).with_dim(axis, Dim::ONE).shape;
-    let (classes, ignored) =
-        (b.reshape(label, &[shape.iter().product()])?, n.int("ignore_index", IGNORED)?);
+    let classes = b.reshape(label, &[shape.iter().product()])?;
+    let ignored = n.int("ignore_index", IGNORED)?;
     let rows = b.move_axis(x, axis, b.rank(x) - 1)?;
     let rows = as_matrix(b, rows, b.rank(x) as i64 - 1)?;
     // Picking comes first, so that the probability 0 of another class spoils no gradient.
@@ -138,12 +143,14 @@ fn binary_entropy(
     n: &Node,
     logarithm: impl Fn(Formula) -> Formula,
 ) -> Result<Value> {
-    let (p, label) = (n.x()?, n.tensor("label")?);
+    let p = n.x()?;
+    let label = n.tensor("label")?;
     ((of(label) - 1.0) * logarithm(1.0 - of(p)) - of(label) * logarithm(of(p))).build(b)
 }
 
 fn divergence(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, target) = (n.x()?, n.tensor("target")?);
+    let x = n.x()?;
+    let target = n.tensor("target")?;
     let terms = match n.flag("log_target", false)? {
         true => of(target).exp() * (of(target) - x),
         false => of(target).max(0.0) * (log(of(target).greater(0.0).select(target, 1.0)) - x),
@@ -165,20 +172,23 @@ fn agreement(n: &Node) -> Result<Formula> {
 }
 
 fn cosine(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, y) = (as_matrix(b, n.x()?, 1)?, as_matrix(b, n.tensor("y")?, 1)?);
+    let x = as_matrix(b, n.x()?, 1)?;
+    let y = as_matrix(b, n.tensor("y")?, 1)?;
     let repeated = b.broadcast(y, &b.ty(x).shape.clone())?;
     let [inner, x_norm, y_norm] = [(x, repeated), (x, x), (y, y)].map(|(left, right)| {
         let products = b.mul(left, right)?;
         b.reduce(ReduceOp::Sum, products, &[1])
     });
-    let (x_norm, y_norm) = (of(x_norm?).sqrt().build(b)?, of(y_norm?).sqrt().build(b)?);
+    let x_norm = of(x_norm?).sqrt().build(b)?;
+    let y_norm = of(y_norm?).sqrt().build(b)?;
     let divisor = b.broadcast(y_norm, &b.ty(x_norm).shape.clone())?;
     Ok(vec![(of(inner?) / (of(x_norm) * divisor)).build(b)?, x_norm, y_norm])
 }
 
 /// With lengths, the logits are `[steps, batch, classes]` and the labels `[batch, longest]`.
 fn ctc(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (mut logits, mut labels) = (n.ragged("logits")?, n.ragged("label")?);
+    let mut logits = n.ragged("logits")?;
+    let mut labels = n.ragged("label")?;
     if let Some(lengths) = n.optional("logits_length")? {
         let padded = b.move_axis(logits.rows, 1, 0)?;
         logits = Ragged::unpad(b, padded, lengths)?;

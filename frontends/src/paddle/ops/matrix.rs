@@ -70,7 +70,8 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
             }
             (operand, _) => Ok(operand),
         };
-    let (x, y) = (operand("x", "transpose_x")?, operand("y", "transpose_y")?);
+    let x = operand("x", "transpose_x")?;
+    let y = operand("y", "transpose_y")?;
     let product = b.matmul(x, y)?;
     match n.float("alpha", 1.0)? {
         1.0 => Ok(product),
@@ -80,7 +81,8 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Each operand is a matrix whose rows are so many of its axes.
 fn flat_product(b: &mut Builder, x: Value, x_axes: i64, y: Value, y_axes: i64) -> Result<Value> {
-    let (left, right) = (as_matrix(b, x, x_axes)?, as_matrix(b, y, y_axes)?);
+    let left = as_matrix(b, x, x_axes)?;
+    let right = as_matrix(b, y, y_axes)?;
     let product = b.matmul(left, right)?;
     b.reshape(product, &[&b.shape(x)[..x_axes as usize], &b.shape(y)[y_axes as usize..]].concat())
 }
@@ -98,7 +100,8 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// With one axis fewer than the matrices, `y` holds vectors.
 fn solve(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (inverse, y) = (inverse(b, n.x()?)?, n.tensor("y")?);
+    let inverse = inverse(b, n.x()?)?;
+    let y = n.tensor("y")?;
     if b.shape(y) != &b.shape(inverse)[..b.rank(inverse) - 1] {
         return b.matmul(inverse, y);
     }
@@ -106,11 +109,13 @@ fn solve(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn matrix_power(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, exponent) = (n.x()?, n.int("n", 1)?);
+    let x = n.x()?;
+    let exponent = n.int("n", 1)?;
     let plane = *b.shape(x).last_chunk::<2>().ok_or_else(|| b.error("a matrix is needed"))?;
     let identity = of(b.iota(&plane, 0)?).equal(b.iota(&plane, 1)?).cast(b.dtype(x)).build(b)?;
     let mut power = b.broadcast(identity, &b.ty(x).shape.clone())?;
-    let (base, count) = (if exponent < 0 { inverse(b, x)? } else { x }, exponent.unsigned_abs());
+    let base = if exponent < 0 { inverse(b, x)? } else { x };
+    let count = exponent.unsigned_abs();
     for bit in (0..u64::BITS - count.leading_zeros()).rev() {
         power = b.matmul(power, power)?;
         if (count >> bit) & 1 == 1 {
@@ -121,7 +126,8 @@ fn matrix_power(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn kronecker(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, y) = (n.x()?, n.tensor("y")?);
+    let x = n.x()?;
+    let y = n.tensor("y")?;
     let rank = b.rank(x).max(b.rank(y));
     let [outer, inner] =
         [x, y].map(|it| [&vec![Dim::ONE; rank - b.rank(it)], b.shape(it)].concat());
@@ -134,7 +140,8 @@ fn kronecker(b: &mut Builder, n: &Node) -> Result<Value> {
 fn cross(b: &mut Builder, n: &Node) -> Result<Value> {
     /// Stands for the first axis of size 3.
     const UNSTATED: i64 = 9;
-    let (x, y) = (n.x()?, n.tensor("y")?);
+    let x = n.x()?;
+    let y = n.tensor("y")?;
     let axis = match n.int("axis", UNSTATED)? {
         UNSTATED => b.shape(x).iter().position(|&size| size == 3.into()).unwrap_or_default(),
         _ => n.axis("axis", 0, b.rank(x))?,
@@ -149,7 +156,8 @@ fn cross(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// The row-major positions of a diagonal in a matrix of this shape.
 fn diagonal_places(b: &mut Builder, [rows, columns]: [Dim; 2], offset: Dim) -> Result<Value> {
-    let (row, column) = ((-offset).max(0), offset.max(0));
+    let row = (-offset).max(0);
+    let column = offset.max(0);
     let length = (rows - row).min(columns - column).max(0);
     (of(b.iota(&[length], 0)?) * (columns + 1) + (row * columns + column)).build(b)
 }
@@ -171,13 +179,14 @@ fn diagonal(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn embed(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, offset) = (n.x()?, Dim::from(n.int("offset", 0)?));
+    let x = n.x()?;
+    let offset = Dim::from(n.int("offset", 0)?);
     let order = ending_with([n.int("dim1", -2)?, n.int("dim2", -1)?], b.rank(x) + 1)?;
     let mut batch = b.shape(x).to_vec();
     let side = batch.pop().unwrap_or(Dim::ONE) + offset.max(-offset);
     let blank = Type::new(b.dtype(x), batch.iter().copied().chain([side * side]));
-    let (blank, places) =
-        (b.full(&blank, n.float("padding_value", 0.0)?)?, diagonal_places(b, [side; 2], offset)?);
+    let blank = b.full(&blank, n.float("padding_value", 0.0)?)?;
+    let places = diagonal_places(b, [side; 2], offset)?;
     let flat = b.scatter(blank, batch.len(), places, x, None)?;
     let matrices = b.reshape(flat, &[&batch[..], &[side; 2]].concat())?;
     b.transpose(matrices, &pdc_ir::inverse_permutation(&order))

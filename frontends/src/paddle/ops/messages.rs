@@ -63,7 +63,8 @@ fn collect(b: &mut Builder, n: &Node, rows: Value, targets: Value, count: Dim) -
         "MIN" => (ReduceOp::Min, false),
         _ => return Err(n.unknown("reduce_op")),
     };
-    let (dtype, edges) = (b.dtype(rows), b.size(rows, 0)?);
+    let dtype = b.dtype(rows);
+    let edges = b.size(rows, 0)?;
     let neutral = b.full(&b.ty(rows).with_dim(0, count), op.identity(dtype))?;
     let reduced = b.scatter(neutral, 0, targets, rows, Some(op))?;
     if (op, averages) == (ReduceOp::Sum, false) {

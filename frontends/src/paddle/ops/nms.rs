@@ -64,20 +64,24 @@ fn suppress(
     if n.float("eta", 1.0)? < 1.0 {
         return Err(b.error("a threshold that adapts is not supported"));
     }
-    let (overlap, out) = (b.scalar_like(scores, threshold), b.scalar_like(scores, OUT));
-    let (shape, classes) = (b.shape(scores).to_vec(), b.unsqueeze(scores, 1)?);
+    let overlap = b.scalar_like(scores, threshold);
+    let out = b.scalar_like(scores, OUT);
+    let shape = b.shape(scores).to_vec();
+    let classes = b.unsqueeze(scores, 1)?;
     let kept =
         Suppression { form, limit, overlap, least_score: Some(out) }.select(b, boxes, classes)?;
     let places = (of(pick(b, kept, 1, 0)?) * shape[1] + pick(b, kept, 1, 2)?).build(b)?;
     let scores = flatten(b, scores)?;
-    let (kept, none) = (b.gather(scores, 0, places)?, b.full(&b.ty(scores).clone(), OUT)?);
+    let kept = b.gather(scores, 0, places)?;
+    let none = b.full(&b.ty(scores).clone(), OUT)?;
     let scores = b.scatter(none, 0, places, kept, None)?;
     b.reshape(scores, &shape)
 }
 
 /// The boxes are sorted already.
 fn in_order(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (count, boxes) = (b.size(n.x()?, 0)?, b.unsqueeze(n.x()?, 0)?);
+    let count = b.size(n.x()?, 0)?;
+    let boxes = b.unsqueeze(n.x()?, 0)?;
     let scores = b.full(&Type::new(b.dtype(boxes), [Dim::ONE, count]), 0)?;
     let rule = (BoxForm::Ordered { extra: 0.0 }, n.float("threshold", 1.0)?, count);
     let is_kept = of(suppress(b, n, [boxes, scores], rule)?).greater(OUT).build(b)?;
@@ -100,10 +104,12 @@ struct Candidates {
 
 impl Candidates {
     fn new(b: &mut Builder, n: &Node) -> Result<Candidates> {
-        let (boxes, mut scores) = (n.tensor("bboxes")?, n.tensor("scores")?);
+        let boxes = n.tensor("bboxes")?;
+        let mut scores = n.tensor("scores")?;
         let are_per_class = b.rank(scores) == 2;
         let rows = if are_per_class {
-            let (regions, classes) = (by_image(b, n, "bboxes")?, b.shape(scores)[1]);
+            let regions = by_image(b, n, "bboxes")?;
+            let classes = b.shape(scores)[1];
             let count = b.shape(regions.rows)[0];
             shaped(b, boxes, &[count, classes, 4.into()], "the boxes")?;
             scores = shaped(b, scores, &[count, classes], "the scores")?;
@@ -119,7 +125,8 @@ impl Candidates {
             shaped(b, boxes, &[images, count, 4.into()], "the boxes")?;
             of(b.iota(&shape, 0)?) * count + b.iota(&shape, 2)?
         };
-        let (rows, [images, classes, count]) = (rows.build(b)?, sizes(b, scores, "the scores")?);
+        let rows = rows.build(b)?;
+        let [images, classes, count] = sizes(b, scores, "the scores")?;
         let is_background =
             of(positions(b, 3, 1, classes)?).equal(Dim::from(n.int("background_label", 0)?));
         let is_in =
@@ -194,7 +201,8 @@ fn multiclass(b: &mut Builder, n: &Node) -> Result<Detections> {
     let best = all.best(b, n, scores)?;
     let mut keys = best.rows;
     if all.are_per_class {
-        let (rows, limit) = (flatten(b, all.rows)?, b.ty(n.tensor("scores")?).count());
+        let rows = flatten(b, all.rows)?;
+        let limit = b.ty(n.tensor("scores")?).count();
         keys = (of(keys) / count.max(1) * limit + b.gather(rows, 0, keys)?).build(b)?;
     }
     let order = b.apply(Op::ArgSort { axis: 0, descending: false }, &[keys])?;
@@ -207,7 +215,8 @@ fn multiclass(b: &mut Builder, n: &Node) -> Result<Detections> {
 fn matrix(b: &mut Builder, n: &Node) -> Result<Detections> {
     let all = Candidates::new(b, n)?;
     let count = b.shape(all.scores)[1];
-    let (own, other) = (b.unsqueeze(all.boxes, 2)?, b.unsqueeze(all.boxes, 1)?);
+    let own = b.unsqueeze(all.boxes, 2)?;
+    let other = b.unsqueeze(all.boxes, 1)?;
     let is_better = of(positions(b, 3, 2, count)?).less(positions(b, 3, 1, count)?).build(b)?;
     let overlaps = form(n)?.overlap(b, own, other)?;
     let overlaps =
@@ -231,15 +240,14 @@ fn matrix(b: &mut Builder, n: &Node) -> Result<Detections> {
 /// The region proposal network of Faster R-CNN. An image with no proposal gets one of zeros.
 fn proposals(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let [images, anchors, height, width] = sizes(b, n.tensor("scores")?, "the scores")?;
-    let (count, four) = (height * width * anchors, Dim::from(4));
+    let count = height * width * anchors;
+    let four = Dim::from(4);
     let mut by_anchor = |name: &str, shape: &[Dim]| {
         let last = b.transpose(n.tensor(name)?, &[0, 2, 3, 1])?;
         b.reshape(last, shape)
     };
-    let (scores, deltas) = (
-        by_anchor("scores", &[images, count])?,
-        by_anchor("bbox_deltas", &[images * count, four])?,
-    );
+    let scores = by_anchor("scores", &[images, count])?;
+    let deltas = by_anchor("bbox_deltas", &[images * count, four])?;
     let most =
         if n.int("pre_nms_top_n", -1)? > 0 { capped(n, "pre_nms_top_n", count)? } else { count };
     let [scores, order] = top_k(b, scores, 1, most, true)?;
@@ -262,7 +270,8 @@ fn proposals(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let mut scores =
         of(collapse(b, ReduceOp::Min, is_large, &[2])?).select(scores, OUT).build(b)?;
 
-    let (threshold, mut limit) = (n.float("nms_thresh", 0.5)?, most);
+    let threshold = n.float("nms_thresh", 0.5)?;
+    let mut limit = most;
     if threshold > 0.0 {
         limit = if n.int("post_nms_top_n", -1)? > 0 {
             capped(n, "post_nms_top_n", most)?
@@ -274,7 +283,8 @@ fn proposals(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let [scores, order] = top_k(b, scores, 1, limit, true)?;
     let rows = (of(positions(b, 2, 0, images)?) * most + order).build(b)?;
     let boxes = as_matrix(b, boxes, 2).and_then(|all| b.gather(all, 0, rows))?;
-    let (counts, scores) = (of(count_in(b, scores)?).max(1.0).build(b)?, b.unsqueeze(scores, 2)?);
+    let counts = of(count_in(b, scores)?).max(1.0).build(b)?;
+    let scores = b.unsqueeze(scores, 2)?;
     let table = of(scores).greater(OUT).select(b.concat(&[boxes, scores], 2)?, 0.0).build(b)?;
     let table = Ragged::unpad(b, table, counts)?.rows;
     let [boxes, scores] = parts(b, table, 1, [four, Dim::ONE])?;

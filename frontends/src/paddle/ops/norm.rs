@@ -38,11 +38,13 @@ pub const OPERATORS: &[Operator] = &[
         })
     }),
     one("instance_norm", AFFINE, |b, n| {
-        let (axes, affine) = (spatial_axes(b, n.x()?)?, per_channel(b, n, n.x()?)?);
+        let axes = spatial_axes(b, n.x()?)?;
+        let affine = per_channel(b, n, n.x()?)?;
         norm::layer_norm(b, n.x()?, &axes, affine, n.float("epsilon", 1e-5)?)
     }),
     one("affine_channel", "x scale bias", |b, n| {
-        let (x, axis) = (n.x()?, channel_axis(b, n, n.x()?)?);
+        let x = n.x()?;
+        let axis = channel_axis(b, n, n.x()?)?;
         let [scale, bias] = ["scale", "bias"].map(|name| along(b, n.tensor(name)?, x, axis));
         (of(x) * scale? + bias?).build(b)
     }),
@@ -51,7 +53,8 @@ pub const OPERATORS: &[Operator] = &[
         on_images(b, n, |b, x| norm::local_response_norm(b, x, n.count("n")?, numbers))
     }),
     many("norm", "x -> out norm", |b, n| {
-        let (squares, axis) = (b.mul(n.x()?, n.x()?)?, n.axis("axis", 1, b.rank(n.x()?))?);
+        let squares = b.mul(n.x()?, n.x()?)?;
+        let axis = n.axis("axis", 1, b.rank(n.x()?))?;
         let sums = of(b.reduce(ReduceOp::Sum, squares, &[axis])?);
         let norm = (sums + n.float("epsilon", 1e-10)?).sqrt().build(b)?;
         Ok(vec![b.div(n.x()?, norm)?, norm])
@@ -67,7 +70,8 @@ fn per_channel(b: &mut Builder, n: &Node, x: Value) -> Result<Affine> {
 
 /// The axes from `first` on, and their scale and shift, which are stored flat.
 fn trailing(b: &mut Builder, n: &Node, first: usize) -> Result<(Vec<usize>, Affine)> {
-    let (x, shape) = (n.x()?, b.shape(n.x()?)[first..].to_vec());
+    let x = n.x()?;
+    let shape = b.shape(n.x()?)[first..].to_vec();
     let [scale, shift] = ["scale", "bias"]
         .map(|name| n.optional(name)?.map(|flat| b.reshape(flat, &shape)).transpose());
     let scale = scale?.unwrap_or_else(|| b.scalar_like(x, 1));
@@ -91,9 +95,11 @@ fn batch_norm(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
 /// Divides by the greatest singular value, as power iteration from the stored vectors estimates it.
 fn spectral_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     const MAX_ITERATIONS: i64 = 1000;
-    let (weight, epsilon) = (n.tensor("weight")?, n.float("eps", 1e-12)?);
+    let weight = n.tensor("weight")?;
+    let epsilon = n.float("eps", 1e-12)?;
     let rows = b.move_axis(weight, n.axis("dim", 0, b.rank(weight))?, 0)?;
-    let (matrix, iterations) = (as_matrix(b, rows, 1)?, n.int("power_iters", 1)?);
+    let matrix = as_matrix(b, rows, 1)?;
+    let iterations = n.int("power_iters", 1)?;
     if iterations > MAX_ITERATIONS {
         return Err(b.error(format!("more than {MAX_ITERATIONS} iterations are not supported")));
     }
@@ -102,12 +108,14 @@ fn spectral_norm(b: &mut Builder, n: &Node) -> Result<Value> {
         let squares = b.mul(vector, vector)?;
         (of(vector) / (of(collapse_all(b, ReduceOp::Sum, squares)?).sqrt() + epsilon)).build(b)
     };
-    let (mut u, mut v) = (n.tensor("u")?, n.tensor("v")?);
+    let mut u = n.tensor("u")?;
+    let mut v = n.tensor("v")?;
     for _ in 0..iterations {
         v = unit_product(b, u, matrix)?;
         u = unit_product(b, matrix, v)?;
     }
-    let (u, v) = (b.stop_gradient(u)?, b.stop_gradient(v)?);
+    let u = b.stop_gradient(u)?;
+    let v = b.stop_gradient(v)?;
     let image = b.matmul(matrix, v)?;
     (of(weight) / b.matmul(u, image)?).build(b)
 }

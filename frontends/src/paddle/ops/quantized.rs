@@ -58,7 +58,8 @@ pub const OPERATORS: &[Operator] = &[
 
 /// The magnitude that the greatest step stands for, unless the operator only observes.
 fn stored_scale(b: &mut Builder, n: &Node) -> Result<Option<Value>> {
-    let (scale, axis) = (flatten(b, n.tensor("scale")?)?, n.int("quant_axis", 0)?.max(0) as usize);
+    let scale = flatten(b, n.tensor("scale")?)?;
+    let axis = n.int("quant_axis", 0)?.max(0) as usize;
     let scale = per_axis(b, scale, b.rank(n.x()?), axis)?;
     Ok((!n.flag("only_observer", false)?).then_some(scale))
 }
@@ -73,7 +74,8 @@ fn greatest_step(n: &Node) -> Result<f64> {
 
 /// Rounding 0 takes ties to even, and has one more step below zero. Rounding 1 takes them outwards.
 fn steps(n: &Node, scale: Value, default_rounding: i64) -> Result<Formula> {
-    let (most, scale) = (greatest_step(n)?, of(scale).max(1e-30));
+    let most = greatest_step(n)?;
+    let scale = of(scale).max(1e-30);
     let exact = of(n.x()?) * (1.0 / scale) * most;
     Ok(match n.int("round_type", default_rounding)? {
         0 => exact.round().clamp(-most - 1.0, most),
@@ -105,7 +107,9 @@ fn magnitude(b: &mut Builder, n: &Node, kept: Option<usize>) -> Result<Value> {
 /// One scale is that of a weight's channels. Two are for a layer's result: its weight's, along the
 /// channels of the result, and its input's.
 fn dequantize_channels(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, scales, bits) = (n.x()?, n.tensors("scales")?, n.floats("quant_bits")?);
+    let x = n.x()?;
+    let scales = n.tensors("scales")?;
+    let bits = n.floats("quant_bits")?;
     let axis = match scales.len() {
         1 => n.axis("quant_axis", 0, b.rank(x))?,
         _ => n.axis("x_num_col_dims", 1, b.rank(x))?,

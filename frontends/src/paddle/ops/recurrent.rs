@@ -43,10 +43,12 @@ fn rnn(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
         return Err(b.error("dropout between layers is not supported"));
     }
     let directions = 1 + usize::from(n.flag("is_bidirec", false)?);
-    let (count, states) = (n.count("num_layers")? * directions, n.tensors("pre_state")?);
+    let count = n.count("num_layers")? * directions;
+    let states = n.tensors("pre_state")?;
     let mut weights = n.tensors("weight_list")?;
     if weights.len() != 4 * count || states.len() != cell.states() {
-        let (weights, states) = (weights.len(), states.len());
+        let weights = weights.len();
+        let states = states.len();
         return Err(
             b.error(format!("{weights} weights and {states} states do not fit {count} cells"))
         );
@@ -57,13 +59,17 @@ fn rnn(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
         *weight = b.concat(&Vec::from_iter(order.iter().map(|&at| blocks[at])), 0)?;
     }
 
-    let (mut x, mut last) = (n.x()?, vec![Vec::new(); states.len()]);
+    let mut x = n.x()?;
+    let mut last = vec![Vec::new(); states.len()];
     for first in (0..count).step_by(directions) {
         let mut outputs = Vec::new();
         for at in first..first + directions {
-            let (input_weights, state_weights) = (weights[2 * at], weights[2 * at + 1]);
+            let input_weights = weights[2 * at];
+            let state_weights = weights[2 * at + 1];
             let biases = Some([0, 1].map(|which| weights[2 * (count + at) + which]));
-            let (reverse, clip, peepholes) = (at > first, None, None);
+            let reverse = at > first;
+            let clip = None;
+            let peepholes = None;
             let layer =
                 Layer { cell, reverse, clip, input_weights, state_weights, biases, peepholes };
             let shape = [b.size(x, 1)?, b.size(state_weights, 1)?];
@@ -102,13 +108,14 @@ fn over_sequences(b: &mut Builder, n: &Node, gates: Value, states: &[&str]) -> R
 /// The input is projected already. Its columns are the candidate and the input, forget and output
 /// gates, and the bias goes on with the peepholes of those gates.
 fn lstm(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (weight, bias) = (n.tensor("weight")?, flatten(b, n.tensor("bias")?)?);
-    let ([hidden, columns], peeps) =
-        (sizes(b, weight, "the weights")?, n.flag("use_peepholes", true)?);
+    let weight = n.tensor("weight")?;
+    let bias = flatten(b, n.tensor("bias")?)?;
+    let [hidden, columns] = sizes(b, weight, "the weights")?;
+    let peeps = n.flag("use_peepholes", true)?;
     let [bias, peepholes] =
         parts(b, bias, 0, [columns, if peeps { hidden * 3 } else { Dim::ZERO }])?;
-    let (gate, candidate) =
-        (named(n, "gate_activation", "sigmoid")?, named(n, "candidate_activation", "tanh")?);
+    let gate = named(n, "gate_activation", "sigmoid")?;
+    let candidate = named(n, "candidate_activation", "tanh")?;
     let shown = named(n, "cell_activation", "tanh")?;
 
     let gates = add_bias(b, n.x()?, Some(bias), 1)?;
@@ -145,8 +152,8 @@ impl Gru {
     /// The input with its bias, and the weights: their buffer holds the gates' matrix, and then the
     /// candidate's.
     fn operands(b: &mut Builder, n: &Node) -> Result<(Value, [Value; 2])> {
-        let ([hidden, _], flat) =
-            (sizes(b, n.tensor("weight")?, "the weights")?, flatten(b, n.tensor("weight")?)?);
+        let [hidden, _] = sizes(b, n.tensor("weight")?, "the weights")?;
+        let flat = flatten(b, n.tensor("weight")?)?;
         let [gates, candidate] = parts(b, flat, 0, [hidden * hidden * 2, hidden * hidden])?;
         let weights =
             [b.reshape(gates, &[hidden, hidden * 2])?, b.reshape(candidate, &[hidden; 2])?];
@@ -178,8 +185,8 @@ impl Gru {
 }
 
 fn gru(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (gate, candidate) =
-        (named(n, "gate_activation", "sigmoid")?, named(n, "activation", "tanh")?);
+    let gate = named(n, "gate_activation", "sigmoid")?;
+    let candidate = named(n, "activation", "tanh")?;
     let cell = Gru { gate, candidate, keeps: n.flag("origin_mode", false)? };
     let (gates, weights) = Gru::operands(b, n)?;
     let (_, outputs) =
@@ -198,7 +205,8 @@ fn gru_unit(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         3 => Ok(Activation::Relu),
         code => Err(b.error(format!("there is no {name} {code}"))),
     };
-    let (gate, candidate) = (numbered("gate_activation", 1)?, numbered("activation", 2)?);
+    let gate = numbered("gate_activation", 1)?;
+    let candidate = numbered("activation", 2)?;
     let cell = Gru { gate, candidate, keeps: n.flag("origin_mode", false)? };
     let (gates, weights) = Gru::operands(b, n)?;
     Ok(cell.step(b, gates, n.tensor("hidden_prev")?, &weights)?.into())

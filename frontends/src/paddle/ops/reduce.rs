@@ -41,19 +41,23 @@ pub const OPERATORS: &[Operator] = &[
     })
     .ignoring("epsilon"),
     one("dist", "x y", |b, n| {
-        let (difference, order) = (b.sub(n.x()?, n.tensor("y")?)?, n.float("p", 2.0)?);
+        let difference = b.sub(n.x()?, n.tensor("y")?)?;
+        let order = n.float("p", 2.0)?;
         over_axes(b, n, difference, |b, x, axes| norm(b, x, axes, order))
     }),
     one("l1_norm", "x", |b, n| over_axes(b, n, n.x()?, |b, x, axes| norm(b, x, axes, 1.0))),
     one("squared_l2_norm", "x", |b, n| sum_of_squares(b, n.x()?).and_then(|sum| flatten(b, sum))),
     one("clip_by_norm", "x", |b, n| {
-        let (norm, most) = (of(sum_of_squares(b, n.x()?)?).sqrt(), n.float("max_norm", 1.0)?);
+        let norm = of(sum_of_squares(b, n.x()?)?).sqrt();
+        let most = n.float("max_norm", 1.0)?;
         (of(n.x()?) * (most / norm.max(most))).build(b)
     }),
     one("renorm", "x", |b, n| {
-        let (x, axis) = (n.x()?, n.axis("axis", 0, b.rank(n.x()?))?);
+        let x = n.x()?;
+        let axis = n.axis("axis", 0, b.rank(n.x()?))?;
         let others = Vec::from_iter((0..b.rank(x)).filter(|&other| other != axis));
-        let (norms, most) = (norm(b, x, &others, n.float("p", 2.0)?)?, n.float("max_norm", 1.0)?);
+        let norms = norm(b, x, &others, n.float("p", 2.0)?)?;
+        let most = n.float("max_norm", 1.0)?;
         (of(x) * (most / of(norms).max(most))).build(b)
     }),
     one("cumsum", "x axis", |b, n| running(b, n, ReduceOp::Sum)),
@@ -70,7 +74,8 @@ fn over_axes(
     x: Value,
     reduce: impl FnOnce(&mut Builder, Value, &[usize]) -> Result<Value>,
 ) -> Result<Value> {
-    let (listed, rank) = (n.ints("axis")?, b.rank(x));
+    let listed = n.ints("axis")?;
+    let rank = b.rank(x);
     let axes = match n.flag("reduce_all", false)? || listed.is_empty() || rank == 0 {
         true => (0..rank).collect(),
         false => wrap_axes(&listed, rank)?,
@@ -128,7 +133,8 @@ fn running_by(
 ) -> Result<Value> {
     let is_flat = n.flag("flatten", false)? || b.rank(n.x()?) == 0;
     let mut x = if is_flat { flatten(b, n.x()?)? } else { n.x()? };
-    let (axis, reverse) = (n.axis("axis", -1, b.rank(x))?, n.flag("reverse", false)?);
+    let axis = n.axis("axis", -1, b.rank(x))?;
+    let reverse = n.flag("reverse", false)?;
     if reverse {
         x = b.reverse(x, axis)?;
     }
@@ -156,7 +162,8 @@ fn log_sums(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
 
 /// The extreme so far, and the last position that has it.
 fn running_extreme(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Vec<Value>> {
-    let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
+    let x = n.x()?;
+    let axis = n.axis("axis", -1, b.rank(n.x()?))?;
     let extremes = b.apply(Op::Scan { op, axis }, &[x])?;
     let position = positions(b, b.rank(x), axis, b.shape(x)[axis])?;
     let records = of(x).equal(extremes).select(position, 0.0).build(b)?;

@@ -58,7 +58,8 @@ fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
     let info = shaped(b, n.tensor("im_info")?, &[boxes.count(b)?, 3.into()], "the images' sizes")?;
     let [height, width, scale] = parts(b, info, 1, [Dim::ONE; 3])?;
     let last = ((of(b.concat(&[width, height], 1)?) / scale + 0.5).floor() - 1.0).build(b)?;
-    let (owners, shape) = (boxes.owners(b)?, b.shape(boxes.rows).to_vec());
+    let owners = boxes.owners(b)?;
+    let shape = b.shape(boxes.rows).to_vec();
     let last = b.gather(last, 0, owners).and_then(|last| b.unsqueeze(last, 1))?;
     let per_row = shape[1..].iter().product::<Dim>().floor_div(2);
     let corners = b.reshape(boxes.rows, &[shape[0], per_row, 2.into()])?;
@@ -70,13 +71,15 @@ fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
 /// with offsets, and not with counts, keep them.
 fn distribute(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Item>>> {
     let regions = by_image(b, n, "rois")?;
-    let (least, greatest) = (n.int("min_level", 2)?, n.int("max_level", 5)?);
+    let least = n.int("min_level", 2)?;
+    let greatest = n.int("max_level", 5)?;
     if !(0..=greatest).contains(&least) || greatest > MAX_LEVELS {
         return Err(b.error(format!("there are no levels from {least} to {greatest}")));
     }
     let count = b.shape(regions.rows)[0];
     let boxes = shaped(b, regions.rows, &[count, 4.into()], "the regions")?;
-    let ([low, high], extra) = (halves(b, boxes)?, f64::from(n.flag("pixel_offset", true)?));
+    let [low, high] = halves(b, boxes)?;
+    let extra = f64::from(n.flag("pixel_offset", true)?);
     let sides = of(high).less(low).select(0.0, of(high) - low + extra).build(b)?;
     let size = of(b.reduce(ReduceOp::Product, sides, &[1])?).sqrt();
     let octave = log(size / n.float("refer_scale", 224.0)? + 1e-6) / std::f64::consts::LN_2;
@@ -85,7 +88,8 @@ fn distribute(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Item>>> {
     let levels = levels.build(b).and_then(|column| b.squeeze(column, &[1]))?;
 
     let has_offsets = n.items("rois_num").is_empty() && !n.ragged("rois")?.offsets.is_empty();
-    let (mut parts, mut counts) = (Vec::new(), Vec::new());
+    let mut parts = Vec::new();
+    let mut counts = Vec::new();
     for level in least..=greatest {
         let part = regions.filter(b, of(levels).equal(level as f64))?;
         counts.push(of(part.lengths(b)?).cast(DType::I32).build(b)?.into());

@@ -76,7 +76,8 @@ fn interpolate(b: &mut Builder, n: &Node, x: Value, antialias: bool) -> Result<V
         return Err(b.error(format!("cannot resize {} to {sizes:?}", b.ty(x))));
     }
 
-    let (kind, corners) = (n.text("interp_method", "bilinear"), n.flag("align_corners", true)?);
+    let kind = n.text("interp_method", "bilinear");
+    let corners = n.flag("align_corners", true)?;
     let filtered = |filter| Method::Filtered { filter, antialias, exclude_outside: antialias };
     let (method, is_centred) = match kind {
         _ if antialias && corners => return Err(b.error("aligned corners are not supported")),

@@ -15,12 +15,14 @@ pub const OPERATORS: &[Operator] = &[
     one("argmax / arg_max", "x axis", |b, n| extreme(b, n, ReduceOp::Max)),
     one("argmin / arg_min", "x axis", |b, n| extreme(b, n, ReduceOp::Min)),
     many("argsort", "x -> out indices", |b, n| {
-        let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
+        let x = n.x()?;
+        let axis = n.axis("axis", -1, b.rank(n.x()?))?;
         Ok(top_k(b, x, axis, b.shape(x)[axis], n.flag("descending", false)?)?.into())
     })
     .ignoring("stable"),
     many("topk / top_k_v2 top_k", "x k -> out indices", |b, n| {
-        let (axis, count) = (n.axis("axis", -1, b.rank(n.x()?))?, n.size(b, "k")?);
+        let axis = n.axis("axis", -1, b.rank(n.x()?))?;
+        let count = n.size(b, "k")?;
         Ok(top_k(b, n.x()?, axis, count, n.flag("largest", true)?)?.into())
     })
     .ignoring("sorted"),
@@ -37,7 +39,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn extreme(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
-    let (rank, keeps) = (b.rank(n.x()?), n.flag("keepdims", false)?);
+    let rank = b.rank(n.x()?);
+    let keeps = n.flag("keepdims", false)?;
     let found = if n.flag("flatten", false)? || rank == 0 {
         let flat = flatten(b, n.x()?)?;
         let found = arg_extreme(b, flat, 0, op, false)?;
@@ -51,7 +54,8 @@ fn extreme(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 }
 
 fn kth(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (axis, k) = (n.axis("axis", -1, b.rank(n.x()?))?, n.count("k")?);
+    let axis = n.axis("axis", -1, b.rank(n.x()?))?;
+    let k = n.count("k")?;
     let removed = if n.flag("keepdim", false)? { vec![] } else { vec![axis] };
     let last = top_k(b, n.x()?, axis, k.into(), false)?.map(|least| {
         let last = b.slice(least, axis, Span::new(k - 1, 1))?;
@@ -98,7 +102,8 @@ fn along_stated_axis(b: &mut Builder, n: &Node) -> Result<(Value, usize)> {
 /// The first slice of each run of equal ones, the run of each slice, and the runs' lengths.
 fn unique_runs(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, axis) = along_stated_axis(b, n)?;
-    let (length, others) = (b.shape(x)[axis], (0..b.rank(x)).filter(|&other| other != axis));
+    let length = b.shape(x)[axis];
+    let others = (0..b.rank(x)).filter(|&other| other != axis);
     let position = b.iota(&[length], 0)?;
     let previous = (of(position) - 1.0).build(b)?;
     let differs = (!of(x).equal(b.gather(x, axis, previous)?)).build(b)?;
@@ -107,7 +112,8 @@ fn unique_runs(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
     let firsts = nonzero_positions(b, starts)?;
     let runs = (of(b.apply(Op::Scan { op: ReduceOp::Sum, axis: 0 }, &[starts])?) - 1.0).build(b)?;
-    let (zeros, ones) = (b.full(&b.ty(firsts).clone(), 0)?, b.full(&b.ty(runs).clone(), 1)?);
+    let zeros = b.full(&b.ty(firsts).clone(), 0)?;
+    let ones = b.full(&b.ty(runs).clone(), 1)?;
     let counts = b.scatter(zeros, 0, runs, ones, Some(ReduceOp::Sum))?;
     let dtype = n.dtype()?.unwrap_or(DType::I64);
     Ok(vec![b.gather(x, axis, firsts)?, b.cast(runs, dtype)?, b.cast(counts, dtype)?])
@@ -127,7 +133,8 @@ fn unique(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn search_sorted(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (mut sorted, values) = (n.tensor("sorted_sequence")?, n.tensor("values")?);
+    let mut sorted = n.tensor("sorted_sequence")?;
+    let values = n.tensor("values")?;
     if let rank @ 2.. = b.rank(sorted) {
         sorted = b.unsqueeze(sorted, rank - 1)?;
     }
@@ -156,7 +163,8 @@ fn bincount(b: &mut Builder, n: &Node) -> Result<Value> {
 fn accuracy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let is_label = of(n.tensor("indices")?).equal(n.tensor("label")?).build(b)?;
     let hits = of(b.reduce(ReduceOp::Max, is_label, &[1])?).cast(DType::I32).build(b)?;
-    let (correct, total) = (collapse_all(b, ReduceOp::Sum, hits)?, b.shape(hits)[0]);
+    let correct = collapse_all(b, ReduceOp::Sum, hits)?;
+    let total = b.shape(hits)[0];
     let share = (of(correct).cast(DType::F32) / total.max(1)).build(b)?;
     Ok(vec![share, correct, b.dim(DType::I32, total)?])
 }

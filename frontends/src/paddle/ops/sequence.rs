@@ -32,7 +32,8 @@ pub const OPERATORS: &[Operator] = &[
     one("/ sequence_reverse", "x -> y", |b, n| Ok(n.ragged("x")?.reverse(b)?.rows)),
     items("/ sequence_reshape", "x", reshape),
     items("/ sequence_erase", "x", |b, n| {
-        let (x, tokens) = (n.ragged("x")?, flatten(b, n.x()?)?);
+        let x = n.ragged("x")?;
+        let tokens = flatten(b, n.x()?)?;
         let erased = b.constant(Tensor::vector(&n.ints("tokens")?));
         let column = of(b.unsqueeze(tokens, 1)?).cast(DType::I64);
         let matches = column.equal(erased).build(b)?;
@@ -40,7 +41,8 @@ pub const OPERATORS: &[Operator] = &[
         Ok(vec![x.filter(b, is_kept)?.into()])
     }),
     items("/ sequence_pad", "x pad_value -> out length", |b, n| {
-        let (x, fill) = (n.ragged("x")?, n.tensor("pad_value")?);
+        let x = n.ragged("x")?;
+        let fill = n.tensor("pad_value")?;
         let fill = if b.ty(fill).count() == Dim::ONE { b.reshape(fill, &[])? } else { fill };
         let length = usize::try_from(n.int("padded_length", -1)?).ok().map(Dim::from);
         Ok(vec![x.pad(b, length, fill)?.into(), x.lengths(b)?.into()])
@@ -69,7 +71,8 @@ pub fn blank(n: &Node) -> Result<usize> {
 /// Fluid has no empty tensors, and gives `[[-1]]` for a result with no rows.
 pub fn or_minus_one(b: &mut Builder, x: &Ragged) -> Result<Ragged> {
     let [rows, columns] = sizes(b, x.rows, "the result")?;
-    let (is_empty, filler) = (rows.equal_flag(0), b.scalar_like(x.rows, -1));
+    let is_empty = rows.equal_flag(0);
+    let filler = b.scalar_like(x.rows, -1);
     let padded = b.pad(x.rows, &[(Dim::ZERO, is_empty), (Dim::ZERO, Dim::ZERO)], filler)?;
     Ok(x.with_rows(b.slice(padded, 1, Span::new(0, is_empty.select(1, columns)))?))
 }
@@ -90,7 +93,8 @@ fn pool(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
         return Ok(vec![pooled.into()]);
     }
     // The first row that has the greatest is the greatest of their negated numbers.
-    let (owners, shape) = (x.owners(b)?, b.shape(x.rows).to_vec());
+    let owners = x.owners(b)?;
+    let shape = b.shape(x.rows).to_vec();
     let attains = of(x.rows).equal(b.gather(pooled.rows, 0, owners)?);
     let negated = attains.select(-of(b.iota(&shape, 0)?), -shape[0]).build(b)?;
     let first = -of(x.with_rows(negated).pool_or(b, Pool::Max, 1)?.rows);
@@ -99,14 +103,17 @@ fn pool(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
 
 /// Trainable padding has a row for each place before the sequence, and then for each after it.
 fn convolve(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, start) = (n.ragged("x")?, n.int("context_start", 0)?);
+    let x = n.ragged("x")?;
+    let start = n.int("context_start", 0)?;
     let taps = Dim::from(n.count("context_length")?);
     if n.count("context_stride")? != 1 {
         return Err(b.error("the stride must be 1"));
     }
     let mut windows = x.windows(b, start, taps)?.rows;
     if n.flag("padding_trainable", false)? {
-        let (owners, lengths, own) = (x.owners(b)?, x.lengths(b)?, x.positions(b)?);
+        let owners = x.owners(b)?;
+        let lengths = x.lengths(b)?;
+        let own = x.positions(b)?;
         let lengths = b.gather(lengths, 0, owners).and_then(|each| b.unsqueeze(each, 1))?;
         let place = (of(b.unsqueeze(own, 1)?) + b.iota(&[taps], 0)? + Dim::from(start)).build(b)?;
         let beyond = of(place).less(0.0).select(place, (of(place) - lengths).max(0.0));
@@ -121,7 +128,8 @@ fn convolve(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Each column is a weighted sum of itself in this row and the next ones.
 fn look_ahead(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (mut x, filter) = (n.ragged("x")?, n.tensor("filter")?);
+    let mut x = n.ragged("x")?;
+    let filter = n.tensor("filter")?;
     let shape = b.shape(x.rows).to_vec();
     if let (true, &[batch, steps, _]) = (x.offsets.is_empty(), &shape[..]) {
         let offsets = (of(b.iota(&[batch + 1], 0)?) * steps).build(b)?;
@@ -140,19 +148,20 @@ fn expand(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
 }
 
 fn reshape(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (x, new) = (n.ragged("x")?, Dim::from(n.count("new_dim")?));
-    let ([rows, old], lengths) = (sizes(b, x.rows, "the input")?, x.lengths(b)?);
+    let x = n.ragged("x")?;
+    let new = Dim::from(n.count("new_dim")?);
+    let [rows, old] = sizes(b, x.rows, "the input")?;
+    let lengths = x.lengths(b)?;
     require_all(b, (of(lengths) * old % new).equal(0.0), "a sequence does not fill whole rows")?;
-    let (rows, lengths) = (
-        b.reshape(x.rows, &[(rows * old).floor_div(new), new])?,
-        (of(lengths) * old / new).build(b)?,
-    );
+    let rows = b.reshape(x.rows, &[(rows * old).floor_div(new), new])?;
+    let lengths = (of(lengths) * old / new).build(b)?;
     Ok(vec![Ragged::from_lengths(b, rows, lengths)?.into()])
 }
 
 /// The new offsets are those of `y`, or its elements, or an attribute.
 fn reset(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (x, given) = (n.ragged("x")?, n.raggeds("y")?.pop());
+    let x = n.ragged("x")?;
+    let given = n.raggeds("y")?.pop();
     let stated = match given {
         Some(like) if !like.offsets.is_empty() => {
             let mut shape = vec![b.size(like.rows, 0)?];
@@ -173,7 +182,8 @@ fn reset(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
 }
 
 fn align(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
-    let (lengths, blank) = (n.optional("input_length")?, blank(n)?);
+    let lengths = n.optional("input_length")?;
+    let blank = blank(n)?;
     let x = lengths.map_or_else(|| n.ragged("x"), |lengths| Ragged::unpad(b, n.x()?, lengths))?;
     let labels = match n.flag("merge_repeated", true)? {
         true => x.ctc_collapse(b, blank)?,
@@ -184,7 +194,8 @@ fn align(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     };
     let Some(given) = lengths else { return Ok(vec![or_minus_one(b, &labels)?.into()]) };
     let fill = b.scalar_like(labels.rows, n.int("padding_value", 0)?);
-    let (padded, lengths) = (labels.pad(b, Some(b.size(n.x()?, 1)?), fill)?, labels.lengths(b)?);
+    let padded = labels.pad(b, Some(b.size(n.x()?, 1)?), fill)?;
+    let lengths = labels.lengths(b)?;
     let lengths = of(b.unsqueeze(lengths, 1)?).cast(b.dtype(given)).build(b)?;
     Ok(vec![padded.into(), lengths.into()])
 }

@@ -68,8 +68,8 @@ pub const OPERATORS: &[Operator] = &[
 fn flatten_range(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut shape = b.shape(n.x()?).to_vec();
     shape.resize(shape.len().max(1), Dim::ONE);
-    let (first, last) =
-        (n.axis("start_axis", 1, shape.len())?, n.axis("stop_axis", 1, shape.len())?);
+    let first = n.axis("start_axis", 1, shape.len())?;
+    let last = n.axis("stop_axis", 1, shape.len())?;
     if first > last {
         return Err(b.error(format!("there are no axes from {first} to {last}")));
     }
@@ -79,7 +79,8 @@ fn flatten_range(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Paddle leaves an axis alone if its size is not 1, but ranks are static here.
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (shape, listed) = (b.shape(n.x()?).to_vec(), n.ints("axes")?);
+    let shape = b.shape(n.x()?).to_vec();
+    let listed = n.ints("axes")?;
     let listed = listed.iter().map(|&axis| wrap_axis(axis, shape.len().max(1)));
     let listed: Vec<usize> = listed.collect::<Result<_>>()?;
     let mut removed = Vec::new();
@@ -98,8 +99,10 @@ fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn roll(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (shape, shifts) = (b.shape(n.x()?).to_vec(), n.dims(b, "shifts")?);
-    let (mut x, mut axes) = (n.x()?, n.ints("axis")?);
+    let shape = b.shape(n.x()?).to_vec();
+    let shifts = n.dims(b, "shifts")?;
+    let mut x = n.x()?;
+    let mut axes = n.ints("axis")?;
     if axes.is_empty() {
         (x, axes) = (flatten(b, x)?, vec![0]);
     }
@@ -117,7 +120,8 @@ fn roll(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, mut shape) = (n.x()?, n.dims(b, "shape")?);
+    let x = n.x()?;
+    let mut shape = n.dims(b, "shape")?;
     for (size, &own) in shape.iter_mut().rev().zip(b.shape(x).iter().rev()) {
         *size = size.less_flag(0).select(own, *size);
     }
@@ -125,7 +129,8 @@ fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (repeats, own) = (n.sizes(b, "repeat_times")?, b.shape(n.x()?));
+    let repeats = n.sizes(b, "repeat_times")?;
+    let own = b.shape(n.x()?);
     let rank = repeats.len().max(own.len());
     let padded = |sizes: &[Dim]| [&vec![Dim::ONE; rank - sizes.len()], sizes].concat();
     let pairs: Vec<(Dim, Dim)> = padded(&repeats).into_iter().zip(padded(own)).collect();
@@ -151,7 +156,8 @@ fn alike(b: &mut Builder, parts: Vec<Value>, least_rank: usize) -> Result<Vec<Va
 }
 
 fn cut(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
-    let (x, mut sections) = (n.x()?, n.dims(b, "sections")?);
+    let x = n.x()?;
+    let mut sections = n.dims(b, "sections")?;
     let axis = n.axis("axis", 0, b.rank(x))?;
     let length = b.shape(x)[axis];
     if sections.is_empty() || n.int("num", 0)? > 0 {
@@ -163,7 +169,8 @@ fn cut(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
 }
 
 fn unstack(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
-    let (x, count) = (n.x()?, n.result_count(0));
+    let x = n.x()?;
+    let count = n.result_count(0);
     let axis = n.axis("axis", 0, b.rank(x))?;
     let message = format!("cannot cut axis {axis} of {} into {count} slices", b.ty(x));
     b.require_equal(b.shape(x)[axis], count.into(), &message)?;
@@ -178,15 +185,17 @@ fn shuffle(b: &mut Builder, x: Value, from: &[Dim], order: &[usize], to: &[Dim])
 }
 
 fn pixel_shuffle(b: &mut Builder, x: Value, n: &Node) -> Result<Value> {
-    let ([batch, channels, h, w], r) =
-        (sizes(b, x, "the input")?, n.count("upscale_factor")?.into());
+    let [batch, channels, h, w] = sizes(b, x, "the input")?;
+    let r = n.count("upscale_factor")?.into();
     let c = channels.floor_div(r * r);
     shuffle(b, x, &[batch, c, r, r, h, w], &[0, 1, 4, 2, 5, 3], &[batch, c, h * r, w * r])
 }
 
 fn pixel_unshuffle(b: &mut Builder, x: Value, n: &Node) -> Result<Value> {
-    let ([batch, c, h, w], r) = (sizes(b, x, "the input")?, n.count("downscale_factor")?.into());
-    let (h, w) = (h.floor_div(r), w.floor_div(r));
+    let [batch, c, h, w] = sizes(b, x, "the input")?;
+    let r = n.count("downscale_factor")?.into();
+    let h = h.floor_div(r);
+    let w = w.floor_div(r);
     shuffle(b, x, &[batch, c, h, r, w, r], &[0, 1, 3, 5, 2, 4], &[batch, c * r * r, h, w])
 }
 
@@ -198,7 +207,8 @@ fn channel_shuffle(b: &mut Builder, x: Value, groups: Dim) -> Result<Value> {
 /// One share of the channels comes from the frame before, and another from the frame after.
 fn temporal_shift(b: &mut Builder, x: Value, n: &Node) -> Result<Value> {
     let shape @ [images, channels, height, width] = sizes(b, x, "the input")?;
-    let (frames, ratio) = (Dim::from(n.count("seg_num")?), n.float("shift_ratio", 0.25)?);
+    let frames = Dim::from(n.count("seg_num")?);
+    let ratio = n.float("shift_ratio", 0.25)?;
     let count = channels.as_size().ok_or_else(|| b.error("the channels must be fixed"))? as f64;
     let [first, second] = [1.0, 2.0].map(|shares| Dim::from((count * shares * ratio) as i64));
     let clips = b.reshape(x, &[images.floor_div(frames), frames, channels, height, width])?;

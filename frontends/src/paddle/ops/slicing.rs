@@ -71,7 +71,8 @@ fn slice(b: &mut Builder, n: &Node, mut x: Value) -> Result<Value> {
             x = slice_like_python(b, x, axis, [0, 1, 2].map(|list| bounds[list][at]))?;
             continue;
         }
-        let (index, length) = (pick(b, starts, 0, at)?, b.shape(x)[axis]);
+        let index = pick(b, starts, 0, at)?;
+        let length = b.shape(x)[axis];
         x = match b.known_dims(index).as_deref() {
             Some(&[index]) => {
                 b.slice(x, axis, Span::new(index + index.less_flag(0) * length, 1))?
@@ -87,7 +88,8 @@ fn slice(b: &mut Builder, n: &Node, mut x: Value) -> Result<Value> {
 
 /// The same slice of the elements' positions says where each new element goes.
 fn set_value(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, shape) = (n.x()?, b.shape(n.x()?).to_vec());
+    let x = n.x()?;
+    let shape = b.shape(n.x()?).to_vec();
     let mut value = match n.optional("value")? {
         Some(value) => b.cast(value, b.dtype(x))?,
         None => literal(b, n, b.dtype(x), &super::to_dims(n.ints("shape")?))?,
@@ -102,13 +104,15 @@ fn set_value(b: &mut Builder, n: &Node) -> Result<Value> {
     }
     let surplus = b.rank(value).saturating_sub(b.rank(places));
     value = b.squeeze(value, &Vec::from_iter(0..surplus))?;
-    let (flat, updates) = (flatten(b, x)?, b.broadcast(value, &b.ty(places).shape.clone())?);
+    let flat = flatten(b, x)?;
+    let updates = b.broadcast(value, &b.ty(places).shape.clone())?;
     let written = b.scatter(flat, 0, places, updates, None)?;
     b.reshape(written, &shape)
 }
 
 fn crop(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (mut x, mut offsets) = (n.x()?, n.sizes(b, "offsets")?);
+    let mut x = n.x()?;
+    let mut offsets = n.sizes(b, "offsets")?;
     let shape = match n.optional("y")? {
         Some(like) => b.shape(like).to_vec(),
         None => n.dims(b, "shape")?,
@@ -128,8 +132,11 @@ fn crop(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Cuts the first or the last axis. The axis of the frames is the outermost or the innermost.
 fn frames(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axis) = (n.x()?, n.axis("axis", -1, b.rank(n.x()?))?);
-    let (size, step, length) = (n.count("frame_length")?, n.count("hop_length")?, b.shape(x)[axis]);
+    let x = n.x()?;
+    let axis = n.axis("axis", -1, b.rank(n.x()?))?;
+    let size = n.count("frame_length")?;
+    let step = n.count("hop_length")?;
+    let length = b.shape(x)[axis];
     b.require(Condition::at_most(size, length), "a frame is longer than its axis")?;
     let shape = [((length - size).floor_div(step) + 1).max(0), size.into()];
     let positions = (of(b.iota(&shape, 0)?) * Dim::from(step) + b.iota(&shape, 1)?).build(b)?;
@@ -168,7 +175,8 @@ fn pad(b: &mut Builder, n: &Node, x: Value, amounts: Vec<(Dim, Dim)>) -> Result<
 }
 
 fn triangle(b: &mut Builder, n: &Node, is_lower: bool) -> Result<Value> {
-    let (x, diagonal) = (n.x()?, Dim::from(n.int("diagonal", 0)?));
+    let x = n.x()?;
+    let diagonal = Dim::from(n.int("diagonal", 0)?);
     let plane = *b.shape(x).last_chunk::<2>().ok_or_else(|| b.error("a matrix is needed"))?;
     let offset = of(b.iota(&plane, 1)?) - b.iota(&plane, 0)?;
     let is_kept = if is_lower { offset.at_most(diagonal) } else { offset.at_least(diagonal) };
@@ -180,7 +188,8 @@ fn fill_diagonal(b: &mut Builder, n: &Node) -> Result<Value> {
     if n.flag("wrap", false)? {
         b.require(Condition::at_most(rows, columns), "wrapping is not supported")?;
     }
-    let (row, column) = (b.iota(&plane, 0)?, b.iota(&plane, 1)?);
+    let row = b.iota(&plane, 0)?;
+    let column = b.iota(&plane, 1)?;
     let is_filled =
         (of(column) - row).equal(Dim::from(n.int("offset", 0)?)) & of(row).less(columns);
     is_filled.select(n.float("value", 0.0)?, n.x()?).build(b)

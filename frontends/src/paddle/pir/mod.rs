@@ -147,14 +147,16 @@ impl<'a> Reader<'a> {
                 self.parameter(op, name("name")?, result()?, true)?
             }
             "1.data" | "1.feed" => {
-                let (name, declared) = (name("name")?.to_owned(), result()?.declared()?);
+                let name = name("name")?.to_owned();
+                let declared = result()?.declared()?;
                 let variable = self.draft.variable(&name);
                 self.alias(result()?, vec![variable]);
                 self.draft.program.feeds.push(Feed { name, variable, declared, levels: 0 });
             }
             "1.fetch" | "0.shadow_output" => {
                 let name = name("name").or(name("output_name"))?;
-                let (copy, source) = (self.draft.variable(name), self.operand(op, 0)?);
+                let copy = self.draft.variable(name);
+                let source = self.operand(op, 0)?;
                 self.draft.program.fetches.push((name.into(), copy));
                 op.results().iter().for_each(|result| self.alias(result, vec![copy]));
                 statements.push(Action::Copy(vec![(copy, source)]).at(origin));
@@ -169,7 +171,8 @@ impl<'a> Reader<'a> {
                 op.results().iter().zip(members).for_each(|(to, from)| self.alias(to, vec![from]));
             }
             "1.assign_out_" => {
-                let (source, target) = (self.operand(op, 0)?, self.operand(op, 1)?);
+                let source = self.operand(op, 0)?;
+                let target = self.operand(op, 1)?;
                 self.alias(result()?, vec![target]);
                 statements.push(Action::Copy(vec![(target, source)]).at(origin));
             }
@@ -285,7 +288,8 @@ impl<'a> Reader<'a> {
         if ids.len() != targets.len() {
             return Err(invalid(format!("{} values are given for {}", ids.len(), targets.len())));
         }
-        let (mut copies, mut fills) = (Vec::new(), Vec::new());
+        let mut copies = Vec::new();
+        let mut fills = Vec::new();
         for (at, (&target, &id)) in targets.iter().zip(ids).enumerate().filter(|it| *it.1.1 != 0) {
             match others.get(at).and_then(|&other| self.stand_in(id, other, target)) {
                 Some(fill) => fills.push(Action::Call(fill).at(origin)),

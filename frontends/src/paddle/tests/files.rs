@@ -76,7 +76,8 @@ fn fluid_has_one_weights_file_or_one_for_each_variable() {
 #[test]
 fn either_of_fluids_files_names_the_model() {
     let [case, _] = models();
-    let (program, weights) = (case.program_bytes(true), case.weight_bytes());
+    let program = case.program_bytes(true);
+    let weights = case.weight_bytes();
     for names in [["__model__", "__params__"], ["model", "params"]] {
         let folder = Folder::with(&[(names[0], &program), (names[1], &weights)]);
         names.into_iter().for_each(|name| folder.runs(name));
@@ -109,7 +110,8 @@ fn unknown_sizes_are_named_and_can_be_pinned() {
 #[test]
 fn a_missing_file_is_named() {
     let [case, _] = models();
-    let (program, weights) = (case.program_bytes(true), case.weight_bytes());
+    let program = case.program_bytes(true);
+    let weights = case.weight_bytes();
     assert_fails(Folder::with(&[("m.pdmodel", &program)]).load("m"), "m.pdiparams\" is missing");
     assert_fails(Folder::with(&[("m.pdiparams", &weights)]).load(""), "the program is missing");
     assert_fails(Folder::with(&[]).load(""), "holds no Paddle model");
@@ -136,7 +138,8 @@ fn weights_of_another_model_are_refused() {
 #[test]
 fn every_truncation_is_refused() {
     for case in models() {
-        let (program, weights) = (case.program_bytes(true), case.weight_bytes());
+        let program = case.program_bytes(true);
+        let weights = case.weight_bytes();
         for length in 0..weights.len() {
             assert_fails(import(&program, &weights[..length]), "cut short");
         }

@@ -18,7 +18,8 @@ fn an_operand_of_lower_rank_starts_at_the_axis() {
 
 #[test]
 fn a_setting_may_be_an_attribute_a_constant_or_data() {
-    let (x, expected) = (counting(&[2, 3]), [counting(&[2, 1, 3])]);
+    let x = counting(&[2, 3]);
+    let expected = [counting(&[2, 1, 3])];
     desc("reshape2 X=x -> Out=y ; shape=0,1,-1", "y").given("x", x.clone()).gives(&expected);
     let constant = "full_int_array -> shape ; value=0,1,-1\n reshape x shape -> y";
     pir(constant, "y").given("x", x.clone()).gives(&expected);

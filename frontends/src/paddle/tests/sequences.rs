@@ -20,7 +20,8 @@ fn a_row_wise_operator_keeps_the_offsets_and_a_pool_drops_the_last() {
         sequence_pool X=scaled -> Out=sums ; pooltype=SUM pad_value=7.0";
     let case = desc(script, "scaled sums").weight("w", rows(&[2.0]));
     let case = case.ragged("x", rows(&[1.0, 2.0, 3.0, 4.0, 5.0]), &[&[0, 1, 3], LOD]);
-    let (scaled, documents) = (rows(&[2.0, 4.0, 6.0, 8.0, 10.0]), list(&[0, 1, 3]));
+    let scaled = rows(&[2.0, 4.0, 6.0, 8.0, 10.0]);
+    let documents = list(&[0, 1, 3]);
     case.gives(&[scaled, documents.clone(), list(LOD), rows(&[6.0, 7.0, 24.0]), documents]);
 }
 
@@ -133,7 +134,8 @@ fn an_ended_prefix_offers_only_itself_to_the_beam() {
 fn regions_keep_their_images_on_the_way_to_a_level() {
     let script = "distribute_fpn_proposals FpnRois=x -> MultiFpnRois=fine,coarse ; \
                   min_level=2 max_level=3 refer_level=3 refer_scale=10";
-    let (small, large) = ([0.0, 0.0, 4.0, 4.0], [0.0, 0.0, 20.0, 20.0]);
+    let small = [0.0, 0.0, 4.0, 4.0];
+    let large = [0.0, 0.0, 20.0, 20.0];
     let regions = f32s(&[2, 4], &[large, small].concat());
     let case = desc(script, "fine coarse").ragged("x", regions, &[&[0, 1, 2]]);
     case.gives(&[f32s(&[1, 4], &small), list(&[0, 0, 1]), f32s(&[1, 4], &large), list(&[0, 1, 1])]);

@@ -30,7 +30,8 @@ pub struct Case {
 
 /// ProgramDesc, from a [script](super::script) and the variables to fetch.
 pub fn desc(script: &str, fetches: &str) -> Case {
-    let (script, fetches) = (script.into(), fetches.into());
+    let script = script.into();
+    let fetches = fetches.into();
     Case { format: Format::Desc, script, fetches, feeds: Vec::new(), weights: BTreeMap::new() }
 }
 

@@ -50,7 +50,8 @@ fn declaration(case: &Case, name: &str, is_symbolic: bool) -> VarDesc {
         tensor: tensor_desc(tensor.dtype(), declared_sizes(tensor, is_symbolic)),
         lod_level: levels as i32,
     };
-    let (feed, weight) = (case.feeds.iter().find(|feed| feed.name == name), case.weights.get(name));
+    let feed = case.feeds.iter().find(|feed| feed.name == name);
+    let weight = case.weights.get(name);
     let fed = feed.map(|feed| dense(&feed.rows, is_symbolic, feed.offsets.len()));
     let dense = fed.or(weight.map(|weight| dense(weight, false, 0))).unwrap_or_default();
     let kind = if name.ends_with("[]") { TENSOR_ARRAY } else { DENSE_TENSOR };

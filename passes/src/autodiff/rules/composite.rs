@@ -19,7 +19,8 @@ pub(super) fn softmax(b: &mut Builder, axis: usize, y: Value, g: Value) -> Resul
 
 /// `g - exp(y) * sum(g)`
 pub(super) fn log_softmax(b: &mut Builder, axis: usize, y: Value, g: Value) -> Result<Value> {
-    let (probabilities, total) = (b.unary(UnaryOp::Exp, y)?, b.reduce(ReduceOp::Sum, g, &[axis])?);
+    let probabilities = b.unary(UnaryOp::Exp, y)?;
+    let total = b.reduce(ReduceOp::Sum, g, &[axis])?;
     let expected = b.mul(probabilities, total)?;
     b.sub(g, expected)
 }
@@ -60,8 +61,10 @@ pub(super) fn layer_norm(
     let scale = b.cast(scale, b.dtype(x))?;
 
     let weighted = b.mul(g, y)?;
-    let (shift, stretch) = (b.mean(g, axes)?, b.mean(weighted, axes)?);
-    let (centred, along_result) = (b.sub(g, shift)?, b.mul(y, stretch)?);
+    let shift = b.mean(g, axes)?;
+    let stretch = b.mean(weighted, axes)?;
+    let centred = b.sub(g, shift)?;
+    let along_result = b.mul(y, stretch)?;
     let across = b.sub(centred, along_result)?;
     b.mul(across, scale)
 }
@@ -69,18 +72,21 @@ pub(super) fn layer_norm(
 /// `g * (p + x * p')`, where `p = (1 + odd) / 2` is the distribution function.
 pub(super) fn gelu(b: &mut Builder, tanh: bool, x: Value, g: Value) -> Result<Value> {
     let (odd, odd_slope) = if tanh {
-        let (linear, square) = (FRAC_2_PI.sqrt(), b.mul(x, x)?);
+        let linear = FRAC_2_PI.sqrt();
+        let square = b.mul(x, x)?;
         let quadratic = |b: &mut Builder, factor: f64| {
             let term = b.mul_scalar(square, factor * 0.044715 * linear)?;
             b.add_scalar(term, linear)
         };
-        let (ratio, inner_slope) = (quadratic(b, 1.0)?, quadratic(b, 3.0)?);
+        let ratio = quadratic(b, 1.0)?;
+        let inner_slope = quadratic(b, 3.0)?;
         let argument = b.mul(x, ratio)?;
         let odd = b.unary(UnaryOp::Tanh, argument)?;
         let outer_slope = b.mul(odd, odd).and_then(|square| complement(b, square))?;
         (odd, b.mul(outer_slope, inner_slope)?)
     } else {
-        let (argument, bell) = (b.mul_scalar(x, FRAC_1_SQRT_2)?, gaussian(b, x, 0.5)?);
+        let argument = b.mul_scalar(x, FRAC_1_SQRT_2)?;
+        let bell = gaussian(b, x, 0.5)?;
         (b.unary(UnaryOp::Erf, argument)?, b.mul_scalar(bell, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?)
     };
     let moved = b.mul(x, odd_slope)?;
@@ -95,7 +101,10 @@ pub(super) fn attention(b: &mut Builder, scale: f64, site: &Site, at: usize) -> 
     let by_head = |b: &mut Builder, x| b.transpose(x, &[0, 2, 1, 3]);
     let product = |b: &mut Builder, left, right| b.apply(Op::MatMul, &[left, right]);
     let [q, k, v, g] = [site.operands[0], site.operands[1], site.operands[2], site.gradient];
-    let (q, k, v, g) = (by_head(b, q)?, by_head(b, k)?, by_head(b, v)?, by_head(b, g)?);
+    let q = by_head(b, q)?;
+    let k = by_head(b, k)?;
+    let v = by_head(b, v)?;
+    let g = by_head(b, g)?;
 
     let products = transposed(b, k).and_then(|keys| product(b, q, keys))?;
     let mut scores = b.mul_scalar(products, scale)?;

@@ -58,7 +58,8 @@ pub(super) fn conv_filter(
 ) -> Result<Value> {
     let spatial = conv.windows.len();
     let taps = b.shape(filter)[..spatial].to_vec();
-    let (channels, outputs) = (b.shape(x)[spatial + 1], b.shape(g)[spatial + 1]);
+    let channels = b.shape(x)[spatial + 1];
+    let outputs = b.shape(g)[spatial + 1];
     if conv.is_depthwise(channels, outputs) {
         return depthwise_filter(b, conv, x, &taps, g);
     }
@@ -71,7 +72,8 @@ pub(super) fn conv_filter(
 
     let is_pointwise = conv.groups == 1 && taps.iter().all(|&taps| taps == Dim::ONE);
     for (axis, window) in (1..).zip(&conv.windows) {
-        let (count, stride) = (b.shape(g)[axis], Dim::from(window.stride));
+        let count = b.shape(g)[axis];
+        let stride = Dim::from(window.stride);
         let read = match is_pointwise {
             true => Span { start: Dim::ZERO, step: stride, size: count },
             false => {
@@ -89,11 +91,13 @@ pub(super) fn conv_filter(
 fn pointwise_filter(b: &mut Builder, x: Value, g: Value, groups: usize) -> Result<Value> {
     let by_group = |b: &mut Builder, value: Value| {
         let rows = as_rows(b, value)?;
-        let (count, columns) = (b.shape(rows)[0], b.shape(rows)[1]);
+        let count = b.shape(rows)[0];
+        let columns = b.shape(rows)[1];
         let split = b.reshape(rows, &[count, groups.into(), columns.floor_div(groups)])?;
         b.move_axis(split, 1, 0)
     };
-    let (x, g) = (by_group(b, x)?, by_group(b, g)?);
+    let x = by_group(b, x)?;
+    let g = by_group(b, g)?;
     let x = transposed(b, x)?;
     let products = b.apply(Op::MatMul, &[x, g])?;
     b.move_axis(products, 0, 1)
@@ -127,8 +131,11 @@ fn exchanged_conv(
     };
 
     let sizes = b.shape(x).to_vec();
-    let (batch, positions, copies) = (sizes[0], &sizes[1..=spatial], sizes[spatial + 2]);
-    let (groups, channels) = (Dim::from(conv.groups), sizes[spatial + 1].floor_div(conv.groups));
+    let batch = sizes[0];
+    let positions = &sizes[1..=spatial];
+    let copies = sizes[spatial + 2];
+    let groups = Dim::from(conv.groups);
+    let channels = sizes[spatial + 1].floor_div(conv.groups);
     let split = b.reshape(x, &[&[batch], positions, &[groups, channels, copies]].concat())?;
     let order = [spatial + 3, spatial + 2].into_iter().chain(1..=spatial + 1).chain([0]);
     let moved = b.transpose(split, &Vec::from_iter(order))?;

@@ -31,7 +31,8 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Value, y: Value, g: Value) 
 
 pub(super) fn binary(b: &mut Builder, op: BinaryOp, site: &Site, at: usize) -> Result<Value> {
     let &Site { operands, result: y, gradient: g, .. } = site;
-    let (x, other) = (operands[at], operands[1 - at]);
+    let x = operands[at];
+    let other = operands[1 - at];
     let slope = match (op, at) {
         (BinaryOp::Add, _) | (BinaryOp::Sub | BinaryOp::Rem, 0) => return Ok(g),
         (BinaryOp::Sub, _) => return b.unary(UnaryOp::Neg, g),
@@ -48,7 +49,8 @@ pub(super) fn binary(b: &mut Builder, op: BinaryOp, site: &Site, at: usize) -> R
         (BinaryOp::Pow, 0) => slope_in_base(b, x, other)?,
         (BinaryOp::Pow, _) => {
             // Powers of zero stay zero.
-            let (vanishes, one) = (is_zero(b, other)?, b.scalar_like(other, 1));
+            let vanishes = is_zero(b, other)?;
+            let one = b.scalar_like(other, 1);
             let base = b.select(vanishes, one, other)?;
             b.unary(UnaryOp::Log, base).and_then(|logarithm| b.mul(y, logarithm))?
         }
@@ -76,8 +78,8 @@ fn comes_from_singular(b: &Builder, value: Value) -> bool {
 /// `g * slope`, where an element that has no influence, such as one that a `Select` drops, gets
 /// zero whatever its slope. A finite slope is left alone, so second derivatives stay right.
 fn chain(b: &mut Builder, g: Value, slope: Value) -> Result<Value> {
-    let (magnitude, infinity) =
-        (b.unary(UnaryOp::Abs, slope)?, b.scalar_like(slope, f64::INFINITY));
+    let magnitude = b.unary(UnaryOp::Abs, slope)?;
+    let infinity = b.scalar_like(slope, f64::INFINITY);
     let is_finite = b.compare(CompareOp::Less, magnitude, infinity)?;
     let is_idle = is_zero(b, g)?;
     let unless_idle = except_where(b, is_idle, slope)?;
@@ -104,8 +106,8 @@ fn extremum(
         let is_clamped = ranked(b, CompareOp::LessEqual, y, bound)?;
         return except_where(b, is_clamped, g);
     }
-    let (loses, ties) =
-        (ranked(b, CompareOp::Less, x, other)?, b.compare(CompareOp::Equal, x, other)?);
+    let loses = ranked(b, CompareOp::Less, x, other)?;
+    let ties = b.compare(CompareOp::Equal, x, other)?;
     let half = b.mul_scalar(g, 0.5)?;
     let share = b.select(ties, half, g)?;
     except_where(b, loses, share)
@@ -117,8 +119,10 @@ fn slope_in_base(b: &mut Builder, base: Value, exponent: Value) -> Result<Value>
         Some(0.0) => exponent,
         Some(constant) => b.scalar_like(base, constant - 1.0),
         None => {
-            let (no_base, no_exponent) = (is_zero(b, base)?, is_zero(b, exponent)?);
-            let (both, lowered) = (b.and(no_base, no_exponent)?, b.add_scalar(exponent, -1)?);
+            let no_base = is_zero(b, base)?;
+            let no_exponent = is_zero(b, exponent)?;
+            let both = b.and(no_base, no_exponent)?;
+            let lowered = b.add_scalar(exponent, -1)?;
             except_where(b, both, lowered)?
         }
     };
@@ -128,8 +132,8 @@ fn slope_in_base(b: &mut Builder, base: Value, exponent: Value) -> Result<Value>
 
 fn sign(b: &mut Builder, x: Value) -> Result<Value> {
     let [minus_one, zero, one] = [-1, 0, 1].map(|number| b.scalar_like(x, number));
-    let (negative, positive) =
-        (b.compare(CompareOp::Less, x, zero)?, b.compare(CompareOp::Less, zero, x)?);
+    let negative = b.compare(CompareOp::Less, x, zero)?;
+    let positive = b.compare(CompareOp::Less, zero, x)?;
     let step = only_where(b, positive, one)?;
     b.select(negative, minus_one, step)
 }

@@ -7,7 +7,8 @@ use crate::autodiff::sum::{Picked, Run, Share, Sum};
 
 /// An axis that only the run decides to stretch is viewed as `(kept, repeats)`, one of them 1.
 pub(super) fn broadcast(b: &mut Builder, x: Value, g: Value) -> Result<Value> {
-    let (mut split, mut repeated) = (Vec::new(), Vec::new());
+    let mut split = Vec::new();
+    let mut repeated = Vec::new();
     for (&from, &to) in b.shape(x).iter().zip(b.shape(g)) {
         if from == to || from != Dim::ONE {
             split.push(from);
@@ -24,12 +25,14 @@ pub(super) fn broadcast(b: &mut Builder, x: Value, g: Value) -> Result<Value> {
 /// Restores one axis after another. The last stays a share, which is often the only one.
 pub(super) fn slice(b: &mut Builder, x: Value, spans: &[Span], g: Value) -> Result<Share> {
     let shape = b.shape(x).to_vec();
-    let (mut share, mut restored) = (Share::Dense(g), b.ty(g).clone());
+    let mut share = Share::Dense(g);
+    let mut restored = b.ty(g).clone();
     for (axis, &span) in spans.iter().enumerate().rev() {
         if span == Span::new(0, shape[axis]) {
             continue;
         }
-        let (mut sum, like) = (Sum::default(), b.full(&restored, 0)?);
+        let mut sum = Sum::default();
+        let like = b.full(&restored, 0)?;
         sum.add(b, like, share)?;
         let slices = sum.total(b, like)?;
         share = along_span(b, slices, axis, span)?;
@@ -46,7 +49,8 @@ fn along_span(b: &mut Builder, slices: Value, axis: usize, span: Span) -> Result
             Share::Run(Run { axis, start: start - size + 1, slices: b.reverse(slices, axis)? })
         }
         _ => {
-            let (start, step) = (b.dim(DType::I64, start)?, b.dim(DType::I64, step)?);
+            let start = b.dim(DType::I64, start)?;
+            let step = b.dim(DType::I64, step)?;
             let counts = b.iota(&[size], 0)?;
             let distances = b.mul(counts, step)?;
             Share::Picked(Picked { axis, indices: b.add(distances, start)?, slices })

@@ -50,7 +50,8 @@ impl Pool {
     /// The pool that a node completes, unless the gradient of its windows is among `wrt`.
     pub fn ending_in(graph: &Graph, node: &Node, wrt: &HashSet<Value>) -> Option<Pool> {
         let Op::Reduce { op, axes } = &node.op else { return None };
-        let (mut input, mut slides) = (node.operands[0], Vec::<Slide>::new());
+        let mut input = node.operands[0];
+        let mut slides = Vec::<Slide>::new();
         let rank = graph.ty(input).rank() - axes.len();
         if *op == ReduceOp::Product || axes.first() != Some(&rank) {
             return None;
@@ -102,7 +103,8 @@ impl Pool {
             offsets.push(b.add(whole_steps, phases)?);
         }
         if let Some(winners) = winners {
-            let (winners, offsets) = (self.covering(b, winners)?, self.as_one_number(b, &offsets)?);
+            let winners = self.covering(b, winners)?;
+            let offsets = self.as_one_number(b, &offsets)?;
             let wins = b.compare(CompareOp::Equal, winners, offsets)?;
             terms = only_where(b, wins, terms)?;
         } else {
@@ -119,7 +121,8 @@ impl Pool {
             missing[slide.axis].1 = shape[slide.axis] - covered;
             shape[slide.axis] = covered;
         }
-        let (merged, zero) = (b.reshape(sums, &shape)?, b.scalar_like(g, 0));
+        let merged = b.reshape(sums, &shape)?;
+        let zero = b.scalar_like(g, 0);
         b.pad(merged, &missing, zero)
     }
 
@@ -142,7 +145,8 @@ impl Pool {
                 &[view],
             )?;
         }
-        let (mut spaced, mut shape) = (Vec::new(), Vec::new());
+        let mut spaced = Vec::new();
+        let mut shape = Vec::new();
         for (axis, &size) in b.shape(view).iter().enumerate() {
             let slide = self.slides.iter().find(|slide| slide.axis == axis);
             spaced.extend([size].into_iter().chain(slide.map(|_| Dim::ONE)));
@@ -182,10 +186,11 @@ fn only_on_taps(b: &mut Builder, slide: &Slide, offsets: Value, terms: Value) ->
     if slide.taps == slide.extent() {
         return Ok(terms);
     }
-    let (reach, dilation) =
-        (b.dim(DType::I64, slide.reach())?, b.dim(DType::I64, slide.dilation.into())?);
+    let reach = b.dim(DType::I64, slide.reach())?;
+    let dilation = b.dim(DType::I64, slide.dilation.into())?;
     let gaps = b.binary(BinaryOp::Rem, offsets, dilation)?;
-    let (is_aligned, is_inside) = (is_zero(b, gaps)?, b.compare(CompareOp::Less, offsets, reach)?);
+    let is_aligned = is_zero(b, gaps)?;
+    let is_inside = b.compare(CompareOp::Less, offsets, reach)?;
     let is_tap = b.and(is_aligned, is_inside)?;
     only_where(b, is_tap, terms)
 }

@@ -32,7 +32,8 @@ pub(super) fn reduce(
 
 /// A segment's reduction is the scatter of its rows into the identity, and has that gradient.
 pub(super) fn segments(b: &mut Builder, op: ReduceOp, site: &Site) -> Result<Value> {
-    let (x, offsets) = (site.operands[0], site.operands[1]);
+    let x = site.operands[0];
+    let offsets = site.operands[1];
     let owners = Ragged::new(x, [offsets]).owners(b)?;
     let identity = b.full(&b.ty(site.result).clone(), op.identity(b.dtype(x)))?;
     let as_scatter = Site { operands: &[identity, owners, x], ..*site };
@@ -111,10 +112,12 @@ fn hand_back(b: &mut Builder, totals: Value, slopes: Value, axis: usize) -> Resu
     let proceed = is_positive(b, last)?;
     let results =
         b.while_loop(proceed, &[last, totals], &[slopes], |b, carried, slopes| -> Result<_> {
-            let (position, totals) = (carried[0], carried[1]);
-            let (total, slope) =
-                (b.gather(totals, axis, position)?, b.gather(slopes[0], axis, position)?);
-            let (handed, before) = (b.mul(total, slope)?, b.add_scalar(position, -1)?);
+            let position = carried[0];
+            let totals = carried[1];
+            let total = b.gather(totals, axis, position)?;
+            let slope = b.gather(slopes[0], axis, position)?;
+            let handed = b.mul(total, slope)?;
+            let before = b.add_scalar(position, -1)?;
             let totals = b.scatter(totals, axis, before, handed, Some(ReduceOp::Sum))?;
             Ok((is_positive(b, before)?, vec![before, totals]))
         })?;
@@ -129,12 +132,15 @@ pub(super) fn scatter(
     at: usize,
 ) -> Result<Share> {
     let &Site { operands, result: y, gradient: g, .. } = site;
-    let (x, indices, updates) = (operands[0], operands[1], operands[2]);
+    let x = operands[0];
+    let indices = operands[1];
+    let updates = operands[2];
     // What the places hold that the elements of this operand go to.
     let at_places =
         |b: &mut Builder, value| if at == 0 { Ok(value) } else { b.gather(value, axis, indices) };
     let count = |b: &mut Builder, flags: [Value; 2]| {
-        let (own, added) = (b.cast(flags[0], b.dtype(x))?, b.cast(flags[1], b.dtype(x))?);
+        let own = b.cast(flags[0], b.dtype(x))?;
+        let added = b.cast(flags[1], b.dtype(x))?;
         b.scatter(own, axis, indices, added, Some(ReduceOp::Sum))
     };
     let dense = match combine {
@@ -142,13 +148,15 @@ pub(super) fn scatter(
         None => at_places(b, g).and_then(|g| only_last_writers(b, x, axis, indices, g))?,
         Some(ReduceOp::Sum) => at_places(b, g)?,
         Some(ReduceOp::Product) => {
-            let (vanish, one) = ([is_zero(b, x)?, is_zero(b, updates)?], b.scalar_like(x, 1));
+            let vanish = [is_zero(b, x)?, is_zero(b, updates)?];
+            let one = b.scalar_like(x, 1);
             let factors = [b.select(vanish[0], one, x)?, b.select(vanish[1], one, updates)?];
             let without_zeros = b.scatter(factors[0], axis, indices, factors[1], combine)?;
             let zeros = count(b, vanish)?;
             let has_several_zeros = b.compare(CompareOp::Less, one, zeros)?;
             let for_zero = except_where(b, has_several_zeros, without_zeros)?;
-            let (for_zero, product) = (at_places(b, for_zero)?, at_places(b, y)?);
+            let for_zero = at_places(b, for_zero)?;
+            let product = at_places(b, y)?;
             let for_others = b.div(product, factors[at / 2])?;
             let slope = b.select(vanish[at / 2], for_zero, for_others)?;
             at_places(b, g).and_then(|g| b.mul(g, slope))?

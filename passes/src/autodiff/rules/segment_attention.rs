@@ -17,7 +17,8 @@ pub(super) fn shares(b: &mut Builder, scale: f64, site: &Site) -> Result<Vec<Opt
     let proceed = of(carried[0]).less(count).build(b)?;
     let results = b.while_loop(proceed, &carried, &captured, |b, carried, captured| {
         let &[q, k, v, of_queries, of_keys, g] = captured else { unreachable!("it takes five") };
-        let (queries, keys) = (span(b, of_queries, carried[0])?, span(b, of_keys, carried[0])?);
+        let queries = span(b, of_queries, carried[0])?;
+        let keys = span(b, of_keys, carried[0])?;
         let spans = [queries, keys, keys];
         let operands = [alone(b, q, queries)?, alone(b, k, keys)?, alone(b, v, keys)?];
         let sequence = Site { operands: &operands, gradient: alone(b, g, queries)?, ..*site };

@@ -23,7 +23,8 @@ fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
         let found =
             epochs(launcher.succeed(folder, workers, &format!("{train} -o {workers}.pdir")));
         assert_same_weights(folder, &format!("{workers}.pdir"), "1.pdir");
-        let (found, expected) = (found.concat(), expected.concat());
+        let found = found.concat();
+        let expected = expected.concat();
         let is_near = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3);
         assert!(is_near && found.len() == expected.len(), "{found:?} is not {expected:?}");
     }

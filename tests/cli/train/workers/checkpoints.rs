@@ -31,7 +31,8 @@ fn a_checkpoint_counts_only_once_every_shard_is_complete() {
     let folder = models::embedding(37, 4);
     let train = format!("{TRAIN} --replicas 2 --epochs 2 --checkpoints run");
     folder.succeed(&format!("{train} -o unbroken.pdir"));
-    let (resume, whole) = (format!("{train} --resume"), folder.list("run"));
+    let resume = format!("{train} --resume");
+    let whole = folder.list("run");
 
     let shard = "run/step-000000010.1-of-2.safetensors";
     folder.write(shard, folder.read("run/step-000000005.1-of-2.safetensors"));

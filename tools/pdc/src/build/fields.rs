@@ -37,7 +37,8 @@ pub(super) fn fields<'p>(ports: &[Port<'p>]) -> Vec<Field<'p>> {
     let mut identifiers = Identifiers::reserving(ports);
     let own_fields = (0..ports.len()).filter(|&index| !is_offsets[index]);
     let field = |index: usize| {
-        let (port, levels) = (ports[index], &levels[index]);
+        let port = ports[index];
+        let levels = &levels[index];
         let optional = port.optional && levels.iter().all(|&level| ports[level].optional);
         let identifier = identifiers.next(port.name);
         Field { identifier, port: Port { optional, ..port }, levels: levels.len() }

@@ -35,7 +35,8 @@ pub fn embed(name: &str, model: impl AsRef<Path>, options: &Options) -> Result<(
         let cause = format!("{name:?} cannot name a module: use a to z, digits and _");
         return Err(Error::new(ErrorKind::Usage, cause));
     }
-    let (model, out) = (model.as_ref(), PathBuf::from(from_cargo("OUT_DIR")?));
+    let model = model.as_ref();
+    let out = PathBuf::from(from_cargo("OUT_DIR")?);
     let target = from_cargo("TARGET")?;
     let source = Source::load(model, &for_target(options, &target.to_string_lossy())?)?;
 

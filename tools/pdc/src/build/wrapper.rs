@@ -22,7 +22,8 @@ pub(super) fn source(program: &Program) -> String {
     };
     let input_fields = lines(&inputs, |field| declaration(field, input_type(field)));
     let output_fields = lines(&outputs, |field| declaration(field, output_type(field)));
-    let (givings, takings) = (lines(&inputs, giving), lines(&outputs, taking));
+    let givings = lines(&inputs, giving);
+    let takings = lines(&outputs, taking);
     let (named, elided) = if inputs.is_empty() { ("", "") } else { ("<'a>", "<'_>") };
     let count = inputs.len();
     format!(

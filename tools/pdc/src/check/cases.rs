@@ -26,7 +26,9 @@ pub struct Case {
 /// Every case at or below `root`, in the order of their names. It is an error if there is none.
 pub fn find(root: impl AsRef<Path>) -> Result<Vec<Case>> {
     let root = root.as_ref();
-    let (mut cases, mut pending, mut seen) = (Vec::new(), vec![root.to_owned()], HashSet::new());
+    let mut cases = Vec::new();
+    let mut pending = vec![root.to_owned()];
+    let mut seen = HashSet::new();
     while let Some(folder) = pending.pop() {
         let unreadable = |cause| Error::reading(&folder, cause);
         // Links may lead back to a folder.
@@ -122,7 +124,8 @@ fn read_side(folder: &Path, side: &str, names: &[String]) -> Result<Vec<(usize, 
     let stored = paths.take_while(|path| path.exists()).map(|path| read_tensor(&path));
     let (stored_names, tensors): (Vec<_>, Vec<_>) = stored.collect::<Result<_>>()?;
     if tensors.len() > names.len() {
-        let (found, most) = (tensors.len(), names.len());
+        let found = tensors.len();
+        let most = names.len();
         let cause = format!("there are {found} {side} files, but the model has {most}");
         return Err(Error::new(ErrorKind::Data, cause).in_file(folder));
     }

@@ -92,7 +92,8 @@ pub(super) fn diagnose(
         return Ok(Diagnosis { culprit: Culprit::Importer, node });
     }
 
-    let (mut last_right, mut blamed) = (imported.clone(), None);
+    let mut last_right = imported.clone();
+    let mut blamed = None;
     let transformed = pipeline.transform(imported, &mut |pass, after| {
         let node = match interpret(after).map(|outputs| data.mismatch(&outputs)) {
             Ok(None) => {

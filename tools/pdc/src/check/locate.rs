@@ -44,8 +44,10 @@ pub fn first_change(
     DataSet { inputs, tolerance, .. }: &DataSet,
     output: usize,
 ) -> Result<Origin> {
-    let (old, new) = (trace(before, inputs)?, trace(after, inputs)?);
-    let (old_nodes, new_nodes) = (last_nodes(before.graph()), last_nodes(after.graph()));
+    let old = trace(before, inputs)?;
+    let new = trace(after, inputs)?;
+    let old_nodes = last_nodes(before.graph());
+    let new_nodes = last_nodes(after.graph());
     let old_results_from = |start: usize| {
         let nodes = before.graph().nodes().iter().zip(0..).skip(start);
         let last = nodes.filter(|(node, position)| old_nodes.get(&node.origin) == Some(position));
@@ -84,7 +86,8 @@ pub fn first_miscompiled(
 ) -> Result<Origin> {
     let expected = trace(program, inputs)?;
     let nodes = program.graph().nodes();
-    let (mut right, mut wrong) = (0, nodes.len());
+    let mut right = 0;
+    let mut wrong = nodes.len();
     while wrong - right > 1 {
         let middle = right.midpoint(wrong);
         let exposed = live_after(program.graph(), middle);
@@ -114,7 +117,8 @@ fn live_after(graph: &Graph, count: usize) -> Vec<Value> {
 
 /// The first `count` nodes of a transformed program, as one that gives `outputs`.
 fn prefix(program: &Program, count: usize, outputs: &[Value]) -> Result<Program> {
-    let (graph, mut b) = (program.graph(), Builder::trusting());
+    let graph = program.graph();
+    let mut b = Builder::trusting();
     b.reserve_symbols(graph);
     let mut parameters = Vec::new();
     for (input, ty) in program.typed_inputs() {

@@ -132,7 +132,8 @@ fn a_change_that_is_made_up_for_is_not_blamed() {
 #[test]
 fn only_rounding_is_forgiven() {
     let floats = |values: &[f32]| Tensor::vector(values);
-    let (nan, inf) = (f32::NAN, f32::INFINITY);
+    let nan = f32::NAN;
+    let inf = f32::INFINITY;
     let cases = [
         (floats(&[1000.5, 0.005, nan, inf]), floats(&[1000.0, 0.0, nan, inf]), None),
         (floats(&[1.0, 0.01]), floats(&[1.0, 0.0]), Some("at [1] is 0.01, not 0.0 (1 of 2")),

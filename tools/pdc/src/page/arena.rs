@@ -72,7 +72,8 @@ impl Arena {
 
     /// The buffers that hold anything, at the offsets that a run gives them.
     pub fn report(&self, sizes: &Sizes, runs: impl Fn(usize) -> bool) -> Vec<Report<'_>> {
-        let (mut ends, mut reports) = (Vec::<u64>::new(), Vec::new());
+        let mut ends = Vec::<u64>::new();
+        let mut reports = Vec::new();
         for buffer in &self.0 {
             let offset = buffer.above.iter().map(|&below| ends[below]).max().unwrap_or(0);
             let bytes = sizes.of(buffer.bytes);

@@ -135,7 +135,8 @@ impl Kernels {
 impl Kernel {
     /// The bytes of the elements that it needs and of those that it changes, each counted once.
     fn traffic(&self, sizes: &Sizes) -> u64 {
-        let (body, result) = (&self.body, self.body.outputs()[0]);
+        let body = &self.body;
+        let result = self.body.outputs()[0];
         let count = |value: Value| sizes.of(body.ty(value).count());
         let mut needed = vec![0_u64; body.value_count()];
         needed[result.index()] = count(result);

@@ -107,7 +107,8 @@ fn routed(boxes: usize, edges: &[(usize, usize)]) -> Edges {
     let rank = |at: usize| ranks[at].unwrap_or(0);
     let length = |&(from, to): &(usize, usize)| rank(from).abs_diff(rank(to)).max(1);
 
-    let (mut routed, mut passed) = (edges.to_vec(), 0);
+    let mut routed = edges.to_vec();
+    let mut passed = 0;
     routed.sort_by_key(length);
     routed.retain(|edge| {
         passed += length(edge);

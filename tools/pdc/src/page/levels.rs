@@ -135,7 +135,8 @@ impl Level {
     /// The box by which the result of `source` enters or leaves. A new one leads to `item`.
     fn port(&mut self, source: usize, item: usize, enters: bool) -> usize {
         let side = usize::from(enters);
-        let (ports, last) = (&mut self.ports[side], &mut self.last_ports[side]);
+        let ports = &mut self.ports[side];
+        let last = &mut self.last_ports[side];
         let has_room = ports.len() < MAX_PORTS;
         *ports.entry(source).or_insert_with(|| {
             if has_room {

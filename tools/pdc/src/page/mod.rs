@@ -117,7 +117,9 @@ impl Page {
         let processor = options.processor()?;
         let mut origins = Origins::default();
         let mut history = History::starting_from(imported, &mut origins);
-        let (mut previous, mut boundaries, mut chosen) = (imported.clone(), HashMap::new(), None);
+        let mut previous = imported.clone();
+        let mut boundaries = HashMap::new();
+        let mut chosen = None;
         let program = stage::transform(imported, options, &mut |pass, result| {
             history.record(pass, result, &mut origins);
             if pass == "fuse" {
@@ -162,7 +164,8 @@ impl Page {
             listings: module.listings().map(|(name, text)| (name.into(), text)).collect(),
         };
         let arena = Arena::of(&program, &memory, &kernels);
-        let (options, source_map) = (options.clone(), module.source_map().clone());
+        let options = options.clone();
+        let source_map = module.source_map().clone();
         Ok(Page { program, options, source_map, kernels, arena, timing: None, facts })
     }
 

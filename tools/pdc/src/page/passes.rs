@@ -49,8 +49,8 @@ impl History {
     }
 
     pub fn record(&mut self, name: &'static str, result: &Program, origins: &mut Origins) {
-        let (before, after) =
-            (std::mem::take(&mut self.latest), self.entries(result.graph(), origins));
+        let before = std::mem::take(&mut self.latest);
+        let after = self.entries(result.graph(), origins);
         let mut changes = BTreeMap::new();
         let blank = |origin| Change { origin, removed: Vec::new(), added: Vec::new() };
         for (origin, line) in surplus(&before, &after) {

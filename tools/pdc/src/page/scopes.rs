@@ -45,9 +45,11 @@ fn members(items: &[Item], chosen: Vec<usize>, depth: usize) -> Vec<Member> {
         groups[position].1.push(item);
     }
 
-    let (siblings, mut found) = (groups.len() - usize::from(total > 0), Vec::new());
+    let siblings = groups.len() - usize::from(total > 0);
+    let mut found = Vec::new();
     for (step, group) in groups {
-        let (first, size) = (&items[group[0]], group.len());
+        let first = &items[group[0]];
+        let size = group.len();
         let Some(Step { name, is_region }) = step else {
             let content = Content::Item(group[0]);
             found.push(Member { label: first.label.clone(), content, size });
@@ -75,8 +77,11 @@ fn members(items: &[Item], chosen: Vec<usize>, depth: usize) -> Vec<Member> {
 /// Cuts a long run of members where the fewest edges cross, which is mostly between layers.
 fn parts(items: &[Item], members: Vec<Member>) -> Vec<Member> {
     const LEAST: usize = MAX_MEMBERS / 2;
-    let (crossing, count) = (crossing(items, &members), members.len());
-    let (mut members, mut parts, mut start) = (members.into_iter(), Vec::new(), 0);
+    let crossing = crossing(items, &members);
+    let count = members.len();
+    let mut members = members.into_iter();
+    let mut parts = Vec::new();
+    let mut start = 0;
     while start < count {
         let ends = start + LEAST..=(start + MAX_MEMBERS).min(count - LEAST);
         let best = ends.rev().min_by_key(|&end| crossing[end]);

@@ -50,7 +50,8 @@ impl Timing {
         threads: usize,
         mut run: impl FnMut() -> Result<Profile>,
     ) -> Result<Timing> {
-        let (mut whole, mut steps) = (Vec::new(), HashMap::<usize, Vec<Cost>>::new());
+        let mut whole = Vec::new();
+        let mut steps = HashMap::<usize, Vec<Cost>>::new();
         let mut registers = Vec::new();
         // The first run pages in the weights and grows the arena.
         run()?;
@@ -59,7 +60,8 @@ impl Timing {
             let profile = run()?;
             whole.push(start.elapsed());
             for launch in profile.launches {
-                let (calls, seconds) = (launch.calls, launch.time.as_secs_f64());
+                let calls = launch.calls;
+                let seconds = launch.time.as_secs_f64();
                 steps.entry(launch.step).or_default().push(Cost {
                     calls,
                     seconds,
@@ -124,13 +126,15 @@ fn elements_per_second(
     rows: usize,
     function: impl FnOnce(&mut Builder, Value) -> pdc_ir::Result<Value>,
 ) -> Result<f64> {
-    let (mut b, shape) = (Builder::new(), [rows, WIDTH]);
+    let mut b = Builder::new();
+    let shape = [rows, WIDTH];
     let x = b.input("x", Type::new(DType::F32, shape.map(Dim::from)))?;
     let y = function(&mut b, x)?;
     b.output("y", y)?;
     let model = Source::new(b.finish(), options)?.compile()?.model()?.with_threads(threads);
 
-    let (elements, mut session) = (vec![1.0_f32; rows * WIDTH], model.session());
+    let elements = vec![1.0_f32; rows * WIDTH];
+    let mut session = model.session();
     let mut best = Duration::MAX;
     repeat(PROBE_TIME, || {
         let profile = session.profile([("x", TensorView::new(&shape, &elements)?)])?;

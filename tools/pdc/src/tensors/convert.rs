@@ -17,7 +17,8 @@ pub struct Converted {
 /// Converts the tensor for the input `name` if no value changes. `f64`, which is what numpy makes
 /// of any Python float, is also rounded to a narrower float.
 pub fn convert(name: &str, given: &Tensor, needed: DType) -> Result<Converted> {
-    let (tensor, found) = (given.cast(needed), given.dtype());
+    let tensor = given.cast(needed);
+    let found = given.dtype();
     let mut rounded = false;
     if found == needed {
         return Ok(Converted { tensor, rounded });
@@ -68,7 +69,9 @@ mod tests {
 
     #[test]
     fn only_float64_may_change() {
-        let (exact, rounded, refused) = (Some(false), Some(true), None);
+        let exact = Some(false);
+        let rounded = Some(true);
+        let refused = None;
         let cases = [
             (Tensor::vector(&[-1, i32::MAX]), DType::I64, exact),
             (Tensor::vector(&[0_i64, 1]), DType::Bool, exact),

@@ -103,7 +103,8 @@ impl Checkpoints {
 
     /// No older checkpoint goes before the new one is on the disk.
     pub(super) fn save(&self, rules: Rules, run: &Run, states: Vec<Entry>) -> Result<()> {
-        let (steps, workers) = (run.history.steps(), run.shards.len());
+        let steps = run.history.steps();
+        let workers = run.shards.len();
         let shard = |rank| shard_path(&self.folder, steps, rank, workers);
         if let Some(rank) = (0..workers).find(|&rank| !shard(rank).is_file()) {
             let cause = format_args!(
@@ -166,7 +167,8 @@ fn shard_name(steps: u64, rank: usize, workers: usize) -> String {
 /// Only a name that [`shard_name`] gives counts.
 fn steps_of_shard(name: &str) -> Option<u64> {
     let (steps, shard) = name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split_once('.')?;
-    let (steps, (rank, workers)) = (steps.parse().ok()?, shard.split_once("-of-")?);
+    let steps = steps.parse().ok()?;
+    let (rank, workers) = shard.split_once("-of-")?;
     (shard_name(steps, rank.parse().ok()?, workers.parse().ok()?) == name).then_some(steps)
 }
 

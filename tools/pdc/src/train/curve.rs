@@ -134,7 +134,8 @@ impl Axis {
         let power = least.log10().floor() as i32;
         let spacing = |digit: i32| f64::from(digit) * 10_f64.powi(power);
         let digit = [1, 2, 5].into_iter().find(|&digit| spacing(digit) >= least).unwrap_or(10);
-        let (first, last) = ((low / spacing(digit)).floor(), (high / spacing(digit)).ceil());
+        let first = (low / spacing(digit)).floor();
+        let last = (high / spacing(digit)).ceil();
         Axis { digit, power, first: first as i32, last: last as i32, pixels }
     }
 

@@ -44,7 +44,8 @@ impl Examples {
 
         let mut first = None;
         for (position, levels) in &columns {
-            let (name, count) = (&arrays[*position].0, count_of(&arrays, *position, levels)?);
+            let name = &arrays[*position].0;
+            let count = count_of(&arrays, *position, levels)?;
             let (first_name, expected) = *first.get_or_insert((name, count));
             if count != expected {
                 return Err(refusal(format_args!(

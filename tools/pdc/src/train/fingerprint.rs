@@ -107,7 +107,8 @@ fn differences<'a>(saved: &'a Settings, now: &'a Settings) -> impl Iterator<Item
 /// Of the weights and the graph of the untrained model.
 fn checksums(step: &Step, worker: &Worker) -> Result<(String, String)> {
     let model = step.untrained();
-    let (mut weights, mut graph) = (BTreeMap::new(), Digest::default().field(text::print(model)));
+    let mut weights = BTreeMap::new();
+    let mut graph = Digest::default().field(text::print(model));
     for input in model.inputs() {
         weights.extend(input.default.as_ref().map(|default| (input.name.as_str(), default)));
     }

@@ -117,7 +117,8 @@ impl Trainer {
 
     /// What workers must agree on to stay in step, though a resumed run may change it.
     fn conduct(&self, fit: &Fit) -> Vec<(String, String)> {
-        let (recipe, tables) = (self.step.recipe(), self.step.tables());
+        let recipe = self.step.recipe();
+        let tables = self.step.tables();
         let validation = fit.validation.map(|data| {
             Vec::from_iter(data.fingerprint().iter().map(|(name, value)| format!("{name} {value}")))
         });
@@ -147,7 +148,8 @@ struct Saving {
 
 impl Saving {
     fn of(checkpoints: &Checkpoints) -> Result<Saving> {
-        let (folder, latest) = (checkpoints.folder().into(), checkpoints.latest()?.map(Into::into));
+        let folder = checkpoints.folder().into();
+        let latest = checkpoints.latest()?.map(Into::into);
         Ok(Saving { folder, interval: checkpoints.interval(), latest })
     }
 }
@@ -213,7 +215,8 @@ impl Course<'_, '_> {
 
     /// Takes the steps that are left of an epoch.
     fn train(&mut self, epoch: u64) -> Result<()> {
-        let (model, worker) = (self.trainer.model.clone(), self.trainer.worker.clone());
+        let model = self.trainer.model.clone();
+        let worker = self.trainer.worker.clone();
         let interval = self.saving.as_ref().and_then(|saving| saving.interval);
         let position = (epoch, self.trainer.history.batches());
         for_each_batch(self.fit.data, position, &worker, model.inputs(), |feed| {

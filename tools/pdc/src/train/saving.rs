@@ -44,7 +44,8 @@ impl Trainer {
         fingerprint: &Fingerprint,
     ) -> Result<()> {
         self.check_states()?;
-        let (mut common, mut blocks) = (Vec::new(), Vec::new());
+        let mut common = Vec::new();
+        let mut blocks = Vec::new();
         for State { name, .. } in self.step.program().states() {
             let view = self.session.state(name)?;
             let entry =
@@ -58,8 +59,9 @@ impl Trainer {
             }
         }
 
-        let (rank, workers, steps) =
-            (self.worker.rank(), self.worker.workers(), self.history.steps());
+        let rank = self.worker.rank();
+        let workers = self.worker.workers();
+        let steps = self.history.steps();
         let rules = self.step.recipe().rules;
         let mut checksum = None;
         if !blocks.is_empty() {
@@ -125,7 +127,8 @@ impl Shards<'_> {
         let mut parts = Vec::new();
         for rank in 0..workers {
             let held = Table::block(rows, rank, workers);
-            let (start, end) = (wanted.start.max(held.start), wanted.end.min(held.end));
+            let start = wanted.start.max(held.start);
+            let end = wanted.end.min(held.end);
             if start < end {
                 let (_, block) =
                     self.open(rank)?.iter().find(|it| it.0 == name).ok_or_else(lacks)?;
@@ -150,7 +153,8 @@ impl Shards<'_> {
 
 /// Refuses a saved tensor unless it has so many `rows` of the kind that `like` has.
 fn check_type(name: &str, saved: &Tensor, like: &Tensor, rows: usize) -> Result<()> {
-    let (found, needed) = (saved.ty(), like.ty().with_dim(0, rows.into()));
+    let found = saved.ty();
+    let needed = like.ty().with_dim(0, rows.into());
     if found != needed {
         return Err(refusal(format_args!("has {found} of the state {name:?}, and not {needed}")));
     }

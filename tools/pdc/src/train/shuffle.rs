@@ -31,7 +31,8 @@ impl Shuffle {
 
     fn scramble(&self, number: u64) -> u64 {
         let mask = (1 << self.half_bits) - 1;
-        let (mut left, mut right) = (number >> self.half_bits, number & mask);
+        let mut left = number >> self.half_bits;
+        let mut right = number & mask;
         for round in 0..ROUNDS {
             let noise = random_key(self.key, right * ROUNDS + round) as u64;
             (left, right) = (right, left ^ (noise & mask));

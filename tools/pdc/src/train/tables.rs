@@ -32,7 +32,8 @@ impl Worker {
         name: &str,
         table: &Tensor,
     ) -> Result<impl Iterator<Item = Part>> {
-        let (rank, workers) = (self.rank(), self.workers());
+        let rank = self.rank();
+        let workers = self.workers();
         let part = |rank| Part::of(rows_of(table, Table::block(table.shape()[0], rank, workers)));
         let next = |rank: usize| (rank + 1) % workers;
         let parts = self.hear_all(&[part(rank), part(next(rank))])?;
@@ -101,7 +102,8 @@ impl Trainer {
 
     /// All workers send a piece in each round, so that none has to wait long for its turn.
     fn join(&self, table: &Table, block: &[u8]) -> Result<Option<Tensor>> {
-        let (Worker { communicator, .. }, workers) = (&self.worker, self.worker.workers());
+        let Worker { communicator, .. } = &self.worker;
+        let workers = self.worker.workers();
         let failure = |cause| Error::writing(&std::env::temp_dir(), cause);
         let file = self.worker.is_leader().then(tempfile::tempfile).transpose().map_err(failure)?;
         let piece_bytes = ROUND_BYTES.div_ceil(workers);

@@ -56,7 +56,8 @@ impl Worker {
             let cause = format!("the workers do not understand each other ({cause}): use one pdc");
             Error::new(ErrorKind::Data, cause)
         };
-        let (own, workers) = (serde_json::to_vec(own).map_err(garbled)?, self.workers());
+        let own = serde_json::to_vec(own).map_err(garbled)?;
+        let workers = self.workers();
         let length = (own.len() as u64).to_le_bytes();
         let lengths = self.send_to_all(&length, vec![length.len(); workers])?;
         let lengths = lengths.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it) as usize);
@@ -88,7 +89,8 @@ impl Worker {
         for (rank, theirs) in all.iter().enumerate().skip(1) {
             let mut names = all[0].iter().chain(theirs).map(|(name, _)| name);
             if let Some(name) = names.find(|name| value(0, name) != value(rank, name)) {
-                let (first, other) = (value(0, name), value(rank, name));
+                let first = value(0, name);
+                let other = value(rank, name);
                 let cause = format!(
                     "the workers differ in their {name}: worker 0 has {first}, but worker {rank} \
                      has {other}"

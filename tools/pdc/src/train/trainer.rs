@@ -51,7 +51,8 @@ impl Trainer {
         options: &Options,
         configure: impl FnOnce(Model) -> Model,
     ) -> Result<Trainer> {
-        let (needed, found) = (step.recipe().workers, worker.workers());
+        let needed = step.recipe().workers;
+        let found = worker.workers();
         if needed != found {
             let cause = format!("the step's recipe is for {needed} workers, but there are {found}");
             return Err(Error::new(ErrorKind::Usage, cause));
@@ -124,7 +125,9 @@ impl Trainer {
 
         let mut session = session(&model, &self.worker);
         // Each worker counts a batch's means once for each term that it has of them.
-        let (mut terms, mut loss, mut accuracy) = (0.0_f64, None::<f64>, None::<f64>);
+        let mut terms = 0.0_f64;
+        let mut loss = None::<f64>;
+        let mut accuracy = None::<f64>;
         for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
             let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
             let own = feed.terms(self.step.recipe().loss, &self.labels) as f64;

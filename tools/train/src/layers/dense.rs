@@ -50,7 +50,9 @@ impl Network {
     /// `weight[outputs, m, n]`.
     pub fn bilinear(&mut self, name: &str, x: Value, y: Value, outputs: usize) -> Result<Value> {
         self.layer("bilinear", name, |net| {
-            let (batch, m, n) = (net.size(x, 0)?, net.width(x, 1)?, net.width(y, 1)?);
+            let batch = net.size(x, 0)?;
+            let m = net.width(x, 1)?;
+            let n = net.width(y, 1)?;
             let message = format!("{} and {} are not rows of one batch", net.ty(x), net.ty(y));
             let x = net.conform(x, &[batch, m.into()], &message)?;
             let y = net.conform(y, &[batch, n.into()], &message)?;

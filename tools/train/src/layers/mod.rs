@@ -141,7 +141,8 @@ impl Network {
         name: &str,
         build: impl FnOnce(&mut Network) -> Result<T>,
     ) -> Result<T> {
-        let (outer, origin) = (self.origin().clone(), Origin::new(kind, name));
+        let outer = self.origin().clone();
+        let origin = Origin::new(kind, name);
         self.set_origin(origin.clone());
         let result = build(self).map_err(|error| error.at(&origin));
         self.set_origin(outer);

@@ -28,12 +28,14 @@ impl Network {
     pub fn batch_norm(&mut self, name: &str, x: Value) -> Result<Value> {
         self.layer("batch_norm", name, |net| {
             let (scale, shift) = net.scale_and_shift(x, 1)?;
-            let (scale, shift) = (net.per_channel(scale, x)?, net.per_channel(shift, x)?);
+            let scale = net.per_channel(scale, x)?;
+            let shift = net.per_channel(shift, x)?;
             let names = ["running_mean", "running_var"].map(|role| format!("{name}.{role}"));
             let mean = net.statistic(&names[0], x, 0.0)?;
             let variance = net.statistic(&names[1], x, 1.0)?;
             if !net.is_training {
-                let (mean, variance) = (net.per_channel(mean, x)?, net.per_channel(variance, x)?);
+                let mean = net.per_channel(mean, x)?;
+                let variance = net.per_channel(variance, x)?;
                 let factor = (of(scale) / (of(variance) + EPSILON).sqrt()).build(net)?;
                 return (of(x) * factor + (of(shift) - of(mean) * factor)).build(net);
             }

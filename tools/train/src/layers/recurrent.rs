@@ -64,8 +64,8 @@ impl Network {
         cell: fn(&mut Network, Value, [Value; STATES]) -> Result<[Value; STATES]>,
     ) -> Result<Ragged> {
         let state = Type::new(self.dtype(x.rows), [x.count(self)?, hidden.into()]);
-        let (zeros, projected) =
-            (self.full(&state, 0)?, self.project_input::<GATES>(x.rows, hidden)?);
+        let zeros = self.full(&state, 0)?;
+        let projected = self.project_input::<GATES>(x.rows, hidden)?;
         let innermost = Ragged::new(projected, x.offsets.last().copied());
         let recurrence = Recurrence::over(&innermost).starting(&[zeros; STATES]).going(direction);
         let (_, outputs) = recurrence.run(self, |net, step| {
@@ -106,7 +106,8 @@ impl Network {
         let width = self.hidden_width(hidden)?;
         let inner =
             self.project(["weight_hh", "bias_hh"], hidden, N * width, Init::fan_in(width))?;
-        let (outer_axis, inner_axis) = (self.last_axis(outer)?, self.last_axis(inner)?);
+        let outer_axis = self.last_axis(outer)?;
+        let inner_axis = self.last_axis(inner)?;
         let mut gates = [(outer, inner); N];
         for (position, gate) in gates.iter_mut().enumerate() {
             let span = Span::new(position * width, width);

@@ -20,11 +20,13 @@ impl Network {
     /// The cosine of the angle between `x` and `y` along their last axis, which keeps size 1. The
     /// other axes broadcast.
     pub fn cosine_similarity(&mut self, x: Value, y: Value) -> Result<Value> {
-        let (x_axis, y_axis) = (self.last_axis(x)?, self.last_axis(y)?);
+        let x_axis = self.last_axis(x)?;
+        let y_axis = self.last_axis(y)?;
         let message = format!("the rows of {} and {} differ in length", self.ty(x), self.ty(y));
         let lengths = (self.size(x, x_axis)?, self.size(y, y_axis)?);
         self.require_equal(lengths.0, lengths.1, &message)?;
-        let (x, y) = (self.l2_normalise(x, x_axis)?, self.l2_normalise(y, y_axis)?);
+        let x = self.l2_normalise(x, x_axis)?;
+        let y = self.l2_normalise(y, y_axis)?;
         let products = self.mul(x, y)?;
         self.reduce(ReduceOp::Sum, products, &[x_axis.max(y_axis)])
     }
@@ -47,7 +49,8 @@ impl Network {
 
     /// Shapes one number for each row of `x` to broadcast against it.
     fn per_row(&mut self, numbers: Value, x: Value) -> Result<Value> {
-        let (rows, count) = (self.size(x, 0)?, self.ty(numbers).count());
+        let rows = self.size(x, 0)?;
+        let count = self.ty(numbers).count();
         let message = format!("{} is not one for each row of {}", self.ty(numbers), self.ty(x));
         self.require_equal(rows, count, &message)?;
         let mut shape = vec![Dim::ONE; self.rank(x)];

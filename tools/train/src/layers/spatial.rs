@@ -74,7 +74,8 @@ impl Network {
     ) -> Result<Value> {
         let Convolution { sliding, groups, has_bias } = shape.into();
         self.layer("conv", name, |net| {
-            let (channels, spatial) = (net.width(x, 1)?, net.spatial_rank(x)?);
+            let channels = net.width(x, 1)?;
+            let spatial = net.spatial_rank(x)?;
             if groups == 0 || channels % groups != 0 {
                 return Err(net.error(format!("{channels} channels do not make {groups} groups")));
             }
@@ -112,7 +113,9 @@ impl Network {
     }
 
     fn pool(&mut self, op: ReduceOp, x: Value, sliding: Sliding) -> Result<Value> {
-        let (spatial, rank, dtype) = (self.spatial_rank(x)?, self.rank(x), self.dtype(x));
+        let spatial = self.spatial_rank(x)?;
+        let rank = self.rank(x);
+        let dtype = self.dtype(x);
         let fill = self.scalar(dtype, op.identity(dtype));
         let taps = vec![Dim::from(sliding.size); spatial];
         let windows = self.windows(x, 2, &taps, &vec![sliding.window; spatial], fill)?;

@@ -72,7 +72,9 @@ impl Average {
     /// Adds the states that count.
     pub(super) fn windows(self, b: &mut Builder) -> Result<Windows> {
         let [ended, steps, previous] = COUNTS.map(|it| b.state(it, Tensor::scalar(DType::I64, 0)));
-        let (ended, steps, previous) = (ended?, steps?, previous?);
+        let ended = ended?;
+        let steps = steps?;
+        let previous = previous?;
         let [short, long] =
             [of(steps), of(steps) + previous].map(|it| it.cast(DType::F32).build(b));
         let dense = Age::new(b, of(steps).equal(0.0).cast(DType::I64))?;
@@ -97,7 +99,8 @@ impl Windows {
         let ty = b.ty(state).clone();
         let age = self.age(b, parameter, extent)?;
         let slots = [slot(b, name, LAGS[0], &ty)?, slot(b, name, LAGS[1], &ty)?];
-        let (window_lag, lag) = (extent.read(b, slots[0])?, extent.read(b, slots[1])?);
+        let window_lag = extent.read(b, slots[0])?;
+        let lag = extent.read(b, slots[1])?;
         let added = |span: Value| of(span).cast(ty.dtype) * descent;
 
         let inherited = of(age.is_previous).select(window_lag, 0.0);
@@ -119,8 +122,8 @@ impl Windows {
         }
         let mut shape = b.shape(state).to_vec();
         shape[1..].fill(Dim::ONE);
-        let (touched, ended) =
-            (slot(b, name, TOUCHED, &Type::new(DType::I64, shape))?, self.counts[0]);
+        let touched = slot(b, name, TOUCHED, &Type::new(DType::I64, shape))?;
+        let ended = self.counts[0];
         let then = extent.read(b, touched)?;
         let age = Age::new(b, of(ended) - then)?;
         let now = b.broadcast(ended, &b.ty(then).clone().shape)?;
@@ -154,12 +157,16 @@ pub(crate) fn averaged(
 ) -> Result<Tensor> {
     let slot = |slot| state(&slot_name(&parameter.name, slot));
     let [ended, steps, previous] = COUNTS.map(|it| state(it).map(|count| count.get(0).to_f64()));
-    let (ended, steps, previous) = (ended?, steps?, previous?);
+    let ended = ended?;
+    let steps = steps?;
+    let previous = previous?;
     let ages = match parameter.has_ages {
         true => slot(TOUCHED)?.scalars().map(|touched| ended - touched.to_f64()).collect(),
         false => vec![f64::from(steps == 0.0)],
     };
-    let (latest, window_lag, lag) = (state(&parameter.name)?, slot(LAGS[0])?, slot(LAGS[1])?);
+    let latest = state(&parameter.name)?;
+    let window_lag = slot(LAGS[0])?;
+    let lag = slot(LAGS[1])?;
     Ok(Tensor::from_fn(latest.dtype(), latest.shape(), |at| {
         let lag = match ages[at / (latest.count() / ages.len())] {
             0.0 => lag.get(at).to_f64(),

@@ -24,7 +24,8 @@ pub(super) fn with_update(
         (recipe.workers > 1).then(|| Share::new(&mut b, forward, &inputs, recipe)).transpose()?;
     let Spliced { mut outputs, states, mut updates } =
         splice::program(&mut b, forward, &inputs, &Replacements::default())?;
-    let (counter, (weights, statistics)) = (states[0], states[1..].split_at(names.len()));
+    let counter = states[0];
+    let (weights, statistics) = states[1..].split_at(names.len());
     let mut next_statistics = updates.split_off(1 + names.len());
     if let Some(share) = share {
         for mean in outputs.iter_mut().chain(&mut next_statistics) {
@@ -38,7 +39,8 @@ pub(super) fn with_update(
     refuse_obstacles(b.graph(), outputs[0], weights, names)?;
     let gradients = autodiff::backward(&mut b, outputs[0], weights, &options)?;
 
-    let (mut trained, mut parameters) = (Vec::new(), Vec::new());
+    let mut trained = Vec::new();
+    let mut parameters = Vec::new();
     for ((&name, &state), gradient) in names.iter().zip(weights).zip(gradients) {
         if !matches!(gradient, Gradient::Zero) {
             let table = tables.iter().find(|table| table.name == name);

@@ -211,7 +211,8 @@ impl Step {
         let mut b = Builder::new();
         let names = self.weights.iter().map(String::as_str).collect();
         let objective = Objective::new(&mut b, &self.inference, &self.recipe, &names)?;
-        let (mut replacements, types) = (Replacements::default(), self.whole_types());
+        let mut replacements = Replacements::default();
+        let types = self.whole_types();
         for name in &self.weights {
             replacements.weights.insert(name, b.input(name, types[name.as_str()].clone())?);
         }
@@ -325,10 +326,12 @@ fn forward(model: &Program, recipe: &Recipe, trainable: &[(&str, &Tensor)]) -> R
 
     b.set_origin(Origin::new("state", Step::COUNTER));
     let seed = b.scalar(DType::U64, Scalar::Int(recipe.seed.into()));
-    let (seed, taken) = (b.hash(seed)?, b.cast(counter, DType::U64)?);
+    let seed = b.hash(seed)?;
+    let taken = b.cast(counter, DType::U64)?;
     let mut key = b.add(seed, taken)?;
     if let Some(rank) = objective.rank {
-        let (common, rank) = (b.hash(key)?, b.cast(rank, DType::U64)?);
+        let common = b.hash(key)?;
+        let rank = b.cast(rank, DType::U64)?;
         key = b.add(common, rank)?;
     }
     let mut replacements = Replacements { key: Some(b.hash(key)?), ..Replacements::default() };

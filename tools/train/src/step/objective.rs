@@ -47,7 +47,8 @@ impl<'a> Objective<'a> {
     ) -> Result<Objective<'a>> {
         let (output, offsets) = scored(model, recipe)?;
         let type_of = |position: usize| model.graph().ty(model.graph().outputs()[position]);
-        let (ty, origin) = (type_of(output), Origin::new("output", &model.outputs()[output]));
+        let ty = type_of(output);
+        let origin = Origin::new("output", &model.outputs()[output]);
 
         let inputs = splice::inputs(b, model, |input| {
             (input.default.is_none() || !weights.contains(input.name.as_str())).then_some(input)

@@ -91,7 +91,8 @@ struct Bucket<'a> {
 /// soon as it is complete, so that it travels while the later ones are computed.
 pub(super) fn add_up(b: &mut Builder, values: Vec<&mut Value>, bucket_bytes: usize) -> Result<()> {
     let mut buckets = fill_buckets(b, values, bucket_bytes);
-    let (mut sums, mut moves) = (Vec::new(), Vec::<Amendment>::new());
+    let mut sums = Vec::new();
+    let mut moves = Vec::<Amendment>::new();
     for (number, Bucket { members, ready, .. }) in buckets.iter().enumerate() {
         b.set_origin(Origin::new("bucket", number.to_string()));
         let first = b.graph().nodes().len();
@@ -131,7 +132,8 @@ fn fill_buckets<'a>(b: &Builder, mut values: Vec<&'a mut Value>, limit: usize) -
     let mut buckets: Vec<Bucket> = Vec::new();
     for value in values {
         let bytes = b.ty(*value).bytes().as_size().expect("states and means have fixed sizes");
-        let (ready, dtype) = (ready[value.index()], b.dtype(*value));
+        let ready = ready[value.index()];
+        let dtype = b.dtype(*value);
         let takes = |bucket: &&mut Bucket| {
             bytes < limit && bucket.bytes < limit && b.dtype(*bucket.members[0]) == dtype
         };

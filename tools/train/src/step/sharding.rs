@@ -54,7 +54,8 @@ pub(super) fn chosen(program: &Program, trainable: &[&str], recipe: &Recipe) -> 
     let mut tables = Vec::new();
     for state in program.states().iter().filter(|state| trainable.contains(&&*state.name)) {
         if recipe.shard.iter().any(|pattern| matches(pattern, &state.name)) {
-            let (name, initial) = (state.name.clone(), state.initial.clone());
+            let name = state.name.clone();
+            let initial = state.initial.clone();
             if initial.shape().first().is_none_or(|&rows| rows == 0) {
                 return Err(refusal(format!("{name:?} cannot be sharded: it has no rows")));
             }
@@ -66,12 +67,14 @@ pub(super) fn chosen(program: &Program, trainable: &[&str], recipe: &Recipe) -> 
 
 /// Cuts each input or state that is one of the tables down to a block, and rewrites its lookups.
 pub(super) fn shard(program: &Program, tables: &[Table], workers: usize) -> Result<Program> {
-    let (graph, mut b) = (program.graph(), Builder::trusting());
+    let graph = program.graph();
+    let mut b = Builder::trusting();
     b.reserve_symbols(graph);
     let table = |name: &str| tables.iter().find(|table| table.name == name);
     let mut inputs: Vec<(Value, Option<&Table>)> = Vec::new();
     for (input, ty) in program.typed_inputs() {
-        let (name, table) = (&input.name, table(&input.name));
+        let name = &input.name;
+        let table = table(&input.name);
         let value = match (table, &input.default) {
             (Some(table), _) => b.input(name, table.block_type(workers)),
             (None, Some(default)) => b.optional_input(name, ty.clone(), default.clone()),
@@ -80,7 +83,8 @@ pub(super) fn shard(program: &Program, tables: &[Table], workers: usize) -> Resu
         inputs.push((value?, table));
     }
     for (state, ty) in program.typed_states() {
-        let (name, table) = (&state.name, table(&state.name));
+        let name = &state.name;
+        let table = table(&state.name);
         let value = match table {
             Some(table) => b.state(name, crate::optimiser::zeros(&table.block_type(workers))?),
             None => b.state_of_type(name, ty.clone(), state.initial.clone()),
@@ -110,7 +114,8 @@ pub(super) fn shard(program: &Program, tables: &[Table], workers: usize) -> Resu
         }
     }
     let mut outputs = rewriter.values(graph.outputs());
-    let (mut b, updates) = (rewriter.builder, outputs.split_off(program.outputs().len()));
+    let mut b = rewriter.builder;
+    let updates = outputs.split_off(program.outputs().len());
     for (&state, next) in values[program.inputs().len()..].iter().zip(updates) {
         b.update(state, next)?;
     }
@@ -127,11 +132,13 @@ fn look_up(
 ) -> Result<Value> {
     let ids = b.apply(Op::WrapIndex(table.rows().into()), &[ids])?;
     let (wanted, places) = distinct(b, ids)?;
-    let (count, block_rows) = (b.size(wanted, 0)?, b.size(block, 0)?);
+    let count = b.size(wanted, 0)?;
+    let block_rows = b.size(block, 0)?;
 
     // The ids ascend, so those of each owner are together already.
     let owners = (of(wanted) / block_rows).build(b)?;
-    let (zeros, ones) = (integers(b, workers.into(), 0)?, integers(b, count, 1)?);
+    let zeros = integers(b, workers.into(), 0)?;
+    let ones = integers(b, count, 1)?;
     let sent = b.scatter(zeros, 0, owners, ones, Some(ReduceOp::Sum))?;
     let route = Route::announce(b, sent, count)?;
 
@@ -146,7 +153,8 @@ fn look_up(
 fn distinct(b: &mut Builder, ids: Value) -> Result<(Value, Value)> {
     let count = b.size(ids, 0)?;
     let order = b.apply(Op::ArgSort { axis: 0, descending: false }, &[ids])?;
-    let (sorted, positions) = (b.gather(ids, 0, order)?, b.iota(&[count], 0)?);
+    let sorted = b.gather(ids, 0, order)?;
+    let positions = b.iota(&[count], 0)?;
     let before = (of(positions) - 1.0).max(0.0).build(b)?;
     let repeats = of(positions).greater(0.0) & of(sorted).equal(b.gather(sorted, 0, before)?);
     let is_first = (!repeats).cast(DType::I64).build(b)?;
@@ -154,7 +162,8 @@ fn distinct(b: &mut Builder, ids: Value) -> Result<(Value, Value)> {
     let places = b.add_scalar(seen, -1)?;
 
     let kinds = total(b, is_first)?;
-    let (few, all) = (integers(b, kinds, 0)?, integers(b, count, 0)?);
+    let few = integers(b, kinds, 0)?;
+    let all = integers(b, count, 0)?;
     Ok((b.scatter(few, 0, places, sorted, None)?, b.scatter(all, 0, order, places, None)?))
 }
 

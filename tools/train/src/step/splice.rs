@@ -99,7 +99,8 @@ fn look_up(
     operands: &[Value],
     replacements: &Replacements,
 ) -> Result<Value> {
-    let (table, dtype) = (operands[0], b.dtype(operands[0]));
+    let table = operands[0];
+    let dtype = b.dtype(operands[0]);
     let cast = b.graph().producer(table).filter(|node| matches!(node.op, Op::Cast(_)));
     let source = cast.map(|node| node.operands[0]);
     let source = source.filter(|source| replacements.weights.values().any(|it| it == source));

@@ -113,7 +113,8 @@ fn layers_without_weights() {
         net.cosine_similarity(x, y)
     });
     check(&[2, 3], &[-0.28125, 0.59375, 0.09375, -0.7, 0.65625, 0.15625], |net, x| {
-        let (y, weights) = (given(net, &[2, 3], 1)?, given(net, &[2], 2)?);
+        let y = given(net, &[2, 3], 1)?;
+        let weights = given(net, &[2], 2)?;
         net.interpolate(weights, x, y)
     });
 }

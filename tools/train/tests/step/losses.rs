@@ -18,7 +18,8 @@ fn scores() -> Model {
 /// The mean loss, by the definitions.
 fn reference(loss: Loss, x: &[f64], labels: &[f64]) -> f64 {
     let each = |(at, &y): (usize, &f64)| {
-        let (residual, z) = ((x[at] - y).abs(), x[at] * (2.0 * y - 1.0));
+        let residual = (x[at] - y).abs();
+        let z = x[at] * (2.0 * y - 1.0);
         match loss {
             Loss::CrossEntropy => {
                 (x[2 * at].exp() + x[2 * at + 1].exp()).ln() - x[2 * at + y as usize]
@@ -48,7 +49,8 @@ fn values_gradients_and_accuracies() {
     ];
     for (loss, labels, accuracy) in cases {
         let step = step(&scores(), &Recipe::new(loss, Optimiser::sgd(1.0)));
-        let (mut runner, name) = (Runner::new(step.program()), format!("{loss:?}"));
+        let mut runner = Runner::new(step.program());
+        let name = format!("{loss:?}");
         let outputs = runner.run(&[("label", labels.clone())]).concat();
 
         let at = |position: usize, shift: f64| {
@@ -64,8 +66,10 @@ fn values_gradients_and_accuracies() {
 
 #[test]
 fn a_label_out_of_range_changes_no_state() {
-    let (classes, halves) = (Tensor::vector(&[1i64, 0, 1]), floats(&[3, 2], &[0.5; 6]));
-    let (ones, signs) = (floats(&[3, 2], &[1.0; 6]), floats(&[3], &[1.0, -1.0, 1.0]));
+    let classes = Tensor::vector(&[1i64, 0, 1]);
+    let halves = floats(&[3, 2], &[0.5; 6]);
+    let ones = floats(&[3, 2], &[1.0; 6]);
+    let signs = floats(&[3], &[1.0, -1.0, 1.0]);
     let cases = [
         (Loss::CrossEntropy, &classes, Tensor::vector(&[1i64, 2, 0]), "the classes are 0 to 1"),
         (Loss::CrossEntropy, &classes, Tensor::vector(&[1i64, -1, 0]), "the classes are 0 to 1"),

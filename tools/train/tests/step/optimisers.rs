@@ -68,9 +68,12 @@ fn direction(rule: Rule, g: f64, [m, v]: &mut [f64; 2], t: i32) -> f64 {
 
 /// The table after each batch.
 fn reference(optimiser: &Optimiser) -> Vec<[f64; 8]> {
-    let (mut table, mut slots, mut history) = (TABLE.map(f64::from), [[0.0; 2]; 8], Vec::new());
+    let mut table = TABLE.map(f64::from);
+    let mut slots = [[0.0; 2]; 8];
+    let mut history = Vec::new();
     for (taken, ids) in BATCHES.into_iter().enumerate() {
-        let (mut gradient, mut is_read) = ([0.0; 8], [false; 8]);
+        let mut gradient = [0.0; 8];
+        let mut is_read = [false; 8];
         for at in ids.iter().flat_map(|id| [0, 1].map(|i| id.rem_euclid(4) as usize * 2 + i)) {
             gradient[at] += (table[at] - 1.0) / ids.len() as f64;
             is_read[at] = true;
@@ -146,7 +149,8 @@ fn the_average_spans_this_window_and_the_one_before() {
     {
         let step =
             step(&lookup(), &Recipe::new(Loss::SquaredError, optimiser.with_average(*average)));
-        let (mut runner, history) = (Runner::new(step.program()), reference(&optimiser));
+        let mut runner = Runner::new(step.program());
+        let history = reference(&optimiser);
         let averaged = |runner: &Runner| {
             let program = step.averaged_inference(|name| runner.state(name)).unwrap();
             let ids = [("ids", Tensor::vector(&[0i64, 1, 2, 3]))];
@@ -168,7 +172,8 @@ fn a_table_that_a_loop_looks_up_is_lazy_too() {
         net.preset("table", floats(&[4], &TABLE[..4]).cast(DType::F64));
         let table = net.parameter("table", DType::F64, &[4], Init::Constant(0.0))?;
         let ids = batched(net, "ids", DType::I64, &[])?;
-        let (yes, no) = (net.scalar(DType::Bool, true), net.scalar(DType::Bool, false));
+        let yes = net.scalar(DType::Bool, true);
+        let no = net.scalar(DType::Bool, false);
         let zeros = net.ty(ids).with_dtype(DType::F64);
         let zeros = net.full(&zeros, 0)?;
         let sums = net.while_loop(yes, &[zeros, no], &[table, ids], |b, carried, outer| {

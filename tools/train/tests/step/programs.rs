@@ -23,7 +23,8 @@ fn imported() -> Result<Program> {
     initializer(&mut b, "unused", floats(&[1], &[9.0]));
     let formula = of(x) * scale * weight + b.cast(bias, DType::F32)?;
     let y = formula.build(&mut b)?;
-    let (yes, no) = (b.scalar(DType::Bool, true), b.scalar(DType::Bool, false));
+    let yes = b.scalar(DType::Bool, true);
+    let no = b.scalar(DType::Bool, false);
     let results = b.while_loop(yes, &[y, no], &[], |b, carried, _| -> Result<_> {
         let weight = initializer(b, "a.weight", floats(&[1], &[2.0]));
         let is_first = b.unary(pdc_ir::UnaryOp::Not, carried[1])?;
@@ -173,7 +174,8 @@ fn masks(seed: u64) -> Vec<Vec<bool>> {
     let mut runner = Runner::new(step.program());
     let feed = [("x", floats(&[1], &[0.0])), ("label", floats(&[2000], &[0.0; 2000]))];
     let mask = |_| {
-        let (before, loss) = (runner.numbers("p"), runner.run(&feed)[0][0]);
+        let before = runner.numbers("p");
+        let loss = runner.run(&feed)[0][0];
         assert!((loss - 4.0 / 3.0).abs() < 0.1, "the mean is not kept: {loss}");
         before.iter().zip(runner.numbers("p")).map(|(&before, after)| before != after).collect()
     };
@@ -185,7 +187,8 @@ fn masks(seed: u64) -> Vec<Vec<bool>> {
 
 #[test]
 fn dropout_follows_from_the_seed_and_the_counter() {
-    let (first, other) = (masks(1), masks(2));
+    let first = masks(1);
+    let other = masks(2);
     assert_eq!(first, masks(1));
     for (a, b) in [(&first[0], &first[1]), (&first[1], &first[2]), (&first[1], &other[0])] {
         let both = a.iter().zip(b).filter(|&(&a, &b)| a && b).count() as f64 / 2000.0;
@@ -196,7 +199,8 @@ fn dropout_follows_from_the_seed_and_the_counter() {
 #[test]
 fn each_iteration_of_a_loop_draws_other_numbers() {
     let looping = model(|net| {
-        let (yes, no) = (net.scalar(DType::Bool, true), net.scalar(DType::Bool, false));
+        let yes = net.scalar(DType::Bool, true);
+        let no = net.scalar(DType::Bool, false);
         let start = net.scalar(DType::F32, 0);
         let results = net.while_loop(yes, &[start, no], &[], |b, carried, _| -> Result<_> {
             let draw = b.uniform(&Type::scalar(DType::F32), 0)?;

@@ -61,7 +61,8 @@ fn clip_takes_attributes_or_inputs_and_keeps_nan() {
 #[test]
 fn the_softmax_family_flattens_before_opset_13() {
     let x = f32s(&[1, 2, 2], &[1.0f32, 1.0, 3.0, 5.0].map(f32::ln));
-    let (flat, along_one) = ([0.1f32, 0.1, 0.3, 0.5], [0.25f32, 1.0 / 6.0, 0.75, 5.0 / 6.0]);
+    let flat = [0.1f32, 0.1, 0.3, 0.5];
+    let along_one = [0.25f32, 1.0 / 6.0, 0.75, 5.0 / 6.0];
     let cases = [
         ("Softmax", 11, flat),
         ("Softmax", 13, along_one),

@@ -94,7 +94,8 @@ fn linear_attention_decays_and_corrects_its_state() {
 #[test]
 fn rotation_pairs_halves_or_neighbours() {
     // Position 1 turns the first pair by a quarter, and the second not at all.
-    let (cos, sin) = (f32s(&[2, 2], &[9.0, 9.0, 0.0, 1.0]), f32s(&[2, 2], &[9.0, 9.0, 1.0, 0.0]));
+    let cos = f32s(&[2, 2], &[9.0, 9.0, 0.0, 1.0]);
+    let sin = f32s(&[2, 2], &[9.0, 9.0, 1.0, 0.0]);
     let cases = [(0, [-3.0, 2.0, 1.0, 4.0, 5.0, 6.0]), (1, [-2.0, 1.0, 3.0, 4.0, 5.0, 6.0])];
     for (interleaved, expected) in cases {
         let case = |operator| {

@@ -54,14 +54,17 @@ fn conv_transpose_spreads_each_element_over_its_window() {
         [[1, 5], [3, 2], [1, 1], [0, 4], [1, 3], [2, 0]],
         [[2, 1], [1, 1], [1, 1], [2, 1], [0, 1], [0, 0]],
     ];
-    let (lengths, groups, per_group) = ([3, 4], 2, 3);
+    let lengths = [3, 4];
+    let groups = 2;
+    let per_group = 3;
     for [taps, strides, dilations, low, high, extra] in cases {
         let size = [0, 1].map(|a| {
             (lengths[a] - 1) * strides[a] + (taps[a] - 1) * dilations[a] + 1 + extra[a]
                 - low[a]
                 - high[a]
         });
-        let (x, w) = (scrambled(&[1, 4, 3, 4]), scrambled(&[4, per_group, taps[0], taps[1]]));
+        let x = scrambled(&[1, 4, 3, 4]);
+        let w = scrambled(&[4, per_group, taps[0], taps[1]]);
         let shape = [1, groups * per_group, size[0], size[1]];
         let mut y: Vec<f32> = places(shape).map(|(_, place)| place[1] as f32).collect();
         for (from, [channel, i, j]) in places([4, 3, 4]) {

@@ -46,7 +46,8 @@ fn integer_products_do_not_saturate() {
 
 #[test]
 fn quantized_convolutions_pad_with_the_zero_point() {
-    let (x, filter) = (tensor(&[1, 1, 2], &[11u8, 12]), tensor(&[1, 1, 2], &[3u8, 4]));
+    let x = tensor(&[1, 1, 2], &[11u8, 12]);
+    let filter = tensor(&[1, 1, 2], &[3u8, 4]);
     let integer =
         Case::op("ConvInteger", 10).with("pads", [1, 0]).input(x.clone()).input(filter.clone());
     integer.input(scalar(10u8)).input(scalar(1u8)).gives(&[tensor(&[1, 1, 2], &[3i32, 8])]);

@@ -49,7 +49,9 @@ const INPUTS: [f32; 3] = [1.0, -2.0, 0.5];
 
 #[test]
 fn gru_follows_its_equations() {
-    let (w, r, bias) = ([0.1, 0.2, 0.3], [0.4, -0.5, 0.6], [0.1, 0.2, 0.3, -0.4, 0.5, 0.9]);
+    let w = [0.1, 0.2, 0.3];
+    let r = [0.4, -0.5, 0.6];
+    let bias = [0.1, 0.2, 0.3, -0.4, 0.5, 0.9];
     for reset_after in [false, true] {
         let mut h = 0.5;
         let outputs = INPUTS.map(|x| {
@@ -67,10 +69,14 @@ fn gru_follows_its_equations() {
 
 #[test]
 fn lstm_follows_its_equations_for_any_number_of_steps() {
-    let (w, r, p) = ([0.1, 0.2, 0.3, 0.7], [0.4, -0.5, 0.6, -0.2], [0.3, -0.6, 0.9]);
+    let w = [0.1, 0.2, 0.3, 0.7];
+    let r = [0.4, -0.5, 0.6, -0.2];
+    let p = [0.3, -0.6, 0.9];
     let bias = [0.1, 0.2, 0.3, 0.4, 0.0, -0.5, 0.5, 0.1];
     for (steps, coupled) in [(0, false), (1, false), (3, false), (3, true)] {
-        let (mut h, mut c, mut outputs) = (0.5, 2.0, Vec::new());
+        let mut h = 0.5;
+        let mut c = 2.0;
+        let mut outputs = Vec::new();
         for x in &INPUTS[..steps] {
             let [i, o, f, g] = [0, 1, 2, 3].map(|g| x * w[g] + h * r[g] + bias[g] + bias[4 + g]);
             let i = sigmoid(i + p[0] * c);

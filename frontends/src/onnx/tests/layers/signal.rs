@@ -7,9 +7,10 @@ const SPECTRUM: [f32; 8] = [10.0, 0.0, -2.0, 2.0, -2.0, 0.0, -2.0, -2.0];
 
 #[test]
 fn transforms_go_both_ways() {
-    let (real, half) = (f32s(&[1, 4, 1], &SIGNAL), f32s(&[1, 3, 2], &SPECTRUM[..6]));
-    let (whole, complex) =
-        (f32s(&[1, 4, 2], &SPECTRUM), f32s(&[1, 4, 2], &[1.0, 0.0, 2.0, 0.0, 3.0, 0.0, 4.0, 0.0]));
+    let real = f32s(&[1, 4, 1], &SIGNAL);
+    let half = f32s(&[1, 3, 2], &SPECTRUM[..6]);
+    let whole = f32s(&[1, 4, 2], &SPECTRUM);
+    let complex = f32s(&[1, 4, 2], &[1.0, 0.0, 2.0, 0.0, 3.0, 0.0, 4.0, 0.0]);
     let cases = [
         (0, 0, &real, &whole),
         (0, 1, &real, &half),

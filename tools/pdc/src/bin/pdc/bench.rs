@@ -130,7 +130,8 @@ pub fn states_grow(model: &Model) -> bool {
 
 /// Calls `run` until both the count and the time are reached.
 fn repeat<T>(count: usize, time: Duration, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    let (start, mut results) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut results = Vec::new();
     while results.len() < count || (start.elapsed() < time && results.len() < MAX_RUNS) {
         results.push(run()?);
     }
@@ -198,7 +199,8 @@ fn profile(session: &mut Session, feed: &Feed, time: Duration, reset: bool) -> R
 impl Report {
     fn text(&self) -> String {
         let Report { median_ms, min_ms, .. } = self;
-        let (runs, threads) = (counted(self.runs, "run"), counted(self.threads, "thread"));
+        let runs = counted(self.runs, "run");
+        let threads = counted(self.threads, "thread");
         let headline = format!("median {median_ms:.4} ms, min {min_ms:.4} ms, {runs}, {threads}");
         let Some(kernels) = &self.profile else { return headline };
         let mut rows =

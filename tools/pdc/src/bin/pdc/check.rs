@@ -29,7 +29,10 @@ impl Arguments {
         let options = self.compiling.options()?;
         let cases = self.folders.iter().map(check::find).collect::<Result<Vec<_>>>()?.concat();
         let configure = |model| self.resources.configure(model);
-        let (mut passed, mut wrong, mut errors, mut status) = (0, 0, 0, Status::Done);
+        let mut passed = 0;
+        let mut wrong = 0;
+        let mut errors = 0;
+        let mut status = Status::Done;
         for case in &cases {
             let run = || match self.gradients {
                 true => Ok(case.check_gradients(&options)),
@@ -52,8 +55,8 @@ impl Arguments {
                 console::print(format_args!("{label}: {}\n{details}", folder.display()))?;
             }
         }
-        let (total, errors) =
-            (counted(passed + wrong + errors, "data set"), counted(errors, "error"));
+        let total = counted(passed + wrong + errors, "data set");
+        let errors = counted(errors, "error");
         console::print(format_args!("{total}: {passed} passed, {wrong} wrong, {errors}"))?;
         Ok(status)
     }

@@ -87,7 +87,8 @@ impl Arguments {
         if !self.inputs.is_empty() {
             let compiled = progress::showing("compiling", |_| page.compile())?;
             let model = self.running.resources.configure(compiled.model()?);
-            let (feed, mut session) = (Feed::new(given, &model)?, self.running.session(&model));
+            let feed = Feed::new(given, &model)?;
+            let mut session = self.running.session(&model);
             let run = || {
                 if states_grow(&model) {
                     session.reset();

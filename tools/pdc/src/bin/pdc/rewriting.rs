@@ -38,8 +38,8 @@ fn parse_tie(text: &str) -> Result<Tie, &'static str> {
 impl Rewriting {
     /// One of the flags that were given.
     pub fn flag(&self) -> Option<&'static str> {
-        let (weights, state) =
-            (self.weights.map(|_| "--weights"), self.ties.first().map(|_| "--state"));
+        let weights = self.weights.map(|_| "--weights");
+        let state = self.ties.first().map(|_| "--state");
         weights.or(state).or(self.unpad.as_ref().map(|_| "--unpad"))
     }
 
@@ -92,9 +92,12 @@ pub fn output_errors(found: &Named, exact: &Named) -> String {
 }
 
 fn distance(found: &Tensor, exact: &Tensor) -> [String; 2] {
-    let (mut values, mut changes, mut largest) = (0.0, 0.0, 0.0);
+    let mut values = 0.0;
+    let mut changes = 0.0;
+    let mut largest = 0.0;
     for (found, exact) in found.scalars().zip(exact.scalars()) {
-        let (found, exact) = (found.to_f64(), exact.to_f64());
+        let found = found.to_f64();
+        let exact = exact.to_f64();
         let is_same = found == exact || (found.is_nan() && exact.is_nan());
         let change = if is_same { 0.0 } else { (found - exact).abs() };
         values += if exact.is_finite() { exact * exact } else { 0.0 };

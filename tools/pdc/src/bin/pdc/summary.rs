@@ -34,7 +34,10 @@ fn values(tensor: &Tensor) -> String {
 fn statistics(tensor: &Tensor) -> String {
     let mut numbers = tensor.scalars().filter(|value| !value.to_f64().is_nan());
     let Some(first) = numbers.next() else { return "all NaN".into() };
-    let (mut min, mut max, mut sum, mut count) = (first, first, first.to_f64(), 1);
+    let mut min = first;
+    let mut max = first;
+    let mut sum = first.to_f64();
+    let mut count = 1;
     for value in numbers {
         min = if value < min { value } else { min };
         max = if value > max { value } else { max };

@@ -25,7 +25,8 @@ mod stateful {
 fn model(name: &str) -> Model {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(file!());
     let source = Source::load(path.with_file_name(format!("{name}.pdir")), &Options::default());
-    let (source, stored) = (source.unwrap(), path.with_file_name(format!("{name}.rs")));
+    let source = source.unwrap();
+    let stored = path.with_file_name(format!("{name}.rs"));
     let fresh = wrapper::source(source.program());
     if env::var("INSTA_UPDATE").is_ok_and(|when| when == "always") {
         fs::write(&stored, &fresh).unwrap();
@@ -36,7 +37,8 @@ fn model(name: &str) -> Model {
 
 #[test]
 fn odd_names_and_ragged_and_optional_tensors_reach_their_fields() {
-    let (model, halves) = (model("odd"), [f16::ONE, f16::NEG_ZERO]);
+    let model = model("odd");
+    let halves = [f16::ONE, f16::NEG_ZERO];
     let rows = View::vector(&[1, 2, 3, 4]);
     let inputs = odd::Inputs {
         input_ids_2: Ragged { rows, offsets: [&[0, 1, 3], &[0, 3, 3, 4]] },

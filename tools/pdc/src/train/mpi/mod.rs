@@ -54,7 +54,8 @@ impl Mpi {
             return Err(refusal("this MPI does not allow threads"));
         }
         let world = universe.world();
-        let (rank, workers) = (world.rank() as usize, world.size() as usize);
+        let rank = world.rank() as usize;
+        let workers = world.size() as usize;
         let host = world.split_shared(world.rank());
         let local_rank = host.rank() as usize;
         let rivals = host.split_by_color(binding()).map_or(1, |same| same.size() as usize);

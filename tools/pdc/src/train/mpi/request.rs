@@ -54,27 +54,32 @@ impl Request {
         contribution: &[u8],
         spares: &mut Spares,
     ) -> Result<Request, Error> {
-        let (bytes, result_bytes) = (contribution.len(), exchange.result_bytes(contribution.len()));
+        let bytes = contribution.len();
+        let result_bytes = exchange.result_bytes(contribution.len());
         let Ok(count) = c_int::try_from(bytes.max(result_bytes)) else {
             return Err(Error::Exchange(format!(
                 "MPI exchanges less than 2 GiB at once, and not {} bytes: shard the largest weight",
                 bytes.max(result_bytes)
             )));
         };
-        let (mut given, mut result) = (spares.take(bytes), spares.take(result_bytes));
+        let mut given = spares.take(bytes);
+        let mut result = spares.take(result_bytes);
         let copy = if let Exchange::Broadcast { .. } = exchange { &mut result } else { &mut given };
         bytemuck::cast_slice_mut(copy)[..bytes].copy_from_slice(contribution);
-        let (from, to) = (given.as_ptr().cast(), result.as_mut_ptr().cast());
+        let from = given.as_ptr().cast();
+        let to = result.as_mut_ptr().cast();
         let mut layout = Vec::new();
 
         // SAFETY: the buffers have these sizes, and the request keeps them and the layout where they
         // are. The peers have been checked. On any error, MPI ends the job.
         let handle = unsafe {
-            let (world, byte) = (ffi::RSMPI_COMM_WORLD, ffi::RSMPI_UINT8_T);
+            let world = ffi::RSMPI_COMM_WORLD;
+            let byte = ffi::RSMPI_UINT8_T;
             let mut handle = ffi::RSMPI_REQUEST_NULL;
             match *exchange {
                 Exchange::AllReduce(dtype) => {
-                    let (count, element) = (count / dtype.size() as c_int, element_type(dtype));
+                    let count = count / dtype.size() as c_int;
+                    let element = element_type(dtype);
                     ffi::MPI_Iallreduce(
                         from,
                         to,
@@ -122,7 +127,8 @@ impl Request {
 
     pub fn is_done(&mut self) -> bool {
         if self.status.is_none() {
-            let (mut flag, mut status) = (0, MaybeUninit::zeroed());
+            let mut flag = 0;
+            let mut status = MaybeUninit::zeroed();
             // SAFETY: the request is active, and a status is integers.
             unsafe {
                 ffi::MPI_Test(&mut self.handle, &mut flag, status.as_mut_ptr());

@@ -43,7 +43,8 @@ pub(super) fn answer() {
 fn signal(to: usize, tag: c_int) {
     // SAFETY: there is no buffer to keep, so the request may be freed while it is active.
     unsafe {
-        let (world, mut request) = (ffi::RSMPI_COMM_WORLD, ffi::RSMPI_REQUEST_NULL);
+        let world = ffi::RSMPI_COMM_WORLD;
+        let mut request = ffi::RSMPI_REQUEST_NULL;
         ffi::MPI_Isend(ptr::null(), 0, ffi::RSMPI_UINT8_T, to as c_int, tag, world, &mut request);
         ffi::MPI_Request_free(&mut request);
     }

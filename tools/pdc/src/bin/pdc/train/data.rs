@@ -55,8 +55,10 @@ impl Needs<'_> {
 
     /// A model with a fixed batch size would otherwise fail only on the last batch of an epoch.
     fn check_batch_size(&self, dataset: &Dataset) -> Result<(), String> {
-        let (examples, batch) = (dataset.examples(), self.batch.min(dataset.examples()));
-        let (workers, levels) = (self.recipe.workers, self.model.input_levels());
+        let examples = dataset.examples();
+        let batch = self.batch.min(dataset.examples());
+        let workers = self.recipe.workers;
+        let levels = self.model.input_levels();
         let inputs: Vec<_> = self.model.typed_inputs().collect();
         for (position, (input, ty)) in inputs.iter().enumerate() {
             let is_offsets = levels.iter().flatten().any(|&it| it == position);

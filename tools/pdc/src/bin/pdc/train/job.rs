@@ -50,7 +50,8 @@ impl Job {
         };
         // The importer has pinned the dims.
         options.dims.clear();
-        let (model, in_model) = (source.program(), |error| Error::from(error).in_file(path));
+        let model = source.program();
+        let in_model = |error| Error::from(error).in_file(path);
 
         // A schedule may span the run, whose length shows only once the data has been read.
         let mut recipe =
@@ -92,8 +93,8 @@ impl Job {
 
     /// Trains as one worker, with so many `threads` unless a flag says otherwise.
     pub fn work(&self, worker: Worker, threads: Option<usize>) -> Result<Option<Trained>> {
-        let (Arguments { model: path, resources, epochs, .. }, is_leader) =
-            (&self.arguments, worker.is_leader());
+        let Arguments { model: path, resources, epochs, .. } = &self.arguments;
+        let is_leader = worker.is_leader();
         let trainer = Trainer::for_worker(worker, self.step.clone(), &self.options, |model| {
             resources.configure(threads.into_iter().fold(model, |model, it| model.with_threads(it)))
         });
@@ -119,7 +120,8 @@ impl Job {
         mut fit: Fit<'a>,
         timeline: &'a mut Timeline,
     ) -> Result<()> {
-        let (epochs, batches) = (self.arguments.epochs, batches(&self.data));
+        let epochs = self.arguments.epochs;
+        let batches = batches(&self.data);
         if self.arguments.trace.is_some() {
             fit = fit.profiling(epochs.saturating_mul(batches));
         }

@@ -43,7 +43,8 @@ impl Progress {
 
     pub fn show(&self, event: Event, history: &History) -> Result<()> {
         let Progress { bar, epochs } = self;
-        let (done, steps) = (history.epochs().len(), history.steps());
+        let done = history.epochs().len();
+        let steps = history.steps();
         let line = match event {
             Event::Resumed(path) => {
                 // The steps of the earlier run must not count as this one's speed.

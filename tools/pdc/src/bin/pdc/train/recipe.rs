@@ -248,8 +248,8 @@ impl Optimising {
     }
 
     fn schedule(&self, epochs: u64, batches: u64) -> Result<Schedule> {
-        let (every, factor) =
-            (self.decay_steps.unwrap_or(batches), self.decay_factor.unwrap_or(0.1));
+        let every = self.decay_steps.unwrap_or(batches);
+        let factor = self.decay_factor.unwrap_or(0.1);
         Ok(match self.schedule {
             ScheduleName::Constant if self.decay_steps.is_some() || self.decay_factor.is_some() => {
                 return Err(usage(

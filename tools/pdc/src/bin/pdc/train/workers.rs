@@ -101,7 +101,8 @@ fn replicate(job: &Arc<Job>, count: usize) -> Result<Option<Trained>> {
         if job.options.backend == Backend::Cuda {
             worker = worker.on_gpu(rank);
         }
-        let (job, sender) = (job.clone(), sender.clone());
+        let job = job.clone();
+        let sender = sender.clone();
         let work = move || {
             let outcome = fault::catching(|| job.work(worker, Some(threads.max(1))));
             // If nobody listens, the job has ended already.
@@ -115,7 +116,9 @@ fn replicate(job: &Arc<Job>, count: usize) -> Result<Option<Trained>> {
     }
     drop(sender);
 
-    let (mut trained, mut failures, mut deadline) = (None, Vec::new(), None::<Instant>);
+    let mut trained = None;
+    let mut failures = Vec::new();
+    let mut deadline = None::<Instant>;
     let wait =
         |until: Option<Instant>| until.map_or(Duration::MAX, |it| it - Instant::now().min(it));
     while let Ok((rank, outcome)) = outcomes.recv_timeout(wait(deadline)) {
