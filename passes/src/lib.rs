@@ -2,47 +2,37 @@
 //!
 //! [`PASSES`] lists the passes in order, and [`run`] takes a program through them. No pass changes
 //! a result by more than the rounding of floats.
+//!
+//! The source is grouped by phase, in the order in which a model meets them:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `rewrite`, `autodiff` | change what a program computes, on request and before the passes |
+//! | `canonical` | checks sizes, simplifies, and chooses layouts |
+//! | `lower` | turns ops into the forms that a CPU or a GPU has schedules for |
+//! | `fuse` | groups ops into kernels, and orders the kernels |
+//! | `memory` | gives each value a buffer, and each buffer a place |
 
-mod assign_layout;
 pub mod autodiff;
-mod compare_offsets;
-mod cse;
-mod dce;
-mod decompose;
+mod canonical;
 mod error;
 mod exactness;
-mod fold_batch_norm;
-mod fold_constants;
-mod fold_shapes;
 mod fuse;
-mod infer_shapes;
+mod lower;
 pub mod memory;
-mod multiply_bytes;
-mod narrow;
-mod order_kernels;
-mod outline;
-mod pack_weights;
 mod pipeline;
 mod processor;
 mod rebuild;
-mod recognise;
-mod simplify;
-mod specialise;
-mod split;
-mod split_reductions;
-mod tie;
-mod unpad;
-mod widen_halves;
-mod winograd;
+mod rewrite;
 
-pub use compare_offsets::compare_offsets;
+pub use canonical::fold_constants::MAX_FOLDED_BYTES;
 pub use error::{Error, Result};
-pub use fold_constants::MAX_FOLDED_BYTES;
 pub use fuse::{Boundary, fusion_boundaries};
 pub use memory::MemoryPlan;
-pub use narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
 pub use processor::{Processor, typical_size};
-pub use split::split;
-pub use tie::{Tie, tie_states};
-pub use unpad::unpad;
+pub use rewrite::compare_offsets::compare_offsets;
+pub use rewrite::narrow::{NarrowedWeight, WeightFormat, narrow_weights};
+pub use rewrite::split::split;
+pub use rewrite::tie::{Tie, tie_states};
+pub use rewrite::unpad::unpad;

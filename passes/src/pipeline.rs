@@ -47,7 +47,7 @@ const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
     summary: "pins dims, checks sizes, and uses each passed check as a fact",
     optional: false,
-    transform: |graph, context| crate::infer_shapes::run(graph, &context.options.dims),
+    transform: |graph, context| crate::canonical::infer_shapes::run(graph, &context.options.dims),
 };
 const SPECIALISE: Pass = Pass {
     name: "specialise",
@@ -55,75 +55,79 @@ const SPECIALISE: Pass = Pass {
     optional: true,
     // A GPU would have to wait for the branch's condition.
     transform: |graph, context| {
-        context.on_cpu(graph, |graph| crate::specialise::run(graph, context.states))
+        context.on_cpu(graph, |graph| crate::canonical::specialise::run(graph, context.states))
     },
 };
 const FOLD_SHAPES: Pass = Pass {
     name: "fold-shapes",
     summary: "replaces arithmetic on shapes by dims",
     optional: true,
-    transform: |graph, _| crate::fold_shapes::run(graph),
+    transform: |graph, _| crate::canonical::fold_shapes::run(graph),
 };
 const SIMPLIFY: Pass = Pass {
     name: "simplify",
     summary: "composes views and applies local identities",
     optional: true,
-    transform: |graph, _| crate::simplify::run(graph),
+    transform: |graph, _| crate::canonical::simplify::run(graph),
 };
 const FOLD_CONSTANTS: Pass = Pass {
     name: "fold-constants",
     summary: "computes what depends on constants alone",
     optional: true,
-    transform: |graph, _| crate::fold_constants::run(graph),
+    transform: |graph, _| crate::canonical::fold_constants::run(graph),
 };
 const CSE: Pass = Pass {
     name: "cse",
     summary: "merges nodes that compute the same value",
     optional: true,
-    transform: |graph, _| crate::cse::run(graph),
+    transform: |graph, _| crate::canonical::cse::run(graph),
 };
 const DCE: Pass = Pass {
     name: "dce",
     summary: "removes what no output or check needs",
     optional: true,
-    transform: |graph, _| crate::dce::run(graph),
+    transform: |graph, _| crate::canonical::dce::run(graph),
 };
 const RECOGNISE: Pass = Pass {
     name: "recognise",
     summary: "finds layer norm, softmax, GELU and attention in their formulas",
     optional: true,
-    transform: |graph, _| crate::recognise::run(graph),
+    transform: |graph, _| crate::canonical::recognise::run(graph),
 };
 const ASSIGN_LAYOUT: Pass = Pass {
     name: "assign-layout",
     summary: "keeps the values between convolutions channels-last",
     optional: true,
-    transform: |graph, _| crate::assign_layout::run(graph),
+    transform: |graph, _| crate::canonical::assign_layout::run(graph),
 };
 const FOLD_BATCH_NORM: Pass = Pass {
     name: "fold-batch-norm",
     summary: "moves constant scales of output channels into the weights",
     optional: true,
-    transform: |graph, _| crate::fold_batch_norm::run(graph),
+    transform: |graph, _| crate::canonical::fold_batch_norm::run(graph),
 };
 const WIDEN_HALVES: Pass = Pass {
     name: "widen-halves",
     summary: "does arithmetic on 16-bit floats in f32",
     optional: false,
-    transform: |graph, context| crate::widen_halves::run(graph, context.options.processor),
+    transform: |graph, context| {
+        crate::canonical::widen_halves::run(graph, context.options.processor)
+    },
 };
 const WINOGRAD: Pass = Pass {
     name: "winograd",
     summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
     optional: true,
-    transform: |graph, context| context.on_cpu(graph, crate::winograd::run),
+    transform: |graph, context| context.on_cpu(graph, crate::lower::cpu::winograd::run),
 };
 const MULTIPLY_BYTES: Pass = Pass {
     name: "multiply-bytes",
     summary: "keeps quantised products in 8 bits, if the CPU has a dot product for those",
     optional: true,
     transform: |graph, context| match context.options.dot_product {
-        Some(left) => context.on_cpu(graph, |graph| crate::multiply_bytes::run(graph, left)),
+        Some(left) => {
+            context.on_cpu(graph, |graph| crate::lower::cpu::multiply_bytes::run(graph, left))
+        }
         None => Ok(graph.clone()),
     },
 };
@@ -131,25 +135,27 @@ const PACK_WEIGHTS: Pass = Pass {
     name: "pack-weights",
     summary: "lays the weights of products and convolutions out for a CPU's tile kernels",
     optional: true,
-    transform: |graph, context| context.on_cpu(graph, crate::pack_weights::run),
+    transform: |graph, context| context.on_cpu(graph, crate::lower::cpu::pack_weights::run),
 };
 const DECOMPOSE: Pass = Pass {
     name: "decompose",
     summary: "replaces each op that has no schedule by its definition",
     optional: false,
-    transform: |graph, context| crate::decompose::run(graph, context.options.processor),
+    transform: |graph, context| crate::lower::decompose::run(graph, context.options.processor),
 };
 const SPLIT_REDUCTIONS: Pass = Pass {
     name: "split-reductions",
     summary: "takes long reductions in two steps, so that they fill a GPU",
     optional: true,
-    transform: |graph, context| crate::split_reductions::run(graph, context.options.processor),
+    transform: |graph, context| {
+        crate::lower::gpu::split_reductions::run(graph, context.options.processor)
+    },
 };
 const DROP_BARRIERS: Pass = Pass {
     name: "drop-barriers",
     summary: "removes the marks that kept recomputed values from being merged",
     optional: false,
-    transform: |graph, _| crate::decompose::drop_barriers(graph),
+    transform: |graph, _| crate::lower::decompose::drop_barriers(graph),
 };
 const FUSE: Pass = Pass {
     name: "fuse",
@@ -161,13 +167,13 @@ const ORDER_KERNELS: Pass = Pass {
     name: "order-kernels",
     summary: "runs a kernel early if it frees as much memory as it takes",
     optional: true,
-    transform: |graph, context| crate::order_kernels::run(graph, context.states),
+    transform: |graph, context| crate::fuse::order_kernels::run(graph, context.states),
 };
 const OUTLINE: Pass = Pass {
     name: "outline",
     summary: "makes a kernel of each remaining op, and copies values that change hands",
     optional: false,
-    transform: |graph, _| crate::outline::outline(graph),
+    transform: |graph, _| crate::fuse::outline::outline(graph),
 };
 
 /// The graph passes in the order in which they run. Those that clean up occur several times.

@@ -5,6 +5,8 @@
 
 mod boundary;
 mod grouping;
+pub(crate) mod order_kernels;
+pub(crate) mod outline;
 mod overwrites;
 
 use std::collections::{BTreeSet, HashMap};
@@ -21,7 +23,7 @@ pub(crate) fn fuse(graph: &Graph, states: usize, processor: Processor) -> Result
 }
 
 /// Makes a kernel of each op that is in none yet.
-pub(crate) fn one_kernel_each(graph: &Graph) -> Result<Graph> {
+fn one_kernel_each(graph: &Graph) -> Result<Graph> {
     into_kernels(graph, 0, Processor::default(), false)
 }
 

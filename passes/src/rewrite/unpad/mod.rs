@@ -17,7 +17,8 @@ use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Dim, ErrorKind, Graph, Op, Program, Result, Symbol, Value};
 
-use crate::{Error, infer_shapes, pipeline, recognise};
+use crate::canonical::{infer_shapes, recognise};
+use crate::{Error, pipeline};
 use packing::Unpadder;
 
 /// Attention must be one op, and equal sizes must be equal dims.

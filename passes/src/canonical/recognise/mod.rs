@@ -8,7 +8,7 @@ use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
 use pdc_ir::formula::of;
 use pdc_ir::{BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value};
 
-use crate::dce;
+use crate::canonical::dce;
 use crate::rebuild::rebuild;
 use pattern::Pattern::{self, *};
 use pattern::{Found, Matcher, Slot};

@@ -5,7 +5,7 @@
 
 use pdc_ir::{BinaryOp, Builder, DType, Dim, Graph, Op, OpClass, Result, Tensor, Value};
 
-use crate::pack_weights::{packed_conv, packed_matmul, pad_explicitly};
+use super::pack_weights::{packed_conv, packed_matmul, pad_explicitly};
 use crate::rebuild::rebuild;
 
 /// `left` is the type of the bytes that the CPU multiplies by `i8`.

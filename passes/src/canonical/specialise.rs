@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Builder, DType, Dim, Graph, Op, Origin, Result, Rewriter, Symbol, Type};
 
-use crate::infer_shapes::with_sizes;
+use super::infer_shapes::with_sizes;
 use crate::rebuild::is_plain;
 
 /// Each version has its own constants, so none may have more elements than this.

@@ -6,10 +6,10 @@
 use pdc_format::abi::PANEL;
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window, Winograd};
 
+use crate::canonical::fold_constants::MAX_PRODUCT_GROWTH;
 use crate::exactness::{has_exact_column, is_learned_within};
-use crate::fold_constants::MAX_PRODUCT_GROWTH;
-use crate::narrow::stored_form;
 use crate::rebuild::rebuild;
+use crate::rewrite::narrow::stored_form;
 
 const MULTIPLY_ADDS_PER_CYCLE: f64 = 16.0;
 /// One core's share of the memory's bandwidth.

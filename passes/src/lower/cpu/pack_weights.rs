@@ -4,8 +4,8 @@
 
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value, Window};
 
-use crate::narrow::stored_form;
 use crate::rebuild::rebuild;
+use crate::rewrite::narrow::stored_form;
 
 /// With fewer input channels than this, one tap is too short a run for the tile kernel.
 const FEW_CHANNELS: usize = 16;

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use pdc_ir::{Builder, DType, Node, Op, Origin, Program, Result, Rewriter, Tensor, Value};
 
-use crate::{dce, fold_constants};
+use crate::canonical::{dce, fold_constants};
 use rounding::{Channels, Rounded};
 
 /// A smaller weight stays as it is: it would save next to nothing.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
 
-use crate::fuse::one_kernel_each;
+use super::one_kernel_each;
 use crate::rebuild::buffer;
 
 pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
