@@ -1,0 +1,138 @@
+//! Each pass's name, summary and function. [`super::phases`] puts them in order.
+
+use super::Pass;
+use crate::canonical::{
+    assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
+    simplify, specialise, widen_halves,
+};
+use crate::fuse::{self, order_kernels, outline};
+use crate::lower::cpu::{multiply_bytes, pack_weights, winograd};
+use crate::lower::decompose;
+use crate::lower::gpu::split_reductions;
+
+pub(super) const INFER_SHAPES: Pass = Pass {
+    name: "infer-shapes",
+    summary: "pins dims, checks sizes, and uses each passed check as a fact",
+    optional: false,
+    transform: |graph, context| infer_shapes::run(graph, &context.options.dims),
+};
+pub(super) const SPECIALISE: Pass = Pass {
+    name: "specialise",
+    summary: "gives a graph without products a version for equal sizes of one name",
+    optional: true,
+    // A GPU would have to wait for the branch's condition.
+    transform: |graph, context| {
+        context.on_cpu(graph, |graph| specialise::run(graph, context.states))
+    },
+};
+pub(super) const FOLD_SHAPES: Pass = Pass {
+    name: "fold-shapes",
+    summary: "replaces arithmetic on shapes by dims",
+    optional: true,
+    transform: |graph, _| fold_shapes::run(graph),
+};
+pub(super) const SIMPLIFY: Pass = Pass {
+    name: "simplify",
+    summary: "composes views and applies local identities",
+    optional: true,
+    transform: |graph, _| simplify::run(graph),
+};
+pub(super) const FOLD_CONSTANTS: Pass = Pass {
+    name: "fold-constants",
+    summary: "computes what depends on constants alone",
+    optional: true,
+    transform: |graph, _| fold_constants::run(graph),
+};
+pub(super) const CSE: Pass = Pass {
+    name: "cse",
+    summary: "merges nodes that compute the same value",
+    optional: true,
+    transform: |graph, _| cse::run(graph),
+};
+pub(super) const DCE: Pass = Pass {
+    name: "dce",
+    summary: "removes what no output or check needs",
+    optional: true,
+    transform: |graph, _| dce::run(graph),
+};
+pub(super) const RECOGNISE: Pass = Pass {
+    name: "recognise",
+    summary: "finds layer norm, softmax, GELU and attention in their formulas",
+    optional: true,
+    transform: |graph, _| recognise::run(graph),
+};
+pub(super) const ASSIGN_LAYOUT: Pass = Pass {
+    name: "assign-layout",
+    summary: "keeps the values between convolutions channels-last",
+    optional: true,
+    transform: |graph, _| assign_layout::run(graph),
+};
+pub(super) const FOLD_BATCH_NORM: Pass = Pass {
+    name: "fold-batch-norm",
+    summary: "moves constant scales of output channels into the weights",
+    optional: true,
+    transform: |graph, _| fold_batch_norm::run(graph),
+};
+pub(super) const WIDEN_HALVES: Pass = Pass {
+    name: "widen-halves",
+    summary: "does arithmetic on 16-bit floats in f32",
+    optional: false,
+    transform: |graph, context| widen_halves::run(graph, context.options.processor),
+};
+pub(super) const WINOGRAD: Pass = Pass {
+    name: "winograd",
+    summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, winograd::run),
+};
+pub(super) const MULTIPLY_BYTES: Pass = Pass {
+    name: "multiply-bytes",
+    summary: "keeps quantised products in 8 bits, if the CPU has a dot product for those",
+    optional: true,
+    transform: |graph, context| match context.options.dot_product {
+        Some(left) => context.on_cpu(graph, |graph| multiply_bytes::run(graph, left)),
+        None => Ok(graph.clone()),
+    },
+};
+pub(super) const PACK_WEIGHTS: Pass = Pass {
+    name: "pack-weights",
+    summary: "lays the weights of products and convolutions out for a CPU's tile kernels",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, pack_weights::run),
+};
+pub(super) const DECOMPOSE: Pass = Pass {
+    name: "decompose",
+    summary: "replaces each op that has no schedule by its definition",
+    optional: false,
+    transform: |graph, context| decompose::run(graph, context.options.processor),
+};
+pub(super) const SPLIT_REDUCTIONS: Pass = Pass {
+    name: "split-reductions",
+    summary: "takes long reductions in two steps, so that they fill a GPU",
+    optional: true,
+    transform: |graph, context| split_reductions::run(graph, context.options.processor),
+};
+pub(super) const DROP_BARRIERS: Pass = Pass {
+    name: "drop-barriers",
+    summary: "removes the marks that kept recomputed values from being merged",
+    optional: false,
+    transform: |graph, _| decompose::drop_barriers(graph),
+};
+pub(super) const FUSE: Pass = Pass {
+    name: "fuse",
+    summary: "merges elementwise chains, row reductions and epilogues into kernels",
+    optional: true,
+    transform: |graph, context| fuse::fuse(graph, context.states, context.options.processor),
+};
+pub(super) const ORDER_KERNELS: Pass = Pass {
+    name: "order-kernels",
+    summary: "runs a kernel early if it frees as much memory as it takes",
+    optional: true,
+    transform: |graph, context| order_kernels::run(graph, context.states),
+};
+pub(super) const OUTLINE: Pass = Pass {
+    name: "outline",
+    summary: "makes a kernel of each remaining op, and copies values that change hands",
+    optional: false,
+    transform: |graph, _| outline::outline(graph),
+};
