@@ -7,7 +7,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `rewrite`, `autodiff` | change what a program computes, on request and before the passes |
+//! | `rewrite`, `autodiff` | change a program's signature or meaning, before the passes |
 //! | `canonical` | checks sizes, simplifies, and chooses layouts |
 //! | `lower` | turns ops into the forms that a CPU or a GPU has schedules for |
 //! | `fuse` | groups ops into kernels, and orders the kernels |

@@ -1,4 +1,9 @@
-//! Why each kernel ends where it does. Nothing here runs in an ordinary compilation.
+//! Reports why each kernel ends where it does. Nothing here runs in an ordinary compilation.
+//!
+//! The grouping is run again on the graph from before fusion, this time recording each obstacle.
+//! Fusion keeps the nodes that it does not inline in their order, so those pair off one to one with
+//! the nodes of the fused graph. A kernel that met no obstacle ends because its result is an
+//! output, because a reader needs a buffer, or else because a long chain of views was cut there.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -26,9 +31,9 @@ pub enum Boundary {
     OperandOverwritten,
     /// Its reader would compute each element many times.
     Recomputation,
-    /// It shapes a kernel's loops, and another op shapes those of its reader.
+    /// It needs a loop nest of its own, and another op already dictates that of its reader.
     LoopsTaken,
-    /// It shapes a kernel's loops, and its reader takes its elements in another order.
+    /// It needs a loop nest of its own, and its reader takes its elements in another order.
     OtherOrder,
     /// It is a reduction whose rows are not those of its reader.
     OtherRows,
@@ -72,6 +77,7 @@ pub fn fusion_boundaries(
     found
 }
 
+/// Adds the boundaries of one graph's kernels to `found`, and those within its control flow.
 fn explain(
     [before, after]: [&Graph; 2],
     states: usize,

@@ -1,8 +1,30 @@
-//! Which values reach memory, and which are computed inside the kernel that reads them.
+//! Decides which values are stored in memory, and which are *inlined*: computed inside the kernel
+//! that reads them.
 //!
-//! One sweep from the outputs back works out how each value is read. A value is inlined if one
-//! kernel reads it along one path, and that kernel's loops can produce it without repeating work.
-//! Views and sources cost nothing, so every reader gets its own copy.
+//! One sweep visits the nodes from last to first, so all the readers of a value have their kernels
+//! by the time that it is reached. What they ask of it is its [`Demand`]:
+//!
+//! ```text
+//! for node in reverse order:
+//!     if it is an effect or control flow, or a constant or reshape that needs a buffer:
+//!         leave it to the plan
+//!     else if its result must be in memory:                      start a kernel
+//!     else if it is a view or a free source:                     copy it into each reader
+//!     else if one kernel reads it in one way, with no obstacle:  add it to that kernel
+//!     else:                                                      start a kernel
+//!     record on each operand which kernel reads it, and how
+//! ```
+//!
+//! The obstacles are listed in [`Boundary`], and two of them decide most cases.
+//!
+//! - **No work is repeated.** In `matmul(exp(x), w)` the product reads each element of `exp(x)`
+//!   once for each column, so `exp(x)` is stored. [`Reach`] tracks such patterns of reading.
+//! - **A kernel has one loop nest**, which its [`Anchor`] dictates. In `tanh(matmul(x, w) + b)` the
+//!   product is the anchor, and the rest is its epilogue. A second product needs another kernel.
+//!
+//! Reductions over the same rows can share a kernel. In `x - broadcast(max(x))`, as in a softmax,
+//! the kernel takes a row at a time, reduces it, and then reads it again to compute that row's
+//! results.
 
 use std::collections::HashMap;
 
@@ -15,7 +37,8 @@ use crate::Processor;
 /// The most computing ops in a kernel, which bounds the time to compile one.
 pub(super) const MAX_KERNEL_OPS: usize = 96;
 
-/// The longest chain of views that is copied into its readers.
+/// The longest chain of views that is copied into its readers. Views do not count towards
+/// [`MAX_KERNEL_OPS`], so this is what bounds the copies. A longer chain is cut by storing a value.
 pub(super) const MAX_VIEW_CHAIN: usize = 8;
 
 /// What becomes of a node.
@@ -23,72 +46,91 @@ pub(super) const MAX_VIEW_CHAIN: usize = 8;
 pub(super) enum Role {
     /// It runs only inside the kernels that read it, if any do.
     Inlined,
-    /// It ends a kernel.
+    /// It is the last op of a kernel, and its result is stored.
     Kernel,
-    /// The plan deals with it: a constant, a reshape of a buffer, an effect or control flow.
+    /// It stays outside all kernels: a constant, a reshape of a buffer, an effect or control flow.
     Host,
 }
 
-/// How the elements that a kernel reads of a value relate to the one that it is producing.
+/// Which elements of a value a kernel reads to produce one element of its output.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Reach {
-    /// The one at the same index, or its whole row on behalf of a row reduction.
+    /// The element at the same index, or its whole row if the reader is a row reduction.
     Same,
-    /// The one at the same row-major position.
+    /// The element at the same row-major position, in another shape.
     Reshaped,
-    /// The one that sums up its row.
+    /// The one element that stands for the output's row, such as the row's maximum.
     Row,
-    /// Others, but no element twice.
+    /// Other elements, as through a transpose or a slice, but none twice in the whole kernel.
     Once,
-    /// A key or a value, as a CPU's attention reads them: once for hundreds of queries.
+    /// The keys or values of attention on a CPU, which are read again only for each block of
+    /// queries.
     Streamed,
-    /// Others, perhaps many times over.
+    /// Any elements, perhaps many times each, as through a broadcast or by a product.
     Repeated,
 }
 
+/// One way in which one kernel reads a value. Equal accesses read the same elements at the same
+/// point of the kernel, so they can share one computation of the value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Access {
-    /// The output of the kernel.
+    /// The kernel, named by its output.
     kernel: Value,
     reach: Reach,
-    /// Equal for equal chains of views. It is 0 for `Same` and `Row`.
+    /// Identifies the mapping from the output's indices to the value's: equal chains of views get
+    /// equal numbers. It is 0 for `Same` and `Row`.
     path: usize,
 }
 
+/// What the readers seen so far ask of a value. A further reader can only move it down this list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Demand {
+    /// Nothing reads it.
     Unread,
+    /// Every read is this same access.
     One(Access),
+    /// Several kernels read it, or one does in several ways. Inlining would compute it for each.
     Several,
+    /// It must be in a buffer, as an output must.
     Memory,
 }
 
-/// What shapes a kernel's loops. There is room for one.
+/// What dictates a kernel's loop nest. A kernel has at most one anchor, and one without any is a
+/// plain loop over its output.
 #[derive(PartialEq)]
 enum Anchor<'a> {
     /// Any number of reductions along these axes of the output's own shape.
     Rows(&'a [usize]),
-    /// A contraction, one reduction, or an op with a schedule of its own.
+    /// A product or convolution, one reduction, or an op with a schedule of its own.
     Single,
 }
 
 /// The reduction that a value is an elementwise function of: its axes, and its operand's shape.
 type RowSummary<'a> = (&'a [usize], &'a [Dim]);
 
+/// The decisions for one graph.
 pub(super) struct Grouping {
+    /// For each value, the role of the node that produces it.
     roles: Vec<Role>,
+    /// For each value, whether kernels compute it. A free source is inlined even if it is also
+    /// stored.
     inlined: Vec<bool>,
 }
 
+/// The state of the sweep. Vectors are indexed by value, and a kernel is named by its output.
 struct Sweep<'a> {
     graph: &'a Graph,
     processor: Processor,
     overwrites: Overwrites<'a>,
     demands: Vec<Demand>,
+    /// For each value, the reduction that it is computed from by elementwise ops, if any.
     summaries: Vec<Option<RowSummary<'a>>>,
     anchors: HashMap<Value, Anchor<'a>>,
-    sizes: HashMap<Value, usize>,
+    /// For each kernel, how many ops it has so far, not counting views and inlined sources.
+    op_counts: HashMap<Value, usize>,
+    /// The path that results from following a view, by the reach and path of the view's result.
     view_paths: HashMap<(Reach, usize, &'a Op), usize>,
+    /// The last path number that was drawn.
     paths: usize,
 }
 
@@ -102,7 +144,7 @@ pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
     }
 }
 
-/// Whether each element is a matter of index arithmetic.
+/// Whether a kernel can compute each element from its index, with no load.
 fn is_free_source(op: &Op) -> bool {
     match op {
         Op::Constant(tensor) => tensor.count() == 1,
@@ -111,8 +153,8 @@ fn is_free_source(op: &Op) -> bool {
 }
 
 impl Grouping {
-    /// Without `merge`, every value that is read reaches memory. `declined` hears of each node that
-    /// ends a kernel though nothing needs its result in memory.
+    /// Sweeps a graph. Without `merge`, every value that is read is stored. `declined` is called,
+    /// with the reason, for each node that ends a kernel though nothing needs its result in memory.
     pub(super) fn of(
         graph: &Graph,
         states: usize,
@@ -151,6 +193,7 @@ impl Grouping {
 }
 
 impl<'a> Sweep<'a> {
+    /// Finds what has to be known going forward: row summaries, and where chains of views are cut.
     fn new(graph: &'a Graph, states: usize, processor: Processor) -> Sweep<'a> {
         let mut demands = vec![Demand::Unread; graph.value_count()];
         let mut summaries = vec![None; graph.value_count()];
@@ -177,7 +220,6 @@ impl<'a> Sweep<'a> {
             }
         }
         graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::Memory);
-        let (anchors, sizes, view_paths) = Default::default();
         let overwrites = Overwrites::of(graph, states);
         Sweep {
             graph,
@@ -185,9 +227,9 @@ impl<'a> Sweep<'a> {
             overwrites,
             demands,
             summaries,
-            anchors,
-            sizes,
-            view_paths,
+            anchors: HashMap::new(),
+            op_counts: HashMap::new(),
+            view_paths: HashMap::new(),
             paths: 0,
         }
     }
@@ -203,9 +245,13 @@ impl<'a> Sweep<'a> {
             return Role::Host;
         }
         match (self.demand(node), &node.op) {
+            // No kernel will include it, so it is dropped.
             (Demand::Unread, _) => return Role::Inlined,
             (Demand::One(_) | Demand::Several, op) if is_free_source(op) => return Role::Inlined,
+            // Neither needs a kernel: a constant is among the weights, and a reshape shares a
+            // buffer.
             (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => return Role::Host,
+            // Each reader gets a copy of the view, and so reads the view's operand.
             (Demand::Several, _) if class == OpClass::View => {
                 self.add_demand(node.operands[0], Demand::Several);
                 return Role::Inlined;
@@ -224,19 +270,21 @@ impl<'a> Sweep<'a> {
         Role::Kernel
     }
 
-    /// Why a kernel cannot compute a node that it alone reads, or would lose by it.
+    /// Why a node may not join the one kernel that reads it, or `None` if it may.
     fn obstacle(&self, node: &Node, Access { kernel, reach, .. }: Access) -> Option<Boundary> {
         if node.op.class() == OpClass::View {
             return None;
         }
-        if self.sizes.get(&kernel).is_some_and(|&size| size >= MAX_KERNEL_OPS) {
+        if self.op_counts.get(&kernel).is_some_and(|&count| count >= MAX_KERNEL_OPS) {
             return Some(Boundary::ReaderIsFull);
         }
         if self.overwrites.must_precede(node, kernel) {
             return Some(Boundary::OperandOverwritten);
         }
         let anchor = self.anchors.get(&kernel);
-        let to_anchoring = match reach {
+        // An anchor's loops write the kernel's output, so its elements must map one to one to the
+        // output's, in the same order.
+        let obstacle_as_anchor = match reach {
             Reach::Repeated | Reach::Streamed => Some(Boundary::Recomputation),
             _ if anchor.is_some() => Some(Boundary::LoopsTaken),
             Reach::Same | Reach::Reshaped => None,
@@ -248,11 +296,14 @@ impl<'a> Sweep<'a> {
                     && self.graph.shape(node.operands[0]) == self.graph.shape(kernel);
                 (!has_same_rows).then_some(Boundary::OtherRows)
             }
-            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::MatMul | Op::Conv(_) => to_anchoring,
-            op if op.is_packed() => to_anchoring,
+            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::MatMul | Op::Conv(_) => {
+                obstacle_as_anchor
+            }
+            op if op.is_packed() => obstacle_as_anchor,
             // Picking an element again costs less than a copy of a whole cache.
             Op::Gather { .. } | Op::Select if reach == Reach::Streamed => None,
             op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
+                // A value with only one element is exempt.
                 let repeats = matches!(reach, Reach::Repeated | Reach::Streamed)
                     && self.graph.ty(node.results[0]).count() != Dim::ONE;
                 repeats.then_some(Boundary::Recomputation)
@@ -261,10 +312,12 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// Adds a node to the kernel of `access`, and records how that kernel reads the node's
+    /// operands.
     fn read_operands(&mut self, node: &'a Node, access: Access) {
         let Access { kernel, reach, .. } = access;
         let class = node.op.class();
-        *self.sizes.entry(kernel).or_default() += usize::from(class != OpClass::View);
+        *self.op_counts.entry(kernel).or_default() += usize::from(class != OpClass::View);
         let is_row_reduction = reach == Reach::Row && matches!(node.op, Op::Reduce { .. });
         let shapes_loops = !matches!(class, OpClass::Source | OpClass::Elementwise | OpClass::View)
             && !matches!(node.op, Op::Gather { .. });
@@ -288,7 +341,8 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Makes the kernel one of rows, if this broadcast spreads a reduction back over its rows.
+    /// Anchors the kernel on rows, if this broadcast spreads a reduction back over the rows of the
+    /// kernel's output and no different anchor is there yet. Returns whether it has that anchor.
     fn claim_rows(&mut self, broadcast: &Node, kernel: Value) -> bool {
         let Some((axes, shape)) = self.summaries[broadcast.operands[0].index()] else {
             return false;
@@ -298,6 +352,8 @@ impl<'a> Sweep<'a> {
             && *self.anchors.entry(kernel).or_insert(Anchor::Rows(axes)) == Anchor::Rows(axes)
     }
 
+    /// The path to an operand of `op`. Equal views of equal accesses share a path. Any other op
+    /// gets a new one, which no other access equals.
     fn extend_path(&mut self, from: Access, op: &'a Op) -> usize {
         self.paths += 1;
         if op.class() == OpClass::View {
@@ -307,6 +363,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// Merges one more reader's demand into a value's.
     fn add_demand(&mut self, value: Value, added: Demand) {
         let demand = &mut self.demands[value.index()];
         *demand = match *demand {
@@ -318,7 +375,8 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// How a kernel reaches an operand of an op whose result it reaches by `reach`.
+/// How a kernel reads an operand of `op`, given that it reads the result by `reach`. Elementwise
+/// ops and row reductions do not come here.
 fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) -> Reach {
     let is_on_cpu = matches!(processor, Processor::Cpu { .. });
     match (op, reach) {
@@ -329,6 +387,7 @@ fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) ->
             Reach::Repeated
         }
         (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => Reach::Repeated,
+        // The padding value, the indices and the offsets each serve many elements.
         (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
             Reach::Repeated
         }

@@ -1,7 +1,19 @@
-//! Grouping ops into kernels.
+//! Fusion: grouping ops into kernels, so that the values between them are never stored.
 //!
-//! [`grouping`] decides which values reach memory. Each of those is the output of one `Fused` node,
-//! whose region holds all that it is computed from, back to other values in memory.
+//! A kernel is one `Fused` node with one result. Its region holds all the ops that the result is
+//! computed from, back to values that are in memory, which become the region's parameters:
+//!
+//! ```text
+//! %p = matmul %x, %w            %y = fused %x, %w, %bias {
+//! %b = broadcast %bias     =>     %p = matmul, %b = broadcast, %s = add, %t = tanh
+//! %s = add %p, %b                 yield %t
+//! %y = tanh %s                  }
+//! ```
+//!
+//! [`grouping`] decides which values are stored, and this file builds a kernel for each of them.
+//! [`overwrites`] keeps reads ahead of in-place updates, and [`boundary`] reports why each kernel
+//! ends. The passes [`order_kernels`] and [`outline`] then prepare the kernels for the memory
+//! planner.
 
 mod boundary;
 mod grouping;
@@ -17,7 +29,7 @@ use crate::Processor;
 pub use boundary::{Boundary, fusion_boundaries};
 use grouping::{Grouping, Role};
 
-/// Merges ops into as few kernels as pays. The graph's last inputs and outputs are so many `states`.
+/// Merges ops into kernels. The last `states` inputs and outputs of the graph are states.
 pub(crate) fn fuse(graph: &Graph, states: usize, processor: Processor) -> Result<Graph> {
     into_kernels(graph, states, processor, true)
 }
@@ -27,6 +39,8 @@ fn one_kernel_each(graph: &Graph) -> Result<Graph> {
     into_kernels(graph, 0, Processor::default(), false)
 }
 
+/// Rebuilds a graph, and the regions of its control flow, with each kernel in the place of its last
+/// op. Without `merge`, each kernel has one op.
 fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool) -> Result<Graph> {
     let grouping = Grouping::of(graph, states, processor, merge, |_, _| {});
     let mut rewriter = Rewriter::new(graph);
@@ -48,6 +62,7 @@ fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool)
     Ok(rewriter.finish())
 }
 
+/// Adds the `Fused` node that computes the result of `root`.
 fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Result<()> {
     let graph = rewriter.source;
     let members = members(graph, grouping, root);
@@ -59,6 +74,8 @@ fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Resu
     for node in &members {
         let mut arguments = Vec::new();
         for (position, &operand) in node.operands.iter().enumerate() {
+            // The members are in order, so an operand that is not inside yet comes from memory. An
+            // op that needs a buffer gets a parameter even if the kernel also computes that value.
             let is_new = !inside.contains_key(&operand);
             if is_new || grouping::reads_memory(&node.op, position) && grouping.is_inlined(operand)
             {
@@ -84,7 +101,8 @@ fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Resu
     Ok(())
 }
 
-/// The nodes of the kernel that computes `root`, in order.
+/// The nodes of the kernel that computes `root`, in the order of the graph: `root` itself, and all
+/// that it reaches through inlined operands. A view or a source may be a member of several kernels.
 fn members<'a>(graph: &'a Graph, grouping: &Grouping, root: &Node) -> Vec<&'a Node> {
     let mut values = BTreeSet::from([root.results[0]]);
     let mut pending = vec![root];
@@ -100,7 +118,8 @@ fn members<'a>(graph: &'a Graph, grouping: &Grouping, root: &Node) -> Vec<&'a No
     values.into_iter().filter_map(|value| graph.producer(value)).collect()
 }
 
-/// How well an op's source node names a kernel that it is in.
+/// A kernel takes the origin of its most prominent op, so that a convolution with a bias and an
+/// activation is reported under the convolution's name.
 fn prominence(op: &Op) -> u8 {
     use pdc_ir::OpClass::*;
     match op.class() {

@@ -1,8 +1,17 @@
-//! Runs a kernel as soon as it can run and frees at least as much memory as it takes.
+//! Runs a kernel as soon as its operands exist, if it frees at least as much memory as it takes.
 //!
 //! The kernels that it overtakes then run with no more in memory than before. A training step gains
 //! most: each parameter is updated once its gradient exists, so the gradients are not all alive at
 //! the end.
+//!
+//! ```text
+//! for node in the original order:
+//!     while some kernel has all its operands, and would free at least its result's bytes:
+//!         place that kernel
+//!     place node, unless it is placed already
+//! ```
+//!
+//! Sizes may be symbolic, so a kernel moves only if the comparison is known to hold at every size.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,7 +19,7 @@ use pdc_ir::{Dim, Graph, Node, Op, OpClass, Result, Rewriter, Value};
 
 use crate::rebuild::{buffer, state_updates};
 
-/// The graph's last inputs and outputs are so many `states`.
+/// The last `states` inputs and outputs of the graph are states.
 pub(crate) fn run(graph: &Graph, states: usize) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph);
     for position in Order::new(graph, states).finish() {
@@ -123,7 +132,9 @@ impl<'a> Order<'a> {
         self.graph.ty(node.results[0]).bytes().at_most(freed) == Some(true)
     }
 
-    /// Puts a node next, unless it has its place, and notes the nodes whose prospects that changes.
+    /// Appends a node to the order, unless it is placed already. Nodes that this may let move
+    /// become `candidates`: the readers of its results, and the last remaining reader of each
+    /// operand.
     fn place(&mut self, position: usize, candidates: &mut BTreeSet<usize>) {
         if std::mem::replace(&mut self.is_placed[position], true) {
             return;
@@ -137,7 +148,8 @@ impl<'a> Order<'a> {
             }
         }
         let node = &self.graph.nodes()[position];
-        // The result of an exchange is a while in coming, so its readers stay where they are.
+        // A collective runs in the background until its result is read, so its readers are not
+        // moved up: they would only wait.
         let is_ready = !is_passive(node) && !matches!(node.op, Op::Collective(_));
         for result in node.results.iter().filter(|_| is_ready) {
             for &reader in &self.readers[result.index()] {

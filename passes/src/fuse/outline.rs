@@ -1,5 +1,12 @@
-//! The last graph pass: afterwards all computing happens in kernels, and every value that changes
-//! hands (an output, or the start of a loop-carried value) has a buffer that it can give away.
+//! The last graph pass. It makes a kernel of each op that is in none yet, and adds the copies that
+//! the memory plan relies on.
+//!
+//! At run time, an output or the initial value of a loop-carried variable is handed over by giving
+//! away its buffer. So the region must own that buffer, and can give it only once. A copy is added
+//! for
+//!
+//! - an output that is a constant, a borrowed input, or in the same buffer as an earlier output;
+//! - an initial value that is a constant or a borrowed input, or that has any other use.
 
 use std::collections::HashSet;
 
@@ -12,8 +19,8 @@ pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
     add_copies(&one_kernel_each(graph)?, 0, 0)
 }
 
-/// The first `carried` inputs are buffers of the region's own, and its first `borrowed` outputs
-/// are only looked at.
+/// The region owns the buffers of its first `carried` inputs, as a loop's body does. Its first
+/// `borrowed` outputs are read but not handed over, as a loop's condition is.
 fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
     let owned_inputs: HashSet<Value> = graph.inputs()[..carried].iter().copied().collect();
     let is_owned = |buffer: Value| match graph.producer(buffer) {
@@ -61,7 +68,7 @@ fn add_copies(graph: &Graph, carried: usize, borrowed: usize) -> Result<Graph> {
     Ok(rewriter.builder.finish_graph(&outputs))
 }
 
-/// A kernel that computes nothing. Where its operand dies, the memory plan makes it free.
+/// A kernel that copies its operand. It costs nothing where the memory plan can run it in place.
 fn copy(builder: &mut Builder, value: Value) -> Result<Value> {
     let mut body = Builder::trusting();
     let input = body.parameter(builder.ty(value).clone());

@@ -1,15 +1,25 @@
-//! Reads that must not be put off, since a later node is to write over what they read.
+//! Finds the reads that fusion must not delay, because a later node overwrites their buffer.
 //!
-//! Fusion moves a node down into the kernel that uses it. Past the update of a state or a scatter,
-//! that would keep the old contents alive, and the whole buffer would be copied.
+//! Inlining a node moves it down to where its kernel runs. That can take it past the update of a
+//! state, or past a scatter, both of which are meant to work in place:
+//!
+//! ```text
+//! %old  = exp %state
+//! %next = add %state, %step     // the state's next value, which takes over its buffer
+//! %y    = mul %old, %next
+//! ```
+//!
+//! With `exp` inside the kernel of `%y`, `%state` would have to outlive `%next`, and the update
+//! would need a second buffer. So `%old` is stored instead.
 
 use pdc_ir::{Graph, Node, Op, OpClass, Value};
 
 use crate::rebuild::{buffer, state_updates};
 
+/// The in-place updates that a graph is expected to make.
 pub(super) struct Overwrites<'a> {
     graph: &'a Graph,
-    /// For each value, the one that is to take over the buffer that it is a view of.
+    /// For each value, the later value that is to overwrite its buffer. A view has its operand's.
     successors: Vec<Option<Value>>,
 }
 
@@ -34,6 +44,9 @@ impl<'a> Overwrites<'a> {
         let scatters = root.is_some_and(|root| matches!(root.op, Op::Scatter { .. }));
         let successors =
             node.operands.iter().filter_map(|operand| self.successors[operand.index()]);
+        // Values are numbered in the order of their nodes, so this looks for an update between the
+        // node and the kernel. The kernel may itself be the update, unless it scatters: then it
+        // could read an element that it has already overwritten.
         successors
             .filter(|&successor| node.results[0] < successor)
             .any(|successor| successor < kernel || (successor == kernel && scatters))

@@ -1,7 +1,21 @@
-//! Packing the buffers of a segment into the arena.
+//! Packs the buffers of a segment into the arena, so that no two that are live together overlap.
 //!
-//! The buffers are packed once, largest first, at typical sizes. What is kept of that is only which
-//! rests on which, and from that a run finds its own offsets in one pass.
+//! The real sizes are known only at run time, and packing on every run would be slow. So the
+//! buffers are packed once, at typical sizes, and only their order in memory is kept:
+//!
+//! ```text
+//! when compiling:
+//!     for buffer, largest first:
+//!         offset = the lowest at which it overlaps no placed buffer that is live with it
+//!     for buffer, in the order of first writes:
+//!         link it to the nearest live buffer below it, and to the nearest above it
+//!
+//! in each run:
+//!     for buffer, lowest first:
+//!         offset = the highest end of the buffers linked below it, or 0
+//! ```
+//!
+//! That is correct at any size. Sizes far from the typical ones can only leave larger gaps.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +23,8 @@ use std::ops::Range;
 
 use super::Buffer;
 
-/// The value that each symbol is taken to have.
+/// The value that each symbol is taken to have, as far as its range allows. It affects how tight
+/// the packing is, and never whether it is correct.
 const TYPICAL_SIZE: i64 = 64;
 
 /// Sizes are capped at this, so that sums of them cannot overflow.
@@ -21,29 +36,36 @@ const LARGEST: i64 = 1 << 40;
 pub struct Placement {
     /// The index of the buffer.
     pub buffer: usize,
-    /// The buffers that it rests on.
+    /// The buffers that it lies above. If there are none, its offset is 0.
     pub above: Vec<usize>,
 }
 
+/// Places the buffers whose indices are `members`, for the segment `nodes`, and returns them lowest
+/// first. Without `reuse`, each counts as live for the whole segment, so none overlap.
 pub(super) fn place(
     buffers: &[Buffer],
-    mut tenants: Vec<usize>,
+    mut members: Vec<usize>,
     nodes: &Range<usize>,
     reuse: bool,
 ) -> Vec<Placement> {
+    // A buffer is still live during its last reader, so it cannot overlap that kernel's result.
     let lifetime = |index: usize| {
         if reuse { buffers[index].born..buffers[index].dies + 1 } else { nodes.clone() }
     };
-    tenants.sort_by_cached_key(|&index| Reverse(typical_bytes(&buffers[index])));
+    // Large buffers go first, so that small ones can fill the gaps between them.
+    members.sort_by_cached_key(|&index| Reverse(typical_bytes(&buffers[index])));
     let mut occupancy = Occupancy::new(nodes.clone());
+    // Each buffer's offset at typical sizes, and its index. Once sorted, a position here is a
+    // height.
     let mut placed: Vec<(i64, usize)> = Vec::new();
-    for index in tenants {
+    for index in members {
         placed.push((occupancy.claim(&lifetime(index), typical_bytes(&buffers[index])), index));
     }
     placed.sort_unstable();
 
-    // Ordering each buffer against its two neighbours at birth orders all that are ever live
-    // together, by transitivity.
+    // The live buffers form a chain from lowest to highest, and each new one is linked to its two
+    // neighbours in it. That orders every pair that is ever live together, with at most two links
+    // for each buffer.
     let mut placements: Vec<Placement> =
         placed.iter().map(|&(_, buffer)| Placement { buffer, above: Vec::new() }).collect();
     let mut events = Vec::new();
@@ -51,6 +73,7 @@ pub(super) fn place(
         events
             .extend([(lifetime(index).start, true, height), (lifetime(index).end, false, height)]);
     }
+    // At equal times `false` sorts first, so a buffer that ends is gone before another starts.
     events.sort_unstable();
     let mut live = BTreeMap::<usize, usize>::new();
     for (_, is_birth, height) in events {
@@ -68,6 +91,7 @@ pub(super) fn place(
     placements
 }
 
+/// A buffer's size when every symbol has its typical value.
 fn typical_bytes(buffer: &Buffer) -> i64 {
     let typical =
         |symbol: pdc_ir::Symbol| Some(TYPICAL_SIZE.max(symbol.range().0).min(symbol.range().1));
@@ -96,12 +120,16 @@ impl Ranges {
     }
 }
 
-/// The addresses in use over time: a segment tree, so that a claim looks at a few merged sets of
-/// ranges rather than at every buffer that it overlaps.
+/// The addresses in use over time, where a time is the index of a node of the graph.
+///
+/// It is a binary tree over intervals of time: tree node 1 covers them all, and `2n` and `2n + 1`
+/// cover the halves of `n`. A claim then looks at a logarithmic number of merged sets of ranges,
+/// rather than at every buffer that is live with it.
 struct Occupancy {
     times: Range<usize>,
-    /// For each tree node, what is in use throughout its times, and at any of them.
+    /// For each tree node, the claims that cover its whole interval, but not its parent's.
     throughout: Vec<Ranges>,
+    /// For each tree node, the claims in `throughout` of that node and of all nodes below it.
     sometime: Vec<Ranges>,
 }
 
@@ -111,10 +139,13 @@ impl Occupancy {
         Occupancy { times, throughout: empty.clone(), sometime: empty }
     }
 
-    /// Takes the lowest `bytes` addresses that are free for a whole lifetime, and returns the first.
+    /// Takes the lowest `bytes` addresses that are free for a whole lifetime, and returns the
+    /// first.
     fn claim(&mut self, lifetime: &Range<usize>, bytes: i64) -> i64 {
         let mut nodes = Vec::new();
         overlapping(1, self.times.clone(), lifetime, &mut nodes);
+        // Any claim at or below a tree node inside the lifetime is a conflict. Of an ancestor's
+        // claims, only those that cover its whole interval are sure to be.
         let in_use = |&(node, inside): &(usize, bool)| {
             if inside { &self.sometime[node] } else { &self.throughout[node] }
         };

@@ -1,4 +1,5 @@
-//! The memory plan as text: what each kernel reads and writes, then where those buffers are.
+//! The memory plan as text: for each segment, its buffers in the arena, and then what each node
+//! reads and writes.
 
 use std::fmt::{self, Formatter};
 

@@ -1,8 +1,35 @@
-//! The memory plan: which buffer each value is in, and where that buffer lives.
+//! The memory plan: which buffer holds each value, and where that buffer lives.
 //!
-//! A region's nodes fall into *segments*, cut wherever a size becomes known or control branches.
-//! A buffer that is born and dies within one segment goes in the arena. Any other gets a *slot*,
-//! which grows on its own and can change hands without a copy.
+//! Sizes may be symbolic, so the plan has no addresses. It is made once, and holds at every size.
+//! Each region (the main graph, a branch, or a loop's body) is planned in four steps:
+//!
+//! 1. **Give each value a buffer**, which is live from the node that writes it to its last reader.
+//!    A reshape shares its operand's buffer, and so does a kernel that can run in place.
+//! 2. **Cut the nodes into segments**, wherever a size becomes known or control branches. A run
+//!    lays out the *arena*, one block of memory for temporaries, afresh at the start of each
+//!    segment.
+//! 3. **Give a slot to each buffer that outlives its segment.** A *slot* is a separate allocation.
+//!    It can grow, and it is handed to a loop or out of a branch by a swap, with no copy. States
+//!    and outputs are in slots too.
+//! 4. **Pack the other buffers into the arena**, where those that are never live together may
+//!    overlap.
+//!
+//! Here is the plan of a chain of five kernels, of which the fourth runs in place:
+//!
+//! ```text
+//! segment
+//!   b1: 16*n bytes, live 0..=1
+//!   b3: 16*n bytes, live 2..=4
+//!   b2: 16*n bytes, live 1..=2, above b1, b3
+//!   0: fused(input0) -> b1
+//!   1: fused(b1) -> b2
+//!   2: fused(b2) -> b3
+//!   3: fused(b3) -> b3, in place
+//!   4: fused(b3) -> slot0
+//! yield slot0
+//! ```
+//!
+//! `b1` and `b3` both start at offset 0, and `b2` starts where the larger of them ends.
 
 mod arena;
 mod display;
@@ -20,7 +47,7 @@ pub use in_place::Reuse;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Home {
-    /// It is the region's input with this index, which others own.
+    /// It is the region's input with this index, which the caller or an outer region owns.
     Borrowed(usize),
     /// It is among the weights.
     Constant(Tensor),
@@ -36,13 +63,13 @@ pub enum Home {
 pub struct Buffer {
     /// Where it lives.
     pub home: Home,
-    /// Its size when it is born.
+    /// Its size when it is first written. A buffer in a slot may grow later.
     pub bytes: Dim,
     /// The node that first writes it, or 0 for an input.
     pub born: usize,
     /// The last node that needs it. For an output that is the number of nodes.
     pub dies: usize,
-    /// How many tensors take turns in it.
+    /// How many tensors it holds, one after another.
     pub tensors: usize,
 }
 
@@ -52,7 +79,7 @@ pub struct Buffer {
 pub struct Segment {
     /// The indices of its nodes.
     pub nodes: Range<usize>,
-    /// The buffers in the arena, each after those that it rests on.
+    /// The buffers in the arena, each listed after those that lie below it.
     pub arena: Vec<Placement>,
 }
 
@@ -64,7 +91,7 @@ pub struct RegionPlan {
     pub buffers: Vec<Buffer>,
     /// Its segments, in order.
     pub segments: Vec<Segment>,
-    /// For each node that writes over an operand, how.
+    /// For each node that runs in place, by its index, the operand that it overwrites.
     pub reuses: HashMap<usize, Reuse>,
     /// For each control-flow node, the plans of its regions.
     pub regions: HashMap<usize, Vec<RegionPlan>>,
@@ -121,32 +148,39 @@ impl RegionPlan {
 }
 
 struct Planner {
+    /// Whether tensors may share memory.
     reuse: bool,
+    /// How many slots have been given out. All regions draw on the same numbers.
     slots: usize,
 }
 
 impl Planner {
+    /// Plans a graph whose inputs have the given homes, and then the regions of its control flow.
     fn region(&mut self, graph: &Graph, inputs: Vec<Home>) -> RegionPlan {
         let mut plan = self.buffers(graph, inputs);
         let cuts = segments(graph);
         let segment_of = |node: usize| cuts.partition_point(|nodes| nodes.end <= node);
 
-        let mut tenants = vec![Vec::new(); cuts.len()];
+        let mut in_arena = vec![Vec::new(); cuts.len()];
         let mut outliving = Vec::new();
         for (index, buffer) in
             plan.buffers.iter().enumerate().filter(|(_, b)| b.home == Home::Arena)
         {
+            // An output dies after the last segment, so it never stays. Nor does a result of
+            // control flow, which arrives by a swap of slots.
             let stays = segment_of(buffer.born) == segment_of(buffer.dies)
                 && !branches(&graph.nodes()[buffer.born]);
-            if stays { &mut tenants[segment_of(buffer.born)] } else { &mut outliving }.push(index);
+            if stays { &mut in_arena[segment_of(buffer.born)] } else { &mut outliving }.push(index);
         }
         self.assign_slots(&mut plan.buffers, &outliving, graph.nodes().len());
-        for (nodes, tenants) in cuts.iter().cloned().zip(tenants) {
-            let arena = arena::place(&plan.buffers, tenants, &nodes, self.reuse);
+        for (nodes, members) in cuts.iter().cloned().zip(in_arena) {
+            let arena = arena::place(&plan.buffers, members, &nodes, self.reuse);
             plan.segments.push(Segment { nodes, arena });
         }
 
         for (index, node) in graph.nodes().iter().enumerate().filter(|(_, node)| branches(node)) {
+            // A loop's body finds the carried values in the slots of the loop's results. All other
+            // inputs of a region are borrowed.
             let carried = if matches!(node.op, Op::While(_)) { &node.results[..] } else { &[] };
             let regions = node.op.regions().into_iter().map(|region| {
                 let owned = carried.iter().map(|&result| plan.home(result).clone());
@@ -159,7 +193,8 @@ impl Planner {
         plan
     }
 
-    /// Gives each value a buffer, with the arena as its home for now if the region makes it.
+    /// Gives each value a buffer. Those that the region itself writes start out in the arena, and
+    /// [`Self::region`] moves some of them to slots.
     fn buffers(&self, graph: &Graph, inputs: Vec<Home>) -> RegionPlan {
         let last_use = last_uses(graph);
         let mut plan =
@@ -178,6 +213,7 @@ impl Planner {
                     (Op::Constant(tensor), _) => {
                         plan.add_buffer(graph, result, Home::Constant(tensor.clone()), index, dies);
                     }
+                    // A result takes over its initial value's buffer. Operand 0 is the condition.
                     (Op::While(_), _) => plan.hand_over(node.operands[1 + position], result, dies),
                     (_, Some(reuse)) => plan.hand_over(node.operands[reuse.operand], result, dies),
                     (_, None) => plan.add_buffer(graph, result, Home::Arena, index, dies),
@@ -188,9 +224,12 @@ impl Planner {
         plan
     }
 
-    /// Gives slots to buffers, which are in order of birth. A slot serves again once its buffer is
-    /// dead, but not for an output: that would carry off memory that the next run needs.
+    /// Gives slots to the buffers in `needing`, which are in the order in which they are first
+    /// written. A slot is reused once its buffer is dead. An output, which lives until `end`,
+    /// always gets a new one: its memory is given away, and the next run would have to allocate it
+    /// again.
     fn assign_slots(&mut self, buffers: &mut [Buffer], needing: &[usize], end: usize) {
+        // Each slot with the last node that needs it, so the first entry is the first to be free.
         let mut in_use = std::collections::BTreeSet::new();
         for &index in needing {
             let buffer = &mut buffers[index];
@@ -229,7 +268,9 @@ fn last_uses(graph: &Graph) -> Vec<usize> {
     last_use
 }
 
-/// A `Bind` ends a segment, and control flow is a segment of its own.
+/// Cuts a graph's nodes into segments. A `Bind` ends one, because later buffers may have sizes that
+/// are unknown until it has run. Control flow is a segment of its own, because its regions lay out
+/// the same arena for themselves.
 fn segments(graph: &Graph) -> Vec<Range<usize>> {
     let mut cuts = vec![0];
     for (index, node) in graph.nodes().iter().enumerate() {
