@@ -1,4 +1,5 @@
-//! Finding the reads of an elementwise kernel that go across the order in which it writes.
+//! Finds the transposed reads of an elementwise kernel: those that are contiguous along another
+//! loop than the output is. Schedules stage such reads through a tile.
 
 use std::collections::BTreeSet;
 
@@ -7,27 +8,35 @@ use pdc_ir::{Graph, OpClass, Value};
 use super::nest::Nest;
 use super::probe::Probe;
 
+/// Values that are read across the order in which the output is written.
 pub(super) struct Crossing {
-    /// The loop along which the values are dense. The output is dense along the last.
+    /// The level of the loop along which the values are contiguous. The output is contiguous along
+    /// the innermost loop.
     pub across: usize,
     pub values: Vec<Value>,
 }
 
 impl Crossing {
-    /// Those of an elementwise function of views. Rows and strides shorter than `near` do no harm.
-    pub fn of(body: &Graph, value: Value, nest: &Nest, near: i64) -> Option<Crossing> {
-        let (inner, _) = nest.innermost().filter(|(_, width)| width.range().1 > near)?;
-        let dense_loop = |leaf: Value| {
+    /// The transposed reads that `value` is an elementwise function of, if there are any. A read
+    /// counts only if the innermost loop can be longer than `threshold`, and its stride in that
+    /// loop can reach `threshold`.
+    pub fn of(body: &Graph, value: Value, nest: &Nest, threshold: i64) -> Option<Crossing> {
+        let (inner, _) = nest.innermost().filter(|(_, width)| width.range().1 > threshold)?;
+        let contiguous_loop = |leaf: Value| {
             let probe = Probe::of(body, &[leaf], body.shape(leaf));
-            let is_dense = |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
-            (0..nest.depth()).find(is_dense).filter(|_| probe.only_stride(inner) >= Some(near))
+            let is_contiguous =
+                |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
+            (0..nest.depth())
+                .find(is_contiguous)
+                .filter(|_| probe.only_stride(inner) >= Some(threshold))
         };
         let crossing = Vec::from_iter(
-            leaves(body, value).into_iter().filter_map(|leaf| Some((dense_loop(leaf)?, leaf))),
+            leaves(body, value).into_iter().filter_map(|leaf| Some((contiguous_loop(leaf)?, leaf))),
         );
+        // A tile has two axes, so it serves only the reads that agree with the first one.
         let across = crossing.first()?.0;
-        let alike = crossing.into_iter().filter(|&(level, _)| level == across);
-        Some(Crossing { across, values: alike.map(|(_, leaf)| leaf).collect() })
+        let same_loop = crossing.into_iter().filter(|&(level, _)| level == across);
+        Some(Crossing { across, values: same_loop.map(|(_, leaf)| leaf).collect() })
     }
 }
 

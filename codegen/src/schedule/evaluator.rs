@@ -1,5 +1,14 @@
-//! A fused region as a function from an index to a value: this writes the code for one element,
+//! A fused region as a function from an index to a value. This writes the code for one element,
 //! or one vector of them, and the schedules write the loops around it.
+//!
+//! ```text
+//! at(value, index) =
+//!     an input:        load it at the index
+//!     a view of x:     at(x, the index in x)
+//!     elementwise op:  op(at(operand, index) for each operand)
+//!     a gather from x: at(x, the index with a checked position on the gathered axis)
+//!     a reduction:     a loop that combines at(x, ...) over the reduced axes
+//! ```
 
 use std::collections::HashMap;
 
@@ -13,10 +22,11 @@ use super::probe::Probe;
 use super::views::{operand_index, ravel};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 
-/// Where a schedule has already put a value. Fusion sees to it that the value is then read only
-/// at the element, or in the row, that the loops are at.
+/// A value that the schedule has already computed, such as a product's sum or a row's mean. Fusion
+/// guarantees that it is read only at the current element, or in the current row.
 #[derive(Clone)]
 pub(super) enum Resident {
+    /// A variable, which is returned for every index.
     Var(Var),
     /// Scratch memory, indexed by these axes alone.
     Row(Buffer, Vec<usize>),
@@ -25,17 +35,27 @@ pub(super) enum Resident {
 pub(super) struct Evaluator<'a> {
     pub body: &'a Graph,
     pub residents: HashMap<Value, Resident>,
-    /// The lanes in which a reduction walks its own axes. It is 1 if an outer loop has the lanes.
+    /// The vector width of a reduction along its reduced axes. It is 1 if a loop around the
+    /// reduction is vectorised instead.
     pub reduction_lanes: usize,
+    /// The kernel's arguments, in the order of their first use.
     buffers: Vec<(Port, Buffer)>,
+    /// The checks written so far. A failed check reports its position in this list.
     faults: Vec<(FaultKind, Value)>,
+    /// The elements written so far. One is reused while the block that defines it is open.
     computed: HashMap<(Value, Vec<Dim>), Var>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(body: &'a Graph) -> Evaluator<'a> {
-        let (residents, buffers, faults, computed) = Default::default();
-        Evaluator { body, residents, reduction_lanes: 1, buffers, faults, computed }
+        Evaluator {
+            body,
+            residents: HashMap::new(),
+            reduction_lanes: 1,
+            buffers: Vec::new(),
+            faults: Vec::new(),
+            computed: HashMap::new(),
+        }
     }
 
     /// The kernel's buffers and faults.
@@ -112,7 +132,8 @@ impl<'a> Evaluator<'a> {
                 if !k.is_for_gpu() || size.range().0 > 0 {
                     return self.at(k, x, &inner);
                 }
-                // The check does not end the kernel, and an empty axis has no element to fall back on.
+                // A GPU goes on after a failed check, and an empty axis has no element that it
+                // could safely read.
                 let zero = k.constant(body.ty(x).dtype, 0);
                 let lanes = lanes_of(k, &inner);
                 let zeros = k.splat(zero, lanes);
@@ -147,8 +168,8 @@ impl<'a> Evaluator<'a> {
                     let zero = k.constant_like(b, 0);
                     let is_zero = k.compare(CompareOp::Equal, b, zero);
                     let holds = k.unary(UnaryOp::Not, is_zero);
-                    let nothing = k.index(Dim::ZERO);
-                    self.check(k, holds, (FaultKind::DivisionByZero, result), [nothing; 2]);
+                    let no_detail = k.index(Dim::ZERO);
+                    self.check(k, holds, (FaultKind::DivisionByZero, result), [no_detail; 2]);
                 }
                 k.binary(op, a, b)
             }
@@ -161,7 +182,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// The checked position along an axis of `size` that `indices[at]` picks on behalf of `user`.
+    /// The position that `indices[at]` picks along an axis of `size`. If it is out of range, the
+    /// error names the node that gives `user`.
     pub fn position(
         &mut self,
         k: &mut KernelBuilder,
@@ -175,12 +197,15 @@ impl<'a> Evaluator<'a> {
         k.position(wrapped, size)
     }
 
+    /// Counts a negative index from the end of its axis, and checks that it is in range.
     fn wrap_index(&mut self, k: &mut KernelBuilder, index: Var, size: Dim, user: Value) -> Var {
         let zero = k.index(Dim::ZERO);
         let size = k.index(size);
         let is_negative = k.less(index, zero);
         let from_end = k.add(index, size);
         let wrapped = k.select(is_negative, from_end, index);
+        // As an unsigned number a negative position is too large, so one comparison tests both
+        // ends.
         let [position, limit] = [wrapped, size].map(|var| k.bitcast(var, DType::U64));
         let holds = k.less(position, limit);
         let culprit = self.culprit(k, holds, index);
@@ -189,7 +214,8 @@ impl<'a> Evaluator<'a> {
         if k.is_for_gpu() { k.select(holds, wrapped, zero) } else { wrapped }
     }
 
-    /// What to report of a `number`, whose lanes may not all be at fault.
+    /// The scalar that an error reports for `number`: the greatest of the lanes that fail the
+    /// check.
     pub(super) fn culprit(&self, k: &mut KernelBuilder, holds: Var, number: Var) -> Var {
         let least = k.constant(DType::I64, i64::MIN);
         let culprits =
@@ -197,6 +223,8 @@ impl<'a> Evaluator<'a> {
         k.reduce_lanes(ReduceOp::Max, culprits)
     }
 
+    /// Fails the launch with `fault` unless `holds` is true in every lane. The error message shows
+    /// the `details`.
     pub(super) fn check(
         &mut self,
         k: &mut KernelBuilder,
@@ -244,6 +272,7 @@ pub(super) fn within_row(index: &[Dim], shape: &[Dim], axes: &[usize]) -> Dim {
     axes.iter().fold(Dim::ZERO, |outer, &axis| outer * shape[axis] + index[axis])
 }
 
+/// `dims[position]`, as a chain of selects unless the position is a constant.
 fn pick_dim(k: &mut KernelBuilder, dims: &[Dim], position: Dim) -> Var {
     if let Some(&dim) = position.as_size().and_then(|position| dims.get(position)) {
         return k.index(dim);

@@ -1,4 +1,12 @@
-//! What one thread does along one line of an op that goes in order. `index` is where that starts.
+//! The sequential loops of scans and scatters, and the order of sorting, for CPUs and GPUs alike.
+//!
+//! A *line* is the elements whose indices differ only along the op's axis. One thread walks it in
+//! order, and `index` gives its position on the other axes.
+//!
+//! ```text
+//! scan:     for i in line:  running = op(running, x[i]);  output[i] = running
+//! scatter:  for i in line:  output[indices[i]] = combine(output[indices[i]], updates[i])
+//! ```
 
 use pdc_ir::{CompareOp, Dim, Node, ReduceOp, UnaryOp};
 
@@ -6,6 +14,7 @@ use super::evaluator::{Evaluator, lanes_of};
 use super::views::ravel;
 use crate::kernel::{KernelBuilder, Var};
 
+/// Writes the inclusive scan of one line.
 pub(super) fn scan(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
@@ -15,7 +24,7 @@ pub(super) fn scan(
     mut index: Vec<Dim>,
 ) {
     let x = root.operands[0];
-    let ty = evaluator.body.ty(root.operands[0]);
+    let ty = evaluator.body.ty(x);
     let identity = k.constant(ty.dtype, op.identity(ty.dtype));
     let initial = k.splat(identity, lanes_of(k, &index));
     let running = k.named_local("running", initial);
@@ -29,6 +38,8 @@ pub(super) fn scan(
     });
 }
 
+/// Applies the updates of one line. They go in order, so repeated indices give the same result in
+/// every run.
 pub(super) fn scatter(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
@@ -45,7 +56,8 @@ pub(super) fn scatter(
         index[axis] = position;
         let element = evaluator.at(k, updates, &index);
         index[axis] = evaluator.position(k, indices, position, size, output);
-        // A GPU goes on after a failed check, and an empty axis has no element to fall back on.
+        // A GPU goes on after a failed check, and an empty axis has no element that it could safely
+        // write.
         k.unless_empty(if k.is_for_gpu() { size } else { Dim::ONE }, |k| {
             update(k, evaluator, combine, &index, element);
         });

@@ -1,10 +1,20 @@
-//! One loop, in vectors and then in what is left.
+//! One vectorised loop, and one reduction along it.
+//!
+//! A loop becomes up to three, called *tiers*, each of which starts where the last one stopped.
+//! A tier is left out if the sizes show that it would never run.
+//!
+//! ```text
+//! for each whole vector of the full width:  body
+//! for each whole vector of 4 or 8 lanes:    body
+//! for each remaining element:               body
+//! ```
 
 use pdc_ir::{DType, Dim, ReduceOp};
 
 use crate::kernel::{KernelBuilder, Var};
 
-/// Float sums start afresh after this many elements, which keeps their rounding error small.
+/// A longer float sum is taken in blocks of this many elements, whose totals are then added. That
+/// keeps its rounding error small.
 const SUM_BLOCK: i64 = 1 << 12;
 
 /// The positions `start..end` of an axis of size `extent`.
@@ -28,7 +38,8 @@ impl Stretch {
         Stretch { start: Dim::ZERO, end: extent, extent }
     }
 
-    /// The piece with this number, when an axis is cut into pieces of `length`.
+    /// The piece with this number, when an axis is cut into pieces of `length`. The last may be
+    /// shorter.
     pub fn piece(extent: Dim, length: Dim, number: Dim) -> Stretch {
         let start = number * length;
         let is_even = extent.modulo(length) == Dim::ZERO;
@@ -65,14 +76,17 @@ impl Stretch {
         self.tiers(lanes).iter().map(|tier| tier.lanes).collect()
     }
 
-    /// Only a whole axis can be empty, for an empty axis has no pieces.
+    /// Skips `body` if the stretch is empty. Only a whole axis needs the test, because an empty
+    /// axis is cut into no pieces.
     fn unless_empty(self, k: &mut KernelBuilder, body: impl FnOnce(&mut KernelBuilder)) {
         if self.len() == self.extent { k.unless_empty(self.extent, body) } else { body(k) }
     }
 
+    /// The loops that cover the stretch, widest first.
     fn tiers(self, widest: usize) -> Vec<Tier> {
         let mut tiers: Vec<Tier> = Vec::new();
         let mut covered = self.start;
+        // If the extent is a multiple of 8, vectors of 8 finish the loop with no scalar tail.
         let narrow = if widest > 8 && self.extent.modulo(8) == Dim::ZERO { 8 } else { 4 };
         for lanes in [widest, widest.min(narrow), 1] {
             let is_done =
@@ -95,17 +109,18 @@ impl Tier {
     }
 }
 
-/// A reduction that is being written.
+/// How to write a reduction: its operator, and the type and width of its accumulator.
 #[derive(Clone, Copy)]
 pub(super) struct Fold {
     pub op: ReduceOp,
     pub dtype: DType,
-    /// The lanes of the result, each a reduction of its own.
+    /// The vector width of the result. Each of its lanes is a separate reduction.
     pub outer_lanes: usize,
 }
 
 impl Fold {
-    /// Combines `element` at each position below `extent`. The order depends on sizes alone.
+    /// Combines `element` at each position below `extent`, up to `lanes` at a time. The order
+    /// depends only on those two, so the result is the same at any thread count.
     pub fn along(
         self,
         k: &mut KernelBuilder,
@@ -121,6 +136,7 @@ impl Fold {
         })
     }
 
+    /// Reduces one stretch. Each tier has its own accumulator, since their widths differ.
     fn over(
         self,
         k: &mut KernelBuilder,
@@ -152,6 +168,7 @@ impl Fold {
         self.of_values(k, totals)
     }
 
+    /// Combines some values from first to last. With none, the result is the identity.
     pub fn of_values(self, k: &mut KernelBuilder, values: Vec<Var>) -> Var {
         let combined =
             values.into_iter().reduce(|total, next| k.binary(self.op.binary(), total, next));

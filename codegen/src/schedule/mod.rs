@@ -1,7 +1,23 @@
 //! Schedules: how the region of a `Fused` node becomes loops.
 //!
-//! [`parts`] says what a region needs, and [`cpu`] and [`gpu`] have the loops for each. The rest is
-//! what schedules share.
+//! A region is a small graph with one output. A *schedule* writes the loops over that output, and
+//! the [`Evaluator`] writes the code that computes one element inside them. Each loop nest is one
+//! kernel, which the plan runs as a *launch* of independent *tasks*.
+//!
+//! [`parts`] sorts a region by the loops that it needs, and [`cpu`] and [`gpu`] have the schedules
+//! for each kind. The other modules are what those share:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`evaluator`], [`views`], [`segments`] | compute one element of a region |
+//! | [`probe`], [`crossing`] | find the strides of a region's reads |
+//! | [`loops`], [`nest`] | write one vectorised loop, and a nest of loops |
+//! | [`lines`] | write the sequential loop of a scan or a scatter |
+//! | [`sequences`] | give the sizes and the tokens of an attention |
+//!
+//! Throughout, `k` is the builder of the kernel. A [`Dim`] is a size or a loop position as a
+//! formula, and a `Var` is a value in the kernel. Each schedule opens with the loop nest that it
+//! writes, in which `parallel for` marks the loops that are divided among tasks.
 
 mod cpu;
 mod crossing;
@@ -42,14 +58,19 @@ pub(crate) struct Scheduled {
     /// Each check in the kernel, with the value that it is for.
     pub faults: Vec<(FaultKind, Value)>,
     pub cost: Cost,
-    /// Whether it only copies an operand to where that is already, if the result took its buffer.
+    /// Whether the launch only copies an operand to the start of the result. The copy is not needed
+    /// if the result has taken over that operand's buffer.
     pub is_carry_over: bool,
 }
 
+/// The size of a launch, as formulas over the sizes of a run.
 #[derive(Clone, Copy)]
 pub(crate) struct Cost {
+    /// The number of independent tasks.
     pub tasks: Dim,
+    /// A rough estimate of the time of all the tasks together.
     pub cycles: Dim,
+    /// The number of arithmetic operations. A multiply-add counts as two.
     pub flops: Dim,
 }
 
@@ -78,6 +99,8 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
     }
 }
 
+/// Whether a node can be compiled where it stands. Some ops must be the region's *root*, the node
+/// that gives its output, because they decide how the output is written.
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
     let is_root = node.results == body.outputs();
     let is_claimed = || processor.schedules(&node.op, body.ty(node.results[0]));
@@ -104,6 +127,7 @@ fn launch<'a>(
     launch_from(KernelBuilder::new(), name, body, build)
 }
 
+/// Makes one launch of what `build` adds to the builder `k`.
 fn launch_from<'a>(
     mut k: KernelBuilder,
     name: &'static str,
@@ -116,13 +140,14 @@ fn launch_from<'a>(
     Scheduled { name, built: k.finish(), ports, faults, cost, is_carry_over: false }
 }
 
-/// Work is counted in vector instructions for each element, about this many of which run in the
-/// time of one CPU cycle, given four lanes.
+/// The cost model counts *work* in simple operations on one element. A CPU does about this many in
+/// a cycle, given one instruction of four lanes.
 const WORK_PER_CYCLE: i64 = 4;
 
-/// The work of an op that expands into a polynomial.
+/// The work of a function such as `exp`, which expands into a polynomial.
 const FUNCTION_WORK: i64 = 16;
 
+/// The work of an op for each element. Views and sources count as free.
 fn work_of(op: &Op) -> i64 {
     use UnaryOp::*;
     match op {
@@ -132,13 +157,14 @@ fn work_of(op: &Op) -> i64 {
     }
 }
 
-/// The work of computing and storing one element of a region, its reductions' lengths aside.
+/// The work of computing and storing one element of a region. Each reduction counts as one step, so
+/// callers multiply by its length.
 fn element_work(body: &Graph) -> i64 {
     2 + body.nodes().iter().map(|node| work_of(&node.op)).sum::<i64>()
 }
 
 impl Cost {
-    /// The cost of `work` for each of so many elements.
+    /// The cost of a launch that does `work` for each of its `elements`.
     fn of_elements(body: &Graph, tasks: Dim, elements: Dim, work: Dim) -> Cost {
         let operations = body.nodes().iter().filter(|node| work_of(&node.op) > 0).count();
         Cost {

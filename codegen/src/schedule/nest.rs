@@ -1,4 +1,16 @@
-//! Nested loops over some axes of a shape.
+//! Nested loops over some axes of a shape. Adjacent axes share one loop if every read allows it,
+//! so an elementwise op on whole arrays is a single loop at any rank.
+//!
+//! [`Nest::parallel`] calls the two innermost loops rows and columns, and writes:
+//!
+//! ```text
+//! parallel for outer loops, block of rows, block of columns:
+//!     for row in block:
+//!         for column in block, in vectors:
+//!             body(index)
+//! ```
+//!
+//! [`Nest::sweep`] and [`Nest::fold`] run all the loops in order within one task.
 
 use pdc_ir::Dim;
 
@@ -10,9 +22,14 @@ use crate::kernel::{KernelBuilder, Var};
 /// The cycles that a task aims for: enough to repay working out its indices.
 const TASK_CYCLES: i64 = 1 << 12;
 
-/// A reduction of at most this many elements, such as a pooling window, has no loops.
+/// A reduction of at most this many elements, such as a 3 by 3 pooling window, is unrolled.
 const MAX_UNROLLED: usize = 9;
 
+/// A row of at most this many columns, such as the colours of a pixel, is unrolled, since a loop
+/// would cost more than its body.
+const MAX_UNROLLED_COLUMNS: usize = 3;
+
+/// Writes the code for one index of a nest.
 pub(super) type Body<'a, R = ()> = &'a mut dyn FnMut(&mut KernelBuilder, &[Dim]) -> R;
 
 pub(super) struct Nest {
@@ -22,7 +39,8 @@ pub(super) struct Nest {
 }
 
 impl Nest {
-    /// As few loops as cover some ascending axes without making any read harder to address.
+    /// The fewest loops that cover `axes`, which are in ascending order. Two axes are merged only
+    /// if every read in `probe` keeps a single stride in the merged loop.
     pub fn over(probe: &Probe, axes: impl Iterator<Item = usize>) -> Nest {
         let axes: Vec<usize> = axes.filter(|&axis| probe.shape[axis] != Dim::ONE).collect();
         let loops = axes.chunk_by(|&outer, &inner| probe.can_merge(outer, inner));
@@ -40,6 +58,7 @@ impl Nest {
         self.loops.len()
     }
 
+    /// The number of steps of each loop, outermost first.
     pub fn extents(&self) -> Vec<Dim> {
         self.loops.iter().map(|axes| self.extent(axes)).collect()
     }
@@ -49,11 +68,11 @@ impl Nest {
         *self.loops[level].last().expect("a loop has an axis")
     }
 
-    /// The index at which the outermost loops are at these positions, and all else at 0.
+    /// The index when the outermost loops are at these positions. It is 0 on all other axes.
     pub fn index_at(&self, k: &KernelBuilder, positions: &[Dim]) -> Vec<Dim> {
         let start = vec![Dim::ZERO; self.shape.len()];
         let loops = self.loops.iter().zip(positions);
-        loops.fold(start, |index, (axes, &position)| self.moved(k, &index, axes, position))
+        loops.fold(start, |index, (axes, &position)| self.with_position(k, &index, axes, position))
     }
 
     /// The axis that moves fastest, and the extent of its loop.
@@ -72,15 +91,21 @@ impl Nest {
     }
 
     /// `index`, with the axes of one loop at that loop's `position`.
-    fn moved(&self, k: &KernelBuilder, index: &[Dim], axes: &[usize], position: Dim) -> Vec<Dim> {
+    fn with_position(
+        &self,
+        k: &KernelBuilder,
+        index: &[Dim],
+        axes: &[usize],
+        position: Dim,
+    ) -> Vec<Dim> {
         let sizes: Vec<Dim> = axes.iter().map(|&axis| self.shape[axis]).collect();
         let mut index = index.to_vec();
         axes.iter().zip(k.unravel(position, &sizes)).for_each(|(&axis, at)| index[axis] = at);
         index
     }
 
-    /// Runs `body`, which does so much `work`, at each index in parallel; other axes are at 0.
-    /// Returns the number of tasks. Each is a piece of the inner loop, or some runs of it.
+    /// Runs `body` at each index in parallel, and returns the number of tasks. The index is 0 on
+    /// the axes that are not in the nest. `work` is the cost of `body` for one index.
     pub fn parallel(&self, k: &mut KernelBuilder, lanes: usize, work: Dim, body: Body) -> Dim {
         let mut loops: Vec<&[usize]> = self.loops.iter().map(Vec::as_slice).collect();
         let inner = loops.pop().unwrap_or_default();
@@ -88,28 +113,33 @@ impl Nest {
         let width = self.extent(inner);
         let height = self.extent(middle);
 
-        let per_task = Dim::from(TASK_CYCLES * WORK_PER_CYCLE).floor_div(work.max(1));
-        let columns = per_task.floor_div(lanes).max(1) * lanes;
-        let rows = per_task.floor_div(width).max(1);
+        // A task takes part of a long row, in whole vectors, or several short rows.
+        let indices_per_task = Dim::from(TASK_CYCLES * WORK_PER_CYCLE).floor_div(work.max(1));
+        let columns_per_task = indices_per_task.floor_div(lanes).max(1) * lanes;
+        let rows_per_task = indices_per_task.floor_div(width).max(1);
         let outer = loops.iter().map(|axes| self.extent(axes));
-        let grid: Vec<Dim> =
-            outer.chain([height.ceil_div(rows), width.ceil_div(columns)]).collect();
+        let grid: Vec<Dim> = outer
+            .chain([height.ceil_div(rows_per_task), width.ceil_div(columns_per_task)])
+            .collect();
 
         let tasks = grid.iter().product();
         k.tasks(tasks, |k, task| {
-            let cell = k.unravel(task, &grid);
-            let index = self.index_at(k, &cell[..loops.len()]);
-            let columns = Stretch::piece(width, columns, cell[loops.len() + 1]);
-            Stretch::piece(height, rows, cell[loops.len()]).for_each(k, |k, row| {
-                let index = self.moved(k, &index, middle, row);
-                let mut at = |k: &mut KernelBuilder, column: Dim| {
-                    let index = self.moved(k, &index, inner, column);
+            let task_index = k.unravel(task, &grid);
+            let (outer_positions, &[row_block, column_block]) =
+                task_index.split_last_chunk().expect("the grid ends with rows and columns");
+            let index = self.index_at(k, outer_positions);
+            let columns = Stretch::piece(width, columns_per_task, column_block);
+            Stretch::piece(height, rows_per_task, row_block).for_each(k, |k, row| {
+                let index = self.with_position(k, &index, middle, row);
+                let mut at_column = |k: &mut KernelBuilder, column: Dim| {
+                    let index = self.with_position(k, &index, inner, column);
                     body(k, &index);
                 };
                 match width.as_size().filter(|_| columns.len() == width) {
-                    // Such as the colours of a pixel, where a loop would cost more than its body.
-                    Some(count @ ..=3) => (0..count).for_each(|column| at(k, column.into())),
-                    _ => columns.for_vectors(k, lanes, at),
+                    Some(count @ ..=MAX_UNROLLED_COLUMNS) => {
+                        (0..count).for_each(|column| at_column(k, column.into()))
+                    }
+                    _ => columns.for_vectors(k, lanes, at_column),
                 }
             });
         });
@@ -134,7 +164,7 @@ impl Nest {
             k,
             self.lanes_at(level, lanes),
             |k, position| {
-                let index = self.moved(k, index, axes, position);
+                let index = self.with_position(k, index, axes, position);
                 self.sweep_from(level + 1, k, lanes, &index, body);
             },
         );
@@ -153,7 +183,7 @@ impl Nest {
             Some(count @ ..=MAX_UNROLLED) => {
                 let axes = self.loops.concat();
                 let each = (0..count).map(|position| {
-                    let index = self.moved(k, index, &axes, position.into());
+                    let index = self.with_position(k, index, &axes, position.into());
                     element(k, &index)
                 });
                 let values = each.collect();
@@ -174,11 +204,12 @@ impl Nest {
     ) -> Var {
         let Some(axes) = self.loops.get(level) else { return element(k, index) };
         fold.along(k, self.extent(axes), self.lanes_at(level, lanes), &mut |k, position| {
-            let index = self.moved(k, index, axes, position);
+            let index = self.with_position(k, index, axes, position);
             self.fold_from(level + 1, k, fold, lanes, &index, element)
         })
     }
 
+    /// Only the innermost loop is vectorised.
     fn lanes_at(&self, level: usize, lanes: usize) -> usize {
         if level + 1 == self.loops.len() { lanes } else { 1 }
     }

@@ -1,4 +1,7 @@
-//! What a fused region asks of a schedule, whatever the processor.
+//! Sorts a fused region by the loops that it needs, whatever the processor.
+//!
+//! Most regions are one [`Part`]. A concat has one for each operand and a pad one for each border,
+//! so that no inner loop has to test where it is. A scatter is a copy, and then its updates.
 
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
 
@@ -6,15 +9,16 @@ use super::evaluator::Evaluator;
 use super::probe::Probe;
 use crate::kernel::KernelBuilder;
 
-/// A job with loops of its own. A region is one, or several that run in turn.
+/// A piece of work with its own loop nest. The parts of a region run one after another.
 pub(super) enum Part<'a> {
+    /// Elementwise ops and views, which fill all or some of the output.
     Piece(Piece),
-    /// One reduction, and what follows from it.
+    /// One reduction, and the ops that use its result.
     Reduction {
         node: &'a Node,
         axes: &'a [usize],
     },
-    /// Reductions whose results spread back over their rows, as in softmax and the norms.
+    /// Reductions whose results are broadcast back over their rows, as in softmax and the norms.
     Rows {
         reductions: Vec<&'a Node>,
         axes: &'a [usize],
@@ -43,13 +47,16 @@ pub(super) enum Part<'a> {
     },
 }
 
-/// A box of the output, each element of which is computed where it is stored.
+/// A rectangular part of the output, called its box, in which each element is computed
+/// independently and stored.
 pub(super) struct Piece {
+    /// The name of its launch.
     pub name: &'static str,
     /// What fills the box. It has the box's shape, or is a scalar.
     pub value: Value,
     pub shape: Vec<Dim>,
-    /// Where the box starts. Axes that this leaves out start at 0.
+    /// The index in the output at which the box starts. If this has too few axes, the box starts at
+    /// 0 on the rest.
     pub corner: Vec<Dim>,
     /// As in [`Scheduled`](super::Scheduled).
     pub is_carry_over: bool,
@@ -59,6 +66,7 @@ pub(super) fn is_product(op: &Op) -> bool {
     matches!(op, Op::MatMul | Op::Conv(_)) || op.is_packed()
 }
 
+/// The parts of a region, in the order in which they must run.
 pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
     let output = body.outputs()[0];
     if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
@@ -95,6 +103,8 @@ fn map_or_reduction(body: &Graph, output: Value) -> Part<'_> {
     }
 }
 
+/// One piece for each operand. Only the first is at the start of the output, so only it can be in
+/// place already.
 fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Piece> {
     let mut corner = vec![Dim::ZERO; axis + 1];
     let mut pieces = Vec::new();
@@ -106,7 +116,8 @@ fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Piece> {
     pieces
 }
 
-/// The interior, then a slab of fill on each side of each axis.
+/// The interior, then a slab of the fill value on each side of each axis. A slab spans only the
+/// interior of the earlier axes, so no two overlap.
 fn pad(body: &Graph, root: &Node, amounts: &[(Dim, Dim)]) -> Vec<Piece> {
     let x = root.operands[0];
     let fill = root.operands[1];
@@ -135,12 +146,12 @@ impl Piece {
         Piece { name, value, shape, corner: Vec::new(), is_carry_over: false }
     }
 
-    /// Its value, unless that is one scalar for the whole box.
+    /// The value that it reads at each index, or `None` if one scalar fills the whole box.
     pub fn read(&self, body: &Graph) -> Option<Value> {
         Some(self.value).filter(|&value| body.ty(value).rank() == self.shape.len())
     }
 
-    /// How its reads and writes move.
+    /// The strides of its reads and of its write.
     pub fn probe(&self, body: &Graph) -> Probe {
         Probe::of(body, self.read(body).as_slice(), &self.shape)
             .with_array(body.shape(body.outputs()[0]))

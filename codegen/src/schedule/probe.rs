@@ -1,5 +1,6 @@
-//! A dry run that finds how a region's reads move when each axis of its loops does. Schedules use
-//! it to choose loops and lanes, so it bears on speed alone.
+//! Finds the stride of each of a region's reads along each axis, by following the region with a
+//! symbolic index. It writes no code. Schedules use it to merge loops and to choose which loop to
+//! vectorise, so it affects their speed but not which elements they read.
 
 use std::collections::HashSet;
 
@@ -10,23 +11,26 @@ use crate::kernel::{KernelBuilder, stride_of};
 
 pub(super) struct Probe {
     pub shape: Vec<Dim>,
-    /// For each read, its stride along each axis, or `None` where it has none.
+    /// For each read, its stride along each axis, or `None` where its steps are uneven.
     strides: Vec<Vec<Option<Dim>>>,
 }
 
 /// How well vectors suit an axis, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Regularity {
-    /// Each read is contiguous or uniform, or will most likely turn out so.
+    /// Each read has a stride of 0 or 1, though the run may decide which.
     Contiguous,
+    /// Some read may have another stride.
     Strided,
     /// Some lanes need index arithmetic of their own.
     Irregular,
 }
 
+/// The state of one traversal from a region's values to its inputs.
 struct Walk<'a> {
     body: &'a Graph,
     k: KernelBuilder,
+    /// The symbolic position on each axis of the probed shape.
     axes: Vec<Dim>,
     seen: HashSet<(Value, Vec<Dim>)>,
     strides: Vec<Vec<Option<Dim>>>,
@@ -43,14 +47,15 @@ impl Probe {
         Probe { shape: shape.to_vec(), strides: walk.strides }
     }
 
-    /// Adds a dense access to an array of this shape, which has the probe's rank.
+    /// Adds an access to a row-major array of this shape, such as the write of the output. The
+    /// shape must have the rank of the probe.
     pub fn with_array(mut self, shape: &[Dim]) -> Probe {
         let strides = (1..=shape.len()).map(|inner| Some(shape[inner..].iter().product()));
         self.strides.push(strides.collect());
         self
     }
 
-    /// Whether one loop can stand for the axis `outer` around the axis `inner`.
+    /// Whether the axis `outer` and the axis `inner` inside it can share one loop.
     pub fn can_merge(&self, outer: usize, inner: usize) -> bool {
         self.strides.iter().all(|strides| match (strides[outer], strides[inner]) {
             (Some(outer), Some(stride)) => outer == stride * self.shape[inner],
@@ -58,13 +63,14 @@ impl Probe {
         })
     }
 
-    /// If there is one read, the furthest that it may move, either way, for a step along `axis`.
+    /// The greatest possible magnitude of the stride along `axis`, if there is exactly one read.
     pub fn only_stride(&self, axis: usize) -> Option<i64> {
         let [strides] = &self.strides[..] else { return None };
         let (least, greatest) = strides[axis]?.range();
         Some(greatest.max(least.saturating_neg()))
     }
 
+    /// The regularity of the worst read along `axis`.
     pub fn regularity(&self, axis: usize) -> Regularity {
         let each = self.strides.iter().map(|strides| match strides[axis].map(Dim::range) {
             Some((0.., ..=1)) => Regularity::Contiguous,
@@ -112,7 +118,8 @@ impl Walk<'_> {
         }
     }
 
-    /// Notes a read at `offset` or, if not `is_address`, a computation on it.
+    /// Notes a read at `offset`. If it is not an address, the region computes with the offset, as
+    /// an iota or a gather does, and each axis that it depends on counts as irregular.
     fn record(&mut self, offset: Dim, is_address: bool) {
         let stride = |axis: &Dim| match axis.as_symbol() {
             Some(symbol) => {

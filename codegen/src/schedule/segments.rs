@@ -1,4 +1,11 @@
-//! Reading the rows between two offsets.
+//! Reads the segments of a ragged value: the rows between two neighbouring offsets.
+//!
+//! ```text
+//! segment_reduce at [segment, rest...]:
+//!     start, end = offsets[segment], offsets[segment + 1], checked
+//!     for row in start..end:
+//!         total = op(total, x[row, rest...])
+//! ```
 
 use pdc_format::FaultKind;
 use pdc_ir::{CompareOp, Dim, Graph, Node, Op, ReduceOp, Value};
@@ -8,8 +15,8 @@ use super::loops::Fold;
 use crate::kernel::{KernelBuilder, Var};
 
 impl Evaluator<'_> {
-    /// The first row and the length of one of the segments that `offsets` cut so many `rows` into,
-    /// checked on behalf of `user`.
+    /// The first row and the length of segment number `at`, where `offsets` divides `rows` rows. If
+    /// the offsets are bad, the error names the node that gives `user`.
     pub fn segment(
         &mut self,
         k: &mut KernelBuilder,
@@ -18,14 +25,15 @@ impl Evaluator<'_> {
         rows: Dim,
         user: Value,
     ) -> [Var; 2] {
-        let later = self.body.shape(offsets)[0] - 2 - at;
+        let later_segments = self.body.shape(offsets)[0] - 2 - at;
         let [start, end] = [at, at + 1].map(|at| self.at(k, offsets, &[at]));
-        // The first segment starts with the rows, and the last ends with them.
-        let latest = rows * at.min(1);
-        let earliest = rows - rows * later.min(1);
-        let [zero, latest, earliest, rows] =
-            [Dim::ZERO, latest, earliest, rows].map(|dim| k.index(dim));
-        let pairs = [(zero, start), (start, latest), (start, end), (earliest, end), (end, rows)];
+        // The first segment must start at 0, and the last must end at `rows`. For the others, these
+        // two bounds are `rows` and 0, which any valid offset meets.
+        let max_start = rows * at.min(1);
+        let min_end = rows - rows * later_segments.min(1);
+        let [zero, max_start, min_end, rows] =
+            [Dim::ZERO, max_start, min_end, rows].map(|dim| k.index(dim));
+        let pairs = [(zero, start), (start, max_start), (start, end), (min_end, end), (end, rows)];
         let tests = pairs.map(|(low, high)| k.compare(CompareOp::LessEqual, low, high));
         let holds = tests.into_iter().reduce(|all, next| k.and(all, next)).expect("there are five");
         let details = [start, end].map(|offset| self.culprit(k, holds, offset));
@@ -61,7 +69,8 @@ impl Evaluator<'_> {
             if longest == length {
                 return read(k, row);
             }
-            // Each lane has a segment of its own. One that is past its end reads a row to no effect.
+            // Each lane has its own segment, and the loop runs for the longest. A lane that is past
+            // its end reads row 0, and contributes the identity instead.
             let is_inside = k.less(step, length);
             let first = k.index(Dim::ZERO);
             let row = k.select(is_inside, row, first);

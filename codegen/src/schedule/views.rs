@@ -1,10 +1,12 @@
-//! The index arithmetic of views.
+//! The index arithmetic of views. A view moves no data: reading it at one index reads its operand
+//! at another.
 
 use pdc_ir::{Dim, Op};
 
 use crate::kernel::KernelBuilder;
 
-/// A position with more parts than this is computed into a variable, so that it stops growing.
+/// A position whose formula is more complex than this is computed into a variable, so that a long
+/// chain of views cannot make the formula grow without bound.
 const MAX_POSITION_COMPLEXITY: u32 = 128;
 
 /// The row-major position of an index.
@@ -26,6 +28,8 @@ pub(super) fn operand_index(
             permutation.iter().zip(index).for_each(|(&axis, &position)| inner[axis] = position);
         }
         Op::Broadcast(to) => {
+            // The factor is 0 if the operand has size 1 on the axis, and 1 if it is larger. Which
+            // holds may be known only at run time.
             for axis in (0..to.len()).filter(|&axis| from[axis] != to[axis]) {
                 inner[axis] = index[axis] * (from[axis] - 1).clamp(0, 1);
             }
@@ -37,6 +41,7 @@ pub(super) fn operand_index(
                 .for_each(|(position, span)| *position = span.start + *position * span.step);
         }
         &Op::Unfold { axis, stride, dilation, .. } => {
+            // The view's extra last axis is the position within the window.
             inner[axis] = index[axis] * stride + index[from.len()] * dilation;
             inner.pop();
         }
