@@ -1,23 +1,38 @@
-//! Attention, a few queries at a time, so that their scores never leave the cache.
+//! Attention for many queries. It takes a block of them at a time, so that their scores stay in
+//! cache between the two products.
+//!
+//! ```text
+//! parallel for sequence, head, group of query blocks:
+//!     pack the head's keys and values into panels
+//!     for block of queries in group:
+//!         scores = (scale * queries) . keys               (tile kernel)
+//!         for query in block:
+//!             scores[query] = exp(scores[query] + bias - their maximum)
+//!         sums = scores . values                          (tile kernel)
+//!         for query in block:
+//!             output[query] = sums[query] / sum(scores[query])
+//! ```
 
 use pdc_format::abi::{PANEL, Tile};
-use pdc_ir::{DType, Dim, Graph, Node, Value};
+use pdc_ir::{DType, Dim, Graph, Node};
 
 use super::contraction::TILE_THROUGHPUT;
-use super::{Widths, softmax};
+use super::{Widths, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Stretch;
-use crate::schedule::sequences::{Sequences, Tokens};
+use crate::schedule::sequences::{Operands, Sequences, Tokens};
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
-/// The queries whose scores are held at once: with 128 keys they fill a third of L1.
+/// The queries whose scores are held at once. With 128 keys those take 12 KiB, about a third of an
+/// L1 cache.
 const BLOCK_QUERIES: i64 = 24;
 
-/// The blocks of queries in a task, which packs its head's keys and values once for all of them.
-const TASK_BLOCKS: i64 = 12;
+/// The blocks of queries in a task. A task packs its head's keys and values once for all of them,
+/// so more blocks mean less packing, but fewer tasks to share among threads.
+const BLOCKS_PER_TASK: i64 = 12;
 
-/// A matrix in scratch memory, in the layout of a tile kernel's right operand.
+/// A matrix in scratch memory, packed as a tile kernel's right operand: `[panels, rows, PANEL]`.
 #[derive(Clone, Copy)]
 struct Panels {
     buffer: Buffer,
@@ -25,67 +40,74 @@ struct Panels {
     columns: Dim,
 }
 
-/// A block of rows in scratch memory.
+/// A row-major matrix in scratch memory, with a row for each query of a block. Rows are padded to
+/// whole panels, because a tile kernel writes whole panels.
 #[derive(Clone, Copy)]
 struct Rows {
     buffer: Buffer,
     stride: Dim,
 }
 
-struct Head<'a> {
-    /// Its position in the batch, and among the heads.
-    item: Dim,
+/// One head of one sequence, and the scratch memory of the task that computes it.
+struct Head {
+    sequence: Dim,
     head: Dim,
-    /// Its queries and its keys.
-    tokens: [Tokens; 2],
-    operands: &'a [Value],
-    bias: Option<Value>,
+    query_tokens: Tokens,
+    key_tokens: Tokens,
+    operands: Operands,
     scale: f64,
     widths: Widths,
+    /// The keys, transposed: a row for each feature, and a column for each key.
     keys: Panels,
+    /// A row for each key, and a column for each feature.
     values: Panels,
+    /// The block's queries, multiplied by the scale.
     queries: Rows,
     scores: Rows,
-    mixed: Rows,
+    /// The weighted sums of the values, before softmax's division.
+    sums: Rows,
+    /// Where each row of a product's left operand starts.
     offsets: Buffer,
+    /// The reciprocal of softmax's denominator, for each query of the block.
     reciprocals: Buffer,
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
     let sequences = Sequences::of(body, root);
-    let Sequences { count, heads, depth, width, most: [most_queries, most_keys], .. } = sequences;
+    let Sequences { count, heads, depth, width, most: [max_queries, max_keys], .. } = sequences;
     // Only the kernel learns how long a ragged sequence is, so one task takes all its queries.
-    let shares = most_queries.ceil_div(BLOCK_QUERIES).ceil_div(TASK_BLOCKS);
-    let grid = [count, heads, if sequences.is_ragged { Dim::ONE } else { shares }];
-    let tasks = grid.iter().product();
+    let block_groups = max_queries.ceil_div(BLOCK_QUERIES).ceil_div(BLOCKS_PER_TASK);
+    let grid = [count, heads, if sequences.is_ragged { Dim::ONE } else { block_groups }];
     launch("attention", body, |k, evaluator| {
-        k.tasks(tasks, |k, task| {
-            let cell = k.unravel(task, &grid);
-            let tokens = sequences.tokens(k, evaluator, cell[0]);
-            let [queries, keys] = tokens.map(|tokens| tokens.count);
+        let tasks = parallel_for(k, grid, |k, [sequence, head, block_group]| {
+            let [query_tokens, key_tokens] = sequences.tokens(k, evaluator, sequence);
+            let queries = query_tokens.count;
+            let keys = key_tokens.count;
+            // A buffer's size cannot depend on the task, so each is allocated for `max_keys`, and
+            // then laid out for the keys that this sequence has.
             let head = Head {
-                item: cell[0],
-                head: cell[1],
-                tokens,
-                operands: &root.operands,
-                bias: sequences.bias(),
+                sequence,
+                head,
+                query_tokens,
+                key_tokens,
+                operands: sequences.operands(),
                 scale,
                 widths,
-                keys: Panels { columns: keys, ..Panels::new(k, depth, most_keys) },
-                values: Panels { rows: keys, ..Panels::new(k, most_keys, width) },
+                keys: Panels { columns: keys, ..Panels::new(k, depth, max_keys) },
+                values: Panels { rows: keys, ..Panels::new(k, max_keys, width) },
                 queries: Rows::new(k, depth),
-                scores: Rows { stride: padded(keys), ..Rows::new(k, most_keys) },
-                mixed: Rows::new(k, width),
+                scores: Rows { stride: padded(keys), ..Rows::new(k, max_keys) },
+                sums: Rows::new(k, width),
                 offsets: k.scratch(DType::I64, BLOCK_QUERIES.into()),
                 reciprocals: k.scratch(DType::F32, BLOCK_QUERIES.into()),
             };
             head.pack(k, evaluator);
             let blocks = queries.ceil_div(BLOCK_QUERIES);
-            let share = match sequences.is_ragged {
+            let task_blocks = match sequences.is_ragged {
                 true => Stretch::whole(blocks),
-                false => Stretch::piece(blocks, TASK_BLOCKS.into(), cell[2]),
+                false => Stretch::piece(blocks, BLOCKS_PER_TASK.into(), block_group),
             };
-            share.for_each(k, |k, block| {
+            task_blocks.for_each(k, |k, block| {
                 head.attend(k, evaluator, Stretch::piece(queries, BLOCK_QUERIES.into(), block));
             });
         });
@@ -120,6 +142,7 @@ impl Panels {
     }
 }
 
+/// Rounds a number of columns up to whole panels.
 fn padded(columns: Dim) -> Dim {
     columns.ceil_div(PANEL) * PANEL
 }
@@ -141,7 +164,9 @@ impl Rows {
     }
 }
 
-impl Head<'_> {
+impl Head {
+    /// Copies the head's keys and values into panels. The padding is cleared first, because
+    /// clearing covers the whole of the last panel.
     fn pack(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) {
         self.keys.clear_padding(k);
         self.values.clear_padding(k);
@@ -149,30 +174,32 @@ impl Head<'_> {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
                 let element = evaluator.at(
                     k,
-                    self.operands[1],
-                    &self.tokens[1].index(key, self.head, feature),
+                    self.operands.keys,
+                    &self.key_tokens.index(key, self.head, feature),
                 );
                 self.keys.store(k, feature, key, element);
             });
+            // A vector is one row of a panel, so that its store is contiguous.
             Stretch::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
                 let element = evaluator.at(
                     k,
-                    self.operands[2],
-                    &self.tokens[1].index(key, self.head, feature),
+                    self.operands.values,
+                    &self.key_tokens.index(key, self.head, feature),
                 );
                 self.values.store(k, key, feature, element);
             });
         });
     }
 
+    /// Computes and stores the output for one block of queries.
     fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, queries: Stretch) {
         let scale = k.constant(DType::F32, self.scale);
         queries.for_each(k, |k, query| {
             Stretch::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
                 let element = evaluator.at(
                     k,
-                    self.operands[0],
-                    &self.tokens[0].index(query, self.head, feature),
+                    self.operands.queries,
+                    &self.query_tokens.index(query, self.head, feature),
                 );
                 let scaled = k.mul(element, scale);
                 self.queries.store(k, query - queries.start, feature, scaled);
@@ -181,28 +208,36 @@ impl Head<'_> {
         self.multiply(k, queries.len(), self.queries, self.keys, self.scores);
         queries
             .for_each(k, |k, query| self.exponentiate(k, evaluator, query, query - queries.start));
-        self.multiply(k, queries.len(), self.scores, self.values, self.mixed);
+        self.multiply(k, queries.len(), self.scores, self.values, self.sums);
         queries.for_each(k, |k, query| {
             let row = query - queries.start;
             let reciprocal = k.load(self.reciprocals, row);
             Stretch::whole(self.values.columns).for_vectors(k, self.widths.fold, |k, feature| {
-                let sum = self.mixed.load(k, row, feature);
+                let sum = self.sums.load(k, row, feature);
                 let element = k.mul(sum, reciprocal);
-                evaluator.store(k, &self.tokens[0].index(query, self.head, feature), element);
+                evaluator.store(k, &self.query_tokens.index(query, self.head, feature), element);
             });
         });
     }
 
-    /// Turns a row of scores into softmax's numerators. Its denominator is applied to the result.
+    /// Turns a row of scores into softmax's numerators, and keeps the reciprocal of their sum.
     fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, query: Dim, row: Dim) {
-        let scores = (self.scores.buffer, row * self.scores.stride);
-        let reciprocal =
-            softmax::exponentiate(k, self.widths, scores, self.keys.columns, |k, key| {
-                Some(evaluator.at(k, self.bias?, &[self.item, self.head, query, key]))
-            });
+        let start = row * self.scores.stride;
+        let bias = |k: &mut KernelBuilder, key: Dim| {
+            Some(evaluator.at(k, self.operands.bias?, &[self.sequence, self.head, query, key]))
+        };
+        let reciprocal = softmax::exponentiate(
+            k,
+            self.widths,
+            self.scores.buffer,
+            start,
+            self.keys.columns,
+            bias,
+        );
         k.store(self.reciprocals, row, reciprocal);
     }
 
+    /// Calls the tile kernel for `c = a . b`, on the first `rows` rows.
     fn multiply(&self, k: &mut KernelBuilder, rows: Dim, a: Rows, b: Panels, c: Rows) {
         k.for_range(Dim::ZERO, rows, BLOCK_QUERIES.into(), |k, row| {
             let offset = k.index(row * a.stride);

@@ -1,11 +1,28 @@
-//! Matrix products and convolutions: loops around a tile kernel, which leaves a block of the result
-//! in scratch memory for the fused epilogue to read while it is in cache.
+//! Matrix products and direct convolutions, as loops around a tile kernel of the runtime.
+//!
+//! ```text
+//! parallel for product of the batch, block of rows, group of column blocks:
+//!     offsets = where each tap of each row starts in the left operand
+//!     for block of columns in group:
+//!         results = left[rows] . weights[columns]         (tile kernel)
+//!         for row, column in block:
+//!             output[row, column] = epilogue(results[row, column])
+//! ```
+//!
+//! The *epilogue* is the ops fused after the product. It reads each block from scratch memory while
+//! that is still in cache.
+//!
+//! In a convolution, a row is one output position, a column is one output channel, a *tap* is one
+//! position of the filter, and the batch is the groups. The tile kernel reads the input in place,
+//! through the offsets. A depthwise convolution has a parallel loop over the lines of its output in
+//! place of the groups, because its tile kernel takes rows from one line only. See
+//! [`windows`](super::windows).
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
 
-use super::Widths;
 use super::windows::Windows;
+use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Stretch;
@@ -19,14 +36,14 @@ const BLOCK_ROWS: i64 = 144;
 /// Blocks have a multiple of this many rows, as the register tiles have.
 pub(super) const ROW_MULTIPLE: i64 = 6;
 
-/// The columns in a block, whose results then about fill L1.
+/// The columns in a block. The results of a full block take 36 KiB, about the size of an L1 cache.
 const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
 
-/// A block of rows is split by columns only until there are this many tasks, since each task works
-/// out where its rows are.
-const ENOUGH_TASKS: i64 = 32;
+/// A block of rows is split by columns only until there are about this many tasks, since each task
+/// computes the offsets of its rows again.
+const TARGET_TASKS: i64 = 32;
 
-/// Multiply-adds in a cycle.
+/// The multiply-adds that the cost model expects of a tile kernel in one cycle.
 pub(super) const TILE_THROUGHPUT: i64 = 16;
 
 /// A batch of products of `[rows, taps * depth]` by `[taps * depth, columns]`.
@@ -37,7 +54,7 @@ struct Product {
     columns: Dim,
     taps: Dim,
     depth: Dim,
-    /// How far apart the left operands of the batch are.
+    /// The stride between the left operands of the batch, in elements.
     batch_stride: Dim,
     /// For a convolution, whose batch is its groups.
     windows: Option<Windows>,
@@ -51,9 +68,10 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
     launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths.map))
 }
 
-/// The height that cuts `rows` into about equal blocks of at most `most`.
-pub(super) fn even_blocks(rows: Dim, most: Dim) -> Dim {
-    rows.ceil_div(rows.ceil_div(most).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
+/// The block height that cuts `rows` into nearly equal blocks, so that tasks take about the same
+/// time. It is a multiple of [`ROW_MULTIPLE`], and at most `max_rows` if that is one too.
+pub(super) fn even_block_rows(rows: Dim, max_rows: Dim) -> Dim {
+    rows.ceil_div(rows.ceil_div(max_rows).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
 fn product_tile(body: &Graph, node: &Node) -> Tile {
@@ -65,6 +83,7 @@ impl Product {
     fn of_matmul(body: &Graph, node: &Node) -> Product {
         let a = body.ty(node.operands[0]);
         let result = body.shape(node.results[0]);
+        // The packed right operand is `[batch..., panels, depth, PANEL]`.
         let batch_rank = body.ty(node.operands[1]).rank() - 3;
         let rows: Dim = a.shape[batch_rank..a.rank() - 1].iter().product();
         let depth = a.shape[a.rank() - 1];
@@ -82,15 +101,17 @@ impl Product {
 
     fn of_conv(body: &Graph, node: &Node, conv: &Conv, taps: &[Dim]) -> Product {
         let x = body.ty(node.operands[0]);
-        let (positions, outputs) = body.shape(node.results[0]).split_at(x.rank() - 1);
+        let (&outputs, positions) =
+            body.shape(node.results[0]).split_last().expect("the result has channels");
         let channels = x.shape[x.rank() - 1];
-        let (tile, batch) = match conv.is_depthwise(channels, outputs[0]) {
+        let (tile, batch) = match conv.is_depthwise(channels, outputs) {
             true => (Tile::DepthwiseF32, Dim::ONE),
             false => (product_tile(body, node), conv.groups.into()),
         };
         let mut taps = taps.to_vec();
         let mut depth = channels.floor_div(conv.groups);
-        // Adjacent taps with all their channels are one run in memory.
+        // Without groups, dilation or padding, the taps along the last axis are contiguous in
+        // memory with all their channels. They then count as one tap of greater depth.
         if let (Some(window), Some(last), 1) = (conv.windows.last(), taps.last_mut(), conv.groups)
             && (window.dilation, window.low, window.high) == (1, Dim::ZERO, Dim::ZERO)
         {
@@ -100,7 +121,7 @@ impl Product {
             tile,
             batch,
             rows: positions.iter().product(),
-            columns: outputs[0].floor_div(batch),
+            columns: outputs.floor_div(batch),
             taps: taps.iter().product(),
             depth,
             batch_stride: depth,
@@ -120,34 +141,34 @@ impl Product {
             Some(windows) => (windows.lines(), windows.width()),
             None => (Dim::ONE, self.rows),
         };
-        let block_rows = even_blocks(width, BLOCK_ROWS.into());
+        let block_rows = even_block_rows(width, BLOCK_ROWS.into());
         let row_blocks = width.ceil_div(block_rows);
         let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
+        // A depthwise task takes all the channels of its rows.
         let blocks_per_task = match self.tile {
             Tile::DepthwiseF32 => column_blocks.max(1),
             _ => (self.batch * row_blocks * column_blocks)
-                .floor_div(ENOUGH_TASKS)
+                .floor_div(TARGET_TASKS)
                 .min(column_blocks)
                 .max(1),
         };
         let grid = [self.batch, lines, row_blocks, column_blocks.ceil_div(blocks_per_task)];
 
+        // This also fits a depthwise description, which is one word and then three for each tap.
         let offsets = k.scratch(DType::I64, self.taps * BLOCK_ROWS + 1);
         let results =
             k.scratch(body.ty(node.results[0]).dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
-        let tasks = grid.iter().product();
-        k.tasks(tasks, |k, task| {
-            let cell = k.unravel(task, &grid);
-            let in_line = Stretch::piece(width, block_rows, cell[2]);
-            let [start, end] = [in_line.start, in_line.end].map(|row| cell[1] * width + row);
+        let tasks = parallel_for(k, grid, |k, [item, line, row_block, column_group]| {
+            let rows_in_line = Stretch::piece(width, block_rows, row_block);
+            let [start, end] = [rows_in_line.start, rows_in_line.end].map(|row| line * width + row);
             let rows = Stretch { start, end, extent: self.rows };
             match self.depthwise_windows() {
-                Some(windows) => windows.locate_line(k, offsets, cell[1], in_line.start),
+                Some(windows) => windows.locate_line(k, offsets, line, rows_in_line.start),
                 None => self.locate_rows(k, offsets, rows),
             }
-            Stretch::piece(column_blocks, blocks_per_task, cell[3]).for_each(k, |k, block| {
+            Stretch::piece(column_blocks, blocks_per_task, column_group).for_each(k, |k, block| {
                 let columns = Stretch::piece(self.columns, BLOCK_COLUMNS.into(), block);
-                let block = Block { item: cell[0], rows, columns, offsets, results };
+                let block = Block { item, rows, columns, offsets, results };
                 self.multiply(k, evaluator, node, &block);
                 self.epilogue(k, evaluator, node, &block, lanes);
             });
@@ -155,7 +176,8 @@ impl Product {
 
         let elements = self.batch * self.rows * self.columns;
         let multiply_adds = elements * self.taps * self.depth;
-        // With few rows the time goes to loading the weights.
+        // With few rows the time goes to loading the weights, so they cost as much as
+        // `ROW_MULTIPLE` rows.
         let padded =
             self.batch * self.rows.max(ROW_MULTIPLE) * self.columns * self.taps * self.depth;
         let cycles = padded.floor_div(TILE_THROUGHPUT)
@@ -163,11 +185,12 @@ impl Product {
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 
-    /// The depthwise kernel takes a piece of one line at a time.
+    /// The windows, if this is a depthwise convolution.
     fn depthwise_windows(&self) -> Option<&Windows> {
         self.windows.as_ref().filter(|_| self.tile == Tile::DepthwiseF32)
     }
 
+    /// Fills `offsets` with the start of each tap of each row in the left operand.
     fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
         let stride = match &self.windows {
             Some(windows) if !windows.is_pointwise() => {
@@ -182,6 +205,7 @@ impl Product {
         });
     }
 
+    /// Calls the tile kernel for one block.
     fn multiply(
         &self,
         k: &mut KernelBuilder,
@@ -191,6 +215,7 @@ impl Product {
     ) {
         let padded_columns = self.columns.ceil_div(PANEL) * PANEL;
         let b_offset = (block.item * padded_columns + block.columns.start) * self.taps * self.depth;
+        // A depthwise column reads only the input channel of the same number.
         let a_offset = match self.tile {
             Tile::DepthwiseF32 => block.columns.start,
             _ => block.item * self.batch_stride,
@@ -211,7 +236,8 @@ impl Product {
         k.push(Statement::Tile(call.into()));
     }
 
-    /// What the block's epilogue will write and, if it adds a residual or the like, read.
+    /// The memory that the tile kernel should prefetch for the block's epilogue: the output, and
+    /// the first other input with as many elements, such as a residual.
     fn upcoming(
         &self,
         k: &mut KernelBuilder,
@@ -228,15 +254,17 @@ impl Product {
             arrays.push((evaluator.input(k, residual), body.ty(residual).dtype));
         }
         let (corner, sizes) = self.result_index(block.item, block.rows.start, block.columns.start);
+        let [_, row_length] = sizes;
         let prefetch = |(buffer, dtype): (Buffer, DType)| Prefetch {
             start: (buffer, k.index(ravel(&corner, &sizes))),
-            row_stride: k.index(sizes[1] * dtype.size()),
+            row_stride: k.index(row_length * dtype.size()),
             panel_bytes: k.index((PANEL * dtype.size()).into()),
         };
         arrays.into_iter().map(prefetch).collect()
     }
 
-    /// An element's index in the whole result seen as one matrix, and that matrix's shape.
+    /// An element's index in the whole result seen as one matrix, and that matrix's shape. A
+    /// convolution's groups lie side by side in it, and a matrix product's batch is stacked.
     fn result_index(&self, item: Dim, row: Dim, column: Dim) -> ([Dim; 2], [Dim; 2]) {
         match self.windows {
             Some(_) => {
@@ -246,7 +274,8 @@ impl Product {
         }
     }
 
-    /// Computes the output from a block. Only reshapes and elementwise ops lie between them.
+    /// Computes and stores the output for one block. Only reshapes and elementwise ops follow the
+    /// product, so each element of the output needs just one of the block's.
     fn epilogue(
         &self,
         k: &mut KernelBuilder,
@@ -280,6 +309,8 @@ struct Block {
     item: Dim,
     rows: Stretch,
     columns: Stretch,
+    /// Where the rows are in the left operand.
     offsets: Buffer,
+    /// Scratch memory for the sums, with a row stride of [`BLOCK_COLUMNS`].
     results: Buffer,
 }

@@ -1,22 +1,41 @@
 //! Attention for a query or two, as in each step of decoding. Packing the keys and values would
-//! cost more than using them, so they are read where they are.
+//! cost more than using them, so they are read in place, and no tile kernel is called.
+//!
+//! ```text
+//! parallel for sequence, group of heads, query:
+//!     for key, head in group:
+//!         scores[head, key] = (scale * query[head]) . keys[key, head]
+//!     for head in group:
+//!         scores[head] = exp(scores[head] + bias - their maximum)
+//!     for key, head in group:
+//!         sums[head] += scores[head, key] * values[key, head]
+//!     for head in group:
+//!         output[head] = sums[head] / sum(scores[head])
+//! ```
+//!
+//! The loop over heads is inside the loop over keys, because that is their order in memory.
 
-use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, Value};
+use pdc_ir::{DType, Dim, Graph, Node, ReduceOp};
 
-use super::{Widths, softmax};
+use super::{Widths, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, Stretch};
+use crate::schedule::sequences::{Operands, Sequences};
 use crate::schedule::{Cost, Scheduled, launch};
 
-/// With more queries than this, the tile kernels make up for the packing.
-const FEW_QUERIES: i64 = 2;
+/// The most queries that this schedule takes. With more, the tile kernels repay the packing.
+const MAX_QUERIES: i64 = 2;
 
-/// A cache has its heads side by side in each row. A task takes enough of them to read this many
-/// elements in a row, since a CPU prefetches shorter runs badly.
-const SHORTEST_RUN: i64 = 384;
+/// The heads of one key lie side by side in memory. A task takes enough heads to read this many
+/// contiguous elements, since a CPU prefetches shorter runs badly.
+const MIN_CONTIGUOUS_ELEMENTS: i64 = 384;
 
-/// The launches of an attention: `general`, or this schedule's in the runs that have few queries.
+/// Queries, keys and values are `[batch, tokens, heads, features]`.
+const TOKEN_AXIS: usize = 1;
+
+/// The launches of an attention: this schedule for few queries, and `general` for more. If only the
+/// run can tell which applies, both are compiled, and the one that does not apply gets no tasks.
 pub(super) fn or_else(
     body: &Graph,
     widths: Widths,
@@ -24,26 +43,31 @@ pub(super) fn or_else(
     scale: f64,
     general: impl FnOnce() -> Scheduled,
 ) -> Vec<Scheduled> {
-    let [queries, keys] = [0, 1].map(|operand| body.shape(root.operands[operand])[1]);
-    // Few keys take no time either way, so an encoder is spared the second kernel.
-    let is_few = if queries == keys { Dim::ZERO } else { queries.less_flag(FEW_QUERIES + 1) };
+    let Operands { queries, keys, .. } = Sequences::of(body, root).operands();
+    let [queries, keys] = [queries, keys].map(|operand| body.shape(operand)[TOKEN_AXIS]);
+    // With as many keys as queries, as in an encoder, few queries also mean few keys. That is quick
+    // under either schedule, so only the general one is compiled.
+    let has_few_queries =
+        if queries == keys { Dim::ZERO } else { queries.less_flag(MAX_QUERIES + 1) };
     let only_if = |flag: Dim, mut launch: Scheduled| {
         launch.cost.tasks = launch.cost.tasks * flag;
         launch
     };
-    let few = (is_few != Dim::ZERO).then(|| only_if(is_few, schedule(body, widths, root, scale)));
-    let many = (is_few != Dim::ONE).then(|| only_if(Dim::ONE - is_few, general()));
+    let few = (has_few_queries != Dim::ZERO)
+        .then(|| only_if(has_few_queries, schedule(body, widths, root, scale)));
+    let many =
+        (has_few_queries != Dim::ONE).then(|| only_if(Dim::ONE - has_few_queries, general()));
     few.into_iter().chain(many).collect()
 }
 
-/// One query of some adjacent heads.
-struct Query<'a> {
-    item: Dim,
+/// The work of one task: one query, in some adjacent heads.
+struct Query {
+    sequence: Dim,
     query: Dim,
     heads: Stretch,
     /// The most heads that a task has.
-    room: Dim,
-    operands: &'a [Value],
+    heads_per_task: Dim,
+    operands: Operands,
     keys: Dim,
     scores: PerHead,
     widths: Widths,
@@ -53,61 +77,61 @@ struct Query<'a> {
 #[derive(Clone, Copy)]
 struct PerHead {
     buffer: Buffer,
-    first: Dim,
-    length: Dim,
+    first_head: Dim,
+    row_length: Dim,
 }
 
 impl PerHead {
-    fn new(k: &mut KernelBuilder, heads: Stretch, room: Dim, length: Dim) -> PerHead {
-        PerHead { buffer: k.scratch(DType::F32, room * length), first: heads.start, length }
+    fn new(k: &mut KernelBuilder, heads: Stretch, heads_per_task: Dim, row_length: Dim) -> PerHead {
+        PerHead {
+            buffer: k.scratch(DType::F32, heads_per_task * row_length),
+            first_head: heads.start,
+            row_length,
+        }
     }
 
     fn start(self, head: Dim) -> Dim {
-        (head - self.first) * self.length
+        (head - self.first_head) * self.row_length
     }
 
-    fn load(self, k: &mut KernelBuilder, head: Dim, at: Dim) -> Var {
-        k.load(self.buffer, self.start(head) + at)
+    fn load(self, k: &mut KernelBuilder, head: Dim, column: Dim) -> Var {
+        k.load(self.buffer, self.start(head) + column)
     }
 
-    fn store(self, k: &mut KernelBuilder, head: Dim, at: Dim, element: Var) {
-        k.store(self.buffer, self.start(head) + at, element);
+    fn store(self, k: &mut KernelBuilder, head: Dim, column: Dim, element: Var) {
+        k.store(self.buffer, self.start(head) + column, element);
     }
 }
 
 fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
-    let q = body.shape(root.operands[0]);
-    let v = body.shape(root.operands[2]);
-    let [batch, queries, heads, depth] = [q[0], q[1], q[2], q[3]];
-    let [keys, width] = [v[1], v[3]];
-    let room = Dim::from(SHORTEST_RUN).ceil_div(depth.max(1)).min(heads).max(1);
-    let grid = [batch, heads.ceil_div(room), queries];
-    let tasks = grid.iter().product();
+    let sequences = Sequences::of(body, root);
+    let Sequences { count: batch, heads, depth, width, most: [queries, keys], .. } = sequences;
+    let heads_per_task =
+        Dim::from(MIN_CONTIGUOUS_ELEMENTS).ceil_div(depth.max(1)).min(heads).max(1);
+    let grid = [batch, heads.ceil_div(heads_per_task), queries];
     launch("decoding", body, |k, evaluator| {
-        k.tasks(tasks, |k, task| {
-            let cell = k.unravel(task, &grid);
-            let item = cell[0];
-            let heads = Stretch::piece(heads, room, cell[1]);
-            let query = cell[2];
-            let operands = &root.operands;
-            let scores = PerHead::new(k, heads, room, keys);
-            let query = Query { item, query, heads, room, operands, keys, scores, widths };
+        let tasks = parallel_for(k, grid, |k, [sequence, head_group, query]| {
+            let heads = Stretch::piece(heads, heads_per_task, head_group);
+            let operands = sequences.operands();
+            let scores = PerHead::new(k, heads, heads_per_task, keys);
+            let query =
+                Query { sequence, query, heads, heads_per_task, operands, keys, scores, widths };
             query.score(k, evaluator, depth, scale);
-            let reciprocals = PerHead::new(k, heads, room, Dim::ONE);
+            let reciprocals = PerHead::new(k, heads, heads_per_task, Dim::ONE);
             heads.for_each(k, |k, head| {
                 let reciprocal = query.exponentiate(k, evaluator, head);
                 reciprocals.store(k, head, Dim::ZERO, reciprocal);
             });
-            query.mix(k, evaluator, width, reciprocals);
+            query.sum_values(k, evaluator, width, reciprocals);
         });
-        // The time goes to loading, at about an element in a cycle.
+        // Loading the keys and values takes most of the time, at about one element a cycle.
         let elements = batch * heads * queries * keys * (depth + width);
         Cost { tasks, cycles: elements, flops: elements * 2 }
     })
 }
 
-impl Query<'_> {
-    /// Runs `body` at each head and each vector of its so many `features`.
+impl Query {
+    /// Runs `body` for each head of the task, and each vector of its `features`.
     fn for_features(
         &self,
         k: &mut KernelBuilder,
@@ -115,16 +139,18 @@ impl Query<'_> {
         mut body: impl FnMut(&mut KernelBuilder, Dim, Dim),
     ) {
         self.heads.for_each(k, |k, head| {
-            Stretch::whole(features).for_vectors(k, self.widths.fold, |k, at| body(k, head, at));
+            Stretch::whole(features)
+                .for_vectors(k, self.widths.fold, |k, feature| body(k, head, feature));
         });
     }
 
+    /// Fills `scores` with the dot product of the scaled query and each key.
     fn score(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, depth: Dim, scale: f64) {
         let scale = k.constant(DType::F32, scale);
-        let scaled = PerHead::new(k, self.heads, self.room, depth);
+        let scaled = PerHead::new(k, self.heads, self.heads_per_task, depth);
         self.for_features(k, depth, |k, head, feature| {
             let element =
-                evaluator.at(k, self.operands[0], &[self.item, self.query, head, feature]);
+                evaluator.at(k, self.operands.queries, &[self.sequence, self.query, head, feature]);
             let element = k.mul(element, scale);
             scaled.store(k, head, feature, element);
         });
@@ -133,7 +159,7 @@ impl Query<'_> {
             self.heads.for_each(k, |k, head| {
                 let score = sum.along(k, depth, self.widths.fold, &mut |k, feature| {
                     let element =
-                        evaluator.at(k, self.operands[1], &[self.item, key, head, feature]);
+                        evaluator.at(k, self.operands.keys, &[self.sequence, key, head, feature]);
                     let factor = scaled.load(k, head, feature);
                     k.mul(factor, element)
                 });
@@ -144,13 +170,14 @@ impl Query<'_> {
 
     /// Turns a head's scores into softmax's numerators, and gives the reciprocal of their sum.
     fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, head: Dim) -> Var {
-        let scores = (self.scores.buffer, self.scores.start(head));
-        softmax::exponentiate(k, self.widths, scores, self.keys, |k, key| {
-            Some(evaluator.at(k, *self.operands.get(3)?, &[self.item, head, self.query, key]))
+        let start = self.scores.start(head);
+        softmax::exponentiate(k, self.widths, self.scores.buffer, start, self.keys, |k, key| {
+            Some(evaluator.at(k, self.operands.bias?, &[self.sequence, head, self.query, key]))
         })
     }
 
-    fn mix(
+    /// Sums the values, weighted by softmax's numerators, then normalises and stores the result.
+    fn sum_values(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
@@ -158,11 +185,12 @@ impl Query<'_> {
         reciprocals: PerHead,
     ) {
         let zero = k.constant(DType::F32, 0);
-        let sums = PerHead::new(k, self.heads, self.room, width);
+        let sums = PerHead::new(k, self.heads, self.heads_per_task, width);
         self.for_features(k, width, |k, head, feature| sums.store(k, head, feature, zero));
         k.for_each(self.keys, |k, key| {
             self.for_features(k, width, |k, head, feature| {
-                let element = evaluator.at(k, self.operands[2], &[self.item, key, head, feature]);
+                let element =
+                    evaluator.at(k, self.operands.values, &[self.sequence, key, head, feature]);
                 let weight = self.scores.load(k, head, key);
                 let sum = sums.load(k, head, feature);
                 let term = k.mul(weight, element);
@@ -174,7 +202,7 @@ impl Query<'_> {
             let sum = sums.load(k, head, feature);
             let reciprocal = reciprocals.load(k, head, Dim::ZERO);
             let element = k.mul(sum, reciprocal);
-            evaluator.store(k, &[self.item, self.query, head, feature], element);
+            evaluator.store(k, &[self.sequence, self.query, head, feature], element);
         });
     }
 }

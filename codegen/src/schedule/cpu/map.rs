@@ -1,5 +1,31 @@
-//! Schedules that compute each element of the output where they store it: elementwise chains,
-//! reductions, rows, and the pieces of a pad or a concat.
+//! Schedules for elementwise ops and reductions, which need no tile kernel.
+//!
+//! [`piece`] computes elementwise ops and views, and each piece of a pad or a concat:
+//!
+//! ```text
+//! parallel for index:
+//!     output[corner + index] = value(index)
+//! ```
+//!
+//! [`reduction`] computes one reduction and the ops that use its result:
+//!
+//! ```text
+//! parallel for index of the output:
+//!     for position on the reduced axes:
+//!         total = op(total, x(index, position))
+//!     output[index] = epilogue(total)
+//! ```
+//!
+//! [`rows`] computes softmax, the norms and the like:
+//!
+//! ```text
+//! parallel for row:
+//!     for each reduction in turn, unrolled:
+//!         for column:  total = op(total, x(row, column)), saving values that are costly to redo
+//!     for column:  output[row, column] = value(row, column, the totals)
+//! ```
+//!
+//! The last two vectorise either the parallel loop or the inner one, whichever reads memory better.
 
 use std::collections::BTreeSet;
 
@@ -18,6 +44,11 @@ use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, element_work, launch, work
 /// Fewer steps than this leave much of a loop to its scalar tail.
 const SHORT_LOOP: i64 = 8;
 
+/// The vector width of a loop whose reads may not be contiguous. It is narrow, because a strided
+/// vector is loaded one lane at a time.
+const STRIDED_LANES: usize = 4;
+
+/// Fills one box of the output, through tiles if it reads a transposed operand.
 pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     let probe = piece.probe(body);
     let nest = Nest::over(&probe, 0..piece.shape.len());
@@ -35,29 +66,31 @@ pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     Scheduled { is_carry_over: piece.is_carry_over, ..scheduled }
 }
 
-/// The lanes that suit the innermost loop of a nest.
+/// The vector width for the innermost loop of a nest, given that contiguous reads take `widest`.
 pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize) -> usize {
     let Some((axis, _)) = nest.innermost() else { return 1 };
-    let computes_much = element_work(body) > FUNCTION_WORK;
+    let is_compute_heavy = element_work(body) > FUNCTION_WORK;
     match probe.regularity(axis) {
-        _ if body.ty(body.outputs()[0]).dtype.size() > 4 => 1,
+        // Widths are counted in `f32` lanes, and an output of a wider type is not vectorised.
+        _ if body.ty(body.outputs()[0]).dtype.size() > size_of::<f32>() => 1,
         Regularity::Contiguous => widest,
-        Regularity::Strided => 4,
-        Regularity::Irregular if computes_much => 4,
+        Regularity::Strided => STRIDED_LANES,
+        // Each lane needs its own index arithmetic, which only a costly body repays.
+        Regularity::Irregular if is_compute_heavy => STRIDED_LANES,
         Regularity::Irregular => 1,
     }
 }
 
-/// How badly vectors would do along the innermost loop of a nest.
-fn awkwardness(probe: &Probe, nest: &Nest) -> (bool, Regularity) {
+/// How badly vectors suit the innermost loop of a nest; less is better. The pair compares first by
+/// whether the loop is short, and then by its reads.
+fn vector_penalty(probe: &Probe, nest: &Nest) -> (bool, Regularity) {
     match nest.innermost() {
         Some((axis, extent)) => (extent.range().1 < SHORT_LOOP, probe.regularity(axis)),
         None => (true, Regularity::Irregular),
     }
 }
 
-/// One reduction and what follows from it. The lanes go across results or along the reduced axes,
-/// whichever reads memory better.
+/// One reduction of `x` over `axes`, and the ops that use its result.
 pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
@@ -65,12 +98,10 @@ pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) 
     let results = Nest::over(&probe, 0..shape.len());
     let inner_probe = Probe::of(body, &[x], body.shape(x));
     let reduced = Nest::over(&inner_probe, axes.iter().copied());
-    let (lanes, reduction_lanes) =
-        if awkwardness(&inner_probe, &reduced) < awkwardness(&probe, &results) {
-            (1, lanes_for(body, &inner_probe, &reduced, widths.fold))
-        } else {
-            (lanes_for(body, &probe, &results, widths.fold), 1)
-        };
+    let along_reduced = vector_penalty(&inner_probe, &reduced) < vector_penalty(&probe, &results);
+    let lanes = if along_reduced { 1 } else { lanes_for(body, &probe, &results, widths.fold) };
+    let reduction_lanes =
+        if along_reduced { lanes_for(body, &inner_probe, &reduced, widths.fold) } else { 1 };
     launch("reduce", body, |k, evaluator| {
         evaluator.reduction_lanes = reduction_lanes;
         let work = element_work(body).into();
@@ -82,8 +113,8 @@ pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) 
     })
 }
 
-/// Reductions whose results spread back over their rows, as in softmax and the norms: each row is
-/// swept once for each, and once more for the output.
+/// Reductions over `axes` whose results are broadcast back over their rows. Each row is read once
+/// for each reduction, and once more for the output.
 pub(super) fn rows(
     body: &Graph,
     widths: Widths,
@@ -93,24 +124,28 @@ pub(super) fn rows(
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);
-    let kept = Nest::over(&probe, (0..shape.len()).filter(|axis| !axes.contains(axis)));
-    let swept = Nest::over(&probe, axes.iter().copied());
-    let across_rows = awkwardness(&probe, &kept) < awkwardness(&probe, &swept);
+    let rows = Nest::over(&probe, (0..shape.len()).filter(|axis| !axes.contains(axis)));
+    let columns = Nest::over(&probe, axes.iter().copied());
+    let across_rows = vector_penalty(&probe, &rows) < vector_penalty(&probe, &columns);
     let lanes =
         |nest, widest, wanted| if wanted { lanes_for(body, &probe, nest, widest) } else { 1 };
 
     launch("rows", body, |k, evaluator| {
-        evaluator.reduction_lanes = lanes(&swept, widths.fold, !across_rows);
+        evaluator.reduction_lanes = lanes(&columns, widths.fold, !across_rows);
         let work = element_work(body).into();
-        let row_lanes = lanes(&kept, widths.map, across_rows);
-        let tasks = kept.parallel(k, row_lanes, swept.count() * work, &mut |k, index| {
+        let row_lanes = lanes(&rows, widths.map, across_rows);
+        let tasks = rows.parallel(k, row_lanes, columns.count() * work, &mut |k, index| {
+            // This body is written once for each vector width, and must not use the variables of an
+            // earlier copy.
             evaluator.residents.clear();
             for reduction in reductions {
+                // Scratch memory holds one row, so nothing is saved if each lane has a row of its
+                // own.
                 let saved =
                     if across_rows { Vec::new() } else { worth_saving(evaluator, reduction) };
                 reduce_row(k, evaluator, reduction, index, axes, &saved);
             }
-            swept.sweep(k, lanes(&swept, widths.map, !across_rows), index, &mut |k, index| {
+            columns.sweep(k, lanes(&columns, widths.map, !across_rows), index, &mut |k, index| {
                 let element = evaluator.at(k, output, index);
                 evaluator.store(k, index, element);
             });
@@ -119,7 +154,8 @@ pub(super) fn rows(
     })
 }
 
-/// Makes a reduction resident, and with it the rows of the `saved` values that it computes.
+/// Reduces one row, and stores the `saved` values in scratch memory on the way. The evaluator then
+/// reads the result and those values instead of computing them again.
 fn reduce_row(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
@@ -145,38 +181,41 @@ fn reduce_row(
     }
 }
 
-/// The values that a reduction computes, a later sweep needs, and a load would beat computing.
+/// The values that a reduction computes, that a later pass over the row needs, and that cost more
+/// than one operation to compute again. Softmax's exponentials are an example.
 fn worth_saving(evaluator: &Evaluator, reduction: &Node) -> Vec<Value> {
     let body = evaluator.body;
-    let computed = elementwise_cone(evaluator, reduction.operands[0]);
-    let elsewhere =
+    let computed = elementwise_ancestors(evaluator, reduction.operands[0]);
+    let is_elsewhere =
         |node: &&Node| node.results != reduction.results && !computed.contains(&node.results[0]);
     let needed: BTreeSet<Value> = body
         .nodes()
         .iter()
-        .filter(elsewhere)
+        .filter(is_elsewhere)
         .flat_map(|node| node.operands.iter().copied())
         .collect();
     let work = |value: Value| -> i64 {
-        let nodes =
-            elementwise_cone(evaluator, value).into_iter().filter_map(|value| body.producer(value));
+        let nodes = elementwise_ancestors(evaluator, value)
+            .into_iter()
+            .filter_map(|value| body.producer(value));
         nodes.map(|node| work_of(&node.op)).sum()
     };
     computed.intersection(&needed).copied().filter(|&value| work(value) > 1).collect()
 }
 
-/// The elementwise values that computing `value` takes, itself included.
-fn elementwise_cone(evaluator: &Evaluator, value: Value) -> BTreeSet<Value> {
-    let mut cone = BTreeSet::new();
+/// `value` and what it is computed from, as far back as the ops are elementwise and their results
+/// are not resident.
+fn elementwise_ancestors(evaluator: &Evaluator, value: Value) -> BTreeSet<Value> {
+    let mut ancestors = BTreeSet::new();
     let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         if let Some(node) = evaluator.body.producer(value)
             && node.op.class() == OpClass::Elementwise
             && !evaluator.residents.contains_key(&value)
-            && cone.insert(value)
+            && ancestors.insert(value)
         {
             pending.extend(&node.operands);
         }
     }
-    cone
+    ancestors
 }

@@ -1,4 +1,13 @@
-//! Schedules for a CPU: tasks for a few threads, each a loop nest over short vectors.
+//! Schedules for a CPU. A launch is cut into tasks for a few threads, and each task is a loop nest
+//! over short vectors.
+//!
+//! | Module | Schedules |
+//! |---|---|
+//! | [`map`], [`transposing`] | elementwise ops, reductions, softmax and the norms |
+//! | [`contraction`], [`windows`] | matrix products and direct convolutions |
+//! | [`winograd`] | convolutions with fewer multiplications |
+//! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
+//! | [`serial`] | scans, scatters and sorts |
 
 mod attention;
 mod contraction;
@@ -10,19 +19,20 @@ mod transposing;
 mod windows;
 mod winograd;
 
-use pdc_ir::{Graph, Op};
+use pdc_ir::{Dim, Graph, Op};
 
 use super::{Part, Scheduled};
-use crate::kernel::MAX_LANES;
+use crate::kernel::{KernelBuilder, MAX_LANES};
 
-/// How many lanes each kind of loop takes at a time.
+/// The vector width of each kind of loop, in lanes. The wider two are capped at [`MAX_LANES`].
 #[derive(Clone, Copy)]
 struct Widths {
     /// One register of `f32`, for loops that hold many values at once.
     register: usize,
-    /// Elementwise loops: two registers a value hide latency without spilling.
+    /// Two registers, for elementwise loops. That hides latency without spilling.
     map: usize,
-    /// Reductions, where each register is a chain that waits on itself.
+    /// Four registers, for reductions. Each step of an accumulator waits for the one before, so
+    /// several must run side by side.
     fold: usize,
 }
 
@@ -33,6 +43,7 @@ impl Widths {
     }
 }
 
+/// The launches for one part of a region.
 pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Vec<Scheduled> {
     let widths = Widths::of(register_bytes);
     vec![match part {
@@ -58,4 +69,18 @@ pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Vec<S
             serial::arg_sort(body, widths, root, axis, descending)
         }
     }]
+}
+
+/// Runs `body` as one task for each index of `grid`, and returns the number of tasks.
+fn parallel_for<const RANK: usize>(
+    k: &mut KernelBuilder,
+    grid: [Dim; RANK],
+    body: impl FnOnce(&mut KernelBuilder, [Dim; RANK]),
+) -> Dim {
+    let tasks = grid.iter().product();
+    k.tasks(tasks, |k, task| {
+        let index = k.unravel(task, &grid);
+        body(k, std::array::from_fn(|axis| index[axis]));
+    });
+    tasks
 }

@@ -1,4 +1,14 @@
-//! Ops that must walk one axis in order. The other axes run in parallel.
+//! Scans, scatters and sorts, which must walk one axis in order. A *line* is the elements whose
+//! indices differ only along that axis, and different lines are independent.
+//!
+//! ```text
+//! parallel for line:
+//!     scan, scatter:  for position in line:  one step, as in `lines`
+//!     sort:           copy the line's keys to scratch memory;  order = 0, 1, 2, ...
+//!                     for run length in 1, 2, 4, ...:
+//!                         merge each pair of runs of order, comparing their keys
+//!                     store order
+//! ```
 
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 
@@ -10,7 +20,7 @@ use crate::schedule::nest::Nest;
 use crate::schedule::probe::Probe;
 use crate::schedule::{Cost, Scheduled, element_work, launch, lines};
 
-/// The work of sorting, for each element: some ten rounds of merging, in scalar code.
+/// The cost model's work for each element of a sort: some ten rounds of merging, in scalar code.
 const SORT_WORK: i64 = 400;
 
 /// The lines of `x` along an axis.
@@ -18,7 +28,9 @@ struct Lines<'a> {
     body: &'a Graph,
     x: Value,
     axis: usize,
+    /// Whether a vector may hold several lines, one in each lane.
     vectorised: bool,
+    /// The work for each element.
     work: i64,
     widths: Widths,
 }
@@ -28,7 +40,9 @@ impl<'a> Lines<'a> {
         Lines { body, x, axis, vectorised: true, work: element_work(body), widths }
     }
 
-    /// Runs `line` at the start of each line. Its lanes are lines that go together.
+    /// Makes a launch that runs `line` with the index at which each line starts. Lines share a
+    /// vector only if the innermost parallel axis comes after theirs, so that the lanes are close
+    /// in memory.
     fn launch(
         self,
         name: &'static str,
@@ -93,9 +107,9 @@ pub(super) fn arg_sort(
         k.for_each(length, |k, position| {
             index[axis] = position;
             let key = evaluator.at(k, x, &index);
-            let serial = k.index(position);
+            let original_position = k.index(position);
             k.store(keys, position, key);
-            k.store(sorter.order, position, serial);
+            k.store(sorter.order, position, original_position);
         });
         let sorted = sorter.run(k);
         k.for_each(length, |k, position| {
@@ -109,7 +123,8 @@ pub(super) fn arg_sort(
 /// A bottom-up merge sort of positions by their keys. It is stable.
 struct MergeSort {
     keys: Buffer,
-    /// Two arrays of positions, each round reading one and writing the other.
+    /// Two arrays of `length` positions. Each round reads one and writes the other, so if one
+    /// starts at `from`, the other starts at `length - from`.
     order: Buffer,
     length: Dim,
     descending: bool,
@@ -121,9 +136,9 @@ impl MergeSort {
         let length = self.length;
         let [zero, one, end] = [Dim::ZERO, Dim::ONE, length].map(|dim| k.index(dim));
         let unsorted = k.less(one, end);
-        let [source, width, proceed] = [zero, one, unsorted].map(|initial| k.local(initial));
+        let [source, run_length, proceed] = [zero, one, unsorted].map(|initial| k.local(initial));
         k.repeat_while(proceed, |k| {
-            let [from, run] = [source, width].map(|local| {
+            let [from, run] = [source, run_length].map(|local| {
                 let value = k.read(local);
                 k.position(value, length + 1)
             });
@@ -134,7 +149,7 @@ impl MergeSort {
             let other = k.index(length - from);
             let doubled = k.index(run * 2);
             let unsorted = k.less(doubled, end);
-            for (local, value) in [(source, other), (width, doubled), (proceed, unsorted)] {
+            for (local, value) in [(source, other), (run_length, doubled), (proceed, unsorted)] {
                 k.assign(local, value);
             }
         });
@@ -148,18 +163,20 @@ impl MergeSort {
         let cursors = [k.local(first), k.local(boundary)];
         k.for_range(start, end, self.length, |k, position| {
             let [left, right] = cursors.map(|cursor| k.read(cursor));
-            // A spent run's cursor is clamped, so that its head can be loaded and then ignored.
+            // The loop has no branches, so it loads the head of an exhausted run too, and ignores
+            // it. The cursor is clamped to keep that load in bounds.
             let [left_head, right_head] = [left, right].map(|cursor| {
                 let inside = k.min(cursor, last);
                 let inside = k.position(inside, self.length);
                 k.load(self.order, from + inside)
             });
-            let overtakes = self.precedes(k, right_head, left_head);
+            // On a tie the left run goes first, which makes the sort stable.
+            let right_precedes = self.precedes(k, right_head, left_head);
             let has_left = k.less(left, boundary);
             let has_right = k.less(right, limit);
-            let left_is_spent = k.unary(UnaryOp::Not, has_left);
-            let right_wins = k.and(has_right, overtakes);
-            let takes_right = k.or(left_is_spent, right_wins);
+            let left_is_empty = k.unary(UnaryOp::Not, has_left);
+            let right_wins = k.and(has_right, right_precedes);
+            let takes_right = k.or(left_is_empty, right_wins);
 
             let head = k.select(takes_right, right_head, left_head);
             k.store(self.order, to + position, head);

@@ -1,4 +1,13 @@
 //! The softmax of one query's scores, which both schedules of attention hold in scratch memory.
+//!
+//! ```text
+//! for key:  scores[key] += bias[key];  greatest = max(greatest, scores[key])
+//! for key:  scores[key] = exp(scores[key] - greatest);  total += scores[key]
+//! return 1 / total
+//! ```
+//!
+//! Subtracting the greatest score keeps `exp` from overflowing. The division is left to the caller,
+//! who applies it to the weighted sum of the values, and so needs no third pass over the scores.
 
 use pdc_ir::{DType, Dim, ReduceOp, UnaryOp};
 
@@ -6,12 +15,13 @@ use super::Widths;
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::loops::Fold;
 
-/// Turns the scores from `start` on into softmax's numerators, after adding each key's `bias`, if
-/// any. It gives the reciprocal of their sum, to be applied to the result.
+/// Turns the `keys` scores from `start` on into softmax's numerators, after adding each key's
+/// `bias`, if there is one. Returns the reciprocal of their sum.
 pub(super) fn exponentiate(
     k: &mut KernelBuilder,
     widths: Widths,
-    (scores, start): (Buffer, Dim),
+    scores: Buffer,
+    start: Dim,
     keys: Dim,
     mut bias: impl FnMut(&mut KernelBuilder, Dim) -> Option<Var>,
 ) -> Var {
@@ -31,7 +41,8 @@ pub(super) fn exponentiate(
         k.store(scores, start + key, weight);
         weight
     });
-    // The greatest score gives 1, so this changes only the empty sum, whose result is zeros.
+    // The greatest score contributes 1, so the total is below 1 only if there are no keys. Raising
+    // it to 1 then makes the output zero instead of NaN.
     let one = k.constant(DType::F32, 1);
     let total = k.max(total, one);
     k.div(one, total)

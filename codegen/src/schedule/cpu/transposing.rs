@@ -1,8 +1,14 @@
-//! Elementwise kernels that read across the order in which they write.
+//! Elementwise kernels that read a transposed operand.
 //!
-//! Walked in either order, one side would use a single element of each cache line, and strides that
-//! are powers of two evict that line before its next use. So such reads go tile by tile into scratch
-//! memory in their own order, and out of it in the output's.
+//! In either loop order, the reads or the writes would use one element of each cache line, and a
+//! stride that is a power of two evicts the line before its next use. So such an operand is staged
+//! through a square tile in scratch memory. Here a row is a run along the output's innermost loop.
+//!
+//! ```text
+//! parallel for tile, and all other loops:
+//!     for column, then row in vectors:  tile[column, row] = operand(row, column)
+//!     for row, then column in vectors:  output[row, column] = value(tile[column, row], ...)
+//! ```
 
 use pdc_ir::{Dim, Graph, Value};
 
@@ -12,27 +18,30 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Stretch;
 use crate::schedule::nest::{Body, Nest};
 
-/// The side of a tile, which in `f32` fills half of L1.
-const SIDE: i64 = 64;
+/// The side of a tile. In `f32` a tile takes 16 KiB, half of a 32 KiB L1 cache.
+const TILE_SIDE: i64 = 64;
 
-/// A cache keeps this many lines whatever their addresses, so a row up to this length needs no tiles.
-const WAYS: i64 = 8;
+/// An 8-way cache can hold this many lines whatever their addresses, so a row up to this length
+/// needs no tiles.
+const CACHE_WAYS: i64 = 8;
 
 pub(super) struct Transposing<'a> {
     nest: &'a Nest,
-    /// The loop along which the `crossing` values are dense. The output is dense along the last.
+    /// The level of the loop along which the `transposed` values are contiguous. The output is
+    /// contiguous along the innermost loop.
     across: usize,
-    crossing: Vec<Value>,
+    transposed: Vec<Value>,
 }
 
 impl<'a> Transposing<'a> {
     /// The tiling for an elementwise function of views, if any view needs one.
     pub fn of(body: &Graph, value: Value, nest: &'a Nest) -> Option<Transposing<'a>> {
-        let Crossing { across, values } = Crossing::of(body, value, nest, WAYS)?;
-        Some(Transposing { nest, across, crossing: values })
+        let Crossing { across, values } = Crossing::of(body, value, nest, CACHE_WAYS)?;
+        Some(Transposing { nest, across, transposed: values })
     }
 
-    /// Like [`Nest::parallel`], and `body` finds the crossing values computed.
+    /// Like [`Nest::parallel`], but when `body` runs, the evaluator takes the transposed values
+    /// from their tiles.
     pub fn parallel(
         &self,
         k: &mut KernelBuilder,
@@ -46,32 +55,39 @@ impl<'a> Transposing<'a> {
         let extents = self.nest.extents();
         let mut grid = extents.clone();
         for level in [across, inner] {
-            grid[level] = extents[level].ceil_div(SIDE);
+            grid[level] = extents[level].ceil_div(TILE_SIDE);
         }
-        // Short reads go on in the next step of some other loop, which should therefore be inside.
+        // If one tile covers the whole contiguous axis of the reads, they continue in memory at the
+        // next step of some other loop. The swap moves the loop over tiles of columns outwards, so
+        // that the loops between the two run inside it.
         let is_swapped = grid[across] == Dim::ONE;
         if is_swapped {
             grid.swap(across, inner);
         }
-        let dtypes = self.crossing.iter().map(|&value| evaluator.body.ty(value).dtype);
-        let tiles: Vec<_> = dtypes.map(|dtype| k.scratch(dtype, (SIDE * SIDE).into())).collect();
+        let dtypes = self.transposed.iter().map(|&value| evaluator.body.ty(value).dtype);
+        let tiles: Vec<_> =
+            dtypes.map(|dtype| k.scratch(dtype, (TILE_SIDE * TILE_SIDE).into())).collect();
 
-        let tile_work = work * extents[across].min(SIDE) * extents[inner].min(SIDE);
-        let each_tile: Body = &mut |k, cell| {
-            let mut cell = cell.to_vec();
+        let tile_work = work * extents[across].min(TILE_SIDE) * extents[inner].min(TILE_SIDE);
+        let each_tile: Body = &mut |k, positions| {
+            let mut positions = positions.to_vec();
             if is_swapped {
-                cell.swap(across, inner);
+                positions.swap(across, inner);
             }
             let [rows, columns] = [across, inner]
-                .map(|level| Stretch::piece(extents[level], SIDE.into(), cell[level]));
+                .map(|level| Stretch::piece(extents[level], TILE_SIDE.into(), positions[level]));
+            // An element's index in the nest, and its offset in a tile.
             let mut locate = |k: &KernelBuilder, row: Dim, column: Dim| {
-                (cell[across], cell[inner]) = (row, column);
-                (self.nest.index_at(k, &cell), (column - columns.start) * SIDE + row - rows.start)
+                positions[across] = row;
+                positions[inner] = column;
+                let index = self.nest.index_at(k, &positions);
+                let offset = (column - columns.start) * TILE_SIDE + row - rows.start;
+                (index, offset)
             };
             columns.for_each(k, |k, column| {
                 rows.for_vectors(k, lanes, |k, row| {
                     let (index, offset) = locate(k, row, column);
-                    for (&value, &tile) in self.crossing.iter().zip(&tiles) {
+                    for (&value, &tile) in self.transposed.iter().zip(&tiles) {
                         let element = evaluator.at(k, value, &index);
                         k.store(tile, offset, element);
                     }
@@ -80,7 +96,7 @@ impl<'a> Transposing<'a> {
             rows.for_each(k, |k, row| {
                 columns.for_vectors(k, lanes, |k, column| {
                     let (index, offset) = locate(k, row, column);
-                    for (&value, &tile) in self.crossing.iter().zip(&tiles) {
+                    for (&value, &tile) in self.transposed.iter().zip(&tiles) {
                         evaluator.provide(value, &index, k.load(tile, offset));
                     }
                     body(k, evaluator, &index);

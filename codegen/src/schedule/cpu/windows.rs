@@ -1,7 +1,18 @@
 //! Tells a tile kernel where a convolution's taps are in its input.
 //!
-//! A *line* is a run of results along the last spatial axis. Within one, each tap moves through the
-//! input in equal steps, so only its start takes any work to find.
+//! A *tap* is one position of the filter, and a *line* is a run of results along the last spatial
+//! axis. Within a line, each tap moves through the input with a fixed stride, so only its start
+//! takes any work to find. A product gets a table with an entry for each tap of each row:
+//!
+//! ```text
+//! for line that overlaps the block of rows:
+//!     for tap:
+//!         for result in both the line and the block:
+//!             offsets[tap, row] = the tap's start + result * stride, or ZERO_ROW in the padding
+//! ```
+//!
+//! The depthwise kernel stays within one line. It gets the stride, and for each tap its start and
+//! the range of results for which it is inside the input.
 
 use pdc_format::abi::ZERO_ROW;
 use pdc_ir::{DType, Dim, Window};
@@ -10,10 +21,15 @@ use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::loops::Stretch;
 use crate::schedule::views::ravel;
 
+/// The words that describe one tap to the depthwise kernel: its offset, start and end.
+const WORDS_PER_TAP: i64 = 3;
+
+/// The geometry of a convolution.
 pub(super) struct Windows {
     windows: Vec<Window>,
     /// The taps along each spatial axis.
     taps: Vec<Dim>,
+    /// The shape of the input: `[batch, spatial axes..., channels]`.
     input: Vec<Dim>,
     /// The shape of the result, less its channels.
     positions: Vec<Dim>,
@@ -21,10 +37,12 @@ pub(super) struct Windows {
 
 /// One tap of the results of one line.
 struct Tap {
+    /// Its row-major position in the filter.
     number: Dim,
-    /// Where the line's first result reads it along the last axis, which may be in the padding.
-    place: Dim,
-    /// Its offset in the input, likewise.
+    /// The position on the input's last spatial axis that the line's first result reads. It may be
+    /// in the padding.
+    coordinate: Dim,
+    /// The offset in the input that the first result reads. It too may be in the padding.
     offset: Dim,
     /// Whether it is inside the input along the other axes.
     is_inside: Var,
@@ -45,9 +63,10 @@ fn is_padded(window: &Window) -> bool {
 }
 
 impl Windows {
-    /// Leaves out the spatial axes that hold one element, so that lines are long, but keeps one.
+    /// Drops each unpadded spatial axis of size 1, so that lines are as long as possible. If none
+    /// is left, one of size 1 is put back.
     pub fn new(windows: &[Window], taps: &[Dim], input: &[Dim], result: &[Dim]) -> Windows {
-        let matters = |&axis: &usize| {
+        let is_needed = |&axis: &usize| {
             [taps[axis], input[1 + axis], result[1 + axis]] != [Dim::ONE; 3]
                 || is_padded(&windows[axis])
         };
@@ -58,7 +77,7 @@ impl Windows {
             positions: vec![result[0]],
         };
         let mut axes: Vec<_> = (0..windows.len())
-            .filter(matters)
+            .filter(is_needed)
             .map(|axis| (windows[axis], [taps[axis], input[1 + axis], result[1 + axis]]))
             .collect();
         if axes.is_empty() {
@@ -79,6 +98,7 @@ impl Windows {
         self.positions[self.windows.len()]
     }
 
+    /// The number of lines, over the whole batch.
     pub fn lines(&self) -> Dim {
         self.positions[..self.windows.len()].iter().product()
     }
@@ -94,68 +114,80 @@ impl Windows {
             && self.windows.iter().all(|window| window.stride == 1 && !is_padded(window))
     }
 
-    /// Writes the offset of each tap of each row, as the products take them.
+    /// Fills `offsets` with the `[taps, rows]` table that the tile kernels for products take.
     pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
         let width = self.width();
         let lines = self.lines();
-        let along = self.along();
+        let line_window = self.line_window();
         let Stretch { start, end, .. } = rows;
-        let first_line = k.split(start, width).0;
-        let last_line = k.split(end - 1, width).0;
+        let (first_line, _) = k.split(start, width);
+        let (last_line, _) = k.split(end - 1, width);
         k.for_range(first_line, last_line + 1, lines, |k, line| {
-            let before = line * width;
-            let first = (start - before).max(0);
-            let past = (end - before).min(width);
+            let line_start = line * width;
+            let first = (start - line_start).max(0);
+            let past_last = (end - line_start).min(width);
             self.for_each_tap(k, line, &mut |k, tap| {
-                k.for_range(first, past, width, |k, at| {
+                k.for_range(first, past_last, width, |k, result| {
                     let mut inside = tap.is_inside;
-                    if is_padded(along) {
-                        let on_axis = is_inside(k, tap.place + at * along.stride, self.length());
+                    if is_padded(line_window) {
+                        let coordinate = tap.coordinate + result * line_window.stride;
+                        let on_axis = is_inside(k, coordinate, self.input_width());
                         inside = k.and(inside, on_axis);
                     }
-                    let mut offset = k.index(tap.offset + at * self.step());
+                    let mut offset = k.index(tap.offset + result * self.input_stride());
                     if self.windows.iter().any(is_padded) {
                         let padding = k.constant(DType::I64, ZERO_ROW);
                         offset = k.select(inside, offset, padding);
                     }
-                    k.store(offsets, tap.number * (end - start) + before + at - start, offset);
+                    let entry = tap.number * (end - start) + line_start + result - start;
+                    k.store(offsets, entry, offset);
                 });
             });
         });
     }
 
-    /// Describes the taps of the results from `first` on in a line, as the depthwise kernel takes them.
+    /// Fills `offsets` as [`Tile::DepthwiseF32`] takes it, for the results of a line from `first`
+    /// on.
+    ///
+    /// [`Tile::DepthwiseF32`]: pdc_format::abi::Tile::DepthwiseF32
     pub fn locate_line(&self, k: &mut KernelBuilder, offsets: Buffer, line: Dim, first: Dim) {
-        let step = k.index(self.step());
-        let stride = self.along().stride;
+        let step = k.index(self.input_stride());
+        let stride = self.line_window().stride;
         k.store(offsets, Dim::ZERO, step);
         self.for_each_tap(k, line, &mut |k, tap| {
-            let reaching = |place: Dim| (place - tap.place).ceil_div(stride) - first;
-            let [offset, start, end] =
-                [tap.offset + first * self.step(), reaching(Dim::ZERO), reaching(self.length())]
-                    .map(|dim| k.index(dim));
+            // The first result, counted from `first`, that reads at or beyond a coordinate.
+            let first_reaching =
+                |coordinate: Dim| (coordinate - tap.coordinate).ceil_div(stride) - first;
+            let [offset, start, end] = [
+                tap.offset + first * self.input_stride(),
+                first_reaching(Dim::ZERO),
+                first_reaching(self.input_width()),
+            ]
+            .map(|dim| k.index(dim));
+            // A tap that is in the padding of another axis gets an empty range.
             let end = k.select(tap.is_inside, end, start);
             for (field, word) in (1_i64..).zip([offset, start, end]) {
-                k.store(offsets, tap.number * 3 + field, word);
+                k.store(offsets, tap.number * WORDS_PER_TAP + field, word);
             }
         });
     }
 
     /// The window along a line.
-    fn along(&self) -> &Window {
+    fn line_window(&self) -> &Window {
         self.windows.last().expect("a convolution has a spatial axis")
     }
 
     /// The input's size along a line.
-    fn length(&self) -> Dim {
+    fn input_width(&self) -> Dim {
         self.input[self.windows.len()]
     }
 
-    /// How far apart the inputs of neighbouring results are.
-    fn step(&self) -> Dim {
-        self.channels() * self.along().stride
+    /// The stride in the input between neighbouring results of a line, in elements.
+    fn input_stride(&self) -> Dim {
+        self.channels() * self.line_window().stride
     }
 
+    /// Runs `body` for each tap of a line's first result.
     fn for_each_tap(
         &self,
         k: &mut KernelBuilder,
@@ -165,18 +197,19 @@ impl Windows {
         let last = self.windows.len() - 1;
         let position = [k.unravel(line, &self.positions[..=last]), vec![Dim::ZERO]].concat();
         k.for_each_index(&self.taps, &mut |k, tap| {
-            let place = |(axis, window): (usize, &Window)| {
+            let coordinate = |(axis, window): (usize, &Window)| {
                 position[1 + axis] * window.stride + tap[axis] * window.dilation - window.low
             };
-            let places: Vec<Dim> = self.windows.iter().enumerate().map(place).collect();
+            let coordinates: Vec<Dim> = self.windows.iter().enumerate().map(coordinate).collect();
             let mut inside = k.constant(DType::Bool, true);
             for axis in (0..last).filter(|&axis| is_padded(&self.windows[axis])) {
-                let on_axis = is_inside(k, places[axis], self.input[1 + axis]);
+                let on_axis = is_inside(k, coordinates[axis], self.input[1 + axis]);
                 inside = k.and(inside, on_axis);
             }
-            let offset = ravel(&[&[position[0]], &places[..], &[Dim::ZERO]].concat(), &self.input);
+            let offset =
+                ravel(&[&[position[0]], &coordinates[..], &[Dim::ZERO]].concat(), &self.input);
             let number = ravel(tap, &self.taps);
-            body(k, Tap { number, place: places[last], offset, is_inside: inside });
+            body(k, Tap { number, coordinate: coordinates[last], offset, is_inside: inside });
         });
     }
 }

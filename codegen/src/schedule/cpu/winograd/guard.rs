@@ -1,12 +1,19 @@
 //! Notices the tiles that Winograd's method would get wrong.
 //!
 //! The method mixes all the inputs of a tile, and then cancels those that are outside each result's
-//! window. What rounding leaves of them is small beside the tile, but not always beside the window.
-//! So a tile passes only if it is finite, and no part of it holds far more than some window.
+//! window. The rounding error that remains is small relative to the whole tile, but may be large
+//! relative to one window. So a tile passes only if it is finite, and no part of it is far larger
+//! than a window that a result depends on.
 //!
 //! The measure is *energy*, the sum of squares over all channels, which costs one multiply-add for
 //! each element. It is taken over *cells* of half a window along each axis. Every window holds a
-//! whole cell, whose energy is then a lower bound on its own.
+//! whole cell, whose energy is then a lower bound on the window's.
+//!
+//! ```text
+//! for cell:  energy[cell] = sum of x * x over its points and all channels
+//! passes = MIN_ENERGY < sum(energy) < infinity
+//!     and for each cell that a result relies on:  energy[cell] >= max(energy) / MAX_ENERGY_RATIO
+//! ```
 
 use pdc_ir::{CompareOp, DType, Dim, ReduceOp, Winograd};
 
@@ -24,16 +31,18 @@ pub(super) struct Guard<'a> {
     axes: &'a [Winograd],
     /// Energies by cell along the first axis, and by point along the others.
     energies: Buffer,
+    /// The shape of `energies`.
     shape: Vec<usize>,
 }
 
 /// The running energies of the cells of one line along the first axis.
-pub(super) struct Meter {
+pub(super) struct LineEnergies {
     cell_length: usize,
     /// For each width of vector that the loop over the channels uses, a sum for each cell.
     sums: Vec<(usize, Vec<Local>)>,
 }
 
+/// The points in a cell along one axis. With this length, every window holds a whole cell.
 fn cell_length(axis: Winograd) -> usize {
     axis.taps().div_ceil(2)
 }
@@ -50,20 +59,21 @@ impl<'a> Guard<'a> {
         Guard { axes, energies, shape }
     }
 
-    pub fn start_line(&self, k: &mut KernelBuilder, vector_widths: &[usize]) -> Meter {
+    /// Starts the energies of one line at zero.
+    pub fn start_line(&self, k: &mut KernelBuilder, vector_widths: &[usize]) -> LineEnergies {
         let zero = k.constant(DType::F32, 0.0);
         let sums = vector_widths.iter().map(|&lanes| {
             let zeros = k.splat(zero, lanes);
             (lanes, (0..self.shape[0]).map(|_| k.local(zeros)).collect())
         });
-        Meter { cell_length: cell_length(self.axes[0]), sums: sums.collect() }
+        LineEnergies { cell_length: cell_length(self.axes[0]), sums: sums.collect() }
     }
 
     /// Records the energies of the line at these points of the other axes.
-    pub fn end_line(&self, k: &mut KernelBuilder, meter: Meter, points: &[Dim]) {
+    pub fn end_line(&self, k: &mut KernelBuilder, line: LineEnergies, points: &[Dim]) {
         for cell in 0..self.shape[0] {
             let mut parts = Vec::new();
-            for (_, sums) in &meter.sums {
+            for (_, sums) in &line.sums {
                 let lanes = k.read(sums[cell]);
                 parts.push(k.reduce_lanes(ReduceOp::Sum, lanes));
             }
@@ -73,7 +83,8 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Whether the tile that was just measured, with so many results along each axis, is safe.
+    /// Whether the tile that was just measured is safe. `results` is how many results it has along
+    /// each axis.
     pub fn passes(&self, k: &mut KernelBuilder, results: &[Dim]) -> Var {
         let cells = self.cells(k);
         let energy = total(k, cells.iter().map(|&(_, energy)| energy).collect());
@@ -83,21 +94,22 @@ impl<'a> Guard<'a> {
         let is_finite = k.less(energy, infinity);
         let mut passes = k.and(is_measurable, is_finite);
 
-        let share = k.constant(DType::F32, MAX_ENERGY_RATIO.recip());
+        let min_fraction = k.constant(DType::F32, MAX_ENERGY_RATIO.recip());
         let greatest = cells.iter().fold(least, |greatest, &(_, energy)| {
             // This is cheaper than `max`, which must keep a NaN.
             let is_greater = k.less(greatest, energy);
             k.select(is_greater, energy, greatest)
         });
-        let needed = k.mul(greatest, share);
+        let needed = k.mul(greatest, min_fraction);
         for (cell, energy) in cells {
             let mut is_enough = k.compare(CompareOp::LessEqual, needed, energy);
-            for ((&at, &axis), &count) in cell.iter().zip(self.axes).zip(results) {
+            for ((&position, &axis), &count) in cell.iter().zip(self.axes).zip(results) {
                 // A result relies on the first cell that starts in its window. Later cells, as in
                 // the padding, may be empty.
-                let first_user = (at * cell_length(axis) + 1).saturating_sub(cell_length(axis));
-                let [count, first_user] = [count, first_user.into()].map(|dim| k.index(dim));
-                let is_unused = k.compare(CompareOp::LessEqual, count, first_user);
+                let first_result =
+                    (position * cell_length(axis) + 1).saturating_sub(cell_length(axis));
+                let [count, first_result] = [count, first_result.into()].map(|dim| k.index(dim));
+                let is_unused = k.compare(CompareOp::LessEqual, count, first_result);
                 is_enough = k.or(is_enough, is_unused);
             }
             passes = k.and(passes, is_enough);
@@ -126,11 +138,12 @@ impl<'a> Guard<'a> {
     }
 }
 
-impl Meter {
-    /// Takes in one vector of channels at each point of the line.
+impl LineEnergies {
+    /// Adds the squares of `values`, which hold one vector of channels for each point of the line.
     pub fn add(&self, k: &mut KernelBuilder, values: &[Var]) {
         let lanes = k.kind(values[0]).lanes;
-        let (_, sums) = self.sums.iter().find(|it| it.0 == lanes).expect("each width has sums");
+        let (_, sums) =
+            self.sums.iter().find(|(width, _)| *width == lanes).expect("each width has sums");
         for (&sum, cell) in sums.iter().zip(values.chunks(self.cell_length)) {
             let so_far = k.read(sum);
             let energy = cell.iter().fold(so_far, |sum, &value| k.mul_add(value, value, sum));

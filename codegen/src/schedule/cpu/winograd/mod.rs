@@ -1,5 +1,10 @@
 //! Winograd convolution, with a direct one for the tiles that it would get wrong.
 //!
+//! A *tile* is a small box of results. Its inputs are transformed into values at a few *points*,
+//! each point takes one matrix product over the channels, and a second transform turns those
+//! products into the results. Each tile is one row of the products. The [`guard`] decides which
+//! tiles are accurate enough, and those take the front rows, so that one call covers them all.
+//!
 //! ```text
 //! parallel for block of tiles, group of column blocks:
 //!     for tile in block:
@@ -19,9 +24,9 @@ mod transform;
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
 use pdc_ir::{DType, Dim, Graph, Node, Value, Window, Winograd};
 
-use super::Widths;
-use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_blocks};
+use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_block_rows};
 use super::windows::is_inside;
+use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Stretch;
@@ -30,28 +35,34 @@ use crate::schedule::{Cost, Scheduled, launch};
 use guard::Guard;
 use transform::Points;
 
-/// The transformed inputs of a block aim to fill half of L2.
+/// The transformed inputs of a block aim for this many elements. That is 256 KiB, half of a 512 KiB
+/// L2 cache.
 const BLOCK_ELEMENTS: i64 = 1 << 16;
 
 /// With fewer tiles in a block, the products would wait for their weights.
 const MIN_BLOCK_TILES: i64 = 6 * ROW_MULTIPLE;
+
+/// This bounds the scratch memory of a block when there are few channels.
 const MAX_BLOCK_TILES: i64 = 16 * ROW_MULTIPLE;
 
-/// Tiles are split by output channels only until there are this many tasks, since each task
-/// transforms its inputs.
-const ENOUGH_TASKS: i64 = 4;
+/// A block of tiles is split by output channels only until there are about this many tasks, since
+/// each task transforms its inputs again.
+const TARGET_TASKS: i64 = 4;
 
 struct Convolution<'a> {
     x: Value,
     /// The filter, packed as for a direct convolution.
     filter: Value,
-    /// The filter at each point.
+    /// The transformed filter: `[column blocks, points, panels, channels, PANEL]`.
     weights: Value,
-    /// Whether the filter suits the method at all.
+    /// A scalar that says whether the filter suits the method. If not, every tile is computed
+    /// directly.
     is_suitable: Value,
+    /// The convolution's result, which the epilogue reads.
     sums: Value,
     windows: &'a [Window],
     axes: &'a [Winograd],
+    /// The shapes of `x` and of `sums`, both `[batch, spatial axes..., channels]`.
     input: &'a [Dim],
     result: &'a [Dim],
     /// The batch, and then the tiles along each axis.
@@ -86,7 +97,8 @@ pub(super) fn schedule(
     let sums = node.results[0];
     let input = body.shape(x);
     let result = body.shape(sums);
-    let along = (0..axes.len()).map(|at| axes[at].tiles(result[at + 1], &windows[at]));
+    let tile_counts =
+        (0..axes.len()).map(|axis| axes[axis].tiles(result[axis + 1], &windows[axis]));
     let convolution = Convolution {
         x,
         filter,
@@ -97,7 +109,7 @@ pub(super) fn schedule(
         axes,
         input,
         result,
-        tiles: [input[0]].into_iter().chain(along).collect(),
+        tiles: [input[0]].into_iter().chain(tile_counts).collect(),
         points: axes.iter().map(|axis| axis.points().into()).collect(),
         widths,
     };
@@ -106,28 +118,29 @@ pub(super) fn schedule(
 
 impl Convolution<'_> {
     fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
-        let &[blocks, points, panels, channels, _] = evaluator.body.shape(self.weights) else {
+        let &[column_blocks, points, panels, channels, _] = evaluator.body.shape(self.weights)
+        else {
             unreachable!("the weights have five axes")
         };
         let width = panels * PANEL;
         let all_tiles = self.tiles.iter().product();
         let outputs = self.result[self.tiles.len()];
-        let fitting = Dim::from(BLOCK_ELEMENTS).floor_div(points * channels * ROW_MULTIPLE);
-        let most_tiles = (fitting * ROW_MULTIPLE).clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
-        let block_tiles = even_blocks(all_tiles, most_tiles);
+        let fitting_multiples =
+            Dim::from(BLOCK_ELEMENTS).floor_div(points * channels * ROW_MULTIPLE);
+        let max_tiles = (fitting_multiples * ROW_MULTIPLE).clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
+        let block_tiles = even_block_rows(all_tiles, max_tiles);
         let tile_blocks = all_tiles.ceil_div(block_tiles);
-        let blocks_per_task = (tile_blocks * blocks).floor_div(ENOUGH_TASKS).min(blocks).max(1);
-        let grid = [tile_blocks, blocks.ceil_div(blocks_per_task)];
+        let blocks_per_task =
+            (tile_blocks * column_blocks).floor_div(TARGET_TASKS).min(column_blocks).max(1);
+        let grid = [tile_blocks, column_blocks.ceil_div(blocks_per_task)];
 
-        let offsets = k.scratch(DType::I64, most_tiles);
+        let offsets = k.scratch(DType::I64, max_tiles);
         let inputs = Points::new(k, block_tiles, &self.points, channels, self.widths.register);
         let products = Points::new(k, block_tiles, &self.points, width, self.widths.register);
-        let tasks = grid.iter().product();
-        k.tasks(tasks, |k, task| {
-            let cell = k.unravel(task, &grid);
-            let tiles = Stretch::piece(all_tiles, block_tiles, cell[0]);
+        let tasks = parallel_for(k, grid, |k, [tile_block, column_group]| {
+            let tiles = Stretch::piece(all_tiles, block_tiles, tile_block);
             let rows = self.transform_inputs(k, evaluator, tiles, block_tiles, inputs, offsets);
-            Stretch::piece(blocks, blocks_per_task, cell[1]).for_each(k, |k, block| {
+            Stretch::piece(column_blocks, blocks_per_task, column_group).for_each(k, |k, block| {
                 let weights = evaluator.input(k, self.weights);
                 k.unless_empty(rows.transformed, |k| {
                     k.for_each(points, |k, point| {
@@ -164,14 +177,15 @@ impl Convolution<'_> {
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 
-    /// The index of a tile's first result, less its channel.
+    /// The index of a tile's first result, without its channel. With dilation, a tile's results are
+    /// `dilation` apart, and that many tiles interleave, each at its own phase.
     fn corner(&self, k: &mut KernelBuilder, tile: Dim) -> Vec<Dim> {
         let mut corner = k.unravel(tile, &self.tiles);
-        for (at, (axis, window)) in (1..).zip(self.axes.iter().zip(self.windows)) {
-            let (step, phase) = k.split(corner[at], window.dilation.into());
-            let reach = axis.results() * window.dilation;
-            let first = k.index(step * reach + phase);
-            corner[at] = k.position(first, self.tiles[at] * axis.results());
+        for (axis, (tiling, window)) in (1..).zip(self.axes.iter().zip(self.windows)) {
+            let (step, phase) = k.split(corner[axis], window.dilation.into());
+            let tile_span = tiling.results() * window.dilation;
+            let first = k.index(step * tile_span + phase);
+            corner[axis] = k.position(first, self.tiles[axis] * tiling.results());
         }
         corner
     }
@@ -182,36 +196,38 @@ impl Convolution<'_> {
         self.corner(k, tile)
     }
 
-    /// The index that is `steps` from a corner along each axis.
-    fn beyond(&self, corner: &[Dim], steps: &[Dim]) -> Vec<Dim> {
-        let along =
-            (0..steps.len()).map(|at| corner[at + 1] + steps[at] * self.windows[at].dilation);
-        [corner[0]].into_iter().chain(along).collect()
+    /// The index that is `steps` dilated steps from a corner along each spatial axis.
+    fn index_from(&self, corner: &[Dim], steps: &[Dim]) -> Vec<Dim> {
+        let spatial = (0..steps.len())
+            .map(|axis| corner[axis + 1] + steps[axis] * self.windows[axis].dilation);
+        [corner[0]].into_iter().chain(spatial).collect()
     }
 
     /// How many results a tile has along each axis: fewer at the far edges.
     fn results_from(&self, corner: &[Dim]) -> Vec<Dim> {
-        let along = |(at, axis): (usize, &Winograd)| {
-            let left = (self.result[at + 1] - corner[at + 1]).max(0);
-            Dim::from(axis.results()).min(left.ceil_div(self.windows[at].dilation))
+        let count = |(axis, tiling): (usize, &Winograd)| {
+            let remaining = (self.result[axis + 1] - corner[axis + 1]).max(0);
+            Dim::from(tiling.results()).min(remaining.ceil_div(self.windows[axis].dilation))
         };
-        self.axes.iter().enumerate().map(along).collect()
+        self.axes.iter().enumerate().map(count).collect()
     }
 
     /// Whether a tile's point is in the input rather than its padding, and its offset if so.
     fn locate(&self, k: &mut KernelBuilder, corner: &[Dim], point: &[Dim]) -> (Var, Var) {
-        let mut index = self.beyond(corner, point);
+        let mut index = self.index_from(corner, point);
         let mut inside = k.constant(DType::Bool, true);
-        for (at, window) in (1..).zip(self.windows) {
-            index[at] = index[at] - window.low;
-            let on_axis = is_inside(k, index[at], self.input[at]);
+        for (axis, window) in (1..).zip(self.windows) {
+            index[axis] = index[axis] - window.low;
+            let on_axis = is_inside(k, index[axis], self.input[axis]);
             inside = k.and(inside, on_axis);
         }
         index.push(Dim::ZERO);
         (inside, k.index(ravel(&index, self.input)))
     }
 
-    /// Transforms some tiles into `inputs`, and writes the `offsets` of those that the guard passes.
+    /// Transforms some tiles into `inputs`, and gives each a row: from the front if the guard
+    /// passes it, and otherwise from the back. `offsets` gets the place in `inputs` of each front
+    /// row.
     fn transform_inputs(
         &self,
         k: &mut KernelBuilder,
@@ -233,6 +249,7 @@ impl Convolution<'_> {
             inputs.fill(k, slot, self.axes, &guard, &|k, point, channel| {
                 let (inside, offset) = self.locate(k, &corner, point);
                 // In the padding this reads the tensor's start, which exists if any result does.
+                // The mask then turns what was read into zero, with no branch.
                 let offset = k.select(inside, offset, zero);
                 let offset = k.position(offset, self.input.iter().product());
                 let ones = k.constant(DType::U32, i64::from(u32::MAX));
@@ -243,15 +260,17 @@ impl Convolution<'_> {
                 let kept = k.and(bits, mask);
                 k.bitcast(kept, DType::F32)
             });
-            let is_even = guard.passes(k, &self.results_from(&corner));
-            let passes = k.and(is_suitable, is_even);
+            let is_accurate = guard.passes(k, &self.results_from(&corner));
+            let passes = k.and(is_suitable, is_accurate);
 
+            // The offset is stored even for a rejected tile. The next tile then overwrites it, or
+            // it lies beyond the front rows and is never read.
             let front = k.read(passed);
             let front_row = k.position(front, capacity);
             let offset = k.index(inputs.offset(slot, Dim::ZERO));
             k.store(offsets, front_row, offset);
-            let refused = slot - front_row;
-            let back = k.index(tiles.len() - 1 - refused);
+            let rejected = slot - front_row;
+            let back = k.index(tiles.len() - 1 - rejected);
             let row = k.select(passes, front, back);
             let row = k.position(row, capacity);
             let number = k.index(tile);
@@ -265,8 +284,9 @@ impl Convolution<'_> {
         Rows { tiles: row_tiles, transformed, count: tiles.len(), capacity }
     }
 
-    /// Puts the results of the refused tiles where the output transform leaves those of the others.
-    /// One product gives the same result of every such tile, since those lie evenly apart.
+    /// Convolves the rejected tiles directly, and puts their results where the output transform
+    /// leaves those of the others. There is one product for each position in a tile, with a row for
+    /// each rejected tile, since those results have a fixed stride in `products`.
     fn multiply_directly(
         &self,
         k: &mut KernelBuilder,
@@ -282,8 +302,8 @@ impl Convolution<'_> {
         let tap_count: Dim = taps.iter().product();
         let channels = self.input[self.tiles.len()];
         let offsets = k.scratch(DType::I64, rows.capacity * tap_count);
-        let refused = rows.count - rows.transformed;
-        k.unless_empty(refused.max(0), |k| {
+        let rejected = rows.count - rows.transformed;
+        k.unless_empty(rejected.max(0), |k| {
             k.for_each_index(&results, &mut |k, steps| {
                 k.for_range(rows.transformed, rows.count, rows.capacity, |k, row| {
                     let corner = self.corner_of_row(k, rows, row);
@@ -292,7 +312,7 @@ impl Convolution<'_> {
                         let (inside, offset) = self.locate(k, &corner, &point);
                         let padding = k.constant(DType::I64, ZERO_ROW);
                         let offset = k.select(inside, offset, padding);
-                        let entry = ravel(tap, &taps) * refused + row - rows.transformed;
+                        let entry = ravel(tap, &taps) * rejected + row - rows.transformed;
                         k.store(offsets, entry, offset);
                     });
                 });
@@ -304,7 +324,7 @@ impl Convolution<'_> {
                     b: (filter, k.index(columns.start * tap_count * channels)),
                     c: (products.buffer, k.index(first)),
                     c_stride: k.index(products.tile_stride),
-                    rows: k.index(refused),
+                    rows: k.index(rejected),
                     columns: k.index(columns.len()),
                     taps: k.index(tap_count),
                     depth: k.index(channels),
@@ -331,7 +351,7 @@ impl Convolution<'_> {
             columns.for_vectors(k, self.widths.map, |k, column| {
                 let sum = k.load(products.buffer, start + column - columns.start);
                 evaluator.residents.insert(self.sums, Resident::Var(sum));
-                let index = [&self.beyond(corner, steps)[..], &[column]].concat();
+                let index = [&self.index_from(corner, steps)[..], &[column]].concat();
                 let index = reshape_index(k, &index, self.result, evaluator.body.shape(output));
                 let element = evaluator.at(k, output, &index);
                 evaluator.store(k, &index, element);

@@ -1,5 +1,14 @@
-//! Winograd's transforms, in scratch memory. They go one axis at a time, in place, with their lanes
-//! along the channels.
+//! Winograd's transforms of one tile, in scratch memory. They go one axis at a time, in place, and
+//! are vectorised along the channels.
+//!
+//! ```text
+//! for axis, unrolled:
+//!     for line of points along the axis:
+//!         for channel, in vectors:
+//!             line[:, channel] = matrix[axis] . line[:, channel]
+//! ```
+//!
+//! Along its first axis, the input transform reads the convolution's input instead of the tile.
 
 use pdc_format::abi::PANEL;
 use pdc_ir::{DType, Dim, Winograd};
@@ -12,7 +21,8 @@ use crate::schedule::views::ravel;
 /// Gives the element at a point and a channel.
 type Source<'a> = &'a dyn Fn(&mut KernelBuilder, &[Dim], Dim) -> Var;
 
-/// Scratch memory that holds `[tiles, points..., width]`.
+/// Scratch memory that holds `[tiles, points..., width]`, with padded strides. A *slot* is one
+/// tile's position in it.
 #[derive(Clone, Copy)]
 pub(super) struct Points<'a> {
     pub buffer: Buffer,
@@ -21,7 +31,7 @@ pub(super) struct Points<'a> {
     /// The points along each axis.
     shape: &'a [Dim],
     width: Dim,
-    /// All the points of an axis are held at once, so each gets just one register.
+    /// The vector width. All the points of a line are held at once, so each gets one register.
     lanes: usize,
 }
 
@@ -49,7 +59,8 @@ impl<'a> Points<'a> {
         width: Dim,
         lanes: usize,
     ) -> Points<'a> {
-        // An odd number of cache lines, so that the points do not compete for the same sets.
+        // A panel of `f32` is one 64-byte cache line. The stride is an odd number of those, so that
+        // the points do not compete for the same cache sets.
         let point_stride = (width.ceil_div(PANEL).floor_div(2) * 2 + 1) * PANEL;
         let tile_stride = shape.iter().product::<Dim>() * point_stride + PANEL;
         let buffer = k.scratch(DType::F32, tiles * tile_stride);
@@ -72,14 +83,14 @@ impl<'a> Points<'a> {
         let channels = Stretch::whole(self.width);
         let matrix = axes[0].input_transform();
         for_each_line(k, slot, self.shape, 0, |k, line| {
-            let meter = guard.start_line(k, &channels.vector_widths(self.lanes));
+            let energies = guard.start_line(k, &channels.vector_widths(self.lanes));
             channels.for_vectors(k, self.lanes, |k, channel| {
                 let read = |step| source(k, &line.point(step), channel);
                 let values = Vec::from_iter((0..axes[0].points()).map(read));
-                meter.add(k, &values);
+                energies.add(k, &values);
                 self.store_product(k, line, channel, &matrix, &values);
             });
-            guard.end_line(k, meter, &line.first[1..]);
+            guard.end_line(k, energies, &line.first[1..]);
         });
         for (axis, tiling) in axes.iter().enumerate().skip(1) {
             self.transform(k, slot, self.shape, axis, &tiling.input_transform());
@@ -116,10 +127,12 @@ impl<'a> Points<'a> {
         });
     }
 
+    /// The offset of the point at `step` along a line.
     fn on_line(self, line: Line, step: usize) -> Dim {
         self.offset(line.slot, ravel(&line.point(step), self.shape))
     }
 
+    /// Stores `matrix . values` at the first points of a line.
     fn store_product(
         self,
         k: &mut KernelBuilder,
@@ -147,8 +160,9 @@ fn for_each_line(
     k.for_each_index(&lines, &mut |k, first| body(k, Line { slot, first, axis }));
 }
 
-/// The sum of `values` by their `weights`. Neighbours of equal weight are added first, since the
-/// points come in opposite pairs, and rows then share those sums.
+/// The sum of `values`, each multiplied by its weight. Neighbours whose weights have the same
+/// magnitude are added or subtracted first. The points come in opposite pairs, so several rows of a
+/// matrix can share those sums.
 fn combination(k: &mut KernelBuilder, weights: &[f64], values: &[Var]) -> Var {
     let mut terms: Vec<(f64, Var)> = Vec::new();
     let mut is_paired = true;
@@ -165,6 +179,7 @@ fn combination(k: &mut KernelBuilder, weights: &[f64], values: &[Var]) -> Var {
             }
         }
     }
+    // A term of weight 1 goes first, since it can start the sum without a multiplication.
     terms.sort_by_key(|&(weight, _)| weight != 1.0);
     let add_term = |sum: Option<Var>, (weight, value): (f64, Var)| {
         let factor = k.constant(DType::F32, weight);
