@@ -1,9 +1,24 @@
-//! Elementwise kernels: a thread for each vector of the output.
+//! Elementwise kernels, with a thread for each vector of the output.
+//!
+//! ```text
+//! parallel for vector of the output, one to a thread:
+//!     output[vector] = the fused region at that index
+//! ```
+//!
+//! A transposing read would not coalesce in that order, so it goes through shared memory:
+//!
+//! ```text
+//! parallel for 32 by 32 tile of the output:
+//!     tile = the transposed input, with each warp reading down a column
+//!     barrier
+//!     output = the fused region, reading from tile, with each warp writing along a row
+//!     barrier
+//! ```
 
 use pdc_ir::{Dim, Graph};
 
-use super::walk::{Walk, lanes_for};
-use super::{THREADS, launch, spread};
+use super::collapsed::{CollapsedLoop, vector_lanes};
+use super::{COLUMNS, ROWS, THREADS, if_below, launch, thread_per_position};
 use crate::kernel::{KernelBuilder, WARP};
 use crate::schedule::crossing::Crossing;
 use crate::schedule::evaluator::Evaluator;
@@ -11,29 +26,30 @@ use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::{Cost, Scheduled, element_work};
 
-/// The `f32` in one sector of memory, which is fetched whole. Shorter strides waste little.
-const SECTOR: i64 = 8;
+/// The number of `f32` in a 32-byte sector, the unit in which global memory is fetched. Reads with
+/// a shorter stride still share sectors, so they do not go through tiles.
+const SECTOR_ELEMENTS: i64 = 8;
 
-/// The most values that go through tiles, as many as fit in shared memory at any element type.
+/// The most values that go through tiles; any others are read directly. Four tiles of 64-bit
+/// elements take 33 KB of the 48 KB of shared memory that a kernel may declare.
 const MAX_TILES: usize = 4;
 
 pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
     let probe = piece.probe(body);
     let nest = Nest::over(&probe, 0..piece.shape.len());
-    let crossing = piece.read(body).and_then(|value| Crossing::of(body, value, &nest, SECTOR));
+    let crossing =
+        piece.read(body).and_then(|value| Crossing::of(body, value, &nest, SECTOR_ELEMENTS));
     let scheduled = launch(piece.name, body, THREADS, |k, evaluator| {
         let tasks = match crossing {
             Some(crossing) => transposing(k, evaluator, piece, &nest, &crossing),
-            None if nest.depth() == 1 => flat(
-                k,
-                evaluator,
-                piece,
-                Walk { nest: &nest, lanes: lanes_for(body, &probe, &nest) },
-            ),
+            None if nest.depth() == 1 => {
+                let lanes = vector_lanes(body, &probe, &nest);
+                flat(k, evaluator, piece, CollapsedLoop { nest: &nest, lanes })
+            }
             None => {
-                let walk = Walk::whole(body, &probe, &nest);
-                spread(k, walk.len(), |k, step| {
-                    let index = walk.index(k, step);
+                let vectors = CollapsedLoop::vectorised(body, &probe, &nest);
+                thread_per_position(k, vectors.len(), |k, step| {
+                    let index = vectors.index(k, step);
                     piece.fill(k, evaluator, &index);
                 })
             }
@@ -43,21 +59,28 @@ pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
     Scheduled { is_carry_over: piece.is_carry_over, ..scheduled }
 }
 
-/// One loop, whose vectors are aligned whatever its length. The first threads also do the rest.
-fn flat(k: &mut KernelBuilder, evaluator: &mut Evaluator, piece: &Piece, walk: Walk) -> Dim {
-    let count = walk.nest.count();
-    let covered = walk.len() * walk.lanes;
+/// Writes a nest of one loop, and returns the number of tasks. There is no second row to misalign,
+/// so the vector width need not divide the length. The first threads each take one element of the
+/// remainder as well.
+fn flat(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    piece: &Piece,
+    vectors: CollapsedLoop,
+) -> Dim {
+    let count = vectors.nest.count();
+    let remainder_start = vectors.len() * vectors.lanes;
     let thread = k.thread();
-    let tasks = count.ceil_div(THREADS * walk.lanes as i64);
+    let tasks = count.ceil_div(THREADS * vectors.lanes as i64);
     k.tasks(tasks, |k, task| {
         let position = k.called("at", task * THREADS + thread);
-        k.within(&[(position, walk.len())], |k, at| {
-            let index = walk.index(k, at[0]);
+        if_below(k, position, vectors.len(), |k, step| {
+            let index = vectors.index(k, step);
             piece.fill(k, evaluator, &index);
         });
-        if covered != count {
-            k.within(&[(covered + position, count)], |k, at| {
-                let index = walk.nest.index_at(k, at);
+        if remainder_start != count {
+            if_below(k, remainder_start + position, count, |k, position| {
+                let index = vectors.nest.index_at(k, &[position]);
                 piece.fill(k, evaluator, &index);
             });
         }
@@ -65,7 +88,8 @@ fn flat(k: &mut KernelBuilder, evaluator: &mut Evaluator, piece: &Piece, walk: W
     tasks
 }
 
-/// Square tiles, which the crossing values enter in their own order and leave in the output's.
+/// Writes the tiled nest, and returns the number of tasks. A tile's rows are the loop along which
+/// the transposed values are contiguous, and its columns the loop along which the output is.
 fn transposing(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
@@ -73,15 +97,15 @@ fn transposing(
     nest: &Nest,
     crossing: &Crossing,
 ) -> Dim {
-    // With an odd stride, a column of a tile is in as many banks as a row.
+    // An odd stride spreads a column over as many banks of shared memory as a row.
     const STRIDE: i64 = WARP + 1;
     const WARPS: i64 = THREADS / WARP;
-    let levels = [crossing.across, nest.depth() - 1];
+    let row_loop = crossing.across;
+    let column_loop = nest.depth() - 1;
     let extents = nest.extents();
     let mut grid = Vec::from_iter(extents.iter().map(|&extent| ("", extent)));
-    for (level, name) in levels.into_iter().zip(["tile_row", "tile_column"]) {
-        grid[level] = (name, extents[level].ceil_div(WARP));
-    }
+    grid[row_loop] = ("tile_row", extents[row_loop].ceil_div(WARP));
+    grid[column_loop] = ("tile_column", extents[column_loop].ceil_div(WARP));
     let tile = |&value| (value, k.shared("tile", evaluator.body.ty(value).dtype, WARP * STRIDE));
     let tiles = Vec::from_iter(crossing.values.iter().take(MAX_TILES).map(tile));
     let thread = k.thread();
@@ -89,17 +113,22 @@ fn transposing(
 
     let tasks = grid.iter().map(|&(_, extent)| extent).product();
     k.tasks(tasks, |k, task| {
-        let cell = k.coordinates(task, &grid);
+        let tile_index = k.coordinates(task, &grid);
         for is_reading in [true, false] {
             k.unrolled(WARP / WARPS, |k, round| {
-                let slow = round * WARPS + warp;
-                let place = if is_reading { [member, slow] } else { [slow, member] };
-                let bound = |at: usize| (cell[levels[at]] * WARP + place[at], extents[levels[at]]);
-                k.within(&[bound(0), bound(1)], |k, inside| {
-                    let mut positions = cell.clone();
-                    (positions[levels[0]], positions[levels[1]]) = (inside[0], inside[1]);
+                // A warp reads one column of the tile, or writes one row.
+                let line = round * WARPS + warp;
+                let [row, column] = if is_reading { [member, line] } else { [line, member] };
+                let bounds = [
+                    (tile_index[row_loop] * WARP + row, extents[row_loop]),
+                    (tile_index[column_loop] * WARP + column, extents[column_loop]),
+                ];
+                k.within(&bounds, |k, checked| {
+                    let mut positions = tile_index.clone();
+                    positions[row_loop] = checked[ROWS];
+                    positions[column_loop] = checked[COLUMNS];
                     let index = nest.index_at(k, &positions);
-                    let offset = place[0] * STRIDE + place[1];
+                    let offset = row * STRIDE + column;
                     for &(value, tile) in &tiles {
                         if is_reading {
                             let element = evaluator.at(k, value, &index);
@@ -113,6 +142,8 @@ fn transposing(
                     }
                 });
             });
+            // The first barrier completes the tiles. The second keeps the next task from
+            // overwriting them while they are still being read.
             k.barrier();
         }
     });

@@ -1,11 +1,23 @@
-//! Schedules for a GPU: a task for each block of threads, with neighbouring threads at neighbouring
-//! elements.
+//! Schedules for a GPU.
 //!
-//! No result depends on the order in which blocks or warps run, so there are no atomic sums. A
-//! schedule ends each use of shared memory with a barrier, since its block may have a next task.
+//! A block of threads runs each task. Neighbouring threads take neighbouring elements where they
+//! can, so that their accesses to global memory coalesce. Every kernel has this outer loop, which
+//! the loop nests in this folder write as `parallel for`:
+//!
+//! ```text
+//! for task in block's number, block's number + blocks in the launch, ...:
+//!     every thread of the block runs the body
+//! ```
+//!
+//! A block may therefore go on to another task, so a schedule ends each use of shared memory with a
+//! barrier. No result depends on the order in which blocks or warps run: there are no atomic sums.
+//!
+//! The schedules are [`map`], [`reduction`], [`product`], [`attention`], [`serial`] and [`sort`].
+//! The other files hold what they are built from.
 
 mod accumulator;
 mod attention;
+mod collapsed;
 mod map;
 mod operand;
 mod product;
@@ -15,20 +27,23 @@ mod sort;
 mod staging;
 mod team;
 mod tiling;
-mod walk;
 
 use pdc_ir::{Dim, Graph};
 
 use super::evaluator::Evaluator;
 use super::{Cost, Part, Scheduled, launch_from};
-use crate::kernel::KernelBuilder;
+use crate::kernel::{KernelBuilder, Var};
 use team::Teams;
 
-/// The threads in a block, unless a schedule has reason for others.
+/// The number of threads in a block, unless a schedule chooses its own.
 const THREADS: i64 = 256;
 
-/// About how many multiprocessors a GPU has.
-const PROCESSORS: i64 = 128;
+/// Roughly how many multiprocessors a GPU has. It guides choices that affect only speed.
+const MULTIPROCESSORS: i64 = 128;
+
+/// The axes of a matrix, as indices into a pair of sizes or coordinates.
+const ROWS: usize = 0;
+const COLUMNS: usize = 1;
 
 pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Vec<Scheduled> {
     vec![match part {
@@ -43,7 +58,7 @@ pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Vec<Scheduled> {
     }]
 }
 
-/// Makes one launch of what `build` writes for blocks of so many threads.
+/// Makes one launch of the kernel that `build` writes, with `threads` threads in each block.
 fn launch<'a>(
     name: &'static str,
     body: &'a Graph,
@@ -53,24 +68,65 @@ fn launch<'a>(
     launch_from(KernelBuilder::for_gpu(threads), name, body, build)
 }
 
-/// The least power of two that is at least `count`, within some bounds.
-fn power_of_two(count: i64, least: i64, most: i64) -> i64 {
-    ((count as u64).next_power_of_two() as i64).clamp(least, most)
+/// Rounds `count` up to a power of two, and clamps that to `min..=max`.
+fn power_of_two(count: i64, min: i64, max: i64) -> i64 {
+    ((count as u64).next_power_of_two() as i64).clamp(min, max)
 }
 
-/// Runs `body` at each position below `count`, in a thread of its own. Gives the number of tasks.
-fn spread(k: &mut KernelBuilder, count: Dim, body: impl FnOnce(&mut KernelBuilder, Dim)) -> Dim {
+/// Runs `body` at each position below `count`, each in its own thread. Returns the number of tasks.
+fn thread_per_position(
+    k: &mut KernelBuilder,
+    count: Dim,
+    body: impl FnOnce(&mut KernelBuilder, Dim),
+) -> Dim {
     let thread = k.thread();
     let threads = k.threads();
     let tasks = count.ceil_div(threads);
     k.tasks(tasks, |k, task| {
         let position = k.called("at", task * threads + thread);
-        k.within(&[(position, count)], |k, at| body(k, at[0]));
+        if_below(k, position, count, body);
     });
     tasks
 }
 
-/// Runs `body` at each position below `count`, with the threads of the block taking turns.
-fn share_out(k: &mut KernelBuilder, count: Dim, body: impl FnOnce(&mut KernelBuilder, Dim)) {
-    Teams { count: 1, size: k.threads(), interleaved: false }.join(k).share_out(k, count, body);
+/// Runs `body` at each position below `count`, within one block. Thread `t` takes the positions
+/// `t`, `t + threads` and so on.
+fn block_stride_loop(
+    k: &mut KernelBuilder,
+    count: Dim,
+    body: impl FnOnce(&mut KernelBuilder, Dim),
+) {
+    Teams { count: 1, size: k.threads(), interleaved: false }.join(k).stride_loop(k, count, body);
+}
+
+/// [`KernelBuilder::within`] for one position: runs `body` if it lies in `0..extent`.
+fn if_below(
+    k: &mut KernelBuilder,
+    position: Dim,
+    extent: Dim,
+    body: impl FnOnce(&mut KernelBuilder, Dim),
+) {
+    k.within(&[(position, extent)], |k, checked| body(k, checked[0]));
+}
+
+/// [`KernelBuilder::within_or`] for one position: `value` if it lies in `0..extent`, else
+/// `outside`.
+fn if_below_or(
+    k: &mut KernelBuilder,
+    position: Dim,
+    extent: Dim,
+    outside: Var,
+    value: impl FnOnce(&mut KernelBuilder, Dim) -> Var,
+) -> Var {
+    k.within_or(&[(position, extent)], outside, |k, checked| value(k, checked[0]))
+}
+
+/// [`KernelBuilder::coordinates`] as an array, so that the caller can name each of them.
+fn coordinates<const N: usize>(
+    k: &mut KernelBuilder,
+    position: Dim,
+    axes: [(&'static str, Dim); N],
+) -> [Dim; N] {
+    let index = k.coordinates(position, &axes);
+    std::array::from_fn(|axis| index[axis])
 }

@@ -1,130 +1,143 @@
-//! An operand of a product, seen as a matrix: the rows of the left one, or the columns of the right
-//! one, by the depth that is summed over.
+//! An operand of a product, seen as a matrix with an outer side and a depth.
+//!
+//! The outer side is the rows of the left operand, or the columns of the right one. The depth is
+//! what the product sums over. Both operands then look alike, and one schedule serves every
+//! product:
+//!
+//! ```text
+//! result[item, row, column] = sum over d of left[item, row, d] * right[item, column, d]
+//!
+//!                 item     row                column                depth
+//! matrix product  batch    row                column                inner axis
+//! convolution     group    image, position    channel of the group  tap, input channel
+//! ```
+//!
+//! The matrix is never stored. Each read turns its coordinates into an index of the tensor.
 
 use pdc_ir::{Conv, DType, Dim, Graph, Value};
 
-use super::walk::dividing;
+use super::collapsed::lanes_dividing;
 use crate::kernel::{KernelBuilder, VECTOR_BYTES, Var};
 use crate::schedule::evaluator::{Evaluator, lanes_of};
 use crate::schedule::probe::{Probe, Regularity};
 
-/// The two sides of an operand's matrix.
+/// The two sides of an operand's matrix, as indices into a pair of sizes or coordinates.
 pub(super) const OUTER: usize = 0;
 pub(super) const DEPTH: usize = 1;
 
-/// The most lanes in a vector, which still divide the sides of every tile.
-const MOST_LANES: usize = 8;
+/// The widest vector that is read. It must divide both sides of every tile, and the shortest is 8.
+const MAX_LANES: usize = 8;
 
-/// The index in a value, given that of its product in the batch and one along each side.
-type Locate<'a> = Box<dyn Fn(&[Dim], [&[Dim]; 2]) -> Vec<Dim> + 'a>;
+/// Gives an element's index in the tensor, from its index in the batch and along each side.
+type IndexMap<'a> = Box<dyn Fn(&[Dim], [&[Dim]; 2]) -> Vec<Dim> + 'a>;
 
 pub(super) struct Operand<'a> {
     value: Value,
     pub dtype: DType,
-    /// The axes that make up each side.
+    /// The sizes of the axes that make up each side, outermost first.
     pub sides: [Vec<Dim>; 2],
-    /// The side along which neighbouring threads should read.
-    pub dense: usize,
+    /// The side along which neighbouring threads should read, so that their reads coalesce.
+    pub contiguous_side: usize,
     /// How many elements along that side one thread can read at once.
     pub lanes: usize,
-    locate: Locate<'a>,
-    /// The axes of the value beyond whose ends it is zero.
-    padded: Vec<usize>,
+    index_map: IndexMap<'a>,
+    /// The axes of the tensor that are padded: an index out of their range reads as zero.
+    padded_axes: Vec<usize>,
 }
 
 impl<'a> Operand<'a> {
-    /// `fastest` gives the axis of the value that moves with the last axis of each side.
+    /// For each side, `fastest` gives the axis of the tensor that its innermost axis moves along.
     pub fn new(
         body: &Graph,
         value: Value,
         sides: [Vec<Dim>; 2],
         fastest: [usize; 2],
-        locate: impl Fn(&[Dim], [&[Dim]; 2]) -> Vec<Dim> + 'a,
+        index_map: impl Fn(&[Dim], [&[Dim]; 2]) -> Vec<Dim> + 'a,
     ) -> Operand<'a> {
         let ty = body.ty(value);
         let probe = Probe::of(body, &[value], body.shape(value));
+        // Lower is better. Prefer an axis longer than 1, then more regular reads, then a later
+        // axis.
         let rating = |side: usize| {
             let axis = fastest[side];
             (ty.shape[axis] == Dim::ONE, probe.regularity(axis), ty.rank() - axis)
         };
-        let dense = if rating(OUTER) < rating(DEPTH) { OUTER } else { DEPTH };
-        let lanes = match (probe.regularity(fastest[dense]), sides[dense].last()) {
-            (Regularity::Contiguous, Some(&extent)) => {
-                dividing(extent, (VECTOR_BYTES / ty.dtype.size()).min(MOST_LANES))
-            }
-            _ => 1,
-        };
-        let locate = Box::new(locate);
-        let padded = Vec::new();
-        Operand { value, dtype: ty.dtype, sides, dense, lanes, locate, padded }
+        let contiguous_side = if rating(OUTER) < rating(DEPTH) { OUTER } else { DEPTH };
+        let lanes =
+            match (probe.regularity(fastest[contiguous_side]), sides[contiguous_side].last()) {
+                (Regularity::Contiguous, Some(&extent)) => {
+                    lanes_dividing(extent, (VECTOR_BYTES / ty.dtype.size()).min(MAX_LANES))
+                }
+                _ => 1,
+            };
+        let index_map = Box::new(index_map);
+        let padded_axes = Vec::new();
+        Operand { value, dtype: ty.dtype, sides, contiguous_side, lanes, index_map, padded_axes }
     }
 
-    /// Those of `MatMul`, and the shape of their batch. With one right operand there is none.
+    /// The operands of a `MatMul`, and the shape of their batch. If the right one is a single
+    /// matrix, the batch is empty, and all the left one's leading axes count as rows.
     pub fn of_matmul(body: &Graph, a: Value, b: Value) -> ([Operand<'a>; 2], Vec<Dim>) {
         let left = body.shape(a);
         let right = body.shape(b);
         let (batch, [depth, columns]) = right.split_last_chunk().expect("it is a matrix");
         let last = left.len() - 1;
         let rows = &left[batch.len()..left.len() - 1];
-        let a = Operand::new(
-            body,
-            a,
-            [rows.into(), vec![*depth]],
-            [last - 1, last],
-            |item, [row, at]| [item, row, at].concat(),
-        );
+        let sides = [rows.into(), vec![*depth]];
+        let fastest = [last - 1, last];
+        let a =
+            Operand::new(body, a, sides, fastest, |item, [row, inner]| [item, row, inner].concat());
+        let sides = [vec![*columns], vec![*depth]];
         let fastest = [batch.len() + 1, batch.len()];
-        let b =
-            Operand::new(body, b, [vec![*columns], vec![*depth]], fastest, |item, [column, at]| {
-                [item, at, column].concat()
-            });
+        let b = Operand::new(body, b, sides, fastest, |item, [column, inner]| {
+            [item, inner, column].concat()
+        });
         ([a, b], batch.into())
     }
 
-    /// Those of a convolution with a result of this shape, whose batch is its groups. The input's
-    /// rows are its windows, which are read in place.
+    /// The operands of a convolution whose result has the shape `result`. Each window of the input
+    /// is a row, read in place, and the groups are the batch.
     pub fn of_conv(
         body: &Graph,
         conv: &'a Conv,
         [x, filter]: [Value; 2],
         result: &[Dim],
     ) -> [Operand<'a>; 2] {
+        // The input and the result are [image, positions.., channel], and the filter is
+        // [taps.., input channel, output channel].
         let spatial = conv.windows.len();
+        let channel_axis = spatial + 1;
         let depth = &body.shape(filter)[..=spatial];
         let positions = &result[..=spatial];
         let channels = depth[spatial];
-        let columns = result[spatial + 1].floor_div(conv.groups);
+        let columns = result[channel_axis].floor_div(conv.groups);
 
         let in_window = move |group: &[Dim], [position, tap]: [&[Dim]; 2]| {
-            let places = conv.windows.iter().zip(&position[1..]).zip(tap);
-            let places = places.map(|((window, &at), &tap)| {
-                at * window.stride + tap * window.dilation - window.low
+            let (&image, position) = position.split_first().expect("there is a batch axis");
+            let axes = conv.windows.iter().zip(position).zip(tap);
+            let input_position = axes.map(|((window, &output), &tap)| {
+                output * window.stride + tap * window.dilation - window.low
             });
-            [position[0]]
-                .into_iter()
-                .chain(places)
-                .chain([group[0] * channels + tap[spatial]])
-                .collect()
+            let channel = group[0] * channels + tap[spatial];
+            [image].into_iter().chain(input_position).chain([channel]).collect()
         };
         let sides = [positions.into(), depth.into()];
-        let mut windows = Operand::new(body, x, sides, [spatial, spatial + 1], in_window);
+        let mut windows = Operand::new(body, x, sides, [spatial, channel_axis], in_window);
         let is_padded = |&axis: &usize| {
             let window = conv.windows[axis - 1];
             (window.low, window.high) != (Dim::ZERO, Dim::ZERO)
         };
-        windows.padded = (1..=spatial).filter(is_padded).collect();
-        if windows.dense == OUTER {
-            // Neighbouring windows may be strides apart, or on either side of an edge.
+        windows.padded_axes = (1..=spatial).filter(is_padded).collect();
+        if windows.contiguous_side == OUTER {
+            // One vector cannot read several windows. They may be a stride apart, and some may lie
+            // in the padding while others do not.
             windows.lanes = 1;
         }
         let sides = [vec![columns], depth.into()];
-        let weights = Operand::new(
-            body,
-            filter,
-            sides,
-            [spatial + 1, spatial],
-            move |group, [column, tap]| [tap, &[group[0] * columns + column[0]]].concat(),
-        );
+        let fastest = [channel_axis, spatial];
+        let weights = Operand::new(body, filter, sides, fastest, move |group, [column, tap]| {
+            [tap, &[group[0] * columns + column[0]]].concat()
+        });
         [windows, weights]
     }
 
@@ -133,46 +146,50 @@ impl<'a> Operand<'a> {
         self.sides[side].iter().product()
     }
 
-    /// The lanes of a read along one side.
+    /// How many elements one read covers along a side.
     pub fn lanes_along(&self, side: usize) -> usize {
-        if side == self.dense { self.lanes } else { 1 }
+        if side == self.contiguous_side { self.lanes } else { 1 }
     }
 
-    /// The vector at a position along each side. The dense one counts whole vectors.
+    /// Reads the vector at a position along each side. Along the contiguous side, the position
+    /// counts vectors rather than elements.
     pub fn vector(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         item: &[Dim],
-        place: &[Dim],
+        position: &[Dim],
     ) -> Var {
         let [outer, depth] = [OUTER, DEPTH].map(|side| {
             let mut sizes = self.sides[side].clone();
             let lanes = self.lanes_along(side);
             let last = sizes.len() - 1;
             sizes[last] = sizes[last].floor_div(lanes);
-            let mut index = k.unravel(place[side], &sizes);
+            let mut index = k.unravel(position[side], &sizes);
             index[last] = index[last] * lanes + k.lane(lanes);
             index
         });
         self.element(k, evaluator, item, [&outer, &depth])
     }
 
-    /// The element at an index along each side.
+    /// Reads the element at an index along each side, which is zero in the padding.
     pub fn element(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         item: &[Dim],
-        place: [&[Dim]; 2],
+        side_indices: [&[Dim]; 2],
     ) -> Var {
-        let mut index = (self.locate)(item, place);
+        let mut index = (self.index_map)(item, side_indices);
         let shape = evaluator.body.shape(self.value);
-        let bounds = Vec::from_iter(self.padded.iter().map(|&axis| (index[axis], shape[axis])));
+        let bounds =
+            Vec::from_iter(self.padded_axes.iter().map(|&axis| (index[axis], shape[axis])));
         let zero = k.constant(self.dtype, 0);
         let zeros = k.splat(zero, lanes_of(k, &index));
-        k.within_or(&bounds, zeros, |k, inside| {
-            self.padded.iter().zip(inside).for_each(|(&axis, &position)| index[axis] = position);
+        k.within_or(&bounds, zeros, |k, checked| {
+            for (&axis, &position) in self.padded_axes.iter().zip(checked) {
+                index[axis] = position;
+            }
             evaluator.at(k, self.value, &index)
         })
     }

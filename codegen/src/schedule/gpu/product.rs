@@ -1,54 +1,79 @@
-//! Matrix products and convolutions. A block of threads computes a block of the result from tiles
-//! of the operands, which a convolution cuts from its input's windows as it goes.
+//! Matrix products and convolutions, both seen as a batch of products of
+//! [operands](super::operand).
+//!
+//! ```text
+//! parallel for item in batch, block of rows, block of columns:
+//!     sums = 0, in the registers of the block's threads
+//!     for step along the depth:
+//!         copy a tile of each operand to shared memory
+//!         sums += left tile . right tile
+//!     run the epilogue on sums
+//! ```
+//!
+//! A batch of products with very few columns, such as a depthwise convolution, would leave the
+//! tiles nearly empty. It is computed directly:
+//!
+//! ```text
+//! parallel for item in batch, row, column, one to a thread:
+//!     sum = left[item, row, :] . right[item, column, :]
+//!     run the epilogue on sum
+//! ```
 
 use pdc_ir::{Dim, Graph, Node, Op};
 use pdc_passes::typical_size;
 
-use super::accumulator::{Accumulator, Engine};
+use super::accumulator::{Accumulator, MathMode};
+use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};
 use super::tiling::{self, Tiling};
-use super::walk::dividing;
-use super::{THREADS, launch, spread};
+use super::{THREADS, coordinates, launch, thread_per_position};
 use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, element_work};
 
-/// A batch of products with less to reuse than this would leave tiles nearly empty.
-const FEWEST_TILED_COLUMNS: i64 = 8;
+/// A batch of products with fewer columns than this is computed directly, unless it is too deep.
+const MIN_TILED_COLUMNS: i64 = 8;
 
-/// The longest sum that one thread does alone.
-const MOST_DIRECT_DEPTH: i64 = 1 << 10;
+/// The greatest typical depth of a direct product, where one thread computes a whole sum.
+const MAX_DIRECT_DEPTH: i64 = 1 << 10;
 
 struct Product<'a> {
     node: &'a Node,
     operands: [Operand<'a>; 2],
+    /// The shape of the batch. For a convolution, it is the number of groups.
     batch: Vec<Dim>,
-    /// The rows and columns of each product in the batch.
-    extents: [Dim; 2],
-    engine: Engine,
+    /// The size of each result in the batch.
+    rows: Dim,
+    columns: Dim,
+    mode: MathMode,
 }
 
-/// A launch for each way to compute it. At any sizes, only one of them has tasks.
+/// Returns a launch for each tiling that the product may need, or one direct launch. At any sizes,
+/// only one of them has tasks.
 pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> {
-    let inputs = [node.operands[0], node.operands[1]];
+    let left = node.operands[0];
+    let right = node.operands[1];
     let result = body.ty(node.results[0]);
-    let (name, (operands, batch)) = match &node.op {
-        Op::Conv(conv) => (
-            "conv",
-            (Operand::of_conv(body, conv, inputs, &result.shape), vec![conv.groups.into()]),
-        ),
-        _ => ("matmul", Operand::of_matmul(body, inputs[0], inputs[1])),
+    let (operands, batch) = match &node.op {
+        Op::Conv(conv) => {
+            (Operand::of_conv(body, conv, [left, right], &result.shape), vec![conv.groups.into()])
+        }
+        _ => Operand::of_matmul(body, left, right),
     };
+    let [left, right] = &operands;
     let count: Dim = batch.iter().product();
-    let depth = operands[0].extent(DEPTH);
-    let extents = [operands[0].extent(OUTER), operands[1].extent(OUTER)];
-    let engine = Engine::new(operands[0].dtype, result.dtype, tf32);
-    let product = Product { node, operands, batch, extents, engine };
+    let depth = left.extent(DEPTH);
+    let rows = left.extent(OUTER);
+    let columns = right.extent(OUTER);
+    let mode = MathMode::new(left.dtype, result.dtype, tf32);
+    let product = Product { node, operands, batch, rows, columns, mode };
+    let name = if product.is_conv() { "conv" } else { "matmul" };
     let is_direct = count != Dim::ONE
-        && extents[1].range().1 < FEWEST_TILED_COLUMNS
-        && typical_size(depth) <= MOST_DIRECT_DEPTH;
+        && columns.range().1 < MIN_TILED_COLUMNS
+        && typical_size(depth) <= MAX_DIRECT_DEPTH;
+    // A launch whose flag is 0 has no tasks, which is how a run chooses among the tilings.
     let cost = |tasks: Dim, flag: Dim| {
         let elements = result.count() * flag;
         let cost = Cost::of_elements(body, tasks * flag, elements, depth + element_work(body));
@@ -63,70 +88,78 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> 
     let tiled = |(tiling, flag)| {
         launch(name, body, THREADS, |k, evaluator| cost(product.tiled(k, evaluator, tiling), flag))
     };
-    tiling::choose(product.sizes(), depth, engine.sums).into_iter().map(tiled).collect()
+    tiling::choose(product.sizes(), depth, mode.sum_type).into_iter().map(tiled).collect()
 }
 
 impl Product<'_> {
     /// How many products there are, and the rows and columns of each.
     fn sizes(&self) -> [Dim; 3] {
-        [self.batch.iter().product(), self.extents[0], self.extents[1]]
+        [self.batch.iter().product(), self.rows, self.columns]
     }
 
+    /// Writes the tiled nest, and returns the number of tasks.
     fn tiled(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, tiling: Tiling) -> Dim {
         let Tiling { shape, mut depth, slices, .. } = tiling;
-        let engine = self.engine;
-        if engine.has_tensor_cores {
-            depth *= 8 / engine.operands.size() as i64;
+        let mode = self.mode;
+        if mode.has_tensor_cores {
+            // Their tiles are twice as deep, in bytes, as a tile of `f32` without tensor cores.
+            depth *= 8 / mode.operand_type.size() as i64;
         }
         let grid = tiling.grid(self.sizes());
         let tasks = grid.iter().product();
+        let [items, block_rows, block_columns] = grid;
         k.tasks(tasks, |k, task| {
-            let cell = k.coordinates(
-                task,
-                &[("item", grid[0]), ("block_row", grid[1]), ("block_column", grid[2])],
-            );
-            let item = k.unravel(cell[0], &self.batch);
-            let block = [cell[1], cell[2]];
-            let sums = Accumulator::new(k, "sums", engine, shape, slices);
+            let axes =
+                [("item", items), ("block_row", block_rows), ("block_column", block_columns)];
+            let [item, block_row, block_column] = coordinates(k, task, axes);
+            let item = k.unravel(item, &self.batch);
+            let block = [block_row, block_column];
+            let sums = Accumulator::new(k, "sums", mode, shape, slices);
             sums.add_product(k, evaluator, &self.operands, &item, block, depth);
-            sums.drain(k, block, self.extents, |k, place, sum| {
-                self.finish(k, evaluator, &item, place, sum)
+            sums.run_epilogue(k, block, [self.rows, self.columns], |k, position, sum| {
+                self.epilogue(k, evaluator, &item, position, sum)
             });
         });
         tasks
     }
 
-    /// A thread for each element. In a depthwise convolution it has a vector of channels.
+    /// Writes the direct nest, and returns the number of tasks. In a depthwise convolution,
+    /// neighbouring groups are neighbouring channels, so a thread takes a vector of them.
     fn direct(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Dim {
         let [a, b] = &self.operands;
         let [count, rows, columns] = self.sizes();
         let is_depthwise =
             self.is_conv() && columns == Dim::ONE && a.sides[DEPTH].last() == Some(&Dim::ONE);
-        let lanes = dividing(count, if is_depthwise { 4 } else { 1 });
-        let mut axes = [("item", count.floor_div(lanes)), ("row", rows), ("column", columns)];
-        let order = usize::from(self.is_conv());
-        axes.swap(0, order);
-        spread(k, axes.iter().map(|&(_, extent)| extent).product(), |k, position| {
-            let mut cell = k.coordinates(position, &axes);
-            cell.swap(0, order);
+        let lanes = lanes_dividing(count, if is_depthwise { 4 } else { 1 });
+        // Threads follow the order of the result, in which a convolution's groups lie within a row.
+        let item_axis = ("item", count.floor_div(lanes));
+        let axes = match self.is_conv() {
+            true => [("row", rows), item_axis, ("column", columns)],
+            false => [item_axis, ("row", rows), ("column", columns)],
+        };
+        thread_per_position(k, axes.iter().map(|&(_, extent)| extent).product(), |k, position| {
+            let [outer, middle, column] = coordinates(k, position, axes);
+            let [item, row] = if self.is_conv() { [middle, outer] } else { [outer, middle] };
             let lane = k.lane(lanes);
-            let item = k.unravel(cell[0] * lanes + lane, &self.batch);
-            let row = k.unravel(cell[1], &a.sides[OUTER]);
-            let zero = k.constant(self.engine.sums, 0);
+            let item = k.unravel(item * lanes + lane, &self.batch);
+            let row_index = k.unravel(row, &a.sides[OUTER]);
+            let zero = k.constant(self.mode.sum_type, 0);
             let zeros = k.splat(zero, lanes);
             let sum = k.named_local("sum", zeros);
             let depth = &a.sides[DEPTH];
-            Nest::plain(depth.clone()).sweep(k, 1, &vec![Dim::ZERO; depth.len()], &mut |k, at| {
-                let [left, right] = [(a, &row[..]), (b, &cell[2..])].map(|(operand, outer)| {
-                    let element = operand.element(k, evaluator, &item, [outer, at]);
-                    k.cast(element, self.engine.sums)
-                });
+            let start = vec![Dim::ZERO; depth.len()];
+            Nest::plain(depth.clone()).sweep(k, 1, &start, &mut |k, depth_index| {
+                let [left, right] =
+                    [(a, &row_index[..]), (b, &[column][..])].map(|(operand, outer)| {
+                        let element = operand.element(k, evaluator, &item, [outer, depth_index]);
+                        k.cast(element, self.mode.sum_type)
+                    });
                 let so_far = k.read(sum);
                 let total = k.mul_add(left, right, so_far);
                 k.assign(sum, total);
             });
             let total = k.read(sum);
-            self.finish(k, evaluator, &item, [cell[1], cell[2]], total);
+            self.epilogue(k, evaluator, &item, [row, column], total);
         })
     }
 
@@ -134,8 +167,9 @@ impl Product<'_> {
         matches!(self.node.op, Op::Conv(_))
     }
 
-    /// Computes the output from one sum. Only reshapes and elementwise ops lie between them.
-    fn finish(
+    /// Computes and stores the output for one vector of sums. Only reshapes and elementwise ops lie
+    /// between the two, so they have the same row-major position.
+    fn epilogue(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,

@@ -1,24 +1,50 @@
-//! Scans and scatters. Where lines are many or short, a thread walks each. Otherwise a block does,
-//! in chunks of one element for each thread.
+//! Scans and scatters, which must take the elements of a line in order. A line is the elements
+//! along the op's axis, at one index of the other axes.
+//!
+//! If lines are many or short, one thread loops over each. Otherwise a block takes each line, in
+//! chunks of one element for each thread. A scan is then:
+//!
+//! ```text
+//! parallel for line:
+//!     for chunk in line:
+//!         total = x[chunk, thread]
+//!         for distance in 1, 2, 4, ...:
+//!             total = combine(total of thread - distance, total)
+//!         output[chunk, thread] = combine(running, total)
+//!         running = the last thread's output
+//! ```
+//!
+//! A scatter gives each target to one thread, so that it needs no atomics and keeps the order:
+//!
+//! ```text
+//! parallel for line:
+//!     for chunk in line:
+//!         targets[thread], updates[thread] = this thread's index and update
+//!         barrier
+//!         if no earlier thread has the same target:
+//!             apply all the chunk's updates of that target, in order
+//!         barrier
+//! ```
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 use pdc_passes::typical_size;
 
+use super::collapsed::CollapsedLoop;
 use super::team::identity;
-use super::walk::Walk;
-use super::{PROCESSORS, THREADS, launch, spread};
+use super::{MULTIPROCESSORS, THREADS, if_below, if_below_or, launch, thread_per_position};
 use crate::kernel::{Buffer, KernelBuilder, Var, WARP};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::Probe;
 use crate::schedule::{Cost, Scheduled, element_work, lines};
 
-/// As many lines as give each multiprocessor a few warps.
-const MANY_LINES: i64 = PROCESSORS * 2 * WARP;
+/// With a thread for each, this many lines give every multiprocessor two warps.
+const MANY_LINES: i64 = MULTIPROCESSORS * 2 * WARP;
 
 /// The lines of `x` along an axis.
 pub(super) struct Lines<'a> {
     body: &'a Graph,
+    /// The loops over the other axes. Each of their indices is the start of one line.
     nest: Nest,
     pub length: Dim,
 }
@@ -31,7 +57,8 @@ impl<'a> Lines<'a> {
         Lines { body, nest, length: shape[axis] }
     }
 
-    fn suit_threads(&self) -> bool {
+    /// Whether the lines are too short to fill a block, or so many that a thread each is enough.
+    fn prefer_thread_per_line(&self) -> bool {
         self.length.range().1 <= WARP || typical_size(self.nest.count()) >= MANY_LINES
     }
 
@@ -40,88 +67,97 @@ impl<'a> Lines<'a> {
         Cost::of_elements(self.body, tasks, elements, element_work(self.body).into())
     }
 
-    /// Runs `line` in one thread at the start of each line.
-    fn in_threads(
+    /// Makes a launch with a thread for each line, which runs `line` with the line's first index.
+    fn thread_per_line(
         &self,
         name: &'static str,
         line: impl FnOnce(&mut KernelBuilder, &mut Evaluator, Vec<Dim>),
     ) -> Scheduled {
-        let walk = Walk::scalar(&self.nest);
+        let starts = CollapsedLoop::scalar(&self.nest);
         launch(name, self.body, THREADS, |k, evaluator| {
-            self.cost(spread(k, walk.len(), |k, step| {
-                let index = walk.index(k, step);
+            self.cost(thread_per_position(k, starts.len(), |k, step| {
+                let index = starts.index(k, step);
                 line(k, evaluator, index);
             }))
         })
     }
 
-    /// Runs `line` in a block of so many threads at the start of each line.
-    pub fn in_blocks(
+    /// Makes a launch with a block for each line. All its threads run `line` with the first index.
+    pub fn block_per_line(
         &self,
         name: &'static str,
         threads: i64,
         line: impl FnOnce(&mut KernelBuilder, &mut Evaluator, Vec<Dim>),
     ) -> Scheduled {
-        let walk = Walk::scalar(&self.nest);
+        let starts = CollapsedLoop::scalar(&self.nest);
         launch(name, self.body, threads, |k, evaluator| {
-            k.tasks(walk.len(), |k, task| {
-                let index = walk.index(k, task);
+            k.tasks(starts.len(), |k, task| {
+                let index = starts.index(k, task);
                 line(k, evaluator, index);
             });
-            self.cost(walk.len())
+            self.cost(starts.len())
         })
     }
 }
 
-/// `index`, moved to a position along one axis.
-pub(super) fn along(index: &[Dim], axis: usize, position: Dim) -> Vec<Dim> {
+/// Returns `index` with its position along one axis replaced.
+pub(super) fn with_position(index: &[Dim], axis: usize, position: Dim) -> Vec<Dim> {
     [&index[..axis], &[position], &index[axis + 1..]].concat()
 }
 
 pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Scheduled {
     let x = root.operands[0];
-    let dtype = body.ty(root.operands[0]).dtype;
-    let all = Lines::new(body, x, axis);
-    if all.suit_threads() {
-        return all.in_threads("scan", |k, evaluator, start| {
+    let dtype = body.ty(x).dtype;
+    let all_lines = Lines::new(body, x, axis);
+    if all_lines.prefer_thread_per_line() {
+        return all_lines.thread_per_line("scan", |k, evaluator, start| {
             lines::scan(k, evaluator, root, op, axis, start)
         });
     }
-    all.in_blocks("scan", THREADS, |k, evaluator, start| {
+    all_lines.block_per_line("scan", THREADS, |k, evaluator, start| {
         let thread = k.thread();
-        let nothing = identity(k, op, dtype);
+        let neutral = identity(k, op, dtype);
         let totals = k.board(dtype);
-        let running = k.named_local("running", nothing);
-        k.for_each(all.length.ceil_div(THREADS), |k, chunk| {
-            let bounds = [(k.called("at", chunk * THREADS + thread), all.length)];
-            let mut total = k.within_or(&bounds, nothing, |k, at| {
-                evaluator.at(k, x, &along(&start, axis, at[0]))
+        let running = k.named_local("running", neutral);
+        k.for_each(all_lines.length.ceil_div(THREADS), |k, chunk| {
+            let position = k.called("at", chunk * THREADS + thread);
+            let mut total = if_below_or(k, position, all_lines.length, neutral, |k, position| {
+                evaluator.at(k, x, &with_position(&start, axis, position))
             });
-            // Each round doubles the number of elements that a thread's total stands for.
+            // Each round doubles the number of elements that a thread's total covers.
             for round in 0..THREADS.ilog2() {
-                let earlier = exchange(k, totals, total, thread - (1 << round), nothing);
+                let earlier = block_shuffle(k, totals, total, thread - (1 << round), neutral);
                 total = k.binary(op.binary(), earlier, total);
             }
             let before = k.read(running);
             let total = k.binary(op.binary(), before, total);
-            k.within(&bounds, |k, at| evaluator.store(k, &along(&start, axis, at[0]), total));
-            let last = exchange(k, totals, total, (THREADS - 1).into(), nothing);
+            if_below(k, position, all_lines.length, |k, position| {
+                evaluator.store(k, &with_position(&start, axis, position), total)
+            });
+            let last = block_shuffle(k, totals, total, (THREADS - 1).into(), neutral);
             k.assign(running, last);
         });
     })
 }
 
-/// Offers a value to the block, and takes that of the thread `from` if there is one.
-fn exchange(k: &mut KernelBuilder, board: Buffer, offer: Var, from: Dim, otherwise: Var) -> Var {
+/// A shuffle across the whole block, through the `shared` buffer. Returns the `value` of the thread
+/// `from`, or `otherwise` if there is no such thread.
+fn block_shuffle(
+    k: &mut KernelBuilder,
+    shared: Buffer,
+    value: Var,
+    from: Dim,
+    otherwise: Var,
+) -> Var {
     let thread = k.thread();
-    k.store(board, thread, offer);
+    k.store(shared, thread, value);
     k.barrier();
-    let taken = k.within_or(&[(from, THREADS.into())], otherwise, |k, at| k.load(board, at[0]));
+    let received = if_below_or(k, from, THREADS.into(), otherwise, |k, from| k.load(shared, from));
+    // No thread may write its next value until all have read this one.
     k.barrier();
-    taken
+    received
 }
 
-/// In a block, the first thread that has a target applies all the chunk's updates of it, in order.
 pub(super) fn scatter(
     body: &Graph,
     root: &Node,
@@ -131,48 +167,49 @@ pub(super) fn scatter(
     let indices = root.operands[1];
     let updates = root.operands[2];
     let output = root.results[0];
-    let all = Lines::new(body, updates, axis);
+    let all_lines = Lines::new(body, updates, axis);
     let size = body.shape(output)[axis];
-    if all.suit_threads() {
-        return all.in_threads("scatter", |k, evaluator, start| {
+    if all_lines.prefer_thread_per_line() {
+        return all_lines.thread_per_line("scatter", |k, evaluator, start| {
             lines::scatter(k, evaluator, root, axis, combine, start)
         });
     }
-    all.in_blocks("scatter", THREADS, |k, evaluator, start| {
+    all_lines.block_per_line("scatter", THREADS, |k, evaluator, start| {
         let thread = k.thread();
         let targets = k.shared("targets", DType::I64, THREADS);
         let values = k.shared("updates", body.ty(updates).dtype, THREADS);
-        k.for_each(all.length.ceil_div(THREADS), |k, chunk| {
-            let count = (all.length - chunk * THREADS).min(THREADS);
-            let bounds = [(k.called("at", chunk * THREADS + thread), all.length)];
-            k.within(&bounds, |k, at| {
-                let value = evaluator.at(k, updates, &along(&start, axis, at[0]));
-                let target = evaluator.position(k, indices, at[0], size, output);
+        k.for_each(all_lines.length.ceil_div(THREADS), |k, chunk| {
+            let chunk_length = (all_lines.length - chunk * THREADS).min(THREADS);
+            let position = k.called("at", chunk * THREADS + thread);
+            if_below(k, position, all_lines.length, |k, position| {
+                let value = evaluator.at(k, updates, &with_position(&start, axis, position));
+                let target = evaluator.position(k, indices, position, size, output);
                 let target = k.index(target);
                 k.store(values, thread, value);
                 k.store(targets, thread, target);
             });
             k.barrier();
-            k.within(&[bounds[0], (Dim::ZERO, size)], |k, _| {
-                let mine = k.load(targets, thread);
-                let is_mine = |k: &mut KernelBuilder, other: Dim| {
-                    let theirs = k.load(targets, other);
-                    k.compare(CompareOp::Equal, theirs, mine)
+            // A kernel goes on after a failed index check, so it must not write to an empty axis.
+            k.within(&[(position, all_lines.length), (Dim::ZERO, size)], |k, _| {
+                let own_target = k.load(targets, thread);
+                let has_same_target = |k: &mut KernelBuilder, other: Dim| {
+                    let other_target = k.load(targets, other);
+                    k.compare(CompareOp::Equal, other_target, own_target)
                 };
                 let no = k.constant(DType::Bool, false);
                 let is_taken = k.named_local("is_taken", no);
                 k.for_range(Dim::ZERO, thread, THREADS.into(), |k, other| {
-                    let same = is_mine(k, other);
+                    let same = has_same_target(k, other);
                     let so_far = k.read(is_taken);
                     let taken = k.or(so_far, same);
                     k.assign(is_taken, taken);
                 });
                 let taken = k.read(is_taken);
                 let is_first = k.unary(UnaryOp::Not, taken);
-                let index = along(&start, axis, k.position(mine, size));
+                let index = with_position(&start, axis, k.position(own_target, size));
                 let apply = |k: &mut KernelBuilder| {
-                    k.for_range(thread, count, THREADS.into(), |k, other| {
-                        let same = is_mine(k, other);
+                    k.for_range(thread, chunk_length, THREADS.into(), |k, other| {
+                        let same = has_same_target(k, other);
                         let update = |k: &mut KernelBuilder| {
                             let value = k.load(values, other);
                             lines::update(k, evaluator, combine, &index, value);
@@ -182,6 +219,7 @@ pub(super) fn scatter(
                 };
                 k.if_else(is_first, apply, |_| {});
             });
+            // The next chunk reuses the shared memory, and may update the same targets.
             k.barrier();
         });
     })

@@ -1,24 +1,39 @@
-//! Threads of one block that work on one result together.
+//! Teams: groups of threads within one block that compute one result together.
+//!
+//! A team may be smaller than a warp or span several. It reduces like this:
+//!
+//! ```text
+//! partial = reduce element[rank], element[rank + size], ...
+//! partial = reduce partial over the team's threads in this warp, by shuffles
+//! if the team spans several warps:
+//!     shared[thread] = partial
+//!     barrier
+//!     total = reduce shared[one thread of the team from each warp]
+//!     barrier
+//! ```
 
 use pdc_ir::{DType, Dim, ReduceOp};
 
+use super::{if_below, if_below_or};
 use crate::kernel::{KernelBuilder, Var, WARP};
 use crate::schedule::loops::Fold;
 
-/// How a block divides into teams. Both numbers are powers of two.
+/// How a block divides into `count` teams of `size` threads. Both are powers of two.
 #[derive(Clone, Copy)]
 pub(super) struct Teams {
     pub count: i64,
     pub size: i64,
-    /// Whether neighbouring threads are in different teams, rather than in the same.
+    /// Whether neighbouring threads are in different teams, rather than in the same one.
     pub interleaved: bool,
 }
 
-/// A thread's place among the teams.
+/// One thread, as a member of its team.
 #[derive(Clone, Copy)]
 pub(super) struct Member {
     teams: Teams,
+    /// The team's number within the block.
     pub team: Dim,
+    /// The thread's number within the team.
     pub rank: Dim,
 }
 
@@ -27,11 +42,12 @@ impl Teams {
         self.count * self.size
     }
 
-    /// The distance between the threads of a team.
+    /// The difference in thread number between consecutive ranks of a team.
     fn stride(self) -> i64 {
         if self.interleaved { self.count } else { 1 }
     }
 
+    /// Works out the current thread's team and rank.
     pub fn join(self, k: &mut KernelBuilder) -> Member {
         let thread = k.thread();
         let team = ("team", self.count);
@@ -47,17 +63,19 @@ impl Teams {
 }
 
 impl Member {
-    /// Combines a scalar from each thread of the team, and gives them all the result: by shuffles
-    /// within a warp, then through shared memory. The whole block must reach it.
-    pub fn combine(self, k: &mut KernelBuilder, fold: Fold, mut value: Var) -> Var {
+    /// Reduces a scalar from each thread of the team, and gives them all the result. It may shuffle
+    /// and wait at barriers, so every thread of the block must reach it.
+    pub fn all_reduce(self, k: &mut KernelBuilder, fold: Fold, mut value: Var) -> Var {
         let teams = self.teams;
-        let stride = self.teams.stride();
-        let bits = ((teams.size - 1) * stride) % WARP;
-        if bits != 0 {
-            value = k.reduce_warp(fold.op, value, bits as u32);
+        let stride = teams.stride();
+        // The bits of a thread's position in its warp that hold its rank.
+        let rank_bits = ((teams.size - 1) * stride) % WARP;
+        if rank_bits != 0 {
+            value = k.reduce_warp(fold.op, value, rank_bits as u32);
         }
-        let apart = stride.max(WARP);
-        let warps = teams.size * stride / apart;
+        // Threads of the team that are this far apart are in different warps.
+        let partial_stride = stride.max(WARP);
+        let warps = teams.size * stride / partial_stride;
         if warps <= 1 {
             return value;
         }
@@ -65,15 +83,17 @@ impl Member {
         let thread = k.thread();
         k.store(partials, thread, value);
         k.barrier();
-        let first = if teams.interleaved { self.team } else { self.team * teams.size };
-        let total =
-            fold.along(k, warps.into(), 1, &mut |k, at| k.load(partials, first + at * apart));
+        let first_thread = if teams.interleaved { self.team } else { self.team * teams.size };
+        let total = fold.along(k, warps.into(), 1, &mut |k, warp| {
+            k.load(partials, first_thread + warp * partial_stride)
+        });
+        // The next reduction of this type writes to the same buffer.
         k.barrier();
         total
     }
 
-    /// Runs `body` at this thread's share of the positions below `count`.
-    pub fn share_out(
+    /// Runs `body` at the positions `rank`, `rank + size` and so on, below `count`.
+    pub fn stride_loop(
         self,
         k: &mut KernelBuilder,
         count: Dim,
@@ -81,12 +101,13 @@ impl Member {
     ) {
         k.for_each(count.ceil_div(self.teams.size), |k, round| {
             let position = k.called("at", round * self.teams.size + self.rank);
-            k.within(&[(position, count)], |k, at| body(k, at[0]));
+            if_below(k, position, count, body);
         });
     }
 
-    /// Combines `element` at this thread's share of the positions below `count`, into a scalar.
-    pub fn fold_share(
+    /// Reduces `element` to a scalar over the positions that
+    /// [`stride_loop`](Self::stride_loop) gives this thread.
+    pub fn partial_reduce(
         self,
         k: &mut KernelBuilder,
         fold: Fold,
@@ -97,12 +118,13 @@ impl Member {
         let identities = k.splat(identity, fold.outer_lanes);
         let partial = fold.along(k, count.ceil_div(self.teams.size), 1, &mut |k, round| {
             let position = k.called("at", round * self.teams.size + self.rank);
-            k.within_or(&[(position, count)], identities, |k, at| element(k, at[0]))
+            if_below_or(k, position, count, identities, &mut element)
         });
         k.reduce_lanes(fold.op, partial)
     }
 }
 
+/// The constant that leaves a reduction unchanged, such as 0 for a sum.
 pub(super) fn identity(k: &mut KernelBuilder, op: ReduceOp, dtype: DType) -> Var {
     k.constant(dtype, op.identity(dtype))
 }
