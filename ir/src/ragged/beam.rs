@@ -92,7 +92,7 @@ fn best_of_each(b: &mut Builder, scores: &Ragged, width: usize) -> Result<Ragged
     let kept = offered.min(width);
     let best = b.slice(ranking, 1, Span::new(0, kept))?;
 
-    let firsts = (of(b.iota(&[level.count, kept], 0)?) * offered);
+    let firsts = of(b.iota(&[level.count, kept], 0)?) * offered;
     let starts = level.starts(b)?;
     let among_padded = (firsts + best).build(b)?;
     let padded = flatten(b, padded)?;
