@@ -9,6 +9,7 @@ from pathlib import Path
 
 import check
 import numpy as np
+import operator_tests
 
 Tensors = dict[str, np.ndarray]
 DTYPES = {"bool": np.dtype(bool)} | {
@@ -35,4 +36,4 @@ def run_artifact(_pdc: str, artifact: Path, inputs: Tensors) -> Tensors:
 
 if __name__ == "__main__":
     check.run_artifact = run_artifact
-    sys.exit(check.main())
+    sys.exit(operator_tests.main())
