@@ -133,7 +133,7 @@ impl Decoder {
         let keeps_some = self.width > 0 && self.top_classes > 0 && self.top_probability > 0.0;
         match probabilities.iter().position(|value| !(0.0..=GREATEST).contains(value)) {
             _ if blank >= classes => Err(Error::Blank { blank, classes }),
-            _ if count % classes != 0 => Err(Error::Shape { count, classes }),
+            _ if !count.is_multiple_of(classes) => Err(Error::Shape { count, classes }),
             _ if !keeps_some => Err(Error::NothingKept),
             Some(at) => Err(Error::Probability {
                 frame: at / classes,

@@ -69,7 +69,8 @@ impl Needs<'_> {
                 }
             };
             let fixed = count.and_then(Dim::as_size);
-            if fixed.is_some_and(|size| size * workers != batch || examples % batch != 0) {
+            if fixed.is_some_and(|size| size * workers != batch || !examples.is_multiple_of(batch))
+            {
                 let shared =
                     if workers > 1 { format!(" for {workers} workers") } else { String::new() };
                 return Err(format!(
