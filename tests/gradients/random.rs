@@ -20,15 +20,21 @@ fn any_node(graph: &Graph, test: &impl Fn(&Op, DType) -> bool) -> bool {
     })
 }
 
-/// The generator likes ties, where finite differences say little.
+/// The generator likes ties, where finite differences say little. The floats come back as `f64`,
+/// since rounding to 16 bits would make ties again.
 fn jittered(feed: &Feed, random: &mut Rng) -> Feed {
     let mut jitter = |x: &Tensor| match x.dtype().is_float() {
-        true => Tensor::from_fn(x.dtype(), x.shape(), |at| {
+        true => Tensor::from_fn(DType::F64, x.shape(), |at| {
             (x.get(at).to_f64() + 0.02 * random.f64() - 0.01).into()
         }),
         false => x.clone(),
     };
     feed.iter().map(|(name, x)| (name.clone(), jitter(x))).collect()
+}
+
+fn in_declared_types(program: &Program, feed: &Feed) -> Feed {
+    let pairs = feed.iter().zip(program.typed_inputs());
+    pairs.map(|((name, x), (_, ty))| (name.clone(), x.cast(ty.dtype))).collect()
 }
 
 fn largest(numbers: impl Iterator<Item = f64>) -> f64 {
@@ -61,6 +67,7 @@ fn verify(program: &Program, feeds: &[Feed], options: &Options) -> Result<bool, 
                 return Err(format!("the gradient of {:?} {disagreement}", comparison.input));
             }
         }
+        let feed = &in_declared_types(program, feed);
         let found = run(&mut model.session(), feed).map_err(|e| e.to_string())?;
         if has_halves {
             continue;
