@@ -25,7 +25,7 @@ fn session(rows: usize) -> Result<Session, Box<dyn Error>> {
         let vectors = net.embedding("table", ids, rows, WIDTH)?;
         net.output("vectors", vectors)
     })?;
-    let step = Step::new(&model, &Recipe::new(Loss::SquaredError, Optimiser::adam(1e-3)))?;
+    let step = Step::new(&model, &Recipe::new(Loss::SquaredError, Optimiser::adam(1e-3).lazy()))?;
     Ok(Source::new(step.program().clone(), &Options::default())?.compile()?.model()?.session())
 }
 
