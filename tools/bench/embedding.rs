@@ -1,4 +1,4 @@
-//! Whether the cost of a step follows the rows that it touches: Adam on a large embedding table,
+//! Whether the cost of a step follows the rows that it touches: lazy Adam on a large embedding table,
 //! beside a small one. Every batch has new random ids.
 //!
 //! `cargo bench --bench embedding`, which needs 8 GB of memory.
