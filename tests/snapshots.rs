@@ -48,7 +48,7 @@ fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
     let mut options = pdc_passes::Options { dot_product: Some(DType::U8), ..Default::default() };
     if name == "split-reductions" {
-        options.processor = pdc_passes::Processor::Gpu { tf32: false };
+        options.processor = pdc_passes::Processor::portable_gpu(false);
     }
     let after = pdc_passes::run(program.clone(), &options, |pass, result| {
         if pass.name == name {

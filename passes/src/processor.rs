@@ -1,5 +1,6 @@
 //! The kinds of processor, and all that the passes need to know of them.
 
+use pdc_format::ComputeCapability;
 use pdc_ir::{DType, Dim, Op, Type};
 
 /// The longest row that one CPU thread, or one block of a GPU, sweeps while the others idle.
@@ -33,6 +34,11 @@ pub enum Processor {
     Gpu {
         /// Whether `f32` products may round their operands to 11 bits, for the tensor cores.
         tf32: bool,
+        /// Whether four warps can multiply tiles together, straight from shared memory. Passes must
+        /// not depend on it, since they run once for all the levels of an artifact.
+        has_wgmma: bool,
+        /// The most shared memory that a block may have. Passes must not depend on this either.
+        shared_bytes: usize,
     },
 }
 
@@ -44,6 +50,19 @@ impl Default for Processor {
 }
 
 impl Processor {
+    /// What every GPU from `sm_80` on can do.
+    pub fn portable_gpu(tf32: bool) -> Processor {
+        Processor::Gpu { tf32, has_wgmma: false, shared_bytes: 99 << 10 }
+    }
+
+    /// The most that schedules can make of one architecture.
+    pub fn gpu(architecture: ComputeCapability, tf32: bool) -> Processor {
+        match (architecture.major, architecture.minor) {
+            (9, 0) => Processor::Gpu { tf32, has_wgmma: true, shared_bytes: 227 << 10 },
+            _ => Processor::portable_gpu(tf32),
+        }
+    }
+
     /// Whether there is a schedule for a composite or a product, given its result's type. If so,
     /// no pass widens or decomposes it.
     pub fn schedules(self, op: &Op, result: &Type) -> bool {

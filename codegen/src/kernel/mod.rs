@@ -191,6 +191,8 @@ pub(crate) struct Kernel {
     pub body: Vec<Statement>,
     /// The threads in a block, if it is for a GPU.
     pub threads: Option<usize>,
+    /// The dynamic shared memory that each block of a GPU must be given.
+    pub shared_bytes: usize,
     pub notes: Notes,
 }
 

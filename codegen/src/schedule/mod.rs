@@ -92,7 +92,7 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
         Processor::Cpu { register_bytes } => {
             Ok(parts.flat_map(|part| cpu::schedule(body, part, register_bytes)).collect())
         }
-        Processor::Gpu { tf32 } => {
+        Processor::Gpu { tf32, .. } => {
             Ok(parts.flat_map(|part| gpu::schedule(body, part, tf32)).collect())
         }
         _ => Err(Error::Internal(format!("there are no schedules for {processor:?}"))),

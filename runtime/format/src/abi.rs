@@ -15,6 +15,10 @@
 
 use crate::DType;
 
+/// The most blocks of a launch that may exchange values through its scratch, and the number of
+/// counters in which they can count their arrivals.
+pub const COOPERATING_BLOCKS: usize = 512;
+
 /// A generated kernel, which runs the tasks `begin..end` of one launch.
 ///
 /// - `arguments` holds the addresses of the launch's buffers, then the values of its dims.

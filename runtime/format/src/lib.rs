@@ -18,6 +18,7 @@ mod target;
 mod transfer;
 mod verify;
 
+pub use abi::COOPERATING_BLOCKS;
 pub use container::{Artifact, FormatError, Level, WeightsLayout, write};
 pub use cuda::{ComputeCapability, CudaImage, CudaVersion, ImageKind, UnknownArchitecture};
 pub use dtype::{Class, DType, Element};

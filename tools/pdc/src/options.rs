@@ -138,7 +138,7 @@ impl Options {
 
     pub(crate) fn processor(&self) -> Result<Processor> {
         Ok(match self.backend {
-            Backend::Cuda => Processor::Gpu { tf32: self.tf32 },
+            Backend::Cuda => Processor::portable_gpu(self.tf32),
             _ => self.machine()?.processor(),
         })
     }
