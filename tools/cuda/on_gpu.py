@@ -1,7 +1,8 @@
 """Checks and times pdc's CUDA backend on a GPU, beside PyTorch.
 
 It needs a built `pdc`, and Python with torch, torchvision, onnx and onnxscript. It needs no cargo
-and no network: the models are built here, with random weights. A failure does not stop the rest.
+and no network: the models are built here, with random weights. Checks run side by side, and
+measurements one at a time. A failure does not stop the rest.
 """
 
 import argparse
@@ -9,147 +10,55 @@ import json
 import os
 import re
 import site
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import kernel_checks
 import numpy as np
 import onnx
-import torch
-import torchvision
-from torch import Tensor, nn
-from torch.nn import functional
 
 Arrays = dict[str, np.ndarray]
+# A model's name, and its precision.
+Variant = tuple[str, str]
 
 STEPS = ("check", "sanitize", "time")
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 # How far an output may be off, as a share of its largest element.
-TOLERANCES = {"f32": 2e-4, "tf32": 1e-2, "f16": 1e-2, "bf16": 5e-2}
+TOLERANCES = {"f32": 2e-4, "tf32": 1e-2, "f16": 1e-2, "bf16": 5e-2, "f64": 1e-12, "i32": 0}
 # How many times as fast as eager PyTorch whole runs of these models should be.
 GOALS = {"minilm": 1.5, "resnet50": 1.5}
 
-
-class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.projections = nn.ModuleList(nn.Linear(width, width) for _ in range(3))
-        self.merge = nn.Linear(width, width)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
-
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        q, k, v = (p(x).unflatten(2, (self.heads, -1)).transpose(1, 2) for p in self.projections)
-        mixed = functional.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
-        x = self.norms[0](x + self.merge(mixed))
-        return self.norms[1](x + self.down(functional.gelu(self.up(x))))
-
-
-class Encoder(nn.Module):
-    """BERT. The defaults are the sizes of all-MiniLM-L6-v2."""
-
-    def __init__(self, layers: int = 6, width: int = 384, heads: int = 12) -> None:
-        super().__init__()
-        self.words, self.positions = nn.Embedding(30522, width), nn.Embedding(512, width)
-        self.norm = nn.LayerNorm(width)
-        self.layers = nn.ModuleList(EncoderLayer(width, heads) for _ in range(layers))
-
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        x = self.norm(self.words(ids) + self.positions.weight[: ids.shape[1]])
-        bias = (1 - mask[:, None, None, :].to(x.dtype)) * -1e4
-        for layer in self.layers:
-            x = layer(x, bias)
-        return x
-
-
-class Chain(nn.Module):
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return torch.tanh(x * y + 0.5) * torch.sigmoid(y) + torch.relu(x - y)
-
-
-class Narrowed(nn.Module):
-    """Computes in a 16-bit type. Its inputs and output stay f32, which NumPy can hold."""
-
-    def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.module, self.dtype = module.to(dtype), dtype
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.module(x.to(self.dtype)).float()
-
-
-def sentences(batch: int, length: int) -> list[Tensor]:
-    mask = torch.arange(length).expand(batch, length) < length - 3
-    return [torch.randint(30522, (batch, length)), mask.long()]
-
-
-def dense() -> nn.Module:
-    return nn.Sequential(nn.Linear(200, 136), nn.ReLU(), nn.Linear(136, 77))
-
-
-def convolutions() -> nn.Module:
-    full, depthwise = nn.Conv2d(16, 40, 3, padding=1), nn.Conv2d(40, 40, 3, 2, groups=40)
-    return nn.Sequential(full, nn.ReLU(), depthwise, nn.MaxPool2d(2), nn.Conv2d(40, 9, 1))
-
-
-Recipe = Callable[[], tuple[nn.Module, list[Tensor]]]
-
-# These have sizes that leave partial tiles, and are small enough for compute-sanitizer.
-SMALL: dict[str, Recipe] = {
-    "encoder": lambda: (Encoder(1, 64, 2), sentences(2, 37)),
-    "convolutions": lambda: (convolutions(), [torch.randn(2, 16, 19, 23)]),
-    "dense": lambda: (dense(), [torch.randn(150, 200)]),
-    "dense_f16": lambda: (Narrowed(dense(), torch.float16), [torch.randn(150, 200)]),
-    "dense_bf16": lambda: (Narrowed(dense(), torch.bfloat16), [torch.randn(150, 200)]),
-    "convolutions_f16": lambda: (
-        Narrowed(convolutions(), torch.float16),
-        [torch.randn(2, 16, 19, 23)],
-    ),
+# The models of `torch_models.py`, with their precisions.
+SMALL = {
+    "encoder": ["f32", "tf32"],
+    "convolutions": ["f32", "tf32"],
+    "dense": ["f32", "tf32"],
+    "dense_f16": ["f16"],
+    "dense_bf16": ["bf16"],
+    "convolutions_f16": ["f16"],
 }
-TIMED: dict[str, Recipe] = {
-    "minilm": lambda: (Encoder(), sentences(1, 128)),
-    "resnet50": lambda: (torchvision.models.resnet50(), [torch.randn(1, 3, 224, 224)]),
-    "chain": lambda: (Chain(), [torch.randn(4096, 4096), torch.randn(4096, 4096)]),
-}
+TIMED = {"minilm": ["f32", "tf32"], "resnet50": ["f32", "tf32"], "chain": ["f32"]}
 
 
-def precisions(name: str) -> list[str]:
-    if name.endswith("f16"):
-        return [name.rsplit("_", 1)[1]]
-    return ["f32"] if name == "chain" else ["f32", "tf32"]
+def variants(models: dict[str, list[str]]) -> list[Variant]:
+    return [(name, precision) for name, precisions in models.items() for precision in precisions]
 
 
-@dataclass
-class Model:
-    module: nn.Module
-    inputs: list[Tensor]
-    expected: Arrays
-    onnx_file: Path
-    inputs_file: Path
+def in_torch(function: str, *arguments: Any) -> Any:
+    """Calls a function of `torch_models.py`. Only workers pay for importing PyTorch."""
+    return getattr(import_module("torch_models"), function)(*arguments)
 
 
-@cache
-def export(name: str, scratch: Path) -> Model:
-    """The expected output is that of PyTorch on the CPU."""
-    torch.manual_seed(0)
-    module, inputs = (SMALL | TIMED)[name]()
-    with torch.no_grad():
-        expected = {"output": module.eval()(*inputs).numpy()}
-    model = Model(module, inputs, expected, scratch / f"{name}.onnx", scratch / f"{name}.npz")
-    arrays: dict[str, Any] = {f"input{i}": tensor.numpy() for i, tensor in enumerate(inputs)}
-    np.savez(model.inputs_file, **arrays)
-    names = {"input_names": list(arrays), "output_names": list(expected)}
-    torch.onnx.export(module, tuple(inputs), model.onnx_file, dynamo=True, verbose=False, **names)
-    return model
+def worker() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
 
 
 def read_tensors(data_set: Path, kind: str) -> dict[str, Any]:
@@ -173,49 +82,64 @@ def call(*command: str | Path, statuses: tuple[int, ...] = (0,)) -> str:
     return done.stdout
 
 
-def median_ms(run: Callable[[], object], seconds: float) -> float:
-    for _ in range(5):
-        run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
 class Trial:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch, self.pdc = args, scratch, args.pdc.resolve()
         self.backend = ["--backend", "cranelift" if args.rehearse else "cuda"]
+        self.backend += ["--arch", args.arch] if args.arch else []
         self.device = "cpu" if args.rehearse else "cuda"
         self.failures: list[str] = []
+        # Jobs start in order, so one that waits for an earlier job cannot block it.
+        self.pool = ThreadPoolExecutor(args.jobs)
+        self.artifacts: dict[Variant, Future[list[str | Path]]] = {}
+        checked = variants(kernel_checks.PRECISIONS | ({} if args.quick else SMALL))
+        self.checked = [it for it in checked if re.search(args.only, " in ".join(it))]
 
-    @contextmanager
-    def attempt(self, title: str) -> Iterator[None]:
+    def attempt(self, title: str, action: Callable[[], object]) -> None:
         try:
-            yield
-            print(f"ok      {title}", flush=True)
+            action()
+            line = f"ok      {title}"
         except Exception as error:  # noqa: BLE001  Every part must have its turn.
             self.failures.append(title)
-            print(f"FAILED  {title}: {type(error).__name__}: {error}", flush=True)
+            line = f"FAILED  {title}: {type(error).__name__}: {error}"
+        print(f"{line}\n", end="", flush=True)
 
-    def compiled(self, name: str, precision: str) -> list[str | Path]:
-        """The arguments that name a model's artifact and its inputs."""
-        model, artifact = export(name, self.scratch), self.scratch / f"{name}-{precision}.pdc"
-        if not artifact.exists():
-            flags = ["--tf32"] if precision == "tf32" and not self.args.rehearse else []
-            call(self.pdc, "compile", model.onnx_file, "-o", artifact, *self.backend, *flags)
-        return [artifact, "--inputs", model.inputs_file]
+    def side_by_side(self, actions: dict[str, Callable[[], object]]) -> None:
+        list(self.pool.map(self.attempt, actions, actions.values()))
 
-    def run(self, *arguments: str | Path) -> Arrays:
-        call(self.pdc, "run", *arguments, "--output", self.scratch / "output.npz")
-        return dict(np.load(self.scratch / "output.npz"))
+    def folder(self, variant: Variant) -> Path:
+        return self.scratch / "-".join(variant)
 
-    def check_model(self, name: str, precision: str) -> None:
-        first, second = (self.run(*self.compiled(name, precision)) for _ in range(2))
-        compare(first, export(name, self.scratch).expected, TOLERANCES[precision])
-        if not np.array_equal(first["output"], second["output"]):
+    def start_compiling(self, wanted: list[Variant]) -> None:
+        # Those that need PyTorch take longest, so they go first.
+        for variant in sorted(wanted, key=lambda it: it[0] in kernel_checks.PRECISIONS):
+            if variant not in self.artifacts:
+                self.artifacts[variant] = self.pool.submit(self.compile, variant)
+
+    def compile(self, variant: Variant) -> list[str | Path]:
+        """Returns the arguments that name a model's artifact and its inputs."""
+        name, precision = variant
+        folder = self.folder(variant)
+        folder.mkdir()
+        if name in kernel_checks.PRECISIONS:
+            kernel_checks.export(name, precision, folder)
+        else:
+            with worker() as process:
+                process.submit(in_torch, "export", name, folder).result()
+        flags = ["--tf32"] if precision == "tf32" and not self.args.rehearse else []
+        artifact = folder / "model.pdc"
+        call(self.pdc, "compile", folder / "model.onnx", "-o", artifact, *self.backend, *flags)
+        return [artifact, "--inputs", folder / "inputs.npz"]
+
+    def run(self, folder: Path, *arguments: str | Path) -> Arrays:
+        call(self.pdc, "run", *arguments, "--output", folder / "output.npz")
+        return dict(np.load(folder / "output.npz"))
+
+    def check_model(self, variant: Variant) -> None:
+        folder, given = self.folder(variant), self.artifacts[variant].result()
+        first, second = (self.run(folder, *given) for _ in range(2))
+        compare(first, dict(np.load(folder / "expected.npz")), TOLERANCES[variant[1]])
+        if not all(np.array_equal(first[name], second[name]) for name in first):
             raise ValueError("two runs give different bits")
 
     def check_cases(self, folder: Path) -> None:
@@ -229,88 +153,87 @@ class Trial:
             raise ValueError("\n".join([f"{len(news)} fail only on the GPU", *news[:20]]))
 
     def check_gradients(self, model: Path) -> None:
-        program, inputs = self.scratch / "gradients.pdir", self.scratch / "gradients.npz"
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        program, inputs = folder / "gradients.pdir", folder / "inputs.npz"
         call(self.pdc, "grad", model, "-o", program)
         for data_set in sorted(model.parent.glob("test_data_set_*")):
             np.savez(inputs, **read_tensors(data_set, "input"))
-            found = self.run(program, "--inputs", inputs, *self.backend)
+            found = self.run(folder, program, "--inputs", inputs, *self.backend)
             compare(found, read_tensors(data_set, "output"), 1e-3)
 
     def check(self) -> None:
-        for name in SMALL:
-            for precision in precisions(name):
-                with self.attempt(f"{name} in {precision}"):
-                    self.check_model(name, precision)
+        self.start_compiling(self.checked)
+        actions: dict[str, Callable[[], object]] = {}
+        for folder in self.args.cases:
+            actions[f"the cases in {folder}"] = partial(self.check_cases, folder)
+        for variant in self.checked:
+            actions[" in ".join(variant)] = partial(self.check_model, variant)
         for folder in self.args.gradients:
             for model in sorted(folder.rglob("model.onnx")):
-                with self.attempt(f"the gradients of {model.parent.name}"):
-                    self.check_gradients(model)
-        for folder in self.args.cases:
-            with self.attempt(f"the cases in {folder}"):
-                self.check_cases(folder)
+                actions[f"the gradients of {model.parent}"] = partial(self.check_gradients, model)
+        self.side_by_side(actions)
+
+    def run_sanitizer(self, tool: str, variant: Variant) -> None:
+        """`pdc bench` runs several times, so that replays of a CUDA graph are covered too."""
+        sanitizer = [self.args.sanitizer, "--tool", tool, "--error-exitcode", "99"]
+        call(*sanitizer, self.pdc, "bench", *self.artifacts[variant].result(), "--seconds", "0")
 
     def sanitize(self) -> None:
-        """`pdc bench` runs several times, so that replays of a CUDA graph are covered too."""
-        for tool in SANITIZERS:
-            sanitizer = [self.args.sanitizer, "--tool", tool, "--error-exitcode", "99"]
-            for name in SMALL:
-                for precision in precisions(name):
-                    with self.attempt(f"{tool} of {name} in {precision}"):
-                        given = self.compiled(name, precision)
-                        call(*sanitizer, self.pdc, "bench", *given, "--seconds", "0")
+        self.start_compiling(self.checked)
+        self.side_by_side(
+            {
+                f"{tool} of {' in '.join(variant)}": partial(self.run_sanitizer, tool, variant)
+                for tool in SANITIZERS
+                for variant in self.checked
+            }
+        )
 
-    def time_pdc(self, name: str, precision: str) -> list[float]:
-        self.check_model(name, precision)
+    def time_pdc(self, variant: Variant, row: dict[str, list[float]]) -> None:
+        self.check_model(variant)
         flags = ["--seconds", str(self.args.seconds), "--profile", "--json"]
-        report = json.loads(call(self.pdc, "bench", *self.compiled(name, precision), *flags))
+        report = json.loads(call(self.pdc, "bench", *self.artifacts[variant].result(), *flags))
         for kernel in report["profile"][:5]:
             print(f"        {kernel['share']:4.0%} {kernel['ms']:8.3f} ms  {kernel['kernel']}")
-        return [report["median_ms"], sum(kernel["ms"] for kernel in report["profile"])]
+        row["pdc"] = [report["median_ms"], sum(kernel["ms"] for kernel in report["profile"])]
 
-    def time_pytorch(self, name: str, precision: str, compiled: bool) -> list[float]:
-        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        torch.backends.cudnn.allow_tf32 = precision == "tf32"
-        torch.backends.cudnn.benchmark = True
-        model = export(name, self.scratch)
-        module = model.module.to(self.device)
-        if compiled:
-            torch.compiler.reset()
-            module = torch.compile(module, mode="reduce-overhead")
-        resident = [tensor.to(self.device) for tensor in model.inputs]
-        for tensor in resident:
-            # Otherwise a CUDA graph would first copy it.
-            torch._dynamo.mark_static_address(tensor, guard=False)
-
-        def on_device() -> Tensor:
-            output = module(*resident)
-            getattr(torch, self.device).synchronize()
-            return output
-
-        def whole() -> Tensor:
-            for target, source in zip(resident, model.inputs, strict=True):
-                target.copy_(source)
-            return module(*resident).cpu()
-
-        with torch.no_grad():
-            return [median_ms(run, self.args.seconds) for run in (whole, on_device)]
+    def time_pytorch(
+        self, process: ProcessPoolExecutor, variant: Variant, peer: str, row: dict[str, list[float]]
+    ) -> None:
+        arguments = (*variant, self.device, peer == "compiled", self.args.seconds)
+        row[peer] = process.submit(in_torch, "measure", *arguments).result()
 
     def time(self) -> None:
+        timed = variants({name: TIMED[name] for name in self.args.models})
+        self.start_compiling(timed)
+        processes = {variant: worker() for variant in timed}
+        preparations = [
+            process.submit(in_torch, "prepare", *variant, self.device, compiled)
+            for variant, process in processes.items()
+            for compiled in (False, True)
+        ]
+        for job in [*preparations, *self.artifacts.values()]:
+            job.exception()  # Waits. What failed here fails again, and is reported, below.
+
         rows: dict[str, dict[str, list[float]]] = {}
-        for name in self.args.models:
-            for precision in precisions(name):
-                title = f"{name} in {precision}"
-                row = rows[title] = {}
-                with self.attempt(f"timing {title}"):
-                    row["pdc"] = self.time_pdc(name, precision)
+        for variant, process in processes.items():
+            title = " in ".join(variant)
+            row = rows[title] = {}
+            self.attempt(f"timing {title}", partial(self.time_pdc, variant, row))
+            with process:
                 for peer in ("eager", "compiled"):
-                    with self.attempt(f"timing {title} in {peer} PyTorch"):
-                        row[peer] = self.time_pytorch(name, precision, peer == "compiled")
-                print(f"        {row}", flush=True)
-                if name in GOALS and {"pdc", "eager"} <= row.keys() and not self.args.rehearse:
-                    with self.attempt(f"{title} is {GOALS[name]} times as fast as eager PyTorch"):
-                        if (ratio := row["eager"][0] / row["pdc"][0]) < GOALS[name]:
-                            raise ValueError(f"the ratio is {ratio:.2f}")
+                    action = partial(self.time_pytorch, process, variant, peer, row)
+                    self.attempt(f"timing {title} in {peer} PyTorch", action)
+            print(f"        {row}", flush=True)
+            goal = GOALS.get(variant[0])
+            if goal and {"pdc", "eager"} <= row.keys() and not self.args.rehearse:
+                claim = f"{title} is {goal} times as fast as eager PyTorch"
+                self.attempt(claim, partial(check_lead, row, goal))
         print_times(rows)
+
+
+def check_lead(row: dict[str, list[float]], goal: float) -> None:
+    if (ratio := row["eager"][0] / row["pdc"][0]) < goal:
+        raise ValueError(f"the ratio is {ratio:.2f}")
 
 
 def print_times(rows: dict[str, dict[str, list[float]]]) -> None:
@@ -341,6 +264,12 @@ def main() -> int:
         "--gradients", nargs="*", type=Path, default=[], help="test data for `pdc grad`'s results"
     )
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument(
+        "--quick", action="store_true", help="only check single kernels, which needs no PyTorch"
+    )
+    parser.add_argument("--only", default="", help="a pattern for the checks, such as 'in f16'")
+    parser.add_argument("--arch", help="compile for these GPUs; sm_80 checks the portable kernels")
+    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1))
     parser.add_argument("--models", nargs="+", choices=TIMED, default=TIMED, help="those to time")
     parser.add_argument("--seconds", type=float, default=1, help="for each measurement")
     parser.add_argument("--sanitizer", default="compute-sanitizer")
@@ -348,11 +277,14 @@ def main() -> int:
     args = parser.parse_args()
 
     add_nvrtc_to_library_path()
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    print(f"{call(args.pdc.resolve(), '--version').strip()}, PyTorch {torch.__version__}, {gpu}")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
+    print(call(args.pdc.resolve(), "--version").strip())
+    if not args.quick:
+        with worker() as process:
+            print(process.submit(in_torch, "describe").result())
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(args, Path(scratch))
-        for step in args.steps:
+        for step in ["check"] if args.quick else args.steps:
             getattr(trial, step)()
     print(f"\n{len(trial.failures)} failed", *trial.failures, sep="\n  ")
     return int(bool(trial.failures))
