@@ -40,15 +40,64 @@ template <int N, class T> DEVICE Vec<T, N> splat(T x) { VECTOR_OF(lane(x, i)) }
 template <int N> DEVICE Vec<i64, N> ramp() { VECTOR_OF(i64(i)) }
 template <class To, class From> DEVICE To from_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 
+// What is written in PTX, here and in the other headers, has a twin in the emulator.
 #ifdef __CUDACC__
-template <class T> DEVICE T load(const T* from) { return *from; }
+// Accesses are of whole words, as NVRTC may otherwise split a vector into its lanes.
+template <int BYTES> struct Words;
+template <> struct Words<1> { typedef u8 Type; };     template <> struct Words<2> { typedef u16 Type; };
+template <> struct Words<4> { typedef u32 Type; };    template <> struct Words<8> { typedef uint2 Type; };
+template <> struct Words<16> { typedef uint4 Type; };
+#define LOAD(name, read) \
+    template <class T> DEVICE T name(const T* from) { \
+        if constexpr (sizeof(T) > 16) return *from; \
+        else return from_bits<T>(read((const typename Words<sizeof(T)>::Type*)from)); \
+    }
+LOAD(load, *) LOAD(load_coherent, __ldcg) LOAD(load_once, __ldcs)
 template <class T> DEVICE void store(T* to, T x) {
-    // NVRTC may split a plain store of a vector into its lanes.
-    if constexpr (sizeof x == 16) __stwb((uint4*)to, from_bits<uint4>(x)); else *to = x;
+    if constexpr (sizeof x == 16) __stwb((uint4*)to, from_bits<uint4>(x));
+    else if constexpr (sizeof x == 8 && Traits<T>::LANES) __stwb((uint2*)to, from_bits<uint2>(x));
+    else *to = x;
 }
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+template <class T, int COUNT, int BYTE_OFFSET> DEVICE T (&shared_array())[COUNT] {
+    return *(T(*)[COUNT])(shared_memory + BYTE_OFFSET);
+}
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// From global to shared memory. Unless `inside`, it writes zeros and reads nothing.
+template <int BYTES> DEVICE void copy_async(void* to, const void* from, bool inside) {
+#define COPY(cache) \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" \
+        :: "r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0) : "memory")
+    if constexpr (BYTES == 16) COPY("cg"); else COPY("ca");
+}
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> DEVICE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
+}
+
+// From sm_90, a kernel may start once the one before it has released it.
+#if __CUDA_ARCH__ >= 900
+DEVICE void release_next() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void await_previous() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+DEVICE void release_next() {}
+DEVICE void await_previous() {}
+#endif
+
 DEVICE f32 f16_to_f32(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 DEVICE u16 f32_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+#define PAIR(type) \
+    DEVICE u32 pair_of_##type(f32 low, f32 high) { \
+        u32 y; asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; \
+    }
+PAIR(f16) PAIR(bf16)
+DEVICE f32 min_or_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+DEVICE f32 max_or_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+// It is within 2 ulp, and gives 0 for a subnormal result.
+DEVICE f32 exp2_quick(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #endif
 
 // Global memory goes through `load` and `store`, and shared memory through references.
@@ -79,8 +128,16 @@ template <class To, class From, class = Scalar<From>> DEVICE To cast(From x) {
         return x != x ? To(0) : x <= From(least) ? least : x >= From(most) ? most : To(x);
     } else return To(x);
 }
-template <class To, class From, int N>
-DEVICE auto cast(Vec<From, N> x) { VECTOR_OF(cast<To>(x.lanes[i])) }
+template <class To, class From, int N> DEVICE auto cast(Vec<From, N> x) {
+    if constexpr (SAME<From, f32> && (SAME<To, f16> || SAME<To, bf16>) && N % 2 == 0) {
+        Vec<u32, N / 2> pairs;
+        EACH_LANE if (i % 2) {
+            f32 low = x.lanes[i - 1], high = x.lanes[i];
+            pairs.lanes[i / 2] = SAME<To, f16> ? pair_of_f16(low, high) : pair_of_bf16(low, high);
+        }
+        return from_bits<Vec<To, N>>(pairs);
+    } else { VECTOR_OF(cast<To>(x.lanes[i])) }
+}
 
 // The type in which arithmetic on T cannot overflow.
 template <class T> DEVICE auto ring(T x) {
@@ -105,13 +162,15 @@ template <class T> DEVICE Scalar<T> shift_right(T x, T n) {
 // These two give NaN if either operand is.
 template <class T> DEVICE Scalar<T> minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> DEVICE Scalar<T> maximum(T a, T b) { return a > b || a != a ? a : b; }
+DEVICE f32 minimum(f32 a, f32 b) { return min_or_nan(a, b); }
+DEVICE f32 maximum(f32 a, f32 b) { return max_or_nan(a, b); }
 template <class T> DEVICE Scalar<T> choose(bool test, T a, T b) { return test ? a : b; }
 DEVICE f32 sigmoidf(f32 x) { f32 e = expf(-fabsf(x)); return (x < 0 ? e : 1) / (1 + e); }
 DEVICE f64 sigmoid(f64 x) { f64 e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }
 
 LANEWISE(wrapping_add) LANEWISE(wrapping_sub) LANEWISE(wrapping_mul) LANEWISE(wrapping_div)
 LANEWISE(wrapping_rem) LANEWISE(wrapping_neg) LANEWISE(wrapping_abs) LANEWISE(shift_left)
-LANEWISE(shift_right) LANEWISE(minimum) LANEWISE(maximum) LANEWISE(choose)
+LANEWISE(shift_right) LANEWISE(minimum) LANEWISE(maximum) LANEWISE(choose) LANEWISE(exp2_quick)
 #define MATH(name) LANEWISE(name) LANEWISE(name##f)
 MATH(fabs) MATH(floor) MATH(ceil) MATH(rint) MATH(sqrt) MATH(exp) MATH(expm1) MATH(log) MATH(log1p)
 MATH(sigmoid) MATH(tanh) MATH(erf) MATH(sin) MATH(cos) MATH(atan) MATH(pow) MATH(fmod) MATH(fma)
@@ -125,6 +184,17 @@ MATH(sigmoid) MATH(tanh) MATH(erf) MATH(sin) MATH(cos) MATH(atan) MATH(pow) MATH
         EACH_LANE if (BITS >> i & 1) x = combine(x, T(__shfl_xor_sync(~0u, +x, 1 << i))); return x; \
     }
 REDUCTION(sum, wrapping_add) REDUCTION(product, wrapping_mul) REDUCTION(min, minimum) REDUCTION(max, maximum)
+
+// Whether all the other blocks that share a counter have been here, so that `load_coherent` sees
+// what they stored. The whole block calls it. The last to arrive leaves the counter at 0.
+DEVICE bool is_last_to_arrive(u32* counter, int blocks) {
+    __threadfence();
+    __syncthreads();
+    u32 others = blocks - 1;
+    bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, others) == others);
+    if (is_last) __threadfence();
+    return is_last;
+}
 
 // Records the run's first fault.
 DEVICE void report(i64* status, i64 step, int fault, i64 first, i64 second) {

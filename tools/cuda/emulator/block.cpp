@@ -9,11 +9,10 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdarg>
-#include <span>
+#include <utility>
 
-#include "driver.h"
+#include "block.h"
 
 namespace emulator {
 
@@ -28,28 +27,29 @@ struct Fibre {
     bool exists;
     State state;
     int line;
-    unsigned exchanges;
+    Collective collective;
 };
 
-constexpr unsigned MOST_THREADS = 1024;
 constexpr Size STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10;
 constexpr int FAULT_STATUS = 70;
 
 Fibre fibres[MOST_THREADS];
 jmp_buf scheduler;
-// Two sets, as one lane may make its next offer before another has read the last.
-Offer offers[2][MOST_THREADS];
-std::vector<std::span<char>> shared;
+// What each lane of the running warp has brought to a collective.
+void* parts[WARP];
+// Whether any thread has voted at the coming barrier, and at the last one.
+bool votes, outcome;
 const Kernel* kernel;
 const long long* arguments;
 const bool reversed = setting("PDC_EMULATE_REVERSE", 0);
 
 unsigned nth(unsigned n, unsigned count) { return reversed ? count - 1 - n : n; }
 
-void pause(State state, int line) {
+void pause(State state, int line, Collective collective = nullptr) {
     Fibre& fibre = fibres[position.thread.x];
     fibre.state = state;
     fibre.line = line;
+    fibre.collective = collective;
     if (!_setjmp(fibre.registers)) _longjmp(scheduler, 1);
 }
 
@@ -88,7 +88,8 @@ State common_state(unsigned first, unsigned count) {
     const Fibre& leader = fibres[first];
     for (unsigned thread = first; thread < first + count; thread++) {
         const Fibre& other = fibres[position.thread.x = thread];
-        if (other.state != leader.state || other.line != leader.line)
+        if (other.state != leader.state || other.line != leader.line ||
+            other.collective != leader.collective)
             fail("deadlock: it %s (line %d), but thread %u %s (line %d)", doing[int(other.state)],
                  other.line, first, doing[int(leader.state)], leader.line);
     }
@@ -96,56 +97,67 @@ State common_state(unsigned first, unsigned count) {
 }
 
 void run_warp(unsigned first) {
-    do {
+    for (;;) {
         for (unsigned n = 0; n < WARP; n++) resume(first + nth(n, WARP));
-    } while (common_state(first, WARP) == State::AtWarp);
+        if (common_state(first, WARP) != State::AtWarp) return;
+        position.thread.x = first;
+        fibres[first].collective(parts, fibres[first].line);
+    }
 }
 
-void run_block() {
-    shared.clear();
+void run_block(const Grid& grid) {
+    shared::start_block(grid.shared_bytes);
     unsigned warps = kernel->threads / WARP;
-    do {
+    for (;;) {
         for (unsigned n = 0; n < warps; n++) run_warp(nth(n, warps) * WARP);
-    } while (common_state(0, kernel->threads) == State::AtBarrier);
+        if (common_state(0, kernel->threads) != State::AtBarrier) break;
+        outcome = std::exchange(votes, false);
+        shared::pass_barrier();
+    }
+    shared::end_block();
+    tensor_cores::end_block();
+    overlap::end_block();
 }
 
 }  // namespace
 
-void run_grid(const Kernel& launched, unsigned blocks, const long long* given) {
+void run_grid(const Kernel& launched, const Grid& grid, const long long* given) {
     if (launched.threads % WARP || launched.threads > MOST_THREADS)
         fail("%s has blocks of %u threads", launched.name, launched.threads);
     kernel = &launched;
     arguments = given;
-    position.grid_size.x = blocks;
+    position.grid_size.x = grid.blocks;
     position.block_size.x = kernel->threads;
-    for (unsigned n = 0; n < blocks; n++) {
-        position.block.x = nth(n, blocks);
-        run_block();
+    overlap::start_grid(grid.starts_early);
+    for (unsigned n = 0; n < grid.blocks; n++) {
+        position.block.x = nth(n, grid.blocks);
+        run_block(grid);
     }
     kernel = nullptr;
 }
 
-void barrier(int line) { pause(State::AtBarrier, line); }
-
-const Offer* exchange(const Offer& mine, int line) {
-    unsigned thread = position.thread.x;
-    Offer* set = offers[fibres[thread].exchanges++ % 2];
-    set[thread] = mine;
-    pause(State::AtWarp, line);
-    return set + thread / WARP * WARP;
+bool barrier(bool vote, int line) {
+    votes |= vote;
+    pause(State::AtBarrier, line);
+    return outcome;
 }
 
-void share(void* start, Size bytes) {
-    if (is_shared(start, bytes)) return;
-    std::memset(start, 0xff, bytes);
-    shared.emplace_back(static_cast<char*>(start), bytes);
+void meet_warp(Collective collective, void* part, int line) {
+    parts[position.thread.x % WARP] = part;
+    pause(State::AtWarp, line, collective);
 }
 
-bool is_shared(const void* start, Size bytes) {
-    return std::ranges::any_of(shared, [&](std::span<char> array) {
-        Size offset = Address(start) - Address(array.data());
-        return offset < array.size() && bytes <= array.size() - offset;
-    });
+unsigned long long shuffle(unsigned long long value, unsigned lane, int line) {
+    struct Part {
+        unsigned long long offered, taken;
+        unsigned source;
+    } mine{value, 0, lane % WARP};
+    auto exchange = [](void* const* parts, int) {
+        for (Part* part : lanes<Part>(parts))
+            part->taken = static_cast<Part*>(parts[part->source])->offered;
+    };
+    meet_warp(exchange, &mine, line);
+    return mine.taken;
 }
 
 void fail(const char* format, ...) {

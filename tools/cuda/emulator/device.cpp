@@ -74,13 +74,13 @@ Work prepare(const Launch& launch) {
     const auto& [kernel, grid, block, shared_bytes, parameters, extra] = launch;
     bool is_flat = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
     if (!is_flat || grid[0] == 0 || grid[0] > INT_MAX || block[0] != kernel->threads ||
-        shared_bytes || extra)
+        extra)
         fail("%s is launched in a shape that it was not written for", kernel->name);
     std::vector<long long> arguments;
     for (unsigned i = 0; i < kernel->parameters; i++) arguments.push_back(*parameters[i]);
-    return [kernel = kernel, blocks = grid[0], arguments] {
+    return [kernel = kernel, blocks = grid[0], shared_bytes = shared_bytes, arguments] {
         Loads before = loads;
-        run_grid(*kernel, blocks, arguments.data());
+        run_grid(*kernel, {blocks, shared_bytes, false}, arguments.data());
         log_launch(*kernel, blocks, before);
     };
 }

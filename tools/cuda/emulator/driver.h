@@ -85,8 +85,6 @@ struct Launch {
 // Checks a launch, and copies its arguments.
 Work prepare(const Launch& launch);
 
-void run_grid(const Kernel& kernel, unsigned blocks, const long long* arguments);
-
 // The global loads so far, one for each access of each thread, and their bytes.
 struct Loads {
     long long count, bytes;

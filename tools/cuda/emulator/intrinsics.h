@@ -26,7 +26,18 @@ inline unsigned short f32_to_bf16(float x) {
     return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// `cvt.rna.tf32.f32`: ties round away from zero.
-inline float f32_to_tf32(float x) {
-    return __uint_as_float(x != x ? 0x7fffe000 : (__float_as_uint(x) + 0x1000) & ~0x1fffu);
+inline unsigned pair_of_f16(float low, float high) {
+    return f32_to_f16(low) | unsigned(f32_to_f16(high)) << 16;
 }
+inline unsigned pair_of_bf16(float low, float high) {
+    return f32_to_bf16(low) | unsigned(f32_to_bf16(high)) << 16;
+}
+
+// `min.NaN` and `max.NaN`, for which -0 is less than +0.
+inline float min_or_nan(float a, float b) {
+    return a < b || a != a || (a == b && __builtin_signbit(a)) ? a : b;
+}
+inline float max_or_nan(float a, float b) { return -min_or_nan(-a, -b); }
+
+// `ex2.approx.ftz`
+inline float exp2_quick(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }

@@ -20,6 +20,11 @@
 // A default argument that takes the line of the call.
 #define CALLER int line = __builtin_LINE()
 
+// The prelude defines these.
+template <class T, int N> struct Vec;
+struct f16;
+struct bf16;
+
 namespace emulator {
 
 template <class... Parameters>
@@ -45,38 +50,37 @@ void call(void (*kernel)(Parameters...), const long long* next) {
 template <class T>
 T shuffle(unsigned mask, T value, unsigned lane, int line) {
     if (mask != ~0u) fail("line %d: a shuffle must name the whole warp", line);
-    Offer mine{};
-    __builtin_memcpy(&mine, &value, sizeof value);
-    __builtin_memcpy(&value, exchange(mine, line) + lane % WARP, sizeof value);
+    unsigned long long bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof value);
+    bits = shuffle(bits, lane, line);
+    __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-// `c += a * b` for `mma.sync.aligned.m16n8k*.row.col`, where `dot` multiplies two registers.
-//
-// Lane `4 * g + t` holds register `t` of each half of the depth, for rows `g` and `g + 8` of A and
-// for column `g` of B. Of C it holds those rows, in columns `2 * t` and `2 * t + 1`.
-template <class Dot>
-void mma(float* c, const unsigned* a, const unsigned* b, Dot dot, int line) {
-    const Offer* lanes = exchange({{a[0], a[1], a[2], a[3], b[0], b[1]}}, line);
-    unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
-    for (unsigned i = 0; i < 4; i++) {
-        const Offer *row = lanes + 4 * g, *column = lanes + 4 * (2 * t + i % 2);
-        for (unsigned half = 0; half < 2; half++)
-            for (unsigned k = 0; k < 4; k++)
-                c[i] += dot(row[k].words[2 * half + i / 2], column[k].words[4 + half]);
-    }
+template <class T> constexpr Element ELEMENT = T::IS_NO_ELEMENT_OF_A_PRODUCT;
+template <> constexpr Element ELEMENT<f16> = Element::F16;
+template <> constexpr Element ELEMENT<bf16> = Element::BF16;
+template <> constexpr Element ELEMENT<float> = Element::TF32;
+
+template <class T, bool A_TRANSPOSED, bool B_TRANSPOSED, int N>
+Wgmma wgmma_form(unsigned long long a, unsigned long long b) {
+    static_assert(N == 2 || N == 4 || N == 12 || (N % 8 == 0 && N <= 32), "no wgmma is this wide");
+    static_assert(sizeof(T) == 2 || !(A_TRANSPOSED || B_TRANSPOSED), "tf32 cannot be transposed");
+    return {ELEMENT<T>, 8 * N, A_TRANSPOSED, B_TRANSPOSED, a, b};
 }
 
 }  // namespace emulator
 
 template <class T>
 T load(const T* pointer, CALLER) {
-    return *(T*)emulator::resolve(pointer, sizeof(T), alignof(T), emulator::Access::Load, line);
+    return *(T*)emulator::reach(pointer, sizeof(T), alignof(T), emulator::Access::Load, line);
 }
+template <class T> T load_coherent(const T* pointer, CALLER) { return load(pointer, line); }
+template <class T> T load_once(const T* pointer, CALLER) { return load(pointer, line); }
 
 template <class T>
 void store(T* pointer, T value, CALLER) {
-    *(T*)emulator::resolve(pointer, sizeof(T), alignof(T), emulator::Access::Store, line) = value;
+    *(T*)emulator::reach(pointer, sizeof(T), alignof(T), emulator::Access::Store, line) = value;
 }
 
 inline unsigned long long atomicCAS(unsigned long long* pointer, unsigned long long expected,
@@ -86,7 +90,15 @@ inline unsigned long long atomicCAS(unsigned long long* pointer, unsigned long l
     return old;
 }
 
-inline void __syncthreads(CALLER) { emulator::barrier(line); }
+inline unsigned atomicInc(unsigned* pointer, unsigned most, CALLER) {
+    unsigned old = load(pointer, line);
+    store(pointer, old >= most ? 0 : old + 1, line);
+    return old;
+}
+
+inline void __threadfence() {}
+inline void __syncthreads(CALLER) { emulator::barrier(false, line); }
+inline int __syncthreads_or(int vote, CALLER) { return emulator::barrier(vote, line); }
 inline void __syncwarp(unsigned mask = ~0u, CALLER) { emulator::shuffle(mask, 0, 0, line); }
 
 // CUDA has shuffles for 32 and 64 bits only, so that `+value` is the type that comes back.
@@ -97,42 +109,61 @@ auto __shfl_xor_sync(unsigned mask, auto value, int bits, CALLER) {
     return emulator::shuffle(mask, +value, threadIdx.x ^ bits, line);
 }
 
-// `ldmatrix.m8n8.b16`: lanes `8 * i` to `8 * i + 7` point at the rows of matrix `i`, and lane
-// `4 * g + t` gets elements `2 * t` and `2 * t + 1` of row `g`, or of column `g` if transposed.
-template <int N, bool TRANSPOSED>
-void load_matrices(unsigned* fragment, const void* row, CALLER) {
-    unsigned lane = threadIdx.x % emulator::WARP, g = lane / 4, t = lane % 4;
-    emulator::Offer mine{};
-    if (lane < 8 * N) {
-        if (emulator::Size(row) % 16 || !emulator::is_shared(row, 16))
-            emulator::fail("line %d: a matrix's row is not 16 aligned bytes of shared memory", line);
-        __builtin_memcpy(&mine, row, 16);
-    }
-    const emulator::Offer* rows = emulator::exchange(mine, line);
-    for (int i = 0; i < N; i++, rows += 8) {
-        auto in_column = [&](unsigned r) { return rows[r].words[g / 2] >> g % 2 * 16 & 0xffff; };
-        fragment[i] = TRANSPOSED ? in_column(2 * t) | in_column(2 * t + 1) << 16 : rows[g].words[t];
-    }
+// The twins of what the generated headers write in PTX.
+
+inline void release_next() {}
+inline void await_previous() {
+    if (__CUDA_ARCH__ >= 900) emulator::await_previous();
 }
 
-inline void mma_f16(float* c, const unsigned* a, const unsigned* b, CALLER) {
-    auto dot = [](unsigned x, unsigned y) {
-        return f16_to_f32(x) * f16_to_f32(y) + f16_to_f32(x >> 16) * f16_to_f32(y >> 16);
-    };
-    emulator::mma(c, a, b, dot, line);
+template <class T, int COUNT, int BYTE_OFFSET>
+T (&shared_array(CALLER))[COUNT] {
+    return *(T(*)[COUNT])emulator::dynamic_shared(BYTE_OFFSET, sizeof(T) * COUNT, line);
+}
+inline unsigned shared_address(const void* pointer, CALLER) {
+    return emulator::shared_address(pointer, line);
 }
 
-inline void mma_bf16(float* c, const unsigned* a, const unsigned* b, CALLER) {
-    auto dot = [](unsigned x, unsigned y) {
-        return __uint_as_float(x << 16) * __uint_as_float(y << 16) +
-               __uint_as_float(x & ~0xffffu) * __uint_as_float(y & ~0xffffu);
-    };
-    emulator::mma(c, a, b, dot, line);
+template <int BYTES>
+void copy_async(void* to, const void* from, bool inside, CALLER) {
+    static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+    emulator::copy_async(to, from, BYTES, inside, line);
+}
+using emulator::commit_copies;
+template <int PENDING> void await_copies() { emulator::await_copies(PENDING); }
+
+template <int LANES, bool TRANSPOSED = false, class T>
+Vec<T, LANES> fragment(T& row, CALLER) {
+    constexpr int MATRICES = LANES * sizeof(T) / 4;
+    static_assert(MATRICES == 1 || MATRICES == 2 || MATRICES == 4);
+    Vec<T, LANES> result;
+    emulator::load_matrices(&result, &row, MATRICES, TRANSPOSED, line);
+    return result;
 }
 
-inline void mma_tf32(float* c, const unsigned* a, const unsigned* b, CALLER) {
-    auto dot = [](unsigned x, unsigned y) {
-        return __uint_as_float(x & ~0x1fffu) * __uint_as_float(y & ~0x1fffu);
-    };
-    emulator::mma(c, a, b, dot, line);
+template <class T, int N, class Sums>
+Sums mma(const Vec<T, N>& a, const Vec<T, N / 2>& b, Sums c, CALLER) {
+    static_assert(sizeof a == 16 && sizeof c == 16);
+    emulator::mma(emulator::ELEMENT<T>, c.lanes, &a, &b, line);
+    return c;
 }
+
+// A kernel that uses these does not compile for any other target.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+using emulator::publish_tiles;
+inline void wgmma_fence(CALLER) { emulator::wgmma_fence(line); }
+inline void wgmma_commit(CALLER) { emulator::wgmma_commit(line); }
+template <int PENDING> void wgmma_wait(CALLER) { emulator::wgmma_wait(PENDING, line); }
+template <class Sums, int N> void pin(Sums (&)[N]) {}
+
+template <class T, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sums, int N>
+void wgmma(Sums (&sums)[N], unsigned long long a, unsigned long long b, CALLER) {
+    auto form = emulator::wgmma_form<T, A_TRANSPOSED, B_TRANSPOSED, N>(a, b);
+    emulator::wgmma(form, sums[0].lanes, nullptr, line);
+}
+
+template <class T, bool B_TRANSPOSED, class Sums, int N>
+void wgmma(Sums (&sums)[N], const Vec<T, 16 / sizeof(T)>& a, unsigned long long b, CALLER) {
+    emulator::wgmma(emulator::wgmma_form<T, false, B_TRANSPOSED, N>(0, b), sums[0].lanes, &a, line);
+}
+#endif
