@@ -151,6 +151,7 @@ fn unary(op: UnaryOp, dtype: DType, x: Code) -> Code {
         _ if !dtype.is_float() => Code::call(&format!("wrapping_{}", op.name()), &[x]),
         UnaryOp::Neg => x.prefixed("-"),
         UnaryOp::Abs => math("fabs", dtype, &[x]),
+        UnaryOp::Erf if dtype == DType::F32 => Code::call("erf_quick", &[x]),
         UnaryOp::Round => math("rint", dtype, &[x]),
         _ => math(op.name(), dtype, &[x]),
     }

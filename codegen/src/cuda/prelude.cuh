@@ -9,14 +9,18 @@ typedef float f32;         typedef double f64;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec { T lanes[N]; };
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+template <class T> constexpr bool IS_FLOAT = SAME<T, f32> || SAME<T, f64>;
+
+// NVRTC gives each narrow lane a register of its own, unless the vector is also made of words.
+template <class T, int N, bool = (sizeof(T) < 4 && sizeof(T) * N >= 4 && !SAME<T, bool>)> struct Lanes { T lanes[N]; };
+template <class T, int N> struct Lanes<T, N, true> { union { T lanes[N]; u32 words[sizeof(T) * N / 4]; }; };
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec : Lanes<T, N> {};
 
 template <class T> struct Traits { static constexpr int LANES = 0; typedef T Scalar; };
 template <class T, int N> struct Traits<Vec<T, N>> { static constexpr int LANES = N; };
 template <class T> using Scalar = typename Traits<T>::Scalar;  // leaves vectors to other overloads
-template <class A, class B> constexpr bool SAME = false;
-template <class A> constexpr bool SAME<A, A> = true;
-template <class T> constexpr bool IS_FLOAT = SAME<T, f32> || SAME<T, f64>;
 
 template <class T> DEVICE Scalar<T> lane(T x, int) { return x; }
 template <class T, int N> DEVICE T lane(const Vec<T, N>& x, int i) { return x.lanes[i]; }
@@ -37,6 +41,7 @@ INFIX(+) INFIX(-) INFIX(*) INFIX(/) INFIX(%) INFIX(>>) INFIX(<<) INFIX(&) INFIX(
 INFIX(&&) INFIX(||) INFIX(==) INFIX(!=) INFIX(<) INFIX(<=) PREFIX(-) PREFIX(!) PREFIX(~)
 
 template <int N, class T> DEVICE Vec<T, N> splat(T x) { VECTOR_OF(lane(x, i)) }
+template <int N, class T> DEVICE Vec<T, N> splat(Vec<T, N> x) { return x; }
 template <int N> DEVICE Vec<i64, N> ramp() { VECTOR_OF(i64(i)) }
 template <class To, class From> DEVICE To from_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 
@@ -96,7 +101,8 @@ DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) :
 PAIR(f16) PAIR(bf16)
 DEVICE f32 min_or_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 DEVICE f32 max_or_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
-// It is within 2 ulp, and gives 0 for a subnormal result.
+// These are within 1 and 2 ulp, but take a subnormal operand or result as 0.
+DEVICE f32 reciprocal_quick(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE f32 exp2_quick(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #endif
 
@@ -165,12 +171,32 @@ template <class T> DEVICE Scalar<T> maximum(T a, T b) { return a > b || a != a ?
 DEVICE f32 minimum(f32 a, f32 b) { return min_or_nan(a, b); }
 DEVICE f32 maximum(f32 a, f32 b) { return max_or_nan(a, b); }
 template <class T> DEVICE Scalar<T> choose(bool test, T a, T b) { return test ? a : b; }
-DEVICE f32 sigmoidf(f32 x) { f32 e = expf(-fabsf(x)); return (x < 0 ? e : 1) / (1 + e); }
+// With one test for all lanes, it chooses whole words.
+template <class A, class B, int N = Traits<A>::LANES | Traits<B>::LANES, class = char[N]>
+DEVICE auto choose(bool test, A a, B b) { auto x = splat<N>(b); if (test) x = splat<N>(a); return x; }
+
 DEVICE f64 sigmoid(f64 x) { f64 e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }
+// A division would cost more than all the rest, and would branch.
+DEVICE f32 sigmoidf(f32 x) { f32 e = expf(-fabsf(x)), r = reciprocal_quick(1 + e); return x < 0 ? e * r : r; }
+
+// The coefficients start with the constant.
+DEVICE f32 polynomial(f32, f32 last) { return last; }
+template <class... Rest> DEVICE f32 polynomial(f32 x, f32 first, Rest... rest) {
+    return fmaf(polynomial(x, rest...), x, first);
+}
+// It is within 3 ulp, in fewer instructions than `erff`. The polynomials are minimax fits, of erf(x) / x - 1
+// and of log2(erfc(x)). The second falls for ever, so that no clamp is needed.
+DEVICE f32 erf_quick(f32 x) {
+    f32 near = polynomial(x * x, 0.12837912f, -0.3761219f, 0.11276636f, -0.026461018f, 0.0042664222f);
+    f32 far = polynomial(fabsf(x), -0.001176146f, -1.6219728f, -0.93006057f, -0.13781613f, 0.02472095f, -0.0021124007f);
+    f32 tail = copysignf(1 - exp2_quick(far), x);
+    return fabsf(x) < 0.7f ? fmaf(near, x, x) : tail;
+}
+
 
 LANEWISE(wrapping_add) LANEWISE(wrapping_sub) LANEWISE(wrapping_mul) LANEWISE(wrapping_div)
 LANEWISE(wrapping_rem) LANEWISE(wrapping_neg) LANEWISE(wrapping_abs) LANEWISE(shift_left)
-LANEWISE(shift_right) LANEWISE(minimum) LANEWISE(maximum) LANEWISE(choose) LANEWISE(exp2_quick)
+LANEWISE(shift_right) LANEWISE(minimum) LANEWISE(maximum) LANEWISE(choose) LANEWISE(exp2_quick) LANEWISE(erf_quick)
 #define MATH(name) LANEWISE(name) LANEWISE(name##f)
 MATH(fabs) MATH(floor) MATH(ceil) MATH(rint) MATH(sqrt) MATH(exp) MATH(expm1) MATH(log) MATH(log1p)
 MATH(sigmoid) MATH(tanh) MATH(erf) MATH(sin) MATH(cos) MATH(atan) MATH(pow) MATH(fmod) MATH(fma)

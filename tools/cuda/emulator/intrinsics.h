@@ -39,5 +39,9 @@ inline float min_or_nan(float a, float b) {
 }
 inline float max_or_nan(float a, float b) { return -min_or_nan(-a, -b); }
 
-// `ex2.approx.ftz`
+// `rcp.approx.ftz` and `ex2.approx.ftz`
+inline float reciprocal_quick(float x) {
+    auto flushed = [](float y) { return fabsf(y) < __FLT_MIN__ ? copysignf(0, y) : y; };
+    return flushed(1 / flushed(x));
+}
 inline float exp2_quick(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }

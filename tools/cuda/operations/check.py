@@ -4,9 +4,11 @@ It runs on a GPU, or under `tools/cuda/emulate`. Passing on both shows that the 
 With targets such as sm_90a, it only compiles the kernels.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -138,15 +140,44 @@ def conversions() -> Iterator[Case]:
         even = (finite + finite % 2).astype(np.uint16)
         yield lanewise(f"cast<{dtype}>(x)", ("f32", dtype), middles, even, equals(even))
     x = np.resize(np.array([-np.inf, -1, 1e-45, 2, np.inf, np.nan], np.float32), 4 * THREADS)
+    yield lanewise(
+        "choose(threadIdx.x % 2 == 0, x, f16{0})",
+        ("f16", "f16"),
+        halves,
+        halves,
+        equals(halves * (halves & 4 == 0)),
+    )
     for name, function in (("minimum", np.minimum), ("maximum", np.maximum)):
         yield lanewise(
             f"{name}(x, 0.0f) + {name}(0.0f, x)", ("f32", "f32"), x, x, equals(2 * function(x, 0))
         )
 
 
+def functions() -> Iterator[Case]:
+    """Over all binades of both signs, and closely where the functions bend."""
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 3.4e38, -3.4e38, 1e-45]
+    anywhere = random.integers(0, 1 << 32, (1 << 15) - len(special), np.uint32).view(np.float32)
+    spread = [np.linspace(-end, end, 1 << 16) for end in (1, 5, 110)]
+    x = np.concatenate([special, anywhere, *spread], dtype=np.float32)
+    wide = x.astype(np.float64)
+    for name, exact, ulps in (
+        ("erf_quick", np.vectorize(math.erf)(wide), 3),
+        ("sigmoidf", 1 / (1 + np.exp(-wide)), 4),
+        ("exp2_quick", np.exp2(wide) * (wide >= -126), 3),
+    ):
+        yield lanewise(f"{name}(x)", ("f32", "f32"), x, x, partial(is_near, name, exact, ulps))
+
+
+def is_near(name: str, exact: Array, ulps: int, found: Array) -> bool:
+    rounded = exact.astype(np.float32)
+    is_special = ~np.isfinite(rounded) | (exact == 0) | (abs(exact) == 1)
+    error = np.max(abs(found - exact) / np.spacing(abs(rounded)), where=~is_special, initial=0)
+    print(f"{name} is within {error:.2f} ulp")
+    return error <= ulps and equals(rounded[is_special])(found[is_special])
+
+
 def cases(target: str) -> list[Case]:
-    with np.errstate(all="ignore"):
-        return [*products(target), *transfers(), *conversions()]
+    return [*products(target), *transfers(), *conversions(), *functions()]
 
 
 def source(all_cases: list[Case]) -> str:
@@ -155,6 +186,7 @@ def source(all_cases: list[Case]) -> str:
 
 
 def main() -> int:
+    np.seterr(all="ignore")
     if targets := sys.argv[1:]:
         for target in targets:
             compile_for(target, source(cases(target)))
