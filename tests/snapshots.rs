@@ -64,8 +64,12 @@ fn dump(program: &Program, stage: &str) -> String {
     if pdc_passes::Pass::named(stage).is_none() {
         // Kernels depend on the backend's vector width, and Cranelift has the same everywhere.
         let backend = if stage == "cuda" { Backend::Cuda } else { Backend::Cranelift };
-        let source =
-            Source::new(program.clone(), &Options::default().with_backend(backend)).unwrap();
+        let mut options = Options::default().with_backend(backend);
+        // With none named, they would depend on this machine's GPU.
+        if backend == Backend::Cuda {
+            options = options.with_architecture("sm_80".parse().unwrap());
+        }
+        let source = Source::new(program.clone(), &options).unwrap();
         let text = source.dump_after(stage).unwrap().to_string();
         // CUDA C starts with headers that are the same for every program.
         return text[text.find("// The kernels.").unwrap_or(0)..].into();

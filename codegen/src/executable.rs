@@ -20,7 +20,7 @@ pub struct Executable {
 }
 
 pub(crate) struct Level {
-    pub name: &'static str,
+    pub name: String,
     pub manifest: Manifest,
     pub code: Vec<u8>,
 }
@@ -48,7 +48,8 @@ impl Executable {
 
     /// Writes the bytes of a `.pdc` file.
     pub fn write(&self, sink: impl Write) -> io::Result<()> {
-        let levels = self.levels.iter().map(|level| (level.name, &level.manifest, &level.code[..]));
+        let levels =
+            self.levels.iter().map(|level| (&*level.name, &level.manifest, &level.code[..]));
         pdc_format::write(sink, &Vec::from_iter(levels), &self.weights.layout)
     }
 

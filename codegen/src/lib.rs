@@ -7,6 +7,7 @@ mod cranelift;
 mod cuda;
 mod error;
 mod executable;
+mod gpu_levels;
 mod kernel;
 #[cfg(feature = "llvm")]
 mod llvm;
@@ -19,6 +20,7 @@ mod schedule;
 
 pub use error::Error;
 pub use executable::Executable;
+pub use gpu_levels::GpuLevel;
 pub use module::{Module, lower};
 pub use native::{Generator, Machine};
 pub use plan::SourceMap;

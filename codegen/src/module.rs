@@ -1,16 +1,12 @@
 //! A lowered program, and the artifact that it compiles to.
 
-use std::collections::BTreeSet;
-use std::iter;
-
 use pdc_format::abi::Tile;
-use pdc_format::{ComputeCapability, Import, KernelEntry, Manifest, Target};
+use pdc_format::{Import, KernelEntry, Manifest, Target};
 use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, Processor};
 
 use crate::executable::{Executable, Level};
 use crate::kernel::Kernel;
-use crate::nvrtc::{Nvrtc, UsageTable};
 use crate::plan::{Lowered, PlanText, Weights};
 use crate::{Error, Machine, SourceMap};
 
@@ -72,51 +68,34 @@ impl Module {
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let imports = tiles.iter().map(import).collect();
         let target = Target::Cpu(machine.needs(&tiles));
-        let executable = self.executable(machine.name, target, code.bytes, code.offsets, imports);
-        Ok(Executable { triple: Some(machine.triple.clone()), ..executable })
+        let mut manifest = self.manifest(target);
+        manifest.imports = imports;
+        for (kernel, offset) in manifest.kernels.iter_mut().zip(code.offsets) {
+            kernel.offset = offset;
+        }
+        let levels = vec![Level { name: machine.name.into(), manifest, code: code.bytes }];
+        let weights = self.0.catalogue.weights.clone();
+        Ok(Executable { levels, weights, triple: Some(machine.triple.clone()) })
     }
 
-    /// Has NVRTC make a cubin for each architecture, and PTX for the lowest.
-    pub fn emit_cuda(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<Executable, Error> {
-        let nvrtc = Nvrtc::open()?;
-        let (code, images) = nvrtc.images(&nvrtc.compile(&self.cuda_source(), gpus)?);
-        Ok(self.executable("cuda", Target::Cuda(images), code, iter::repeat(0), Vec::new()))
-    }
-
-    /// The PTX that [`emit_cuda`](Module::emit_cuda) stores.
-    pub fn ptx_text(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<String, Error> {
-        let lowest = gpus.first().copied().into_iter().collect();
-        Ok(Nvrtc::open()?.compile(&self.cuda_source(), &lowest)?.remove(0).ptx)
-    }
-
-    /// The registers, shared memory and spills of each kernel, on each architecture.
-    pub fn cubin_text(&self, gpus: &BTreeSet<ComputeCapability>) -> Result<String, Error> {
-        Ok(UsageTable(&Nvrtc::open()?.compile(&self.cuda_source(), gpus)?).to_string())
-    }
-
-    fn executable(
-        &self,
-        name: &'static str,
-        target: Target,
-        code: Vec<u8>,
-        offsets: impl IntoIterator<Item = u64>,
-        imports: Vec<Import>,
-    ) -> Executable {
+    /// The manifest, but for its imports and where each kernel's code is.
+    pub(crate) fn manifest(&self, target: Target) -> Manifest {
         let Lowered { inputs, outputs, states, plan, catalogue, .. } = &self.0;
-        let kernels = catalogue.kernels.iter().zip(offsets).map(|(named, offset)| {
-            let threads = named.kernel.threads.map_or(1, |threads| threads as u32);
-            KernelEntry { name: named.name.clone(), offset, threads }
+        let kernels = catalogue.kernels.iter().map(|named| KernelEntry {
+            name: named.name.clone(),
+            threads: named.kernel.threads.map_or(1, |threads| threads as u32),
+            shared_bytes: named.kernel.shared_bytes as u32,
+            awaits_previous: named.kernel.awaits_previous,
+            ..KernelEntry::default()
         });
-        let manifest = Manifest {
+        Manifest {
             target,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             states: states.clone(),
             plan: plan.clone(),
             kernels: kernels.collect(),
-            imports,
-        };
-        let levels = vec![Level { name, manifest, code }];
-        Executable { levels, weights: catalogue.weights.clone(), triple: None }
+            imports: Vec::new(),
+        }
     }
 }

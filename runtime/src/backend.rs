@@ -26,7 +26,16 @@ impl Backend {
         }
     }
 
-    /// A queue for one session.
+    /// The level that runs, where that is not known until a device is opened, and one has been.
+    pub fn chosen_level(&self) -> Option<&Arc<Program>> {
+        match self {
+            Backend::Cpu(_) => None,
+            #[cfg(feature = "cuda")]
+            Backend::Cuda(placement) => placement.program(),
+        }
+    }
+
+    /// A queue for one session. It runs the [chosen level](Self::chosen_level), if there is one.
     pub fn open(&self, program: &Arc<Program>, pool: &Arc<Pool>) -> Result<Box<dyn Device>, Error> {
         Ok(match self {
             Backend::Cpu(kernels) => Box::new(cpu::Host::new(program, kernels, pool)),

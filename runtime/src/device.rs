@@ -72,7 +72,7 @@ pub(crate) trait Device: Send {
     unsafe fn zero(&mut self, to: Address, bytes: usize) -> Result<(), Error>;
 
     /// The most threads of a CPU, or blocks of a GPU, that it will share this work between.
-    fn workers(&self, work: Work) -> usize;
+    fn workers(&self, work: Work) -> Result<usize, Error>;
 
     /// Runs a kernel, whose arguments and scratch must be what the plan says.
     unsafe fn launch(&mut self, call: &Call) -> Result<(), Error>;

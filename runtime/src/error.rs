@@ -173,6 +173,14 @@ pub enum Error {
     )]
     #[non_exhaustive]
     OutOfGpuMemory { bytes: usize, free: usize, total: usize, origin: String },
+    /// A kernel would need more blocks than a launch on a GPU may have.
+    #[error(
+        "a kernel needs {blocks} blocks, but a GPU runs at most {}: use smaller inputs{}",
+        pdc_format::abi::MOST_GPU_TASKS,
+        location(origin)
+    )]
+    #[non_exhaustive]
+    TooManyBlocks { blocks: usize, origin: String },
     /// The run needs more memory than its limit.
     #[error(
         "the run needs at least {needed} bytes of memory, but its limit is {limit}{}",
@@ -237,6 +245,7 @@ impl Error {
         | Error::NegativeSize { origin, .. }
         | Error::OutOfMemory { origin, .. }
         | Error::OutOfGpuMemory { origin, .. }
+        | Error::TooManyBlocks { origin, .. }
         | Error::MemoryLimit { origin, .. } = &mut self
         {
             node.clone_into(origin);

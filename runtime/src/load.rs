@@ -96,7 +96,7 @@ impl LoadOptions {
     unsafe fn load_image(self, image: Image) -> Result<Model, Error> {
         let cpus = || thread::available_parallelism().map_or(1, usize::from);
         // SAFETY: passed on from the caller.
-        let program = unsafe { Program::new(image) }?;
+        let program = unsafe { Program::new(image.into(), &|_| Ok(())) }?;
         let model = Model::new(program, self.threads.unwrap_or_else(cpus))?;
         if self.checks_weights {
             model.verify_weights()?;

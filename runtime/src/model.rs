@@ -35,7 +35,8 @@ pub struct Model {
 
 impl Model {
     /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level and the
-    /// [weights](Self::verify_weights). It opens no GPU. [`LoadOptions`] has the choices.
+    /// [weights](Self::verify_weights). It opens no GPU, so a level for one is chosen only when it
+    /// is first needed. [`LoadOptions`] has the choices.
     ///
     /// # Safety
     ///
@@ -220,6 +221,11 @@ impl Model {
         Session::new(self.program.clone(), self.backend.clone(), self.pool.clone(), controls)
     }
 
+    /// The level that runs. All have the same signature and weights.
+    fn level(&self) -> &Program {
+        self.backend.chosen_level().unwrap_or(&self.program)
+    }
+
     fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
         self.idle.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -255,7 +261,7 @@ impl Model {
 
     /// The names of the generated kernels.
     pub fn kernels(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.program.manifest.kernels.iter().map(|kernel| kernel.name.as_str())
+        self.level().manifest.kernels.iter().map(|kernel| kernel.name.as_str())
     }
 
     /// The name and the version of each custom operator that the model calls.
@@ -266,12 +272,12 @@ impl Model {
 
     /// The kinds of machine that the artifact has code for, best first.
     pub fn levels(&self) -> &[LevelInfo] {
-        &self.program.levels
+        &self.level().levels
     }
 
     /// The machine that the chosen level's code is for.
     pub fn target(&self) -> &Target {
-        &self.program.manifest.target
+        &self.level().manifest.target
     }
 
     /// The size of the weights.
@@ -281,7 +287,7 @@ impl Model {
 
     /// The size of the chosen level's machine code.
     pub fn code_bytes(&self) -> usize {
-        self.program.code().len()
+        self.level().code().len()
     }
 
     /// The thread budget.

@@ -32,7 +32,7 @@ impl Constant {
 /// Everything about a model that its sessions share.
 pub(crate) struct Program {
     pub manifest: Manifest,
-    pub image: Image,
+    pub image: Arc<Image>,
     pub levels: Vec<LevelInfo>,
     weights: Range<usize>,
     pub code: Range<usize>,
@@ -52,13 +52,15 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    /// Opens the best level that passes the `check`.
+    ///
     /// # Safety
     ///
     /// If the image is a valid artifact, its code and plan must be sound to run: kernels stay
     /// inside their buffers and write every byte that is later read or handed out.
-    pub unsafe fn new(image: Image) -> Result<Program, Error> {
+    pub unsafe fn new(image: Arc<Image>, check: levels::Check) -> Result<Program, Error> {
         let artifact = Artifact::parse(image.bytes())?;
-        let (levels, manifest, code) = levels::choose(&artifact)?;
+        let (levels, manifest, code) = levels::choose(&artifact, check)?;
         let range_of = |part: &[u8]| {
             let start = part.as_ptr().addr() - image.bytes().as_ptr().addr();
             start..start + part.len()

@@ -60,6 +60,9 @@ impl Session {
             Some(machine) => machine,
             none => {
                 let device = self.backend.open(&self.program, &self.pool)?;
+                if let Some(level) = self.backend.chosen_level() {
+                    self.program = level.clone();
+                }
                 none.insert(Machine::new(&self.program, device))
             }
         };

@@ -1,14 +1,14 @@
 //! Whatever is missing or does not suit, the message says what to do, and nothing runs on the CPU.
 
-use pdc_format::{Artifact, CudaImage, CudaVersion, ImageKind, Target, WeightsLayout};
+use pdc_format::{Artifact, CudaImage, CudaModule, CudaVersion, ImageKind, Target, WeightsLayout};
 
 use crate::folder::Folder;
 use crate::harness::folder_with;
 use crate::support::{feed, parse};
 
-const RUN: &str = "run lookup.pdc --inputs in.npz";
+pub const RUN: &str = "run lookup.pdc --inputs in.npz";
 
-fn compiled_for(architectures: &str) -> Folder {
+pub fn compiled_for(architectures: &str) -> Folder {
     let folder = Folder::new();
     folder.succeed(&format!("compile lookup.pdir -o lookup.pdc --backend cuda {architectures}"));
     folder
@@ -61,8 +61,8 @@ fn no_driver() {
         kind: ImageKind::Cubin,
         architecture: "sm_90".parse().unwrap(),
         compiler: CudaVersion { major: 12, minor: 0 },
-        offset: 0,
-        bytes: code.len() as u64,
+        is_exact: true,
+        modules: vec![CudaModule { offset: 0, bytes: code.len() as u64 }],
     }]);
     let mut layout = WeightsLayout::default();
     let mut artifact = Vec::new();

@@ -14,6 +14,7 @@ mod child;
 mod folder;
 mod harness;
 mod kernels;
+mod levels;
 mod nvrtc;
 mod operations;
 mod planted;

@@ -1,5 +1,7 @@
 //! What NVIDIA's own compiler makes of the kernels. It needs no GPU.
 
+use std::iter;
+
 use pdc_compiler::ir::Program;
 use pdc_compiler::{Options, Source};
 use pdc_format::{Artifact, ImageKind, Target};
@@ -25,21 +27,25 @@ fn an_artifact_holds_a_cubin_for_each_architecture_and_ptx_for_the_lowest() {
     folder.succeed("compile lookup.pdir -o lookup.pdc --backend cuda --arch sm_90 --arch sm_80");
     let bytes = folder.read("lookup.pdc");
     let artifact = Artifact::parse(&bytes).unwrap();
-    let level = &artifact.levels()[0];
-    let manifest = level.manifest().unwrap();
-    let code = level.code().unwrap();
-    let Target::Cuda(images) = &manifest.target else { panic!("{}", manifest.target) };
-    let names: Vec<_> = images.iter().map(ToString::to_string).collect();
-    assert_eq!(names, ["sm_80", "sm_90", "PTX for sm_80"]);
-    for image in images {
-        let contents = &code[image.offset as usize..][..image.bytes as usize];
-        let text = String::from_utf8_lossy(contents);
-        match image.kind {
-            ImageKind::Cubin => assert!(contents.starts_with(b"\x7fELF"), "{image}"),
-            ImageKind::Ptx => assert!(text.contains("\n.target sm_80\n"), "{text}"),
+    let mut names = Vec::new();
+    for level in artifact.levels() {
+        let manifest = level.manifest().unwrap();
+        let code = level.code().unwrap();
+        let Target::Cuda(images) = &manifest.target else { panic!("{}", manifest.target) };
+        names.push(Vec::from_iter(images.iter().map(ToString::to_string)));
+        for (image, kernel) in images.iter().flat_map(|it| iter::repeat(it).zip(&manifest.kernels))
+        {
+            let module = image.modules[kernel.module as usize];
+            let contents = &code[module.offset as usize..][..module.bytes as usize];
+            let text = String::from_utf8_lossy(contents);
+            match image.kind {
+                ImageKind::Cubin => assert!(contents.starts_with(b"\x7fELF"), "{image}"),
+                ImageKind::Ptx => assert!(text.contains("\n.target sm_80\n"), "{text}"),
+            }
+            assert!(text.contains(&kernel.name), "{image}");
         }
-        assert!(manifest.kernels.iter().all(|kernel| text.contains(&kernel.name)), "{image}");
     }
+    assert_eq!(names, [&["sm_90a"][..], &["sm_80", "PTX for sm_80"]]);
 }
 
 #[test]

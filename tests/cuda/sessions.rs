@@ -45,7 +45,8 @@ fn a_repeated_shape_is_one_graph_launch_and_one_wait() {
     let mut session = on_gpu(&program).session();
     let mut step = |size| {
         let inputs = feed(&program, &[("n", size)]);
-        let names = [c"cuLaunchKernel", c"cuGraphLaunch", c"cuStreamSynchronize", c"cuMemAlloc_v2"];
+        let names =
+            [c"cuLaunchKernelEx", c"cuGraphLaunch", c"cuStreamSynchronize", c"cuMemAlloc_v2"];
         counting(names, || {
             assert_eq!(run(&mut session, &inputs).unwrap(), interpret(&program, &inputs))
         })

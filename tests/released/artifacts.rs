@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use pdc_format::Artifact;
 use pdc_format::abi::Tile;
+use pdc_format::{Artifact, Step, Target};
 
 use crate::{assert_runs, stored};
 
@@ -28,6 +28,38 @@ fn every_level_opens_and_has_its_tile_kernels() {
     for (name, version) in imported {
         let is_supplied = |tile: &Tile| tile.name() == name && tile.version() == version;
         assert!(Tile::ALL.iter().any(is_supplied), "{name} {version}");
+    }
+}
+
+#[test]
+fn a_launch_that_updates_a_state_in_place_is_known_to() {
+    for name in PLATFORMS {
+        let bytes = fs::read(stored(&format!("{name}.pdc"))).unwrap();
+        let manifest = Artifact::parse(&bytes).unwrap().levels()[0].manifest().unwrap();
+        let total = manifest.states[0].slot;
+        let updates = |step: &usize| manifest.plan.overwritten_by(*step).any(|slot| slot == total);
+        let steps = Vec::from_iter((0..manifest.plan.steps.len()).filter(updates));
+        assert!(
+            matches!(steps[..], [step] if matches!(manifest.plan.steps[step], Step::Launch(_)))
+        );
+    }
+}
+
+#[test]
+fn gpu_code_is_one_module_whose_kernels_never_start_early() {
+    let bytes = fs::read(stored("f32.cuda.pdc")).unwrap();
+    let artifact = Artifact::parse(&bytes).unwrap();
+    let level = &artifact.levels()[0];
+    let manifest = level.manifest().unwrap();
+    assert_eq!(level.target().unwrap(), manifest.target);
+    assert_eq!(manifest.target.to_string(), "cuda (sm_80, PTX for sm_80)");
+    let Target::Cuda(images) = &manifest.target else { panic!("{}", manifest.target) };
+    let [cubin, ptx] = [0, 1].map(|at| <[_; 1]>::try_from(&images[at].modules[..]).unwrap()[0]);
+    let code = level.code().unwrap();
+    assert!(code[cubin.offset as usize..].starts_with(b"\x7fELF"));
+    assert_eq!([cubin.bytes, ptx.offset + ptx.bytes], [ptx.offset, code.len() as u64]);
+    for kernel in &manifest.kernels {
+        assert_eq!((kernel.module, kernel.shared_bytes, kernel.awaits_previous), (0, 0, false));
     }
 }
 

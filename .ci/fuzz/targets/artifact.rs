@@ -33,7 +33,8 @@ fn seal(body: &[u8]) -> Vec<u8> {
         table.extend([level, crc32fast::hash(body)].map(u32::to_le_bytes).concat());
         table.extend((body.len() as u64).to_le_bytes());
     }
-    let header = [FORMAT_VERSION, sections.len() as u32, crc32fast::hash(&table)];
+    let version = 1 + body.len() as u32 % FORMAT_VERSION;
+    let header = [version, sections.len() as u32, crc32fast::hash(&table)];
     let mut file = [&MAGIC[..], &header.map(u32::to_le_bytes).concat(), &table].concat();
     for _ in sections {
         file.resize(file.len().next_multiple_of(ALIGNMENT), 0);

@@ -193,6 +193,8 @@ pub(crate) struct Kernel {
     pub threads: Option<usize>,
     /// The dynamic shared memory that each block of a GPU must be given.
     pub shared_bytes: usize,
+    /// Whether it waits for the launch before it by itself, so that a GPU may start it early.
+    pub awaits_previous: bool,
     pub notes: Notes,
 }
 

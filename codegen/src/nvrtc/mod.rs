@@ -3,14 +3,14 @@
 mod library;
 mod usage;
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::sync::OnceLock;
-use std::{panic, ptr, thread};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{fmt, iter, panic, ptr, thread};
 
 use cudarc::nvrtc::result::NvrtcError;
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
-use pdc_format::{ComputeCapability, CudaImage, CudaVersion, ImageKind};
+use pdc_format::{ComputeCapability, CudaVersion, ImageKind};
 
 use crate::Error;
 
@@ -31,14 +31,37 @@ const HOW_TO_INSTALL: &str = "install CUDA 12 or 13, or `pip install nvidia-cuda
 /// The library, and what it can compile for.
 pub(crate) struct Nvrtc {
     library: Library,
-    version: CudaVersion,
+    pub version: CudaVersion,
     architectures: Vec<ComputeCapability>,
 }
 
-/// What NVRTC makes of a source, for one architecture.
+/// What to compile to. It prints as its architecture, as in `sm_80` or `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Form {
+    pub kind: ImageKind,
+    pub architecture: ComputeCapability,
+    /// Whether the code may have instructions that no later architecture has.
+    pub is_exact: bool,
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.architecture, if self.is_exact { "a" } else { "" })
+    }
+}
+
+/// One translation unit to compile.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub source: &'a str,
+    pub form: Form,
+}
+
+/// What NVRTC makes of a job.
 pub(crate) struct Build {
-    architecture: ComputeCapability,
-    cubin: Vec<u8>,
+    pub form: Form,
+    /// Empty if only PTX was asked for.
+    pub cubin: Vec<u8>,
     pub ptx: String,
     /// It has the assembler's account of each kernel.
     log: String,
@@ -79,48 +102,34 @@ impl Nvrtc {
         Ok(Nvrtc { library, version, architectures })
     }
 
-    /// Compiles for each architecture, side by side. The results are in the same order.
-    pub fn compile(
-        &self,
-        source: &str,
-        architectures: &BTreeSet<ComputeCapability>,
-    ) -> Result<Vec<Build>, Error> {
-        if architectures.is_empty() {
-            return Err(refusal("no architecture is named"));
-        }
-        architectures.iter().try_for_each(|&architecture| self.check(architecture))?;
-        let source = &CString::new(source)
-            .map_err(|_| Error::Internal("the CUDA source holds a NUL".into()))?;
+    /// Does the jobs on all the cores. The results are in the same order.
+    pub fn compile(&self, jobs: &[Job]) -> Result<Vec<Build>, Error> {
+        // The slowest go first, so that the cores finish together.
+        let mut waiting: Vec<_> = jobs.iter().enumerate().collect();
+        waiting
+            .sort_by_key(|(_, job)| (job.form.kind == ImageKind::Ptx, Reverse(job.source.len())));
+        let waiting = Mutex::new(waiting.into_iter());
+        let take = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || Vec::from_iter(iter::from_fn(take).map(|(at, job)| (at, self.build(job))));
+
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let mut results = Vec::new();
         thread::scope(|scope| {
-            let start = |&architecture| {
-                let builder = thread::Builder::new().stack_size(STACK_BYTES);
-                builder.spawn_scoped(scope, move || self.build(source, architecture))
-            };
-            let threads: Result<Vec<_>, _> = architectures.iter().map(start).collect();
+            let start =
+                |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+            let threads: Result<Vec<_>, _> = (0..cores.min(jobs.len())).map(start).collect();
             let threads = threads.map_err(|cause| refusal(format!("no thread starts: {cause}")))?;
-            let results = threads.into_iter().map(|thread| thread.join());
-            results.map(|result| result.unwrap_or_else(|it| panic::resume_unwind(it))).collect()
-        })
+            for thread in threads {
+                results.extend(thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+            }
+            Ok::<_, Error>(())
+        })?;
+        results.sort_by_key(|&(at, _)| at);
+        results.into_iter().map(|(_, build)| build).collect()
     }
 
-    /// The code section of an artifact, and its table: each cubin, then the lowest one's PTX.
-    pub fn images(&self, builds: &[Build]) -> (Vec<u8>, Vec<CudaImage>) {
-        let cubins = builds.iter().map(|build| (ImageKind::Cubin, build, &build.cubin[..]));
-        let ptx = builds.first().map(|build| (ImageKind::Ptx, build, build.ptx.as_bytes()));
-        let mut code = Vec::new();
-        let mut images = Vec::new();
-        for (kind, build, image) in cubins.chain(ptx) {
-            let offset = code.len() as u64;
-            let bytes = image.len() as u64;
-            let architecture = build.architecture;
-            let compiler = self.version;
-            images.push(CudaImage { kind, architecture, compiler, offset, bytes });
-            code.extend_from_slice(image);
-        }
-        (code, images)
-    }
-
-    fn check(&self, architecture: ComputeCapability) -> Result<(), Error> {
+    /// Fails unless it can compile for an architecture.
+    pub fn check(&self, architecture: ComputeCapability) -> Result<(), Error> {
         if self.architectures.contains(&architecture) {
             return Ok(());
         }
@@ -136,9 +145,16 @@ impl Nvrtc {
         Err(Error::Target { target: architecture.to_string(), cause })
     }
 
-    fn build(&self, source: &CString, architecture: ComputeCapability) -> Result<Build, Error> {
+    fn build(&self, &Job { source, form }: &Job) -> Result<Build, Error> {
         let library = &self.library;
-        let target = CString::new(format!("--gpu-architecture={architecture}"));
+        let source = &CString::new(source)
+            .map_err(|_| Error::Internal("the CUDA source holds a NUL".into()))?;
+        // For a virtual architecture, NVRTC stops at the PTX.
+        let target = match form.kind {
+            ImageKind::Cubin => form.to_string(),
+            ImageKind::Ptx => form.to_string().replace("sm_", "compute_"),
+        };
+        let target = CString::new(format!("--gpu-architecture={target}"));
         let target = target.expect("an architecture's name has no NUL");
         // The kernel IR says which products are fused with their sums.
         let mut options = vec![&*target, c"--std=c++17", c"--fmad=false", c"--ptxas-options=-v"];
@@ -160,10 +176,13 @@ impl Nvrtc {
             }
             Err(error) => return Err(refusal(format!("NVRTC fails with {:?}\n{log}", error.0))),
         }
-        let cubin =
-            program.bytes(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN).map_err(failed)?;
+        let cubin = match form.kind {
+            ImageKind::Cubin => program.bytes(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN),
+            ImageKind::Ptx => Ok(Vec::new()),
+        };
+        let cubin = cubin.map_err(failed)?;
         let ptx = program.text(library.nvrtcGetPTXSize, library.nvrtcGetPTX).map_err(failed)?;
-        Ok(Build { architecture, cubin, ptx, log })
+        Ok(Build { form, cubin, ptx, log })
     }
 }
 

@@ -3,16 +3,20 @@
 use std::fmt;
 
 use super::Build;
+use crate::plan::NamedKernel;
 
 /// A table of the kernels in some cubins.
-pub(crate) struct UsageTable<'a>(pub &'a [Build]);
+#[derive(Default)]
+pub(crate) struct UsageTable {
+    rows: Vec<String>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 struct Usage<'a> {
     kernel: &'a str,
     /// For each thread.
     registers: u64,
-    /// Bytes for each block.
+    /// Static bytes for each block.
     shared: u64,
     /// Bytes of local memory for each thread: spills, and arrays that are not in registers.
     stack: u64,
@@ -38,16 +42,23 @@ fn parse(log: &str) -> Vec<Usage<'_>> {
     kernels
 }
 
-impl fmt::Display for UsageTable<'_> {
+impl UsageTable {
+    /// Adds a row for each kernel of a cubin. They are among `kernels`.
+    pub fn add(&mut self, build: &Build, kernels: &[NamedKernel]) {
+        let arch = build.form.to_string();
+        for Usage { kernel, registers, shared, stack, spilled } in parse(&build.log) {
+            let named = kernels.iter().find(|named| named.name == kernel);
+            let shared = shared + named.map_or(0, |named| named.kernel.shared_bytes as u64);
+            let row = format!("{arch:7} {registers:9} {shared:7} {stack:6} {spilled:8}  {kernel}");
+            self.rows.push(row);
+        }
+    }
+}
+
+impl fmt::Display for UsageTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "arch    registers  shared  stack  spilled  kernel")?;
-        for build in self.0 {
-            let arch = build.architecture.to_string();
-            for Usage { kernel, registers, shared, stack, spilled } in parse(&build.log) {
-                writeln!(f, "{arch:7} {registers:9} {shared:7} {stack:6} {spilled:8}  {kernel}")?;
-            }
-        }
-        Ok(())
+        self.rows.iter().try_for_each(|row| writeln!(f, "{row}"))
     }
 }
 

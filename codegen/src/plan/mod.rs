@@ -276,15 +276,11 @@ impl Lowering {
                 origins: origins.clone(),
                 faults: faults.collect(),
             };
-            // After a failed run, the runtime tells by this which states are still whole.
-            if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (target, reuse)
-                && step.buffers.contains(&target)
-                && !step.may_overwrite(slot, &self.catalogue.kernels[*kernel as usize].name)
-            {
-                let cause = format!("a kernel hides its update\n  in {}", node.origin);
-                return Err(Error::Internal(cause));
-            }
             let step = writer.push(Step::Launch(step));
+            // After a failed run, the runtime tells by this which states are still whole.
+            if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (target, reuse) {
+                writer.note_overwrite(step, slot);
+            }
             self.source_map.add_launch(node, step, *kernel);
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pdc_format::{Arithmetic, Plan, Register, Step};
+use pdc_format::{Arithmetic, Plan, Register, Slot, Step};
 use pdc_ir::{Atom, Dim, Origin, Symbol};
 
 use super::describe;
@@ -47,6 +47,11 @@ impl PlanWriter {
         }
         self.plan.steps.push(step);
         self.here() - 1
+    }
+
+    /// Records that the launch at `step` changes what a slot held.
+    pub fn note_overwrite(&mut self, step: u32, slot: Slot) {
+        self.plan.overwrites.push((step, slot));
     }
 
     /// The number of the next step.

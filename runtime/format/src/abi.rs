@@ -12,12 +12,23 @@
 //! `scratch + b * scratch_bytes`. The three words of `status` are zero when a run starts. The first
 //! check to fail sets them to `step << 32 | fault + 1` and to the fault's two numbers, and later
 //! kernels go on, within their buffers.
+//!
+//! A launch has at most [`MOST_GPU_TASKS`] tasks. It gets exactly one block for each if it has no
+//! scratch, or has at most [`COOPERATING_BLOCKS`] tasks whose scratch fits in
+//! [`MOST_GPU_SCRATCH_BYTES`]. Such blocks may read one another's scratch, and count their arrivals
+//! in the `unsigned` counters at `status + 4`, which each kernel must leave at zero.
 
 use crate::DType;
 
 /// The most blocks of a launch that may exchange values through its scratch, and the number of
 /// counters in which they can count their arrivals.
 pub const COOPERATING_BLOCKS: usize = 512;
+
+/// The most tasks in a launch on a GPU.
+pub const MOST_GPU_TASKS: usize = 1 << 30;
+
+/// The most scratch that the blocks of a launch get between them, unless a single one needs more.
+pub const MOST_GPU_SCRATCH_BYTES: usize = 256 << 20;
 
 /// A generated kernel, which runs the tasks `begin..end` of one launch.
 ///

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use serde::de::DeserializeOwned;
+
 use crate::sections::{self, SHARED, Section, Tag, padding};
-use crate::{ALIGNMENT, FORMAT_VERSION, Manifest, Target};
+use crate::{ALIGNMENT, FORMAT_VERSION, Manifest, Target, version_1};
 
 const NAME: Tag = *b"name";
 const MANIFEST: Tag = *b"MANI";
@@ -20,8 +22,8 @@ pub enum FormatError {
     Foreign,
     /// They are in a format version that this release does not read.
     #[error(
-        "the artifact has format version {0}, but this release reads version {FORMAT_VERSION}: \
-         use a newer pdc, or compile the model again"
+        "the artifact has format version {0}, but this release reads versions 1 to \
+         {FORMAT_VERSION}: use a newer pdc, or compile the model again"
     )]
     Version(u32),
     /// They need something that a later release added to the format.
@@ -53,13 +55,15 @@ pub struct Artifact<'a> {
 pub struct Level<'a> {
     sections: Vec<Section<'a>>,
     weights_bytes: u64,
+    version: u32,
 }
 
 impl<'a> Artifact<'a> {
     /// Checks the header and finds the levels, without reading them or the weights.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
+        let (version, sections) = sections::read(bytes)?;
         let mut by_level = BTreeMap::<u32, Vec<Section>>::new();
-        for section in sections::read(bytes)? {
+        for section in sections {
             by_level.entry(section.level).or_default().push(section);
         }
         let shared = by_level.remove(&SHARED).unwrap_or_default();
@@ -69,7 +73,8 @@ impl<'a> Artifact<'a> {
             return Err(FormatError::Damaged("it has no level".into()));
         }
         let weights_bytes = weights.contents.len() as u64;
-        let levels = by_level.into_values().map(|sections| Level { sections, weights_bytes });
+        let levels =
+            by_level.into_values().map(|sections| Level { sections, weights_bytes, version });
         Ok(Artifact { levels: levels.collect(), weights })
     }
 
@@ -103,15 +108,22 @@ impl<'a> Level<'a> {
 
     /// The first field of the manifest, which costs less than all of it.
     pub fn target(&self) -> Result<Target, FormatError> {
-        let start = postcard::take_from_bytes(self.encoded_manifest()?);
-        start.map(|(target, _)| target).map_err(|_| FormatError::Newer("a target".into()))
+        let encoded = self.encoded_manifest()?;
+        let target = match self.version {
+            1 => decode_start(encoded).map(version_1::Target::migrate),
+            _ => decode_start(encoded),
+        };
+        target.ok_or_else(|| FormatError::Newer("a target".into()))
     }
 
     /// The verified manifest.
     pub fn manifest(&self) -> Result<Manifest, FormatError> {
-        // It has passed its checksum, so what fails to decode is a variant that was added later.
-        let manifest = postcard::from_bytes(self.encoded_manifest()?)
-            .map_err(|_| FormatError::Newer("a step or a type".into()))?;
+        let encoded = self.encoded_manifest()?;
+        let manifest = match self.version {
+            1 => decode_start(encoded).map(version_1::Manifest::migrate),
+            _ => decode_start(encoded),
+        };
+        let manifest = manifest.ok_or_else(|| FormatError::Newer("a step or a type".into()))?;
         let code_bytes = find(&self.sections, CODE)?.contents.len() as u64;
         crate::verify::verify(&manifest, code_bytes, self.weights_bytes)
             .map_err(FormatError::Damaged)?;
@@ -127,6 +139,11 @@ impl<'a> Level<'a> {
         refuse_unknown(&self.sections, &[MANIFEST, CODE])?;
         find(&self.sections, MANIFEST)?.checked("the plan fails its checksum")
     }
+}
+
+/// The bytes have passed their checksum, so what fails to decode is a variant that was added later.
+fn decode_start<T: DeserializeOwned>(encoded: &[u8]) -> Option<T> {
+    postcard::from_bytes(encoded).ok()
 }
 
 fn find<'a>(sections: &[Section<'a>], tag: Tag) -> Result<Section<'a>, FormatError> {

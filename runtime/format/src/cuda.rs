@@ -37,15 +37,24 @@ pub enum ImageKind {
     Ptx,
 }
 
-/// A module that the driver can load. It has a function for each of the manifest's kernels.
+/// All the kernels of a manifest, compiled for one architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CudaImage {
     /// Its form.
     pub kind: ImageKind,
     /// What it was compiled for.
     pub architecture: ComputeCapability,
+    /// Whether it has instructions that no later architecture has, as code for `sm_90a` may.
+    pub is_exact: bool,
     /// The release of NVRTC that compiled it.
     pub compiler: CudaVersion,
+    /// Its parts, which were compiled side by side. Each kernel [names](crate::KernelEntry) its own.
+    pub modules: Vec<CudaModule>,
+}
+
+/// A part of a [`CudaImage`] that the driver can load, with a function for each of its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CudaModule {
     /// Its first byte, from the start of the code.
     pub offset: u64,
     /// Its length.
@@ -53,9 +62,13 @@ pub struct CudaImage {
 }
 
 impl CudaImage {
-    /// Whether a GPU can run it: any later one for PTX, but only the same generation for a cubin.
+    /// Whether a GPU can run it. Unless it is exact, that is any later one for PTX, and a later one
+    /// of the same generation for a cubin.
     pub fn runs_on(&self, gpu: ComputeCapability) -> bool {
         let ours = self.architecture;
+        if self.is_exact {
+            return ours == gpu;
+        }
         ours <= gpu && (self.kind == ImageKind::Ptx || ours.major == gpu.major)
     }
 
@@ -95,9 +108,8 @@ impl fmt::Display for CudaVersion {
 
 impl fmt::Display for CudaImage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            ImageKind::Cubin => self.architecture.fmt(f),
-            ImageKind::Ptx => write!(f, "PTX for {}", self.architecture),
-        }
+        let form = if self.kind == ImageKind::Ptx { "PTX for " } else { "" };
+        let suffix = if self.is_exact { "a" } else { "" };
+        write!(f, "{form}{}{suffix}", self.architecture)
     }
 }

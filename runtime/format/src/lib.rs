@@ -2,8 +2,8 @@
 //! the calling conventions of the code inside one.
 //!
 //! Every later release must read what this one writes. postcard stores fields and variants by
-//! position, so a struct of the schema never changes, and an enum gains variants only at its end.
-//! Anything else that is new goes in a new kind of section.
+//! position, so an enum gains variants only at its end, and a struct changes only with the format's
+//! version. The old struct then moves to a module like `version_1`, which migrates it.
 
 pub mod abi;
 mod container;
@@ -17,10 +17,13 @@ mod sections;
 mod target;
 mod transfer;
 mod verify;
+mod version_1;
 
 pub use abi::COOPERATING_BLOCKS;
 pub use container::{Artifact, FormatError, Level, WeightsLayout, write};
-pub use cuda::{ComputeCapability, CudaImage, CudaVersion, ImageKind, UnknownArchitecture};
+pub use cuda::{
+    ComputeCapability, CudaImage, CudaModule, CudaVersion, ImageKind, UnknownArchitecture,
+};
 pub use dtype::{Class, DType, Element};
 pub use half::{bf16, f16};
 pub use manifest::{

@@ -110,7 +110,7 @@ pub struct Stored {
 }
 
 /// A generated function, which follows the [calling convention](crate::abi) of the target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KernelEntry {
     /// Its name in dumps and profiles, and its symbol in a CUDA image.
     pub name: String,
@@ -118,6 +118,13 @@ pub struct KernelEntry {
     pub offset: u64,
     /// How many threads work together on a task: a block on a GPU, and 1 on a CPU.
     pub threads: u32,
+    /// On a GPU, which of an image's [modules](crate::CudaImage::modules) holds it.
+    pub module: u32,
+    /// On a GPU, the dynamic shared memory that each block must be given.
+    pub shared_bytes: u32,
+    /// On a GPU, whether it waits for the launch before it by itself, and so may start early. It
+    /// does that only in an image for `sm_90` or later.
+    pub awaits_previous: bool,
 }
 
 /// A [`Tile`](crate::abi::Tile) that the runtime must supply.

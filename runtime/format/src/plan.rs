@@ -24,9 +24,19 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Source nodes, each with the first of the steps that size and allocate for it, in order.
     pub origins: Vec<(u32, String)>,
+    /// The launches that change what a slot held, each as its step and that slot, in order. Any
+    /// other launch writes only to room that [`Step::Allocate`] has added.
+    pub overwrites: Vec<(u32, Slot)>,
 }
 
 impl Plan {
+    /// The slots that the launch at this step updates in place.
+    pub fn overwritten_by(&self, step: usize) -> impl Iterator<Item = Slot> {
+        let first = self.overwrites.partition_point(|&(at, _)| (at as usize) < step);
+        let own = self.overwrites[first..].iter().take_while(move |(at, _)| *at as usize == step);
+        own.map(|&(_, slot)| slot)
+    }
+
     /// The source node to name if a step fails with these register values, or `""` if none is known.
     pub fn origin(&self, step: usize, registers: &[i64]) -> &str {
         let origin = match &self.steps[step] {
@@ -196,18 +206,6 @@ pub struct Launch {
     pub origins: Vec<String>,
     /// The ways in which it can fail.
     pub faults: Vec<Fault>,
-}
-
-impl Launch {
-    /// Whether it may change what a slot held, given the name of its kernel.
-    ///
-    /// A plan does not say which buffer is a launch's result. One that works in place has that buffer
-    /// as an operand too, and so takes it twice, unless it is a scatter, which reads no operand for
-    /// the elements that it leaves. Any other writes only to room that [`Step::Allocate`] has added.
-    pub fn may_overwrite(&self, slot: Slot, kernel_name: &str) -> bool {
-        let uses = self.buffers.iter().filter(|&&place| place == Place::Slot(slot)).count();
-        uses > 1 || (uses == 1 && kernel_name.starts_with("scatter"))
-    }
 }
 
 /// One call of a custom operator.

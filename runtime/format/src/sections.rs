@@ -12,8 +12,8 @@ use crate::FormatError;
 /// The first bytes of every artifact. Like PNG's, they do not survive a transfer as text.
 pub const MAGIC: [u8; 8] = *b"\x89PDC\r\n\x1a\n";
 
-/// The version of the format that this crate writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the format that this crate writes. It reads every earlier one too.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The alignment in bytes of every weight, and of every buffer but an input: one cache line.
 pub const ALIGNMENT: usize = 64;
@@ -74,8 +74,9 @@ impl<'a> Section<'a> {
     }
 }
 
-/// Finds the sections, each of which starts at a multiple of [`ALIGNMENT`], and reads none.
-pub(crate) fn read(file: &[u8]) -> Result<Vec<Section<'_>>, FormatError> {
+/// Finds the format's version and the sections, each of which starts at a multiple of
+/// [`ALIGNMENT`], and reads none of those.
+pub(crate) fn read(file: &[u8]) -> Result<(u32, Vec<Section<'_>>), FormatError> {
     let found = file.len() as u64;
     let truncated = |expected| FormatError::Truncated { expected, found };
     let damaged = |complaint: &str| FormatError::Damaged(complaint.into());
@@ -84,9 +85,9 @@ pub(crate) fn read(file: &[u8]) -> Result<Vec<Section<'_>>, FormatError> {
     }
     let (header, rest) =
         postcard::take_from_bytes::<Header>(file).map_err(|_| truncated(HEADER_BYTES as u64))?;
-    match u32::from_le_bytes(header.version) {
-        FORMAT_VERSION => {}
-        other => return Err(FormatError::Version(other)),
+    let version = u32::from_le_bytes(header.version);
+    if !(1..=FORMAT_VERSION).contains(&version) {
+        return Err(FormatError::Version(version));
     }
     let table_bytes = u64::from(u32::from_le_bytes(header.sections)) * ENTRY_BYTES as u64;
     let table = usize::try_from(table_bytes).ok().and_then(|bytes| rest.get(..bytes));
@@ -115,7 +116,7 @@ pub(crate) fn read(file: &[u8]) -> Result<Vec<Section<'_>>, FormatError> {
         let [level, checksum] = [level, checksum].map(u32::from_le_bytes);
         Ok(Section { tag, level, checksum, contents })
     };
-    entries.into_iter().map(section).collect()
+    Ok((version, entries.into_iter().map(section).collect::<Result<_, _>>()?))
 }
 
 pub(crate) fn padding(after: usize) -> &'static [u8] {

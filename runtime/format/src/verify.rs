@@ -20,6 +20,7 @@ pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -
     let slot_users = 2 * manifest.plan.steps.len() + manifest.outputs.len() + manifest.states.len();
     within("slot count", manifest.plan.slots, slot_users as u64 + 1)?;
     verifier.signature()?;
+    manifest.plan.overwrites.iter().try_for_each(|&(_, slot)| verifier.slot(slot))?;
     manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
 }
 
@@ -27,7 +28,11 @@ fn code(Manifest { target, kernels, .. }: &Manifest, bytes: u64) -> Verdict {
     match target {
         Target::Cpu(_) => kernels.iter().try_for_each(|k| within("code offset", k.offset, bytes)),
         Target::Cuda(images) => images.iter().try_for_each(|image| {
-            within("end of an image", image.offset.saturating_add(image.bytes), bytes + 1)
+            let modules = image.modules.len() as u64;
+            kernels.iter().try_for_each(|kernel| within("module", kernel.module, modules))?;
+            image.modules.iter().try_for_each(|module| {
+                within("end of a module", module.offset.saturating_add(module.bytes), bytes + 1)
+            })
         }),
     }
 }

@@ -31,8 +31,14 @@ fn manifest() -> Manifest {
             slots: 2,
             steps: vec![launch(|_| {})],
             origins: vec![],
+            overwrites: vec![(0, Slot(1))],
         },
-        kernels: vec![KernelEntry { name: "k".into(), offset: 4, threads: 1 }],
+        kernels: vec![KernelEntry {
+            name: "k".into(),
+            offset: 4,
+            threads: 1,
+            ..Default::default()
+        }],
         imports: vec![Import { name: "product_f32".into(), version: 1 }],
     }
 }
@@ -65,7 +71,8 @@ fn call(input: Place, output: Place, size: Register) -> Step {
 fn image(offset: u64, bytes: u64) -> CudaImage {
     let architecture = "sm_80".parse().unwrap();
     let compiler = CudaVersion { major: 12, minor: 9 };
-    CudaImage { kind: ImageKind::Ptx, architecture, compiler, offset, bytes }
+    let modules = vec![CudaModule { offset, bytes }];
+    CudaImage { kind: ImageKind::Ptx, architecture, is_exact: false, compiler, modules }
 }
 
 fn artifact(manifest: &Manifest) -> Vec<u8> {
@@ -253,7 +260,15 @@ fn the_signature_must_be_consistent() {
             |m| m.plan.steps.push(call(Place::Input(0), Place::Weights(0), Register(0))),
             "a custom operator writes to an input or a weight",
         ),
-        (|m| m.target = Target::Cuda(vec![image(4, 6)]), "end of an image 10 is out of range"),
+        (|m| m.target = Target::Cuda(vec![image(4, 6)]), "end of a module 10 is out of range"),
+        (
+            |m| {
+                m.target = Target::Cuda(vec![image(0, 4)]);
+                m.kernels[0].module = 1;
+            },
+            "module 1 is out of range",
+        ),
+        (|m| m.plan.overwrites.push((0, Slot(2))), "slot 2 is out of range"),
         (
             |m| (m.states[0].initial, m.states[0].shape) = (None, vec![1 << 61]),
             "size of a state 9223372036854775808 is out of range",

@@ -74,8 +74,8 @@ impl Device for Host {
         Ok(())
     }
 
-    fn workers(&self, work: Work) -> usize {
-        launch::threads_worth_using(work).clamp(1, self.pool.threads())
+    fn workers(&self, work: Work) -> Result<usize, Error> {
+        Ok(launch::threads_worth_using(work).clamp(1, self.pool.threads()))
     }
 
     unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {

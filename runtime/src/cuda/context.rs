@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
 };
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUresult};
@@ -25,6 +26,8 @@ pub(super) struct Hardware {
     device: CUdevice,
     pub architecture: ComputeCapability,
     pub multiprocessors: usize,
+    /// The most shared memory that a block can be given.
+    pub shared_bytes: usize,
     pub driver: CudaVersion,
 }
 
@@ -52,7 +55,10 @@ impl Hardware {
             minor: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         };
         let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-        Ok(Hardware { index, count: count as usize, device, architecture, multiprocessors, driver })
+        let shared_bytes =
+            attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        let count = count as usize;
+        Ok(Hardware { index, count, device, architecture, multiprocessors, shared_bytes, driver })
     }
 }
 

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cudarc::driver::sys::{self, CUevent, CUresult};
+use cudarc::driver::sys::{self, CUevent, CUgraph, CUgraphEdgeData, CUgraphNode, CUresult};
 use pdc_format::CudaVersion;
 
 use super::CudaError;
@@ -26,10 +26,10 @@ functions! {
     cuInit cuGetErrorName cuGetErrorString
     cuDeviceGetCount cuDeviceGet cuDeviceGetAttribute
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
-    cuModuleLoadData cuModuleUnload cuModuleGetFunction
+    cuModuleLoadData cuModuleUnload cuModuleGetFunction cuFuncSetAttribute
     cuMemAlloc_v2 cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc cuMemFreeHost
     cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async
-    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamQuery cuLaunchKernel
+    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamQuery cuLaunchKernelEx
     cuEventCreate cuEventRecord cuEventDestroy_v2
     cuGraphCreate cuGraphAddKernelNode_v2 cuGraphInstantiateWithFlags cuGraphLaunch
     cuGraphDestroy cuGraphExecDestroy
@@ -37,6 +37,9 @@ functions! {
 
 /// For CUDA 13, cudarc declares only the second version of this, which drivers before 12.8 lack.
 const ELAPSED_TIME: &str = "cuEventElapsedTime";
+
+/// The first driver whose graphs have edges that let two kernels overlap.
+pub(super) const FIRST_WITH_EDGES: CudaVersion = CudaVersion { major: 12, minor: 3 };
 
 /// Calls a function of the driver, and gives a `Result`.
 macro_rules! call {
@@ -97,6 +100,31 @@ pub(super) unsafe fn milliseconds_between(start: CUevent, end: CUevent) -> Resul
     // SAFETY: that is its signature in cuda.h, and the caller vouches for the events.
     check(ELAPSED_TIME, unsafe { function(&mut milliseconds, start, end) })?;
     Ok(milliseconds)
+}
+
+/// Lets the kernel of node `to` start once each block of the kernel of node `from` has allowed that.
+/// It needs the driver of [`FIRST_WITH_EDGES`].
+///
+/// # Safety
+///
+/// Both nodes must be kernels of the graph, which must be live.
+pub(super) unsafe fn add_overlapping_edge(
+    graph: CUgraph,
+    from: CUgraphNode,
+    to: CUgraphNode,
+) -> Result<(), CudaError> {
+    const NAME: &str = "cuGraphAddDependencies_v2";
+    /// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC`, and `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
+    const PROGRAMMATIC: u8 = 1;
+    find::<*const ()>(NAME)?;
+    let edge = CUgraphEdgeData {
+        from_port: PROGRAMMATIC,
+        to_port: 0,
+        type_: PROGRAMMATIC,
+        reserved: [0; 5],
+    };
+    // SAFETY: the function is there, it reads one of each, and the caller vouches for the handles.
+    check(NAME, unsafe { sys::cuGraphAddDependencies_v2(graph, &from, &to, &edge, 1) })
 }
 
 pub(super) fn check(function: &'static str, result: CUresult) -> Result<(), CudaError> {

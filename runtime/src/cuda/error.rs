@@ -37,6 +37,12 @@ pub enum CudaError {
          --arch {gpu}"
     )]
     OtherArchitecture { artifact: String, gpu: ComputeCapability },
+    /// A block of the kernel `kernel` needs more shared memory than the GPU gives one.
+    #[error(
+        "{kernel} needs {needed} bytes of shared memory, but the GPU ({gpu}) gives a block only \
+         {limit}: use another GPU"
+    )]
+    SharedMemory { kernel: String, needed: usize, limit: usize, gpu: ComputeCapability },
     /// A GPU was asked of a model that was compiled for a CPU.
     #[error("the artifact is for a CPU: compile the model again with --backend cuda")]
     CpuArtifact,

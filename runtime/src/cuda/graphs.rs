@@ -117,13 +117,19 @@ fn instantiate(launches: &Launches, module: &Module) -> Result<Owned<CUgraphExec
     // SAFETY: these make and destroy a graph, which its executable form does not need.
     let graph =
         unsafe { Owned::new(context, |to| call!(cuGraphCreate(to, 0)), driver::cuGraphDestroy) }?;
+    let has_edges = context.hardware.driver >= driver::FIRST_WITH_EDGES;
     let mut last = None;
-    launches.visit(&module.kernels, |launch| {
+    launches.visit(&module.kernels, |launch, starts_early| {
+        let overlapped = last.take_if(|_| starts_early && has_edges);
         let after = last.as_ref().map_or(ptr::null(), ptr::from_ref);
         let mut node = ptr::null_mut();
         let count = usize::from(last.is_some());
         // SAFETY: the driver copies the description, parameters and all, before it returns.
         unsafe { call!(cuGraphAddKernelNode_v2(&mut node, graph.handle, after, count, launch)) }?;
+        if let Some(previous) = overlapped {
+            // SAFETY: both are kernels of this graph.
+            unsafe { driver::add_overlapping_edge(graph.handle, previous, node) }?;
+        }
         last = Some(node);
         Ok(())
     })?;

@@ -25,6 +25,7 @@ mod driver;
 mod error;
 mod graphs;
 mod launches;
+mod level;
 mod module;
 mod nccl;
 mod queue;
@@ -32,7 +33,7 @@ mod stream;
 mod tensor;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use error::CudaError;
 pub use pdc_format::{ComputeCapability, CudaVersion};
@@ -97,11 +98,12 @@ impl fmt::Debug for Gpu {
 }
 
 impl Model {
-    /// Loads the kernels and weights of a CUDA artifact onto a GPU now, and runs there from now on.
-    /// Clones of the result share that one copy.
+    /// Loads the weights of a CUDA artifact onto a GPU now, with the kernels of its best level for
+    /// that GPU, and runs there from now on. Clones of the result share that one copy.
     pub fn on_gpu(self, gpu: &Gpu) -> Result<Model, Error> {
         let module = Arc::new(Module::load(&self.program, &gpu.context)?);
-        let placement = Placement { index: gpu.index(), module: Mutex::new(Some(module)) };
+        let placement =
+            Placement { index: gpu.index(), module: module.into(), loading: Mutex::new(()) };
         Ok(self.with_backend(Backend::Cuda(Arc::new(placement))))
     }
 }
@@ -110,20 +112,31 @@ impl Model {
 #[derive(Default)]
 pub(crate) struct Placement {
     index: usize,
-    module: Mutex<Option<Arc<Module>>>,
+    module: OnceLock<Arc<Module>>,
+    /// Held while the copy is made, so that sessions that start together make only one.
+    loading: Mutex<()>,
 }
 
 impl Placement {
-    pub fn queue(&self, program: &Arc<Program>) -> Result<Queue, Error> {
+    /// The level of the artifact that is on the GPU, if one is yet.
+    pub fn program(&self) -> Option<&Arc<Program>> {
+        self.module.get().map(|module| &module.program)
+    }
+
+    /// A queue for the best level, on this GPU, of the artifact that `program` is a level of.
+    pub fn queue(&self, program: &Program) -> Result<Queue, Error> {
         // The child of a fork may have inherited it locked.
         driver::check_process()?;
-        let module = match &mut *self.module.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(module) => module.clone(),
-            none => {
+        let loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = match self.module.get() {
+            Some(module) => module,
+            None => {
                 let context = Arc::new(Context::retain(Hardware::find(self.index)?)?);
-                none.insert(Arc::new(Module::load(program, &context)?)).clone()
+                let module = Arc::new(Module::load(program, &context)?);
+                self.module.get_or_init(|| module)
             }
         };
-        Queue::new(program.clone(), module)
+        drop(loading);
+        Queue::new(module.clone())
     }
 }

@@ -4,21 +4,28 @@ use std::ffi::CString;
 use std::ptr;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 use cudarc::driver::sys::{CUfunction, CUmodule};
-use pdc_format::{CudaImage, FormatError, ImageKind, Place, Step, Target};
+use pdc_format::{ComputeCapability, CudaImage, FormatError, KernelEntry, Place, Step};
 
-use super::CudaError;
-use super::context::{Allocation, Context, Hardware, Owned};
+use super::context::{Allocation, Context, Owned};
 use super::driver::{self, call};
+use super::level;
 use super::stream::Stream;
 use crate::Error;
 use crate::buffer::Buffer;
 use crate::program::Program;
 
+/// Code for an earlier architecture cannot wait for the launch before it, whichever GPU runs it.
+const FIRST_TO_OVERLAP: ComputeCapability = ComputeCapability { major: 9, minor: 0 };
+
 #[derive(Clone, Copy)]
 pub(super) struct Kernel {
     pub function: CUfunction,
     pub threads: u32,
+    pub shared_bytes: u32,
+    /// Whether it may start before the kernel before it has ended.
+    pub starts_early: bool,
 }
 
 // SAFETY: a function may be launched from any number of threads at once.
@@ -28,51 +35,56 @@ unsafe impl Sync for Kernel {}
 
 pub(super) struct Module {
     pub context: Arc<Context>,
-    /// Kept for `kernels`. A plan that has none needs no image.
-    _code: Option<Owned<CUmodule>>,
+    /// The level that is loaded.
+    pub program: Arc<Program>,
+    /// Kept for `kernels`.
+    _code: Vec<Owned<CUmodule>>,
     pub kernels: Vec<Kernel>,
     pub weights: Allocation,
 }
 
 impl Module {
+    /// Loads the best level for a GPU of the artifact that `program` is a level of.
     pub fn load(program: &Program, context: &Arc<Context>) -> Result<Module, Error> {
-        let Target::Cuda(images) = &program.manifest.target else {
-            return Err(CudaError::CpuArtifact.into());
-        };
-        let mut code = None;
+        let program = Arc::new(level::choose(program, &context.hardware)?);
+        let mut code = Vec::new();
         let mut kernels = Vec::new();
-        if !program.manifest.kernels.is_empty() {
-            let image = choose(images, &context.hardware)?;
-            let bytes = &program.code()[image.offset as usize..][..image.bytes as usize];
-            let module = code.insert(load_image(bytes, context)?).handle;
+        if let Some(image) = level::image(&program.manifest, &context.hardware)? {
+            for module in &image.modules {
+                let bytes = &program.code()[module.offset as usize..][..module.bytes as usize];
+                code.push(load_image(bytes, context)?);
+            }
             // The driver may load each function only now.
             let _entered = context.enter_quietly()?;
             for entry in &program.manifest.kernels {
-                let name = CString::new(entry.name.as_str())
-                    .map_err(|_| FormatError::Damaged("a kernel's name holds a NUL".into()))?;
-                let mut function = ptr::null_mut();
-                // SAFETY: the module is loaded, and the name is a C string.
-                unsafe { call!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-                kernels.push(Kernel { function, threads: entry.threads });
+                kernels.push(find_kernel(entry, image, &code[entry.module as usize])?);
             }
         }
-        let weights = upload_weights(program, context)?;
-        Ok(Module { context: context.clone(), _code: code, kernels, weights })
+        let weights = upload_weights(&program, context)?;
+        Ok(Module { context: context.clone(), program, _code: code, kernels, weights })
     }
 }
 
-/// The closest cubin that the GPU and its driver can run, or else the closest PTX.
-fn choose<'a>(images: &'a [CudaImage], hardware: &Hardware) -> Result<&'a CudaImage, CudaError> {
-    let Hardware { architecture: gpu, driver, .. } = *hardware;
-    let suitable = || images.iter().filter(|image| image.runs_on(gpu));
-    let Some(needed) = suitable().map(CudaImage::oldest_driver).min() else {
-        let names: Vec<_> = images.iter().map(CudaImage::to_string).collect();
-        return Err(CudaError::OtherArchitecture { artifact: names.join(", "), gpu });
-    };
-    suitable()
-        .filter(|image| image.oldest_driver() <= driver)
-        .max_by_key(|image| (image.kind == ImageKind::Cubin, image.architecture))
-        .ok_or(CudaError::OldDriver { found: driver, needed })
+/// The module's context must be current.
+fn find_kernel(
+    entry: &KernelEntry,
+    image: &CudaImage,
+    module: &Owned<CUmodule>,
+) -> Result<Kernel, Error> {
+    let KernelEntry { threads, shared_bytes, awaits_previous, .. } = *entry;
+    let name = CString::new(entry.name.as_str())
+        .map_err(|_| FormatError::Damaged("a kernel's name holds a NUL".into()))?;
+    let mut function = ptr::null_mut();
+    // SAFETY: the module is loaded, and the name is a C string.
+    unsafe { call!(cuModuleGetFunction(&mut function, module.handle, name.as_ptr())) }?;
+    if shared_bytes > 0 {
+        // A launch may ask for only 48 KB unless this is raised.
+        let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is live.
+        unsafe { call!(cuFuncSetAttribute(function, limit, shared_bytes as i32)) }?;
+    }
+    let starts_early = awaits_previous && image.architecture >= FIRST_TO_OVERLAP;
+    Ok(Kernel { function, threads, shared_bytes, starts_early })
 }
 
 fn load_image(bytes: &[u8], context: &Arc<Context>) -> Result<Owned<CUmodule>, Error> {

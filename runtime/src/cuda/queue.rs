@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{CUdeviceptr, CUevent};
+use pdc_format::abi::{COOPERATING_BLOCKS, MOST_GPU_SCRATCH_BYTES, MOST_GPU_TASKS};
 use pdc_format::{Register, Step};
 
 use super::CudaError;
@@ -18,21 +19,19 @@ use super::nccl::Nccl;
 use super::stream::Stream;
 use crate::Error;
 use crate::device::{Address, Call, Device, Link, Work};
-use crate::program::Program;
 use crate::workers::Communicator;
 
 /// The most launches to gather, so that the GPU starts on a long plan while the host walks on.
 const MOST_GATHERED: usize = 1024;
 
-/// The limit on `gridDim.x`.
-const MOST_BLOCKS: usize = i32::MAX as usize;
-
-/// Blocks that need scratch are no more than keep each multiprocessor busy, and than fit in this.
+/// Blocks that take several tasks each, to share scratch, are no more than keep a GPU busy.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
-const MOST_SCRATCH_BYTES: usize = 256 << 20;
 
 /// What the first check to fail leaves: its step and its fault's number, then two details.
 type Status = [i64; 3];
+
+/// The status, a spare word, and the counters of cooperating blocks.
+const STATUS_BYTES: usize = 4 * size_of::<i64>() + COOPERATING_BLOCKS * size_of::<u32>();
 
 pub(crate) struct Queue {
     /// Dropped first, which waits for the work that uses the other fields.
@@ -47,12 +46,11 @@ pub(crate) struct Queue {
     /// The registers that hold random keys.
     keys: HashSet<Register>,
     module: Arc<Module>,
-    program: Arc<Program>,
 }
 
 impl Queue {
-    pub(super) fn new(program: Arc<Program>, module: Arc<Module>) -> Result<Queue, Error> {
-        let steps = || program.manifest.plan.steps.iter();
+    pub(super) fn new(module: Arc<Module>) -> Result<Queue, Error> {
+        let steps = || module.program.manifest.plan.steps.iter();
         let keys = steps().filter_map(|step| match step {
             Step::RandomKey { to } => Some(*to),
             _ => None,
@@ -65,12 +63,11 @@ impl Queue {
             stream: Stream::new(&module.context)?,
             gathered: Launches::default(),
             graphs: Graphs::new(steps().filter(|step| matches!(step, Step::Launch(_))).count()),
-            status: Allocation::allocate(&module.context, size_of::<Status>())?,
+            status: Allocation::allocate(&module.context, STATUS_BYTES)?,
             events: [event()?, event()?],
             may_have_failed: false,
             keys: keys.collect(),
             module,
-            program,
         };
         queue.clear_status()?;
         Ok(queue)
@@ -95,13 +92,14 @@ impl Queue {
         flushed.and(self.stream.wait())
     }
 
+    /// Clears the counters too, though a kernel that has started always leaves them clear.
     fn clear_status(&mut self) -> Result<(), Error> {
         // SAFETY: the status has this size, and outlives the stream.
-        unsafe { self.zero(self.status.start(), size_of::<Status>()) }
+        unsafe { self.zero(self.status.start(), STATUS_BYTES) }
     }
 
     fn explain(&self, [word, first, second]: Status) -> Error {
-        match self.program.manifest.plan.steps.get((word >> 32) as usize) {
+        match self.module.program.manifest.plan.steps.get((word >> 32) as usize) {
             Some(Step::Launch(launch)) => Error::fault(launch, word as u32, [first, second]),
             _ => Error::InconsistentPlan(format!("a kernel gave the unknown status {word:#x}")),
         }
@@ -157,12 +155,17 @@ impl Device for Queue {
         unsafe { self.flush()?.zero(to, bytes) }
     }
 
-    fn workers(&self, Work { tasks, scratch_bytes, .. }: Work) -> usize {
-        let resident = BLOCKS_PER_MULTIPROCESSOR * self.module.context.hardware.multiprocessors;
-        match MOST_SCRATCH_BYTES.checked_div(scratch_bytes) {
-            Some(fitting) => tasks.min(resident).min(fitting).max(1),
-            None => tasks.min(MOST_BLOCKS),
+    fn workers(&self, Work { tasks, scratch_bytes, .. }: Work) -> Result<usize, Error> {
+        if tasks > MOST_GPU_TASKS {
+            return Err(Error::TooManyBlocks { blocks: tasks, origin: String::new() });
         }
+        let resident = BLOCKS_PER_MULTIPROCESSOR * self.module.context.hardware.multiprocessors;
+        Ok(match MOST_GPU_SCRATCH_BYTES.checked_div(scratch_bytes) {
+            Some(fitting) if tasks > fitting.min(COOPERATING_BLOCKS) => {
+                tasks.min(resident).min(fitting).max(1)
+            }
+            _ => tasks,
+        })
     }
 
     unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {

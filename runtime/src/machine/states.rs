@@ -6,7 +6,7 @@
 
 use std::mem;
 
-use pdc_format::{Launch, Place, Slot};
+use pdc_format::Slot;
 
 use super::{Controls, Machine};
 use crate::buffer::Buffer;
@@ -79,18 +79,6 @@ impl States {
     /// Notes that what a slot holds is about to be given up, or written over.
     pub fn note_overwrite(&mut self, slot: Slot) {
         self.old_values[slot.0 as usize] = None;
-    }
-
-    pub fn note_launch(&mut self, program: &Program, launch: &Launch) {
-        let kernel = &program.manifest.kernels[launch.kernel as usize];
-        for place in &launch.buffers {
-            if let Place::Slot(slot) = *place
-                && self.old_values[slot.0 as usize].is_some()
-                && launch.may_overwrite(slot, &kernel.name)
-            {
-                self.note_overwrite(slot);
-            }
-        }
     }
 
     pub fn start_run(&mut self, program: &Program) {

@@ -143,7 +143,7 @@ impl Machine {
         let cycles = usize::try_from(self.get(launch.cycles)).unwrap_or(0);
         let scratch_bytes = self.size(launch.scratch)?.next_multiple_of(ALIGNMENT);
         let work = Work { tasks, cycles, scratch_bytes };
-        let workers = self.memory.device.workers(work);
+        let workers = self.memory.device.workers(work)?;
 
         // Scratch comes first: making room for it may move the other buffers.
         let scratch = self.memory.allocate(Area::Scratch, scratch_bytes.saturating_mul(workers))?;
@@ -154,7 +154,9 @@ impl Machine {
         }
         self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
 
-        self.states.note_launch(program, launch);
+        for slot in program.manifest.plan.overwritten_by(step) {
+            self.states.note_overwrite(slot);
+        }
         let call = Call { launch, step, arguments: &self.words, work, workers, scratch };
         let Some(profiler) = profiler else {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.

@@ -170,7 +170,8 @@ impl Builder {
     pub fn launch(&mut self, kernel: KernelFn, buffers: &[Place], tasks: Register) -> &mut Launch {
         let index = self.manifest.kernels.len() as u32;
         let offset = self.code.len() as u64;
-        let entry = KernelEntry { name: format!("k{index}"), offset, threads: 1 };
+        let entry =
+            KernelEntry { name: format!("k{index}"), offset, threads: 1, ..Default::default() };
         self.manifest.kernels.push(entry);
         self.code.extend(TRAMPOLINE);
         self.code.extend((kernel as usize).to_le_bytes());

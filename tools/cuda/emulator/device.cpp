@@ -1,9 +1,10 @@
-// One device and its context, modules, and launches.
+// Devices and their contexts, modules, and launches.
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <climits>
+#include <span>
 
 #include "driver.h"
 
@@ -18,24 +19,48 @@ long long& count(const char* name) {
     return (*counts)[name];
 }
 
+const int driver_version = setting("PDC_EMULATE_DRIVER", VERSION);
+
 namespace {
 
-const int architecture = setting("PDC_EMULATE_ARCH", 90);
-const int driver_version = setting("PDC_EMULATE_DRIVER", VERSION);
 const int devices = setting("PDC_EMULATE_DEVICES", 1);
 bool initialised;
+
+// The device of each context that this thread has pushed. A context's handle is its device plus 1.
+thread_local int pushed[16];
+
+// The devices take the architectures of the list in turn, and the last one stands for any more.
+int architecture_of(int device) {
+    const char* list = std::getenv("PDC_EMULATE_ARCH");
+    for (; list && device > 0 && std::strchr(list, ','); device--) list = std::strchr(list, ',') + 1;
+    return list ? std::atoi(list) : 90;
+}
+
+int current_architecture() { return architecture_of(pushed[contexts - 1]); }
+
+// The most shared memory that a block can be given.
+int shared_limit(int architecture) {
+    static const std::map<int, int> kilobytes = {{75, 64}, {80, 163}, {87, 163}, {90, 227}, {100, 227}};
+    int own = kilobytes.contains(architecture) ? kilobytes.at(architecture) : 99;
+    return setting("PDC_EMULATE_SHARED", own << 10);
+}
+
+// The dynamic shared memory of each kernel that has asked for other than the default.
+std::map<const Kernel*, unsigned> granted_shared_bytes;
+constexpr unsigned DEFAULT_SHARED_BYTES = 48 << 10;
 
 Result check_device(int device) {
     if (!initialised) return NOT_INITIALIZED;
     return device >= 0 && device < devices ? SUCCESS : INVALID_DEVICE;
 }
 
-// A cubin suits later minor versions of its architecture, and PTX all later architectures.
-Result check_image(const char* image) {
+// A cubin suits later minor versions of its architecture, and PTX all later architectures, unless
+// its target ends with an "a".
+Result check_image(const char* image, char (&target)[8]) {
     char kind[8];
-    int built_for;
-    if (std::sscanf(image, "// emulated %7s for sm_%d", kind, &built_for) != 2)
-        return INVALID_IMAGE;
+    if (std::sscanf(image, "// emulated %7s for sm_%7s", kind, target) != 2) return INVALID_IMAGE;
+    int built_for = std::atoi(target), architecture = current_architecture();
+    if (std::strchr(target, 'a') && built_for != architecture) return NO_BINARY_FOR_GPU;
     if (kind == std::string("cubin")) {
         if (driver_version / 1000 < VERSION / 1000) return INVALID_IMAGE;
         bool suits = built_for / 10 == architecture / 10 && built_for <= architecture;
@@ -46,11 +71,12 @@ Result check_image(const char* image) {
 }
 
 // Builds source for the host, and loads the object.
-void* build(const char* source) {
+void* build(const char* source, const char* target) {
     char file[] = EMULATOR_HOME "/source-XXXXXX", object[PATH_MAX] = "";
     FILE* sink = fdopen(mkstemp(file), "w");
     if (!sink || std::fputs(source, sink) < 0 || std::fclose(sink)) fail("cannot write %s", file);
-    FILE* output = popen(("'" EMULATOR_HOME "/compile' '" + std::string(file) + "'").c_str(), "r");
+    std::string command = "'" EMULATOR_HOME "/compile' '" + std::string(file) + "' " + target;
+    FILE* output = popen(command.c_str(), "r");
     bool built = output && std::fgets(object, sizeof object, output) && !pclose(output);
     unlink(file);
     if (!built) fail("a module does not compile for the host");
@@ -70,19 +96,42 @@ void log_launch(const Kernel& kernel, unsigned blocks, Loads before) {
 
 }  // namespace
 
-Work prepare(const Launch& launch) {
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+    int id;
+    alignas(8) int value[16];
+};
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    Stream* stream;
+    const LaunchAttribute* attributes;
+    unsigned attribute_count;
+};
+
+Result prepare(const Launch& launch, Node* node) {
     const auto& [kernel, grid, block, shared_bytes, parameters, extra] = launch;
     bool is_flat = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
-    if (!is_flat || grid[0] == 0 || grid[0] > INT_MAX || block[0] != kernel->threads ||
-        extra)
+    if (!is_flat || grid[0] == 0 || grid[0] > INT_MAX || block[0] != kernel->threads || extra)
         fail("%s is launched in a shape that it was not written for", kernel->name);
+    auto granted = granted_shared_bytes.find(kernel);
+    bool has_asked = granted != granted_shared_bytes.end();
+    if (shared_bytes > (has_asked ? granted->second : DEFAULT_SHARED_BYTES)) return INVALID_VALUE;
+
     std::vector<long long> arguments;
     for (unsigned i = 0; i < kernel->parameters; i++) arguments.push_back(*parameters[i]);
-    return [kernel = kernel, blocks = grid[0], shared_bytes = shared_bytes, arguments] {
+    auto run = [kernel = kernel, blocks = grid[0], bytes = shared_bytes, arguments](bool early) {
         Loads before = loads;
-        run_grid(*kernel, {blocks, shared_bytes, false}, arguments.data());
+        count("early starts") += early;
+        run_grid(*kernel, {blocks, bytes, early}, arguments.data());
         log_launch(*kernel, blocks, before);
     };
+    *node = {run, false};
+    return SUCCESS;
+}
+
+Result allow_overlap(Node* node) {
+    node->may_overlap = true;
+    return current_architecture() >= 90 ? SUCCESS : NOT_SUPPORTED;
 }
 
 extern "C" {
@@ -119,34 +168,37 @@ Result cuDeviceGetCount(int* count) {
 Result cuDeviceGet(int* device, int ordinal) { return check_device(*device = ordinal); }
 
 Result cuDeviceGetAttribute(int* value, int attribute, int device) {
-    enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76 };
+    enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_BYTES = 97 };
+    int architecture = architecture_of(device);
     switch (attribute) {
         // So few that the blocks of a small test may have to take several tasks each.
         case MULTIPROCESSORS: *value = 2; break;
         case MAJOR: *value = architecture / 10; break;
         case MINOR: *value = architecture % 10; break;
+        case SHARED_BYTES: *value = shared_limit(architecture); break;
         default: fail("device attribute %d is not emulated", attribute);
     }
     return check_device(device);
 }
 
-Result cuDevicePrimaryCtxRetain(void** context, int device) {
-    *context = &calls;
+Result cuDevicePrimaryCtxRetain(Address* context, int device) {
+    *context = device + 1;
     return check_device(device);
 }
 
 Result cuDevicePrimaryCtxRelease_v2(int device) { return check_device(device); }
 
-Result cuCtxPushCurrent_v2(void* context) {
-    if (context != &calls) return INVALID_CONTEXT;
-    contexts++;
+Result cuCtxPushCurrent_v2(Address context) {
+    if (context == 0 || context > Address(devices)) return INVALID_CONTEXT;
+    if (contexts == std::ssize(pushed)) fail("contexts are pushed and never popped");
+    pushed[contexts++] = context - 1;
     return SUCCESS;
 }
 
-Result cuCtxPopCurrent_v2(void** context) {
+Result cuCtxPopCurrent_v2(Address* context) {
     ENTER();
-    if (context) *context = &calls;
     contexts--;
+    if (context) *context = pushed[contexts] + 1;
     return SUCCESS;
 }
 
@@ -156,8 +208,9 @@ Result cuModuleLoadData(void** module, const char* image) {
         ENTER();
         synchronise(__func__);
     }
-    if (Result refusal = check_image(image)) return refusal;
-    *module = build(std::strchr(image, '\n') + 1);
+    char target[8];
+    if (Result refusal = check_image(image, target)) return refusal;
+    *module = build(std::strchr(image, '\n') + 1, target);
     return SUCCESS;
 }
 
@@ -165,6 +218,9 @@ Result cuModuleUnload(void* module) {
     ENTER();
     synchronise(__func__);
     dlclose(module);
+    // Another module's kernel may come to have the address of one that has gone.
+    Dl_info unused;
+    std::erase_if(granted_shared_bytes, [&](auto& it) { return !dladdr(it.first, &unused); });
     return SUCCESS;
 }
 
@@ -174,12 +230,30 @@ Result cuModuleGetFunction(const Kernel** kernel, void* module, const char* name
     return *kernel ? SUCCESS : NOT_FOUND;
 }
 
-Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                      unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                      Stream* stream, long long** parameters, void** extra) {
+Result cuFuncSetAttribute(const Kernel* kernel, int attribute, int value) {
+    enum { DYNAMIC_SHARED_BYTES = 8 };
     ENTER();
-    enqueue(stream, prepare({kernel, {blocks, grid_y, grid_z}, {threads, block_y, block_z},
-                             shared_bytes, parameters, extra}));
+    if (attribute != DYNAMIC_SHARED_BYTES) fail("function attribute %d is not emulated", attribute);
+    if (value < 0 || value > shared_limit(current_architecture())) return INVALID_VALUE;
+    granted_shared_bytes[kernel] = value;
+    return SUCCESS;
+}
+
+Result cuLaunchKernelEx(const LaunchConfig* config, const Kernel* kernel, long long** parameters,
+                        void** extra) {
+    enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+    ENTER();
+    const auto& [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
+    Launch launch = {kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                     shared_bytes, parameters, extra};
+    Node node;
+    if (Result refusal = prepare(launch, &node)) return refusal;
+    for (const LaunchAttribute& attribute : std::span(attributes, attribute_count)) {
+        if (attribute.id != PROGRAMMATIC_STREAM_SERIALIZATION)
+            fail("launch attribute %d is not emulated", attribute.id);
+        if (Result refusal = attribute.value[0] ? allow_overlap(&node) : SUCCESS) return refusal;
+    }
+    enqueue_launch(stream, node);
     return SUCCESS;
 }
 

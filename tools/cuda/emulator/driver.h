@@ -26,7 +26,8 @@
     X(INVALID_PTX, 218)                 \
     X(UNSUPPORTED_PTX_VERSION, 222)     \
     X(NOT_FOUND, 500)                   \
-    X(NOT_READY, 600)
+    X(NOT_READY, 600)                   \
+    X(NOT_SUPPORTED, 801)
 
 namespace emulator {
 
@@ -82,8 +83,22 @@ struct Launch {
     long long** parameters;
     void** extra;
 };
+
+// A launch that is ready to run, and whether it may overlap a kernel just before it.
+struct Node {
+    std::function<void(bool starts_early)> run;
+    bool may_overlap;
+};
+
 // Checks a launch, and copies its arguments.
-Work prepare(const Launch& launch);
+Result prepare(const Launch& launch, Node* node);
+
+// Lets a launch overlap, if the device can.
+Result allow_overlap(Node* node);
+
+void enqueue_launch(Stream* stream, const Node& node);
+
+extern const int driver_version;
 
 // The global loads so far, one for each access of each thread, and their bytes.
 struct Loads {

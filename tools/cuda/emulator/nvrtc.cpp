@@ -12,10 +12,13 @@ constexpr int DONE = 0, INVALID_OPTION = 5;
 
 struct Program {
     std::string source;
-    int architecture = 0;
+    std::string target;
+    // A virtual architecture gives no cubin.
+    bool is_virtual = false;
 
     std::string image(const std::string& kind) const {
-        return "// emulated " + kind + " for sm_" + std::to_string(architecture) + "\n" + source;
+        if (is_virtual && kind == "cubin") return "";
+        return "// emulated " + kind + " for sm_" + target + "\n" + source;
     }
 };
 
@@ -50,7 +53,8 @@ int nvrtcGetSupportedArchs(int* list) {
 }
 
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int, void*, void*) {
-    *program = new Program{source};
+    *program = new Program;
+    (*program)->source = source;
     return DONE;
 }
 
@@ -61,9 +65,17 @@ int nvrtcDestroyProgram(Program** program) {
 }
 
 int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
+    char family[8] = "", target[8] = "";
     for (int i = 0; i < count; i++)
-        std::sscanf(options[i], "--gpu-architecture=sm_%d", &program->architecture);
-    return program->architecture ? DONE : INVALID_OPTION;
+        std::sscanf(options[i], "--gpu-architecture=%7[a-z]_%7s", family, target);
+    program->target = target;
+    program->is_virtual = family == std::string("compute");
+    auto is_named = [&](int architecture) {
+        std::string plain = std::to_string(architecture);
+        return target == plain || (architecture >= 90 && target == plain + "a");
+    };
+    bool has_family = program->is_virtual || family == std::string("sm");
+    return has_family && std::ranges::any_of(ARCHITECTURES, is_named) ? DONE : INVALID_OPTION;
 }
 
 int nvrtcGetProgramLogSize(Program*, Size* bytes) { return measure("", bytes); }

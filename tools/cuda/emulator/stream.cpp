@@ -9,11 +9,16 @@
 
 namespace emulator {
 
-using Graph = std::vector<Work>;
+// A chain of launches. A node's handle is its position, from 1.
+struct Graph {
+    std::vector<Node> nodes;
+    Size edges = 0;
+};
 
 struct Stream {
     std::vector<Work> pending;
     std::vector<std::function<bool()>> holds;
+    bool ends_with_launch = false;
 };
 
 namespace {
@@ -37,12 +42,22 @@ bool is_held(Stream* stream) {
 void finish(Stream* stream) {
     if (is_held(stream)) fail("a stream is waited for with no limit, while it waits for a peer");
     stream->holds.clear();
+    stream->ends_with_launch = false;
     for (const Work& work : std::exchange(checked(stream).pending, {})) work();
 }
 
 }  // namespace
 
-void enqueue(Stream* stream, Work work) { checked(stream).pending.push_back(std::move(work)); }
+void enqueue(Stream* stream, Work work) {
+    checked(stream).pending.push_back(std::move(work));
+    stream->ends_with_launch = false;
+}
+
+void enqueue_launch(Stream* stream, const Node& node) {
+    bool starts_early = node.may_overlap && checked(stream).ends_with_launch;
+    enqueue(stream, std::bind(node.run, starts_early));
+    stream->ends_with_launch = true;
+}
 
 void hold(Stream* stream, std::function<bool()> has_happened) {
     checked(stream).holds.push_back(std::move(has_happened));
@@ -118,26 +133,43 @@ Result cuGraphCreate(Graph** graph, unsigned) {
     return SUCCESS;
 }
 
-// A node's handle is its position, from 1.
 Result cuGraphAddKernelNode_v2(Size* node, Graph* graph, const Size* after, Size waits,
                                const Launch* launch) {
     ENTER();
-    if (waits != !graph->empty() || (waits && *after != graph->size()))
-        fail("a graph's node does not wait for the one before it");
-    graph->push_back(prepare(*launch));
-    *node = graph->size();
+    if (waits > 1 || (waits && *after != graph->nodes.size()))
+        fail("a graph's node waits for one that is not the one before it");
+    Node prepared;
+    if (Result refusal = prepare(*launch, &prepared)) return refusal;
+    graph->nodes.push_back(prepared);
+    graph->edges += waits;
+    *node = graph->nodes.size();
     return SUCCESS;
+}
+
+// An edge starts with the port that it leaves, the one that it enters, and its type.
+Result cuGraphAddDependencies_v2(Graph* graph, const Size* from, const Size* to,
+                                 const unsigned char* edge, Size edges) {
+    constexpr unsigned char PROGRAMMATIC[8] = {1, 0, 1};
+    ENTER();
+    if (driver_version < 12030) fail("a driver before 12.3 has no %s", __func__);
+    if (edges != 1 || *from + 1 != *to || *to != graph->nodes.size())
+        fail("only an edge between a graph's last two nodes is emulated");
+    if (std::memcmp(edge, PROGRAMMATIC, sizeof PROGRAMMATIC)) fail("an edge is not programmatic");
+    graph->edges++;
+    return allow_overlap(&graph->nodes.back());
 }
 
 Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
     ENTER();
+    if (graph->edges + 1 != graph->nodes.size())
+        fail("a graph's nodes do not each wait once for the one before");
     *executable = new Graph(*graph);
     return SUCCESS;
 }
 
 Result cuGraphLaunch(Graph* executable, Stream* stream) {
     ENTER();
-    for (const Work& work : *executable) enqueue(stream, work);
+    for (const Node& node : executable->nodes) enqueue_launch(stream, node);
     return SUCCESS;
 }
 

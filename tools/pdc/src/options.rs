@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pdc_codegen::{Generator, Machine};
+use pdc_codegen::{Generator, GpuLevel, Machine};
 use pdc_format::{ComputeCapability, DType};
 use pdc_ir::Type;
 use pdc_ir::custom::{Failure, ShapeRules, Site};
@@ -136,11 +136,22 @@ impl Options {
         self
     }
 
-    pub(crate) fn processor(&self) -> Result<Processor> {
+    /// What the graph passes run for, whose result all the levels of an artifact for GPUs share.
+    pub(crate) fn processor_for_passes(&self) -> Result<Processor> {
         Ok(match self.backend {
             Backend::Cuda => Processor::portable_gpu(self.tf32),
             _ => self.machine()?.processor(),
         })
+    }
+
+    /// That of the one level to show or check. Kernels can be shown with no GPU named or present.
+    pub(crate) fn processor(&self) -> Result<Processor> {
+        if self.backend == Backend::Cuda
+            && let Ok(level) = self.gpu_level()
+        {
+            return Ok(level.processor());
+        }
+        self.processor_for_passes()
     }
 
     pub(crate) fn dot_product(&self) -> Result<Option<DType>> {
@@ -163,8 +174,28 @@ impl Options {
             .map_err(|cause| Error::new(ErrorKind::Usage, cause))
     }
 
+    /// The one level for GPUs to show or check: that of this machine's first if it is among those to
+    /// compile for, or else that of the lowest.
+    pub(crate) fn gpu_level(&self) -> Result<GpuLevel> {
+        let mut gpus = self.gpus()?;
+        let levels = GpuLevel::all(&gpus, self.tf32);
+        if gpus.len() > 1
+            && let Ok(own) = pdc_runtime::cuda::architecture(0)
+            && gpus.contains(&own)
+        {
+            gpus = [own].into();
+        }
+        let shown = gpus.first().and_then(|&gpu| levels.into_iter().find(|it| it.is_for(gpu)));
+        Ok(shown.expect("there is an architecture, and each has a level"))
+    }
+
+    /// The levels for GPUs to compile, best first.
+    pub(crate) fn gpu_levels(&self) -> Result<Vec<GpuLevel>> {
+        Ok(GpuLevel::all(&self.gpus()?, self.tf32))
+    }
+
     /// The architectures to compile for. Only if none is named does this need a GPU.
-    pub(crate) fn gpus(&self) -> Result<BTreeSet<ComputeCapability>> {
+    fn gpus(&self) -> Result<BTreeSet<ComputeCapability>> {
         if !self.architectures.is_empty() {
             return Ok(self.architectures.clone());
         }

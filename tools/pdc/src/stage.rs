@@ -86,7 +86,7 @@ fn transform_with(
     observe: &mut Observer,
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let processor = options.processor()?;
+    let processor = options.processor_for_passes()?;
     let options = pdc_passes::Options { disabled, processor, dot_product, ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
@@ -98,7 +98,9 @@ pub(crate) fn compile(
     observe: &mut Observer,
 ) -> Result<Compiled> {
     if options.backend == Backend::Cuda {
-        return emit(&transform(program, options, observe)?, options);
+        let transformed = transform(program, options, observe)?;
+        let memory = plan_memory(&transformed, options);
+        return Ok(Compiled(Executable::for_gpus(&transformed, &memory, &options.gpu_levels()?)?));
     }
     let mut forms = HashMap::new();
     let mut executable = None::<Executable>;
@@ -132,10 +134,14 @@ fn lower(transformed: &Program, options: &Options) -> Result<Module> {
 
 /// Generates the code, for one machine, of a program that [`transform`] has made.
 pub(crate) fn emit(transformed: &Program, options: &Options) -> Result<Compiled> {
-    let module = lower(transformed, options)?;
     Ok(Compiled(match options.backend {
-        Backend::Cranelift | Backend::Llvm => module.emit(&options.machine()?),
-        Backend::Cuda => module.emit_cuda(&options.gpus()?),
+        Backend::Cranelift | Backend::Llvm => {
+            lower(transformed, options)?.emit(&options.machine()?)
+        }
+        Backend::Cuda => {
+            let memory = plan_memory(transformed, options);
+            Executable::for_gpus(transformed, &memory, &[options.gpu_level()?])
+        }
     }?))
 }
 
@@ -170,8 +176,11 @@ pub(crate) fn dump_after(program: &Program, options: &Options, name: &str) -> Re
         LOWER => Dump::Text(lower()?.kernels_text()),
         PLAN => Dump::Text(lower()?.plan_text()),
         CUDA => Dump::Text(lower()?.cuda_source()),
-        PTX => Dump::Text(lower()?.ptx_text(&options.gpus()?)?),
-        CUBIN => Dump::Text(lower()?.cubin_text(&options.gpus()?)?),
+        PTX => Dump::Text(lower()?.ptx_text(&options.gpu_level()?)?),
+        CUBIN => {
+            let memory = plan_memory(&program, options);
+            Dump::Text(Executable::cubin_text(&program, &memory, &options.gpu_levels()?)?)
+        }
         _ => Dump::Graph(program),
     })
 }

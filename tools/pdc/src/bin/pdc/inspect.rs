@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use pdc_compiler::Result;
-use pdc_compiler::runtime::{LevelInfo, MemoryProfile, Model, Size, TensorInfo};
+use pdc_compiler::runtime::{LevelInfo, MemoryProfile, Model, Size, Target, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::console;
@@ -128,7 +128,13 @@ impl Report {
 }
 
 fn level_row(level: &LevelInfo) -> [String; 2] {
-    [console::name(&level.name), if level.is_chosen { "runs here" } else { "" }.into()]
+    // Only a run opens a GPU, so the level for this machine's may not be known.
+    let remark = match level.target {
+        _ if !level.is_chosen => "",
+        Some(Target::Cuda(_)) => "shown here",
+        _ => "runs here",
+    };
+    [console::name(&level.name), remark.into()]
 }
 
 fn tensor_row(tensor: &TensorInfo) -> [String; 3] {
