@@ -197,7 +197,7 @@ def main() -> int:
     wrong = 0
     for number, case in enumerate(all_cases):
         arrays = [gpu.pinned(it) for it in case.arrays]
-        for _ in range(case.launches):
+        for turn in range(case.launches):
             gpu.launch(
                 module,
                 f"case_{number}",
@@ -205,6 +205,7 @@ def main() -> int:
                 threads=THREADS,
                 blocks=case.blocks,
                 shared_bytes=case.shared_bytes,
+                overlap=turn > 0 and gpu.overlaps,
             )
         gpu.wait()
         if not case.is_right(arrays[-1]):

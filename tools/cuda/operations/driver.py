@@ -85,6 +85,7 @@ class Gpu:
         for attribute, digit in compute_capability.items():
             call("cuDeviceGetAttribute", byref(digit), attribute, 0)
         name = "".join(str(digit.value) for digit in compute_capability.values())
+        self.overlaps = int(name) >= 90
         self.target = "sm_90a" if name == "90" else f"sm_{name}"
 
     def load(self, image: bytes) -> c_void_p:
@@ -113,25 +114,9 @@ class Gpu:
         """Arrays must be pinned."""
         most_shared_bytes, stream_serialisation = 8, 6
         call("cuModuleGetFunction", byref(kernel := c_void_p()), module, name.encode())
-        if shared_bytes > 48 << 10:
-            call("cuFuncSetAttribute", kernel, most_shared_bytes, shared_bytes)
+        call("cuFuncSetAttribute", kernel, most_shared_bytes, shared_bytes)
         values = [ctypes.c_int64(it if isinstance(it, int) else it.ctypes.data) for it in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        if not overlap:
-            return call(
-                "cuLaunchKernel",
-                kernel,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                self.stream,
-                pointers,
-                None,
-            )
         attribute = (c_int * 18)(stream_serialisation, 0, 1)
         sizes = (c_uint * 7)(blocks, 1, 1, threads, 1, 1, shared_bytes)
         config = Config(sizes, self.stream, ctypes.addressof(attribute), int(overlap))
