@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
+use crate::formula::of;
 use crate::infer::{accumulator, filter_type};
 use crate::winograd::direct_form;
 use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
@@ -30,6 +31,14 @@ impl Builder {
             (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
             (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
                 self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
+            }
+            (&Op::GuardedAttention { scale }, &[_, _, v, ..]) => {
+                let mixed = self.apply(Op::Attention { scale }, operands)?;
+                // A row of weights is NaN throughout or nowhere. Zeros in its place give this sum,
+                // which is NaN itself if the values were the cause.
+                let nothing = self.mul_scalar(v, 0)?;
+                let nothing = self.reduce(ReduceOp::Sum, nothing, &[1])?;
+                of(mixed).equal(mixed).select(mixed, nothing).build(self)?
             }
             (Op::SegmentAttention { scale }, &[q, k, v, of_queries, of_keys]) => {
                 ragged::define_attention(self, [q, k, v, of_queries, of_keys], *scale)?

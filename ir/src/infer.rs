@@ -156,7 +156,9 @@ impl Op {
             }
             (Op::MatMul, [a, b]) => matmul(a, b)?,
             (Op::Conv(conv), [x, filter]) => convolution(conv, x, filter)?,
-            (Op::Attention { .. }, [q, k, v, bias @ ..]) if bias.len() <= 1 => {
+            (Op::Attention { .. } | Op::GuardedAttention { .. }, [q, k, v, bias @ ..])
+                if bias.len() <= 1 =>
+            {
                 attention(q, k, v, bias.first().copied())?
             }
             (&Op::PackedMatMul { columns }, [a, panels]) => {
@@ -223,6 +225,7 @@ impl Op {
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
             | Op::Attention { .. }
+            | Op::GuardedAttention { .. }
             | Op::SegmentAttention { .. } => dtype.is_float(),
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
                 matches!(dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)

@@ -300,6 +300,8 @@ pub enum Op {
     /// `(q[b, s, h, d], k[b, t, h, d], v[b, t, h, e], bias[b, h, s, t]?)`: for each batch and head
     /// `softmax(scale * q k^T + bias) v`, as `[b, s, h, e]`.
     Attention { scale: Real },
+    /// `Attention` with zeros in place of any weights that are NaN, as PyTorch exports it.
+    GuardedAttention { scale: Real },
     /// `(q[s, h, d], k[t, h, d], v[t, h, e], query offsets, key offsets)`: `Attention` of each
     /// segment of the queries to the same one of the keys, as `[s, h, e]`. With no keys it is zero.
     SegmentAttention { scale: Real },
@@ -397,6 +399,7 @@ impl Op {
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
             | Op::Attention { .. }
+            | Op::GuardedAttention { .. }
             | Op::SegmentAttention { .. }
             | Op::StopGradient
             | Op::Barrier
@@ -443,6 +446,7 @@ impl Op {
             Op::LayerNorm { .. } => "layer_norm",
             Op::Gelu { .. } => "gelu",
             Op::Attention { .. } => "attention",
+            Op::GuardedAttention { .. } => "guarded_attention",
             Op::SegmentAttention { .. } => "segment_attention",
             Op::StopGradient => "stop_gradient",
             Op::Barrier => "barrier",

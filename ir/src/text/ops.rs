@@ -55,7 +55,9 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put("epsilon", epsilon);
         }
         Op::Gelu { tanh } => out.put_unless("tanh", tanh, false),
-        Op::Attention { scale } | Op::SegmentAttention { scale } => out.put("scale", scale),
+        Op::Attention { scale }
+        | Op::GuardedAttention { scale }
+        | Op::SegmentAttention { scale } => out.put("scale", scale),
         Op::PackedConv { conv, taps, .. } => {
             out.put("taps", taps);
             spell_conv(&mut out, conv);
@@ -149,6 +151,7 @@ pub(super) fn read_op<'s>(
         }
         "gelu" => Op::Gelu { tanh: given.optional("tanh")?.unwrap_or(false) },
         "attention" => Op::Attention { scale: given.required("scale")? },
+        "guarded_attention" => Op::GuardedAttention { scale: given.required("scale")? },
         "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
         "stop_gradient" => Op::StopGradient,
         "barrier" => Op::Barrier,

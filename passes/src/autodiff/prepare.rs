@@ -36,7 +36,9 @@ pub fn prune(program: Program) -> Result<Program> {
 fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
     Rewriter::run(graph, &mut |b, node, operands| match &node.op {
         Op::Fused(body) => inline(b, &unlower(body)?, operands, copy).map(Some),
-        _ if node.op.is_packed() => Ok(b.decompose(&node.op, operands)?.map(|result| vec![result])),
+        op if op.is_packed() || matches!(op, Op::GuardedAttention { .. }) => {
+            Ok(b.decompose(op, operands)?.map(|result| vec![result]))
+        }
         _ => Ok(None),
     })
 }

@@ -386,7 +386,10 @@ fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) ->
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated
         }
-        (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => Reach::Repeated,
+        (
+            Op::MatMul | Op::Conv(_) | Op::GuardedAttention { .. } | Op::SegmentAttention { .. },
+            _,
+        ) => Reach::Repeated,
         // The padding value, the indices and the offsets each serve many elements.
         (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
             Reach::Repeated

@@ -59,7 +59,7 @@ pub(super) const RECOGNISE: Pass = Pass {
     name: "recognise",
     summary: "finds layer norm, softmax, GELU and attention in their formulas",
     optional: true,
-    transform: |graph, _| recognise::run(graph),
+    transform: |graph, context| recognise::run(graph, context.options.processor),
 };
 pub(super) const ASSIGN_LAYOUT: Pass = Pass {
     name: "assign-layout",

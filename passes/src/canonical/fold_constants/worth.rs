@@ -77,8 +77,13 @@ fn is_affordable(graph: &Graph, node: &Node, elements: usize) -> bool {
         Op::Constant(_) => return true,
         Op::MatMul => graph.shape(node.operands[0]).last().copied().and_then(Dim::as_size),
         ref op
-            if matches!(op, Op::Conv(_) | Op::Attention { .. } | Op::SegmentAttention { .. })
-                || op.is_packed() =>
+            if matches!(
+                op,
+                Op::Conv(_)
+                    | Op::Attention { .. }
+                    | Op::GuardedAttention { .. }
+                    | Op::SegmentAttention { .. }
+            ) || op.is_packed() =>
         {
             count(graph, node.operands[1])
         }

@@ -8,8 +8,9 @@ use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
 use pdc_ir::formula::of;
 use pdc_ir::{BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value};
 
+use crate::Processor;
 use crate::canonical::dce;
-use crate::rebuild::rebuild;
+use crate::rebuild::{Recurse, rebuild};
 use pattern::Pattern::{self, *};
 use pattern::{Found, Matcher, Slot};
 
@@ -65,16 +66,16 @@ const SCORES: Pattern =
 const BIASED: Pattern = Private(&Sum(&[SCORES, Any(Slot::Bias)]));
 const LOGITS: Pattern = Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]);
 
-pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
     // Attention is built on softmax, and must see that the formula's nodes no longer use its scores.
-    attentions(&dce::run(&formulas(graph)?)?)
+    attentions(&dce::run(&formulas(graph)?)?, processor)
 }
 
 /// Finds attention that hides keys by replacing their scores with -10,000 or less, and adds that
 /// number instead. This is the same only if a query sees some other key, which the caller must prove.
 pub(crate) fn filled_attentions(graph: &Graph) -> Result<Graph> {
     const WEIGHTS: Pattern = Softmax(&Private(&Filled(-1e4, &LOGITS)));
-    attentions_of(graph, &WEIGHTS, |region| Ok(region.clone()))
+    attentions_of(graph, &WEIGHTS, Processor::default(), |region: &Graph| Ok(region.clone()))
 }
 
 fn formulas(graph: &Graph) -> Result<Graph> {
@@ -95,14 +96,17 @@ fn formulas(graph: &Graph) -> Result<Graph> {
     })
 }
 
-fn attentions(graph: &Graph) -> Result<Graph> {
-    attentions_of(graph, &Softmax(&LOGITS), attentions)
+fn attentions(graph: &Graph, processor: Processor) -> Result<Graph> {
+    attentions_of(graph, &Softmax(&LOGITS), processor, |region: &Graph| {
+        attentions(region, processor)
+    })
 }
 
 fn attentions_of(
     graph: &Graph,
     pattern: &Pattern,
-    in_region: fn(&Graph) -> Result<Graph>,
+    processor: Processor,
+    in_region: impl Recurse,
 ) -> Result<Graph> {
     let uses = graph.use_counts();
     rebuild(graph, in_region, |rewriter, node, _| {
@@ -115,7 +119,7 @@ fn attentions_of(
         let found = matcher.find(pattern, guarded.unwrap_or(weights));
         match found.filter(|found| matcher.is_private(weights) && (found.number as f32).is_normal())
         {
-            Some(found) => attention(rewriter, node, &found, guarded.is_some()),
+            Some(found) => attention(rewriter, node, &found, guarded.is_some(), processor),
             None => Ok(None),
         }
     })
@@ -127,6 +131,7 @@ fn attention(
     node: &Node,
     found: &Found,
     is_guarded: bool,
+    processor: Processor,
 ) -> Result<Option<Value>> {
     let new = |slot| rewriter.get(found.get(slot)?);
     let (Some(q), Some(k)) = (new(Slot::Query), new(Slot::Key)) else { return Ok(None) };
@@ -162,14 +167,14 @@ fn attention(
     if let Some(bias) = bias {
         operands.push(by_heads(b, bias, batch, [scores[0], scores[1]])?);
     }
-    let mut mixed = b.apply(Op::Attention { scale: found.number.into() }, &operands)?;
-    if is_guarded {
-        // A row of weights is NaN throughout or nowhere. Zeros in its place give this sum, which is
-        // NaN itself if the values were the cause.
-        let nothing = b.mul_scalar(operands[2], 0)?;
-        let nothing = b.reduce(ReduceOp::Sum, nothing, &[1])?;
-        mixed = of(mixed).equal(mixed).select(mixed, nothing).build(b)?;
-    }
+    let scale = found.number.into();
+    let op = if is_guarded { Op::GuardedAttention { scale } } else { Op::Attention { scale } };
+    // A guard that no schedule takes is written out now, so that later passes see its parts.
+    let is_written_out = is_guarded && !processor.schedules(&op, b.ty(operands[0]));
+    let mixed = match is_written_out {
+        true => b.decompose(&op, &operands)?.expect("it is a composite"),
+        false => b.apply(op, &operands)?,
+    };
     b.transpose(mixed, &[0, 2, 1, 3]).map(Some)
 }
 

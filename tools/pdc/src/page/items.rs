@@ -211,7 +211,9 @@ pub(super) fn family(op: &Op) -> Family {
         Op::Fused(body) => {
             body.nodes().iter().map(|node| family(&node.op)).max().unwrap_or(Family::Movement)
         }
-        Op::MatMul | Op::Conv(_) | Op::Attention { .. } => Family::Product,
+        Op::MatMul | Op::Conv(_) | Op::Attention { .. } | Op::GuardedAttention { .. } => {
+            Family::Product
+        }
         _ if op.is_packed() => Family::Product,
         Op::Gelu { .. } => Family::Elementwise,
         _ => match op.class() {
