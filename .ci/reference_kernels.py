@@ -73,8 +73,14 @@ def product(tiling: tuple[int, ...], split: int = 1, side: int = 0, tf32: int = 
     if tf32:
         a, b = a.astype(np.float32), b.astype(np.float32)
     blocks = -(-m // rows) * -(-n // columns)
-    partials = np.full(blocks * split * rows * columns, np.nan, np.float32)
-    arrays = [a, b, np.full((m, n), np.nan, np.float16), partials, np.zeros(blocks, np.uint32)]
+    partials: Array = np.full(blocks * split * rows * columns, np.nan, np.float32)
+    arrays: list[Array] = [
+        a,
+        b,
+        np.full((m, n), np.nan, np.float16),
+        partials,
+        np.zeros(blocks, np.uint32),
+    ]
     names = ("BM", "BN", "WARPS_M", "WARPS_N", "STAGES", "WGMMA")
     settings = dict(zip(names, tiling, strict=True), SIDE=side, TF32=tf32)
     shared_bytes = stages * (rows + columns) * 128

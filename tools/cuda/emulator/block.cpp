@@ -4,7 +4,6 @@
 // closer in step than the kernel has asked for, so a race has the same outcome on every run, and
 // the opposite one when the order is reversed.
 
-#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -22,8 +21,11 @@ namespace {
 
 enum class State { AtWarp, AtBarrier, Done };
 
+// For `__builtin_setjmp`, which is several times as quick as the C library's.
+using Registers = void* [5];
+
 struct Fibre {
-    jmp_buf registers;
+    Registers registers;
     bool exists;
     State state;
     int line;
@@ -34,7 +36,7 @@ constexpr Size STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10;
 constexpr int FAULT_STATUS = 70;
 
 Fibre fibres[MOST_THREADS];
-jmp_buf scheduler;
+Registers scheduler;
 // What each lane of the running warp has brought to a collective.
 void* parts[WARP];
 // Whether any thread has voted at the coming barrier, and at the last one.
@@ -45,12 +47,14 @@ const bool reversed = setting("PDC_EMULATE_REVERSE", 0);
 
 unsigned nth(unsigned n, unsigned count) { return reversed ? count - 1 - n : n; }
 
+[[noreturn, gnu::noinline]] void jump(Registers to) { __builtin_longjmp(to, 1); }
+
 void pause(State state, int line, Collective collective = nullptr) {
     Fibre& fibre = fibres[position.thread.x];
     fibre.state = state;
     fibre.line = line;
     fibre.collective = collective;
-    if (!_setjmp(fibre.registers)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(fibre.registers)) jump(scheduler);
 }
 
 [[noreturn]] void serve() {
@@ -76,8 +80,8 @@ void pause(State state, int line, Collective collective = nullptr) {
 
 void resume(unsigned thread) {
     position.thread.x = thread;
-    if (_setjmp(scheduler)) return;
-    if (fibres[thread].exists) _longjmp(fibres[thread].registers, 1);
+    if (__builtin_setjmp(scheduler)) return;
+    if (fibres[thread].exists) jump(fibres[thread].registers);
     fibres[thread].exists = true;
     start_fibre();
 }

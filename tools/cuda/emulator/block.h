@@ -15,8 +15,8 @@ constexpr unsigned MOST_THREADS = 1024;
 constexpr unsigned char POISON = 0xff;
 
 inline bool is_poison(const void* start, Size bytes) {
-    std::span all(static_cast<const unsigned char*>(start), bytes);
-    return std::ranges::all_of(all, [](unsigned char byte) { return byte == POISON; });
+    auto* all = static_cast<const unsigned char*>(start);
+    return all[0] == POISON && !std::memcmp(&all[0], &all[1], bytes - 1);
 }
 
 // An operation of a whole warp. It runs once, on what each lane has brought.

@@ -20,7 +20,7 @@ constexpr unsigned ROWS = 16, MOST_COLUMNS = 256, WARPS_IN_GROUP = 4;
 constexpr unsigned DEPTH_WORDS = 8, MOST_DEPTH = 16, CHUNK_BYTES = 16;
 
 // A warp's rows, in one column.
-using Column = float __attribute__((vector_size(ROWS * sizeof(float))));
+using Column = std::array<float, ROWS>;
 using Words = std::vector<unsigned>;
 
 // An operand's words. They run along the depth, or else, if it is transposed, across it.
@@ -29,35 +29,49 @@ struct Operand {
     bool transposed;
 };
 
-void widen(Element element, std::span<const unsigned> words, float* values) {
-    for (unsigned word : words) {
-        if (element == Element::TF32) {
-            *values++ = std::bit_cast<float>(word & ~0x1fffu);
-            continue;
-        }
-        for (std::uint16_t half : {word & 0xffff, word >> 16})
-            *values++ = element == Element::F16 ? float(std::bit_cast<_Float16>(half))
-                                                : std::bit_cast<float>(unsigned(half) << 16);
+// It has no branch, so that a loop of it is vectorised.
+float from_f16(unsigned bits) {
+    unsigned magnitude = bits & 0x7fff;
+    unsigned normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 224 << 23 : 112 << 23);
+    unsigned subnormal = std::bit_cast<unsigned>(int(magnitude) * 0x1p-24f);
+    unsigned is_subnormal = -unsigned(magnitude < 0x400);
+    return std::bit_cast<float>(bits >> 15 << 31 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+}
+
+void widen(Element element, std::span<const unsigned> words, float* __restrict values) {
+    auto in_pairs = [&](auto from_half) {
+        for (unsigned word : words) *values++ = from_half(word & 0xffff), *values++ = from_half(word >> 16);
+    };
+    switch (element) {
+        case Element::F16: return in_pairs([](unsigned bits) { return from_f16(bits); });
+        case Element::BF16: return in_pairs([](unsigned bits) { return std::bit_cast<float>(bits << 16); });
+        case Element::TF32:
+            for (unsigned word : words) *values++ = std::bit_cast<float>(word & ~0x1fffu);
     }
 }
 
 void multiply(Element element, Operand a, Operand b, std::span<Column> sums) {
-    static float a_values[ROWS * MOST_DEPTH], b_values[MOST_COLUMNS * MOST_DEPTH];
+    float a_values[ROWS * MOST_DEPTH], b_values[MOST_COLUMNS * MOST_DEPTH];
     widen(element, a.words, a_values);
     widen(element, b.words, b_values);
     Size depth = element == Element::TF32 ? DEPTH_WORDS : MOST_DEPTH;
-    Column left[MOST_DEPTH];
-    for (Size k = 0; k < depth; k++)
-        for (Size row = 0; row < ROWS; row++)
-            left[k][row] = a_values[a.transposed ? k * ROWS + row : row * depth + k];
     Size column_stride = b.transposed ? 1 : depth, depth_stride = b.transposed ? sums.size() : 1;
-    for (Size k = 0; k < depth; k += 4)
-        for (Size column = 0; column < sums.size(); column++) {
-            const float* right = b_values + column * column_stride + k * depth_stride;
-            sums[column] += left[k] * right[0] + left[k + 1] * right[depth_stride] +
-                            left[k + 2] * right[2 * depth_stride] +
-                            left[k + 3] * right[3 * depth_stride];
+    // This much of A fits in the host's registers.
+    constexpr Size STEP = 4;
+    for (Size first = 0; first < depth; first += STEP) {
+        Column left[STEP];
+        for (Size k = first; k < first + STEP; k++)
+            for (Size row = 0; row < ROWS; row++)
+                left[k - first][row] = a_values[a.transposed ? k * ROWS + row : row * depth + k];
+        const float* right = b_values + first * depth_stride;
+        for (Column& column : sums) {
+            float b0 = right[0], b1 = right[depth_stride];
+            float b2 = right[2 * depth_stride], b3 = right[3 * depth_stride];
+            for (Size row = 0; row < ROWS; row++)
+                column[row] += left[0][row] * b0 + left[1][row] * b1 + left[2][row] * b2 + left[3][row] * b3;
+            right += column_stride;
         }
+    }
 }
 
 // Puts a lane's registers of A or B in their places among the operand's words.
@@ -70,8 +84,9 @@ void place(unsigned* words, unsigned lane, const void* registers, unsigned group
 
 // Visits each of a lane's sums, with its row and column.
 void for_each_sum(unsigned lane, float* sums, unsigned columns, auto visit) {
-    for (unsigned i = 0; i < columns / 2; i++)
-        visit(sums[i], lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2);
+    for (unsigned column = lane % 4 * 2; column < columns; column += 8)
+        for (unsigned row : {lane / 4, lane / 4 + 8})
+            visit(*sums++, row, column), visit(*sums++, row, column + 1);
 }
 
 void take_sums(std::span<Column> all, unsigned lane, float* sums) {

@@ -105,7 +105,12 @@ def transfers() -> Iterator[Case]:
             f"try_copy<{size}>((u8*)a, (u8*)b)", [data, data], equals(expected), shared_bytes=4096
         )
     parts = random.integers(-99, 99, (5, THREADS), np.int32)
-    arrays = [parts, np.zeros_like(parts), np.zeros(1, np.int32), np.zeros(THREADS, np.int32)]
+    arrays: list[Array] = [
+        parts,
+        np.zeros_like(parts),
+        np.zeros(1, np.int32),
+        np.zeros(THREADS, np.int32),
+    ]
     yield Case(
         "try_arrival((i32*)a, (i32*)b, (u32*)c, (i32*)d)",
         arrays,
@@ -128,7 +133,7 @@ def lanewise(
 
 
 def conversions() -> Iterator[Case]:
-    halves = np.arange(1 << 16, dtype=np.uint16)
+    halves: Array = np.arange(1 << 16, dtype=np.uint16)
     for dtype, wide in (
         ("f16", halves.view(np.float16).astype(np.float32)),
         ("bf16", (halves.astype(np.uint32) << 16).view(np.float32)),
@@ -139,7 +144,7 @@ def conversions() -> Iterator[Case]:
         middles = (wide[finite] / 2 + wide[finite + 1] / 2).astype(np.float32)
         even = (finite + finite % 2).astype(np.uint16)
         yield lanewise(f"cast<{dtype}>(x)", ("f32", dtype), middles, even, equals(even))
-    x = np.resize(np.array([-np.inf, -1, 1e-45, 2, np.inf, np.nan], np.float32), 4 * THREADS)
+    x: Array = np.resize(np.array([-np.inf, -1, 1e-45, 2, np.inf, np.nan], np.float32), 4 * THREADS)
     yield lanewise(
         "choose(threadIdx.x % 2 == 0, x, f16{0})",
         ("f16", "f16"),
@@ -171,7 +176,9 @@ def functions() -> Iterator[Case]:
 def is_near(name: str, exact: Array, ulps: int, found: Array) -> bool:
     rounded = exact.astype(np.float32)
     is_special = ~np.isfinite(rounded) | (exact == 0) | (abs(exact) == 1)
-    error = np.max(abs(found - exact) / np.spacing(abs(rounded)), where=~is_special, initial=0)
+    error: float = np.max(
+        abs(found - exact) / np.spacing(abs(rounded)), where=~is_special, initial=0
+    )
     print(f"{name} is within {error:.2f} ulp")
     return error <= ulps and equals(rounded[is_special])(found[is_special])
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 HEADERS = Path(os.environ.get("PDC_HEADERS", Path(__file__).parent / "../../../codegen/src/cuda"))
 
 
