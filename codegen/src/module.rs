@@ -85,7 +85,7 @@ impl Module {
             name: named.name.clone(),
             threads: named.kernel.threads.map_or(1, |threads| threads as u32),
             shared_bytes: named.kernel.shared_bytes as u32,
-            awaits_previous: named.kernel.awaits_previous,
+            awaits_previous: named.kernel.threads.is_some(),
             ..KernelEntry::default()
         });
         Manifest {

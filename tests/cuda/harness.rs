@@ -4,15 +4,20 @@ use std::ffi::{CStr, c_char};
 use std::mem;
 use std::process::Output;
 
-use pdc_compiler::ir::{Program, text};
+use pdc_compiler::ir::{Interpreter, Program, text};
 use pdc_compiler::runtime::Model;
-use pdc_compiler::{Backend, Options};
+use pdc_compiler::{Backend, Options, Source};
 
 use crate::folder::{Folder, assert_has};
-use crate::support::{Feed, compile, parse};
+use crate::support::{Feed, compile, difference, feed, parse, run};
 
 pub fn cuda() -> Options {
     Options::default().with_backend(Backend::Cuda)
+}
+
+/// For one architecture. The emulated GPU runs the PTX of any other.
+pub fn cuda_for(architecture: &str) -> Options {
+    cuda().with_architecture(architecture.parse().unwrap())
 }
 
 pub fn on_gpu(program: &Program) -> Model {
@@ -79,4 +84,44 @@ pub fn counting<const N: usize>(names: [&CStr; N], action: impl FnOnce()) -> [i6
     let before = names.map(count);
     action();
     std::array::from_fn(|at| count(names[at]) - before[at])
+}
+
+/// Compares a program with the interpreter, at each triple of sizes for `n`, `m` and `j`.
+pub fn check_with(
+    options: &Options,
+    program: &Program,
+    signs: &[&str],
+    sizes: &[[usize; 3]],
+    tolerance: f64,
+) {
+    let source =
+        Source::new(program.clone(), options).unwrap().dump_after("cuda").unwrap().to_string();
+    let (_, kernels) = source.split_once("// The kernels.").unwrap();
+    for sign in signs {
+        assert!(kernels.contains(sign), "no {sign:?} in {kernels}");
+    }
+    let model = compile(program, options).unwrap_or_else(|error| panic!("{error}"));
+    for &[n, m, j] in sizes {
+        let inputs = feed(program, &[("n", n), ("m", m), ("j", j)]);
+        let expected = Interpreter::new(program).run(inputs.clone()).unwrap();
+        let found = run(&mut model.session(), &inputs).unwrap();
+        for ((name, found), expected) in program.outputs().iter().zip(found).zip(expected) {
+            assert_eq!(difference(&found, &expected, tolerance), None, "{name:?} at {n}, {m}, {j}");
+        }
+    }
+}
+
+pub fn check(statements: &str, signs: &[&str], sizes: &[[usize; 3]]) {
+    check_with(&cuda(), &parse(statements), signs, sizes, 1e-4);
+}
+
+/// Statements that give `op` inputs of these types, and make its result an output.
+pub fn case(name: &str, op: &str, types: &[&str], attributes: &str) -> String {
+    let operands = Vec::from_iter((0..types.len()).map(|at| format!("%{name}{at}")));
+    let input = |(operand, ty): (&String, _)| format!("{operand} = input \"{operand}\" : {ty}\n");
+    let inputs = String::from_iter(operands.iter().zip(types).map(input));
+    format!(
+        "{inputs}%{name} = {op} {}{attributes}\noutput \"{name}\", %{name}\n",
+        operands.join(", ")
+    )
 }

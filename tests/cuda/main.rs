@@ -18,6 +18,7 @@ mod levels;
 mod nvrtc;
 mod operations;
 mod planted;
+mod products;
 mod schedules;
 mod sessions;
 #[path = "../support/mod.rs"]

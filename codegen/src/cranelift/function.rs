@@ -112,7 +112,10 @@ impl Emitter<'_> {
                         let offset = self.scalar(offset);
                         self.builder.ins().iadd(self.parameters.scratch, offset)
                     }
-                    Storage::Shared(_) | Storage::Registers { .. } => return Err(Error::for_gpu()),
+                    Storage::Exchange
+                    | Storage::Shared { .. }
+                    | Storage::Registers { .. }
+                    | Storage::Elements { .. } => return Err(Error::for_gpu()),
                 };
                 self.buffers.insert(buffer, address);
             }
@@ -145,7 +148,9 @@ impl Emitter<'_> {
             }
             Statement::Check { holds, fault, details } => self.check(holds, fault, details),
             Statement::Tile(ref product) => self.call_tile(product)?,
-            Statement::Unrolled { .. } | Statement::Barrier => return Err(Error::for_gpu()),
+            Statement::Unrolled { .. } | Statement::Barrier | Statement::Async(_) => {
+                return Err(Error::for_gpu());
+            }
         }
         Ok(())
     }

@@ -203,7 +203,20 @@ impl Function<'_> {
             Expr::Splat(x) => self.code(x).clone(),
             Expr::Unary(op, x) => unary(op, dtype, self.exact(x)),
             Expr::Binary(op, a, b) => match operator(op, dtype) {
+                Some(symbol @ ("/" | "%"))
+                    if self.ranges.is_defined(var) && self.ranges.get(a).0 >= 0 =>
+                {
+                    self.unsigned_division(var, a, symbol, b)
+                }
                 Some(symbol) if self.ranges.is_defined(var) => self.plain(var, a, symbol, b),
+                None if matches!(op, BinaryOp::Min | BinaryOp::Max)
+                    && [a, b].iter().all(|&it| self.code(it).is_narrow) =>
+                {
+                    Code {
+                        is_narrow: true,
+                        ..binary(op, dtype, [a, b].map(|var| self.code(var).clone()))
+                    }
+                }
                 _ => binary(op, dtype, [a, b].map(|var| self.exact(var))),
             },
             Expr::MulAdd(..) => math("fma", dtype, &operands),
@@ -245,6 +258,42 @@ impl Function<'_> {
         Code { is_narrow, ..Code::tidy(left, symbol, right) }
     }
 
+    /// The quotient or remainder of operands that are not negative. C's own operators spend several
+    /// instructions on signs, and dozens on a divisor that has 64 bits.
+    fn unsigned_division(&self, result: Var, a: Var, symbol: &str, b: Var) -> Code {
+        let left = self.code(a).clone();
+        let right = self.code(b).clone();
+        let (least, greatest) = self.ranges.get(b);
+        if least == greatest && least.count_ones() == 1 {
+            let (symbol, number) =
+                if symbol == "/" { (">>", least.ilog2().into()) } else { ("&", least - 1) };
+            let number = constant(DType::I64, number as u64);
+            let is_narrow = left.is_narrow && number.is_narrow;
+            let left = if is_narrow { left } else { self.exact(a) };
+            return Code { is_narrow, ..Code::infix(left, symbol, number) };
+        }
+        let is_narrow = left.is_narrow && right.lanes == 1 && self.ranges.is_narrow(result);
+        let bound = |function: &str, code: Code, limit: &str| {
+            Code::call(function, &[code, Code::atom(limit)])
+        };
+        let mut divisor = right.clone();
+        if least == 0 {
+            divisor = bound("maximum", self.exact(b), "1ll");
+        }
+        if !is_narrow {
+            let [left, divisor] = [left, divisor].map(|code| code.converted("cast<u64>"));
+            return Code::infix(left, symbol, divisor).converted("cast<i64>");
+        }
+        // Every divisor that is greater than the dividend gives the same result.
+        if !right.is_narrow {
+            divisor = bound("minimum", divisor, "1ll << 31");
+        }
+        if least != greatest || !right.is_narrow {
+            divisor = divisor.converted("u32");
+        }
+        Code { is_narrow, ..Code::infix(left.converted("u32"), symbol, divisor).converted("int") }
+    }
+
     fn gpu_expression(&self, expr: GpuExpr, lanes: usize) -> Code {
         match expr {
             GpuExpr::Thread => Code::atom("threadIdx.x"),
@@ -257,13 +306,27 @@ impl Function<'_> {
                 Code::atom(format!("fragment<{lanes}{flag}>({})", self.place(tile, row, 1)))
             }
             GpuExpr::Mma(a, b, c) => Code::call("mma", &[a, b, c].map(|var| self.whole(var))),
+            GpuExpr::Descriptor { tile, first, panel_bytes } => {
+                Code::atom(format!("descriptor({}, {panel_bytes})", self.place(tile, first, 1)))
+            }
+            GpuExpr::IsLastToArrive { counter, blocks } => {
+                // The session's counters follow the four words of its status.
+                let counter =
+                    Code::infix(Code::atom("(u32*)(status + 4)"), "+", self.code(counter).clone());
+                Code::call("is_last_to_arrive", &[counter, self.code(blocks).clone()])
+            }
         }
     }
 
     fn load(&self, buffer: Buffer, address: Address, kind: Kind) -> String {
         match (address, self.is_global(buffer)) {
             (Address::Contiguous(offset), true) => {
-                format!("load({})", self.pointer(buffer, offset, kind, "const "))
+                let function = match self.buffer(buffer).1 {
+                    Storage::Exchange => "load_coherent",
+                    _ if self.kernel.notes.streamed.contains(&buffer) => "load_once",
+                    _ => "load",
+                };
+                format!("{function}({})", self.pointer(buffer, offset, kind, "const "))
             }
             (Address::Contiguous(offset), false) => self.place(buffer, offset, kind.lanes),
             (_, is_global) => {
@@ -277,8 +340,10 @@ impl Function<'_> {
 
     /// The address of a value in global memory.
     pub fn pointer(&self, buffer: Buffer, offset: Var, kind: Kind, qualifier: &str) -> String {
-        let first = Code::infix(Code::atom(self.buffer(buffer).0), "+", self.code(offset).clone());
-        if kind.lanes == 1 { first.text } else { format!("({qualifier}{kind}*)({first})") }
+        // The terms of an offset are added to the pointer one by one, so that a loop's compiler can
+        // hoist the pointer with those that do not change.
+        let first = format!("{} + {}", self.buffer(buffer).0, self.code(offset).as_term());
+        if kind.lanes == 1 { first } else { format!("({qualifier}{kind}*)({first})") }
     }
 
     /// A value in shared memory or in registers.
@@ -286,7 +351,9 @@ impl Function<'_> {
         let (name, storage) = self.buffer(buffer);
         let element = format!("{name}[{}]", self.code(offset));
         match storage {
-            Storage::Shared(_) if lanes > 1 => format!("lanes_from<{lanes}>({element})"),
+            Storage::Shared { .. } | Storage::Elements { .. } if lanes > 1 => {
+                format!("lanes_from<{lanes}>({element})")
+            }
             _ => element,
         }
     }

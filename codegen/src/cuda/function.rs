@@ -8,7 +8,8 @@ use super::expression::Code;
 use super::ranges::Ranges;
 use super::usage::Usage;
 use crate::kernel::{
-    Address, Buffer, Expr, GpuExpr, Kernel, Kind, Local, Named, Statement, Storage, Var, visit,
+    Address, Async, Buffer, Expr, GpuExpr, Kernel, Kind, Local, Named, Statement, Storage, Var,
+    contains, visit,
 };
 use crate::plan::NamedKernel;
 
@@ -36,9 +37,11 @@ pub(crate) fn print(NamedKernel { name, kernel, parameters }: &NamedKernel) -> S
     let mut function =
         Function { kernel, ranges, usage, codes, buffers, locals, stems, depth: 0, text };
     let threads = kernel.threads.expect("the kernel was scheduled for a GPU");
-    // Unless it is told that one block is enough, ptxas spills registers to fit more of them.
-    function.line(&format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}("));
+    // Unless it is told how many blocks are enough, ptxas spills registers to fit more of them.
+    let bounds = format!("__launch_bounds__({threads}, {})", kernel.resident_blocks);
+    function.line(&format!("extern \"C\" __global__ void {bounds} {name}("));
     function.signature(parameters);
+    function.line("    release_next();");
     function.block(&kernel.body);
     function.line("}");
     function.text
@@ -157,11 +160,25 @@ impl Function<'_> {
             Statement::Store(buffer, address, value) => self.store(buffer, address, value),
             Statement::Tasks { index, ref body } => {
                 let ty = self.declare(index, "task", 1);
-                let header =
-                    format!("for ({ty} task = blockIdx.x; task < tasks; task += gridDim.x)");
-                self.nested(&header, body);
+                // Only blocks that have scratch memory of their own may be fewer than the tasks.
+                let is_scratch =
+                    |it: &Statement| matches!(it, Statement::Buffer(_, Storage::Scratch(_)));
+                if contains(&self.kernel.body, is_scratch) {
+                    let header =
+                        format!("for ({ty} task = blockIdx.x; task < tasks; task += gridDim.x)");
+                    self.nested(&header, body);
+                } else {
+                    self.line(&format!("const {ty} task = blockIdx.x;"));
+                    body.iter().for_each(|statement| self.statement(statement));
+                }
             }
             Statement::For { index, start, end, ref body } => {
+                // Unrolling such a loop would overlap nothing more, and only take time to compile.
+                let is_staged =
+                    |it: &Statement| matches!(it, Statement::Barrier | Statement::Async(_));
+                if contains(body, is_staged) {
+                    self.line("#pragma unroll 1");
+                }
                 let [start, end] = [start, end].map(|bound| self.code(bound).as_term());
                 self.counted_loop(index, [&start, &end], body);
             }
@@ -185,6 +202,7 @@ impl Function<'_> {
                 ));
             }
             Statement::Barrier => self.line("__syncthreads();"),
+            Statement::Async(statement) => self.line(&format!("{};", self.asynchronous(statement))),
             Statement::Tile(_) => unreachable!("only a CPU has tile kernels"),
         }
     }
@@ -201,12 +219,45 @@ impl Function<'_> {
                 let start = format!("blockIdx.x * scratch_bytes + {}", self.code(offset).as_term());
                 format!("{dtype}* {name} = ({dtype}*)(scratch + {start});")
             }
-            Storage::Shared(count) => format!("__shared__ __align__(16) {dtype} {name}[{count}];"),
+            Storage::Exchange => format!("{dtype}* {name} = ({dtype}*)scratch;"),
+            Storage::Shared { offset, count } => {
+                format!("auto& {name} = shared_array<{dtype}, {count}, {offset}>();")
+            }
+            Storage::Elements { of, count } => {
+                format!("auto& {name} = ({dtype} (&)[{count}]){};", self.buffer(of).0)
+            }
             Storage::Registers { count, lanes } => {
                 format!("{} {name}[{count}];", Kind { dtype, lanes })
             }
         });
         self.buffers.insert(buffer, (name, storage));
+    }
+
+    fn asynchronous(&self, statement: Async) -> String {
+        match statement {
+            Async::AwaitPrevious => "await_previous()".into(),
+            Async::Copy { to, from, lanes, inside } => {
+                let dtype = self.kernel.buffers[to.0.0 as usize];
+                let bytes = lanes * dtype.size();
+                let to = self.place(to.0, to.1, 1);
+                let from = self.pointer(from.0, from.1, Kind { dtype, lanes: 1 }, "");
+                format!("copy_async<{bytes}>(&{to}, {from}, {})", self.code(inside))
+            }
+            Async::CommitCopies => "commit_copies()".into(),
+            Async::AwaitCopies { pending } => format!("await_copies<{pending}>()"),
+            Async::PublishTiles => "publish_tiles()".into(),
+            Async::WgmmaFence => "wgmma_fence()".into(),
+            Async::Wgmma { sums, dtype, left, right, transposed: [a, b] } => {
+                let is_in_registers = self.kernel.kind(left).lanes > 1;
+                let flags = if is_in_registers { b.to_string() } else { format!("{a}, {b}") };
+                let sums = self.buffer(sums).0;
+                let [left, right] = [left, right].map(|var| self.whole(var));
+                format!("wgmma<{dtype}, {flags}>({sums}, {left}, {right})")
+            }
+            Async::CommitWgmmas => "wgmma_commit()".into(),
+            Async::AwaitWgmmas { pending } => format!("wgmma_wait<{pending}>()"),
+            Async::Pin(sums) => format!("pin({})", self.buffer(sums).0),
+        }
     }
 
     fn define(&mut self, var: Var, expr: Expr) {
@@ -223,7 +274,9 @@ impl Function<'_> {
             }
             Expr::Load(buffer, _) if self.is_global(buffer) => false,
             // In the arm of a `?:`, only some threads of the warp would run these.
-            Expr::Gpu(GpuExpr::ReduceWarp(..) | GpuExpr::Fragment { .. }) => false,
+            Expr::Gpu(
+                GpuExpr::ReduceWarp(..) | GpuExpr::Fragment { .. } | GpuExpr::IsLastToArrive { .. },
+            ) => false,
             Expr::Gpu(GpuExpr::Thread) => {
                 self.line(&format!("const int thread = {code};"));
                 self.declare(var, "thread", 1);
@@ -241,7 +294,10 @@ impl Function<'_> {
     }
 
     pub fn is_global(&self, buffer: Buffer) -> bool {
-        matches!(self.buffer(buffer).1, Storage::Argument(_) | Storage::Scratch(_))
+        matches!(
+            self.buffer(buffer).1,
+            Storage::Argument(_) | Storage::Scratch(_) | Storage::Exchange
+        )
     }
 
     fn store(&mut self, buffer: Buffer, address: Address, value: Var) {

@@ -1,6 +1,6 @@
 //! The kernel IR as CUDA C, for NVRTC to compile and for people to read.
 //!
-//! The two headers hold types and single operations. Every loop and access is printed from the IR.
+//! The headers hold types and single operations. Every loop and access is printed from the IR.
 
 mod expression;
 mod function;
@@ -9,19 +9,27 @@ mod usage;
 
 use std::collections::BTreeSet;
 
-use crate::kernel::{Expr, GpuExpr};
+use crate::kernel::{Async, Expr, GpuExpr, Statement, contains};
 use crate::plan::NamedKernel;
 pub(crate) use function::print as print_kernel;
 
 const PRELUDE: &str = include_str!("prelude.cuh");
 const TENSOR_CORES: &str = include_str!("tensor_cores.cuh");
+const WGMMA: &str = include_str!("wgmma.cuh");
 
 /// One translation unit with a function for each kernel.
 pub(crate) fn source(kernels: &[NamedKernel]) -> String {
     let mut sections = vec![PRELUDE.to_owned()];
-    let definitions = kernels.iter().flat_map(|named| named.kernel.definitions());
-    if definitions.flatten().any(|expr| matches!(expr, Expr::Gpu(GpuExpr::Mma(..)))) {
+    let has = |test: fn(&Statement) -> bool| {
+        kernels.iter().any(|named| contains(&named.kernel.body, test))
+    };
+    if has(|it| {
+        matches!(it, Statement::Let(_, Expr::Gpu(GpuExpr::Mma(..) | GpuExpr::Fragment { .. })))
+    }) {
         sections.push(TENSOR_CORES.into());
+    }
+    if has(|it| matches!(it, Statement::Async(Async::Wgmma { .. }))) {
+        sections.push(WGMMA.into());
     }
     let kinds = kernels.iter().flat_map(|named| &named.kernel.vars).filter(|kind| kind.lanes > 1);
     let vectors =

@@ -33,7 +33,12 @@ impl Ranges {
                 Statement::Unrolled { index, count, .. } => (index, Some((0, count as i64 - 1))),
                 _ => return,
             };
-            ranges.0[var.0 as usize] = range;
+            let bound = kernel
+                .notes
+                .bounds
+                .get(&var)
+                .filter(|_| range.is_some_and(|(low, high)| low < high));
+            ranges.0[var.0 as usize] = bound.map(|extent| (0, extent - 1)).or(range);
         });
         ranges
     }
@@ -87,8 +92,14 @@ fn binary(op: BinaryOp, left: Range, right: Range) -> Option<(i128, i128)> {
         BinaryOp::Mul => corners(|x, y| x * y),
         BinaryOp::Min => corners(Ord::min),
         BinaryOp::Max => corners(Ord::max),
+        // The printer divides by 1 instead of 0.
+        BinaryOp::Div if a >= 0 && c == 0 => Some((0, b)),
+        BinaryOp::Rem if a >= 0 && c == 0 => Some((0, b.min(d.max(1) - 1))),
         BinaryOp::Div if c > 0 => corners(|x, y| x / y),
         BinaryOp::Rem if c > 0 => Some((a.clamp(1 - d, 0), b.clamp(0, d - 1))),
+        BinaryOp::Xor if a >= 0 && c >= 0 => {
+            Some((0, (b.max(d) as u128 + 1).next_power_of_two() as i128 - 1))
+        }
         BinaryOp::ShiftRight if c >= 0 && d < 31 => corners(|x, y| x >> y),
         _ => None,
     }

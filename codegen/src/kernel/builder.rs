@@ -7,7 +7,7 @@ use pdc_format::ALIGNMENT;
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, ReduceOp, Scalar, Tensor, UnaryOp};
 
 use super::index::Indices;
-use super::{Address, Buffer, Expr, Kernel, Kind, Local, Statement, Storage, Var};
+use super::{Address, Async, Buffer, Expr, Kernel, Kind, Local, Statement, Storage, Var, contains};
 
 #[derive(Default)]
 struct Block {
@@ -62,6 +62,10 @@ impl KernelBuilder {
 
     pub fn finish(mut self) -> Built {
         self.kernel.body = self.blocks.swap_remove(0).statements;
+        let wait = Statement::Async(Async::AwaitPrevious);
+        if self.is_for_gpu() && !contains(&self.kernel.body, |statement| *statement == wait) {
+            self.kernel.body.insert(0, wait);
+        }
         let parameters = self.indices.parameters;
         Built { kernel: self.kernel, parameters, scratch_bytes: self.scratch_bytes }
     }
@@ -105,11 +109,19 @@ impl KernelBuilder {
         self.buffer(dtype, Storage::Scratch(offset), true)
     }
 
+    /// The [exchange](Storage::Exchange) of a GPU's launch, with `count` elements for each task. A
+    /// kernel that has it has no other scratch, and at most `COOPERATING_BLOCKS` tasks unless the
+    /// count is 0.
+    pub fn exchange(&mut self, dtype: DType, count: Dim) -> Buffer {
+        self.scratch_bytes = count * dtype.size();
+        self.buffer(dtype, Storage::Exchange, true)
+    }
+
     pub(super) fn buffer(&mut self, dtype: DType, storage: Storage, written: bool) -> Buffer {
         let buffer = Buffer(self.kernel.buffers.len() as u32);
         self.kernel.buffers.push(dtype);
         self.read_only.push(!written);
-        let is_local = matches!(storage, Storage::Registers { .. });
+        let is_local = matches!(storage, Storage::Registers { .. } | Storage::Elements { .. });
         let depth = if is_local { self.blocks.len() - 1 } else { 0 };
         self.blocks[depth].statements.push(Statement::Buffer(buffer, storage));
         buffer
@@ -198,6 +210,11 @@ impl KernelBuilder {
         if !self.blocks[depth].statements.contains(&check) {
             self.blocks[depth].statements.push(check);
         }
+    }
+
+    /// Keeps later loads and checks from being hoisted out of the current block.
+    pub(super) fn guard_rest_of_block(&mut self) {
+        self.blocks.last_mut().expect("the top block stays").guarded = true;
     }
 
     fn innermost_guard(&self) -> usize {

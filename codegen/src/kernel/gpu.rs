@@ -13,7 +13,11 @@ pub(crate) const WARP: i64 = 32;
 /// The most bytes that one instruction loads or stores. Every buffer is aligned to it.
 pub(crate) const VECTOR_BYTES: usize = 16;
 
-/// A computation that only a GPU has. All of a warp must reach the last three together.
+/// The swizzled layout of shared memory repeats after this many bytes.
+pub(crate) const SWIZZLE_BYTES: usize = 1024;
+
+/// A computation that only a GPU has. All of a warp must reach `ReduceWarp`, `Fragment` and `Mma`
+/// together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum GpuExpr {
     /// The thread's position in its block.
@@ -22,12 +26,19 @@ pub(crate) enum GpuExpr {
     Lane(Var, Var),
     /// Combines a scalar over the threads of a warp whose positions differ only in these bits.
     ReduceWarp(ReduceOp, Var, u32),
-    /// An operand of [`Mma`](Self::Mma) in 16-bit floats: an 8 by 8 matrix from shared memory for
-    /// each two lanes. Threads `8 * i` to `8 * i + 7` give the offsets of the rows of matrix `i`.
+    /// An operand of [`Mma`](Self::Mma): for each 4 bytes of the result, a matrix of 8 rows of 16
+    /// bytes from shared memory. Threads `8 * i` to `8 * i + 7` give the offsets of the rows of
+    /// matrix `i`. Only 16-bit elements can be transposed.
     Fragment { tile: Buffer, row: Var, transposed: bool },
     /// `a * b + c` on tensor cores, where `c` is 16 by 8 in `f32`, and the depth is 32 bytes. Each
-    /// thread holds the part that PTX gives it. Operands in `f32` are rounded to tf32.
+    /// thread holds the part that PTX gives it. Operands in `f32` are cut to tf32.
     Mma(Var, Var, Var),
+    /// How `wgmma` finds a matrix in a swizzled tile: by its `first` element, and the distance
+    /// between panels of 128-byte lines.
+    Descriptor { tile: Buffer, first: Var, panel_bytes: i64 },
+    /// Counts the block's arrival, and tells whether it is the last of so many `blocks` to arrive
+    /// at this `counter`. If so, it sees what the others had stored. All threads must reach it.
+    IsLastToArrive { counter: Var, blocks: Var },
 }
 
 impl GpuExpr {
@@ -35,6 +46,8 @@ impl GpuExpr {
         match *self {
             GpuExpr::Thread => Vec::new(),
             GpuExpr::ReduceWarp(_, x, _) | GpuExpr::Fragment { row: x, .. } => vec![x],
+            GpuExpr::Descriptor { first, .. } => vec![first],
+            GpuExpr::IsLastToArrive { counter, blocks } => vec![counter, blocks],
             GpuExpr::Lane(vector, position) => vec![vector, position],
             GpuExpr::Mma(a, b, c) => vec![a, b, c],
         }
@@ -47,8 +60,12 @@ pub(crate) struct Notes {
     pub names: BTreeMap<Named, &'static str>,
     /// The least and greatest value of each parameter, and of the task.
     pub ranges: BTreeMap<Var, (i64, i64)>,
+    /// Positions that are known to be at least 0 and below some number, such as remainders.
+    pub bounds: BTreeMap<Var, i64>,
     /// The sums and products that work out positions, and so never overflow.
     pub positions: BTreeSet<Var>,
+    /// The buffers whose elements are read once, and so should not crowd others out of the caches.
+    pub streamed: BTreeSet<Buffer>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,8 +78,9 @@ pub(crate) enum Named {
 /// An array of values that each thread has for itself.
 #[derive(Clone, Copy)]
 pub(crate) struct Registers {
-    buffer: Buffer,
+    pub buffer: Buffer,
     lanes: usize,
+    count: usize,
 }
 
 impl Registers {
@@ -76,6 +94,15 @@ impl Registers {
         let value = k.splat(value, self.lanes);
         k.push(Statement::Store(self.buffer, address, value));
     }
+
+    /// The same registers as a buffer of elements, which can be read in other groups.
+    pub fn elements(self, k: &mut KernelBuilder, name: &'static str) -> Buffer {
+        let dtype = k.kernel.buffers[self.buffer.0 as usize];
+        let storage = Storage::Elements { of: self.buffer, count: self.count * self.lanes };
+        let buffer = k.buffer(dtype, storage, true);
+        k.name(Named::Buffer(buffer), name);
+        buffer
+    }
 }
 
 impl KernelBuilder {
@@ -83,7 +110,13 @@ impl KernelBuilder {
     pub fn for_gpu(threads: i64) -> KernelBuilder {
         let mut k = KernelBuilder::new();
         k.kernel.threads = Some(threads as usize);
+        k.kernel.resident_blocks = 1;
         k
+    }
+
+    /// Limits the registers, so that a multiprocessor can hold so many blocks.
+    pub fn keep_resident(&mut self, blocks: i64) {
+        self.kernel.resident_blocks = blocks as usize;
     }
 
     pub fn is_for_gpu(&self) -> bool {
@@ -123,9 +156,16 @@ impl KernelBuilder {
 
     // Memory.
 
-    /// Room for `count` elements that the threads of a block share.
+    /// Room for `count` elements that the threads of a block share. If they fill whole periods of
+    /// the swizzle, they start at one.
     pub fn shared(&mut self, name: &'static str, dtype: DType, count: i64) -> Buffer {
-        let buffer = self.buffer(dtype, Storage::Shared(count as usize), true);
+        let count = count as usize;
+        let bytes = count * dtype.size();
+        let alignment =
+            if bytes.is_multiple_of(SWIZZLE_BYTES) { SWIZZLE_BYTES } else { VECTOR_BYTES };
+        let offset = self.kernel.shared_bytes.next_multiple_of(alignment);
+        self.kernel.shared_bytes = offset + bytes;
+        let buffer = self.buffer(dtype, Storage::Shared { offset, count }, true);
         self.name(Named::Buffer(buffer), name);
         buffer
     }
@@ -144,9 +184,15 @@ impl KernelBuilder {
     /// Room for `count` values in each thread, until the current block ends.
     pub fn registers(&mut self, name: &'static str, kind: Kind, count: i64) -> Registers {
         let Kind { dtype, lanes } = kind;
-        let buffer = self.buffer(dtype, Storage::Registers { count: count as usize, lanes }, true);
+        let count = count as usize;
+        let buffer = self.buffer(dtype, Storage::Registers { count, lanes }, true);
         self.name(Named::Buffer(buffer), name);
-        Registers { buffer, lanes }
+        Registers { buffer, lanes, count }
+    }
+
+    /// Notes that the launch reads each element of a buffer once.
+    pub fn load_once(&mut self, buffer: Buffer) {
+        self.note(|notes| _ = notes.streamed.insert(buffer));
     }
 
     /// Whether one access can move the lanes that start at `offset`. On a CPU it always can.
@@ -182,6 +228,19 @@ impl KernelBuilder {
         if bounds.iter().any(|(_, extent)| extent.range().1 <= 0) {
             return;
         }
+        let condition = self.is_within(bounds);
+        let inside = |k: &mut Self| {
+            let known = Vec::from_iter(bounds.iter().map(|&(at, extent)| k.assume(at, extent)));
+            body(k, &known);
+        };
+        match condition {
+            Some(condition) => self.if_else(condition, inside, |_| {}),
+            None => inside(self),
+        }
+    }
+
+    /// Whether each of some `(position, extent)` is in range, or `None` if that is certain.
+    pub(super) fn is_within(&mut self, bounds: &[(Dim, Dim)]) -> Option<Var> {
         let mut tests = Vec::new();
         for &(position, extent) in bounds {
             let at = self.index(position);
@@ -194,14 +253,7 @@ impl KernelBuilder {
                 tests.push(self.less(at, end));
             }
         }
-        let inside = |k: &mut Self| {
-            let known = Vec::from_iter(bounds.iter().map(|&(at, extent)| k.assume(at, extent)));
-            body(k, &known);
-        };
-        match tests.into_iter().reduce(|all, next| self.and(all, next)) {
-            Some(condition) => self.if_else(condition, inside, |_| {}),
-            None => inside(self),
-        }
+        tests.into_iter().reduce(|all, next| self.and(all, next))
     }
 
     /// What `value` gives [`within`](Self::within) some bounds, and `outside` beyond them. That
@@ -265,8 +317,27 @@ impl KernelBuilder {
         std::array::from_fn(|axis| index[axis])
     }
 
-    /// A position as one symbol, for code that runs only if it is below `extent`.
-    fn assume(&mut self, position: Dim, extent: Dim) -> Dim {
+    /// The nearest position below `extent`, which must not be 0. A thread that is past the edge of
+    /// a tensor can repeat the work of the edge, and so needs no branch.
+    pub fn clamped(&mut self, position: Dim, extent: Dim) -> Dim {
+        if self.is_below(position, extent) {
+            return position;
+        }
+        let position = self.index(position);
+        let last = self.index(extent - 1);
+        let nearest = self.min(position, last);
+        if extent == Dim::ONE { Dim::ZERO } else { self.distinct_position(nearest, extent) }
+    }
+
+    /// The value of a position, with a note that it is below `extent` wherever it is computed.
+    pub fn bounded(&mut self, position: Dim, extent: i64) -> Var {
+        let var = self.index(position);
+        self.note(|notes| _ = notes.bounds.insert(var, extent));
+        var
+    }
+
+    /// A position as one symbol, for code that has an effect only if it is below `extent`.
+    pub fn assume(&mut self, position: Dim, extent: Dim) -> Dim {
         if extent == Dim::ONE {
             return Dim::ZERO;
         }
@@ -296,6 +367,12 @@ impl KernelBuilder {
         let kind = Kind { dtype: self.kernel.buffers[tile.0 as usize], lanes };
         let row = self.index(row);
         self.in_place(Expr::Gpu(GpuExpr::Fragment { tile, row, transposed }), kind)
+    }
+
+    pub fn is_last_to_arrive(&mut self, counter: Dim, blocks: Dim) -> Var {
+        let [counter, blocks] = [counter, blocks].map(|dim| self.index(dim));
+        let arrival = GpuExpr::IsLastToArrive { counter, blocks };
+        self.in_place(Expr::Gpu(arrival), Kind { dtype: DType::Bool, lanes: 1 })
     }
 
     pub fn mma(&mut self, a: Var, b: Var, c: Var) -> Var {

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use pdc_format::abi::MOST_GPU_TASKS;
 use pdc_ir::{Arithmetic, Atom, BinaryOp, CompareOp, DType, Dim, Symbol, Term};
 
 use super::{Address, Buffer, Expr, KernelBuilder, Kind, Statement, Var};
@@ -90,7 +91,8 @@ impl KernelBuilder {
         let mut index = None;
         let body = self.block(false, |k| {
             let var = *index.insert(k.loop_index());
-            k.note(|notes| _ = notes.ranges.insert(var, (0, count.range().1.max(1) - 1)));
+            let most = count.range().1.clamp(1, MOST_GPU_TASKS as i64);
+            k.note(|notes| _ = notes.ranges.insert(var, (0, most - 1)));
             let task = if count == Dim::ONE { Dim::ZERO } else { k.position(var, count) };
             body(k, task);
         });
@@ -252,6 +254,15 @@ impl KernelBuilder {
                 factors.push(self.index(scale));
             }
             terms.push(self.combine(BinaryOp::Mul, factors));
+        }
+        if self.is_for_gpu() {
+            // A thread makes many accesses that differ only in their outer terms, and 64-bit sums
+            // are dear. So each block's terms are summed first, and those accesses share the sum.
+            let rank = |k: &Self, var: Var| (k.kind(var).lanes, k.depth(var));
+            terms.sort_by_key(|&var| rank(self, var));
+            let blocks = terms.chunk_by(|&a, &b| rank(self, a) == rank(self, b));
+            let blocks = Vec::from_iter(blocks.map(<[Var]>::to_vec));
+            terms = blocks.into_iter().map(|terms| self.combine(BinaryOp::Add, terms)).collect();
         }
         self.combine(BinaryOp::Add, terms)
     }

@@ -3,6 +3,7 @@
 //! Schedules decide everything here, down to which loop a computation sits in, so an emitter only
 //! translates. No expression can trap or call out.
 
+mod asynchronous;
 mod builder;
 mod gpu;
 mod index;
@@ -13,11 +14,12 @@ mod uses;
 use pdc_format::abi::Tile;
 use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 
+pub(crate) use asynchronous::Async;
 pub(crate) use builder::{Built, KernelBuilder};
 pub(crate) use gpu::{GpuExpr, Named, Notes, Registers, VECTOR_BYTES, WARP};
 pub(crate) use index::stride_of;
 pub(crate) use print::literal;
-pub(crate) use uses::visit;
+pub(crate) use uses::{contains, visit};
 
 /// A value, defined once and visible in the rest of its block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,11 +96,16 @@ pub(crate) enum Storage {
     Argument(usize),
     /// So many bytes into the scratch memory of the thread, or of a GPU's block.
     Scratch(Var),
-    /// So many elements of a GPU block's shared memory.
-    Shared(usize),
+    /// The scratch memory of all the blocks of a GPU's launch, through which they pass values to
+    /// each other.
+    Exchange,
+    /// `count` elements of a GPU block's shared memory, from a byte `offset` on.
+    Shared { offset: usize, count: usize },
     /// Registers of a GPU's thread. An offset counts whole values, and is a constant once loops are
     /// unrolled.
     Registers { count: usize, lanes: usize },
+    /// The same registers as another buffer's, but an offset counts their `count` elements.
+    Elements { of: Buffer, count: usize },
 }
 
 /// A call of a tile kernel, with the fields of [`TileCall`](pdc_format::abi::TileCall).
@@ -175,6 +182,7 @@ pub(crate) enum Statement {
     Tile(Box<TileProduct>),
     /// Waits for all the threads of a GPU's block, and then sees what they have stored.
     Barrier,
+    Async(Async),
 }
 
 /// A function with the signature [`KernelFn`](pdc_format::abi::KernelFn). Equal ones share code.
@@ -193,8 +201,8 @@ pub(crate) struct Kernel {
     pub threads: Option<usize>,
     /// The dynamic shared memory that each block of a GPU must be given.
     pub shared_bytes: usize,
-    /// Whether it waits for the launch before it by itself, so that a GPU may start it early.
-    pub awaits_previous: bool,
+    /// How many blocks must fit in a multiprocessor together, which limits their registers.
+    pub resident_blocks: usize,
     pub notes: Notes,
 }
 

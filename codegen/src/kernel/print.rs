@@ -7,7 +7,9 @@ use std::fmt::{self, Display, Formatter};
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Scalar, Tensor};
 
-use super::{Address, Buffer, Expr, GpuExpr, Kernel, Kind, Statement, Storage, TileProduct, Var};
+use super::{
+    Address, Async, Buffer, Expr, GpuExpr, Kernel, Kind, Statement, Storage, TileProduct, Var,
+};
 
 impl Kernel {
     /// The kernel as text, given the dims that a launch passes to it.
@@ -88,7 +90,9 @@ impl Printer<'_, '_> {
                 let place = match storage {
                     Storage::Argument(position) => format!("argument {position}"),
                     Storage::Scratch(offset) => format!("scratch at {}", self.name(offset)),
-                    Storage::Shared(count) => format!("{count} shared"),
+                    Storage::Exchange => "exchange".into(),
+                    Storage::Shared { offset, count } => format!("{count} shared at {offset}"),
+                    Storage::Elements { of, .. } => format!("elements of {of}"),
                     Storage::Registers { count, lanes } => format!("{count} registers of {lanes}"),
                 };
                 format!("{buffer}: [{}] = {place}", self.kernel.buffers[buffer.0 as usize])
@@ -112,6 +116,7 @@ impl Printer<'_, '_> {
                 "}".into()
             }
             Statement::Barrier => "barrier".into(),
+            Statement::Async(statement) => self.asynchronous(statement),
             Statement::While { proceed, ref body } => {
                 self.block(&format!("while m{}", proceed.0), body)?;
                 "}".into()
@@ -197,6 +202,32 @@ impl Printer<'_, '_> {
                 format!("{function}({tile}[{}..])", self.name(row))
             }
             Expr::Gpu(GpuExpr::Mma(..)) => call("mma"),
+            Expr::Gpu(GpuExpr::Descriptor { tile, first, .. }) => {
+                format!("descriptor({tile}[{}..])", self.name(first))
+            }
+            Expr::Gpu(GpuExpr::IsLastToArrive { .. }) => call("is_last_to_arrive"),
+        }
+    }
+
+    fn asynchronous(&self, statement: Async) -> String {
+        match statement {
+            Async::AwaitPrevious => "await previous launches".into(),
+            Async::Copy { to, from, lanes, inside } => {
+                let [to, from] = [to, from]
+                    .map(|(buffer, at)| self.elements(buffer, Address::Contiguous(at), lanes));
+                format!("copy {to} := {from} if {}", self.name(inside))
+            }
+            Async::CommitCopies => "commit copies".into(),
+            Async::AwaitCopies { pending } => format!("await copies but {pending}"),
+            Async::PublishTiles => "publish tiles".into(),
+            Async::WgmmaFence => "wgmma fence".into(),
+            Async::Wgmma { sums, left, right, transposed: [a, b], .. } => {
+                let [a, b] = [a, b].map(|is_transposed| if is_transposed { "'" } else { "" });
+                format!("wgmma {sums} += {}{a} . {}{b}", self.name(left), self.name(right))
+            }
+            Async::CommitWgmmas => "commit wgmmas".into(),
+            Async::AwaitWgmmas { pending } => format!("await wgmmas but {pending}"),
+            Async::Pin(sums) => format!("pin {sums}"),
         }
     }
 

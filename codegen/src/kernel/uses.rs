@@ -47,15 +47,18 @@ pub(crate) fn visit(statements: &[Statement], see: &mut impl FnMut(&Statement)) 
     }
 }
 
+/// Whether `test` holds for any statement, however deeply it is nested.
+pub(crate) fn contains(statements: &[Statement], test: impl Fn(&Statement) -> bool) -> bool {
+    let mut found = false;
+    visit(statements, &mut |statement| found |= test(statement));
+    found
+}
+
 impl Statement {
     /// The variables that it needs for its own effect.
     pub fn needs(&self) -> Vec<Var> {
         match *self {
             Statement::Let(..)
-            | Statement::Buffer(
-                _,
-                Storage::Argument(_) | Storage::Shared(_) | Storage::Registers { .. },
-            )
             | Statement::Barrier
             | Statement::Unrolled { .. }
             | Statement::Tasks { .. }
@@ -63,6 +66,8 @@ impl Statement {
             Statement::Buffer(_, Storage::Scratch(var))
             | Statement::Assign(_, var)
             | Statement::If { condition: var, .. } => vec![var],
+            Statement::Buffer(..) => Vec::new(),
+            Statement::Async(statement) => statement.operands(),
             Statement::Store(buffer, address, value) => {
                 [Expr::Load(buffer, address).operands(), vec![value]].concat()
             }

@@ -113,7 +113,10 @@ impl<'c> Emitter<'_, 'c> {
                 let address = match storage {
                     Storage::Argument(position) => self.address_in(arguments, position),
                     Storage::Scratch(at) => self.ins.advance(scratch, DType::U8, self.value(at)),
-                    Storage::Shared(_) | Storage::Registers { .. } => return Err(Error::for_gpu()),
+                    Storage::Exchange
+                    | Storage::Shared { .. }
+                    | Storage::Registers { .. }
+                    | Storage::Elements { .. } => return Err(Error::for_gpu()),
                 };
                 self.buffers.insert(buffer, address);
             }
@@ -142,7 +145,9 @@ impl<'c> Emitter<'_, 'c> {
             }
             Statement::Check { holds, fault, details } => self.check(holds, fault, details),
             Statement::Tile(ref product) => self.call_tile(product)?,
-            Statement::Unrolled { .. } | Statement::Barrier => return Err(Error::for_gpu()),
+            Statement::Unrolled { .. } | Statement::Barrier | Statement::Async(_) => {
+                return Err(Error::for_gpu());
+            }
         }
         Ok(())
     }

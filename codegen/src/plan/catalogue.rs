@@ -15,6 +15,7 @@ use crate::schedule::{Scheduled, schedule};
 #[derive(PartialEq, Eq, Hash)]
 struct Structure {
     inputs: Vec<(Value, Type)>,
+    weights: Vec<Value>,
     nodes: Vec<(Op, Vec<Value>)>,
 }
 
@@ -54,10 +55,12 @@ impl Catalogue {
     pub(super) fn launches(
         &mut self,
         body: &Graph,
+        weights: &[Value],
         processor: Processor,
     ) -> Result<Launches, Error> {
         let structure = Structure {
             inputs: body.inputs().iter().map(|&input| (input, body.ty(input).clone())).collect(),
+            weights: weights.to_vec(),
             nodes: body
                 .nodes()
                 .iter()
@@ -67,7 +70,7 @@ impl Catalogue {
         if let Some(launches) = self.scheduled.get(&structure) {
             return Ok(Rc::clone(launches));
         }
-        let launches: Launches = schedule(body, processor)?
+        let launches: Launches = schedule(body, weights, processor)?
             .into_iter()
             .map(|launch| (self.kernel(&launch), launch))
             .collect();

@@ -78,6 +78,15 @@ struct Frame<'a> {
     pending: Vec<Pending>,
 }
 
+impl Frame<'_> {
+    fn is_weight(&self, value: Value) -> bool {
+        match self.plan.home(value) {
+            Home::Borrowed(input) => matches!(self.borrowed[*input], Place::Weights(_)),
+            home => matches!(home, Home::Constant(_)),
+        }
+    }
+}
+
 fn slot_of(plan: &RegionPlan, value: Value) -> Slot {
     match plan.home(value) {
         Home::Slot(slot) => Slot(*slot as u32),
@@ -250,7 +259,10 @@ impl Lowering {
         }
 
         let origins = origins(node, body);
-        for (kernel, launch) in self.catalogue.launches(body, self.processor)?.iter() {
+        let inputs = body.inputs().iter().zip(&node.operands);
+        let weights = inputs.filter(|&(_, &operand)| frame.is_weight(operand));
+        let weights = Vec::from_iter(weights.map(|(&input, _)| input));
+        for (kernel, launch) in self.catalogue.launches(body, &weights, self.processor)?.iter() {
             let buffers: Vec<Place> = (launch.ports.iter())
                 .map(|port| match *port {
                     Port::Operand(position) => self.place(frame, node.operands[position]),

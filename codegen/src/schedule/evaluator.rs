@@ -113,6 +113,22 @@ impl<'a> Evaluator<'a> {
         var
     }
 
+    /// The buffer and the offset of an element, if `value` is an input or a view of one.
+    pub fn locate(
+        &mut self,
+        k: &mut KernelBuilder,
+        value: Value,
+        index: &[Dim],
+    ) -> Option<(Buffer, Dim)> {
+        let body = self.body;
+        let Some(node) = body.producer(value) else {
+            return Some((self.input(k, value), ravel(index, body.shape(value))));
+        };
+        let &x = node.operands.first().filter(|_| node.op.class() == OpClass::View)?;
+        let inner = operand_index(k, &node.op, body.shape(x), index);
+        self.locate(k, x, &inner)
+    }
+
     /// Records the element of `value` at `index`, which the schedule has fetched itself.
     pub fn provide(&mut self, value: Value, index: &[Dim], element: Var) {
         self.computed.insert((value, index.to_vec()), element);

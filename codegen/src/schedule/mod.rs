@@ -50,8 +50,8 @@ pub(crate) enum Port {
 
 /// One launch, of those that compute a `Fused` node in turn.
 pub(crate) struct Scheduled {
-    /// The name of the schedule.
-    pub name: &'static str,
+    /// The name of the schedule, and of its variant if it has several.
+    pub name: String,
     pub built: Built,
     /// The kernel's buffers.
     pub ports: Vec<Port>,
@@ -74,8 +74,13 @@ pub(crate) struct Cost {
     pub flops: Dim,
 }
 
-/// The launches that compute a region, in order.
-pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Scheduled>, Error> {
+/// The launches that compute a region, in order. `weights` are those of its inputs that no kernel
+/// ever writes.
+pub(crate) fn schedule(
+    body: &Graph,
+    weights: &[Value],
+    processor: Processor,
+) -> Result<Vec<Scheduled>, Error> {
     let output = body.outputs()[0];
     if let Some(node) = body.nodes().iter().find(|node| !has_schedule(body, node, processor)) {
         return Err(Error::Internal(format!(
@@ -92,8 +97,9 @@ pub(crate) fn schedule(body: &Graph, processor: Processor) -> Result<Vec<Schedul
         Processor::Cpu { register_bytes } => {
             Ok(parts.flat_map(|part| cpu::schedule(body, part, register_bytes)).collect())
         }
-        Processor::Gpu { tf32, .. } => {
-            Ok(parts.flat_map(|part| gpu::schedule(body, part, tf32)).collect())
+        Processor::Gpu { tf32, has_wgmma, shared_bytes } => {
+            let target = gpu::Target { tf32, has_wgmma, shared_bytes: shared_bytes as i64 };
+            Ok(parts.flat_map(|part| gpu::schedule(body, weights, part, target)).collect())
         }
         _ => Err(Error::Internal(format!("there are no schedules for {processor:?}"))),
     }
@@ -120,7 +126,7 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
 
 /// Makes one launch of what `build` writes for a CPU.
 fn launch<'a>(
-    name: &'static str,
+    name: &str,
     body: &'a Graph,
     build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
 ) -> Scheduled {
@@ -130,14 +136,14 @@ fn launch<'a>(
 /// Makes one launch of what `build` adds to the builder `k`.
 fn launch_from<'a>(
     mut k: KernelBuilder,
-    name: &'static str,
+    name: &str,
     body: &'a Graph,
     build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
 ) -> Scheduled {
     let mut evaluator = Evaluator::new(body);
     let cost = build(&mut k, &mut evaluator);
     let (ports, faults) = evaluator.finish();
-    Scheduled { name, built: k.finish(), ports, faults, cost, is_carry_over: false }
+    Scheduled { name: name.into(), built: k.finish(), ports, faults, cost, is_carry_over: false }
 }
 
 /// The cost model counts *work* in simple operations on one element. A CPU does about this many in

@@ -1,46 +1,42 @@
 //! One block of a product's sums, divided among the registers of the threads that compute it.
 //!
+//! Each warp has a rectangle of the block, made of *units* of 16 rows and 8 columns. A thread holds
+//! four sums of each unit in one vector register, as tensor cores lay them out:
+//!
 //! ```text
-//! prefetch the first tile of each operand into registers
-//! for step along the depth:
-//!     store the prefetched tiles in shared memory
-//!     barrier
-//!     prefetch the next tiles
-//!     for d in this slice's part of the tiles' depth:
-//!         sums[this thread's rows, its columns] += left[rows, d] * right[columns, d]
-//!     barrier
-//! for band of rows:
-//!     store the band's sums in shared memory
-//!     barrier
-//!     for vector in band, divided among the threads:
-//!         add up the slices, and run the epilogue
-//!     barrier
+//! quad, in_quad = the thread's position in its warp, divided by 4 and modulo 4
+//! register = sums[quad][2 * in_quad],     sums[quad][2 * in_quad + 1],
+//!            sums[quad + 8][2 * in_quad], sums[quad + 8][2 * in_quad + 1]
 //! ```
 //!
-//! On tensor cores, a warp does the innermost update with `mma` instructions. A slice is a group of
-//! threads that has its own copy of the sums, for its own part of each tile's depth. Most tilings
-//! have only one.
+//! All three [engines](Engine) keep that layout, so nothing else depends on which one multiplies.
 
 use pdc_ir::{DType, Dim};
 
-use super::collapsed::lanes_dividing;
-use super::operand::{DEPTH, OUTER, Operand};
-use super::staging::{Staging, Tile};
-use super::{COLUMNS, ROWS, block_stride_loop, if_below};
-use crate::kernel::{KernelBuilder, Kind, Registers, Var, WARP};
-use crate::schedule::evaluator::Evaluator;
+use super::operand::{DEPTH, OUTER};
+use super::tile::Tile;
+use super::{COLUMNS, ROWS};
+use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var, WARP};
 
-/// The number of sums in one vector register: four adjacent columns, or the four results that an
-/// `mma` gives each thread.
-const LANES: usize = 4;
+/// The rows and columns of a unit.
+pub(super) const UNIT: [i64; 2] = [16, 8];
 
-/// The rows and columns of one `mma`, and its depth in bytes. The instruction fixes both.
-const MMA: [i64; 2] = [16, 8];
-const MMA_BYTES: i64 = 32;
+/// The sums of a unit that each thread holds.
+pub(super) const LANES: usize = 4;
 
-/// The most bytes of sums that pass through shared memory at a time on their way to the epilogue.
-/// They and the operands' tiles must together fit in the 48 KB that a kernel may declare.
-const MAX_BAND_BYTES: i64 = 16 << 10;
+/// The warps that run a `wgmma` together. Each has one row of units.
+const WARP_GROUP: i64 = 4;
+
+/// The instructions that multiply tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Engine {
+    /// Tensor cores, which read the tiles themselves while the threads go on.
+    Wgmma,
+    /// Tensor cores, whose operands each warp loads into registers.
+    Mma,
+    /// Ordinary multiply-adds.
+    Fma,
+}
 
 /// Whether a product runs on tensor cores, and in which types.
 #[derive(Clone, Copy)]
@@ -52,7 +48,7 @@ pub(super) struct MathMode {
 }
 
 impl MathMode {
-    /// Tensor cores take 16-bit floats, and `f32` if it may be rounded to tf32. Other operands are
+    /// Tensor cores take 16-bit floats, and `f32` if it may be cut to tf32. Other operands are
     /// converted to the result's type as they are stored in their tiles.
     pub fn new(operand_type: DType, result: DType, tf32: bool) -> MathMode {
         match operand_type.is_half() || (tf32 && operand_type == DType::F32) {
@@ -60,363 +56,189 @@ impl MathMode {
             false => MathMode { has_tensor_cores: false, operand_type: result, sum_type: result },
         }
     }
-
-    /// Allocates a tile for an operand. Tensor cores read either layout, so their tiles keep the
-    /// operand's `contiguous_side`. Without them the outer side is contiguous, so that a thread
-    /// loads several of its rows or columns in one access.
-    pub fn tile(
-        self,
-        k: &mut KernelBuilder,
-        name: &'static str,
-        shape: [i64; 2],
-        contiguous_side: usize,
-    ) -> Tile {
-        let contiguous_side = if self.has_tensor_cores { contiguous_side } else { OUTER };
-        Tile::new(k, name, self.operand_type, shape, contiguous_side)
-    }
 }
 
 pub(super) struct Accumulator {
-    mode: MathMode,
-    /// The rows and columns of the block.
-    shape: [i64; 2],
-    /// The number of groups of threads, each of which sums a part of every tile's depth.
-    slices: i64,
-    /// The group that this thread is in.
-    slice: Dim,
-    /// The rows and columns of the grid that a slice's threads form, or its warps on tensor cores.
-    grid: [i64; 2],
-    /// This thread's row and column in that grid.
-    grid_position: [Dim; 2],
-    /// The rows and columns of this thread's array of vector registers, which `sums` holds row by
-    /// row.
-    register_shape: [i64; 2],
-    sums: Registers,
-}
-
-/// The row and column in the block of each lane of a register.
-#[derive(Clone, Copy)]
-pub(super) struct LanePosition {
-    /// The row of the first lane. The other lanes are in the same aligned group of 16 rows.
-    first_row: Dim,
-    pub row: Dim,
-    pub column: Dim,
+    engine: Engine,
+    pub dtype: DType,
+    /// The rows and columns of units that a warp has. `sums` holds them row by row.
+    pub units: [i64; 2],
+    /// The first row and column of this warp in the block.
+    pub corner: [Dim; 2],
+    /// The first row of this warp's group.
+    group_row: Dim,
+    pub quad: Dim,
+    pub in_quad: Dim,
+    pub sums: Registers,
+    /// The same registers, counted in elements.
+    pub elements: Buffer,
 }
 
 impl Accumulator {
-    /// Allocates the registers for a block of sums, and sets them to zero.
+    /// Allocates the registers for a block of this `shape`, and sets them to zero. So many `warps`
+    /// lie down and across it.
     pub fn new(
         k: &mut KernelBuilder,
         name: &'static str,
-        mode: MathMode,
+        engine: Engine,
+        dtype: DType,
         shape: [i64; 2],
-        slices: i64,
+        warps: [i64; 2],
     ) -> Accumulator {
-        let [rows, columns] = shape;
-        let threads = k.threads() / slices;
-        // A unit is the part of the block that one register covers, over the threads that share it.
-        let [unit_rows, unit_columns] = if mode.has_tensor_cores { MMA } else { [1, LANES as i64] };
-        let unit_threads = if mode.has_tensor_cores { WARP } else { 1 };
-        // On tensor cores the grid is at most 4 warps wide, and each warp takes at least 16
-        // columns. Otherwise it is at most 16 threads wide.
-        let grid_columns = match mode.has_tensor_cores {
-            true => (columns / 16).min(4).min(threads / WARP),
-            false => (columns / unit_columns).min(16),
-        };
-        let grid_rows = threads / unit_threads / grid_columns;
-        let grid = [grid_rows, grid_columns];
-        let register_shape = [rows / grid_rows / unit_rows, columns / grid_columns / unit_columns];
-        let registers = register_shape[ROWS] * register_shape[COLUMNS];
+        let units = [ROWS, COLUMNS].map(|axis| shape[axis] / warps[axis] / UNIT[axis]);
+        let group = if engine == Engine::Wgmma { WARP_GROUP } else { 1 };
         let thread = k.thread();
-        let axes =
-            [("slice", slices), ("y", grid_rows), ("x", grid_columns), ("member", unit_threads)];
-        let [slice, y, x, _] = k.cell(thread, axes);
-        let sums = k.registers(name, Kind { dtype: mode.sum_type, lanes: LANES }, registers);
-        let zero = k.constant(mode.sum_type, 0);
-        k.unrolled(registers, |k, slot| sums.set(k, slot, zero));
-        Accumulator {
-            mode,
-            shape,
-            slices,
-            slice,
-            grid,
-            grid_position: [y, x],
-            register_shape,
-            sums,
+        let [warp_column, group_row, in_group, quad, in_quad] = k.cell(
+            thread,
+            [
+                ("warp_column", warps[COLUMNS]),
+                ("warp_row", warps[ROWS] / group),
+                ("in_group", group),
+                ("quad", WARP / 4),
+                ("in_quad", 4),
+            ],
+        );
+        let [warp_rows, warp_columns] = [ROWS, COLUMNS].map(|axis| shape[axis] / warps[axis]);
+        let group_row = group_row * (group * warp_rows);
+        let corner = [group_row + in_group * warp_rows, warp_column * warp_columns];
+
+        let sums = k.registers(name, Kind { dtype, lanes: LANES }, units[ROWS] * units[COLUMNS]);
+        let elements = sums.elements(k, "each_sum");
+        let accumulator =
+            Accumulator { engine, dtype, units, corner, group_row, quad, in_quad, sums, elements };
+        accumulator.clear(k);
+        accumulator
+    }
+
+    /// The number of vector registers.
+    pub fn len(&self) -> i64 {
+        self.units[ROWS] * self.units[COLUMNS]
+    }
+
+    pub fn clear(&self, k: &mut KernelBuilder) {
+        let zero = k.constant(self.dtype, 0);
+        k.unrolled(self.len(), |k, slot| self.sums.set(k, slot, zero));
+    }
+
+    /// The row in the block of this thread's `nth` row. It has two in each row of units.
+    pub fn row(&self, nth: Dim) -> Dim {
+        self.corner[ROWS] + nth * 8 + self.quad
+    }
+
+    /// The column in the block of this thread's `nth` column. It has two in each column of units.
+    pub fn column(&self, nth: Dim) -> Dim {
+        self.corner[COLUMNS] + nth.floor_div(2) * UNIT[COLUMNS] + self.in_quad * 2 + nth.modulo(2)
+    }
+
+    /// Where in `elements` the sum of this thread's nth row and nth column is.
+    pub fn element(&self, [row, column]: [Dim; 2]) -> Dim {
+        let unit = row.floor_div(2) * self.units[COLUMNS] + column.floor_div(2);
+        unit * LANES + row.modulo(2) * 2 + column.modulo(2)
+    }
+
+    /// Adds the product of a tile of the left operand and a tile of the right one. With `wgmma`
+    /// this only starts the work, as one group, and the caller must wait for it.
+    pub fn add_tiles(&self, k: &mut KernelBuilder, left: Tile, right: Tile) {
+        // An instruction of the tensor cores is two chunks deep.
+        let chunks = if self.engine == Engine::Fma { 1 } else { 2 };
+        let stride = chunks * left.chunk_length();
+        if self.engine == Engine::Wgmma {
+            k.issue(Async::WgmmaFence);
+        }
+        k.unrolled(left.shape[DEPTH] / stride, |k, round| {
+            let depth = k.called("d", round) * stride;
+            match self.engine {
+                Engine::Wgmma => self.start_wgmma(k, left, right, depth),
+                Engine::Mma => self.add_by_mma(k, left, right, depth),
+                Engine::Fma => self.add_by_fma(k, left, right, depth),
+            }
+        });
+        if self.engine == Engine::Wgmma {
+            k.issue(Async::CommitWgmmas);
         }
     }
 
-    /// Adds one `block` of the product of two operands, over their whole depth, in tiles that are
-    /// `depth` deep. Each step ends with a barrier.
-    pub fn add_product(
-        &self,
-        k: &mut KernelBuilder,
-        evaluator: &mut Evaluator,
-        operands: &[Operand; 2],
-        item: &[Dim],
-        block: [Dim; 2],
-        depth: i64,
-    ) {
-        let stagings = [(ROWS, "a_tile", "a_next"), (COLUMNS, "b_tile", "b_next")].map(
-            |(axis, tile_name, registers_name)| {
-                let operand = &operands[axis];
-                let shape = [self.shape[axis], depth];
-                let tile = self.mode.tile(k, tile_name, shape, operand.contiguous_side);
-                Staging::new(k, registers_name, operand, tile)
-            },
-        );
-        let [left, right] = &stagings;
-        let mut prefetch = |k: &mut KernelBuilder, step: Dim| {
-            for (staging, outer) in stagings.iter().zip(block) {
-                staging.prefetch(k, evaluator, item, [outer, step]);
-            }
+    fn start_wgmma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
+        let wgmma = Async::Wgmma {
+            sums: self.sums.buffer,
+            dtype: left.dtype,
+            left: left.descriptor(k, [self.group_row, depth]),
+            right: right.descriptor(k, [self.corner[COLUMNS], depth]),
+            transposed: [left, right].map(Tile::is_transposed),
         };
-        let steps = operands[ROWS].extent(DEPTH).ceil_div(depth);
-        prefetch(k, Dim::ZERO);
-        k.for_range(Dim::ZERO, steps, steps, |k, step| {
-            k.called("step", step);
-            stagings.iter().for_each(|staging| staging.store(k));
-            k.barrier();
-            // These loads are in flight during the multiplication. In the last step they are past
-            // the operands' ends, and read nothing.
-            if steps != Dim::ONE {
-                prefetch(k, step + 1);
-            }
-            self.add_tiles(k, left.tile, right.tile);
-            // The next step overwrites the tiles.
-            k.barrier();
+        k.issue(wgmma);
+    }
+
+    fn add_by_mma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
+        let kind = Kind { dtype: left.dtype, lanes: left.chunk_length() as usize };
+        let rows = k.registers("left", kind, self.units[ROWS]);
+        k.unrolled(self.units[ROWS], |k, row| {
+            let loaded = fragment(k, left, ROWS, [self.corner[ROWS] + row * UNIT[ROWS], depth]);
+            rows.set(k, row, loaded);
         });
-    }
-
-    /// Adds the product of a tile of the left operand, `a`, and a tile of the right one, `b`.
-    pub fn add_tiles(&self, k: &mut KernelBuilder, a: Tile, b: Tile) {
-        let depth_per_step =
-            if self.mode.has_tensor_cores { MMA_BYTES / a.dtype.size() as i64 } else { 1 };
-        let slice_depth = a.shape[DEPTH] / self.slices;
-        k.unrolled(slice_depth / depth_per_step, |k, step| {
-            let depth = self.slice * slice_depth + k.called("d", step) * depth_per_step;
-            match self.mode.has_tensor_cores {
-                true => self.add_on_tensor_cores(k, a, b, depth),
-                false => self.add_outer_product(k, a, b, depth),
-            }
-        });
-    }
-
-    /// How many of a thread's rows are adjacent, so that one access reads them.
-    fn rows_per_run(&self) -> i64 {
-        self.register_shape[ROWS].min(LANES as i64)
-    }
-
-    /// Where one run of this thread's adjacent rows or columns starts in the block. On tensor
-    /// cores, a run is the rows or columns of one `mma`. The runs of neighbouring threads
-    /// alternate, so that a warp's reads fall in different banks of shared memory.
-    fn run_start(&self, axis: usize, run: Dim) -> Dim {
-        let run_length =
-            if self.mode.has_tensor_cores { MMA } else { [self.rows_per_run(), LANES as i64] };
-        (run * self.grid[axis] + self.grid_position[axis]) * run_length[axis]
-    }
-
-    /// Adds the outer product of this thread's rows and columns at one position along the depth.
-    fn add_outer_product(&self, k: &mut KernelBuilder, a: Tile, b: Tile, depth: Dim) {
-        let run_length = self.rows_per_run();
-        let columns = self.load_columns(k, Kind { dtype: b.dtype, lanes: LANES }, |k, first| {
-            let lane = k.lane(LANES);
-            k.load(b.buffer, b.offset([first + lane, depth]))
-        });
-        k.unrolled(self.register_shape[ROWS] / run_length, |k, run| {
-            let lane = k.lane(run_length as usize);
-            let rows = k.load(a.buffer, a.offset([self.run_start(ROWS, run) + lane, depth]));
-            k.unrolled(run_length, |k, in_run| {
-                let left = k.lane_of(rows, in_run);
-                self.update_row(k, run * run_length + in_run, |k, column, sum| {
-                    let right = columns.get(k, column);
-                    k.mul_add(left, right, sum)
+        // One load gives the right operands of two columns of units.
+        let pair = k.registers("right", kind, 1);
+        let halves = pair.elements(k, "each_right");
+        k.unrolled(self.units[COLUMNS] / 2, |k, pair_number| {
+            let column = self.corner[COLUMNS] + pair_number * (2 * UNIT[COLUMNS]);
+            let loaded = fragment(k, right, COLUMNS, [column, depth]);
+            pair.set(k, Dim::ZERO, loaded);
+            k.unrolled(self.units[ROWS], |k, row| {
+                k.unrolled(2, |k, half| {
+                    let slot = row * self.units[COLUMNS] + pair_number * 2 + half;
+                    let lane = k.lane(kind.lanes / 2);
+                    let a = rows.get(k, row);
+                    let b = k.load(halves, half * (kind.lanes / 2) + lane);
+                    let old = self.sums.get(k, slot);
+                    let new = k.mma(a, b, old);
+                    self.sums.set(k, slot, new);
                 });
             });
         });
     }
 
-    /// Runs one `mma` for each register, on the part of the tiles that starts at `depth`.
-    fn add_on_tensor_cores(&self, k: &mut KernelBuilder, a: Tile, b: Tile, depth: Dim) {
-        let kind = Kind { dtype: b.dtype, lanes: fragment_lanes(b, MMA[COLUMNS]) };
-        let columns =
-            self.load_columns(k, kind, |k, first| fragment(k, b, MMA[COLUMNS], [first, depth]));
-        k.unrolled(self.register_shape[ROWS], |k, row| {
-            let left = fragment(k, a, MMA[ROWS], [self.run_start(ROWS, row), depth]);
-            self.update_row(k, row, |k, column, sum| {
-                let right = columns.get(k, column);
-                k.mma(left, right, sum)
-            });
-        });
-    }
-
-    /// Loads this thread's columns into registers, once for all its rows. `read` loads one run,
-    /// given its first column.
-    fn load_columns(
-        &self,
-        k: &mut KernelBuilder,
-        kind: Kind,
-        read: impl FnOnce(&mut KernelBuilder, Dim) -> Var,
-    ) -> Registers {
-        let columns = k.registers("b", kind, self.register_shape[COLUMNS]);
-        k.unrolled(self.register_shape[COLUMNS], |k, run| {
-            let vector = read(k, self.run_start(COLUMNS, run));
-            columns.set(k, run, vector);
-        });
-        columns
-    }
-
-    /// Replaces each register in one row of the array by `change(column, sums)`.
-    fn update_row(
-        &self,
-        k: &mut KernelBuilder,
-        row: Dim,
-        change: impl FnOnce(&mut KernelBuilder, Dim, Var) -> Var,
-    ) {
-        k.unrolled(self.register_shape[COLUMNS], |k, column| {
-            let slot = row * self.register_shape[COLUMNS] + column;
-            let old = self.sums.get(k, slot);
-            let new = change(k, column, old);
-            self.sums.set(k, slot, new);
-        });
-    }
-
-    /// Runs `body` for each register, with its position in the block and its slot in `sums`.
-    fn for_each(
-        &self,
-        k: &mut KernelBuilder,
-        body: impl FnOnce(&mut KernelBuilder, LanePosition, Dim),
-    ) {
-        let lane = k.lane(LANES);
-        let run_length = if self.mode.has_tensor_cores { 1 } else { self.rows_per_run() };
-        // An `mma` gives a thread the rows `quad` and `quad + 8`, and in each of them the columns
-        // `2 * in_quad` and `2 * in_quad + 1`.
-        let [quad, in_quad] =
-            if self.mode.has_tensor_cores { quad_position(k) } else { [Dim::ZERO; 2] };
-        let [lane_row, lane_column] = match self.mode.has_tensor_cores {
-            true => [lane.floor_div(2) * 8, lane.modulo(2)],
-            false => [Dim::ZERO, lane],
+    /// Adds one chunk's depth. Each load gives that much of a row or of a column.
+    fn add_by_fma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
+        let kind = Kind { dtype: left.dtype, lanes: left.chunk_length() as usize };
+        let chunk = |k: &mut KernelBuilder, tile: Tile, outer: Dim| {
+            let lane = k.lane(kind.lanes);
+            let offset = tile.offset(k, [outer, depth]);
+            k.load(tile.buffer, offset + lane)
         };
-        k.unrolled(self.register_shape[ROWS] / run_length, |k, run| {
-            k.unrolled(run_length, |k, in_run| {
-                k.unrolled(self.register_shape[COLUMNS], |k, column_run| {
-                    let first_row = self.run_start(ROWS, run) + in_run + quad;
-                    let column = self.run_start(COLUMNS, column_run) + in_quad * 2 + lane_column;
-                    let position = LanePosition { first_row, row: first_row + lane_row, column };
-                    let register_row = run * run_length + in_run;
-                    body(k, position, register_row * self.register_shape[COLUMNS] + column_run);
-                });
-            });
+        let [row_count, column_count] = self.units.map(|units| units * 2);
+        let rows = k.registers("left", kind, row_count);
+        k.unrolled(row_count, |k, row| {
+            let loaded = chunk(k, left, self.row(row));
+            rows.set(k, row, loaded);
         });
-    }
-
-    /// Multiplies each sum by the factor for its position in the block.
-    pub fn scale(
-        &self,
-        k: &mut KernelBuilder,
-        factor: impl FnOnce(&mut KernelBuilder, LanePosition) -> Var,
-    ) {
-        self.for_each(k, |k, position, slot| {
-            let factor = factor(k, position);
-            let sums = self.sums.get(k, slot);
-            let scaled = k.mul(sums, factor);
-            self.sums.set(k, slot, scaled);
-        });
-    }
-
-    /// Writes a band of rows, from the row `first` on, to shared memory, and waits at a barrier.
-    /// `tile` holds one band for each slice, one below the other.
-    pub fn store(&self, k: &mut KernelBuilder, tile: Tile, first: Dim) {
-        let band = tile.shape[ROWS] / self.slices;
-        self.for_each(k, |k, LanePosition { first_row, row, column }, slot| {
-            if_below(k, first_row - first, band.into(), |k, row_in_band| {
-                let row = self.slice * band + row_in_band + row - first_row;
-                let sums = self.sums.get(k, slot);
-                k.store(tile.buffer, tile.offset([row, column]), sums);
+        k.unrolled(column_count, |k, column| {
+            let b = chunk(k, right, self.column(column));
+            k.unrolled(row_count, |k, row| {
+                let a = rows.get(k, row);
+                let mut sum = k.load(self.elements, self.element([row, column]));
+                for lane in 0..kind.lanes {
+                    let [a, b] = [a, b].map(|vector| k.lane_of(vector, lane.into()));
+                    sum = k.mul_add(a, b, sum);
+                }
+                k.store(self.elements, self.element([row, column]), sum);
             });
-        });
-        k.barrier();
-    }
-
-    /// Runs `epilogue` with the row, the column and the value of each vector of sums that lies
-    /// within the result, and ends with a barrier.
-    ///
-    /// The sums go through shared memory, a band of rows at a time. That way the kernel has one
-    /// copy of the epilogue rather than one for each register, and its stores coalesce.
-    pub fn run_epilogue(
-        &self,
-        k: &mut KernelBuilder,
-        [block_row, block_column]: [Dim; 2],
-        [result_rows, result_columns]: [Dim; 2],
-        epilogue: impl FnOnce(&mut KernelBuilder, [Dim; 2], Var),
-    ) {
-        let [rows, columns] = self.shape;
-        let dtype = self.mode.sum_type;
-        let band = rows.min(MAX_BAND_BYTES / (self.slices * columns * dtype.size() as i64));
-        let tile = Tile::new(k, "results", dtype, [self.slices * band, columns], COLUMNS);
-        let lanes = lanes_dividing(result_columns, LANES);
-        let width = columns / lanes as i64;
-        k.for_each((rows / band).into(), |k, number| {
-            let first = k.called("band", number) * band;
-            self.store(k, tile, first);
-            block_stride_loop(k, (band * width).into(), |k, position| {
-                let [row_in_band, vector] = k.cell(position, [("", band), ("", width)]);
-                let row = k.called("row", block_row * rows + first + row_in_band);
-                let column = k.called("column", block_column * width + vector);
-                let bounds = [(row, result_rows), (column, result_columns.floor_div(lanes))];
-                k.within(&bounds, |k, checked| {
-                    let lane = k.lane(lanes);
-                    let part = |slice| {
-                        let position = [row_in_band + slice * band, vector * lanes + lane];
-                        k.load(tile.buffer, tile.offset(position))
-                    };
-                    let parts = Vec::from_iter((0..self.slices).map(part));
-                    let sum = parts.into_iter().reduce(|all, next| k.add(all, next));
-                    let position = [checked[ROWS], checked[COLUMNS] * lanes + lane];
-                    epilogue(k, position, sum.expect("there is a slice"));
-                });
-            });
-            // The next band, or the next task, overwrites the tile.
-            k.barrier();
         });
     }
 }
 
-/// The number of the thread's quad within its warp, and the thread's number within the quad. A quad
-/// is four consecutive threads, and `mma` lays out its matrices by these two numbers.
-fn quad_position(k: &mut KernelBuilder) -> [Dim; 2] {
+/// Loads this thread's part of the matrix that starts at `corner` in a tile. It has 16 rows or
+/// columns, as `axis` says, and is two chunks deep.
+///
+/// `ldmatrix` loads it as four pieces, each with 8 rows or columns and one chunk of the depth. Eight
+/// consecutive threads give the addresses of a piece's lines. `mma` takes the pieces of its left
+/// operand depth by depth, and those of its right operands one operand after the other.
+pub(super) fn fragment(k: &mut KernelBuilder, tile: Tile, axis: usize, corner: [Dim; 2]) -> Var {
     let thread = k.thread();
     let warps = k.threads() / WARP;
-    let [_, quad, in_quad] = k.cell(thread, [("warp", warps), ("quad", WARP / 4), ("in_quad", 4)]);
-    [quad, in_quad]
-}
-
-/// How many elements each thread holds of an `mma` operand with `outer` rows or columns.
-fn fragment_lanes(tile: Tile, outer: i64) -> usize {
-    (outer * MMA_BYTES / WARP) as usize / tile.dtype.size()
-}
-
-/// Loads this thread's part of the `mma` operand that starts at `corner` in the tile.
-///
-/// The operand is made of pieces that have 8 rows or columns and half of the depth. `mma` takes all
-/// the pieces of the first half, and then those of the second.
-fn fragment(k: &mut KernelBuilder, tile: Tile, outer: i64, corner: [Dim; 2]) -> Var {
-    let lanes = fragment_lanes(tile, outer);
-    let pieces = outer / 8;
-    if !tile.dtype.is_half() {
-        // In `f32`, a piece is 8 by 4, and each thread loads one element of it.
-        let [quad, in_quad] = quad_position(k);
-        let lane = k.lane(lanes);
-        let line = quad + lane.modulo(pieces) * 8;
-        let depth = in_quad + lane.floor_div(pieces) * 4;
-        return k.load(tile.buffer, tile.offset([corner[OUTER] + line, corner[DEPTH] + depth]));
-    }
-    // In 16 bits, a piece is 8 by 8. `ldmatrix` loads it from eight addresses, one for each of its
-    // contiguous lines, which eight consecutive threads supply.
-    let thread = k.thread();
-    let rest = k.threads() / 16 / pieces;
-    let [_, half, piece, line] = k.cell(thread, [("", rest), ("", 2), ("", pieces), ("", 8)]);
-    let mut position = [corner[OUTER] + piece * 8, corner[DEPTH] + half * 8];
+    let [_, slow, fast, line] = k.cell(thread, [("", warps), ("", 2), ("", 2), ("", 8)]);
+    let [piece, chunk] = if axis == ROWS { [fast, slow] } else { [slow, fast] };
+    let mut position = [corner[OUTER] + piece * 8, corner[DEPTH] + chunk * tile.chunk_length()];
     position[1 - tile.contiguous_side] = position[1 - tile.contiguous_side] + line;
-    k.fragment(tile.buffer, tile.offset(position), lanes, tile.contiguous_side == OUTER)
+    let offset = tile.offset(k, position);
+    k.fragment(tile.buffer, offset, tile.chunk_length() as usize, tile.is_transposed())
 }

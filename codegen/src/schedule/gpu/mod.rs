@@ -9,8 +9,9 @@
 //!     every thread of the block runs the body
 //! ```
 //!
-//! A block may therefore go on to another task, so a schedule ends each use of shared memory with a
-//! barrier. No result depends on the order in which blocks or warps run: there are no atomic sums.
+//! Only a kernel with scratch memory may have fewer blocks than tasks, and it must end each use of
+//! shared memory with a barrier. No result depends on the order in which blocks or warps run: there
+//! are no atomic sums.
 //!
 //! The schedules are [`map`], [`reduction`], [`product`], [`attention`], [`serial`] and [`sort`].
 //! The other files hold what they are built from.
@@ -26,9 +27,10 @@ mod serial;
 mod sort;
 mod staging;
 mod team;
+mod tile;
 mod tiling;
 
-use pdc_ir::{Dim, Graph};
+use pdc_ir::{Dim, Graph, Value};
 
 use super::evaluator::Evaluator;
 use super::{Cost, Part, Scheduled, launch_from};
@@ -45,13 +47,26 @@ const MULTIPROCESSORS: i64 = 128;
 const ROWS: usize = 0;
 const COLUMNS: usize = 1;
 
-pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Vec<Scheduled> {
+/// What the GPU can do, as in [`Processor::Gpu`](pdc_passes::Processor::Gpu).
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    pub tf32: bool,
+    pub has_wgmma: bool,
+    pub shared_bytes: i64,
+}
+
+pub(super) fn schedule(
+    body: &Graph,
+    weights: &[Value],
+    part: Part,
+    target: Target,
+) -> Vec<Scheduled> {
     vec![match part {
         Part::Piece(piece) => map::piece(body, &piece),
         Part::Reduction { node, axes } => reduction::reduction(body, node, axes),
         Part::Rows { reductions, axes } => reduction::rows(body, &reductions, axes),
-        Part::Product(node) => return product::schedule(body, node, tf32),
-        Part::Attention { root, scale } => attention::schedule(body, root, scale, tf32),
+        Part::Product(node) => return product::schedule(body, weights, node, target),
+        Part::Attention { root, scale } => attention::schedule(body, root, scale, target.tf32),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),
         Part::Sort { root, axis, descending } => sort::arg_sort(body, root, axis, descending),
@@ -60,7 +75,7 @@ pub(super) fn schedule(body: &Graph, part: Part, tf32: bool) -> Vec<Scheduled> {
 
 /// Makes one launch of the kernel that `build` writes, with `threads` threads in each block.
 fn launch<'a>(
-    name: &'static str,
+    name: &str,
     body: &'a Graph,
     threads: i64,
     build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
@@ -71,6 +86,15 @@ fn launch<'a>(
 /// Rounds `count` up to a power of two, and clamps that to `min..=max`.
 fn power_of_two(count: i64, min: i64, max: i64) -> i64 {
     ((count as u64).next_power_of_two() as i64).clamp(min, max)
+}
+
+/// How much of an axis of length `extent` lies in the tile with this `number`, if each tile has
+/// this `size`. Testing a position in the tile against it takes 32 bits, however long the axis is.
+fn extent_in_tile(extent: Dim, number: Dim, size: i64) -> Dim {
+    if extent.modulo(size) == Dim::ZERO {
+        return size.into();
+    }
+    (extent - number * size).clamp(0, size)
 }
 
 /// Runs `body` at each position below `count`, each in its own thread. Returns the number of tasks.

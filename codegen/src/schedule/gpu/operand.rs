@@ -17,7 +17,7 @@
 use pdc_ir::{Conv, DType, Dim, Graph, Value};
 
 use super::collapsed::lanes_dividing;
-use crate::kernel::{KernelBuilder, VECTOR_BYTES, Var};
+use crate::kernel::{Buffer, KernelBuilder, VECTOR_BYTES, Var};
 use crate::schedule::evaluator::{Evaluator, lanes_of};
 use crate::schedule::probe::{Probe, Regularity};
 
@@ -25,7 +25,7 @@ use crate::schedule::probe::{Probe, Regularity};
 pub(super) const OUTER: usize = 0;
 pub(super) const DEPTH: usize = 1;
 
-/// The widest vector that is read. It must divide both sides of every tile, and the shortest is 8.
+/// The widest vector that is read.
 const MAX_LANES: usize = 8;
 
 /// Gives an element's index in the tensor, from its index in the batch and along each side.
@@ -40,6 +40,9 @@ pub(super) struct Operand<'a> {
     pub contiguous_side: usize,
     /// How many elements along that side one thread can read at once.
     pub lanes: usize,
+    /// How many elements along that side are adjacent and aligned in memory. It is 0 if the operand
+    /// is computed.
+    pub stored_lanes: usize,
     index_map: IndexMap<'a>,
     /// The axes of the tensor that are padded: an index out of their range reads as zero.
     padded_axes: Vec<usize>,
@@ -72,7 +75,18 @@ impl<'a> Operand<'a> {
             };
         let index_map = Box::new(index_map);
         let padded_axes = Vec::new();
-        Operand { value, dtype: ty.dtype, sides, contiguous_side, lanes, index_map, padded_axes }
+        let stored_lanes = stored_lanes(body, value, fastest[contiguous_side], lanes);
+        let dtype = ty.dtype;
+        Operand {
+            value,
+            dtype,
+            sides,
+            contiguous_side,
+            lanes,
+            stored_lanes,
+            index_map,
+            padded_axes,
+        }
     }
 
     /// The operands of a `MatMul`, and the shape of their batch. If the right one is a single
@@ -132,6 +146,7 @@ impl<'a> Operand<'a> {
             // One vector cannot read several windows. They may be a stride apart, and some may lie
             // in the padding while others do not.
             windows.lanes = 1;
+            windows.stored_lanes = windows.stored_lanes.min(1);
         }
         let sides = [vec![columns], depth.into()];
         let fastest = [channel_axis, spatial];
@@ -146,30 +161,57 @@ impl<'a> Operand<'a> {
         self.sides[side].iter().product()
     }
 
-    /// How many elements one read covers along a side.
-    pub fn lanes_along(&self, side: usize) -> usize {
-        if side == self.contiguous_side { self.lanes } else { 1 }
+    /// The index along one side of the first element of a vector with so many `lanes` along that
+    /// side. The `position` counts such vectors.
+    pub fn index(
+        &self,
+        k: &mut KernelBuilder,
+        side: usize,
+        position: Dim,
+        lanes: usize,
+    ) -> Vec<Dim> {
+        let mut sizes = self.sides[side].clone();
+        let last = sizes.len() - 1;
+        sizes[last] = sizes[last].floor_div(lanes);
+        // Formulas cancel in an address. But the coordinates in a padded image are also compared at
+        // every step, and as remainders those take only 32 bits.
+        let mut index = match self.padded_axes.is_empty() {
+            true => k.unravel(position, &sizes),
+            false => k.coordinates(position, &Vec::from_iter(sizes.iter().map(|&it| ("", it)))),
+        };
+        index[last] = index[last] * lanes;
+        index
     }
 
-    /// Reads the vector at a position along each side. Along the contiguous side, the position
-    /// counts vectors rather than elements.
+    /// Reads so many `lanes` along the contiguous side, from an [`index`](Self::index) along each.
     pub fn vector(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         item: &[Dim],
-        position: &[Dim],
+        side_indices: [&[Dim]; 2],
+        lanes: usize,
     ) -> Var {
-        let [outer, depth] = [OUTER, DEPTH].map(|side| {
-            let mut sizes = self.sides[side].clone();
-            let lanes = self.lanes_along(side);
-            let last = sizes.len() - 1;
-            sizes[last] = sizes[last].floor_div(lanes);
-            let mut index = k.unravel(position[side], &sizes);
-            index[last] = index[last] * lanes + k.lane(lanes);
-            index
-        });
-        self.element(k, evaluator, item, [&outer, &depth])
+        let mut indices = side_indices.map(<[Dim]>::to_vec);
+        let innermost = indices[self.contiguous_side].last_mut().expect("a side has an axis");
+        *innermost = *innermost + k.lane(lanes);
+        self.element(k, evaluator, item, indices.each_ref().map(Vec::as_slice))
+    }
+
+    /// The buffer and the offset of an element of an operand that is in memory. They are valid only
+    /// outside the padding, so this adds to `bounds` each `(position, extent)` that must hold.
+    pub fn locate(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        item: &[Dim],
+        side_indices: [&[Dim]; 2],
+        bounds: &mut Vec<(Dim, Dim)>,
+    ) -> (Buffer, Dim) {
+        let index = (self.index_map)(item, side_indices);
+        let shape = evaluator.body.shape(self.value);
+        bounds.extend(self.padded_axes.iter().map(|&axis| (index[axis], shape[axis])));
+        evaluator.locate(k, self.value, &index).expect("the operand is in memory")
     }
 
     /// Reads the element at an index along each side, which is zero in the padding.
@@ -193,4 +235,22 @@ impl<'a> Operand<'a> {
             evaluator.at(k, self.value, &index)
         })
     }
+}
+
+/// The widest vector along an `axis` of `value`, up to `most` lanes, whose elements are adjacent and
+/// aligned in memory wherever it starts at a multiple of its width. It is 0 if `value` is computed.
+fn stored_lanes(body: &Graph, value: Value, axis: usize, most: usize) -> usize {
+    let is_stored = |&lanes: &usize| {
+        let mut k = KernelBuilder::new();
+        let mut sizes = body.shape(value).to_vec();
+        sizes[axis] = sizes[axis].floor_div(lanes);
+        let mut index = Vec::from_iter(sizes.into_iter().map(|size| k.any_position(size)));
+        let lane = k.lane(lanes);
+        index[axis] = index[axis] * lanes + lane;
+        Evaluator::new(body).locate(&mut k, value, &index).is_some_and(|(_, offset)| {
+            let first = offset - lane;
+            k.lanes_of(first) == 1 && first.modulo(lanes) == Dim::ZERO
+        })
+    };
+    (0..=most.ilog2()).rev().map(|power| 1 << power).find(is_stored).unwrap_or(0)
 }

@@ -1,141 +1,202 @@
 //! Moving tiles of an operand from global memory to shared memory.
 //!
 //! ```text
-//! prefetch: for vector in this thread's share of the tile:
-//!               registers[vector] = operand[vector], or zeros beyond the operand's edges
-//! store:    for vector in this thread's share of the tile:
-//!               tile[vector] = registers[vector]
+//! fetch: for vector in this thread's share of the tile:
+//!            start a copy from operand[vector] to tile[vector]    if the operand is in memory
+//!            registers[vector] = operand[vector]                  if it must be computed
+//! land:  for vector in this thread's share of the tile:
+//!            tile[vector] = registers[vector]                     if it was computed
 //! ```
 //!
-//! The two steps are separate so that the loads of the next tile can be in flight while the current
-//! one is multiplied. The zeros add nothing to a sum, so multiplying needs no bounds checks.
+//! Either way, the loads are in flight while an earlier tile is multiplied. Past the operand's edges
+//! a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
 
 use pdc_ir::{DType, Dim};
 
-use super::if_below;
 use super::operand::{DEPTH, OUTER, Operand};
-use crate::kernel::{Buffer, KernelBuilder, Kind, Registers, VECTOR_BYTES};
+use super::tile::{CHUNKS, Tile};
+use super::{extent_in_tile, if_below};
+use crate::kernel::{KernelBuilder, Kind, Registers, VECTOR_BYTES};
 use crate::schedule::evaluator::Evaluator;
 
-/// A matrix in shared memory.
-#[derive(Clone, Copy)]
-pub(super) struct Tile {
-    pub buffer: Buffer,
-    pub dtype: DType,
-    pub shape: [i64; 2],
-    /// The side along which elements are adjacent.
-    pub contiguous_side: usize,
-    /// The distance in elements for one step along the other side.
-    stride: i64,
-}
+/// So many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
+/// they read one line.
+const THREADS_ALONG: i64 = CHUNKS;
 
-impl Tile {
-    pub fn new(
-        k: &mut KernelBuilder,
-        name: &'static str,
-        dtype: DType,
-        shape: [i64; 2],
-        contiguous_side: usize,
-    ) -> Tile {
-        // One vector of padding shifts each line to other banks than the line before, which avoids
-        // bank conflicts, and keeps it aligned for vector accesses.
-        let stride = shape[contiguous_side] + (VECTOR_BYTES / dtype.size()) as i64;
-        Tile {
-            buffer: k.shared(name, dtype, stride * shape[1 - contiguous_side]),
-            dtype,
-            shape,
-            contiguous_side,
-            stride,
-        }
-    }
+/// The fewest bytes that can be copied asynchronously.
+const MIN_COPY_BYTES: usize = 4;
 
-    pub fn offset(self, position: [Dim; 2]) -> Dim {
-        position[1 - self.contiguous_side] * self.stride + position[self.contiguous_side]
-    }
-}
-
-/// The copying of one operand's tiles into one tile of shared memory.
+/// How the tiles of one block of an operand are filled.
 pub(super) struct Staging<'a> {
     operand: &'a Operand<'a>,
-    pub tile: Tile,
-    /// This thread's vectors, between `prefetch` and `store`.
-    prefetched: Registers,
-    /// The tile's shape, counted in the operand's vectors.
+    item: &'a [Dim],
+    /// How many elements a vector covers along each side.
+    lanes: [usize; 2],
+    is_copied: bool,
+    /// The tile's shape, counted in vectors.
     vectors: [i64; 2],
+    /// The shape of the grid that the threads form. It is laid over the tile again and again.
+    grid: [i64; 2],
+    /// This thread's place in that grid.
+    place: [Dim; 2],
+    /// Where each of this thread's rounds down the outer side is. These are worked out once, and
+    /// serve for every tile.
+    outer: Vec<Coordinate>,
+}
+
+/// Where a vector is along one side of an operand.
+struct Coordinate {
+    index: Vec<Dim>,
+    /// The `(position, extent)` that tells whether it lies within the operand.
+    bound: (Dim, Dim),
+}
+
+/// A tile that is on its way.
+#[must_use]
+pub(super) struct Fetched {
+    tile: Tile,
+    /// This thread's vectors, unless they are being copied.
+    vectors: Option<Registers>,
+}
+
+/// How many elements of an operand go to a tile at once, and whether they are copied there. The
+/// tile has this `dtype` and this `contiguous_side`.
+pub(super) fn transfer(operand: &Operand, dtype: DType, contiguous_side: usize) -> (usize, bool) {
+    let most =
+        if operand.contiguous_side == contiguous_side { VECTOR_BYTES / dtype.size() } else { 1 };
+    let copied = operand.stored_lanes.min(most);
+    if operand.dtype == dtype && copied * dtype.size() >= MIN_COPY_BYTES {
+        (copied, true)
+    } else {
+        (operand.lanes.min(most), false)
+    }
 }
 
 impl<'a> Staging<'a> {
+    /// Prepares to fill tiles like `tile` from one `block` of the operand's outer side. `order`
+    /// gives the position in the block that each position in the tile holds.
     pub fn new(
         k: &mut KernelBuilder,
-        name: &'static str,
         operand: &'a Operand<'a>,
+        item: &'a [Dim],
         tile: Tile,
+        block: Dim,
+        order: impl Fn(&mut KernelBuilder, Dim) -> Dim,
     ) -> Staging<'a> {
-        let vectors =
-            [OUTER, DEPTH].map(|side| tile.shape[side] / operand.lanes_along(side) as i64);
-        let kind = Kind { dtype: operand.dtype, lanes: operand.lanes };
-        let prefetched = k.registers(name, kind, vectors_per_thread(k, vectors));
-        Staging { operand, tile, prefetched, vectors }
+        let (along, is_copied) = transfer(operand, tile.dtype, tile.contiguous_side);
+        let side = operand.contiguous_side;
+        let mut lanes = [1; 2];
+        lanes[side] = along;
+        let vectors = [OUTER, DEPTH].map(|side| tile.shape[side] / lanes[side] as i64);
+
+        let thread = k.thread();
+        let threads_across = k.threads() / THREADS_ALONG;
+        let [across, along] =
+            k.cell(thread, [("across", threads_across), ("along", THREADS_ALONG)]);
+        let mut grid = [threads_across; 2];
+        let mut place = [across; 2];
+        grid[side] = THREADS_ALONG;
+        place[side] = along;
+
+        let mut staging =
+            Staging { operand, item, lanes, is_copied, vectors, grid, place, outer: Vec::new() };
+        for round in 0..staging.rounds(OUTER) {
+            let in_block = order(k, place[OUTER] + round * grid[OUTER]);
+            staging.outer.push(staging.coordinate(k, OUTER, block, in_block));
+        }
+        staging
     }
 
-    /// Loads a tile into registers. `tile_index` counts tiles along each side of the operand.
-    pub fn prefetch(
+    /// Starts to fill `tile` from one `step` along the operand's depth, if `position < limit`.
+    pub fn fetch(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        item: &[Dim],
-        tile_index: [Dim; 2],
-    ) {
+        tile: Tile,
+        step: Dim,
+        (position, limit): (Dim, Dim),
+    ) -> Fetched {
         let operand = self.operand;
-        self.for_each_vector(k, |k, slot, position| {
-            let bounds = [OUTER, DEPTH].map(|side| {
-                let extent = operand.extent(side).floor_div(operand.lanes_along(side));
-                (tile_index[side] * self.vectors[side] + position[side], extent)
+        let lanes = self.lanes[operand.contiguous_side];
+        let kind = Kind { dtype: operand.dtype, lanes };
+        let count = self.rounds(OUTER) * self.rounds(DEPTH);
+        let vectors = (!self.is_copied).then(|| k.registers("fetched", kind, count));
+        if_below(k, position, limit, |k, _| {
+            self.for_each_vector(k, |k, slot, in_tile, outer| {
+                let inner = self.coordinate(k, DEPTH, step, in_tile[DEPTH]);
+                let mut bounds = vec![outer.bound, inner.bound];
+                let indices = [&outer.index[..], &inner.index];
+                if let Some(vectors) = vectors {
+                    let zero = k.constant(kind.dtype, 0);
+                    let zeros = k.splat(zero, lanes);
+                    let vector = k.within_or(&bounds, zeros, |k, _| {
+                        operand.vector(k, evaluator, self.item, indices, lanes)
+                    });
+                    return vectors.set(k, slot, vector);
+                }
+                let from = operand.locate(k, evaluator, self.item, indices, &mut bounds);
+                let to = self.offset(k, tile, in_tile);
+                k.copy_async((tile.buffer, to), from, lanes, &bounds);
             });
-            let zero = k.constant(operand.dtype, 0);
-            let zeros = k.splat(zero, operand.lanes);
-            let vector = k.within_or(&bounds, zeros, |k, checked| {
-                operand.vector(k, evaluator, item, checked)
+        });
+        Fetched { tile, vectors }
+    }
+
+    /// Stores what was fetched into registers, under the same condition as it was fetched.
+    pub fn land(&self, k: &mut KernelBuilder, fetched: Fetched, (position, limit): (Dim, Dim)) {
+        let Fetched { tile, vectors: Some(vectors) } = fetched else { return };
+        if_below(k, position, limit, |k, _| {
+            self.for_each_vector(k, |k, slot, in_tile, _| {
+                let vector = vectors.get(k, slot);
+                let converted = k.cast(vector, tile.dtype);
+                let lane = k.lane(k.kind(vector).lanes);
+                let offset = self.offset(k, tile, in_tile);
+                k.store(tile.buffer, offset + lane, converted);
             });
-            self.prefetched.set(k, slot, vector);
         });
     }
 
-    /// Writes the prefetched tile to shared memory. A barrier must come before any thread reads it.
-    pub fn store(&self, k: &mut KernelBuilder) {
-        let Operand { contiguous_side, lanes, .. } = *self.operand;
-        self.for_each_vector(k, |k, slot, mut position| {
-            let vector = self.prefetched.get(k, slot);
-            let converted = k.cast(vector, self.tile.dtype);
-            position[contiguous_side] = position[contiguous_side] * lanes + k.lane(lanes);
-            k.store(self.tile.buffer, self.tile.offset(position), converted);
-        });
+    /// Where along one side the vector `in_tile` is, in the tile with this `number`.
+    fn coordinate(
+        &self,
+        k: &mut KernelBuilder,
+        side: usize,
+        number: Dim,
+        in_tile: Dim,
+    ) -> Coordinate {
+        let extent = self.operand.extent(side).floor_div(self.lanes[side]);
+        let position = number * self.vectors[side] + in_tile;
+        let assumed = k.assume(position, extent);
+        let index = self.operand.index(k, side, assumed, self.lanes[side]);
+        Coordinate { index, bound: (in_tile, extent_in_tile(extent, number, self.vectors[side])) }
     }
 
-    /// Runs `body` for each of this thread's vectors, with its register and its position in the
-    /// tile. Neighbouring threads take neighbouring vectors along the operand's contiguous side.
+    /// How many vectors a thread has along one side of a tile.
+    fn rounds(&self, side: usize) -> i64 {
+        (self.vectors[side] + self.grid[side] - 1) / self.grid[side]
+    }
+
+    fn offset(&self, k: &mut KernelBuilder, tile: Tile, vector: [Dim; 2]) -> Dim {
+        tile.offset(k, [OUTER, DEPTH].map(|side| vector[side] * self.lanes[side]))
+    }
+
+    /// Runs `body` for each of this thread's vectors, with its register, its position in the tile
+    /// and where it is along the operand's outer side. The rounds down that side are written out, so
+    /// that their addresses are hoisted from the loop over tiles.
     fn for_each_vector(
         &self,
         k: &mut KernelBuilder,
-        body: impl FnOnce(&mut KernelBuilder, Dim, [Dim; 2]),
+        mut body: impl FnMut(&mut KernelBuilder, Dim, [Dim; 2], &Coordinate),
     ) {
-        let contiguous_side = self.operand.contiguous_side;
-        let thread = k.thread();
-        let width = self.vectors[contiguous_side];
-        let height = self.vectors[1 - contiguous_side];
-        let lines_per_round = k.threads() / width;
-        let [first_line, in_line] = k.cell(thread, [("line", lines_per_round), ("along", width)]);
-        k.unrolled(vectors_per_thread(k, self.vectors), |k, slot| {
-            if_below(k, slot * lines_per_round + first_line, height.into(), |k, line| {
-                let position =
-                    if contiguous_side == OUTER { [in_line, line] } else { [line, in_line] };
-                body(k, slot, position);
-            });
+        k.unrolled(self.rounds(DEPTH), |k, depth_round| {
+            let depth = depth_round * self.grid[DEPTH] + self.place[DEPTH];
+            for (round, coordinate) in (0..).zip(&self.outer) {
+                let outer = self.place[OUTER] + round * self.grid[OUTER];
+                let in_tile = [outer, depth];
+                let bounds = [OUTER, DEPTH].map(|side| (in_tile[side], self.vectors[side].into()));
+                let slot = depth_round * self.rounds(OUTER) + round;
+                k.within(&bounds, |k, _| body(k, slot, in_tile, coordinate));
+            }
         });
     }
-}
-
-/// How many vectors each thread moves.
-fn vectors_per_thread(k: &KernelBuilder, [height, width]: [i64; 2]) -> i64 {
-    (height * width / k.threads()).max(1)
 }

@@ -1,77 +1,102 @@
 //! Choosing the size of the blocks into which a product's result is cut.
-//!
-//! A large block reuses more of what it loads, but too few blocks leave most of a GPU idle. The
-//! choice is the tiling with the least estimated time:
-//!
-//! ```text
-//! waves = ceil(blocks / multiprocessors)
-//! time = waves * elements in a block / efficiency
-//! ```
 
-use pdc_ir::{DType, Dim};
-use pdc_passes::typical_size;
+use pdc_ir::Dim;
 
-use super::{COLUMNS, MULTIPROCESSORS, ROWS};
+use super::accumulator::{Engine, MathMode};
+use super::{COLUMNS, MULTIPROCESSORS, ROWS, Target};
 
 /// One way to cut a product into blocks.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
+    pub engine: Engine,
     /// The rows and columns of a block of the result.
     pub shape: [i64; 2],
-    /// How much of the summed axis an operand's tile holds, without tensor cores.
-    pub depth: i64,
-    /// The number of groups of threads among which a tile's depth is split.
-    pub slices: i64,
-    /// A guess at its speed, as a percentage of the best tiling's.
-    efficiency: i64,
+    /// How many warps lie down and across a block. Each has a multiple of 16 rows, and exactly 16
+    /// with `wgmma`. It has a multiple of 16 columns with `mma`, and of 8 otherwise.
+    pub warps: [i64; 2],
+    /// How many tiles of each operand shared memory holds: at least 2, or 3 with `wgmma`.
+    pub stages: i64,
+    /// How many blocks must fit in a multiprocessor's registers.
+    pub resident: i64,
 }
 
-/// Largest first. Each fits in the 48 KB of shared memory that a kernel may declare.
-const LARGE: [Tiling; 3] = [
-    Tiling { shape: [128, 128], depth: 8, slices: 1, efficiency: 100 },
-    Tiling { shape: [64, 64], depth: 16, slices: 1, efficiency: 75 },
-    Tiling { shape: [128, 32], depth: 16, slices: 1, efficiency: 65 },
-];
+/// A batch of products, as far as the choice of its tilings goes.
+#[derive(Clone, Copy)]
+pub(super) struct Problem {
+    /// How many products there are, and the rows and columns of each.
+    pub sizes: [Dim; 3],
+    pub depth: Dim,
+    pub mode: MathMode,
+    pub target: Target,
+    /// What a block's rows and columns must be multiples of, for its tiles to be filled quickly.
+    pub multiples: [i64; 2],
+    /// Whether both operands are copied 16 bytes at a time. Other ways take many more registers.
+    pub is_lean: bool,
+    pub is_conv: bool,
+    /// The simple operations that the region does for each sum.
+    pub epilogue_work: i64,
+    /// The size of an element of the output.
+    pub output_bytes: i64,
+}
 
-/// This block has only four sums for each thread. Splitting its depth four ways gives each thread
-/// 16 partial sums instead, so that it reuses more of what it loads.
-const SMALL: Tiling = Tiling { shape: [32, 32], depth: 32, slices: 4, efficiency: 35 };
+/// One kernel of a product.
+pub(super) struct Choice {
+    pub tiling: Tiling,
+    /// Among how many blocks the depth is split. If that is not 1, the launch must have at most
+    /// `COOPERATING_BLOCKS` blocks in all.
+    pub split: Dim,
+    /// 1 at the sizes where this kernel should run, and 0 elsewhere.
+    pub flag: Dim,
+}
 
-/// A product no deeper than this has its tiling chosen at compile time. Its blocks finish quickly,
-/// so a wrong guess at the sizes costs too little to be worth a second kernel.
-const MAX_SHALLOW_DEPTH: i64 = 128;
-
-/// The tilings to compile for a batch of products, whose `sizes` are its count, rows and columns.
-/// Each comes with a flag that is 1 at the sizes where it should run, and 0 elsewhere. Exactly one
-/// flag is 1 at any sizes.
-pub(super) fn choose(sizes: [Dim; 3], depth: Dim, sum_type: DType) -> Vec<(Tiling, Dim)> {
-    let typical_time = |tiling: &Tiling| typical_size(tiling.waves(sizes)) * tiling.wave_time();
-    // The largest keeps 64 sums in each thread, which takes too many registers at 64 bits each.
-    let fitting = LARGE.into_iter().skip(usize::from(sum_type.size() > 4));
-    let large = fitting.min_by_key(typical_time).expect("there are tilings");
-    let is_small = if typical_size(depth) <= MAX_SHALLOW_DEPTH {
-        i64::from(typical_time(&SMALL) < typical_time(&large)).into()
-    } else {
-        let time = |tiling: Tiling| tiling.waves(sizes) * tiling.wave_time();
-        time(SMALL).less_flag(time(large))
+/// The kernels to compile for a problem. Exactly one flag is 1 at any sizes.
+pub(super) fn choose(problem: &Problem) -> Vec<Choice> {
+    let Problem { sizes, depth, mode, target, is_lean, .. } = *problem;
+    let tiling =
+        |engine, shape, warps, stages| Tiling { engine, shape, warps, stages, resident: 1 };
+    let [small, large] = match (mode.has_tensor_cores, target.has_wgmma) {
+        (true, true) if is_lean => [
+            tiling(Engine::Wgmma, [64, 32], [4, 1], 8),
+            tiling(Engine::Wgmma, [256, 128], [16, 1], 4),
+        ],
+        (true, true) => [
+            tiling(Engine::Wgmma, [64, 64], [4, 1], 4),
+            tiling(Engine::Wgmma, [128, 64], [8, 1], 4),
+        ],
+        (true, false) => {
+            [tiling(Engine::Mma, [64, 64], [2, 2], 4), tiling(Engine::Mma, [128, 128], [2, 4], 3)]
+        }
+        (false, _) => {
+            [tiling(Engine::Fma, [32, 32], [2, 2], 6), tiling(Engine::Fma, [128, 64], [4, 2], 3)]
+        }
     };
-    let both = [(large, Dim::ONE - is_small), (SMALL, is_small)];
-    both.into_iter().filter(|&(_, flag)| flag != Dim::ZERO).collect()
+    let blocks = |tiling: Tiling| tiling.grid(sizes).iter().product::<Dim>();
+    let is_small = blocks(large).less_flag(MULTIPROCESSORS / 2);
+    let steps = depth.floor_div(512).max(1);
+    let split =
+        Dim::from(2 * MULTIPROCESSORS).floor_div(blocks(small).max(1)).min(steps).clamp(1, 8);
+    let both = [
+        Choice { tiling: large, split: Dim::ONE, flag: Dim::ONE - is_small },
+        Choice { tiling: small, split, flag: is_small },
+    ];
+    both.into_iter().filter(|choice| choice.flag != Dim::ZERO).collect()
 }
 
 impl Tiling {
+    pub fn threads(self) -> i64 {
+        self.warps[ROWS] * self.warps[COLUMNS] * crate::kernel::WARP
+    }
+
     /// The number of blocks along the batch, the rows and the columns.
     pub fn grid(self, [count, rows, columns]: [Dim; 3]) -> [Dim; 3] {
         [count, rows.ceil_div(self.shape[ROWS]), columns.ceil_div(self.shape[COLUMNS])]
     }
+}
 
-    /// The number of blocks that the busiest multiprocessor runs.
-    fn waves(self, sizes: [Dim; 3]) -> Dim {
-        self.grid(sizes).iter().product::<Dim>().ceil_div(MULTIPROCESSORS)
-    }
-
-    /// The time of one block, in units that serve only to compare tilings.
-    fn wave_time(self) -> i64 {
-        self.shape[ROWS] * self.shape[COLUMNS] * 100 / self.efficiency
+impl std::fmt::Display for Tiling {
+    /// As it stands in a kernel's name, such as `wgmma_128x64`.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let engine = format!("{:?}", self.engine).to_lowercase();
+        write!(f, "{engine}_{}x{}", self.shape[ROWS], self.shape[COLUMNS])
     }
 }

@@ -16,12 +16,13 @@
 //! Weights are relative to the greatest score so far, so that `exp` cannot overflow. When that
 //! maximum grows, `factor` rescales what was summed under the old one.
 
+mod accumulator;
+mod staging;
+
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
 use pdc_passes::typical_size;
 
-use super::accumulator::{Accumulator, MathMode};
 use super::operand::{DEPTH, OUTER, Operand};
-use super::staging::{Staging, Tile};
 use super::team::{Member, Teams, identity};
 use super::{COLUMNS, coordinates, if_below, if_below_or, launch, power_of_two};
 use crate::kernel::{Buffer, KernelBuilder, Kind, Local, Var};
@@ -29,6 +30,8 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::Fold;
 use crate::schedule::sequences::{Sequences, Tokens};
 use crate::schedule::{Cost, Scheduled};
+use accumulator::{Accumulator, MathMode};
+use staging::{Staging, Tile};
 
 /// The number of queries, and of keys, in a tile of scores.
 const QUERIES: i64 = 32;

@@ -1,14 +1,7 @@
 //! Matrix products and convolutions, both seen as a batch of products of
 //! [operands](super::operand).
 //!
-//! ```text
-//! parallel for item in batch, block of rows, block of columns:
-//!     sums = 0, in the registers of the block's threads
-//!     for step along the depth:
-//!         copy a tile of each operand to shared memory
-//!         sums += left tile . right tile
-//!     run the epilogue on sums
-//! ```
+//! Most are [`tiled`].
 //!
 //! A batch of products with very few columns, such as a depthwise convolution, would leave the
 //! tiles nearly empty. It is computed directly:
@@ -19,14 +12,21 @@
 //!     run the epilogue on sum
 //! ```
 
-use pdc_ir::{Dim, Graph, Node, Op};
+mod epilogue;
+mod pipeline;
+mod split;
+mod tiled;
+
+use std::collections::BTreeSet;
+
+use pdc_ir::{Dim, Graph, Node, Op, Value};
 use pdc_passes::typical_size;
 
-use super::accumulator::{Accumulator, MathMode};
+use super::accumulator::MathMode;
 use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};
-use super::tiling::{self, Tiling};
-use super::{THREADS, coordinates, launch, thread_per_position};
+use super::tiling::{self, Choice};
+use super::{THREADS, Target, coordinates, launch, thread_per_position};
 use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
@@ -40,8 +40,11 @@ const MIN_TILED_COLUMNS: i64 = 8;
 const MAX_DIRECT_DEPTH: i64 = 1 << 10;
 
 struct Product<'a> {
+    body: &'a Graph,
     node: &'a Node,
     operands: [Operand<'a>; 2],
+    /// Whether each operand reads only weights, which no launch writes.
+    are_constant: [bool; 2],
     /// The shape of the batch. For a convolution, it is the number of groups.
     batch: Vec<Dim>,
     /// The size of each result in the batch.
@@ -52,9 +55,16 @@ struct Product<'a> {
 
 /// Returns a launch for each tiling that the product may need, or one direct launch. At any sizes,
 /// only one of them has tasks.
-pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> {
+pub(super) fn schedule(
+    body: &Graph,
+    weights: &[Value],
+    node: &Node,
+    target: Target,
+) -> Vec<Scheduled> {
     let left = node.operands[0];
     let right = node.operands[1];
+    let are_constant =
+        [left, right].map(|operand| inputs_of(body, operand).iter().all(|it| weights.contains(it)));
     let result = body.ty(node.results[0]);
     let (operands, batch) = match &node.op {
         Op::Conv(conv) => {
@@ -67,8 +77,8 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> 
     let depth = left.extent(DEPTH);
     let rows = left.extent(OUTER);
     let columns = right.extent(OUTER);
-    let mode = MathMode::new(left.dtype, result.dtype, tf32);
-    let product = Product { node, operands, batch, rows, columns, mode };
+    let mode = MathMode::new(left.dtype, result.dtype, target.tf32);
+    let product = Product { body, node, operands, are_constant, batch, rows, columns, mode };
     let name = if product.is_conv() { "conv" } else { "matmul" };
     let is_direct = count != Dim::ONE
         && columns.range().1 < MIN_TILED_COLUMNS
@@ -85,42 +95,29 @@ pub(super) fn schedule(body: &Graph, node: &Node, tf32: bool) -> Vec<Scheduled> 
         });
         return vec![direct];
     }
-    let tiled = |(tiling, flag)| {
-        launch(name, body, THREADS, |k, evaluator| cost(product.tiled(k, evaluator, tiling), flag))
+    let tiled = |Choice { tiling, split, flag }| {
+        launch(&format!("{name}_{tiling}"), body, tiling.threads(), |k, evaluator| {
+            cost(product.tiled(k, evaluator, tiling, split), flag)
+        })
     };
-    tiling::choose(product.sizes(), depth, mode.sum_type).into_iter().map(tiled).collect()
+    tiling::choose(&product.problem(target)).into_iter().map(tiled).collect()
+}
+
+/// The inputs of a region that a value is computed from.
+fn inputs_of(body: &Graph, value: Value) -> Vec<Value> {
+    let mut needed = BTreeSet::from([value]);
+    for node in body.nodes().iter().rev() {
+        if needed.remove(&node.results[0]) {
+            needed.extend(&node.operands);
+        }
+    }
+    needed.into_iter().collect()
 }
 
 impl Product<'_> {
     /// How many products there are, and the rows and columns of each.
     fn sizes(&self) -> [Dim; 3] {
         [self.batch.iter().product(), self.rows, self.columns]
-    }
-
-    /// Writes the tiled nest, and returns the number of tasks.
-    fn tiled(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, tiling: Tiling) -> Dim {
-        let Tiling { shape, mut depth, slices, .. } = tiling;
-        let mode = self.mode;
-        if mode.has_tensor_cores {
-            // Their tiles are twice as deep, in bytes, as a tile of `f32` without tensor cores.
-            depth *= 8 / mode.operand_type.size() as i64;
-        }
-        let grid = tiling.grid(self.sizes());
-        let tasks = grid.iter().product();
-        let [items, block_rows, block_columns] = grid;
-        k.tasks(tasks, |k, task| {
-            let axes =
-                [("item", items), ("block_row", block_rows), ("block_column", block_columns)];
-            let [item, block_row, block_column] = coordinates(k, task, axes);
-            let item = k.unravel(item, &self.batch);
-            let block = [block_row, block_column];
-            let sums = Accumulator::new(k, "sums", mode, shape, slices);
-            sums.add_product(k, evaluator, &self.operands, &item, block, depth);
-            sums.run_epilogue(k, block, [self.rows, self.columns], |k, position, sum| {
-                self.epilogue(k, evaluator, &item, position, sum)
-            });
-        });
-        tasks
     }
 
     /// Writes the direct nest, and returns the number of tasks. In a depthwise convolution,
@@ -159,7 +156,7 @@ impl Product<'_> {
                 k.assign(sum, total);
             });
             let total = k.read(sum);
-            self.epilogue(k, evaluator, &item, [row, column], total);
+            self.finish(k, evaluator, &item, [row, column], total);
         })
     }
 
@@ -167,29 +164,45 @@ impl Product<'_> {
         matches!(self.node.op, Op::Conv(_))
     }
 
-    /// Computes and stores the output for one vector of sums. Only reshapes and elementwise ops lie
-    /// between the two, so they have the same row-major position.
-    fn epilogue(
+    /// Computes and stores the output for one vector of sums.
+    fn finish(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         item: &[Dim],
-        [row, column]: [Dim; 2],
+        position: [Dim; 2],
         sum: Var,
     ) {
-        let body = evaluator.body;
         let result = self.node.results[0];
+        let rounded = k.cast(sum, self.body.ty(result).dtype);
+        evaluator.residents.insert(result, Resident::Var(rounded));
+        // Widening a 16-bit result again gives the sum as it was before it was rounded.
+        let widening = Op::Cast(k.kind(sum).dtype);
+        let nodes = self.body.nodes().iter();
+        for cast in nodes.filter(|node| node.op == widening && node.operands == [result]) {
+            evaluator.residents.insert(cast.results[0], Resident::Var(sum));
+        }
+        let output = self.body.outputs()[0];
+        let index = self.index_in(k, output, item, position);
+        let element = evaluator.at(k, output, &index);
+        evaluator.store(k, &index, element);
+    }
+
+    /// The index in a value of the epilogue that goes with one row and column. Only reshapes and
+    /// elementwise ops follow the product, so the two have the same row-major position.
+    fn index_in(
+        &self,
+        k: &KernelBuilder,
+        value: Value,
+        item: &[Dim],
+        [row, column]: [Dim; 2],
+    ) -> Vec<Dim> {
         let item = ravel(item, &self.batch);
         let [count, rows, columns] = self.sizes();
         let (index, sizes) = match self.is_conv() {
             true => ([row, item * columns + column], [rows, count * columns]),
             false => ([item * rows + row, column], [count * rows, columns]),
         };
-        let rounded = k.cast(sum, body.ty(result).dtype);
-        evaluator.residents.insert(result, Resident::Var(rounded));
-        let output = body.outputs()[0];
-        let index = reshape_index(k, &index, &sizes, body.shape(output));
-        let element = evaluator.at(k, output, &index);
-        evaluator.store(k, &index, element);
+        reshape_index(k, &index, &sizes, self.body.shape(value))
     }
 }

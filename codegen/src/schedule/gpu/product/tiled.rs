@@ -1,0 +1,136 @@
+//! A product in blocks, whose operands pass through shared memory.
+//!
+//! ```text
+//! parallel for item in batch, block of rows, block of columns, part of the depth:
+//!     sums = 0, in the registers of the block's threads
+//!     for step along this part of the depth:
+//!         sums += left tile . right tile
+//!     if the depth is split, the last part to arrive adds up all of them, and the others stop
+//!     run the epilogue on sums
+//! ```
+
+use pdc_ir::Dim;
+
+use super::epilogue::Epilogue;
+use super::pipeline::{Feed, Pipeline};
+use super::{Product, split};
+use crate::kernel::{KernelBuilder, VECTOR_BYTES};
+use crate::schedule::element_work;
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::gpu::accumulator::Accumulator;
+use crate::schedule::gpu::operand::{DEPTH, OUTER};
+use crate::schedule::gpu::staging::{Staging, transfer};
+use crate::schedule::gpu::tile::{LINE_BYTES, Tile};
+use crate::schedule::gpu::tiling::{Problem, Tiling};
+use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates};
+
+impl Product<'_> {
+    /// What the choice of its tilings depends on.
+    pub(super) fn problem(&self, target: Target) -> Problem {
+        let dtype = self.mode.operand_type;
+        let sides = [ROWS, COLUMNS].map(|axis| self.best_tile_side(axis));
+        let is_streamed = |axis: usize| {
+            let whole_chunks = (VECTOR_BYTES / dtype.size(), true);
+            transfer(&self.operands[axis], dtype, sides[axis]) == whole_chunks
+        };
+        Problem {
+            sizes: self.sizes(),
+            depth: self.operands[ROWS].extent(DEPTH),
+            mode: self.mode,
+            target,
+            multiples: sides.map(|side| if side == OUTER { self.line_length() } else { 1 }),
+            is_lean: is_streamed(ROWS) && is_streamed(COLUMNS),
+            is_conv: self.is_conv(),
+            epilogue_work: element_work(self.body),
+            output_bytes: self.body.ty(self.body.outputs()[0]).dtype.size() as i64,
+        }
+    }
+
+    /// Writes the nest with the depth in so many `parts`, and returns the number of tasks.
+    pub(super) fn tiled(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        tiling: Tiling,
+        parts: Dim,
+    ) -> Dim {
+        k.keep_resident(tiling.resident);
+        let [items, block_rows, block_columns] = tiling.grid(self.sizes());
+        let blocks = items * block_rows * block_columns;
+        let tasks = blocks * parts;
+        k.tasks(tasks, |k, task| {
+            let [number, part] = coordinates(k, task, [("block", blocks), ("part", parts)]);
+            let axes =
+                [("item", items), ("block_row", block_rows), ("block_column", block_columns)];
+            let [item, block_row, block_column] = coordinates(k, number, axes);
+            let item = k.unravel(item, &self.batch);
+            let block = [block_row, block_column];
+
+            let tiles = [ROWS, COLUMNS].map(|axis| self.tile(k, axis, tiling));
+            let epilogue = Epilogue::new(self, tiling, &item, block, tiles[COLUMNS]);
+            let feeds = [ROWS, COLUMNS].map(|axis| {
+                let order = |k: &mut KernelBuilder, position| match axis {
+                    ROWS => position,
+                    _ => epilogue.column_at(k, position),
+                };
+                let tile = tiles[axis];
+                let staging =
+                    Staging::new(k, &self.operands[axis], &item, tile, block[axis], order);
+                Feed { staging, tile, is_constant: self.are_constant[axis] }
+            });
+            let all_steps = self.operands[ROWS].extent(DEPTH).ceil_div(self.line_length());
+            let [first, steps] = share(k, all_steps, part, parts);
+            let pipeline = Pipeline { feeds, tiling, first, steps, all_steps };
+
+            pipeline.start(k, evaluator);
+            let Tiling { engine, shape, warps, .. } = tiling;
+            let sums = Accumulator::new(k, "sums", engine, self.mode.sum_type, shape, warps);
+            let early = epilogue.load_early(k, evaluator, &sums);
+            pipeline.run(k, evaluator, &sums);
+            if parts == Dim::ONE {
+                return epilogue.run(k, evaluator, &sums, early);
+            }
+            let is_whole = split::join(k, &sums, [number, part], parts);
+            k.if_else(is_whole, |k| epilogue.run(k, evaluator, &sums, early), |_| {});
+        });
+        tasks
+    }
+
+    /// The elements in a line of a tile, which is also how deep one step is.
+    fn line_length(&self) -> i64 {
+        LINE_BYTES / self.mode.operand_type.size() as i64
+    }
+
+    /// The side that should be contiguous in an operand's tiles. Only tiles of 16-bit elements can
+    /// be read in either order.
+    fn best_tile_side(&self, axis: usize) -> usize {
+        let operand = &self.operands[axis];
+        let has_vectors = operand.lanes.max(operand.stored_lanes) > 1;
+        if self.mode.operand_type.is_half() && has_vectors {
+            operand.contiguous_side
+        } else {
+            DEPTH
+        }
+    }
+
+    fn tile(&self, k: &mut KernelBuilder, axis: usize, tiling: Tiling) -> Tile {
+        let shape = [tiling.shape[axis], self.line_length()];
+        let has_whole_lines = shape[OUTER] % self.line_length() == 0;
+        let side = if has_whole_lines { self.best_tile_side(axis) } else { DEPTH };
+        let name = ["a_tiles", "b_tiles"][axis];
+        Tile::new(k, name, self.mode.operand_type, shape, side, tiling.stages)
+    }
+}
+
+/// The first of the `steps` that one of so many equal `parts` takes, and how many it takes.
+fn share(k: &mut KernelBuilder, steps: Dim, part: Dim, parts: Dim) -> [Dim; 2] {
+    if parts == Dim::ONE {
+        return [Dim::ZERO, steps];
+    }
+    let first = (steps * part).floor_div(parts);
+    let end = (steps * (part + 1)).floor_div(parts);
+    [("first_step", first), ("steps", end - first)].map(|(name, dim)| {
+        let position = k.assume(dim, steps + 1);
+        k.called(name, position)
+    })
+}
