@@ -47,7 +47,7 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
     let mut options = pdc_passes::Options { dot_product: Some(DType::U8), ..Default::default() };
-    if name == "split-reductions" {
+    if ["merge-products", "lay-out-weights", "split-reductions"].contains(&name) {
         options.processor = pdc_passes::Processor::portable_gpu(false);
     }
     let after = pdc_passes::run(program.clone(), &options, |pass, result| {

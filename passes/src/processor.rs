@@ -1,7 +1,7 @@
 //! The kinds of processor, and all that the passes need to know of them.
 
 use pdc_format::ComputeCapability;
-use pdc_ir::{DType, Dim, Op, Type};
+use pdc_ir::{DType, Dim, Node, Op, Type};
 
 /// The longest row that one CPU thread, or one block of a GPU, sweeps while the others idle.
 const MAX_LONE_ROW: i64 = 1 << 14;
@@ -12,6 +12,13 @@ const GPU_ROWS: i64 = 64;
 /// The longest row with gaps between its elements that a GPU sweeps. It takes such rows many at a
 /// time, so that neighbouring threads read neighbouring elements, which leaves few blocks.
 const MAX_STRIDED_GPU_ROW: i64 = 1 << 10;
+
+/// The fewest columns for which a GPU takes one row by a matrix as a product. With fewer it is a
+/// reduction, which can be split.
+const MIN_ROW_PRODUCT_COLUMNS: i64 = 64;
+
+/// The most operands of a concat that a GPU's thread chooses among, by testing each in turn.
+const MAX_INLINED_PARTS: usize = 8;
 
 /// A guess at a size, for choices on a GPU that bear on speed alone. It is 1 to 2^30.
 pub fn typical_size(size: Dim) -> i64 {
@@ -72,16 +79,29 @@ impl Processor {
                 result.dtype == DType::F32
             }
             (Processor::Gpu { .. }, Op::Conv(_)) => true,
-            // A product with a vector reuses nothing, so it is best taken as a reduction.
+            // A product with one column reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu { .. }, Op::MatMul) => {
                 let (rows, columns) = result.shape.split_at(result.rank() - 1);
-                columns != [Dim::ONE] && rows.iter().any(|&size| size != Dim::ONE)
+                let has_rows = rows.iter().any(|&size| size != Dim::ONE);
+                columns[0].range().1 >= MIN_ROW_PRODUCT_COLUMNS
+                    || (columns != [Dim::ONE] && has_rows)
             }
             (Processor::Gpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => {
                 result.dtype != DType::F64
             }
             _ => false,
         }
+    }
+
+    /// Whether a node is a pad or a concat that a kernel can read where it is used. Any other is
+    /// written one piece at a time, so it must end its kernel.
+    pub fn inlines_join(self, node: &Node) -> bool {
+        let is_join = matches!(node.op, Op::Pad(_) | Op::Concat { .. });
+        self.is_gpu() && is_join && node.operands.len() <= MAX_INLINED_PARTS
+    }
+
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self, Processor::Gpu { .. })
     }
 
     /// Whether reducing and then using each row along `axes` in one kernel keeps it busy.

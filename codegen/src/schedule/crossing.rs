@@ -8,6 +8,10 @@ use pdc_ir::{Graph, OpClass, Value};
 use super::nest::Nest;
 use super::probe::Probe;
 
+/// The number of `f32` in a 32-byte sector, the unit in which a GPU fetches global memory. Reads
+/// with a shorter stride still share sectors, so they do not go through tiles there.
+pub(super) const SECTOR_ELEMENTS: i64 = 8;
+
 /// Values that are read across the order in which the output is written.
 pub(super) struct Crossing {
     /// The level of the loop along which the values are contiguous. The output is contiguous along

@@ -155,6 +155,7 @@ impl<'a> Evaluator<'a> {
                 let zeros = k.splat(zero, lanes);
                 k.within_or(&[(Dim::ZERO, size)], zeros, |k, _| self.at(k, x, &inner))
             }
+            (Op::Pad(_) | Op::Concat { .. }, _) => self.join(k, node, index),
             (Op::Reduce { .. }, _) => self.reduce(k, node, index, |_, _, _| {}),
             (&Op::SegmentReduce(op), _) => self.segment_reduce(k, node, op, index),
             (view, &[x]) if view.class() == OpClass::View => {

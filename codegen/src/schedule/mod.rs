@@ -9,7 +9,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`evaluator`], [`views`], [`segments`] | compute one element of a region |
+//! | [`evaluator`], [`views`], [`joins`], [`segments`] | compute one element of a region |
 //! | [`probe`], [`crossing`] | find the strides of a region's reads |
 //! | [`loops`], [`nest`] | write one vectorised loop, and a nest of loops |
 //! | [`lines`] | write the sequential loop of a scan or a scatter |
@@ -23,6 +23,7 @@ mod cpu;
 mod crossing;
 mod evaluator;
 mod gpu;
+mod joins;
 mod lines;
 mod loops;
 mod nest;
@@ -92,7 +93,7 @@ pub(crate) fn schedule(
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    let parts = parts::parts(body).into_iter();
+    let parts = parts::parts(body, processor).into_iter();
     match processor {
         Processor::Cpu { register_bytes } => {
             Ok(parts.flat_map(|part| cpu::schedule(body, part, register_bytes)).collect())
@@ -113,6 +114,7 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
     match node.op {
         Op::Constant(ref tensor) => tensor.count() == 1,
         Op::Gather { .. } | Op::Reduce { .. } | Op::SegmentReduce(_) => true,
+        _ if processor.inlines_join(node) => true,
         Op::Pad(_)
         | Op::Concat { .. }
         | Op::Scatter { .. }

@@ -1,11 +1,16 @@
 //! Sorts a fused region by the loops that it needs, whatever the processor.
 //!
 //! Most regions are one [`Part`]. A concat has one for each operand and a pad one for each border,
-//! so that no inner loop has to test where it is. A scatter is a copy, and then its updates.
+//! so that no inner loop has to test where it is. A GPU would rather test than launch again, so
+//! there they are usually one. A scatter is a copy, and then its updates.
 
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
+use pdc_passes::Processor;
+use pdc_passes::memory::may_append;
 
+use super::crossing::{Crossing, SECTOR_ELEMENTS};
 use super::evaluator::Evaluator;
+use super::nest::Nest;
 use super::probe::Probe;
 use crate::kernel::KernelBuilder;
 
@@ -67,7 +72,7 @@ pub(super) fn is_product(op: &Op) -> bool {
 }
 
 /// The parts of a region, in the order in which they must run.
-pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
+pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
     let output = body.outputs()[0];
     if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
         return vec![Part::Product(product)];
@@ -75,6 +80,9 @@ pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
     let copy = |value| Part::Piece(Piece { is_carry_over: true, ..Piece::of("copy", body, value) });
     let Some(root) = body.producer(output) else { return vec![copy(output)] };
     match root.op {
+        _ if processor.inlines_join(root) && !may_append(body) && !transposes(body, root) => {
+            vec![Part::Piece(Piece::of(root.op.name(), body, output))]
+        }
         Op::Pad(ref amounts) => pad(body, root, amounts).into_iter().map(Part::Piece).collect(),
         Op::Concat { axis } => concat(body, root, axis).into_iter().map(Part::Piece).collect(),
         Op::Scatter { axis, combine } => {
@@ -87,6 +95,14 @@ pub(super) fn parts(body: &Graph) -> Vec<Part<'_>> {
         }
         _ => vec![map_or_reduction(body, output)],
     }
+}
+
+/// Whether a join reads an operand across its rows. Only a piece of its own can do that in tiles.
+fn transposes(body: &Graph, join: &Node) -> bool {
+    join.operands.iter().any(|&operand| {
+        let nest = Nest::plain(body.shape(operand).to_vec());
+        Crossing::of(body, operand, &nest, SECTOR_ELEMENTS).is_some()
+    })
 }
 
 fn map_or_reduction(body: &Graph, output: Value) -> Part<'_> {

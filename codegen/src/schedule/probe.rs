@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use pdc_ir::{Dim, Graph, Op, OpClass, Value};
 
+use super::joins::{joined_axes, part_indices};
 use super::views::{operand_index, ravel};
 use crate::kernel::{KernelBuilder, stride_of};
 
@@ -96,6 +97,13 @@ impl Walk<'_> {
                 self.record(index[axis], false);
                 index[axis] = self.k.any_position(body.shape(x)[axis]);
                 self.visit(x, index);
+            }
+            (join @ (Op::Pad(_) | Op::Concat { .. }), _) => {
+                // A position that is tested needs a loop of its own, as one in another array would.
+                joined_axes(join).into_iter().for_each(|axis| self.record(index[axis], true));
+                for (part, inner) in part_indices(body, node, &index) {
+                    self.visit(part, inner);
+                }
             }
             (Op::SegmentReduce(_), &[x, _]) => {
                 self.record(index[0], false);

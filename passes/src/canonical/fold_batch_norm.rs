@@ -119,7 +119,7 @@ impl<'a> Affine<'a> {
 }
 
 /// The constant behind a value that varies along its last axis at most.
-fn per_channel(graph: &Graph, mut value: Value) -> Option<&Tensor> {
+pub(crate) fn per_channel(graph: &Graph, mut value: Value) -> Option<&Tensor> {
     if let Op::Broadcast(_) = graph.producer(value)?.op {
         value = graph.producer(value)?.operands[0];
     }

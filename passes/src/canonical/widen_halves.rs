@@ -6,30 +6,70 @@
 //!
 //! Some operators, such as a mean, are imported with casts to `f32` and back. Those are no casts of
 //! the model's, and do not break a chain: squares that overflow `f16` still have a mean and a root.
+//!
+//! On a GPU, where memory is the limit, a value between kernels keeps the model's 16 bits. So the
+//! pass widens only the ops that sum or that stand for formulas, each by itself. Fusion then calls
+//! [`within_kernel`] for the rest, and chains end where kernels do.
 
 use std::collections::HashMap;
 
 use pdc_ir::{Builder, DType, Graph, Node, Op, OpClass, Result, Value};
 
 use crate::Processor;
+use crate::canonical::dce;
 use crate::exactness::is_step;
 use crate::rebuild::rebuild;
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
-    let mut unrounded = Unrounded::default();
-    let uses = uses_within_source_nodes(graph);
+    if !processor.is_gpu() {
+        return in_chains(graph, processor);
+    }
     let recurse = |region: &Graph| run(region, processor);
     rebuild(graph, recurse, |rewriter, node, operands| {
-        let b = &mut rewriter.builder;
-        let dtype = graph.ty(node.results[0]).dtype;
-        let has_halves = dtype.is_half() || operands.iter().any(|&x| b.dtype(x).is_half());
-        if !has_halves || processor.schedules(&node.op, graph.ty(node.results[0])) {
+        let result = graph.ty(node.results[0]);
+        let waits = node.op.class() == OpClass::Elementwise || only_moves(&node.op);
+        if waits || !has_halves(graph, node) || processor.schedules(&node.op, result) {
             return Ok(None);
         }
-        if is_working_cast(graph, node, &uses) {
-            return unrounded.see_through(b, operands[0], dtype).map(Some);
+        Unrounded::default().widen(&mut rewriter.builder, &node.op, operands, result.dtype)
+    })
+}
+
+/// Widens what is left in the region of a GPU's kernel.
+pub(crate) fn within_kernel(body: Graph, processor: Processor) -> Result<Graph> {
+    if processor.is_gpu() && body.nodes().iter().any(|node| has_halves(&body, node)) {
+        return dce::run(&in_chains(&body, processor)?);
+    }
+    Ok(body)
+}
+
+fn has_halves(graph: &Graph, node: &Node) -> bool {
+    node.operands.iter().chain(&node.results).any(|&value| graph.ty(value).dtype.is_half())
+}
+
+fn in_chains(graph: &Graph, processor: Processor) -> Result<Graph> {
+    let mut unrounded = Unrounded::default();
+    let uses = uses_within_source_nodes(graph);
+    let recurse = |region: &Graph| in_chains(region, processor);
+    rebuild(graph, recurse, |rewriter, node, operands| {
+        let b = &mut rewriter.builder;
+        let result = graph.ty(node.results[0]);
+        // In a kernel, a join or a scatter must stay last if it is to work in place.
+        let stays = processor.is_gpu() && node.op.class() == OpClass::Movement;
+        if stays || !has_halves(graph, node) {
+            return Ok(None);
         }
-        unrounded.widen(b, &node.op, operands, dtype)
+        if processor.schedules(&node.op, result) {
+            let has_epilogue = processor.is_gpu() && node.results != graph.outputs();
+            return has_epilogue.then(|| unrounded.sums(b, &node.op, operands)).transpose();
+        }
+        if is_working_cast(graph, node, &uses) {
+            return unrounded.see_through(b, operands[0], result.dtype).map(Some);
+        }
+        if processor.is_gpu() {
+            unrounded.add_numbers(b, &node.op, operands)?;
+        }
+        unrounded.widen(b, &node.op, operands, result.dtype)
     })
 }
 
@@ -100,6 +140,25 @@ impl Unrounded {
             self.0.insert(result, source);
         }
         Ok(result)
+    }
+
+    /// A product on tensor cores. Its schedule gives the sums, as they are, to a cast that follows
+    /// it at once. So a reader that needs them rounded gets a cast back.
+    fn sums(&mut self, b: &mut Builder, product: &Op, operands: &[Value]) -> Result<Value> {
+        let narrow = b.apply(product.clone(), operands)?;
+        let sums = b.cast(narrow, DType::F32)?;
+        self.see_through(b, sums, b.dtype(narrow))
+    }
+
+    /// Widens the operands of arithmetic that are one known number, since no later pass folds them.
+    fn add_numbers(&mut self, b: &mut Builder, op: &Op, operands: &[Value]) -> Result<()> {
+        for &operand in operands.iter().filter(|_| matches!(op, Op::Binary(_))) {
+            if let Some(number) = b.known_splat(operand) {
+                let wide = b.full(&b.ty(operand).with_dtype(DType::F32), number)?;
+                self.0.insert(operand, wide);
+            }
+        }
+        Ok(())
     }
 
     fn widen(

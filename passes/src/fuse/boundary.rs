@@ -31,11 +31,13 @@ pub enum Boundary {
     OperandOverwritten,
     /// Its reader would compute each element many times.
     Recomputation,
+    /// Its reader copies it to a GPU's shared memory, which is fastest from a buffer.
+    CopiedInTiles,
     /// It needs a loop nest of its own, and another op already dictates that of its reader.
     LoopsTaken,
     /// It needs a loop nest of its own, and its reader takes its elements in another order.
     OtherOrder,
-    /// It is a reduction whose rows are not those of its reader.
+    /// It is or needs a reduction whose rows are not those of its reader.
     OtherRows,
     /// The op with this name must be the last in its kernel.
     EndsKernel(&'static str),
@@ -57,6 +59,7 @@ impl fmt::Display for Boundary {
             }
             Boundary::OperandOverwritten => "its operand is updated before its reader runs",
             Boundary::Recomputation => "its reader would compute each element many times",
+            Boundary::CopiedInTiles => "its reader copies tiles of it from memory",
             Boundary::LoopsTaken => "another product or reduction shapes its reader's loops",
             Boundary::OtherOrder => "its reader takes its elements in another order",
             Boundary::OtherRows => "its rows are not those that its reader sweeps",

@@ -9,7 +9,7 @@
 //!     if it is an effect or control flow, or a constant or reshape that needs a buffer:
 //!         leave it to the plan
 //!     else if its result must be in memory:                      start a kernel
-//!     else if it is a view or a free source:                     copy it into each reader
+//!     else if it is a view, a free source, or cheap on a GPU:    copy it into each reader
 //!     else if one kernel reads it in one way, with no obstacle:  add it to that kernel
 //!     else:                                                      start a kernel
 //!     record on each operand which kernel reads it, and how
@@ -31,6 +31,7 @@ use std::collections::HashMap;
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::Boundary;
+use super::gpu::{self, GpuTraits};
 use super::overwrites::Overwrites;
 use crate::Processor;
 
@@ -125,6 +126,7 @@ struct Sweep<'a> {
     demands: Vec<Demand>,
     /// For each value, the reduction that it is computed from by elementwise ops, if any.
     summaries: Vec<Option<RowSummary<'a>>>,
+    traits: Vec<GpuTraits>,
     anchors: HashMap<Value, Anchor<'a>>,
     /// For each kernel, how many ops it has so far, not counting views and inlined sources.
     op_counts: HashMap<Value, usize>,
@@ -221,12 +223,15 @@ impl<'a> Sweep<'a> {
         }
         graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::Memory);
         let overwrites = Overwrites::of(graph, states);
+        let spreads_rows = |value| spread_axes(graph, &summaries, processor, value).is_some();
+        let traits = gpu::traits(graph, processor, &overwrites, spreads_rows);
         Sweep {
             graph,
             processor,
             overwrites,
             demands,
             summaries,
+            traits,
             anchors: HashMap::new(),
             op_counts: HashMap::new(),
             view_paths: HashMap::new(),
@@ -236,6 +241,10 @@ impl<'a> Sweep<'a> {
 
     fn demand(&self, node: &Node) -> Demand {
         self.demands[node.results[0].index()]
+    }
+
+    fn traits(&self, node: &Node) -> GpuTraits {
+        self.traits[node.results[0].index()]
     }
 
     /// Gives a node its role, now that all its readers have theirs, and records what it reads.
@@ -252,8 +261,8 @@ impl<'a> Sweep<'a> {
             // buffer.
             (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => return Role::Host,
             // Each reader gets a copy of the view, and so reads the view's operand.
-            (Demand::Several, _) if class == OpClass::View => {
-                self.add_demand(node.operands[0], Demand::Several);
+            (Demand::Several, _) if class == OpClass::View || self.traits(node).is_cheap => {
+                node.operands.iter().for_each(|&x| self.add_demand(x, Demand::Several));
                 return Role::Inlined;
             }
             (Demand::One(access), _) => match self.obstacle(node, access) {
@@ -282,6 +291,13 @@ impl<'a> Sweep<'a> {
             return Some(Boundary::OperandOverwritten);
         }
         let anchor = self.anchors.get(&kernel);
+        let traits = self.traits(node);
+        if traits.is_tiled {
+            return Some(Boundary::CopiedInTiles);
+        }
+        if traits.needs_rows && (reach != Reach::Same || anchor == Some(&Anchor::Single)) {
+            return Some(Boundary::OtherRows);
+        }
         // An anchor's loops write the kernel's output, so its elements must map one to one to the
         // output's, in the same order.
         let obstacle_as_anchor = match reach {
@@ -302,7 +318,15 @@ impl<'a> Sweep<'a> {
             op if op.is_packed() => obstacle_as_anchor,
             // Picking an element again costs less than a copy of a whole cache.
             Op::Gather { .. } | Op::Select if reach == Reach::Streamed => None,
-            op if matches!(op, Op::Gather { .. }) || op.class() == OpClass::Elementwise => {
+            // On a GPU these cost about what reading a copy of them would.
+            _ if traits.is_cheap => None,
+            Op::Pad(_) if self.processor.is_gpu() => None,
+            &Op::Gather { axis }
+                if self.processor.is_gpu() && axis + 1 < self.graph.ty(node.results[0]).rank() =>
+            {
+                None
+            }
+            _ if self.is_by_element(node) => {
                 // A value with only one element is exempt.
                 let repeats = matches!(reach, Reach::Repeated | Reach::Streamed)
                     && self.graph.ty(node.results[0]).count() != Dim::ONE;
@@ -312,6 +336,13 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// Whether a kernel can compute any one element of a node, with no loop.
+    fn is_by_element(&self, node: &Node) -> bool {
+        matches!(node.op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View)
+            || matches!(node.op, Op::Gather { .. })
+            || self.processor.inlines_join(node)
+    }
+
     /// Adds a node to the kernel of `access`, and records how that kernel reads the node's
     /// operands.
     fn read_operands(&mut self, node: &'a Node, access: Access) {
@@ -319,9 +350,7 @@ impl<'a> Sweep<'a> {
         let class = node.op.class();
         *self.op_counts.entry(kernel).or_default() += usize::from(class != OpClass::View);
         let is_row_reduction = reach == Reach::Row && matches!(node.op, Op::Reduce { .. });
-        let shapes_loops = !matches!(class, OpClass::Source | OpClass::Elementwise | OpClass::View)
-            && !matches!(node.op, Op::Gather { .. });
-        if shapes_loops && !is_row_reduction {
+        if !self.is_by_element(node) && !is_row_reduction {
             self.anchors.insert(kernel, Anchor::Single);
         }
 
@@ -344,11 +373,11 @@ impl<'a> Sweep<'a> {
     /// Anchors the kernel on rows, if this broadcast spreads a reduction back over the rows of the
     /// kernel's output and no different anchor is there yet. Returns whether it has that anchor.
     fn claim_rows(&mut self, broadcast: &Node, kernel: Value) -> bool {
-        let Some((axes, shape)) = self.summaries[broadcast.operands[0].index()] else {
+        let spread = broadcast.results[0];
+        let Some(axes) = spread_axes(self.graph, &self.summaries, self.processor, spread) else {
             return false;
         };
-        shape == self.graph.shape(kernel)
-            && self.processor.sweeps_rows(shape, axes)
+        self.graph.shape(spread) == self.graph.shape(kernel)
             && *self.anchors.entry(kernel).or_insert(Anchor::Rows(axes)) == Anchor::Rows(axes)
     }
 
@@ -375,13 +404,26 @@ impl<'a> Sweep<'a> {
     }
 }
 
+/// The axes of the reduction that `value` broadcasts back over its rows, if one kernel can do both.
+fn spread_axes<'a>(
+    graph: &Graph,
+    summaries: &[Option<RowSummary<'a>>],
+    processor: Processor,
+    value: Value,
+) -> Option<&'a [usize]> {
+    let broadcast = graph.producer(value).filter(|node| matches!(node.op, Op::Broadcast(_)))?;
+    let (axes, shape) = summaries[broadcast.operands[0].index()]?;
+    (shape == graph.shape(value) && processor.sweeps_rows(shape, axes)).then_some(axes)
+}
+
 /// How a kernel reads an operand of `op`, given that it reads the result by `reach`. Elementwise
 /// ops and row reductions do not come here.
 fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) -> Reach {
-    let is_on_cpu = matches!(processor, Processor::Cpu { .. });
+    let is_on_cpu = !processor.is_gpu();
     match (op, reach) {
         (_, Reach::Repeated | Reach::Streamed | Reach::Row) => Reach::Repeated,
         (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => Reach::Streamed,
+        (Op::Attention { .. }, _) if !is_on_cpu && operand == 0 => Reach::Once,
         (Op::Reshape(_), Reach::Same | Reach::Reshaped) => Reach::Reshaped,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated

@@ -11,11 +11,12 @@
 //! ```
 //!
 //! [`grouping`] decides which values are stored, and this file builds a kernel for each of them.
-//! [`overwrites`] keeps reads ahead of in-place updates, and [`boundary`] reports why each kernel
+//! [`gpu`] has what differs there, [`overwrites`] keeps reads ahead of in-place updates, and [`boundary`] reports why each kernel
 //! ends. The passes [`order_kernels`] and [`outline`] then prepare the kernels for the memory
 //! planner.
 
 mod boundary;
+mod gpu;
 mod grouping;
 pub(crate) mod order_kernels;
 pub(crate) mod outline;
@@ -26,6 +27,7 @@ use std::collections::{BTreeSet, HashMap};
 use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 
 use crate::Processor;
+use crate::canonical::widen_halves;
 pub use boundary::{Boundary, fusion_boundaries};
 use grouping::{Grouping, Role};
 
@@ -35,8 +37,8 @@ pub(crate) fn fuse(graph: &Graph, states: usize, processor: Processor) -> Result
 }
 
 /// Makes a kernel of each op that is in none yet.
-fn one_kernel_each(graph: &Graph) -> Result<Graph> {
-    into_kernels(graph, 0, Processor::default(), false)
+fn one_kernel_each(graph: &Graph, processor: Processor) -> Result<Graph> {
+    into_kernels(graph, 0, processor, false)
 }
 
 /// Rebuilds a graph, and the regions of its control flow, with each kernel in the place of its last
@@ -47,7 +49,7 @@ fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool)
     for node in graph.nodes() {
         match grouping.role(node) {
             Role::Inlined => {}
-            Role::Kernel => add_kernel(&mut rewriter, &grouping, node)?,
+            Role::Kernel => add_kernel(&mut rewriter, &grouping, node, processor)?,
             Role::Host => {
                 let mut node = node.clone();
                 if !matches!(node.op, Op::Fused(_)) {
@@ -63,7 +65,12 @@ fn into_kernels(graph: &Graph, states: usize, processor: Processor, merge: bool)
 }
 
 /// Adds the `Fused` node that computes the result of `root`.
-fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Result<()> {
+fn add_kernel(
+    rewriter: &mut Rewriter,
+    grouping: &Grouping,
+    root: &Node,
+    processor: Processor,
+) -> Result<()> {
     let graph = rewriter.source;
     let members = members(graph, grouping, root);
 
@@ -95,8 +102,8 @@ fn add_kernel(rewriter: &mut Rewriter, grouping: &Grouping, root: &Node) -> Resu
     let main = members.iter().max_by_key(|node| prominence(&node.op)).unwrap_or(&root);
     let operands = rewriter.values(&operands);
     rewriter.builder.set_origin(main.origin.clone());
-    let results =
-        rewriter.builder.push(Op::Fused(body.finish_graph(&[output]).into()), &operands)?;
+    let body = widen_halves::within_kernel(body.finish_graph(&[output]), processor)?;
+    let results = rewriter.builder.push(Op::Fused(body.into()), &operands)?;
     rewriter.replace(&root.results, &results);
     Ok(())
 }

@@ -13,10 +13,11 @@ use std::collections::HashSet;
 use pdc_ir::{Builder, Graph, Op, Result, Rewriter, Value};
 
 use super::one_kernel_each;
+use crate::Processor;
 use crate::rebuild::buffer;
 
-pub(crate) fn outline(graph: &Graph) -> Result<Graph> {
-    add_copies(&one_kernel_each(graph)?, 0, 0)
+pub(crate) fn outline(graph: &Graph, processor: Processor) -> Result<Graph> {
+    add_copies(&one_kernel_each(graph, processor)?, 0, 0)
 }
 
 /// The region owns the buffers of its first `carried` inputs, as a loop's body does. Its first

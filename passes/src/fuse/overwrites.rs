@@ -38,6 +38,11 @@ impl<'a> Overwrites<'a> {
         Overwrites { graph, successors }
     }
 
+    /// Whether a node reads a buffer that a later node overwrites.
+    pub fn is_pending(&self, node: &Node) -> bool {
+        node.operands.iter().any(|operand| self.successors[operand.index()].is_some())
+    }
+
     /// Whether a node reads a buffer that will be gone, or half written, when `kernel` runs.
     pub fn must_precede(&self, node: &Node, kernel: Value) -> bool {
         let root = self.graph.producer(kernel);

@@ -45,6 +45,11 @@ pub(super) fn choose(plan: &RegionPlan, node: &Node, index: usize) -> Option<Reu
     free.min_by_key(|reuse| *plan.home(node.operands[reuse.operand]) == Home::Arena)
 }
 
+/// Whether a kernel could append to one of its operands in place, judging by its body alone.
+pub fn may_append(body: &Graph) -> bool {
+    candidates(body).iter().any(|reuse| reuse.grows)
+}
+
 /// The operands that a kernel could overwrite, judging by its body alone.
 fn candidates(body: &Graph) -> Vec<Reuse> {
     let output = body.outputs()[0];
@@ -73,7 +78,8 @@ fn read_in_step(body: &Graph) -> Vec<bool> {
                 // all the axes before `axis` have size 1.
                 Op::Concat { axis } => {
                     let leads = body.shape(operand)[..axis].iter().all(|&size| size == Dim::ONE);
-                    position == 0 && leads && body.producer(buffer(body, operand)).is_none()
+                    let is_input = body.producer(buffer(body, operand)).is_none();
+                    node.results[0] == output && position == 0 && leads && is_input
                 }
                 _ => result_in_step && node.op.class() == OpClass::Elementwise,
             };

@@ -41,7 +41,7 @@ use std::ops::Range;
 use pdc_ir::{Dim, Graph, Node, Op, Program, Tensor, Value};
 
 pub use arena::Placement;
-pub use in_place::Reuse;
+pub use in_place::{Reuse, may_append};
 
 /// Where a buffer lives.
 #[derive(Clone, Debug, PartialEq)]

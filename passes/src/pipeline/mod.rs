@@ -47,6 +47,15 @@ impl Context<'_> {
             Processor::Gpu { .. } => Ok(graph.clone()),
         }
     }
+
+    /// The same for a GPU.
+    fn on_gpu(
+        self,
+        graph: &Graph,
+        transform: impl FnOnce(&Graph) -> pdc_ir::Result<Graph>,
+    ) -> pdc_ir::Result<Graph> {
+        if self.options.processor.is_gpu() { transform(graph) } else { Ok(graph.clone()) }
+    }
 }
 
 impl Pass {

@@ -1,6 +1,7 @@
 //! Each pass's name, summary and function. [`super::phases`] puts them in order.
 
 use super::Pass;
+use crate::Processor;
 use crate::canonical::{
     assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
     simplify, specialise, widen_halves,
@@ -8,7 +9,7 @@ use crate::canonical::{
 use crate::fuse::{self, order_kernels, outline};
 use crate::lower::cpu::{multiply_bytes, pack_weights, winograd};
 use crate::lower::decompose;
-use crate::lower::gpu::split_reductions;
+use crate::lower::gpu::{lay_out_weights, merge_products, split_reductions};
 
 pub(super) const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
@@ -106,6 +107,21 @@ pub(super) const DECOMPOSE: Pass = Pass {
     optional: false,
     transform: |graph, context| decompose::run(graph, context.options.processor),
 };
+pub(super) const MERGE_PRODUCTS: Pass = Pass {
+    name: "merge-products",
+    summary: "makes one product of those that share their left operand, for a GPU",
+    optional: true,
+    transform: |graph, context| context.on_gpu(graph, merge_products::run),
+};
+pub(super) const LAY_OUT_WEIGHTS: Pass = Pass {
+    name: "lay-out-weights",
+    summary: "stores the weights of products and convolutions as a GPU's tensor cores read them",
+    optional: true,
+    transform: |graph, context| match context.options.processor {
+        Processor::Gpu { tf32, .. } => lay_out_weights::run(graph, tf32),
+        Processor::Cpu { .. } => Ok(graph.clone()),
+    },
+};
 pub(super) const SPLIT_REDUCTIONS: Pass = Pass {
     name: "split-reductions",
     summary: "takes long reductions in two steps, so that they fill a GPU",
@@ -134,5 +150,5 @@ pub(super) const OUTLINE: Pass = Pass {
     name: "outline",
     summary: "makes a kernel of each remaining op, and copies values that change hands",
     optional: false,
-    transform: |graph, _| outline::outline(graph),
+    transform: |graph, context| outline::outline(graph, context.options.processor),
 };

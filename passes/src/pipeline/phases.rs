@@ -49,8 +49,9 @@ const DECOMPOSITION: Phase = &[
     CLEAN_UP,
 ];
 
-/// Gives a GPU enough parallel work. It follows decomposition, which makes new reductions.
-const LOWER_FOR_GPU: Phase = &[&[SPLIT_REDUCTIONS]];
+/// Gives a GPU fewer launches, and each enough parallel work. It follows decomposition, which makes
+/// new reductions, and the last folding of constants, which would undo the weights' layout.
+const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
 
 /// Puts every computing op in a kernel, and the kernels in the order in which they will run.
 const FORM_KERNELS: Phase = &[

@@ -20,15 +20,11 @@ use pdc_ir::{Dim, Graph};
 use super::collapsed::{CollapsedLoop, vector_lanes};
 use super::{COLUMNS, ROWS, THREADS, if_below, launch, thread_per_position};
 use crate::kernel::{KernelBuilder, WARP};
-use crate::schedule::crossing::Crossing;
+use crate::schedule::crossing::{Crossing, SECTOR_ELEMENTS};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::{Cost, Scheduled, element_work};
-
-/// The number of `f32` in a 32-byte sector, the unit in which global memory is fetched. Reads with
-/// a shorter stride still share sectors, so they do not go through tiles.
-const SECTOR_ELEMENTS: i64 = 8;
 
 /// The most values that go through tiles; any others are read directly. Four tiles of 64-bit
 /// elements take 33 KB of the 48 KB of shared memory that a kernel may declare.

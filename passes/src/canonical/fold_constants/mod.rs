@@ -6,6 +6,7 @@ mod worth;
 use pdc_ir::{Graph, Node, Result, Rewriter, Tensor, Value};
 
 use crate::rebuild::copy;
+pub(crate) use quick::evaluate;
 pub use worth::MAX_FOLDED_BYTES;
 pub(crate) use worth::MAX_PRODUCT_GROWTH;
 use worth::{Worth, assess};
@@ -71,7 +72,7 @@ impl Folder<'_> {
             let operands: Option<Vec<Tensor>> =
                 node.operands.iter().map(|operand| self.tensors[operand.index()].clone()).collect();
             // What fails here is left to fail the run, which may never get this far.
-            match operands.and_then(|operands| quick::evaluate(&node.op, &operands).ok()) {
+            match operands.and_then(|operands| evaluate(&node.op, &operands).ok()) {
                 Some(tensor) => self.tensors[result.index()] = Some(tensor),
                 None => return self.keep(node),
             }

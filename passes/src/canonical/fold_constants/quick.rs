@@ -2,7 +2,7 @@
 
 use pdc_ir::{BinaryOp, DType, Op, Result, Tensor};
 
-pub(super) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
+pub(crate) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
     match (op, operands) {
         (Op::Constant(tensor), _) => Ok(tensor.clone()),
         // Rounding these to `f64` first, as the interpreter does, gives the same bits.
@@ -20,8 +20,41 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
             (2, 4) => cast_by_table::<2, 4>(x, to),
             _ => Ok(x.cast(to)),
         },
+        (Op::Transpose(order), [x]) if is_rotation(order) && x.count() > 0 => {
+            match x.dtype().size() {
+                1 => rotate_axes::<1>(x, order[0]),
+                2 => rotate_axes::<2>(x, order[0]),
+                4 => rotate_axes::<4>(x, order[0]),
+                _ => rotate_axes::<8>(x, order[0]),
+            }
+        }
         _ => pdc_ir::evaluate(op, operands),
     }
+}
+
+/// Whether a permutation swaps some first axes with all the others, as it does those of a matrix.
+fn is_rotation(order: &[usize]) -> bool {
+    order.len() > 1 && order.windows(2).all(|pair| (pair[0] + 1) % order.len() == pair[1])
+}
+
+/// Moves the axes before `first` to the end. It goes by square blocks, so that each cache line is
+/// used up while it is in the cache.
+fn rotate_axes<const SIZE: usize>(x: &Tensor, first: usize) -> Result<Tensor> {
+    const BLOCK: usize = 32;
+    let (before, after) = x.shape().split_at(first);
+    let rows: usize = before.iter().product();
+    let columns: usize = after.iter().product();
+    let from = x.bytes().as_chunks::<SIZE>().0;
+    let mut to = vec![[0; SIZE]; from.len()];
+    for (block, lines) in to.chunks_mut(BLOCK * rows).enumerate() {
+        for top in (0..rows).step_by(BLOCK) {
+            for (column, line) in (block * BLOCK..).zip(lines.chunks_mut(rows)) {
+                let down = from[top * columns + column..].iter().step_by(columns);
+                line[top..].iter_mut().take(BLOCK).zip(down).for_each(|(to, from)| *to = *from);
+            }
+        }
+    }
+    Tensor::from_bytes(x.dtype(), &[after, before].concat(), to.into_flattened())
 }
 
 fn zip_f32(a: &Tensor, b: &Tensor, combine: impl Fn(f32, f32) -> f32) -> Result<Tensor> {

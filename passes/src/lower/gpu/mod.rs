@@ -1,3 +1,10 @@
-//! Lowering for a GPU, where a kernel needs many blocks of threads to keep the device busy.
+//! Lowering for a GPU, where each launch has a price, and a kernel needs many blocks of threads to
+//! keep the device busy.
 
+pub(crate) mod lay_out_weights;
+pub(crate) mod merge_products;
 pub(crate) mod split_reductions;
+mod weights;
+
+/// The most bytes that a thread reads or copies at once. They must be aligned to their number.
+const VECTOR_BYTES: usize = 16;

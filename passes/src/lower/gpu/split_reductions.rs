@@ -16,7 +16,7 @@ const FEWEST_PARTS: i64 = 8;
 const MOST_PARTS: i64 = 512;
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
-    if !matches!(processor, Processor::Gpu { .. }) {
+    if !processor.is_gpu() {
         return Ok(graph.clone());
     }
     let recurse = |region: &Graph| run(region, processor);

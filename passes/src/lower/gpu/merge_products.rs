@@ -1,0 +1,160 @@
+//! Makes one product of *siblings*: products of one left operand by constant weights, such as the
+//! queries, keys and values of attention. Their readers take slices of it, which are views.
+//!
+//! ```text
+//! q = matmul(x, wq) + bq           all = matmul(x, [wq wk]) + [bq bk]
+//! k = matmul(x, wk) + bk     =>    q = all[.., :n]
+//!                                  k = all[.., n:]
+//! ```
+//!
+//! A product whose result goes on into more elementwise ops stays apart, as the two of a gated
+//! feed-forward block do. Those ops are its epilogue, and would need a kernel of their own.
+
+use std::collections::{BTreeMap, HashMap};
+
+use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, Span, Tensor, Value};
+
+use super::VECTOR_BYTES;
+use super::weights::Weights;
+use crate::canonical::dce;
+use crate::canonical::fold_batch_norm::per_channel;
+use crate::rebuild::rebuild;
+
+/// The ops by a constant for each column that may follow a sibling, in order: the scales of narrow
+/// weights, a bias, and a scale. With each is the number that changes nothing.
+const STEPS: [(BinaryOp, f64); 3] =
+    [(BinaryOp::Mul, 1.0), (BinaryOp::Add, -0.0), (BinaryOp::Mul, 1.0)];
+
+struct Sibling<'a> {
+    product: &'a Node,
+    weights: Weights<'a>,
+    columns: usize,
+    /// The constant of each of the [`STEPS`] that it has.
+    constants: [Option<&'a Tensor>; STEPS.len()],
+    /// The result of its last step.
+    result: Value,
+}
+
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    let families = families(graph);
+    let mut places = HashMap::new();
+    for (family, siblings) in families.iter().enumerate() {
+        let mut start = 0;
+        for sibling in siblings {
+            places.insert(sibling.result, (family, Span::new(start, sibling.columns)));
+            start += sibling.columns;
+        }
+    }
+    let mut merged = vec![None; families.len()];
+    let rebuilt = rebuild(graph, run, |rewriter, node, _| {
+        let Some(&(family, span)) = places.get(&node.results[0]) else { return Ok(None) };
+        let all = match merged[family] {
+            Some(all) => all,
+            None => *merged[family].insert(merge(rewriter, &families[family])?),
+        };
+        let b = &mut rewriter.builder;
+        b.slice(all, b.rank(all) - 1, span).map(Some)
+    })?;
+    dce::run(&rebuilt)
+}
+
+/// The groups of two or more siblings.
+fn families(graph: &Graph) -> Vec<Vec<Sibling<'_>>> {
+    let readers = Readers::of(graph);
+    let mut families: BTreeMap<_, Vec<Sibling>> = BTreeMap::new();
+    for sibling in graph.nodes().iter().filter_map(|node| Sibling::of(graph, &readers, node)) {
+        let key = (sibling.product.operands[0], sibling.weights.tensor.dtype().name());
+        families.entry(key).or_default().push(sibling);
+    }
+    families.into_values().filter(|siblings| siblings.len() > 1).collect()
+}
+
+/// How each value of a graph is read.
+struct Readers<'a> {
+    counts: Vec<usize>,
+    first: Vec<Option<&'a Node>>,
+    /// Whether some reader, perhaps after reshapes, cannot be part of a product's epilogue.
+    is_stored_anyway: Vec<bool>,
+    /// Whether it needs a buffer of its own, so that a slice would have to be copied.
+    needs_buffer: Vec<bool>,
+}
+
+impl<'a> Readers<'a> {
+    fn of(graph: &'a Graph) -> Readers<'a> {
+        let mut first = vec![None; graph.value_count()];
+        let mut is_stored_anyway = vec![false; graph.value_count()];
+        let mut needs_buffer = vec![false; graph.value_count()];
+        graph.outputs().iter().for_each(|output| needs_buffer[output.index()] = true);
+        for node in graph.nodes().iter().rev() {
+            let (stores, takes_buffer) = match (&node.op, node.op.class()) {
+                (Op::Reshape(_), _) => {
+                    let result = node.results[0].index();
+                    (is_stored_anyway[result], needs_buffer[result])
+                }
+                (_, OpClass::Elementwise) => (false, false),
+                (_, class) => (true, matches!(class, OpClass::Effect | OpClass::Nested)),
+            };
+            for operand in &node.operands {
+                first[operand.index()] = Some(node);
+                is_stored_anyway[operand.index()] |= stores;
+                needs_buffer[operand.index()] |= takes_buffer;
+            }
+        }
+        Readers { counts: graph.use_counts(), first, is_stored_anyway, needs_buffer }
+    }
+
+    fn only(&self, value: Value) -> Option<&'a Node> {
+        self.first[value.index()].filter(|_| self.counts[value.index()] == 1)
+    }
+}
+
+impl<'a> Sibling<'a> {
+    fn of(graph: &'a Graph, readers: &Readers<'a>, product: &'a Node) -> Option<Sibling<'a>> {
+        let (Op::MatMul, &[_, right]) = (&product.op, &product.operands[..]) else { return None };
+        let weights = Weights::of(graph, right).filter(|weights| weights.dtype.is_float())?;
+        let &[_, columns] = weights.tensor.shape() else { return None };
+        // Weights that have another user would be stored twice.
+        readers.only(right).and(readers.only(weights.constant))?;
+
+        let mut result = product.results[0];
+        let constants = STEPS.map(|(op, _)| {
+            let step = readers.only(result).filter(|step| step.op == Op::Binary(op))?;
+            let other = step.operands.iter().find(|&&operand| operand != result)?;
+            per_channel(graph, *other).inspect(|_| result = step.results[0])
+        });
+        let suits = readers.is_stored_anyway[result.index()]
+            && !readers.needs_buffer[result.index()]
+            && (columns * weights.dtype.size()).is_multiple_of(VECTOR_BYTES);
+        suits.then_some(Sibling { product, weights, columns, constants, result })
+    }
+}
+
+/// Builds the results of all the siblings, side by side.
+fn merge(rewriter: &mut Rewriter, siblings: &[Sibling]) -> Result<Value> {
+    let eldest = &siblings[0];
+    let left = rewriter.values(&eldest.product.operands[..1])[0];
+    let b = &mut rewriter.builder;
+    b.set_origin(eldest.product.origin.clone());
+    let stored = joined(b, siblings.iter().map(|it| it.weights.tensor.clone()).collect())?;
+    let right = eldest.weights.widen(b, stored)?;
+    let mut all = b.apply(Op::MatMul, &[left, right])?;
+    for (step, (op, neutral)) in STEPS.into_iter().enumerate() {
+        if siblings.iter().all(|sibling| sibling.constants[step].is_none()) {
+            continue;
+        }
+        let row = |sibling: &Sibling| {
+            let constant = sibling.constants[step];
+            Tensor::from_fn(eldest.weights.dtype, &[1, sibling.columns], |column| {
+                constant.map_or(neutral.into(), |numbers| numbers.get(column % numbers.count()))
+            })
+        };
+        let numbers = joined(b, siblings.iter().map(row).collect())?;
+        all = b.binary(op, all, numbers)?;
+    }
+    Ok(all)
+}
+
+/// A constant of matrices side by side.
+fn joined(b: &mut Builder, matrices: Vec<Tensor>) -> Result<Value> {
+    Ok(b.constant(pdc_ir::evaluate(&Op::Concat { axis: 1 }, &matrices)?))
+}

@@ -1,0 +1,34 @@
+//! The constant operand of a product, as it is stored.
+
+use pdc_ir::{Builder, DType, Graph, Op, Result, Tensor, Value};
+
+/// A constant, or the `cast(barrier(constant))` that [narrowing](crate::narrow_weights) makes.
+#[derive(Clone, Copy)]
+pub(super) struct Weights<'a> {
+    pub constant: Value,
+    pub tensor: &'a Tensor,
+    /// The type in which a product reads it.
+    pub dtype: DType,
+}
+
+impl<'a> Weights<'a> {
+    pub fn of(graph: &'a Graph, operand: Value) -> Option<Weights<'a>> {
+        let dtype = graph.ty(operand).dtype;
+        let operand_of = |op, value| {
+            graph.producer(value).filter(|node| node.op == op).map(|node| node.operands[0])
+        };
+        let narrow = operand_of(Op::Cast(dtype), operand).and_then(|x| operand_of(Op::Barrier, x));
+        let constant = narrow.unwrap_or(operand);
+        let tensor = graph.constant(constant).filter(|tensor| tensor.count() > 0)?;
+        Some(Weights { constant, tensor, dtype })
+    }
+
+    /// Makes an operand of other elements, which have the stored type.
+    pub fn widen(self, b: &mut Builder, stored: Value) -> Result<Value> {
+        if self.tensor.dtype() == self.dtype {
+            return Ok(stored);
+        }
+        let unfolded = b.apply(Op::Barrier, &[stored])?;
+        b.cast(unfolded, self.dtype)
+    }
+}
