@@ -6,6 +6,7 @@ They give right results on an H100, so they must here. Then bugs are planted in 
 and each must give a wrong result or the report that names it.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -199,10 +200,24 @@ def run(folder: Path, name: str, old: str, new: str) -> bool:
         threads=threads,
         blocks=blocks,
         shared_bytes=problem.shared_bytes,
-        overlap=True,
+        overlap=gpu.overlaps,
     )
     gpu.wait()
     return np.allclose(result, problem.expected, rtol=1e-3, atol=1e-3)
+
+
+def has_outcome(
+    folder: str, name: str, old: str, new: str, expected: str, architecture: str = "90"
+) -> bool:
+    """Each trial has a process of its own, since a report ends it."""
+    command = [sys.executable, __file__, folder, name, old, new]
+    variables = {**os.environ, "PDC_EMULATE_ARCH": architecture}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=variables)
+    outcome = (done.stdout + done.stderr).splitlines()[-1]
+    passes = expected in outcome if outcome.startswith("CUDA emulation:") else expected == outcome
+    bug = f", with {new!r} for {old!r}" if old else ""
+    print("ok    " if passes else "FAILED", f"{name} on sm_{architecture}{bug}: {outcome}")
+    return passes
 
 
 def main() -> int:
@@ -210,21 +225,14 @@ def main() -> int:
     if trial:
         print("right" if run(Path(folder), *trial) else "wrong")
         return 0
-    failures = 0
-    for name, old, new, expected in [(name, "", "", "right") for name in PROBLEMS] + BUGS:
-        # A report ends the process.
-        command = [sys.executable, __file__, folder, name, old, new]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        outcome = (done.stdout + done.stderr).strip()
-        is_report = outcome.startswith("CUDA emulation:")
-        passes = expected in outcome if is_report else expected == outcome
-        failures += not passes
-        print(
-            "ok    " if passes else "FAILED",
-            f"{name}, with {new!r} for {old!r}:" if old else f"{name}:",
-            outcome,
-        )
-    return int(failures > 0)
+    trials = [
+        *((name, "", "", "right") for name in PROBLEMS),
+        ("mma", "", "", "right", "80"),
+        ("wgmma", "", "", "does not compile", "80"),
+        *BUGS,
+    ]
+    passes = [has_outcome(folder, *it) for it in trials]
+    return int(not all(passes))
 
 
 if __name__ == "__main__":

@@ -214,8 +214,7 @@ REDUCTION(sum, wrapping_add) REDUCTION(product, wrapping_mul) REDUCTION(min, min
 // Whether all the other blocks that share a counter have been here, so that `load_coherent` sees
 // what they stored. The whole block calls it. The last to arrive leaves the counter at 0.
 DEVICE bool is_last_to_arrive(u32* counter, int blocks) {
-    __threadfence();
-    __syncthreads();
+    __threadfence(); __syncthreads();
     u32 others = blocks - 1;
     bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, others) == others);
     if (is_last) __threadfence();
