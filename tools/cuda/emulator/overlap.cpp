@@ -32,7 +32,8 @@ void overlap::start_grid(bool starts_early) {
 
 // The next kernel waits only for this one. If this one may end first, the order is not transitive.
 void overlap::end_block() {
-    if (is_early && has_waited.none()) fail("it starts early, and never awaits the previous kernel");
+    if (is_early && has_waited.none())
+        fail("it starts early, and never awaits the previous kernel");
     has_waited.reset();
 }
 
@@ -42,8 +43,10 @@ void* reach(const void* pointer, Size bytes, Size alignment, Access access, int 
     void* place = resolve(pointer, bytes, alignment, access, line);
     bool may_race = is_early && !has_waited[position.thread.x];
     if (access == Access::Store) {
-        if (may_race) fail("line %d: a store is too early: it has not awaited the previous kernel", line);
-        for (Size at = 0; at < bytes; at += GRAIN) is_written(static_cast<char*>(place) + at) = true;
+        if (may_race)
+            fail("line %d: a store is too early: it has not awaited the previous kernel", line);
+        for (Size at = 0; at < bytes; at += GRAIN)
+            is_written(static_cast<char*>(place) + at) = true;
     } else if (may_race && is_written(place)) {
         fail("line %d: a load is too early: an earlier kernel may still be writing there", line);
     }

@@ -3,8 +3,8 @@
 // Lane `4 * g + t` holds word `t` of each half of the depth, for rows `g` and `g + 8` of A and for
 // column `g` of B. Of the sums it holds those rows, in columns `2 * t` and `2 * t + 1` of every 8.
 //
-// A `wgmma` may run at any time between its start and the wait for it. So its tiles must be the same
-// at both, and its sums are poison in between.
+// A `wgmma` may run at any time between its start and the wait for it. So its tiles must be the
+// same at both, and its sums are poison in between.
 
 #include <bit>
 #include <deque>
@@ -35,16 +35,20 @@ float from_f16(unsigned bits) {
     unsigned normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 224 << 23 : 112 << 23);
     unsigned subnormal = std::bit_cast<unsigned>(int(magnitude) * 0x1p-24f);
     unsigned is_subnormal = -unsigned(magnitude < 0x400);
-    return std::bit_cast<float>(bits >> 15 << 31 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+    unsigned sign = bits >> 15 << 31;
+    return std::bit_cast<float>(sign | (subnormal & is_subnormal) | (normal & ~is_subnormal));
 }
+
+float from_bf16(unsigned bits) { return std::bit_cast<float>(bits << 16); }
 
 void widen(Element element, std::span<const unsigned> words, float* __restrict values) {
     auto in_pairs = [&](auto from_half) {
-        for (unsigned word : words) *values++ = from_half(word & 0xffff), *values++ = from_half(word >> 16);
+        for (unsigned word : words)
+            *values++ = from_half(word & 0xffff), *values++ = from_half(word >> 16);
     };
     switch (element) {
         case Element::F16: return in_pairs([](unsigned bits) { return from_f16(bits); });
-        case Element::BF16: return in_pairs([](unsigned bits) { return std::bit_cast<float>(bits << 16); });
+        case Element::BF16: return in_pairs([](unsigned bits) { return from_bf16(bits); });
         case Element::TF32:
             for (unsigned word : words) *values++ = std::bit_cast<float>(word & ~0x1fffu);
     }
@@ -68,7 +72,8 @@ void multiply(Element element, Operand a, Operand b, std::span<Column> sums) {
             float b0 = right[0], b1 = right[depth_stride];
             float b2 = right[2 * depth_stride], b3 = right[3 * depth_stride];
             for (Size row = 0; row < ROWS; row++)
-                column[row] += left[0][row] * b0 + left[1][row] * b1 + left[2][row] * b2 + left[3][row] * b3;
+                column[row] +=
+                    left[0][row] * b0 + left[1][row] * b1 + left[2][row] * b2 + left[3][row] * b3;
             right += column_stride;
         }
     }
@@ -78,7 +83,8 @@ void multiply(Element element, Operand a, Operand b, std::span<Column> sums) {
 void place(unsigned* words, unsigned lane, const void* registers, unsigned groups_of_8) {
     for (unsigned i = 0; i < 2 * groups_of_8; i++) {
         unsigned row = i % groups_of_8 * 8 + lane / 4, word = i / groups_of_8 * 4 + lane % 4;
-        std::memcpy(words + row * DEPTH_WORDS + word, static_cast<const char*>(registers) + 4 * i, 4);
+        const char* from = static_cast<const char*>(registers) + 4 * i;
+        std::memcpy(words + row * DEPTH_WORDS + word, from, 4);
     }
 }
 
@@ -301,7 +307,8 @@ void wgmma_wait(unsigned pending, int line) {
 void tensor_cores::end_block() {
     for (const Warp& warp : warps)
         if (warp.history != warps[(&warp - warps) / WARPS_IN_GROUP * WARPS_IN_GROUP].history)
-            fail("warp %td does not run the same wgmmas as the rest of its warpgroup", &warp - warps);
+            fail("warp %td does not run the same wgmmas as the rest of its warpgroup",
+                 &warp - warps);
     for (Warp& warp : warps)
         if (warp.history || warp.groups || warp.is_fenced) warp = {};
 }
