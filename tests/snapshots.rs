@@ -21,6 +21,10 @@ const SIZES: [[(&str, usize); 2]; 3] =
 /// The stages whose results are NVRTC's, and change with its release. `tests/cuda` covers them.
 const FOREIGN: [&str; 2] = ["ptx", "cubin"];
 
+/// The passes that change a graph only for a GPU.
+const FOR_GPU: [&str; 5] =
+    ["fold-positions", "merge-products", "hoist-slices", "lay-out-weights", "split-reductions"];
+
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
@@ -47,7 +51,7 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
     let mut options = pdc_passes::Options { dot_product: Some(DType::U8), ..Default::default() };
-    if ["merge-products", "lay-out-weights", "split-reductions"].contains(&name) {
+    if FOR_GPU.contains(&name) {
         options.processor = pdc_passes::Processor::portable_gpu(false);
     }
     let after = pdc_passes::run(program.clone(), &options, |pass, result| {

@@ -12,6 +12,7 @@ mod child;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod folder;
+mod fusion;
 mod harness;
 mod kernels;
 mod levels;

@@ -4,6 +4,7 @@
 
 use pdc_ir::{DType, Graph, Node, Op, OpClass, Value};
 
+use super::grouping::is_by_element;
 use super::overwrites::Overwrites;
 use crate::Processor;
 
@@ -35,18 +36,23 @@ pub(super) fn traits(
         return vec![GpuTraits::default(); graph.value_count()];
     }
     let uses = graph.use_counts();
-    let tiled = tiled(graph, &uses);
+    let masks = masks(graph);
+    let tiled = tiled(graph, &uses, &masks);
     let indexing = indexing(graph, processor);
+    let in_tables = in_tables(graph, processor);
     let row_passes = row_passes(graph, &uses, spreads_rows);
     let mut traits = vec![GpuTraits::default(); graph.value_count()];
     for node in graph.nodes() {
         let &[result] = &node.results[..] else { continue };
         let at = result.index();
         // Widening narrow weights beforehand would write and read several times their bytes.
-        let is_tiled = tiled[at] && !(widens(graph, node) && shows_constant(graph, node));
-        let is_cheap = (widens(graph, node) || indexing[at]) && !overwrites.is_pending(node);
-        traits[at] =
-            GpuTraits { is_tiled, is_cheap: is_cheap && !is_tiled, needs_rows: row_passes[at] > 1 };
+        let is_narrow_weight = widens(graph, node) && shows_constant(graph, node);
+        let is_tiled = tiled[at] && !is_narrow_weight && !masks[at];
+        let is_light = widens(graph, node) || indexing[at] || masks[at] || in_tables[at];
+        let is_cheap = is_light && !is_tiled && !overwrites.is_pending(node);
+        // If the rows must be stored, they are stored before they are widened.
+        let needs_rows = row_passes[at] > 1 && !widens(graph, node);
+        traits[at] = GpuTraits { is_tiled, is_cheap, needs_rows };
     }
     traits
 }
@@ -63,7 +69,7 @@ fn shows_constant(graph: &Graph, node: &Node) -> bool {
     graph.constant(view.unwrap_or(node).operands[0]).is_some()
 }
 
-fn tiled(graph: &Graph, uses: &[usize]) -> Vec<bool> {
+fn tiled(graph: &Graph, uses: &[usize], masks: &[bool]) -> Vec<bool> {
     // Whether a value could be computed in a product's epilogue, or is a view of one that could.
     let mut follows_product = vec![false; graph.value_count()];
     for node in graph.nodes() {
@@ -80,36 +86,90 @@ fn tiled(graph: &Graph, uses: &[usize]) -> Vec<bool> {
         for (position, operand) in node.operands.iter().enumerate() {
             tiled[operand.index()] |= match &node.op {
                 // Queries are read once, so they are computed there if that saves a launch.
-                Op::Attention { .. } if position == 0 => follows_product[operand.index()],
-                Op::MatMul | Op::Conv(_) | Op::Attention { .. } | Op::SegmentAttention { .. } => {
-                    true
-                }
-                op => op.class() == OpClass::View && tiled[node.results[0].index()],
+                op if is_attention(op) && position == 0 => follows_product[operand.index()],
+                op if is_attention(op) => true,
+                Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. } => true,
+                op => node.results.iter().any(|result| {
+                    tiled[result.index()] && (op.class() == OpClass::View || masks[result.index()])
+                }),
             };
         }
     }
     tiled
 }
 
+pub(super) fn is_attention(op: &Op) -> bool {
+    matches!(op, Op::Attention { .. } | Op::GuardedAttention { .. })
+}
+
+/// For each value, whether it is a little elementwise work on positions that only goes into the
+/// bias of attention. The kernel works that out itself, so no causal mask is ever in memory.
+fn masks(graph: &Graph) -> Vec<bool> {
+    let mut masks = vec![false; graph.value_count()];
+    for node in graph.nodes() {
+        let passes_on = matches!(node.op.class(), OpClass::Elementwise | OpClass::View)
+            && node.operands.iter().any(|operand| masks[operand.index()]);
+        if passes_on || matches!(node.op, Op::Iota { .. }) {
+            masks[node.results[0].index()] = true;
+        }
+    }
+    let ops = count_ops(graph, |node| node.results.iter().any(|result| masks[result.index()]));
+    graph.outputs().iter().for_each(|output| masks[output.index()] = false);
+    for node in graph.nodes().iter().rev() {
+        node.results.iter().for_each(|it| masks[it.index()] &= ops[it.index()] <= MAX_INDEX_OPS);
+        let passes_on = node.results.iter().any(|result| masks[result.index()]);
+        for (position, operand) in node.operands.iter().enumerate() {
+            masks[operand.index()] &= passes_on || (is_attention(&node.op) && position == 3);
+        }
+    }
+    masks
+}
+
+/// For each value, whether it is a step on the way to a small table, and to nothing else. A table
+/// follows from positions and constants by a few ops, as the sines of a rotary embedding do.
+fn in_tables(graph: &Graph, processor: Processor) -> Vec<bool> {
+    let mut is_table = vec![false; graph.value_count()];
+    graph.inputs().iter().for_each(|&it| is_table[it.index()] = graph.ty(it).dtype == DType::I64);
+    for node in graph.nodes() {
+        let is_pick = matches!(node.op, Op::Gather { .. });
+        if is_by_element(node, processor) && !is_pick {
+            is_table[node.results[0].index()] = node.operands.iter().all(|x| is_table[x.index()]);
+        }
+    }
+    let ops = count_ops(graph, |node| node.results.iter().any(|result| is_table[result.index()]));
+    is_table.iter_mut().zip(ops).for_each(|(is_table, ops)| *is_table &= ops <= MAX_INDEX_OPS);
+
+    let mut in_tables = is_table.clone();
+    graph.outputs().iter().for_each(|output| in_tables[output.index()] = false);
+    for node in graph.nodes().iter().rev() {
+        let of_result = if node.op.class() == OpClass::View { &in_tables } else { &is_table };
+        let passes_on = node.results.iter().any(|result| of_result[result.index()]);
+        node.operands.iter().for_each(|operand| in_tables[operand.index()] &= passes_on);
+    }
+    in_tables
+}
+
+/// For each value, how many of the nodes that `counts` it takes to compute it. A node counts once
+/// for each path to it, so this bounds the copies that inlining makes.
+fn count_ops(graph: &Graph, counts: impl Fn(&Node) -> bool) -> Vec<usize> {
+    let mut ops = vec![0usize; graph.value_count()];
+    for node in graph.nodes().iter().filter(|node| counts(node)) {
+        let own = usize::from(!matches!(node.op.class(), OpClass::View | OpClass::Source));
+        let all = node.operands.iter().map(|x| ops[x.index()]).fold(own, usize::saturating_add);
+        ops[node.results[0].index()] = all;
+    }
+    ops
+}
+
 /// For each value, whether it is a little arithmetic on integers and flags that only goes into the
 /// indices of gathers, or into choices between two numbers, as an attention mask does.
 fn indexing(graph: &Graph, processor: Processor) -> Vec<bool> {
     let is_arithmetic = |node: &Node| {
-        let is_inlinable = matches!(node.op.class(), OpClass::Elementwise | OpClass::View)
-            || matches!(node.op, Op::Gather { .. })
-            || processor.inlines_join(node);
-        is_inlinable
+        is_by_element(node, processor)
             && matches!(graph.ty(node.results[0]).dtype, DType::I64 | DType::Bool)
             && node.operands.iter().all(|&operand| !graph.ty(operand).dtype.is_float())
     };
-    // An op counts once for each path to it, so this bounds the copies that inlining makes.
-    let mut ops = vec![0usize; graph.value_count()];
-    for node in graph.nodes().iter().filter(|node| is_arithmetic(node)) {
-        let own = usize::from(node.op.class() != OpClass::View);
-        let all = node.operands.iter().map(|x| ops[x.index()]).fold(own, usize::saturating_add);
-        ops[node.results[0].index()] = all;
-    }
-
+    let ops = count_ops(graph, is_arithmetic);
     let is_number = |&value: &Value| {
         graph.producer(value).is_some_and(|node| {
             matches!(node.op, Op::Broadcast(_)) && graph.ty(node.operands[0]).count() == 1.into()

@@ -146,6 +146,13 @@ pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
     }
 }
 
+/// Whether a kernel can compute any one element of a node, with no loop.
+pub(super) fn is_by_element(node: &Node, processor: Processor) -> bool {
+    matches!(node.op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View)
+        || matches!(node.op, Op::Gather { .. })
+        || processor.inlines_join(node)
+}
+
 /// Whether a kernel can compute each element from its index, with no load.
 fn is_free_source(op: &Op) -> bool {
     match op {
@@ -326,7 +333,7 @@ impl<'a> Sweep<'a> {
             {
                 None
             }
-            _ if self.is_by_element(node) => {
+            _ if is_by_element(node, self.processor) => {
                 // A value with only one element is exempt.
                 let repeats = matches!(reach, Reach::Repeated | Reach::Streamed)
                     && self.graph.ty(node.results[0]).count() != Dim::ONE;
@@ -336,13 +343,6 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Whether a kernel can compute any one element of a node, with no loop.
-    fn is_by_element(&self, node: &Node) -> bool {
-        matches!(node.op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View)
-            || matches!(node.op, Op::Gather { .. })
-            || self.processor.inlines_join(node)
-    }
-
     /// Adds a node to the kernel of `access`, and records how that kernel reads the node's
     /// operands.
     fn read_operands(&mut self, node: &'a Node, access: Access) {
@@ -350,7 +350,7 @@ impl<'a> Sweep<'a> {
         let class = node.op.class();
         *self.op_counts.entry(kernel).or_default() += usize::from(class != OpClass::View);
         let is_row_reduction = reach == Reach::Row && matches!(node.op, Op::Reduce { .. });
-        if !self.is_by_element(node) && !is_row_reduction {
+        if !is_by_element(node, self.processor) && !is_row_reduction {
             self.anchors.insert(kernel, Anchor::Single);
         }
 
@@ -423,7 +423,7 @@ fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) ->
     match (op, reach) {
         (_, Reach::Repeated | Reach::Streamed | Reach::Row) => Reach::Repeated,
         (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => Reach::Streamed,
-        (Op::Attention { .. }, _) if !is_on_cpu && operand == 0 => Reach::Once,
+        _ if !is_on_cpu && gpu::is_attention(op) && operand == 0 => Reach::Once,
         (Op::Reshape(_), Reach::Same | Reach::Reshaped) => Reach::Reshaped,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             Reach::Repeated

@@ -9,7 +9,9 @@ use crate::canonical::{
 use crate::fuse::{self, order_kernels, outline};
 use crate::lower::cpu::{multiply_bytes, pack_weights, winograd};
 use crate::lower::decompose;
-use crate::lower::gpu::{lay_out_weights, merge_products, split_reductions};
+use crate::lower::gpu::{
+    fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
+};
 
 pub(super) const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
@@ -55,6 +57,12 @@ pub(super) const DCE: Pass = Pass {
     summary: "removes what no output or check needs",
     optional: true,
     transform: |graph, _| dce::run(graph),
+};
+pub(super) const FOLD_POSITIONS: Pass = Pass {
+    name: "fold-positions",
+    summary: "works out comparisons of positions, so that a GPU needs no kernels for a mask",
+    optional: true,
+    transform: |graph, context| context.on_gpu(graph, fold_positions::run),
 };
 pub(super) const RECOGNISE: Pass = Pass {
     name: "recognise",
@@ -112,6 +120,12 @@ pub(super) const MERGE_PRODUCTS: Pass = Pass {
     summary: "makes one product of those that share their left operand, for a GPU",
     optional: true,
     transform: |graph, context| context.on_gpu(graph, merge_products::run),
+};
+pub(super) const HOIST_SLICES: Pass = Pass {
+    name: "hoist-slices",
+    summary: "computes only the rows that a later slice takes, for a GPU",
+    optional: true,
+    transform: |graph, context| context.on_gpu(graph, hoist_slices::run),
 };
 pub(super) const LAY_OUT_WEIGHTS: Pass = Pass {
     name: "lay-out-weights",

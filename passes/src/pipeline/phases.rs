@@ -22,7 +22,7 @@ const SHAPES: Phase = &[&[INFER_SHAPES, SPECIALISE, FOLD_SHAPES, SIMPLIFY], CLEA
 
 /// Brings the graph to one form, however its exporter spelled it.
 const CANONICALISE: Phase = &[
-    &[RECOGNISE, ASSIGN_LAYOUT],
+    &[FOLD_POSITIONS, RECOGNISE, ASSIGN_LAYOUT],
     // Before any constant folds, so that a chain of constants rounds as any other does.
     &[WIDEN_HALVES, DCE],
     &[SIMPLIFY, FOLD_CONSTANTS],
@@ -51,7 +51,7 @@ const DECOMPOSITION: Phase = &[
 
 /// Gives a GPU fewer launches, and each enough parallel work. It follows decomposition, which makes
 /// new reductions, and the last folding of constants, which would undo the weights' layout.
-const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
+const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, HOIST_SLICES, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
 
 /// Puts every computing op in a kernel, and the kernels in the order in which they will run.
 const FORM_KERNELS: Phase = &[

@@ -45,8 +45,13 @@ pub fn weights(b: &mut Builder, shape: &[usize]) -> Value {
 
 /// The result of some passes, such as `"simplify dce"`, each checked against the interpreter.
 pub fn after(passes: &str, program: &Program) -> Program {
+    after_with(&Options::default(), passes, program)
+}
+
+/// The same with other options.
+pub fn after_with(options: &Options, passes: &str, program: &Program) -> Program {
     passes.split_whitespace().fold(program.clone(), |before, name| {
-        let after = Pass::named(name).unwrap().apply(&before, &Options::default());
+        let after = Pass::named(name).unwrap().apply(&before, options);
         let after = after.unwrap_or_else(|error| panic!("{error}\nin\n{}", print(&before)));
         assert_same_results(&before, &after);
         after

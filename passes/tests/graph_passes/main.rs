@@ -3,6 +3,7 @@
 mod assign_layout;
 mod boundaries;
 mod folding;
+mod for_gpu;
 mod harness;
 mod infer_shapes;
 mod lowering;

@@ -6,10 +6,14 @@
 //! ```
 
 use pdc_ir::{Dim, Graph};
+use pdc_passes::typical_size;
 
 use crate::kernel::{KernelBuilder, VECTOR_BYTES};
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::{Probe, Regularity};
+
+/// A tensor whose elements are each read this often comes from the cache, whatever the vectors.
+const MIN_REUSE: i64 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct CollapsedLoop<'a> {
@@ -20,10 +24,12 @@ pub(super) struct CollapsedLoop<'a> {
 
 /// The vector width for the innermost loop of a nest. It is 1 unless each read along that loop is
 /// contiguous or uniform. Then it is 4 to 8 lanes, as near as may be to one access of the region's
-/// widest input or output.
+/// widest input or output. Those that are read many times over, such as scales, do not count.
 pub(super) fn vector_lanes(body: &Graph, probe: &Probe, nest: &Nest) -> usize {
-    let tensors = body.inputs().iter().chain(body.outputs());
-    let widest = tensors.map(|&value| body.ty(value).dtype.size()).fold(2, usize::max);
+    let elements = typical_size(probe.shape.iter().product());
+    let types = body.inputs().iter().chain(body.outputs()).map(|&value| body.ty(value));
+    let streamed = types.filter(|ty| typical_size(ty.count()) * MIN_REUSE > elements);
+    let widest = streamed.map(|ty| ty.dtype.size()).fold(2, usize::max);
     match nest.innermost() {
         Some((axis, _)) if probe.regularity(axis) == Regularity::Contiguous => {
             (VECTOR_BYTES / widest).max(4)

@@ -19,6 +19,8 @@
 mod accumulator;
 mod attention;
 mod collapsed;
+mod columns;
+mod held_rows;
 mod map;
 mod operand;
 mod product;

@@ -13,7 +13,8 @@
 //!             output[element] = the fused region, given the totals
 //! ```
 //!
-//! A single reduction over short rows has no teams: each thread reduces whole rows.
+//! A single reduction over short rows has no teams: each thread reduces whole rows. Two common
+//! cases have faster schedules of their own: [`held_rows`] and [`columns`].
 
 use pdc_ir::{Dim, Graph, Node, Op};
 use pdc_passes::typical_size;
@@ -21,7 +22,8 @@ use pdc_passes::typical_size;
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Member, Teams, identity};
 use super::{
-    MULTIPROCESSORS, THREADS, if_below, if_below_or, launch, power_of_two, thread_per_position,
+    MULTIPROCESSORS, THREADS, columns, held_rows, if_below, if_below_or, launch, power_of_two,
+    thread_per_position,
 };
 use crate::kernel::{KernelBuilder, WARP};
 use crate::schedule::evaluator::{Evaluator, Resident};
@@ -55,6 +57,30 @@ struct Rows {
     teams: Teams,
 }
 
+/// The teams that reduce so many `rows`, each in the steps of `along_row`.
+fn teams_for(rows: Dim, along_row: CollapsedLoop, interleaved: bool) -> Teams {
+    // With a constant number of rows, size the teams for the longest possible row. Threads that
+    // turn out to be idle then take no room that more rows could have used.
+    let steps = along_row.len();
+    let is_length_known = steps.as_constant().is_some();
+    let is_count_known = rows.as_constant().is_some();
+    let steps = typical_size(if is_count_known { steps.range().1.into() } else { steps });
+
+    // Within a warp, a team aims at two steps for each thread, and takes the whole warp if the
+    // length is not known. A larger team pays for barriers, so it aims at four steps or more.
+    let size_in_warp = if is_length_known { power_of_two(steps / 2, 1, WARP) } else { WARP };
+    let max_size = power_of_two(steps / 4, size_in_warp, MAX_THREADS);
+    let wanted_size = power_of_two(ENOUGH_THREADS / typical_size(rows), 1, max_size);
+    if interleaved {
+        let size = wanted_size.min(MAX_THREADS / MIN_INTERLEAVED_TEAMS);
+        Teams { count: (THREADS / size).max(MIN_INTERLEAVED_TEAMS), size, interleaved }
+    } else {
+        // With smaller teams, a warp would read short pieces of many rows.
+        let size = wanted_size.max(size_in_warp);
+        Teams { count: (THREADS / 2 / size).max(1), size, interleaved }
+    }
+}
+
 impl Rows {
     fn new(body: &Graph, probe: &Probe, axes: &[usize]) -> Rows {
         let kept = Nest::over(probe, (0..probe.shape.len()).filter(|axis| !axes.contains(axis)));
@@ -67,28 +93,7 @@ impl Rows {
             regularity(&kept).is_some_and(|across| Some(across) < regularity(&reduced));
         let lanes =
             if interleaved { 1 } else { CollapsedLoop::vectorised(body, probe, &reduced).lanes };
-
-        let rows = typical_size(kept.count());
-        let steps = reduced.count().ceil_div(lanes);
-        // With a constant number of rows, size the teams for the longest possible row. Threads that
-        // turn out to be idle then take no room that more rows could have used.
-        let is_count_known = kept.count().as_constant().is_some();
-        let steps = typical_size(if is_count_known { steps.range().1.into() } else { steps });
-
-        // Within a warp, a team aims at two steps for each thread, and takes the whole warp if the
-        // length is not known. A larger team pays for barriers, so it aims at four steps or more.
-        let is_length_known = reduced.count().as_constant().is_some();
-        let size_in_warp = if is_length_known { power_of_two(steps / 2, 1, WARP) } else { WARP };
-        let max_size = power_of_two(steps / 4, size_in_warp, MAX_THREADS);
-        let wanted_size = power_of_two(ENOUGH_THREADS / rows, 1, max_size);
-        let teams = if interleaved {
-            let size = wanted_size.min(MAX_THREADS / MIN_INTERLEAVED_TEAMS);
-            Teams { count: (THREADS / size).max(MIN_INTERLEAVED_TEAMS), size, interleaved }
-        } else {
-            // With smaller teams, a warp would read short pieces of many rows.
-            let size = wanted_size.max(size_in_warp);
-            Teams { count: (THREADS / 2 / size).max(1), size, interleaved }
-        };
+        let teams = teams_for(kept.count(), CollapsedLoop { nest: &reduced, lanes }, interleaved);
         Rows { kept, reduced, lanes, teams }
     }
 
@@ -121,10 +126,11 @@ impl Rows {
                 let partial = if_below_or(k, row, row_count, neutral, |k, row| {
                     let start = rows.index(k, row);
                     let fold = Fold { outer_lanes: self.lanes, ..fold };
-                    member.partial_reduce(k, fold, along_row.len(), |k, step| {
+                    let vector = member.reduce_share(k, fold, along_row.len(), |k, step| {
                         let index = merge_indices(&start, &along_row.index(k, step));
                         evaluator.at(k, x, &index)
-                    })
+                    });
+                    k.reduce_lanes(op, vector)
                 });
                 // This is outside the bounds check, because a team past the last row must still
                 // take part in each shuffle and barrier.
@@ -146,9 +152,15 @@ pub(super) fn reduction(body: &Graph, node: &Node, axes: &[usize]) -> Scheduled 
     let x = node.operands[0];
     let output = body.outputs()[0];
     let shape = body.shape(output);
-    let rows = Rows::new(body, &Probe::of(body, &[x], body.shape(x)), axes);
+    let probe = Probe::of(body, &[x], body.shape(x));
+    let rows = Rows::new(body, &probe, axes);
     if rows.reduced.count().range().1 <= MAX_SHORT_ROW {
         return short_rows(body, node);
+    }
+    let results = CollapsedLoop::vectorised(body, &probe, &rows.kept);
+    if rows.teams.interleaved && results.lanes > 1 {
+        let teams = teams_for(results.len(), rows.along_row(), true);
+        return columns::schedule(body, node, results, rows.along_row(), teams);
     }
     launch("reduce", body, rows.teams.threads(), |k, evaluator| {
         rows.write(k, evaluator, &[node], |k, evaluator, member, start| {
@@ -179,11 +191,18 @@ fn short_rows(body: &Graph, node: &Node) -> Scheduled {
 }
 
 /// Schedules reductions whose results are broadcast back over their rows, as in softmax and the
-/// norms. Each pass reads the row again, and relies on the cache to make that cheap.
+/// norms. Unless the rows can be held in registers, each pass reads them again, and relies on the
+/// cache to make that cheap.
 pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let rows = Rows::new(body, &Probe::of(body, &[output], shape).with_array(shape), axes);
+    if !rows.teams.interleaved
+        && let kept = CollapsedLoop::scalar(&rows.kept)
+        && let Some(held) = held_rows::schedule(body, reductions, kept, rows.along_row())
+    {
+        return held;
+    }
     launch("rows", body, rows.teams.threads(), |k, evaluator| {
         rows.write(k, evaluator, reductions, |k, evaluator, member, start| {
             member.stride_loop(k, rows.along_row().len(), |k, step| {

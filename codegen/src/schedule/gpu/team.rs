@@ -14,9 +14,12 @@
 
 use pdc_ir::{DType, Dim, ReduceOp};
 
-use super::{if_below, if_below_or};
+use super::if_below;
 use crate::kernel::{KernelBuilder, Var, WARP};
 use crate::schedule::loops::Fold;
+
+/// How many reads a thread starts before it uses the first, so that their waits overlap.
+const LOADS_IN_FLIGHT: i64 = 4;
 
 /// How a block divides into `count` teams of `size` threads. Both are powers of two.
 #[derive(Clone, Copy)]
@@ -105,23 +108,58 @@ impl Member {
         });
     }
 
-    /// Reduces `element` to a scalar over the positions that
+    /// Reduces `element`, lane by lane, over the positions that
     /// [`stride_loop`](Self::stride_loop) gives this thread.
-    pub fn partial_reduce(
+    pub fn reduce_share(
         self,
         k: &mut KernelBuilder,
         fold: Fold,
         count: Dim,
         mut element: impl FnMut(&mut KernelBuilder, Dim) -> Var,
     ) -> Var {
-        let identity = identity(k, fold.op, fold.dtype);
-        let identities = k.splat(identity, fold.outer_lanes);
-        let partial = fold.along(k, count.ceil_div(self.teams.size), 1, &mut |k, round| {
-            let position = k.called("at", round * self.teams.size + self.rank);
-            if_below_or(k, position, count, identities, &mut element)
+        let rounds = count.ceil_div(self.teams.size);
+        let together = rounds.range().1.clamp(1, LOADS_IN_FLIGHT);
+        let total = fold.along(k, rounds.ceil_div(together), 1, &mut |k, group| {
+            let elements = (0..together).map(|round| {
+                let position = (group * together + round) * self.teams.size + self.rank;
+                let inside = clamp_below(k, position, count);
+                let element = element(k, inside);
+                identity_beyond(k, fold, position, count, element)
+            });
+            let elements = elements.collect();
+            fold.of_values(k, elements)
         });
-        k.reduce_lanes(fold.op, partial)
+        k.splat(total, fold.outer_lanes)
     }
+}
+
+/// The nearest position below `extent`, which must not be 0. A read there needs no branch, so it
+/// does not hold up the reads after it.
+pub(super) fn clamp_below(k: &mut KernelBuilder, position: Dim, extent: Dim) -> Dim {
+    let clamped = position.min(extent - 1);
+    if clamped == position {
+        return position;
+    }
+    let var = k.index(clamped);
+    k.position(var, extent)
+}
+
+/// `element` if its position is below `extent`, and otherwise what leaves the reduction unchanged.
+pub(super) fn identity_beyond(
+    k: &mut KernelBuilder,
+    fold: Fold,
+    position: Dim,
+    extent: Dim,
+    element: Var,
+) -> Var {
+    let element = k.splat(element, fold.outer_lanes);
+    if position.at_most(extent - 1) == Some(true) {
+        return element;
+    }
+    let [position, extent] = [position, extent].map(|dim| k.index(dim));
+    let is_inside = k.less(position, extent);
+    let identity = identity(k, fold.op, fold.dtype);
+    k.select(is_inside, element, identity)
 }
 
 /// The constant that leaves a reduction unchanged, such as 0 for a sum.

@@ -4,7 +4,7 @@ use pdc_ir::{BinaryOp, Builder, DType, Dim, Op, OpClass, Result, Scalar, UnaryOp
 
 use super::{build, is_all, source};
 
-/// `x + 0`, `x - 0`, `x * 1`, `x / 1` and `x ^ 1`.
+/// `x + 0`, `x - 0`, `x * 1`, `x / 1`, `x ^ 1`, `x or 0` and `x and true`.
 pub(super) fn neutral_operand(
     b: &mut Builder,
     op: &Op,
@@ -12,7 +12,8 @@ pub(super) fn neutral_operand(
 ) -> Result<Option<Value>> {
     let (Op::Binary(op), &[left, right]) = (op, operands) else { return Ok(None) };
     let (neutral, commutes) = match op {
-        BinaryOp::Add => (0.0, true),
+        BinaryOp::Add | BinaryOp::Or => (0.0, true),
+        BinaryOp::And if b.dtype(left) == DType::Bool => (1.0, true),
         BinaryOp::Sub => (0.0, false),
         BinaryOp::Mul => (1.0, true),
         BinaryOp::Div | BinaryOp::Pow => (1.0, false),
@@ -130,7 +131,7 @@ pub(super) fn before_broadcast(
 }
 
 /// Such an op must not meet an element that a broadcast to size 0 would have spared it.
-fn may_fail(op: &Op, dtype: DType) -> bool {
+pub(crate) fn may_fail(op: &Op, dtype: DType) -> bool {
     match op {
         Op::Binary(BinaryOp::Div | BinaryOp::Rem) => !dtype.is_float(),
         _ => matches!(op, Op::WrapIndex(_)),

@@ -11,6 +11,7 @@ use pdc_ir::{Builder, Graph, Op, Result, Value};
 
 use crate::exactness::sensitive_to_rounding;
 use crate::rebuild::rebuild;
+pub(crate) use arithmetic::may_fail;
 
 /// Builds something simpler than an op on its operands, or returns `None`.
 type Rule = fn(&mut Builder, &Op, &[Value]) -> Result<Option<Value>>;

@@ -1,0 +1,143 @@
+//! Softmax and the norms over rows of a known length, which a [team](super::team) reads once and
+//! holds in its registers. The loops over a thread's share are written out, so each pass finds
+//! what the one before computed.
+//!
+//! ```text
+//! parallel for group of rows, one row to a team:
+//!     read this thread's share of all that the row needs, its scales and shifts too
+//!     for reduction in the region:
+//!         total = reduce the share, then reduce over the team
+//!     output[share] = the fused region, given the totals
+//! ```
+
+use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
+
+use super::collapsed::{CollapsedLoop, merge_indices};
+use super::team::{Teams, clamp_below, identity_beyond};
+use super::{if_below, launch, power_of_two};
+use crate::kernel::WARP;
+use crate::schedule::evaluator::Resident;
+use crate::schedule::loops::Fold;
+use crate::schedule::{Cost, Scheduled, element_work};
+
+/// The most elements of a row in one thread, unless the team is as large as it can be. With a scale
+/// and a shift for each, they take 72 registers.
+const SHARE: usize = 24;
+
+/// The most vectors in one thread, which bounds the size of the code.
+const MAX_ROUNDS: usize = 8;
+
+/// The largest team, and the longest row. A block of that many threads has 128 registers for each.
+const MAX_TEAM: i64 = 512;
+const MAX_LENGTH: usize = 32 * MAX_TEAM as usize;
+
+/// The fewest threads in a block. Small blocks spread a few rows over many multiprocessors.
+const MIN_THREADS: i64 = 2 * WARP;
+
+/// The launch, unless the rows are too long or of unknown length.
+pub(super) fn schedule(
+    body: &Graph,
+    reductions: &[&Node],
+    rows: CollapsedLoop,
+    along_row: CollapsedLoop,
+) -> Option<Scheduled> {
+    let length = along_row.nest.count().as_size().filter(|&length| length <= MAX_LENGTH)?;
+    let vectors = length / along_row.lanes;
+    let wanted = length.div_ceil(SHARE).max(vectors.div_ceil(MAX_ROUNDS));
+    let size = power_of_two(wanted as i64, 1, MAX_TEAM);
+    let teams = Teams { count: (MIN_THREADS / size).max(1), size, interleaved: false };
+    let rounds = Some(vectors.div_ceil(size as usize)).filter(|&rounds| rounds <= MAX_ROUNDS)?;
+    let vectors = Dim::from(vectors);
+
+    Some(launch("rows", body, teams.threads(), |k, evaluator| {
+        let member = teams.join(k);
+        let positions = Vec::from_iter((0..rounds).map(|round| member.rank + size * round as i64));
+        let tasks = rows.len().ceil_div(teams.count);
+        k.tasks(tasks, |k, task| {
+            let row = k.called("row", task * teams.count + member.team);
+            // A whole warp must reach each shuffle. So a team past the last row repeats that row if
+            // it is in the same warp, which has then read it before any of it is overwritten.
+            let first_of_warp = row - member.team.modulo((WARP / size).max(1));
+            if_below(k, first_of_warp, rows.len(), |k, _| {
+                let held_row = clamp_below(k, row, rows.len());
+                let start = rows.index(k, held_row);
+                let share = Vec::from_iter(positions.iter().map(|&position| {
+                    let position = clamp_below(k, position, vectors);
+                    merge_indices(&start, &along_row.index(k, position))
+                }));
+                for value in read_before_totals(body) {
+                    share.iter().for_each(|index| _ = evaluator.at(k, value, index));
+                }
+
+                for reduction in reductions {
+                    let Op::Reduce { op, .. } = reduction.op else {
+                        unreachable!("it is a reduction")
+                    };
+                    let x = reduction.operands[0];
+                    let fold = Fold { op, dtype: body.ty(x).dtype, outer_lanes: along_row.lanes };
+                    let elements = share.iter().zip(&positions).map(|(index, &position)| {
+                        let element = evaluator.at(k, x, index);
+                        identity_beyond(k, fold, position, vectors, element)
+                    });
+                    let elements = elements.collect();
+                    let vector = fold.of_values(k, elements);
+                    let partial = k.reduce_lanes(op, vector);
+                    let total = member.all_reduce(k, Fold { outer_lanes: 1, ..fold }, partial);
+                    evaluator.residents.insert(reduction.results[0], Resident::Var(total));
+                }
+
+                for (index, &position) in share.iter().zip(&positions) {
+                    if let Some(quotient) = loose_quotient(body) {
+                        let [x, root] =
+                            [0, 1].map(|at| evaluator.at(k, quotient.operands[at], index));
+                        let one = k.constant_like(root, 1);
+                        let reciprocal = k.div(one, root);
+                        evaluator.provide(quotient.results[0], index, k.mul(x, reciprocal));
+                    }
+                    let element = evaluator.at(k, body.outputs()[0], index);
+                    k.within(&[(row, rows.len()), (position, vectors)], |k, _| {
+                        evaluator.store(k, index, element);
+                    });
+                }
+            });
+        });
+        Cost::of_elements(body, tasks, rows.len() * length, element_work(body).into())
+    }))
+}
+
+/// The values of the output's shape that need no total, but that a value which does is made from.
+/// Reading them all first leaves one wait for memory, rather than one for each pass.
+fn read_before_totals(body: &Graph) -> Vec<Value> {
+    let shape = body.shape(body.outputs()[0]);
+    let mut needs_total = vec![false; body.value_count()];
+    let mut early = Vec::new();
+    for node in body.nodes() {
+        let is_reduction = matches!(node.op, Op::Reduce { .. });
+        if is_reduction || node.operands.iter().any(|operand| needs_total[operand.index()]) {
+            needs_total[node.results[0].index()] = true;
+            let is_in_step = is_reduction || node.op.class() == OpClass::Elementwise;
+            let is_early = |x: &&Value| !needs_total[x.index()] && body.shape(**x) == shape;
+            early.extend(node.operands.iter().filter(|x| is_in_step && is_early(x)));
+        }
+    }
+    early
+}
+
+/// A layer norm's division by the deviation of its row, if one reciprocal can serve the whole row.
+/// That may change the last bit, so the result must only be scaled, shifted and rounded to 16 bits.
+fn loose_quotient(body: &Graph) -> Option<&Node> {
+    let output = body.ty(body.outputs()[0]);
+    let keeps_close = |op: &Op| match op {
+        Op::Binary(op) => matches!(op, BinaryOp::Add | BinaryOp::Mul),
+        Op::Cast(to) => to.is_float(),
+        _ => matches!(op.class(), OpClass::Source | OpClass::View),
+    };
+    let quotient = body.nodes().iter().rfind(|node| !keeps_close(&node.op))?;
+    let spread = body.producer(*quotient.operands.get(1)?)?;
+    // The reciprocal of a square root neither overflows nor underflows.
+    let root = body.producer(*spread.operands.first()?)?;
+    let suits = quotient.op == Op::Binary(BinaryOp::Div)
+        && matches!((&spread.op, &root.op), (Op::Broadcast(_), Op::Unary(UnaryOp::Sqrt)))
+        && body.shape(quotient.results[0]) == output.shape;
+    (suits && output.dtype.is_half()).then_some(quotient)
+}

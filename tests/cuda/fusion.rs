@@ -1,0 +1,105 @@
+//! What only a GPU fuses, and the schedules for norms and means.
+
+use pdc_compiler::Source;
+use pdc_compiler::ir::{Interpreter, Tensor, f16};
+
+use crate::harness::{case, check, check_with, cuda, on_gpu};
+use crate::support::{parse, run};
+
+fn kernel_count(statements: &str) -> usize {
+    let source = Source::new(parse(statements), &cuda()).unwrap();
+    source.dump_after("cuda").unwrap().to_string().matches("__global__").count()
+}
+
+/// Joins of whole vectors, of vectors that straddle an end, and of parts that may be empty.
+const JOINS: [&str; 5] = [
+    r#"%a = input "a" : f16[n, 16]; %b = slice %a : f16[n, 8]; %c = slice %a, start=[0, 8] : f16[n, 8]
+    %d = neg %c; %e = concat %d, %b, axis=1; %rotated = add %e, %a; output "rotated", %rotated"#,
+    r#"%f = input "f" : u8[n, m, 3]; %g = cast %f : f16[n, m, 3]; %zero = constant [0.0] : f16[]
+    %pixels = pad %g, %zero, high=[0, 0, 1] : f16[n, m, 4]; output "pixels", %pixels"#,
+    r#"%h = input "h" : f32[n, m]; %fill = input "fill" : f32[]
+    %framed = pad %h, %fill, low=[1, 0], high=[2, 4] : f32[n + 3, m + 4]; output "framed", %framed"#,
+    r#"%i = input "i" : i32[j, n]; %k = input "k" : i32[j, 5]; %l = input "l" : i32[j, 3]
+    %three = concat %k, %i, %l, axis=1; %even = concat %l, %k, axis=1
+    %parts = concat %three, %even, axis=1; output "parts", %parts"#,
+    r#"%o = input "o" : f16[n, j, 8]; %low = constant [-inf] : f16[]
+    %p = pad %o, %low, low=[0, 2, 0], high=[0, 1, 0] : f16[n, j + 3, 8]
+    %q = unfold %p, axis=1, taps=3 : f16[n, j + 1, 8, 3]
+    %pooled = reduce %q, max, axes=[3]; output "pooled", %pooled"#,
+];
+
+#[test]
+fn a_pad_or_a_concat_is_one_kernel_with_its_neighbours() {
+    for statements in JOINS {
+        assert_eq!(kernel_count(&statements.replace("; ", "\n")), 1, "{statements}");
+    }
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn joins_are_read_in_place() {
+    let sizes = [[0, 2, 1], [1, 0, 0], [1, 1, 1], [3, 4, 2], [35, 9, 5]];
+    check(&JOINS.join("\n").replace("; ", "\n"), &["f16x8*", "f16x4*"], &sizes);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn rows_are_held_by_teams_of_each_size() {
+    let mut statements = String::new();
+    for length in [2, 5, 24, 52, 197, 384, 776, 2048] {
+        let ty = format!("f32[n, {length}]");
+        statements += &case(&format!("soft{length}"), "softmax", &[&ty], ", axis=1");
+    }
+    statements +=
+        &case("normed", "layer_norm", &["f32[n, m, 3, 28]"], ", axes=[2, 3], epsilon=1e-5");
+    // The second norm writes over its operand.
+    statements += r#"%x = input "x" : f32[n, 40]
+        %first = softmax %x, axis=1
+        %scanned = scan %first, sum, axis=0
+        %second = layer_norm %scanned, axes=[1], epsilon=1e-2
+        output "second", %second"#;
+    check(
+        &statements,
+        &["warp_sum<0b1>", "warp_sum<0b11111>"],
+        &[[0, 1, 0], [1, 1, 0], [35, 2, 0]],
+    );
+
+    let halves = case("y", "layer_norm", &["f16[n, 768]"], ", axes=[1], epsilon=1e-5");
+    check_with(&cuda(), &parse(&halves), &["f16x8*", "1.0f / "], &[[3, 0, 0]], 4e-3);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn columns_are_reduced_in_vectors() {
+    let statements = [
+        case("tokens", "reduce", &["f32[n, m, 36]"], ", sum, axes=[1]"),
+        case("pixels", "reduce", &["f16[n, 7, 7, 72]"], ", max, axes=[1, 2]"),
+        case("bytes", "reduce", &["i8[m, j, 8]"], ", sum, axes=[0]"),
+    ];
+    let sizes = [[0, 3, 1], [2, 0, 1], [1, 1, 1], [3, 33, 2], [1, 300, 9]];
+    check(&statements.concat(), &["partials["], &sizes);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn sums_reach_an_epilogue_unrounded_but_a_step_rounded() {
+    // The sums are 2049, which is 2048 in `f16`.
+    let product = |epilogue: &str| {
+        parse(&format!(
+            "%x = input \"x\" : f16[2, 2]
+            %w = constant [1.0, 1.0, 1.0, 1.0] : f16[2, 2]
+            %limit = constant [2048.0, 2048.0, 2048.0, 2048.0] : f16[2, 2]
+            %p = matmul %x, %w
+            %y = {epilogue}
+            output \"y\", %y"
+        ))
+    };
+    let x = Tensor::new(&[2, 2], &[2048.0, 1.0, 1.0, 2048.0].map(f16::from_f32)).unwrap();
+    let inputs = vec![("x".to_owned(), x)];
+    let excess = run(&mut on_gpu(&product("sub %p, %limit")).session(), &inputs).unwrap();
+    assert_eq!(excess[0].to_vec(), Some(vec![f16::ONE; 4]));
+
+    let step = product("less %limit, %p");
+    let found = run(&mut on_gpu(&step).session(), &inputs).unwrap();
+    assert_eq!(found, Interpreter::new(&step).run(inputs).unwrap());
+}
