@@ -5,12 +5,15 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::slice;
 
-use pdc_format::{ComputeCapability, CudaImage, CudaModule, ImageKind, Target};
+use pdc_format::{ComputeCapability, CudaImage, CudaModule, ImageKind, KernelEntry, Target};
 use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, Processor};
 
 use crate::executable::{Executable, Level};
+use crate::kernel::Built;
+use crate::module::entry;
 use crate::nvrtc::{Build, Form, Job, Nvrtc, UsageTable};
 use crate::plan::{NamedKernel, Weights};
 use crate::{Error, Module};
@@ -130,8 +133,10 @@ impl Module {
 struct Draft<'a> {
     level: &'a GpuLevel,
     module: Module,
-    /// The kernels of each of an image's modules, and their CUDA C.
+    /// The plan's kernels in each of an image's modules, and the module's CUDA C.
     parts: Vec<(Range<usize>, String)>,
+    /// It has the last module to itself. A plan that launches nothing does without.
+    transfer: Option<NamedKernel>,
 }
 
 impl<'a> Draft<'a> {
@@ -150,8 +155,11 @@ impl<'a> Draft<'a> {
             weights = lowered.catalogue.weights.clone();
             let kernels = &lowered.catalogue.kernels;
             let print = |part: Range<usize>| (part.clone(), crate::cuda::source(&kernels[part]));
-            let parts = split(kernels).into_iter().map(print).collect();
-            drafts.push(Draft { level, module: Module(lowered), parts });
+            let mut parts: Vec<_> = split(kernels).into_iter().map(print).collect();
+            let transfer = (!kernels.is_empty()).then(transfer_kernel);
+            parts
+                .extend(transfer.iter().map(|it| (0..0, crate::cuda::source(slice::from_ref(it)))));
+            drafts.push(Draft { level, module: Module(lowered), parts, transfer });
         }
         Ok((drafts, weights))
     }
@@ -186,8 +194,16 @@ impl<'a> Draft<'a> {
                 kernel.module = module;
             }
         }
+        let last = self.parts.len().saturating_sub(1) as u32;
+        manifest.transfer =
+            self.transfer.as_ref().map(|it| KernelEntry { module: last, ..entry(it) });
         Level { name: self.level.name(), manifest, code }
     }
+}
+
+fn transfer_kernel() -> NamedKernel {
+    let Built { kernel, parameters, .. } = crate::schedule::transfer();
+    NamedKernel { name: "transfer".into(), kernel, parameters }
 }
 
 /// Cuts the kernels into runs, each of which becomes a module.

@@ -7,7 +7,7 @@ use pdc_passes::{MemoryPlan, Processor};
 
 use crate::executable::{Executable, Level};
 use crate::kernel::Kernel;
-use crate::plan::{Lowered, PlanText, Weights};
+use crate::plan::{Lowered, NamedKernel, PlanText, Weights};
 use crate::{Error, Machine, SourceMap};
 
 /// A plan with its kernels and weights, for any machine with one kind of processor.
@@ -81,21 +81,26 @@ impl Module {
     /// The manifest, but for its imports and where each kernel's code is.
     pub(crate) fn manifest(&self, target: Target) -> Manifest {
         let Lowered { inputs, outputs, states, plan, catalogue, .. } = &self.0;
-        let kernels = catalogue.kernels.iter().map(|named| KernelEntry {
-            name: named.name.clone(),
-            threads: named.kernel.threads.map_or(1, |threads| threads as u32),
-            shared_bytes: named.kernel.shared_bytes as u32,
-            awaits_previous: named.kernel.threads.is_some(),
-            ..KernelEntry::default()
-        });
         Manifest {
             target,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             states: states.clone(),
             plan: plan.clone(),
-            kernels: kernels.collect(),
+            kernels: catalogue.kernels.iter().map(entry).collect(),
             imports: Vec::new(),
+            transfer: None,
         }
+    }
+}
+
+/// What a manifest says of a kernel, but for where its code is.
+pub(crate) fn entry(NamedKernel { name, kernel, .. }: &NamedKernel) -> KernelEntry {
+    KernelEntry {
+        name: name.clone(),
+        threads: kernel.threads.map_or(1, |threads| threads as u32),
+        shared_bytes: kernel.shared_bytes as u32,
+        awaits_previous: kernel.threads.is_some(),
+        ..KernelEntry::default()
     }
 }

@@ -40,7 +40,7 @@ impl Backend {
         Ok(match self {
             Backend::Cpu(kernels) => Box::new(cpu::Host::new(program, kernels, pool)),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(placement) => Box::new(placement.queue(program)?),
+            Backend::Cuda(placement) => Box::new(placement.queue(program, pool)?),
         })
     }
 }

@@ -119,7 +119,8 @@ fn many_kernels_are_loaded_as_several_modules() {
     let expected = Interpreter::new(&program).run(inputs.clone()).unwrap();
     let check = || assert_eq!(run(&mut on_gpu(&program).session(), &inputs).unwrap(), expected);
     let [modules] = counting([c"cuModuleLoadData"], check);
-    assert!(modules > 1, "{modules}");
+    // One has only the kernel for transfers.
+    assert!(modules > 2, "{modules}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::harness::{count, counting, on_gpu};
 use crate::support::{Arguments, Feed, difference, feed, parse, run};
 
 /// Four kernels, since nothing fuses across a scan.
-fn chain() -> Program {
+pub fn chain() -> Program {
     parse(
         r#"%x = input "x" : i32[n, 3]
         %weights = constant [1, 2, 3] : i32[1, 3]
@@ -34,7 +34,7 @@ fn sessions_share_one_copy_of_the_weights_and_have_a_stream_each() {
     let inputs = feed(&chain(), &[("n", 4)]);
     let names = [c"cuModuleLoadData", c"cuMemcpyHtoDAsync_v2", c"cuStreamCreate"];
     let in_new_session = || drop(run(&mut model.session(), &inputs).unwrap());
-    assert_eq!(counting(names, in_new_session), [1, 2, 2]);
+    assert_eq!(counting(names, in_new_session), [2, 2, 2]);
     assert_eq!(counting(names, in_new_session), [0, 1, 1]);
 }
 
@@ -130,8 +130,12 @@ fn states_stay_on_the_device_until_they_are_read() {
     let inputs = vec![("x".into(), Tensor::vector(&[2.0_f32, 0.5]))];
     let mut session = on_gpu(&program).session();
     for _ in 0..2 {
-        let thrice = || (0..3).for_each(|_| drop(run(&mut session, &inputs).unwrap()));
-        assert_eq!(counting([c"cuMemcpyDtoHAsync_v2"], thrice), [0]);
+        let mut step = || drop(run(&mut session, &inputs).unwrap());
+        assert_eq!(counting([c"cuMemcpyDtoHAsync_v2"], &mut step), [0]);
+        // The one transfer of a run brings its input.
+        for _ in 0..2 {
+            assert_eq!(counting([c"cuMemcpyDtoHAsync_v2", c"transfers"], &mut step), [0, 1]);
+        }
         let read = |name| session.state(name).unwrap().as_slice::<f32>().unwrap().to_vec();
         assert_eq!(["total", "scale"].map(read), [[6.0, 1.5], [8.0, 0.375]]);
         session.reset();

@@ -33,9 +33,10 @@ fn one_run_feeds_the_next_with_no_copy() {
     let mut y = gpu.allocate(64).unwrap();
     let mut z = gpu.allocate(20).unwrap();
     session.run_on_gpu([("x", x.view().into())], [("y", &mut y)]).unwrap();
-    let copies = [c"cuMemcpyHtoDAsync_v2", c"cuMemcpyDtoHAsync_v2", c"cuMemcpyDtoDAsync_v2"];
+    let copies =
+        [c"cuMemcpyHtoDAsync_v2", c"cuMemcpyDtoHAsync_v2", c"cuMemcpyDtoDAsync_v2", c"transfers"];
     let again = || session.run_on_gpu([("x", Operand::Gpu(&y))], [("y", &mut z)]).unwrap();
-    assert_eq!(counting(copies, again), [0; 3]);
+    assert_eq!(counting(copies, again), [0; 4]);
     assert_eq!((z.dtype(), z.shape()), (DType::F32, &[5][..]));
     assert_eq!(elements(&z), [1.0, 16.0, 81.0, 256.0, 625.0]);
 

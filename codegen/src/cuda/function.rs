@@ -91,9 +91,13 @@ impl Function<'_> {
             }
         });
         let mut pointers = Vec::new();
+        let mut has_output = false;
         for statement in &self.kernel.body {
             if let Statement::Buffer(buffer, storage @ Storage::Argument(_)) = *statement {
                 let (qualifier, name) = match written.contains(&buffer) {
+                    true if std::mem::replace(&mut has_output, true) => {
+                        ("", self.name(Named::Buffer(buffer), "out"))
+                    }
                     true => ("", "out".into()),
                     false => ("const ", self.name(Named::Buffer(buffer), "in")),
                 };

@@ -40,6 +40,7 @@ use pdc_passes::Processor;
 use crate::Error;
 use crate::kernel::{Built, KernelBuilder};
 use evaluator::Evaluator;
+pub(crate) use gpu::transfer::transfer;
 use parts::Part;
 
 /// A buffer of a `Fused` node.

@@ -30,6 +30,20 @@ pub const MOST_GPU_TASKS: usize = 1 << 30;
 /// The most scratch that the blocks of a launch get between them, unless a single one needs more.
 pub const MOST_GPU_SCRATCH_BYTES: usize = 256 << 20;
 
+/// The kernel that copies memory on a GPU, to and from the host's pinned memory too.
+///
+/// Its buffers are the source and the target of each of [`RANGES`](transfer::RANGES) copies, and its
+/// dims are their lengths in bytes. Task `t` takes part `t / RANGES` of copy `t % RANGES`. A part has
+/// a vector for each thread.
+pub mod transfer {
+    /// How many copies one launch makes. Those that are not needed have no bytes.
+    pub const RANGES: usize = 4;
+    /// What a thread copies. Every source and target is aligned to it.
+    pub const VECTOR_BYTES: usize = 16;
+    /// The longest copy.
+    pub const MOST_BYTES: usize = 1 << 30;
+}
+
 /// A generated kernel, which runs the tasks `begin..end` of one launch.
 ///
 /// - `arguments` holds the addresses of the launch's buffers, then the values of its dims.

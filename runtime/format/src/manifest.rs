@@ -21,6 +21,8 @@ pub struct Manifest {
     pub kernels: Vec<KernelEntry>,
     /// The tile kernels that they call.
     pub imports: Vec<Import>,
+    /// On a GPU, the kernel by which the runtime makes [small copies](crate::abi::transfer).
+    pub transfer: Option<KernelEntry>,
 }
 
 /// One input of a model.

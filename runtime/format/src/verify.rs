@@ -24,12 +24,13 @@ pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -
     manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
 }
 
-fn code(Manifest { target, kernels, .. }: &Manifest, bytes: u64) -> Verdict {
+fn code(Manifest { target, kernels, transfer, .. }: &Manifest, bytes: u64) -> Verdict {
     match target {
         Target::Cpu(_) => kernels.iter().try_for_each(|k| within("code offset", k.offset, bytes)),
         Target::Cuda(images) => images.iter().try_for_each(|image| {
             let modules = image.modules.len() as u64;
-            kernels.iter().try_for_each(|kernel| within("module", kernel.module, modules))?;
+            let mut all = kernels.iter().chain(transfer);
+            all.try_for_each(|kernel| within("module", kernel.module, modules))?;
             image.modules.iter().try_for_each(|module| {
                 within("end of a module", module.offset.saturating_add(module.bytes), bytes + 1)
             })

@@ -57,7 +57,7 @@ impl Manifest {
         let plan = plan.migrate(&kernels);
         let kernels = kernels.into_iter().map(KernelEntry::migrate).collect();
         let target = target.migrate();
-        crate::Manifest { target, inputs, outputs, states, plan, kernels, imports }
+        crate::Manifest { target, inputs, outputs, states, plan, kernels, imports, transfer: None }
     }
 }
 

@@ -40,6 +40,7 @@ fn manifest() -> Manifest {
             ..Default::default()
         }],
         imports: vec![Import { name: "product_f32".into(), version: 1 }],
+        transfer: None,
     }
 }
 

@@ -31,6 +31,7 @@ mod nccl;
 mod queue;
 mod stream;
 mod tensor;
+mod transfers;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -40,6 +41,7 @@ pub use pdc_format::{ComputeCapability, CudaVersion};
 pub use tensor::{GpuTensor, Operand};
 
 use crate::backend::Backend;
+use crate::pool::Pool;
 use crate::program::Program;
 use crate::{Error, Model};
 use context::{Context, Hardware};
@@ -124,7 +126,7 @@ impl Placement {
     }
 
     /// A queue for the best level, on this GPU, of the artifact that `program` is a level of.
-    pub fn queue(&self, program: &Program) -> Result<Queue, Error> {
+    pub fn queue(&self, program: &Program, pool: &Arc<Pool>) -> Result<Queue, Error> {
         // The child of a fork may have inherited it locked.
         driver::check_process()?;
         let loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
@@ -137,6 +139,6 @@ impl Placement {
             }
         };
         drop(loading);
-        Queue::new(module.clone())
+        Queue::new(module.clone(), pool)
     }
 }

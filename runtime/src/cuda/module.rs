@@ -39,6 +39,7 @@ pub(super) struct Module {
     pub program: Arc<Program>,
     /// Kept for `kernels`.
     _code: Vec<Owned<CUmodule>>,
+    /// The plan's, and then the one for transfers, if there is one.
     pub kernels: Vec<Kernel>,
     pub weights: Allocation,
 }
@@ -56,12 +57,17 @@ impl Module {
             }
             // The driver may load each function only now.
             let _entered = context.enter_quietly()?;
-            for entry in &program.manifest.kernels {
+            for entry in program.manifest.kernels.iter().chain(&program.manifest.transfer) {
                 kernels.push(find_kernel(entry, image, &code[entry.module as usize])?);
             }
         }
         let weights = upload_weights(&program, context)?;
         Ok(Module { context: context.clone(), program, _code: code, kernels, weights })
+    }
+
+    /// The index among `kernels` of the one for transfers.
+    pub fn transfer_kernel(&self) -> Option<usize> {
+        Some(self.program.manifest.kernels.len()).filter(|&index| index < self.kernels.len())
     }
 }
 

@@ -17,8 +17,10 @@ use super::launches::Launches;
 use super::module::Module;
 use super::nccl::Nccl;
 use super::stream::Stream;
+use super::transfers::Transfers;
 use crate::Error;
 use crate::device::{Address, Call, Device, Link, Work};
+use crate::pool::Pool;
 use crate::workers::Communicator;
 
 /// The most launches to gather, so that the GPU starts on a long plan while the host walks on.
@@ -26,6 +28,12 @@ const MOST_GATHERED: usize = 1024;
 
 /// Blocks that take several tasks each, to share scratch, are no more than keep a GPU busy.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+
+/// What a kernel that does nothing adds to a graph, roughly.
+const EMPTY_LAUNCH: Duration = Duration::from_micros(1);
+
+/// How many such kernels are timed, to find what timing itself costs.
+const TIMING_SAMPLES: usize = 15;
 
 /// What the first check to fail leaves: its step and its fault's number, then two details.
 type Status = [i64; 3];
@@ -37,10 +45,14 @@ pub(crate) struct Queue {
     /// Dropped first, which waits for the work that uses the other fields.
     stream: Stream,
     gathered: Launches,
+    /// The copies that follow the gathered launches.
+    transfers: Option<Transfers>,
     graphs: Graphs,
     status: Allocation,
     /// The two ends of a launch that is timed.
     events: [Owned<CUevent>; 2],
+    /// What timing adds to a launch, once that has been measured.
+    timing_overhead: Option<Duration>,
     /// Whether a kernel that has checks has been launched since the status was last read.
     may_have_failed: bool,
     /// The registers that hold random keys.
@@ -49,7 +61,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(module: Arc<Module>) -> Result<Queue, Error> {
+    pub(super) fn new(module: Arc<Module>, pool: &Arc<Pool>) -> Result<Queue, Error> {
         let steps = || module.program.manifest.plan.steps.iter();
         let keys = steps().filter_map(|step| match step {
             Step::RandomKey { to } => Some(*to),
@@ -60,11 +72,13 @@ impl Queue {
             Owned::new(&module.context, |to| call!(cuEventCreate(to, 0)), driver::cuEventDestroy_v2)
         };
         let mut queue = Queue {
-            stream: Stream::new(&module.context)?,
+            stream: Stream::new(&module.context)?.with_pool(pool),
             gathered: Launches::default(),
+            transfers: Transfers::new(&module),
             graphs: Graphs::new(steps().filter(|step| matches!(step, Step::Launch(_))).count()),
             status: Allocation::allocate(&module.context, STATUS_BYTES)?,
             events: [event()?, event()?],
+            timing_overhead: None,
             may_have_failed: false,
             keys: keys.collect(),
             module,
@@ -73,15 +87,22 @@ impl Queue {
         Ok(queue)
     }
 
-    /// The stream, once it has been given every launch so far.
+    fn gather_transfers(&mut self) {
+        if let Some(transfers) = &mut self.transfers {
+            transfers.finish(&mut self.gathered);
+        }
+    }
+
+    /// The stream, once it has been given every launch and copy so far.
     fn flush(&mut self) -> Result<&mut Stream, CudaError> {
+        self.gather_transfers();
         if self.gathered.len() > 0 {
             let outcome = self.stream.enter().and_then(|(stream, _current)| {
                 // SAFETY: `launch` was promised the right parameters, and `free` flushes first.
                 unsafe { self.graphs.submit(&self.gathered, &self.module, stream) }
             });
             self.gathered.clear();
-            outcome?;
+            outcome.inspect_err(|_| self.stream.abandon_downloads())?;
         }
         Ok(&mut self.stream)
     }
@@ -111,6 +132,40 @@ impl Queue {
         // SAFETY: both are live, and an event that is destroyed early is freed once it is done.
         unsafe { call!(cuEventRecord(event, stream)) }
     }
+
+    /// Runs what `gather` gathers to its end, and says how long that took on the GPU.
+    fn stopwatch(
+        &mut self,
+        gather: impl FnOnce(&mut Queue) -> Result<(), Error>,
+    ) -> Result<Duration, Error> {
+        let [start, end] = self.events.each_ref().map(|event| event.handle);
+        self.mark(start)?;
+        gather(self)?;
+        self.mark(end)?;
+        self.drain()?;
+        let _current = self.module.context.enter()?;
+        // SAFETY: both events are live.
+        let milliseconds = unsafe { driver::milliseconds_between(start, end) }?;
+        Ok(Duration::from_nanos((f64::from(milliseconds) * 1e6) as u64))
+    }
+
+    /// A launch alone between two events takes several microseconds more than it does in a run,
+    /// which is as long as many kernels are. A transfer of nothing shows how many.
+    fn timing_overhead(&mut self) -> Result<Duration, Error> {
+        if self.timing_overhead.is_none() && self.transfers.is_some() {
+            let mut time_nothing = || {
+                self.stopwatch(|queue| {
+                    queue.transfers.iter_mut().for_each(|it| it.launch(&mut queue.gathered));
+                    Ok(())
+                })
+            };
+            let times = (0..TIMING_SAMPLES).map(|_| time_nothing());
+            let mut times = times.collect::<Result<Vec<_>, _>>()?;
+            times.sort_unstable();
+            self.timing_overhead = Some(times[TIMING_SAMPLES / 2].saturating_sub(EMPTY_LAUNCH));
+        }
+        Ok(self.timing_overhead.unwrap_or_default())
+    }
 }
 
 impl Device for Queue {
@@ -136,16 +191,33 @@ impl Device for Queue {
     }
 
     unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error> {
+        if let Some(transfers) = self.transfers.as_mut().filter(|it| it.takes(&[to], from.len()))
+            && let Some(staged) = self.stream.offer(from)
+        {
+            transfers.push(staged, to, from.len(), &mut self.gathered);
+            return Ok(());
+        }
         // SAFETY: the caller vouches for the range, and `free` waits.
         unsafe { self.flush()?.upload(from, to) }
     }
 
     unsafe fn download(&mut self, from: Address, to: *mut u8, bytes: usize) -> Result<(), Error> {
+        if let Some(transfers) = self.transfers.as_mut().filter(|it| it.takes(&[from], bytes))
+            // SAFETY: the caller keeps `to`, and every wait of the stream follows a flush.
+            && let Some(staged) = unsafe { self.stream.expect(to, bytes) }
+        {
+            transfers.push(from, staged, bytes, &mut self.gathered);
+            return Ok(());
+        }
         // SAFETY: the caller vouches for the ranges, and `free` waits.
         unsafe { self.flush()?.download(from, to, bytes) }
     }
 
     unsafe fn copy(&mut self, from: Address, to: Address, bytes: usize) -> Result<(), Error> {
+        if let Some(transfers) = self.transfers.as_mut().filter(|it| it.takes(&[from, to], bytes)) {
+            transfers.push(from, to, bytes, &mut self.gathered);
+            return Ok(());
+        }
         // SAFETY: the caller vouches for the ranges, and `free` waits.
         unsafe { self.flush()?.copy(from, to, bytes) }
     }
@@ -178,25 +250,20 @@ impl Device for Queue {
         // A kernel that needs no scratch should not differ by where the scratch is.
         let scratch = if work.scratch_bytes == 0 { 0 } else { scratch };
         let fixed = [work.tasks, scratch, work.scratch_bytes, self.status.start(), step];
+        self.gather_transfers();
         self.gathered.push(launch.kernel, workers, [arguments, &fixed.map(|word| word as i64)]);
         self.may_have_failed |= !launch.faults.is_empty();
-        if is_unique || self.gathered.len() == MOST_GATHERED {
+        if is_unique || self.gathered.len() >= MOST_GATHERED {
             self.flush()?;
         }
         Ok(())
     }
 
     unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
-        let [start, end] = self.events.each_ref().map(|event| event.handle);
-        self.mark(start)?;
+        let overhead = self.timing_overhead()?;
         // SAFETY: passed on from the caller.
-        unsafe { self.launch(call) }?;
-        self.mark(end)?;
-        self.drain()?;
-        let _current = self.module.context.enter()?;
-        // SAFETY: both events are live.
-        let milliseconds = unsafe { driver::milliseconds_between(start, end) }?;
-        Ok(Duration::from_nanos((f64::from(milliseconds) * 1e6) as u64))
+        let time = self.stopwatch(|queue| unsafe { queue.launch(call) })?;
+        Ok(time.saturating_sub(overhead).max(EMPTY_LAUNCH))
     }
 
     fn wait(&mut self) -> Result<(), Error> {

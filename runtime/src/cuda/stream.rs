@@ -1,6 +1,7 @@
 //! A CUDA stream, with the pinned memory that its copies to and from the host pass through.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -12,12 +13,20 @@ use super::context::{Context, Current, Owned};
 use super::driver::{self, call};
 use crate::Error;
 use crate::device::Address;
+use crate::pool::Pool;
 
 /// The least and the most that a stream pins. Pinning is slow, and the memory cannot be swapped.
 const PINNED_BYTES: [usize; 2] = [256 << 10, 32 << 20];
 
 /// The most for one copy, so that the GPU takes a piece while the host stages the next.
-const PIECE_BYTES: usize = 2 << 20;
+const PIECE_BYTES: usize = 512 << 10;
+
+/// One core copies more slowly than a GPU's link does, and this many keep up with it.
+const COPYING_THREADS: usize = 4;
+
+/// A thread's turn at a copy, and the least that is worth waking threads for.
+const TURN_BYTES: usize = 64 << 10;
+const LEAST_SHARED_BYTES: usize = 1 << 20;
 
 /// A copy out of pinned memory that is to be made once the stream has been waited for.
 struct Delivery {
@@ -36,6 +45,8 @@ pub(super) struct Stream {
     /// How much of the pinned memory that work uses.
     staged: usize,
     deliveries: Vec<Delivery>,
+    /// The threads that may help with long copies to and from the pinned memory.
+    pool: Option<Arc<Pool>>,
 }
 
 // SAFETY: a delivery's pointers are into memory that stays allocated, whichever thread makes it.
@@ -56,7 +67,13 @@ impl Stream {
             pinned_bytes: 0,
             staged: 0,
             deliveries: Vec::new(),
+            pool: None,
         })
+    }
+
+    pub fn with_pool(mut self, pool: &Arc<Pool>) -> Stream {
+        self.pool = Some(pool.clone());
+        self
     }
 
     /// The handle to give work to, for as long as the context is current.
@@ -74,11 +91,12 @@ impl Stream {
         let outcome = self
             .enter()
             .and_then(|(stream, _current)| unsafe { call!(cuStreamSynchronize(stream)) });
+        let all_bytes = self.deliveries.iter().map(|delivery| delivery.bytes).sum();
         let deliveries = self.deliveries.drain(..);
         outcome?;
         for Delivery { from, to, bytes } in deliveries {
             // SAFETY: the GPU has written `from`, and the caller of `download` has kept `to`.
-            unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
+            unsafe { copy_on_host(helpers(&self.pool, all_bytes), from, to, bytes) };
         }
         (self.is_busy, self.staged) = (false, 0);
         Ok(())
@@ -94,7 +112,7 @@ impl Stream {
             let (stream, _current) = self.enter()?;
             // SAFETY: the staged bytes are this copy's own until the next wait.
             unsafe {
-                ptr::copy_nonoverlapping(piece.as_ptr(), staged, bytes);
+                copy_on_host(helpers(&self.pool, from.len()), piece.as_ptr(), staged, bytes);
                 call!(cuMemcpyHtoDAsync_v2(
                     (to + done) as CUdeviceptr,
                     staged.cast(),
@@ -125,7 +143,12 @@ impl Stream {
             self.deliveries.push(Delivery { from: staged, to: to.wrapping_add(done), bytes });
             Ok(())
         });
-        outcome.inspect_err(|_| self.deliveries.clear())
+        outcome.inspect_err(|_| self.abandon_downloads())
+    }
+
+    /// Leaves the host's memory alone at the next wait, since the GPU may not have sent its part.
+    pub fn abandon_downloads(&mut self) {
+        self.deliveries.clear();
     }
 
     /// # Safety
@@ -154,6 +177,38 @@ impl Stream {
         Ok(())
     }
 
+    /// Copies bytes to the pinned memory, for a kernel to read before the next wait. It gives their
+    /// address there, or `None` if there is no room just now.
+    pub fn offer(&mut self, from: &[u8]) -> Option<Address> {
+        // The child of a fork may not have the pinned memory.
+        driver::check_process().ok()?;
+        let staged = self.claim(from.len())?;
+        // SAFETY: the staged bytes are this copy's own until the next wait.
+        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), staged, from.len()) };
+        Some(staged.expose_provenance())
+    }
+
+    /// Gives the address of pinned memory that the next wait copies to `to`, or `None` if there is
+    /// no room just now.
+    ///
+    /// # Safety
+    ///
+    /// `to` must stay allocated until that wait, and the stream first be given a kernel that writes
+    /// the bytes.
+    pub unsafe fn expect(&mut self, to: *mut u8, bytes: usize) -> Option<Address> {
+        let staged = self.claim(bytes)?;
+        self.deliveries.push(Delivery { from: staged, to, bytes });
+        Some(staged.expose_provenance())
+    }
+
+    /// Takes some of the pinned memory until the next wait, if that much is left.
+    fn claim(&mut self, bytes: usize) -> Option<*mut u8> {
+        let pinned = self.pinned.as_ref().filter(|_| self.staged + bytes <= self.pinned_bytes)?;
+        let piece = pinned.handle.cast::<u8>().wrapping_add(self.staged);
+        self.staged += bytes.next_multiple_of(pdc_format::ALIGNMENT);
+        Some(piece)
+    }
+
     /// Finds pinned memory for a piece. If there is none left it waits, and pins more for next time.
     fn stage(&mut self, bytes: usize) -> Result<*mut u8, Error> {
         let [least, most] = PINNED_BYTES;
@@ -164,10 +219,7 @@ impl Stream {
             }
             self.pin(needed.next_power_of_two().clamp(least, most))?;
         }
-        let start = self.pinned.as_ref().map_or(ptr::null_mut(), |pinned| pinned.handle);
-        let piece = start.cast::<u8>().wrapping_add(self.staged);
-        self.staged += bytes.next_multiple_of(pdc_format::ALIGNMENT);
-        Ok(piece)
+        Ok(self.claim(bytes).expect("a piece fits in memory that was pinned for it"))
     }
 
     /// Makes the pinned memory, of which none is in use, this large.
@@ -193,9 +245,35 @@ impl Stream {
     }
 }
 
+/// The pool, if it is worth using for a copy of this length.
+fn helpers(pool: &Option<Arc<Pool>>, bytes: usize) -> Option<&Pool> {
+    pool.as_deref().filter(|_| bytes >= LEAST_SHARED_BYTES)
+}
+
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`].
+unsafe fn copy_on_host(helpers: Option<&Pool>, from: *const u8, to: *mut u8, bytes: usize) {
+    let from = from.expose_provenance();
+    let to = to.expose_provenance();
+    let copy = |_, turns: Range<usize>| {
+        let start = turns.start * TURN_BYTES;
+        let end = bytes.min(turns.end * TURN_BYTES);
+        let source = ptr::with_exposed_provenance::<u8>(from + start);
+        let target = ptr::with_exposed_provenance_mut(to + start);
+        // SAFETY: the caller vouches for the ranges, and no two turns share a byte.
+        unsafe { ptr::copy_nonoverlapping(source, target, end - start) };
+    };
+    let turns = bytes.div_ceil(TURN_BYTES);
+    match helpers.and_then(|pool| pool.team(COPYING_THREADS.min(turns))) {
+        Some(mut team) => team.run(turns, turns, &copy),
+        None => copy(0, 0..turns),
+    }
+}
+
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.deliveries.clear();
+        self.abandon_downloads();
         // If this fails, the context is broken and no work is left.
         let _ = self.wait();
     }

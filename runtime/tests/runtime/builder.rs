@@ -33,6 +33,7 @@ impl Builder {
             plan: Plan::default(),
             kernels: Vec::new(),
             imports: Vec::new(),
+            transfer: None,
         };
         Builder { manifest, code: Vec::new(), weights: WeightsLayout::default() }
     }

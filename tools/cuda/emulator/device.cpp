@@ -76,6 +76,8 @@ void* build(const char* source, const char* target) {
     FILE* sink = fdopen(mkstemp(file), "w");
     if (!sink || std::fputs(source, sink) < 0 || std::fclose(sink)) fail("cannot write %s", file);
     std::string command = "'" EMULATOR_HOME "/compile' '" + std::string(file) + "' " + target;
+    // A planted bug is meant for the model's kernels, and not for the runtime's own.
+    if (std::strstr(source, ") transfer(")) command = "PDC_EMULATE_EDIT= " + command;
     FILE* output = popen(command.c_str(), "r");
     bool built = output && std::fgets(object, sizeof object, output) && !pclose(output);
     unlink(file);
@@ -122,8 +124,14 @@ Result prepare(const Launch& launch, Node* node) {
     auto run = [kernel = kernel, blocks = grid[0], bytes = shared_bytes, arguments](bool early) {
         Loads before = loads;
         count("early starts") += early;
+        // The last three arguments are the bytes of scratch, the status and the step.
+        count("launches with scratch") += arguments.size() >= 3 && arguments.end()[-3] > 0;
         run_grid(*kernel, {blocks, bytes, early}, arguments.data());
-        log_launch(*kernel, blocks, before);
+        // The runtime's own kernel for copies is no part of a model's work.
+        if (kernel->name == std::string("transfer"))
+            count("transfers")++;
+        else
+            log_launch(*kernel, blocks, before);
     };
     *node = {run, false};
     return SUCCESS;

@@ -31,6 +31,7 @@ mod staging;
 mod team;
 mod tile;
 mod tiling;
+pub(super) mod transfer;
 
 use pdc_ir::{Dim, Graph, Value};
 
