@@ -86,9 +86,10 @@ impl Processor {
                 columns[0].range().1 >= MIN_ROW_PRODUCT_COLUMNS
                     || (columns != [Dim::ONE] && has_rows)
             }
-            (Processor::Gpu { .. }, Op::Attention { .. } | Op::SegmentAttention { .. }) => {
-                result.dtype != DType::F64
-            }
+            (
+                Processor::Gpu { .. },
+                Op::Attention { .. } | Op::GuardedAttention { .. } | Op::SegmentAttention { .. },
+            ) => result.dtype != DType::F64,
             _ => false,
         }
     }

@@ -5,6 +5,7 @@
 //! LD_LIBRARY_PATH=FOLDER_OF_NVRTC cargo test --test cuda -- --ignored nvrtc::
 //! ```
 
+mod attention;
 mod bad_input;
 #[cfg(unix)]
 #[path = "../../runtime/tests/runtime/child.rs"]

@@ -305,6 +305,7 @@ impl Function<'_> {
                 let flag = if transposed { ", true" } else { "" };
                 Code::atom(format!("fragment<{lanes}{flag}>({})", self.place(tile, row, 1)))
             }
+            GpuExpr::Exp2Quick(x) => Code::call("exp2_quick", &[self.whole(x)]),
             GpuExpr::Mma(a, b, c) => Code::call("mma", &[a, b, c].map(|var| self.whole(var))),
             GpuExpr::Descriptor { tile, first, panel_bytes } => {
                 Code::atom(format!("descriptor({}, {panel_bytes})", self.place(tile, first, 1)))

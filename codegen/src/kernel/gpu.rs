@@ -24,6 +24,8 @@ pub(crate) enum GpuExpr {
     Thread,
     /// `(vector, position)`: one lane. The position is a constant once loops are unrolled.
     Lane(Var, Var),
+    /// Two to the power of an `f32`, within 2 ulp. A subnormal result is zero.
+    Exp2Quick(Var),
     /// Combines a scalar over the threads of a warp whose positions differ only in these bits.
     ReduceWarp(ReduceOp, Var, u32),
     /// An operand of [`Mma`](Self::Mma): for each 4 bytes of the result, a matrix of 8 rows of 16
@@ -45,7 +47,9 @@ impl GpuExpr {
     pub(super) fn operands(&self) -> Vec<Var> {
         match *self {
             GpuExpr::Thread => Vec::new(),
-            GpuExpr::ReduceWarp(_, x, _) | GpuExpr::Fragment { row: x, .. } => vec![x],
+            GpuExpr::Exp2Quick(x)
+            | GpuExpr::ReduceWarp(_, x, _)
+            | GpuExpr::Fragment { row: x, .. } => vec![x],
             GpuExpr::Descriptor { first, .. } => vec![first],
             GpuExpr::IsLastToArrive { counter, blocks } => vec![counter, blocks],
             GpuExpr::Lane(vector, position) => vec![vector, position],
@@ -84,6 +88,18 @@ pub(crate) struct Registers {
 }
 
 impl Registers {
+    pub fn count(self) -> i64 {
+        self.count as i64
+    }
+
+    pub fn lanes(self) -> usize {
+        self.lanes
+    }
+
+    pub fn dtype(self, k: &KernelBuilder) -> DType {
+        k.kernel.buffers[self.buffer.0 as usize]
+    }
+
     pub fn get(self, k: &mut KernelBuilder, slot: Dim) -> Var {
         let address = Address::Contiguous(k.index(slot));
         k.load_at(self.buffer, address, self.lanes)
@@ -97,7 +113,7 @@ impl Registers {
 
     /// The same registers as a buffer of elements, which can be read in other groups.
     pub fn elements(self, k: &mut KernelBuilder, name: &'static str) -> Buffer {
-        let dtype = k.kernel.buffers[self.buffer.0 as usize];
+        let dtype = self.dtype(k);
         let storage = Storage::Elements { of: self.buffer, count: self.count * self.lanes };
         let buffer = k.buffer(dtype, storage, true);
         k.name(Named::Buffer(buffer), name);
@@ -357,6 +373,10 @@ impl KernelBuilder {
         }
         let lane = GpuExpr::Lane(vector, self.index(position));
         self.pure(Expr::Gpu(lane), Kind { lanes: 1, ..kind })
+    }
+
+    pub fn exp2_quick(&mut self, x: Var) -> Var {
+        self.pure(Expr::Gpu(GpuExpr::Exp2Quick(x)), self.kind(x))
     }
 
     pub fn reduce_warp(&mut self, op: ReduceOp, x: Var, bits: u32) -> Var {

@@ -201,6 +201,7 @@ impl Printer<'_, '_> {
                 let function = if transposed { "transposed_fragment" } else { "fragment" };
                 format!("{function}({tile}[{}..])", self.name(row))
             }
+            Expr::Gpu(GpuExpr::Exp2Quick(_)) => call("exp2_quick"),
             Expr::Gpu(GpuExpr::Mma(..)) => call("mma"),
             Expr::Gpu(GpuExpr::Descriptor { tile, first, .. }) => {
                 format!("descriptor({tile}[{}..])", self.name(first))

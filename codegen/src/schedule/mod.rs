@@ -121,7 +121,9 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
         | Op::Scatter { .. }
         | Op::Scan { .. }
         | Op::ArgSort { .. } => is_root,
-        Op::Attention { .. } | Op::SegmentAttention { .. } => is_root && is_claimed(),
+        Op::Attention { .. } | Op::GuardedAttention { .. } | Op::SegmentAttention { .. } => {
+            is_root && is_claimed()
+        }
         ref op if parts::is_product(op) => is_claimed(),
         ref op => matches!(op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View),
     }

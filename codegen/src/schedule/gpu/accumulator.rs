@@ -14,7 +14,7 @@
 use pdc_ir::{DType, Dim};
 
 use super::operand::{DEPTH, OUTER};
-use super::tile::Tile;
+use super::tile::{CHUNKS, Tile};
 use super::{COLUMNS, ROWS};
 use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var, WARP};
 
@@ -58,9 +58,32 @@ impl MathMode {
     }
 }
 
+impl Engine {
+    /// The depth that a `column` of sums stands for in [`Accumulator::add_held`], with operands of
+    /// this type. A thread has two adjacent columns of a unit, but tf32 wants two that are 4 apart.
+    pub fn held_depth(self, k: &KernelBuilder, dtype: DType, column: Dim) -> Dim {
+        if self == Engine::Fma || dtype.is_half() {
+            return column;
+        }
+        let (unit, in_unit) = k.split(column, UNIT[COLUMNS].into());
+        let (in_quad, in_pair) = k.split(in_unit, 2.into());
+        unit * UNIT[COLUMNS] + in_pair * 4 + in_quad
+    }
+}
+
+/// Where the left operand of a product is.
+#[derive(Clone, Copy)]
+enum Left {
+    Tile(Tile),
+    /// What tensor cores take for each row of units, for one instruction's depth after another.
+    Held(Registers),
+}
+
 pub(super) struct Accumulator {
     engine: Engine,
     pub dtype: DType,
+    /// The rows of the whole block.
+    rows: i64,
     /// The rows and columns of units that a warp has. `sums` holds them row by row.
     pub units: [i64; 2],
     /// The first row and column of this warp in the block.
@@ -102,12 +125,43 @@ impl Accumulator {
         let group_row = group_row * (group * warp_rows);
         let corner = [group_row + in_group * warp_rows, warp_column * warp_columns];
 
-        let sums = k.registers(name, Kind { dtype, lanes: LANES }, units[ROWS] * units[COLUMNS]);
-        let elements = sums.elements(k, "each_sum");
-        let accumulator =
-            Accumulator { engine, dtype, units, corner, group_row, quad, in_quad, sums, elements };
+        let (sums, elements) = allocate(k, name, dtype, units);
+        let rows = shape[ROWS];
+        let accumulator = Accumulator {
+            engine,
+            dtype,
+            rows,
+            units,
+            corner,
+            group_row,
+            quad,
+            in_quad,
+            sums,
+            elements,
+        };
         accumulator.clear(k);
         accumulator
+    }
+
+    /// Zeros for the product of these sums and a matrix of so many `columns`. Each warp keeps its
+    /// rows and has all the columns, so warps that lie side by side have parts of the same sums.
+    pub fn chained(&self, k: &mut KernelBuilder, name: &'static str, columns: i64) -> Accumulator {
+        let units = [self.units[ROWS], columns / UNIT[COLUMNS]];
+        let corner = [self.corner[ROWS], Dim::ZERO];
+        let (sums, elements) = allocate(k, name, self.dtype, units);
+        let accumulator = Accumulator { units, corner, sums, elements, ..*self };
+        accumulator.clear(k);
+        accumulator
+    }
+
+    /// How many rows a thread has.
+    pub fn row_count(&self) -> i64 {
+        self.units[ROWS] * 2
+    }
+
+    /// How many columns a thread has.
+    pub fn column_count(&self) -> i64 {
+        self.units[COLUMNS] * 2
     }
 
     /// The number of vector registers.
@@ -136,44 +190,135 @@ impl Accumulator {
         unit * LANES + row.modulo(2) * 2 + column.modulo(2)
     }
 
+    /// Replaces each sum of this thread's nth `row` by what `new` makes of its column's number and
+    /// of the sum.
+    pub fn update_row(
+        &self,
+        k: &mut KernelBuilder,
+        row: Dim,
+        new: impl FnOnce(&mut KernelBuilder, Dim, Var) -> Var,
+    ) {
+        k.unrolled(self.column_count(), |k, column| {
+            let at = self.element([row, column]);
+            let old = k.load(self.elements, at);
+            let new = new(k, column, old);
+            k.store(self.elements, at, new);
+        });
+    }
+
     /// Adds the product of a tile of the left operand and a tile of the right one. With `wgmma`
     /// this only starts the work, as one group, and the caller must wait for it.
     pub fn add_tiles(&self, k: &mut KernelBuilder, left: Tile, right: Tile) {
+        self.add(k, Left::Tile(left), right, Dim::ZERO, left.shape[DEPTH]);
+    }
+
+    /// Like [`add_tiles`](Self::add_tiles), for a left operand that is the sums from which these are
+    /// [`chained`](Self::chained). Its columns are the depth, as [`Engine::held_depth`] says.
+    /// Without tensor cores this has a barrier, and another must come before the next call.
+    pub fn add_held(&self, k: &mut KernelBuilder, left: &Accumulator, right: Tile) {
+        let operand = match self.engine {
+            Engine::Fma => Left::Tile(left.to_tile(k, right.shape[DEPTH])),
+            _ => Left::Held(left.to_fragments(k, right)),
+        };
+        if self.engine == Engine::Wgmma {
+            // Whatever has changed the sums must stay before the fence.
+            k.issue(Async::Pin(self.sums.buffer));
+        }
+        self.add(k, operand, right, left.corner[COLUMNS], left.units[COLUMNS] * UNIT[COLUMNS]);
+    }
+
+    /// Adds so much `depth`, from a `first` one on.
+    fn add(&self, k: &mut KernelBuilder, left: Left, right: Tile, first: Dim, depth: i64) {
         // An instruction of the tensor cores is two chunks deep.
         let chunks = if self.engine == Engine::Fma { 1 } else { 2 };
-        let stride = chunks * left.chunk_length();
+        let stride = chunks * right.chunk_length();
+        // Multiply-adds for more than a line would not fit the instruction cache.
+        let line = CHUNKS * right.chunk_length();
+        let turn = if self.engine == Engine::Fma && depth % line == 0 { line } else { depth };
         if self.engine == Engine::Wgmma {
             k.issue(Async::WgmmaFence);
         }
-        k.unrolled(left.shape[DEPTH] / stride, |k, round| {
-            let depth = k.called("d", round) * stride;
-            match self.engine {
-                Engine::Wgmma => self.start_wgmma(k, left, right, depth),
-                Engine::Mma => self.add_by_mma(k, left, right, depth),
-                Engine::Fma => self.add_by_fma(k, left, right, depth),
-            }
+        k.for_each((depth / turn).into(), |k, number| {
+            k.unrolled(turn / stride, |k, round| {
+                let depth = first + number * turn + k.called("d", round) * stride;
+                match (self.engine, left) {
+                    (Engine::Wgmma, _) => self.start_wgmma(k, left, right, [round, depth]),
+                    (Engine::Fma, Left::Tile(left)) => self.add_by_fma(k, left, right, depth),
+                    _ => self.add_by_mma(k, left, right, [round, depth]),
+                }
+            });
         });
         if self.engine == Engine::Wgmma {
             k.issue(Async::CommitWgmmas);
         }
     }
 
-    fn start_wgmma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
+    /// The sums as the left operands that tensor cores multiply by a tile like `right`. Their layout
+    /// is already that, so no thread needs another's.
+    fn to_fragments(&self, k: &mut KernelBuilder, right: Tile) -> Registers {
+        let kind = Kind { dtype: right.dtype, lanes: right.chunk_length() as usize };
+        let rounds = self.units[COLUMNS] * LANES as i64 / kind.lanes as i64;
+        let fragments = k.registers("held", kind, rounds * self.units[ROWS]);
+        let lane = k.lane(kind.lanes);
+        // An operand of tf32 alternates between a thread's two rows.
+        let order =
+            if kind.dtype.is_half() { lane } else { lane.modulo(2) * 2 + lane.floor_div(2) };
+        k.unrolled(rounds, |k, round| {
+            k.unrolled(self.units[ROWS], |k, row| {
+                let sums = k.load(self.elements, (row * rounds + round) * kind.lanes + order);
+                let rounded = k.cast(sums, kind.dtype);
+                fragments.set(k, round * self.units[ROWS] + row, rounded);
+            });
+        });
+        fragments
+    }
+
+    /// The sums of a block with so many `columns`, in a new tile.
+    fn to_tile(&self, k: &mut KernelBuilder, columns: i64) -> Tile {
+        let tile = Tile::new(k, "held", self.dtype, [self.rows, columns], DEPTH, 1);
+        let lane = k.lane(2);
+        k.unrolled(self.row_count(), |k, row| {
+            k.unrolled(self.units[COLUMNS], |k, unit| {
+                let pair = k.load(self.elements, self.element([row, unit * 2]) + lane);
+                let offset = tile.offset(k, [self.row(row), self.column(unit * 2)]);
+                k.store(tile.buffer, offset + lane, pair);
+            });
+        });
+        k.barrier();
+        tile
+    }
+
+    fn start_wgmma(
+        &self,
+        k: &mut KernelBuilder,
+        left: Left,
+        right: Tile,
+        [round, depth]: [Dim; 2],
+    ) {
+        let (left, is_transposed) = match left {
+            Left::Tile(tile) => (tile.descriptor(k, [self.group_row, depth]), tile.is_transposed()),
+            Left::Held(fragments) => (fragments.get(k, round), false),
+        };
         let wgmma = Async::Wgmma {
             sums: self.sums.buffer,
-            dtype: left.dtype,
-            left: left.descriptor(k, [self.group_row, depth]),
+            dtype: right.dtype,
+            left,
             right: right.descriptor(k, [self.corner[COLUMNS], depth]),
-            transposed: [left, right].map(Tile::is_transposed),
+            transposed: [is_transposed, right.is_transposed()],
         };
         k.issue(wgmma);
     }
 
-    fn add_by_mma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
-        let kind = Kind { dtype: left.dtype, lanes: left.chunk_length() as usize };
+    fn add_by_mma(&self, k: &mut KernelBuilder, left: Left, right: Tile, [round, depth]: [Dim; 2]) {
+        let kind = Kind { dtype: right.dtype, lanes: right.chunk_length() as usize };
         let rows = k.registers("left", kind, self.units[ROWS]);
         k.unrolled(self.units[ROWS], |k, row| {
-            let loaded = fragment(k, left, ROWS, [self.corner[ROWS] + row * UNIT[ROWS], depth]);
+            let loaded = match left {
+                Left::Tile(tile) => {
+                    fragment(k, tile, ROWS, [self.corner[ROWS] + row * UNIT[ROWS], depth])
+                }
+                Left::Held(fragments) => fragments.get(k, round * self.units[ROWS] + row),
+            };
             rows.set(k, row, loaded);
         });
         // One load gives the right operands of two columns of units.
@@ -205,13 +350,13 @@ impl Accumulator {
             let offset = tile.offset(k, [outer, depth]);
             k.load(tile.buffer, offset + lane)
         };
-        let [row_count, column_count] = self.units.map(|units| units * 2);
+        let row_count = self.row_count();
         let rows = k.registers("left", kind, row_count);
         k.unrolled(row_count, |k, row| {
             let loaded = chunk(k, left, self.row(row));
             rows.set(k, row, loaded);
         });
-        k.unrolled(column_count, |k, column| {
+        k.unrolled(self.column_count(), |k, column| {
             let b = chunk(k, right, self.column(column));
             k.unrolled(row_count, |k, row| {
                 let a = rows.get(k, row);
@@ -224,6 +369,17 @@ impl Accumulator {
             });
         });
     }
+}
+
+/// Registers for so many `units`, and the same registers counted in elements.
+fn allocate(
+    k: &mut KernelBuilder,
+    name: &'static str,
+    dtype: DType,
+    units: [i64; 2],
+) -> (Registers, Buffer) {
+    let sums = k.registers(name, Kind { dtype, lanes: LANES }, units[ROWS] * units[COLUMNS]);
+    (sums, sums.elements(k, "each_sum"))
 }
 
 /// Loads this thread's part of the matrix that starts at `corner` in a tile. It has 16 rows or

@@ -27,6 +27,7 @@ mod product;
 mod reduction;
 mod serial;
 mod sort;
+mod split;
 mod staging;
 mod team;
 mod tile;
@@ -69,7 +70,7 @@ pub(super) fn schedule(
         Part::Reduction { node, axes } => reduction::reduction(body, node, axes),
         Part::Rows { reductions, axes } => reduction::rows(body, &reductions, axes),
         Part::Product(node) => return product::schedule(body, weights, node, target),
-        Part::Attention { root, scale } => attention::schedule(body, root, scale, target.tf32),
+        Part::Attention { root, scale } => return attention::schedule(body, root, scale, target),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),
         Part::Sort { root, axis, descending } => sort::arg_sort(body, root, axis, descending),

@@ -15,11 +15,11 @@ use pdc_ir::{DType, Dim};
 
 use super::operand::{DEPTH, OUTER, Operand};
 use super::tile::{CHUNKS, Tile};
-use super::{extent_in_tile, if_below};
+use super::{extent_in_tile, if_below, power_of_two};
 use crate::kernel::{KernelBuilder, Kind, Registers, VECTOR_BYTES};
 use crate::schedule::evaluator::Evaluator;
 
-/// So many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
+/// Up to so many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
 /// they read one line.
 const THREADS_ALONG: i64 = CHUNKS;
 
@@ -90,12 +90,13 @@ impl<'a> Staging<'a> {
         let vectors = [OUTER, DEPTH].map(|side| tile.shape[side] / lanes[side] as i64);
 
         let thread = k.thread();
-        let threads_across = k.threads() / THREADS_ALONG;
+        let threads_along = power_of_two(vectors[side], 1, THREADS_ALONG);
+        let threads_across = k.threads() / threads_along;
         let [across, along] =
-            k.cell(thread, [("across", threads_across), ("along", THREADS_ALONG)]);
+            k.cell(thread, [("across", threads_across), ("along", threads_along)]);
         let mut grid = [threads_across; 2];
         let mut place = [across; 2];
-        grid[side] = THREADS_ALONG;
+        grid[side] = threads_along;
         place[side] = along;
 
         let mut staging =

@@ -8,7 +8,7 @@
 
 use pdc_ir::{BinaryOp, DType, Dim};
 
-use super::operand::{DEPTH, OUTER};
+use super::operand::OUTER;
 use crate::kernel::{Buffer, KernelBuilder, VECTOR_BYTES, Var};
 
 pub(super) const LINE_BYTES: i64 = 128;
@@ -20,8 +20,8 @@ pub(super) const CHUNKS: i64 = LINE_BYTES / VECTOR_BYTES as i64;
 pub(super) struct Tile {
     pub buffer: Buffer,
     pub dtype: DType,
-    /// Its outer side and its depth. The contiguous one is a whole number of lines, and the other a
-    /// multiple of 8.
+    /// Its outer side and its depth. The contiguous one is a whole number of chunks, and leaves the
+    /// rest of its last line unused. The other is a multiple of 8.
     pub shape: [i64; 2],
     pub contiguous_side: usize,
     start: Dim,
@@ -37,13 +37,14 @@ impl Tile {
         contiguous_side: usize,
         stages: i64,
     ) -> Tile {
-        let buffer = k.shared(name, dtype, stages * shape[OUTER] * shape[DEPTH]);
+        let buffer = k.shared(name, dtype, stages * room(dtype, shape, contiguous_side));
         Tile { buffer, dtype, shape, contiguous_side, start: Dim::ZERO }
     }
 
     /// The tile that is so many stages after this one.
     pub fn stage(self, stage: Dim) -> Tile {
-        Tile { start: self.start + stage * (self.shape[OUTER] * self.shape[DEPTH]), ..self }
+        let room = room(self.dtype, self.shape, self.contiguous_side);
+        Tile { start: self.start + stage * room, ..self }
     }
 
     /// Whether tensor cores must transpose it as they read, which they can for 16-bit elements.
@@ -84,4 +85,10 @@ impl Tile {
     fn lines(self) -> i64 {
         self.shape[1 - self.contiguous_side]
     }
+}
+
+/// The elements of shared memory that a tile takes.
+pub(super) fn room(dtype: DType, shape: [i64; 2], contiguous_side: usize) -> i64 {
+    let line = LINE_BYTES / dtype.size() as i64;
+    (shape[contiguous_side] + line - 1) / line * line * shape[1 - contiguous_side]
 }

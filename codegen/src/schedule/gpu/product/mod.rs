@@ -14,7 +14,6 @@
 
 mod epilogue;
 mod pipeline;
-mod split;
 mod tiled;
 
 use std::collections::BTreeSet;

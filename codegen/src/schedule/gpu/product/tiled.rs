@@ -11,9 +11,9 @@
 
 use pdc_ir::Dim;
 
+use super::Product;
 use super::epilogue::Epilogue;
 use super::pipeline::{Feed, Pipeline};
-use super::{Product, split};
 use crate::kernel::{KernelBuilder, VECTOR_BYTES};
 use crate::schedule::element_work;
 use crate::schedule::evaluator::Evaluator;
@@ -22,7 +22,7 @@ use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::staging::{Staging, transfer};
 use crate::schedule::gpu::tile::{LINE_BYTES, Tile};
 use crate::schedule::gpu::tiling::{Problem, Tiling};
-use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates};
+use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates, split};
 
 impl Product<'_> {
     /// What the choice of its tilings depends on.
@@ -79,7 +79,7 @@ impl Product<'_> {
                 Feed { staging, tile, is_constant: self.are_constant[axis] }
             });
             let all_steps = self.operands[ROWS].extent(DEPTH).ceil_div(self.line_length());
-            let [first, steps] = share(k, all_steps, part, parts);
+            let [first, steps] = split::share(k, all_steps, part, parts);
             let pipeline = Pipeline { feeds, tiling, first, steps, all_steps };
 
             pipeline.start(k, evaluator);
@@ -120,17 +120,4 @@ impl Product<'_> {
         let name = ["a_tiles", "b_tiles"][axis];
         Tile::new(k, name, self.mode.operand_type, shape, side, tiling.stages)
     }
-}
-
-/// The first of the `steps` that one of so many equal `parts` takes, and how many it takes.
-fn share(k: &mut KernelBuilder, steps: Dim, part: Dim, parts: Dim) -> [Dim; 2] {
-    if parts == Dim::ONE {
-        return [Dim::ZERO, steps];
-    }
-    let first = (steps * part).floor_div(parts);
-    let end = (steps * (part + 1)).floor_div(parts);
-    [("first_step", first), ("steps", end - first)].map(|(name, dim)| {
-        let position = k.assume(dim, steps + 1);
-        k.called(name, position)
-    })
 }

@@ -1,0 +1,196 @@
+//! Turning products of queries and keys into scores: the scale, the bias, and minus infinity past
+//! the last key.
+//!
+//! A bias that is the same for every query, such as a mask of padding, is computed once for each
+//! key and kept in shared memory. Any other is computed for each score:
+//!
+//! ```text
+//! if the warp's keys all exist, and each comparison of positions has one outcome for all its scores:
+//!     compute the bias with those outcomes, and with no bounds checks
+//! else:
+//!     compute it in full
+//! ```
+//!
+//! So a causal mask or a window costs nothing but along its edges. Keys that it hides still take
+//! their turn: a NaN among them or their values must reach the result, as in the op's definition.
+
+use std::cell::RefCell;
+
+use pdc_ir::{CompareOp, DType, Dim, Graph, Value};
+
+use super::Block;
+use super::mixture::Units;
+use super::positions::{self, Comparison};
+use crate::kernel::{Buffer, KernelBuilder, Var};
+use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::gpu::accumulator::{Accumulator, UNIT};
+use crate::schedule::gpu::{COLUMNS, ROWS, coordinates};
+
+/// Of a bias for each key, a thread computes so many elements at a time.
+pub(super) const KEYS_PER_THREAD: i64 = 4;
+
+pub(super) struct Bias<'a> {
+    body: &'a Graph,
+    value: Option<Value>,
+    is_per_key: bool,
+    comparisons: Vec<Comparison>,
+    scale: f64,
+    units: Units,
+}
+
+/// The bias of one step's keys.
+pub(super) struct StepBias<'a> {
+    bias: &'a Bias<'a>,
+    block: &'a Block<'a>,
+    first_key: Dim,
+    /// Where the first column's is in shared memory, if there is one for each key.
+    stored: Option<(Buffer, Dim)>,
+}
+
+impl<'a> Bias<'a> {
+    pub fn new(body: &'a Graph, value: Option<Value>, scale: f64, units: Units) -> Bias<'a> {
+        let (is_per_key, comparisons) =
+            value.map(|value| positions::analyse(body, value)).unwrap_or_default();
+        Bias { body, value, is_per_key, comparisons, scale, units }
+    }
+
+    /// Prepares for one of the block's steps. A barrier must follow.
+    pub fn prepare(
+        &'a self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        block: &'a Block<'a>,
+        step: Dim,
+        first_key: Dim,
+    ) -> StepBias<'a> {
+        let mut bias = StepBias { bias: self, block, first_key, stored: None };
+        if !self.is_per_key {
+            return bias;
+        }
+        // The threads wait for these loads, so they make them for several steps at once.
+        let threads = k.threads();
+        let most_keys = block.keys.count.range().1.clamp(1, KEYS_PER_THREAD * threads);
+        let rounds = (most_keys + threads - 1) / threads;
+        let buffer = k.shared("bias", DType::F32, rounds * threads);
+        let steps = rounds * threads / block.blocking.keys;
+        let [_, turn] = coordinates(k, step, [("", block.keys.count + 2), ("turn", steps.into())]);
+        k.within(&[(turn, Dim::ONE)], |k, _| {
+            k.barrier();
+            let thread = k.thread();
+            k.unrolled(rounds, |k, round| {
+                let column = round * threads + thread;
+                let key = first_key + block.key_at(k, column);
+                let nearest = k.clamped(key, block.keys.count);
+                let element = bias.element(k, evaluator, Dim::ZERO, nearest);
+                let element = bias.unless_past_end(k, key, element);
+                k.store(buffer, column, element);
+            });
+        });
+        bias.stored = Some((buffer, turn * block.blocking.keys));
+        bias
+    }
+}
+
+impl StepBias<'_> {
+    /// Turns products into scores. Past the last key a product is zero, unless the query is not
+    /// finite. Its weights are then NaN in any case.
+    pub fn apply(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, scores: &Accumulator) {
+        if let Some((buffer, first)) = self.stored {
+            return self.add(k, scores, |k, _, pair, in_pair| {
+                let offset = first + pair + k.lane(2);
+                let both = k.load(buffer, offset);
+                k.lane_of(both, in_pair)
+            });
+        }
+        let block = self.block;
+        let first_query = block.row * block.blocking.queries;
+        let query_at =
+            |k: &mut KernelBuilder, row: Dim| k.clamped(first_query + row, block.queries.count);
+        let extents = [ROWS, COLUMNS].map(|axis| scores.units[axis] * UNIT[axis]);
+        let first_key = self.first_key + scores.corner[COLUMNS];
+        let [end, keys] = [first_key + extents[COLUMNS], block.keys.count].map(|it| k.index(it));
+        let mut is_plain = k.compare(CompareOp::LessEqual, end, keys);
+
+        let query = query_at(k, scores.corner[ROWS]);
+        let key = k.assume(first_key, block.keys.count);
+        let corner = [block.sequence, block.head, query, key];
+        let mut outcomes = Vec::new();
+        for comparison in &self.bias.comparisons {
+            let [least, most] = comparison.outcomes(k, self.bias.body, corner, extents);
+            let is_decided = k.compare(CompareOp::Equal, least, most);
+            is_plain = k.and(is_plain, is_decided);
+            outcomes.push((comparison.value, Resident::Var(least)));
+        }
+
+        // Both branches need it, one after the other.
+        let evaluator = RefCell::new(evaluator);
+        let plainly = |k: &mut KernelBuilder| {
+            let evaluator = &mut **evaluator.borrow_mut();
+            evaluator.residents.extend(outcomes);
+            self.add(k, scores, |k, row, pair, in_pair| {
+                let query = query_at(k, row);
+                let key = self.first_key + block.key_at(k, pair + in_pair);
+                let key = k.assume(key, block.keys.count);
+                self.element(k, evaluator, query, key)
+            });
+            evaluator.residents.clear();
+        };
+        let in_full = |k: &mut KernelBuilder| {
+            let evaluator = &mut **evaluator.borrow_mut();
+            self.add(k, scores, |k, row, pair, in_pair| {
+                let query = query_at(k, row);
+                let key = self.first_key + block.key_at(k, pair + in_pair);
+                let nearest = k.clamped(key, block.keys.count);
+                let element = self.element(k, evaluator, query, nearest);
+                self.unless_past_end(k, key, element)
+            });
+        };
+        k.if_else(is_plain, plainly, in_full);
+    }
+
+    /// Scales each product, and adds what `bias` gives for its row in the block, the first column
+    /// of its pair, and its place in that.
+    fn add(
+        &self,
+        k: &mut KernelBuilder,
+        scores: &Accumulator,
+        mut bias: impl FnMut(&mut KernelBuilder, Dim, Dim, Dim) -> Var,
+    ) {
+        let scale = k.constant(DType::F32, self.bias.scale * self.bias.units.factor());
+        k.unrolled(scores.units[COLUMNS], |k, unit| {
+            k.unrolled(2, |k, in_pair| {
+                k.unrolled(scores.row_count(), |k, row| {
+                    let added = bias(k, scores.row(row), scores.column(unit * 2), in_pair);
+                    let at = scores.element([row, unit * 2]) + in_pair;
+                    let product = k.load(scores.elements, at);
+                    let score = k.mul_add(product, scale, added);
+                    k.store(scores.elements, at, score);
+                });
+            });
+        });
+    }
+
+    /// The bias of one query and one key, in the units of the scores.
+    fn element(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        query: Dim,
+        key: Dim,
+    ) -> Var {
+        let Bias { value, units, .. } = *self.bias;
+        let Some(value) = value else { return k.constant(DType::F32, 0) };
+        let element = evaluator.at(k, value, &[self.block.sequence, self.block.head, query, key]);
+        let wide = k.cast(element, DType::F32);
+        let factor = k.constant(DType::F32, units.factor());
+        if units == Units::Natural { wide } else { k.mul(wide, factor) }
+    }
+
+    /// A key's `bias`, or minus infinity if there is no such key.
+    fn unless_past_end(&self, k: &mut KernelBuilder, key: Dim, bias: Var) -> Var {
+        let [key, count] = [key, self.block.keys.count].map(|dim| k.index(dim));
+        let exists = k.less(key, count);
+        let never = k.constant(DType::F32, f64::NEG_INFINITY);
+        k.select(exists, bias, never)
+    }
+}
