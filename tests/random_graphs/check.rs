@@ -7,7 +7,7 @@ use fastrand::Rng;
 use pdc_compiler::ir::custom::{Argument, Attribute, Functions, Operator};
 use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
-use pdc_compiler::{Options, Source};
+use pdc_compiler::{Backend, Options, Source};
 
 use crate::generator::{Case, Sizes};
 use crate::planted::check_planted;
@@ -30,6 +30,21 @@ pub fn check(case: &Case) -> Result<(), String> {
     without_panic(|| check_split(case, &mut random, &expected))?;
     without_panic(|| check_planted(case, &mut random))?;
     without_panic(|| check_text_form(&case.program))
+}
+
+/// What needs no emulator: a GPU's passes keep the results, and each kernel has a schedule.
+pub fn check_for_gpu(case: &Case) -> Result<(), String> {
+    without_panic(|| {
+        let processor = pdc_passes::Processor::portable_gpu(false);
+        let options = pdc_passes::Options { processor, ..Default::default() };
+        let lowered =
+            pdc_passes::run(case.program.clone(), &options, |_, _| ControlFlow::Continue(()));
+        let found = interpret(case, &lowered.map_err(|error| error.to_string())?)?;
+        compare(case, &found, &interpret(case, &case.program)?)?;
+        let source = Source::new(case.program.clone(), &base().with_backend(Backend::Cuda));
+        let kernels = source.and_then(|source| source.dump_after("cuda"));
+        kernels.map(drop).map_err(|error| error.to_string())
+    })
 }
 
 fn without_panic(check: impl FnOnce() -> Result<(), String>) -> Result<(), String> {

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use pdc_compiler::ir::{BinaryOp, CompareOp, DType, Graph, UnaryOp, text};
 
-use check::check;
+use check::{check, check_for_gpu};
 use generator::Case;
 
 const DEFAULT_SEEDS: Range<u64> = 0..24;
@@ -31,13 +31,24 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn compiled_programs_agree_with_the_interpreter() {
+    check_each_seed(check);
+}
+
+#[test]
+fn programs_lowered_for_a_gpu_agree_with_the_interpreter() {
+    check_each_seed(check_for_gpu);
+}
+
+type Check = fn(&Case) -> Result<(), String>;
+
+fn check_each_seed(check: Check) {
     let mut failed = Vec::new();
     for seed in seeds() {
         // With `--nocapture`, this names a program whose code crashes the process.
         println!("seed {seed}");
         let case = Case::new(seed);
         if let Err(fault) = check(&case) {
-            report(case, fault);
+            report(check, case, fault);
             failed.push(seed);
         }
     }
@@ -45,7 +56,7 @@ fn compiled_programs_agree_with_the_interpreter() {
 }
 
 /// Prints the shortest beginning of a seed's program that fails.
-fn report(case: Case, fault: String) {
+fn report(check: Check, case: Case, fault: String) {
     let seed = case.seed;
     let mut shorter = (1..case.steps).map(|steps| Case::beginning(seed, steps));
     let shortest = shorter.find_map(|case| check(&case).err().map(|fault| (case, fault)));

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use pdc_ir::{Builder, Dim, ReduceOp, Span, Tensor, UnaryOp, Value};
-use pdc_passes::Options;
+use pdc_passes::{Options, Processor};
 
 use crate::assign_layout::conv;
 use crate::harness::{Built, assert_same_results, build, compile, input, weights};
@@ -65,6 +65,9 @@ fn the_pipeline_keeps_the_results_of_random_chains() {
             }
             Ok(values[10])
         });
-        assert_same_results(&program, &compile(&program, &Options::default()).unwrap());
+        for processor in [Processor::default(), Processor::portable_gpu(false)] {
+            let options = Options { processor, ..Options::default() };
+            assert_same_results(&program, &compile(&program, &options).unwrap());
+        }
     }
 }
