@@ -22,6 +22,7 @@ mod nvrtc;
 mod operations;
 mod planted;
 mod products;
+mod rows;
 mod schedules;
 mod sessions;
 #[path = "../support/mod.rs"]

@@ -256,7 +256,7 @@ impl KernelBuilder {
     }
 
     /// Whether each of some `(position, extent)` is in range, or `None` if that is certain.
-    pub(super) fn is_within(&mut self, bounds: &[(Dim, Dim)]) -> Option<Var> {
+    pub fn is_within(&mut self, bounds: &[(Dim, Dim)]) -> Option<Var> {
         let mut tests = Vec::new();
         for &(position, extent) in bounds {
             let at = self.index(position);

@@ -1,7 +1,7 @@
 //! Matrix products and convolutions, both seen as a batch of products of
 //! [operands](super::operand).
 //!
-//! Most are [`tiled`].
+//! Most are [`tiled`]. One with very few rows streams its right operand, as [`row`] shows.
 //!
 //! A batch of products with very few columns, such as a depthwise convolution, would leave the
 //! tiles nearly empty. It is computed directly:
@@ -14,6 +14,7 @@
 
 mod epilogue;
 mod pipeline;
+mod row;
 mod tiled;
 
 use std::collections::BTreeSet;
@@ -31,6 +32,7 @@ use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, element_work};
+use row::FewRows;
 
 /// A batch of products with fewer columns than this is computed directly, unless it is too deep.
 const MIN_TILED_COLUMNS: i64 = 8;
@@ -94,12 +96,24 @@ pub(super) fn schedule(
         });
         return vec![direct];
     }
-    let tiled = |Choice { tiling, split, flag }| {
-        launch(&format!("{name}_{tiling}"), body, tiling.threads(), |k, evaluator| {
-            cost(product.tiled(k, evaluator, tiling, split), flag)
+    let few_rows = FewRows::of(&product);
+    let untiled_rows = few_rows.as_ref().map(|few_rows| few_rows.most_rows);
+    let is_tiled = untiled_rows.map_or(Dim::ONE, |most| Dim::from(most).less_flag(rows));
+    let streamed = |few_rows: FewRows| {
+        launch(&format!("{name}_rows"), body, few_rows.teams.threads(), |k, evaluator| {
+            cost(few_rows.write(k, evaluator), Dim::ONE - is_tiled)
         })
     };
-    tiling::choose(&product.problem(target)).into_iter().map(tiled).collect()
+    let tiled = |Choice { tiling, split, flag }| {
+        launch(&format!("{name}_{tiling}"), body, tiling.threads(), |k, evaluator| {
+            cost(product.tiled(k, evaluator, tiling, split), flag * is_tiled)
+        })
+    };
+    let choices = match is_tiled {
+        Dim::ZERO => Vec::new(),
+        _ => tiling::choose(&product.problem(target, untiled_rows.unwrap_or(0))),
+    };
+    few_rows.map(streamed).into_iter().chain(choices.into_iter().map(tiled)).collect()
 }
 
 /// The inputs of a region that a value is computed from.

@@ -45,15 +45,10 @@ pub(super) struct Pipeline<'a> {
 }
 
 impl Pipeline<'_> {
-    /// How many steps a fetch is ahead of the multiplication.
-    fn lead(&self) -> i64 {
-        self.tiling.stages - 1 - i64::from(self.tiling.engine == Engine::Wgmma)
-    }
-
     /// Fetches the first tiles, and waits for the earlier launches.
     pub fn start(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) {
         let mut fill = |k: &mut KernelBuilder, are_constant: bool| {
-            k.for_each(self.lead().into(), |k, step| {
+            k.for_each(self.tiling.lead().into(), |k, step| {
                 let needed = (k.called("stage", step), self.steps);
                 for feed in self.feeds.iter().filter(|feed| feed.is_constant == are_constant) {
                     let tile = feed.tile.stage(step);
@@ -76,7 +71,7 @@ impl Pipeline<'_> {
     /// Adds this block's part of the depth to `sums`.
     pub fn run(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, sums: &Accumulator) {
         let is_wgmma = self.tiling.engine == Engine::Wgmma;
-        let lead = self.lead();
+        let lead = self.tiling.lead();
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
             let stage = self.stage_of(k, step);
             let [left, right] = self.feeds.each_ref().map(|feed| feed.tile.stage(stage));

@@ -10,6 +10,7 @@
 //! ```
 
 use pdc_ir::Dim;
+use pdc_passes::typical_size;
 
 use super::Product;
 use super::epilogue::Epilogue;
@@ -26,7 +27,7 @@ use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates, split};
 
 impl Product<'_> {
     /// What the choice of its tilings depends on.
-    pub(super) fn problem(&self, target: Target) -> Problem {
+    pub(super) fn problem(&self, target: Target, untiled_rows: i64) -> Problem {
         let dtype = self.mode.operand_type;
         let sides = [ROWS, COLUMNS].map(|axis| self.best_tile_side(axis));
         let is_streamed = |axis: usize| {
@@ -40,7 +41,8 @@ impl Product<'_> {
             target,
             multiples: sides.map(|side| if side == OUTER { self.line_length() } else { 1 }),
             is_lean: is_streamed(ROWS) && is_streamed(COLUMNS),
-            is_conv: self.is_conv(),
+            untiled_rows,
+            taps: typical_size(self.operands[ROWS].sides[DEPTH].iter().rev().skip(1).product()),
             epilogue_work: element_work(self.body),
             output_bytes: self.body.ty(self.body.outputs()[0]).dtype.size() as i64,
         }
