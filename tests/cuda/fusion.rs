@@ -6,9 +6,11 @@ use pdc_compiler::ir::{Interpreter, Tensor, f16};
 use crate::harness::{case, check, check_with, cuda, on_gpu};
 use crate::support::{parse, run};
 
-fn kernel_count(statements: &str) -> usize {
+/// The CUDA C of a program, without its headers.
+fn kernels(statements: &str) -> String {
     let source = Source::new(parse(statements), &cuda()).unwrap();
-    source.dump_after("cuda").unwrap().to_string().matches("__global__").count()
+    let code = source.dump_after("cuda").unwrap().to_string();
+    code.split_once("// The kernels.").unwrap().1.into()
 }
 
 /// Joins of whole vectors, of vectors that straddle an end, and of parts that may be empty.
@@ -31,7 +33,8 @@ const JOINS: [&str; 5] = [
 #[test]
 fn a_pad_or_a_concat_is_one_kernel_with_its_neighbours() {
     for statements in JOINS {
-        assert_eq!(kernel_count(&statements.replace("; ", "\n")), 1, "{statements}");
+        let code = kernels(&statements.replace("; ", "\n"));
+        assert_eq!(code.matches("__global__").count(), 1, "{statements}");
     }
 }
 
@@ -66,6 +69,20 @@ fn rows_are_held_by_teams_of_each_size() {
 
     let halves = case("y", "layer_norm", &["f16[n, 768]"], ", axes=[1], epsilon=1e-5");
     check_with(&cuda(), &parse(&halves), &["f16x8*", "1.0f / "], &[[3, 0, 0]], 4e-3);
+}
+
+#[test]
+fn a_norm_reads_only_its_weights_before_it_waits() {
+    let kernel = kernels(
+        r#"%x = input "x" : f32[n, 4]
+        %scale = constant [1.0, 2.0, 3.0, 4.0] : f32[1, 4]
+        %scales = broadcast %scale : f32[n, 4]
+        %normed = layer_norm %x, axes=[1], epsilon=1e-5
+        %y = mul %normed, %scales
+        output "y", %y"#,
+    );
+    let (before, after) = kernel.split_once("await_previous").unwrap();
+    assert_eq!([before, after].map(|code| code.matches("load(").count()), [1, 1], "{kernel}");
 }
 
 #[test]

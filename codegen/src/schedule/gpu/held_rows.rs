@@ -4,19 +4,23 @@
 //!
 //! ```text
 //! parallel for group of rows, one row to a team:
-//!     read this thread's share of all that the row needs, its scales and shifts too
+//!     read this thread's share of the weights, such as scales and shifts
+//!     wait for the launch before
+//!     read its share of all else that the row needs
 //!     for reduction in the region:
 //!         total = reduce the share, then reduce over the team
 //!     output[share] = the fused region, given the totals
 //! ```
+
+use std::collections::BTreeSet;
 
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
 
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Teams, clamp_below, identity_beyond};
 use super::{if_below, launch, power_of_two};
-use crate::kernel::WARP;
-use crate::schedule::evaluator::Resident;
+use crate::kernel::{KernelBuilder, WARP};
+use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Fold;
 use crate::schedule::{Cost, Scheduled, element_work};
 
@@ -34,9 +38,11 @@ const MAX_LENGTH: usize = 32 * MAX_TEAM as usize;
 /// The fewest threads in a block. Small blocks spread a few rows over many multiprocessors.
 const MIN_THREADS: i64 = 2 * WARP;
 
-/// The launch, unless the rows are too long or of unknown length.
+/// The launch, unless the rows are too long or of unknown length. `weights` are the region's inputs
+/// that no kernel writes.
 pub(super) fn schedule(
     body: &Graph,
+    weights: &[Value],
     reductions: &[&Node],
     rows: CollapsedLoop,
     along_row: CollapsedLoop,
@@ -48,6 +54,8 @@ pub(super) fn schedule(
     let teams = Teams { count: (MIN_THREADS / size).max(1), size, interleaved: false };
     let rounds = Some(vectors.div_ceil(size as usize)).filter(|&rounds| rounds <= MAX_ROUNDS)?;
     let vectors = Dim::from(vectors);
+    let stages = stages(body, weights, reductions);
+    let loose_quotient = loose_quotient(body);
 
     Some(launch("rows", body, teams.threads(), |k, evaluator| {
         let member = teams.join(k);
@@ -55,20 +63,25 @@ pub(super) fn schedule(
         let tasks = rows.len().ceil_div(teams.count);
         k.tasks(tasks, |k, task| {
             let row = k.called("row", task * teams.count + member.team);
+            let held_row = clamp_below(k, row, rows.len());
+            let start = rows.index(k, held_row);
+            let share = Vec::from_iter(positions.iter().map(|&position| {
+                let position = clamp_below(k, position, vectors);
+                merge_indices(&start, &along_row.index(k, position))
+            }));
+            let read = |k: &mut KernelBuilder, evaluator: &mut Evaluator, stage: Stage| {
+                for &(value, _) in stages.iter().filter(|(_, its)| *its == stage) {
+                    share.iter().for_each(|index| _ = evaluator.at(k, value, index));
+                }
+            };
+            read(k, evaluator, Stage::Weights);
+            k.await_previous();
+
             // A whole warp must reach each shuffle. So a team past the last row repeats that row if
             // it is in the same warp, which has then read it before any of it is overwritten.
             let first_of_warp = row - member.team.modulo((WARP / size).max(1));
             if_below(k, first_of_warp, rows.len(), |k, _| {
-                let held_row = clamp_below(k, row, rows.len());
-                let start = rows.index(k, held_row);
-                let share = Vec::from_iter(positions.iter().map(|&position| {
-                    let position = clamp_below(k, position, vectors);
-                    merge_indices(&start, &along_row.index(k, position))
-                }));
-                for value in read_before_totals(body) {
-                    share.iter().for_each(|index| _ = evaluator.at(k, value, index));
-                }
-
+                read(k, evaluator, Stage::Operands);
                 for reduction in reductions {
                     let Op::Reduce { op, .. } = reduction.op else {
                         unreachable!("it is a reduction")
@@ -87,7 +100,7 @@ pub(super) fn schedule(
                 }
 
                 for (index, &position) in share.iter().zip(&positions) {
-                    if let Some(quotient) = loose_quotient(body) {
+                    if let Some(quotient) = loose_quotient {
                         let [x, root] =
                             [0, 1].map(|at| evaluator.at(k, quotient.operands[at], index));
                         let one = k.constant_like(root, 1);
@@ -105,22 +118,37 @@ pub(super) fn schedule(
     }))
 }
 
-/// The values of the output's shape that need no total, but that a value which does is made from.
-/// Reading them all first leaves one wait for memory, rather than one for each pass.
-fn read_before_totals(body: &Graph) -> Vec<Value> {
-    let shape = body.shape(body.outputs()[0]);
-    let mut needs_total = vec![false; body.value_count()];
-    let mut early = Vec::new();
+/// What a value has to wait for, earliest first. Reading each as soon as it can be read leaves one
+/// wait for memory, rather than one for each pass.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Weights,
+    Operands,
+    Totals,
+}
+
+/// The values that are read at the output's own index, each with its stage.
+fn stages(body: &Graph, weights: &[Value], reductions: &[&Node]) -> Vec<(Value, Stage)> {
+    let mut stages = vec![Stage::Operands; body.value_count()];
+    weights.iter().for_each(|weight| stages[weight.index()] = Stage::Weights);
     for node in body.nodes() {
-        let is_reduction = matches!(node.op, Op::Reduce { .. });
-        if is_reduction || node.operands.iter().any(|operand| needs_total[operand.index()]) {
-            needs_total[node.results[0].index()] = true;
-            let is_in_step = is_reduction || node.op.class() == OpClass::Elementwise;
-            let is_early = |x: &&Value| !needs_total[x.index()] && body.shape(**x) == shape;
-            early.extend(node.operands.iter().filter(|x| is_in_step && is_early(x)));
+        let own = match (&node.op, node.op.class()) {
+            (Op::Reduce { .. }, _) => Stage::Totals,
+            (Op::Cast(_), _) | (_, OpClass::Source | OpClass::View) => Stage::Weights,
+            // It might report a fault, which is a write.
+            _ => Stage::Operands,
+        };
+        let stage = node.operands.iter().map(|x| stages[x.index()]).fold(own, Stage::max);
+        stages[node.results[0].index()] = stage;
+    }
+    let mut in_step = BTreeSet::from_iter(reductions.iter().map(|node| node.operands[0]));
+    in_step.extend(body.outputs());
+    for node in body.nodes().iter().rev().filter(|node| node.op.class() == OpClass::Elementwise) {
+        if in_step.contains(&node.results[0]) {
+            in_step.extend(&node.operands);
         }
     }
-    early
+    in_step.into_iter().map(|value| (value, stages[value.index()])).collect()
 }
 
 /// A layer norm's division by the deviation of its row, if one reciprocal can serve the whole row.

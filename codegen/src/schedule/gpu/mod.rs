@@ -68,7 +68,7 @@ pub(super) fn schedule(
     vec![match part {
         Part::Piece(piece) => map::piece(body, &piece),
         Part::Reduction { node, axes } => reduction::reduction(body, node, axes),
-        Part::Rows { reductions, axes } => reduction::rows(body, &reductions, axes),
+        Part::Rows { reductions, axes } => reduction::rows(body, weights, &reductions, axes),
         Part::Product(node) => return product::schedule(body, weights, node, target),
         Part::Attention { root, scale } => return attention::schedule(body, root, scale, target),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),

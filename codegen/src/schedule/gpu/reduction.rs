@@ -16,7 +16,7 @@
 //! A single reduction over short rows has no teams: each thread reduces whole rows. Two common
 //! cases have faster schedules of their own: [`held_rows`] and [`columns`].
 
-use pdc_ir::{Dim, Graph, Node, Op};
+use pdc_ir::{Dim, Graph, Node, Op, Value};
 use pdc_passes::typical_size;
 
 use super::collapsed::{CollapsedLoop, merge_indices};
@@ -193,13 +193,18 @@ fn short_rows(body: &Graph, node: &Node) -> Scheduled {
 /// Schedules reductions whose results are broadcast back over their rows, as in softmax and the
 /// norms. Unless the rows can be held in registers, each pass reads them again, and relies on the
 /// cache to make that cheap.
-pub(super) fn rows(body: &Graph, reductions: &[&Node], axes: &[usize]) -> Scheduled {
+pub(super) fn rows(
+    body: &Graph,
+    weights: &[Value],
+    reductions: &[&Node],
+    axes: &[usize],
+) -> Scheduled {
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let rows = Rows::new(body, &Probe::of(body, &[output], shape).with_array(shape), axes);
     if !rows.teams.interleaved
         && let kept = CollapsedLoop::scalar(&rows.kept)
-        && let Some(held) = held_rows::schedule(body, reductions, kept, rows.along_row())
+        && let Some(held) = held_rows::schedule(body, weights, reductions, kept, rows.along_row())
     {
         return held;
     }
