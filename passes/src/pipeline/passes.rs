@@ -60,7 +60,7 @@ pub(super) const DCE: Pass = Pass {
 };
 pub(super) const FOLD_POSITIONS: Pass = Pass {
     name: "fold-positions",
-    summary: "works out comparisons of positions, so that a GPU needs no kernels for a mask",
+    summary: "works out arithmetic on positions, so that a GPU needs no kernels for a mask",
     optional: true,
     transform: |graph, context| context.on_gpu(graph, fold_positions::run),
 };

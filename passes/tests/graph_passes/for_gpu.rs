@@ -186,6 +186,21 @@ fn comparisons_of_positions_need_no_gathers_or_scans() {
 }
 
 #[test]
+fn a_gather_of_consecutive_positions_is_a_slice() {
+    for (columns, expected) in [("0, 1, 2", 0), ("0, 1, 1", 1), ("2, 1, 0", 1), ("1, 2, 3", 1)] {
+        let statements = format!(
+            "%x = input \"x\" : f32[n, 3]; %flat = reshape %x : f32[3*n]
+            %rows = iota axis=0 : i64[n, 3]; %three = constant [3] : i64[1, 1]
+            %threes = broadcast %three : i64[n, 3]; %starts = mul %rows, %threes
+            %row = constant [{columns}] : i64[1, 3]; %columns = broadcast %row : i64[n, 3]
+            %sums = add %starts, %columns; %at = reshape %sums : i64[3*n]
+            %y = gather %flat, %at, axis=0"
+        );
+        assert_eq!(count(&after("fold-positions", &statements), "gather"), expected, "{columns}");
+    }
+}
+
+#[test]
 fn values_between_kernels_keep_their_16_bits() {
     let statements = r#"%x = input "x" : f16[n, 4]; %w = input "w" : f16[4, 4]
         %p = matmul %x, %w; %sum = add %p, %x; %normed = layer_norm %sum, axes=[1], epsilon=1e-2

@@ -1,6 +1,6 @@
 //! Integer tensors whose elements are a linear function of their position.
 
-use pdc_ir::{Builder, DType, Dim, Result, Span, Value};
+use pdc_ir::{Builder, DType, Dim, Result, Span, Tensor, Value};
 
 /// The greatest coefficient, and the longest formula. Within these, no real size makes an element
 /// wrap, which dims cannot do.
@@ -31,6 +31,30 @@ impl Affine {
 
     pub fn uniform(value: Dim, shape: &[Dim]) -> Affine {
         Affine::new(value, shape, std::iter::repeat(Dim::ZERO))
+    }
+
+    /// The form of a constant, if it has one. Exporters store ranges whose length is known.
+    pub fn of_constant(tensor: &Tensor) -> Option<Affine> {
+        let element = |at: usize| tensor.get(at).to_i128();
+        let offset = (tensor.count() > 0).then(|| element(0))?;
+        // For each axis that is longer than 1: its size, its step in memory, and its stride.
+        let mut axes = Vec::new();
+        let mut step = tensor.count();
+        for &size in tensor.shape().iter().filter(|&&size| size > 1) {
+            step /= size;
+            axes.push((size, step, element(step) - offset));
+        }
+        let expected = |at: usize| {
+            axes.iter()
+                .map(|&(size, step, stride)| (at / step % size) as i128 * stride)
+                .sum::<i128>()
+        };
+        (0..tensor.count()).all(|at| element(at) - offset == expected(at)).then_some(())?;
+        let digit = |&(size, _, stride): &(usize, usize, i128)| {
+            Some(Digit { extent: size.into(), stride: i64::try_from(stride).ok()?.into() })
+        };
+        let digits = axes.iter().map(digit).collect::<Option<_>>()?;
+        Some(Affine { offset: (offset as i64).into(), digits })
     }
 
     /// The value of every element, if they are all the same.

@@ -1,9 +1,9 @@
-//! Works out comparisons of positions, as in the masks of attention.
+//! Works out arithmetic on positions, as in the masks of attention.
 //!
 //! Exporters spell a causal mask with ranges, gathers and running sums, all of which follow from
 //! sizes alone. This pass tracks each such tensor as an [`Affine`] function of its position. A
 //! comparison of two becomes a constant if their bounds decide it, and else a comparison of iotas,
-//! which a kernel computes with no load.
+//! which a kernel computes with no load. A gather of consecutive positions becomes a slice.
 
 mod affine;
 
@@ -22,8 +22,12 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             forms.forms[result.index()] = forms.derive(node).filter(Affine::is_moderate);
         }
     }
-    dce::run(&rebuild(graph, run, |rewriter, node, _| match node.op {
+    dce::run(&rebuild(graph, run, |rewriter, node, operands| match node.op {
         Op::Compare(_) => forms.build_comparison(&mut rewriter.builder, node),
+        Op::Gather { axis } => {
+            let span = forms.span(node.operands[1], graph.shape(node.operands[0])[axis]);
+            span.map(|span| rewriter.builder.slice(operands[0], axis, span)).transpose()
+        }
         _ => Ok(None),
     })?)
 }
@@ -37,6 +41,13 @@ struct Forms<'a> {
 impl Forms<'_> {
     fn get(&self, value: Value) -> Option<&Affine> {
         self.forms[value.index()].as_ref()
+    }
+
+    /// The positions that a vector of indices picks, if they are consecutive and in range.
+    fn span(&self, indices: Value, size: Dim) -> Option<Span> {
+        let shape = self.graph.shape(indices);
+        let form = self.get(indices).filter(|form| form.is_within(size))?;
+        (form.strides(shape)? == [Dim::ONE]).then(|| Span::new(form.offset, shape[0]))
     }
 
     fn build_comparison(&self, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
@@ -59,9 +70,7 @@ impl Forms<'_> {
             (0..shape.len()).map(move |other| if other == axis { stride } else { Dim::ZERO })
         };
         Some(match &node.op {
-            Op::Constant(tensor) if tensor.count() == 1 => {
-                Affine::uniform((tensor.get(0).to_i128() as i64).into(), shape)
-            }
+            Op::Constant(tensor) => Affine::of_constant(tensor)?,
             Op::Dims { dims, .. } if dims.len() == 1 => Affine::uniform(dims[0], shape),
             &Op::Iota { axis, .. } => Affine::new(Dim::ZERO, shape, along(axis, Dim::ONE)),
             Op::Reshape(_) | Op::Cast(DType::I64) => operand(0)?.clone(),
