@@ -145,7 +145,7 @@ fn total(b: &mut Builder, terms: impl Into<ir::formula::Formula>) -> ir::Result<
 
 #[test]
 fn a_loss_of_the_models_own_may_be_any_function_of_sums() {
-    let losses: [OwnLoss; 6] = [
+    let losses: [OwnLoss; 7] = [
         // The check narrows the range of the batch's size.
         |b, _, y| {
             let examples = b.size(y, 0)?;
@@ -170,6 +170,16 @@ fn a_loss_of_the_models_own_may_be_any_function_of_sums() {
         |b, x, y| {
             let standard = b.apply(Op::LayerNorm { axes: vec![0], epsilon: 0.1.into() }, &[y])?;
             total(b, of(standard) * x + of(y) * y)
+        },
+        // Each example picks an element of its own, as in `y[arange(batch), chosen]`.
+        |b, x, y| {
+            let &[examples, width] = b.shape(y) else { unreachable!() };
+            let greatest = b.reduce(ReduceOp::Max, x, &[1])?;
+            let chosen = of(b.squeeze(greatest, &[1])?).greater(0.5).cast(DType::I64);
+            let positions = (of(b.iota(&[examples], 0)?) * width + chosen).build(b)?;
+            let flat = b.reshape(y, &[examples * width])?;
+            let picked = b.apply(Op::Gather { axis: 0 }, &[flat, positions])?;
+            total(b, of(picked) * picked)
         },
     ];
     for loss in losses {
@@ -197,7 +207,21 @@ fn a_loss_that_workers_cannot_share_is_refused() {
         let previous = b.slice(padded, 0, ir::Span::new(0, b.size(y, 0)?))?;
         total(b, of(y) * previous)
     };
-    for loss in [contrastive, flipped, shifted] {
+    let looked_up: OwnLoss = |b, x, y| {
+        let greatest = b.reduce(ReduceOp::Max, x, &[1])?;
+        let greatest = b.squeeze(greatest, &[1])?;
+        let order = of(greatest).greater(0.5).cast(DType::I64).build(b)?;
+        let others = b.apply(Op::Gather { axis: 0 }, &[y, order])?;
+        total(b, of(y) * others)
+    };
+    let rolled: OwnLoss = |b, _, y| {
+        let examples = b.size(y, 0)?;
+        let numbers = b.iota(&[examples], 0)?;
+        let order = ((of(numbers) + 1.0) % examples).build(b)?;
+        let others = b.apply(Op::Gather { axis: 0 }, &[y, order])?;
+        total(b, of(y) * others)
+    };
+    for loss in [contrastive, flipped, shifted, looked_up, rolled] {
         with_own_loss(Dim::named("batch"), loss).refuse(train, &["mixes examples"]);
     }
 

@@ -1,6 +1,7 @@
 //! One program that holds a forward pass, its backward pass and the update.
 
 mod backward;
+mod examples;
 mod forms;
 mod graphs;
 mod logits;

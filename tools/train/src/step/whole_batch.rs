@@ -10,9 +10,10 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::formula::of;
 use pdc_ir::{
     BinaryOp, Builder, DType, Dim, Error, Graph, Node, Op, OpClass, Program, ReduceOp, Result,
-    Rewriter, Span, Symbol, Value,
+    Rewriter, Symbol, Value,
 };
 
+use super::examples::{Sizes, Symbols, mentions};
 use super::graphs::{behind, find_node, number, rewrite};
 use super::parallel::position_of;
 use super::weights::stored_inputs;
@@ -21,95 +22,9 @@ use crate::Loss;
 use crate::loss::working_type;
 use crate::optimiser::setting::refusal;
 
-/// Symbols by name, since a check that has passed leaves one with a narrower range.
-type Symbols = HashSet<&'static str>;
-
-fn mentions(dims: &[Dim], symbols: &Symbols) -> bool {
-    let mut found = false;
-    dims.iter().for_each(|dim| dim.for_each_symbol(&mut |it| found |= symbols.contains(it.name())));
-    found
-}
-
-fn has_other_symbol(size: Dim, symbol: Dim) -> bool {
-    let mut found = false;
-    size.for_each_symbol(&mut |it| found |= Dim::from(it) != symbol);
-    found
-}
-
 fn mixing(node: &Node) -> Error {
     let message = "the node mixes examples in a way that workers cannot share: train on one";
     refusal(message).at(&node.origin)
-}
-
-/// The sizes of a program that differ from worker to worker.
-#[derive(Default)]
-struct Sizes {
-    /// Those that count examples.
-    examples: Symbols,
-    /// Those that add up to the whole batch's: the same, and the rows of ragged inputs.
-    counts: Symbols,
-    /// The number of a worker's examples, if the model fixes it.
-    fixed: Option<usize>,
-    is_ragged: bool,
-}
-
-impl Sizes {
-    fn of(program: &Program, given: &[usize]) -> Sizes {
-        let types = program.graph().types(program.graph().inputs());
-        let levels = program.input_levels();
-        let is_ragged = levels.iter().any(|offsets| !offsets.is_empty());
-        let mut sizes = Sizes { is_ragged, ..Sizes::default() };
-        for &position in given {
-            let Some(&first) = types[position].shape.first() else { continue };
-            sizes.counts.extend(first.input_symbol().map(Symbol::name));
-            if !levels.iter().flatten().any(|&offsets| offsets == position) {
-                let count = levels[position].first().map_or(first, |&it| types[it].count() - 1);
-                sizes.examples.extend(count.as_symbol().map(Symbol::name));
-                sizes.fixed = sizes.fixed.or(count.as_size());
-            }
-        }
-        sizes
-    }
-
-    /// Whether a node works along the examples of a float.
-    fn is_along_examples(&self, graph: &Graph, node: &Node) -> bool {
-        let axes = match &node.op {
-            Op::Reduce { axes, .. } | Op::LayerNorm { axes, .. } => axes,
-            Op::Softmax { axis } | Op::LogSoftmax { axis } | Op::Scan { axis, .. } => &vec![*axis],
-            _ => return false,
-        };
-        let ty = graph.ty(node.operands[0]);
-        ty.dtype.is_float() && axes.iter().any(|&axis| mentions(&[ty.shape[axis]], &self.examples))
-    }
-
-    /// Whether a node picks or moves examples by their position, as a roll or a flip does. The
-    /// operators of ragged data do that to keep each sequence to itself.
-    fn moves_examples(&self, graph: &Graph, node: &Node) -> bool {
-        let Some(&x) = node.operands.first().filter(|_| !self.is_ragged) else { return false };
-        let ty = graph.ty(x);
-        let counts_examples =
-            |it: &Dim| it.as_symbol().is_some_and(|it| self.examples.contains(it.name()));
-        let mut axes = (0..ty.shape.len()).filter(|&axis| counts_examples(&ty.shape[axis]));
-        axes.any(|axis| match &node.op {
-            Op::Slice(spans) => {
-                let Span { start, step, size } = spans[axis];
-                // Positions and masks are often the same for all examples, and so read from the first.
-                let is_part = ty.dtype.is_float() && !has_other_symbol(size, ty.shape[axis]);
-                start != Dim::ZERO || step != Dim::ONE || (size != ty.shape[axis] && is_part)
-            }
-            Op::Pad(amounts) => amounts[axis].0 != Dim::ZERO,
-            &Op::ArgSort { axis: along, .. } | &Op::Unfold { axis: along, .. } => along == axis,
-            _ => false,
-        })
-    }
-
-    /// Whether a node sets examples against each other, as a contrastive loss does.
-    fn pairs_examples(&self, graph: &Graph, node: &Node) -> bool {
-        graph.types(&node.results).iter().any(|ty| {
-            let axes = ty.shape.iter().filter(|&&size| mentions(&[size], &self.examples));
-            ty.dtype.is_float() && axes.count() > 1
-        })
-    }
 }
 
 /// Rewrites a prepared model and loss for one of several workers. `weights` are not the batch's.
@@ -150,6 +65,7 @@ pub(super) fn share_sums(
         let is_shared = std::ptr::eq(graph, main) && analysis.is_summary(node);
         sizes.pairs_examples(graph, node)
             || sizes.moves_examples(graph, node)
+            || sizes.indexes_examples(graph, node)
             || (sizes.is_along_examples(graph, node) && !is_shared)
     };
     if let Some(node) = find_node(&program, mixes) {
