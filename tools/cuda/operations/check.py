@@ -128,7 +128,7 @@ def lanewise(
     is_right: Callable[[Array], object],
 ) -> Case:
     """An expression of the vector `x`, which has 4 lanes."""
-    statement = f"try_lanewise<{types[0]}, 4>(({types[0]}*)a, ({types[1]}*)b, [](auto x) {{ return {expression}; }})"
+    statement = f"try_lanewise<{types[0]}, 4>(({types[0]}*)a, ({types[1]}*)b, [](Vec<{types[0]}, 4> x) {{ return {expression}; }})"
     return Case(statement, [x, np.zeros_like(like)], is_right, blocks=x.size // (4 * THREADS))
 
 
