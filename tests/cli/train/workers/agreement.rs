@@ -179,7 +179,8 @@ fn a_loss_of_the_models_own_may_be_any_function_of_sums() {
             let positions = (of(b.iota(&[examples], 0)?) * width + chosen).build(b)?;
             let flat = b.reshape(y, &[examples * width])?;
             let picked = b.apply(Op::Gather { axis: 0 }, &[flat, positions])?;
-            total(b, of(picked) * picked)
+            let column = b.reshape(picked, &[examples, Dim::ONE])?;
+            total(b, of(column) * column)
         },
     ];
     for loss in losses {
