@@ -160,6 +160,22 @@ fn heads_may_have_any_sizes() {
     }
 }
 
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn tall_blocks_take_wide_deep_and_odd_heads() {
+    for (architecture, dtype, tf32, features) in [
+        ("sm_90", "f16", false, ["80", "72"]),
+        ("sm_90", "bf16", false, ["j", "5"]),
+        ("sm_90", "f32", true, ["40", "4"]),
+        ("sm_80", "f32", true, ["8", "36"]),
+    ] {
+        let program = segments(dtype, 1, features);
+        // Only the first sequence's queries have keys, which keeps the emulation short.
+        let inputs = segment_feed(&program, &[0, 130, TALL], &[0, 200, 200]);
+        check(&target(architecture, tf32), &program, &[], &[inputs]);
+    }
+}
+
 /// `-65504` unless `key <= query + m - n < key + window`.
 fn window_bias(heads: usize, window: usize) -> String {
     format!(
@@ -188,6 +204,8 @@ fn window_bias(heads: usize, window: usize) -> String {
 fn a_mask_of_positions_holds_inside_and_along_its_edges() {
     let program = attention("attention", "f16", 2, ["8"; 2], &window_bias(2, 100));
     check(&target("sm_90", false), &program, &[], &feeds(&program, &[[1, 700], [150, 200]]));
+    let program = attention("attention", "f16", 1, ["8"; 2], &window_bias(1, 100));
+    check(&target("sm_90", false), &program, &[], &feeds(&program, &[[TALL, 130]]));
 }
 
 #[test]
@@ -211,6 +229,17 @@ fn masked_rows_and_special_values_are_as_in_the_definition() {
 }
 
 #[test]
+fn a_mask_is_neither_stored_nor_loaded_for_each_score() {
+    let options = target("sm_90", false);
+    let window =
+        kernels(&attention("attention", "f16", 2, ["8"; 2], &window_bias(2, 100)), &options);
+    assert_eq!(window.matches("__global__").count(), 2, "{window}");
+    let padding = stored_bias("f16", 2, "1");
+    let padding = kernels(&attention("attention", "f16", 2, ["8"; 2], &padding), &options);
+    assert_eq!(padding.matches("bias = shared_array").count(), 2, "{padding}");
+}
+
+#[test]
 fn an_exported_guard_against_nan_needs_no_kernel_of_its_own() {
     let program = parse(
         r#"%q = input "q" : f16[1, 1, 16, 32]
@@ -229,4 +258,32 @@ fn an_exported_guard_against_nan_needs_no_kernel_of_its_own() {
     let kernels = kernels(&program, &target("sm_90", false));
     assert_eq!(kernels.matches("__global__").count(), 1, "{kernels}");
     assert!(kernels.contains("attention_mma_flat"), "{kernels}");
+}
+
+mod nvrtc {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn common_heads_keep_to_their_registers() {
+        for (dtype, tf32, features, rows) in [
+            ("f16", false, "64", "n"),
+            ("bf16", false, "128", "1"),
+            ("f16", false, "192", "1"),
+            ("f32", true, "64", "1"),
+            ("f32", false, "64", "1"),
+            ("f32", false, "128", "1"),
+        ] {
+            let bias = stored_bias(dtype, 12, rows);
+            let program = attention("guarded_attention", dtype, 12, [features; 2], &bias);
+            let options = target("sm_80", tf32).with_architecture("sm_90".parse().unwrap());
+            let table =
+                Source::new(program, &options).unwrap().dump_after("cubin").unwrap().to_string();
+            let rows = table.lines().filter(|row| row.contains("attention"));
+            let spilled = Vec::from_iter(rows.map(|row| row.split_whitespace().nth(4).unwrap()));
+            // Room for a second block on a multiprocessor is worth a spilled address.
+            let is_little = |bytes: &&str| bytes.parse::<usize>().unwrap() <= 8;
+            assert!(spilled.len() == 4 && spilled.iter().all(is_little), "{table}");
+        }
+    }
 }

@@ -24,7 +24,7 @@ use super::positions::{self, Comparison};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::gpu::accumulator::{Accumulator, UNIT};
-use crate::schedule::gpu::{COLUMNS, ROWS, coordinates};
+use crate::schedule::gpu::{COLUMNS, ROWS, coordinates, extent_in_tile};
 
 /// Of a bias for each key, a thread computes so many elements at a time.
 pub(super) const KEYS_PER_THREAD: i64 = 4;
@@ -43,6 +43,8 @@ pub(super) struct StepBias<'a> {
     bias: &'a Bias<'a>,
     block: &'a Block<'a>,
     first_key: Dim,
+    /// How many of the step's keys exist.
+    keys: Dim,
     /// Where the first column's is in shared memory, if there is one for each key.
     stored: Option<(Buffer, Dim)>,
 }
@@ -54,16 +56,18 @@ impl<'a> Bias<'a> {
         Bias { body, value, is_per_key, comparisons, scale, units }
     }
 
-    /// Prepares for one of the block's steps. A barrier must follow.
+    /// Prepares for a `step`, which is counted from the block's `first`. A barrier must follow.
     pub fn prepare(
         &'a self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         block: &'a Block<'a>,
+        first: Dim,
         step: Dim,
-        first_key: Dim,
     ) -> StepBias<'a> {
-        let mut bias = StepBias { bias: self, block, first_key, stored: None };
+        let first_key = k.called("first_key", (first + step) * block.blocking.keys);
+        let keys = extent_in_tile(block.keys.count, first + step, block.blocking.keys);
+        let mut bias = StepBias { bias: self, block, first_key, keys, stored: None };
         if !self.is_per_key {
             return bias;
         }
@@ -77,12 +81,13 @@ impl<'a> Bias<'a> {
         k.within(&[(turn, Dim::ONE)], |k, _| {
             k.barrier();
             let thread = k.thread();
+            let remaining = (block.keys.count - first_key).clamp(0, rounds * threads);
             k.unrolled(rounds, |k, round| {
                 let column = round * threads + thread;
-                let key = first_key + block.key_at(k, column);
-                let nearest = k.clamped(key, block.keys.count);
-                let element = bias.element(k, evaluator, Dim::ZERO, nearest);
-                let element = bias.unless_past_end(k, key, element);
+                let key = block.key_at(k, column);
+                let position = [Dim::ZERO, k.clamped(key, remaining)];
+                let element = bias.element(k, evaluator, position);
+                let element = unless_past_end(k, (key, remaining), element);
                 k.store(buffer, column, element);
             });
         });
@@ -103,23 +108,24 @@ impl StepBias<'_> {
             });
         }
         let block = self.block;
-        let first_query = block.row * block.blocking.queries;
-        let query_at =
-            |k: &mut KernelBuilder, row: Dim| k.clamped(first_query + row, block.queries.count);
-        let extents = [ROWS, COLUMNS].map(|axis| scores.units[axis] * UNIT[axis]);
-        let first_key = self.first_key + scores.corner[COLUMNS];
-        let [end, keys] = [first_key + extents[COLUMNS], block.keys.count].map(|it| k.index(it));
-        let mut is_plain = k.compare(CompareOp::LessEqual, end, keys);
+        let queries = extent_in_tile(block.queries.count, block.row, block.blocking.queries);
+        let index = self.index(k, [Dim::ZERO; 2]);
+        let shape = [block.blocking.queries, block.blocking.keys];
+        let comparisons = self.bias.comparisons.iter();
+        let placed =
+            Vec::from_iter(comparisons.map(|it| it.place(k, self.bias.body, index, shape)));
 
-        let query = query_at(k, scores.corner[ROWS]);
-        let key = k.assume(first_key, block.keys.count);
-        let corner = [block.sequence, block.head, query, key];
+        let extents = [ROWS, COLUMNS].map(|axis| scores.units[axis] * UNIT[axis]);
+        let end = k.index(scores.corner[COLUMNS] + extents[COLUMNS]);
+        let keys = k.index(self.keys);
+        let mut is_plain = k.compare(CompareOp::LessEqual, end, keys);
         let mut outcomes = Vec::new();
-        for comparison in &self.bias.comparisons {
-            let [least, most] = comparison.outcomes(k, self.bias.body, corner, extents);
+        let corner = [k.clamped(scores.corner[ROWS], queries), scores.corner[COLUMNS]];
+        for comparison in &placed {
+            let [least, most] = comparison.extremes(k, corner, extents);
             let is_decided = k.compare(CompareOp::Equal, least, most);
             is_plain = k.and(is_plain, is_decided);
-            outcomes.push((comparison.value, Resident::Var(least)));
+            outcomes.push((comparison.value(), Resident::Var(least)));
         }
 
         // Both branches need it, one after the other.
@@ -128,24 +134,25 @@ impl StepBias<'_> {
             let evaluator = &mut **evaluator.borrow_mut();
             evaluator.residents.extend(outcomes);
             self.add(k, scores, |k, row, pair, in_pair| {
-                let query = query_at(k, row);
-                let key = self.first_key + block.key_at(k, pair + in_pair);
-                let key = k.assume(key, block.keys.count);
-                self.element(k, evaluator, query, key)
+                let position = [k.clamped(row, queries), block.key_at(k, pair + in_pair)];
+                self.element(k, evaluator, position)
             });
-            evaluator.residents.clear();
         };
         let in_full = |k: &mut KernelBuilder| {
             let evaluator = &mut **evaluator.borrow_mut();
             self.add(k, scores, |k, row, pair, in_pair| {
-                let query = query_at(k, row);
-                let key = self.first_key + block.key_at(k, pair + in_pair);
-                let nearest = k.clamped(key, block.keys.count);
-                let element = self.element(k, evaluator, query, nearest);
-                self.unless_past_end(k, key, element)
+                let key = block.key_at(k, pair + in_pair);
+                let position = [k.clamped(row, queries), k.clamped(key, self.keys)];
+                for comparison in &placed {
+                    let outcome = Resident::Var(comparison.outcome(k, position));
+                    evaluator.residents.insert(comparison.value(), outcome);
+                }
+                let element = self.element(k, evaluator, position);
+                unless_past_end(k, (key, self.keys), element)
             });
         };
         k.if_else(is_plain, plainly, in_full);
+        evaluator.into_inner().residents.clear();
     }
 
     /// Scales each product, and adds what `bias` gives for its row in the block, the first column
@@ -170,27 +177,31 @@ impl StepBias<'_> {
         });
     }
 
-    /// The bias of one query and one key, in the units of the scores.
-    fn element(
-        &self,
-        k: &mut KernelBuilder,
-        evaluator: &mut Evaluator,
-        query: Dim,
-        key: Dim,
-    ) -> Var {
+    /// The index in the bias of a query and a key that exist, counted from the block's first query
+    /// and the step's first key.
+    fn index(&self, k: &mut KernelBuilder, [query, key]: [Dim; 2]) -> [Dim; 4] {
+        let block = self.block;
+        let query = k.assume(block.row * block.blocking.queries + query, block.queries.count);
+        let key = k.assume(self.first_key + key, block.keys.count);
+        [block.sequence, block.head, query, key]
+    }
+
+    /// The bias at such a `position`, in the units of the scores.
+    fn element(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, position: [Dim; 2]) -> Var {
         let Bias { value, units, .. } = *self.bias;
         let Some(value) = value else { return k.constant(DType::F32, 0) };
-        let element = evaluator.at(k, value, &[self.block.sequence, self.block.head, query, key]);
+        let index = self.index(k, position);
+        let element = evaluator.at(k, value, &index);
         let wide = k.cast(element, DType::F32);
         let factor = k.constant(DType::F32, units.factor());
         if units == Units::Natural { wide } else { k.mul(wide, factor) }
     }
+}
 
-    /// A key's `bias`, or minus infinity if there is no such key.
-    fn unless_past_end(&self, k: &mut KernelBuilder, key: Dim, bias: Var) -> Var {
-        let [key, count] = [key, self.block.keys.count].map(|dim| k.index(dim));
-        let exists = k.less(key, count);
-        let never = k.constant(DType::F32, f64::NEG_INFINITY);
-        k.select(exists, bias, never)
-    }
+/// A `key`'s `bias`, or minus infinity unless it is among so many `keys`.
+fn unless_past_end(k: &mut KernelBuilder, (key, keys): (Dim, Dim), bias: Var) -> Var {
+    let [key, keys] = [key, keys].map(|dim| k.index(dim));
+    let exists = k.less(key, keys);
+    let never = k.constant(DType::F32, f64::NEG_INFINITY);
+    k.select(exists, bias, never)
 }

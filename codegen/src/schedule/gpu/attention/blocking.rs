@@ -191,14 +191,16 @@ impl Blocking {
     fn registers(self) -> i64 {
         let rows = self.queries / self.warps[ROWS];
         let keys = self.keys / self.warps[COLUMNS];
-        rows * (keys + keys / 2 + self.columns) / WARP + SPARE_REGISTERS
+        // Multiply-adds load their operands well ahead.
+        let spare = if self.engine == Engine::Fma { 2 * SPARE_REGISTERS } else { SPARE_REGISTERS };
+        rows * (keys + keys / 2 + self.columns) / WARP + spare
     }
 
     /// An upper bound on a block's shared memory.
     fn shared_bytes(self, dtype: DType) -> i64 {
         const WORD: i64 = 4;
-        /// What aligning the arrays and the driver's own use can add.
-        const SLACK: i64 = 2 << 10;
+        /// What aligning the arrays can add.
+        const SLACK: i64 = 1 << 10;
         let bytes =
             |lines: i64, length: i64| room(dtype, [lines, length], DEPTH) * dtype.size() as i64;
         let key_stages = if self.holds_depth { self.stages } else { 1 };

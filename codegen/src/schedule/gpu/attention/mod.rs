@@ -25,7 +25,7 @@ use pdc_ir::{CompareOp, DType, Dim, Graph, Node, Op, Value};
 use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};
 use super::{Target, coordinates, if_below, launch, split};
-use crate::kernel::{KernelBuilder, Var};
+use crate::kernel::{KernelBuilder, Named, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::sequences::{Operands, Sequences, Tokens};
 use crate::schedule::{Cost, Scheduled};
@@ -221,14 +221,16 @@ impl<'a> Block<'a> {
     fn share(&self, k: &mut KernelBuilder, total: Var) -> Var {
         let zero = k.constant(DType::F32, 0);
         let one = k.constant(DType::F32, 1);
-        let reciprocal = k.div(one, total);
         let has_weights = if self.attention.is_guarded {
             k.less(zero, total)
         } else {
             let [none, keys] = [Dim::ZERO, self.keys.count].map(|count| k.index(count));
             k.less(none, keys)
         };
-        k.select(has_weights, reciprocal, one)
+        let divisor = k.select(has_weights, total, one);
+        let share = k.div(one, divisor);
+        k.name(Named::Var(share), "share");
+        share
     }
 
     /// The mixture of one `feature` of the values by weights of zero, which is NaN unless they are

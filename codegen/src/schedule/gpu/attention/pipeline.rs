@@ -86,12 +86,16 @@ impl<'a> Pipeline<'a> {
         // With a stage to spare, a step's last `wgmma` runs on until the next step needs its sums.
         let runs_on = is_wgmma && blocking.stages > 2;
         let lead = blocking.stages - 1 - i64::from(runs_on);
-        if blocking.holds_depth {
-            let tile = self.tiles[QUERIES];
-            let corner = [self.block.row, Dim::ZERO];
-            self.fill(k, evaluator, QUERIES, tile, corner, (Dim::ZERO, self.steps));
+        for step in 0..lead {
+            self.fetch(k, evaluator, step.into());
+            // The queries may be computed, so they come after the copies that they would hold up.
+            if step == 0 && blocking.holds_depth {
+                let corner = [self.block.row, Dim::ZERO];
+                let needed = (Dim::ZERO, self.steps);
+                self.fill(k, evaluator, QUERIES, self.tiles[QUERIES], corner, needed);
+            }
+            k.issue(Async::CommitCopies);
         }
-        k.for_each(lead.into(), |k, step| self.fetch(k, evaluator, step));
 
         let shape = [blocking.queries, blocking.keys];
         let scores =
@@ -101,8 +105,7 @@ impl<'a> Pipeline<'a> {
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
             k.called("step", step);
             let stage = self.stage_of(k, step);
-            let first_key = k.called("first_key", (self.first + step) * blocking.keys);
-            let tile_bias = attention.bias.prepare(k, evaluator, self.block, step, first_key);
+            let tile_bias = attention.bias.prepare(k, evaluator, self.block, self.first, step);
             scores.clear(k);
             self.await_tiles(k, lead - 1);
 
@@ -115,6 +118,8 @@ impl<'a> Pipeline<'a> {
                 multiply(k);
             }
             self.fetch(k, evaluator, step + lead);
+            // An empty group still counts, so the wait above always means this step's.
+            k.issue(Async::CommitCopies);
             if is_wgmma {
                 k.finish_wgmmas(scores.sums);
                 k.issue(Async::Pin(mixture.sums.sums.buffer));
@@ -135,8 +140,7 @@ impl<'a> Pipeline<'a> {
         mixture
     }
 
-    /// Starts to fill the stage of one of this block's steps, if it has so many, as one group of
-    /// copies. An empty group still counts.
+    /// Starts to fill the stage of one of this block's steps, if it has so many.
     fn fetch(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, step: Dim) {
         let stage = self.stage_of(k, step);
         let needed = (step, self.steps);
@@ -146,7 +150,6 @@ impl<'a> Pipeline<'a> {
         }
         let tile = self.tiles[VALUES].stage(stage);
         self.fill(k, evaluator, VALUES, tile, [self.block.column, step], needed);
-        k.issue(Async::CommitCopies);
     }
 
     /// Adds up the scores of one `step` over a head that is deeper than the tiles.

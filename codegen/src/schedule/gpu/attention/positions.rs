@@ -13,11 +13,18 @@ const MAX_CONSTANT: u64 = 1 << 40;
 
 /// A comparison in a bias, such as `key <= query + past`, whose sides are linear in the positions.
 pub(super) struct Comparison {
-    pub value: Value,
+    value: Value,
     bias: Value,
     op: CompareOp,
     /// How much its left side gains on its right one with each query, and with each key.
     strides: [i64; 2],
+}
+
+/// A comparison within a rectangle of queries and keys.
+pub(super) struct Placed<'a> {
+    comparison: &'a Comparison,
+    /// Its left side less its right one, at the first query and the first key.
+    first: Dim,
 }
 
 /// Whether a `bias` is the same for every query, and its comparisons that depend on the key.
@@ -55,23 +62,42 @@ pub(super) fn analyse(body: &Graph, bias: Value) -> (bool, Vec<Comparison>) {
 }
 
 impl Comparison {
-    /// Its outcomes at the two extremes of a rectangle of queries and keys. If they agree, so do all
-    /// the others. `corner` is the index in the bias at which the rectangle starts.
-    pub fn outcomes(
+    /// The comparison in a rectangle of this `shape`, which starts at the index `corner` in the bias.
+    pub fn place(
         &self,
         k: &mut KernelBuilder,
         body: &Graph,
         corner: [Dim; 4],
-        extents: [i64; 2],
-    ) -> [Var; 2] {
+        shape: [i64; 2],
+    ) -> Placed<'_> {
         let first = difference(k, body, self.bias, self.value, corner).expect("it was analysed");
-        let gains = [0, 1].map(|axis| self.strides[axis] * (extents[axis] - 1));
-        let least: i64 = gains.iter().filter(|&&gain| gain < 0).sum();
-        let most: i64 = gains.iter().filter(|&&gain| gain > 0).sum();
-        let first = k.index(first);
-        [least, most].map(|gain| {
-            let limit = k.index((-gain).into());
-            k.compare(self.op, first, limit)
+        // A greater difference has the same outcomes as this one, which fits in 32 bits.
+        let most = (0..2).map(|axis| self.strides[axis].abs() * shape[axis]).sum::<i64>();
+        Placed { comparison: self, first: first.clamp(-most, most) }
+    }
+}
+
+impl Placed<'_> {
+    pub fn value(&self) -> Value {
+        self.comparison.value
+    }
+
+    /// Whether it holds for the query and the key at a `position` in the rectangle.
+    pub fn outcome(&self, k: &mut KernelBuilder, [query, key]: [Dim; 2]) -> Var {
+        let Comparison { op, strides: [per_query, per_key], .. } = *self.comparison;
+        let left = k.index(key * per_key);
+        let right = k.index(query * -per_query - self.first);
+        k.compare(op, left, right)
+    }
+
+    /// Its outcomes at the two extremes of a part of the rectangle, which has these `extents` from a
+    /// `corner` on. If they agree, so do all the others there.
+    pub fn extremes(&self, k: &mut KernelBuilder, corner: [Dim; 2], extents: [i64; 2]) -> [Var; 2] {
+        [-1, 1].map(|sign| {
+            let is_far = |axis: usize| self.comparison.strides[axis].signum() == sign;
+            let position =
+                [0, 1].map(|axis| corner[axis] + i64::from(is_far(axis)) * (extents[axis] - 1));
+            self.outcome(k, position)
         })
     }
 }
