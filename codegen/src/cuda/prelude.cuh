@@ -45,6 +45,12 @@ template <int N, class T> DEVICE Vec<T, N> splat(Vec<T, N> x) { return x; }
 template <int N> DEVICE Vec<i64, N> ramp() { VECTOR_OF(i64(i)) }
 template <class To, class From> DEVICE To from_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
 
+// Adds as integers, or NVRTC would merge `count` with the offset that `from` was made with, and work
+// the whole address out again at every step of a loop.
+template <class T> DEVICE const T* advance(const T* from, i64 count) {
+    return (const T*)(u64(from) + u64(count) * sizeof(T));
+}
+
 // What is written in PTX, here and in the other headers, has a twin in the emulator.
 #ifdef __CUDACC__
 // Accesses are of whole words, as NVRTC may otherwise split a vector into its lanes.

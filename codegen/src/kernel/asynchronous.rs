@@ -18,6 +18,8 @@ pub(crate) enum Async {
     Copy {
         to: (Buffer, Var),
         from: (Buffer, Var),
+        /// A further offset of the source: the part that the innermost loop changes.
+        further: Var,
         lanes: usize,
         inside: Var,
     },
@@ -50,7 +52,7 @@ pub(crate) enum Async {
 impl Async {
     pub(super) fn operands(&self) -> Vec<Var> {
         match *self {
-            Async::Copy { to, from, inside, .. } => vec![to.1, from.1, inside],
+            Async::Copy { to, from, further, inside, .. } => vec![to.1, from.1, further, inside],
             Async::Wgmma { left, right, .. } => vec![left, right],
             _ => Vec::new(),
         }
@@ -81,7 +83,9 @@ impl KernelBuilder {
     ) {
         let inside = self.is_within(bounds).unwrap_or_else(|| self.constant(DType::Bool, 1));
         let [to, from] = [to, from].map(|(buffer, offset)| (buffer, self.index(offset)));
-        self.issue(Async::Copy { to, from, lanes, inside });
+        let [first, further] =
+            self.terms(from.1).unwrap_or_else(|| [from.1, self.index(Dim::ZERO)]);
+        self.issue(Async::Copy { to, from: (from.0, first), further, lanes, inside });
     }
 
     /// The [descriptor](GpuExpr::Descriptor) of the matrix that starts at `first` in a tile.

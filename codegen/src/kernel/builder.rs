@@ -92,6 +92,14 @@ impl KernelBuilder {
         }
     }
 
+    /// The two terms of a sum.
+    pub(super) fn terms(&self, var: Var) -> Option<[Var; 2]> {
+        match self.definitions[var.0 as usize].1 {
+            Some(Expr::Binary(BinaryOp::Add, a, b)) => Some([a, b]),
+            _ => None,
+        }
+    }
+
     // Memory.
 
     /// The launch's next buffer. One that is not `written` holds, until they are read, the same

@@ -213,10 +213,14 @@ impl Printer<'_, '_> {
     fn asynchronous(&self, statement: Async) -> String {
         match statement {
             Async::AwaitPrevious => "await previous launches".into(),
-            Async::Copy { to, from, lanes, inside } => {
+            Async::Copy { to, from, further, lanes, inside } => {
                 let [to, from] = [to, from]
                     .map(|(buffer, at)| self.elements(buffer, Address::Contiguous(at), lanes));
-                format!("copy {to} := {from} if {}", self.name(inside))
+                format!(
+                    "copy {to} := {from} from {} on if {}",
+                    self.name(further),
+                    self.name(inside)
+                )
             }
             Async::CommitCopies => "commit copies".into(),
             Async::AwaitCopies { pending } => format!("await copies but {pending}"),

@@ -77,8 +77,14 @@ impl Tile {
     /// The descriptor by which `wgmma` reads the matrix that starts at `corner`. That is at a line
     /// whose number is a multiple of 8.
     pub fn descriptor(self, k: &mut KernelBuilder, corner: [Dim; 2]) -> Var {
-        let first = self.offset(k, corner);
-        k.descriptor(self.buffer, first, self.lines() * LINE_BYTES)
+        // A descriptor ends in an address that counts chunks. Moving it along the depth then takes
+        // one addition, where making another would take four instructions.
+        let first = self.offset(k, [corner[OUTER], Dim::ZERO]);
+        let descriptor = k.descriptor(self.buffer, first, self.lines() * LINE_BYTES);
+        let chunks = (self.offset(k, corner) - first).floor_div(self.chunk_length());
+        let chunks = k.index(chunks);
+        let chunks = k.cast(chunks, DType::U64);
+        k.add(descriptor, chunks)
     }
 
     /// The lines in a panel.
