@@ -1,7 +1,7 @@
 //! Products with one row or a few, which stream their right operand.
 
-use pdc_compiler::Source;
 use pdc_compiler::ir::Program;
+use pdc_compiler::{Source, WeightFormat};
 
 use crate::harness::{check_with, cuda};
 use crate::support::parse;
@@ -21,9 +21,9 @@ fn layer(dtype: &str, [rows, depth, columns]: [&str; 3], weights: Option<String>
     ))
 }
 
-/// A constant of small whole numbers, whose sums are exact in any order.
+/// A constant of -1, 0 and 1, which any format holds, and whose sums are exact in any order.
 fn weights(dtype: &str, depth: usize, columns: usize) -> Option<String> {
-    let elements = (0..depth * columns).map(|at| ((at * at + at / 7) % 5) as i64 - 2);
+    let elements = (0..depth * columns).map(|at| ((at * at + at / 7) % 3) as i64 - 1);
     let elements = Vec::from_iter(elements.map(|element| element.to_string()));
     Some(format!("constant [{}] : {dtype}[{columns}, {depth}]", elements.join(", ")))
 }
@@ -44,6 +44,18 @@ fn few_rows_stream_weights_of_any_depth() {
 fn the_streamed_operand_may_be_an_input_of_any_size() {
     let sizes = [[1, 0, 3], [2, 1, 1], [3, 70, 0], [1, 2100, 5]];
     check_with(&cuda(), &layer("f32", ["n", "m", "j"], None), &["matmul_rows"], &sizes, 0.0);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn narrow_weights_are_read_as_they_are_stored() {
+    let program = layer("f32", ["n", "1028", "7"], weights("f32", 1028, 7));
+    for (format, load) in [
+        (WeightFormat::Int8, "load_once((const i8x4*)"),
+        (WeightFormat::F16, "load_once((const f16x4*)"),
+    ] {
+        check_with(&cuda().with_weights(format), &program, &[load], &[[1, 0, 0], [3, 0, 0]], 1e-4);
+    }
 }
 
 #[test]

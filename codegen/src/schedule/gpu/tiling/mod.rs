@@ -18,6 +18,8 @@
 mod cost;
 mod samples;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use pdc_format::COOPERATING_BLOCKS;
 use pdc_ir::Dim;
