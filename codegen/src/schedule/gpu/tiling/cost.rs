@@ -32,8 +32,8 @@ const AREA: f64 = 128.0 * 128.0;
 /// From the start of a copy until it can be used.
 const LATENCY: f64 = 0.691;
 /// The barrier and the waits of one step, for each engine.
-const WGMMA_STEP: f64 = 0.105;
-const MMA_STEP: f64 = 0.201;
+const WGMMA_STEP: f64 = 0.104;
+const MMA_STEP: f64 = 0.2;
 const FMA_STEP: f64 = 0.2;
 /// Multiplying one step of one area, for each engine.
 const WGMMA_AREA: f64 = 0.169;
@@ -44,7 +44,7 @@ const FMA_LINE: f64 = 0.0008;
 /// What a convolution's step adds, to find its windows.
 const WINDOWS: f64 = 0.128;
 /// A thread's instructions for one copy.
-const COPY: f64 = 0.001;
+const COPY: f64 = 0.00074;
 /// Bringing one line of a tile to a multiprocessor.
 const LINE: f64 = 0.000832;
 /// Starting a block, and filling its stages.
