@@ -4,7 +4,7 @@ use pdc_compiler::Source;
 use pdc_compiler::ir::{Interpreter, Tensor, f16};
 
 use crate::harness::{case, check, check_with, cuda, on_gpu};
-use crate::support::{parse, run};
+use crate::support::{difference, parse, run};
 
 /// The CUDA C of a program, without its headers.
 fn kernels(statements: &str) -> String {
@@ -69,6 +69,30 @@ fn rows_are_held_by_teams_of_each_size() {
 
     let halves = case("y", "layer_norm", &["f16[n, 768]"], ", axes=[1], epsilon=1e-5");
     check_with(&cuda(), &parse(&halves), &["f16x8*", "1.0f / "], &[[3, 0, 0]], 4e-3);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn dividing_a_row_by_a_root_gives_the_bits_of_a_division() {
+    let statements = r#"%x = input "x" : f32[n, 4]
+        %scales = input "scales" : f32[n, 4]
+        %greatest = reduce %scales, max, axes=[1]
+        %root = sqrt %greatest
+        %roots = broadcast %root : f32[n, 4]
+        %y = div %x, %roots
+        output "y", %y"#;
+    assert!(kernels(statements).contains("1.0f / "));
+    let squares = (0..300).map(|at| at as f32).chain([1681.0, 1e-40, 3e38, f32::INFINITY]);
+    let rows = squares.flat_map(|it| {
+        [[41.0, -0.0, 0.3, it], [f32::INFINITY, 3e38, -7.0, 1e-9]].map(|x| (x, [it; 4]))
+    });
+    let (x, scales): (Vec<_>, Vec<_>) = rows.unzip();
+    let tensor = |rows: Vec<[f32; 4]>| Tensor::new(&[rows.len(), 4], rows.as_flattened()).unwrap();
+    let inputs = vec![("x".to_owned(), tensor(x)), ("scales".to_owned(), tensor(scales))];
+    let program = parse(statements);
+    let found = run(&mut on_gpu(&program).session(), &inputs).unwrap();
+    let expected = Interpreter::new(&program).run(inputs).unwrap();
+    assert_eq!(difference(&found[0], &expected[0], 0.0), None);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Sorts a fused region by the loops that it needs, whatever the processor.
 //!
 //! Most regions are one [`Part`]. A concat has one for each operand and a pad one for each border,
-//! so that no inner loop has to test where it is. A GPU would rather test than launch again, so
-//! there they are usually one. A scatter is a copy, and then its updates.
+//! so that no inner loop has to test where it is. On a GPU a launch costs more than the test, so
+//! there each is usually one part. A scatter is a copy, and then its updates.
 
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
 use pdc_passes::Processor;

@@ -1,6 +1,6 @@
 //! Replaces each op that no schedule claims by its definition in simpler ops.
 
-use pdc_ir::{Graph, Op, OpClass, Result, Rewriter};
+use pdc_ir::{Dim, Graph, Op, OpClass, Result, Rewriter};
 
 use crate::Processor;
 
@@ -10,6 +10,13 @@ pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
         let stays = match node.op.class() {
             // It has a pass of its own, after the last that merges values.
             _ if node.op == Op::Barrier => true,
+            // With a depth of 1 there is no sum, and what is left fuses with its neighbours.
+            _ if processor.is_gpu()
+                && node.op == Op::MatMul
+                && b.shape(operands[0]).last() == Some(&Dim::ONE) =>
+            {
+                false
+            }
             OpClass::Composite | OpClass::Reduction => {
                 processor.schedules(&node.op, &node.op.infer(&b.graph().types(operands))?[0])
             }

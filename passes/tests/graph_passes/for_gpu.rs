@@ -233,6 +233,12 @@ fn joins_tables_and_masks_are_computed_where_they_are_read() {
             output "s", %s; %y = cos %c"#,
             2,
         ),
+        // Its angles, as an outer product.
+        (
+            r#"%a = input "a" : f16[n, 1]; %b = input "b" : f16[1, 3]; %t = tanh %a
+            %angles = matmul %t, %b; %y = transpose %angles, [1, 0]"#,
+            2,
+        ),
         // A padded pool.
         (
             r#"%x = input "x" : f32[n, 5]; %fill = constant [-9.0] : f32[]

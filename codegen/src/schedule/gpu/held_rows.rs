@@ -19,7 +19,7 @@ use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Teams, clamp_below, identity_beyond};
 use super::{if_below, launch, power_of_two};
-use crate::kernel::{KernelBuilder, WARP};
+use crate::kernel::{KernelBuilder, Var, WARP};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Fold;
 use crate::schedule::{Cost, Scheduled, element_work};
@@ -31,8 +31,8 @@ const SHARE: usize = 24;
 /// The most vectors in one thread, which bounds the size of the code.
 const MAX_ROUNDS: usize = 8;
 
-/// The largest team, and the longest row. A block of that many threads has 128 registers for each.
-const MAX_TEAM: i64 = 512;
+/// The largest team, and the longest row. In a larger block, threads would have fewer registers.
+const MAX_TEAM: i64 = 256;
 const MAX_LENGTH: usize = 32 * MAX_TEAM as usize;
 
 /// The fewest threads in a block. Small blocks spread a few rows over many multiprocessors.
@@ -55,7 +55,8 @@ pub(super) fn schedule(
     let rounds = Some(vectors.div_ceil(size as usize)).filter(|&rounds| rounds <= MAX_ROUNDS)?;
     let vectors = Dim::from(vectors);
     let stages = stages(body, weights, reductions);
-    let loose_quotient = loose_quotient(body);
+    let in_step = stages.iter().filter_map(|&(value, _)| body.producer(value));
+    let quotients = Vec::from_iter(in_step.filter(|node| divides_by_root(body, node)));
 
     Some(launch("rows", body, teams.threads(), |k, evaluator| {
         let member = teams.join(k);
@@ -100,12 +101,10 @@ pub(super) fn schedule(
                 }
 
                 for (index, &position) in share.iter().zip(&positions) {
-                    if let Some(quotient) = loose_quotient {
+                    for quotient in &quotients {
                         let [x, root] =
                             [0, 1].map(|at| evaluator.at(k, quotient.operands[at], index));
-                        let one = k.constant_like(root, 1);
-                        let reciprocal = k.div(one, root);
-                        evaluator.provide(quotient.results[0], index, k.mul(x, reciprocal));
+                        evaluator.provide(quotient.results[0], index, divide_by_root(k, x, root));
                     }
                     let element = evaluator.at(k, body.outputs()[0], index);
                     k.within(&[(row, rows.len()), (position, vectors)], |k, _| {
@@ -151,21 +150,29 @@ fn stages(body: &Graph, weights: &[Value], reductions: &[&Node]) -> Vec<(Value, 
     in_step.into_iter().map(|value| (value, stages[value.index()])).collect()
 }
 
-/// A layer norm's division by the deviation of its row, if one reciprocal can serve the whole row.
-/// That may change the last bit, so the result must only be scaled, shifted and rounded to 16 bits.
-fn loose_quotient(body: &Graph) -> Option<&Node> {
-    let output = body.ty(body.outputs()[0]);
-    let keeps_close = |op: &Op| match op {
-        Op::Binary(op) => matches!(op, BinaryOp::Add | BinaryOp::Mul),
-        Op::Cast(to) => to.is_float(),
-        _ => matches!(op.class(), OpClass::Source | OpClass::View),
+/// Whether a node divides many elements by one square root, as a layer norm does.
+fn divides_by_root(body: &Graph, node: &Node) -> bool {
+    let is_spread_root = |divisor: Value| {
+        let spread = body.producer(divisor).filter(|it| matches!(it.op, Op::Broadcast(_)));
+        let root = spread.and_then(|spread| body.producer(spread.operands[0]));
+        root.is_some_and(|root| root.op == Op::Unary(UnaryOp::Sqrt))
     };
-    let quotient = body.nodes().iter().rfind(|node| !keeps_close(&node.op))?;
-    let spread = body.producer(*quotient.operands.get(1)?)?;
-    // The reciprocal of a square root neither overflows nor underflows.
-    let root = body.producer(*spread.operands.first()?)?;
-    let suits = quotient.op == Op::Binary(BinaryOp::Div)
-        && matches!((&spread.op, &root.op), (Op::Broadcast(_), Op::Unary(UnaryOp::Sqrt)))
-        && body.shape(quotient.results[0]) == output.shape;
-    (suits && output.dtype.is_half()).then_some(quotient)
+    node.op == Op::Binary(BinaryOp::Div) && is_spread_root(node.operands[1])
+}
+
+/// `x / root`, by one reciprocal for the whole row: that of a square root neither overflows nor
+/// underflows. A true division has a branch for each element, so a thread could not overlap them.
+/// Correcting by the remainder keeps an exact quotient, such as 41 / 41, exact.
+fn divide_by_root(k: &mut KernelBuilder, x: Var, root: Var) -> Var {
+    let one = k.constant_like(root, 1);
+    let reciprocal = k.div(one, root);
+    let estimate = k.mul(x, reciprocal);
+    let negated = k.unary(UnaryOp::Neg, root);
+    let remainder = k.mul_add(estimate, negated, x);
+    let corrected = k.mul_add(remainder, reciprocal, estimate);
+    // A zero or an infinity is right already, and correcting it would lose its sign or give NaN.
+    let zero = k.constant_like(root, 0);
+    let magnitude = k.unary(UnaryOp::Abs, corrected);
+    let is_ordinary = k.less(zero, magnitude);
+    k.select(is_ordinary, corrected, estimate)
 }
