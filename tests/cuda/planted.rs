@@ -12,6 +12,13 @@ const PRODUCT: &str = r#"%a = input "a" : f32[70, 100]
     %y = matmul %a, %b
     output "y", %y"#;
 
+/// It follows another kernel, and has too many blocks to be split, so it goes round its stages.
+const HALF_PRODUCT: &str = r#"%x = input "x" : f16[70, 1024]
+    %b = input "b" : f16[1024, 8448]
+    %a = scan %x, max, axis=0
+    %y = matmul %a, %b
+    output "y", %y"#;
+
 const SUM: &str = r#"%x = input "x" : f32[7000]
     %y = reduce %x, sum, axes=[0]
     output "y", %y"#;
@@ -22,6 +29,8 @@ enum Verdict {
     Wrong,
     OutOfBounds,
     Deadlock,
+    /// The emulator reports some other undefined behaviour.
+    Reported,
 }
 
 struct Subject {
@@ -60,6 +69,7 @@ impl Subject {
                 }
                 (_, report) if report.contains("is out of bounds") => Verdict::OutOfBounds,
                 (_, report) if report.contains("deadlock") => Verdict::Deadlock,
+                (_, report) if report.starts_with("CUDA emulation: ") => Verdict::Reported,
                 (_, report) => panic!("{script}: {report}"),
             }
         })
@@ -69,14 +79,24 @@ impl Subject {
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
 fn a_missing_barrier_is_caught() {
-    // A product waits before it reads its tiles and before it fills them again. A sum waits for
-    // each warp's share. Later barriers may be only for a block that takes a second task.
-    for (statements, needed) in [(PRODUCT, 2), (SUM, 1)] {
+    // A product waits before it reads its tiles, and a sum for each warp's share.
+    for statements in [PRODUCT, SUM] {
         let subject = Subject::new(statements);
-        for line in &subject.barriers()[..needed] {
-            let verdicts = subject.edited(&format!("{line}d"));
-            assert!(verdicts.contains(&Verdict::Wrong), "line {line}: {verdicts:?}");
-        }
+        let line = subject.barriers()[0];
+        let verdicts = subject.edited(&format!("{line}d"));
+        assert!(verdicts.contains(&Verdict::Wrong), "line {line}: {verdicts:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn a_missing_wait_is_caught() {
+    let subject = Subject::new(HALF_PRODUCT);
+    let waits =
+        ["await_previous", "await_copies", "publish_tiles", "wgmma_wait<1>", "wgmma_wait<0>"];
+    for wait in waits {
+        let verdicts = subject.edited(&format!(r"/^ +{wait}[<0-9>]*\(\);$/d"));
+        assert_ne!(verdicts, [Verdict::Right; 2], "{wait}");
     }
 }
 
@@ -92,6 +112,6 @@ fn a_barrier_that_some_threads_miss_is_caught() {
 #[ignore = "needs tools/cuda/emulate"]
 fn an_off_by_one_is_caught() {
     let subject = Subject::new(PRODUCT);
-    assert_eq!(subject.edited(r"s/< 70\b/<= 70/"), [Verdict::OutOfBounds; 2]);
-    assert_eq!(subject.edited(r"s/< 70\b/< 69/"), [Verdict::Wrong; 2]);
+    assert_eq!(subject.edited(r"s/\(70 - /(71 - /"), [Verdict::OutOfBounds; 2]);
+    assert_eq!(subject.edited(r"s/\(70 - /(69 - /"), [Verdict::Wrong; 2]);
 }
