@@ -256,7 +256,7 @@ fn steps_must_refer_to_things_that_exist() {
 #[test]
 fn the_signature_must_be_consistent() {
     type Change = fn(&mut Manifest);
-    let cases: [(Change, _); 10] = [
+    let cases: [(Change, _); _] = [
         (
             |m| m.plan.steps.push(call(Place::Input(0), Place::Weights(0), Register(0))),
             "a custom operator writes to an input or a weight",
