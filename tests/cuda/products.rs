@@ -121,6 +121,13 @@ fn many_rows_take_large_blocks() {
 
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
+fn blocks_share_a_right_operand_that_no_cache_holds() {
+    let program = layer("f16", "n", 1280, 8200);
+    check_beside_cpu(&cuda(), &program, &["block_column = int(u32(task) /"], &[130]);
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
 fn a_deep_product_with_few_blocks_is_split() {
     let signs = ["is_last_to_arrive"];
     for (architecture, _) in ENGINES {

@@ -25,6 +25,9 @@ use crate::schedule::gpu::tile::{LINE_BYTES, Tile};
 use crate::schedule::gpu::tiling::{Problem, Tiling};
 use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates, split};
 
+/// About how much of an operand the L2 cache keeps, while the other and the result pass through it.
+const MAX_CACHED_BYTES: i64 = 20 << 20;
+
 impl Product<'_> {
     /// What the choice of its tilings depends on.
     pub(super) fn problem(&self, target: Target, untiled_rows: i64) -> Problem {
@@ -60,13 +63,14 @@ impl Product<'_> {
         let [items, block_rows, block_columns] = tiling.grid(self.sizes());
         let blocks = items * block_rows * block_columns;
         let tasks = blocks * parts;
+        let slow_side = self.slow_side();
         k.tasks(tasks, |k, task| {
             let [number, part] = coordinates(k, task, [("block", blocks), ("part", parts)]);
-            let axes =
-                [("item", items), ("block_row", block_rows), ("block_column", block_columns)];
-            let [item, block_row, block_column] = coordinates(k, number, axes);
+            let mut sides = [("block_row", block_rows), ("block_column", block_columns)];
+            sides.rotate_left(slow_side);
+            let [item, slow, fast] = coordinates(k, number, [("item", items), sides[0], sides[1]]);
             let item = k.unravel(item, &self.batch);
-            let block = [block_row, block_column];
+            let block = if slow_side == ROWS { [slow, fast] } else { [fast, slow] };
 
             let tiles = [ROWS, COLUMNS].map(|axis| self.tile(k, axis, tiling));
             let epilogue = Epilogue::new(self, tiling, &item, block, tiles[COLUMNS]);
@@ -96,6 +100,19 @@ impl Product<'_> {
             k.if_else(is_whole, |k| epilogue.run(k, evaluator, &sums, early), |_| {});
         });
         tasks
+    }
+
+    /// The side of the result along which consecutive blocks move last. Its operand is read once, and
+    /// the other again for each block along it, which is cheap only if that one stays in the cache.
+    fn slow_side(&self) -> usize {
+        let right = &self.operands[COLUMNS];
+        let bytes = right.extent(OUTER) * right.extent(DEPTH) * right.dtype.size();
+        let is_small_or_unknown = bytes.range().0 <= MAX_CACHED_BYTES;
+        if is_small_or_unknown || self.rows.range().0 > self.columns.range().1 {
+            ROWS
+        } else {
+            COLUMNS
+        }
     }
 
     /// The elements in a line of a tile, which is also how deep one step is.
