@@ -73,6 +73,38 @@ fn rows_are_held_by_teams_of_each_size() {
 
 #[test]
 #[ignore = "needs tools/cuda/emulate"]
+fn threads_past_the_last_row_do_not_check_what_overwrites_it() {
+    // The results are zeros, and they take the place of the divisors.
+    let program = parse(
+        r#"%x = input "x" : i32[n, 4]
+        %divisors = scan %x, max, axis=0
+        %ones = div %divisors, %divisors
+        %greatest = reduce %ones, max, axes=[1]
+        %spread = broadcast %greatest : i32[n, 4]
+        %y = sub %ones, %spread
+        output "y", %y"#,
+    );
+    let inputs = vec![("x".to_owned(), Tensor::new(&[3, 4], &[2; 12]).unwrap())];
+    let found = run(&mut on_gpu(&program).session(), &inputs).unwrap();
+    assert_eq!(found[0].to_vec(), Some(vec![0; 12]));
+}
+
+#[test]
+fn a_slice_leaves_a_product_large_enough_for_its_schedule() {
+    for (columns, expected) in [(10, 2), (64, 1)] {
+        let code = kernels(&format!(
+            "%x = input \"x\" : f32[5, 8]
+            %w = input \"w\" : f32[8, {columns}]
+            %p = matmul %x, %w
+            %y = slice %p, start=[4, 0] : f32[1, {columns}]
+            output \"y\", %y"
+        ));
+        assert_eq!(code.matches("__global__").count(), expected, "{code}");
+    }
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
 fn dividing_a_row_by_a_root_gives_the_bits_of_a_division() {
     let statements = r#"%x = input "x" : f32[n, 4]
         %scales = input "scales" : f32[n, 4]

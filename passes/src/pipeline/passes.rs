@@ -125,7 +125,9 @@ pub(super) const HOIST_SLICES: Pass = Pass {
     name: "hoist-slices",
     summary: "computes only the rows that a later slice takes, for a GPU",
     optional: true,
-    transform: |graph, context| context.on_gpu(graph, hoist_slices::run),
+    transform: |graph, context| {
+        context.on_gpu(graph, |graph| hoist_slices::run(graph, context.options.processor))
+    },
 };
 pub(super) const LAY_OUT_WEIGHTS: Pass = Pass {
     name: "lay-out-weights",

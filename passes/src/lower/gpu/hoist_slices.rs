@@ -10,6 +10,7 @@
 
 use pdc_ir::{Builder, Dim, Graph, Node, Op, OpClass, Result, Span, Value};
 
+use crate::Processor;
 use crate::canonical::dce;
 use crate::canonical::simplify::may_fail;
 use crate::rebuild::rebuild;
@@ -29,16 +30,17 @@ enum Need {
     All,
 }
 
-pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let needs = needs(graph);
+pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
+    let needs = needs(graph, processor);
     // Each value is still copied whole. Where its part has been computed here, that is dead code.
     let mut parts: Vec<Option<Value>> = vec![None; graph.value_count()];
-    let rebuilt = rebuild(graph, run, |rewriter, node, operands| {
+    let recurse = |region: &Graph| run(region, processor);
+    let rebuilt = rebuild(graph, recurse, |rewriter, node, operands| {
         if let Op::Slice(_) = node.op {
             return Ok(parts[node.operands[0].index()]);
         }
         let Need::Only(cut) = needs[node.results[0].index()] else { return Ok(None) };
-        let Some(axes) = operand_axes(graph, node, cut.axis) else { return Ok(None) };
+        let Some(axes) = operand_axes(graph, node, cut, processor) else { return Ok(None) };
         let b = &mut rewriter.builder;
         let mut pieces = Vec::new();
         for ((old, &whole), axis) in node.operands.iter().zip(operands).zip(axes) {
@@ -54,14 +56,14 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     dce::run(&rebuilt)
 }
 
-fn needs(graph: &Graph) -> Vec<Need> {
+fn needs(graph: &Graph, processor: Processor) -> Vec<Need> {
     let mut needs = vec![Need::Nothing; graph.value_count()];
     graph.outputs().iter().for_each(|output| needs[output.index()] = Need::All);
     for node in graph.nodes().iter().rev() {
         let cuts = match (&node.op, node.results.first().map(|result| needs[result.index()])) {
             (Op::Slice(spans), _) => vec![only_cut(spans, graph.shape(node.operands[0]))],
             (_, Some(Need::Only(cut))) => {
-                let axes = operand_axes(graph, node, cut.axis).into_iter().flatten();
+                let axes = operand_axes(graph, node, cut, processor).into_iter().flatten();
                 axes.map(|axis| Some(Cut { axis: axis?, ..cut })).collect()
             }
             _ => Vec::new(),
@@ -90,9 +92,14 @@ fn only_cut(spans: &[Span], shape: &[Dim]) -> Option<Cut> {
     (step == Dim::ONE && is_early && is_inside).then_some(Cut { axis, span })
 }
 
-/// If each position of the result along `axis` depends only on the same position of the operands,
-/// the axis that holds it in each. An operand without one is needed whole.
-fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<usize>>> {
+/// If each position of the result along the cut axis depends only on the same position of the
+/// operands, the axis that holds it in each. An operand without one is needed whole.
+fn operand_axes(
+    graph: &Graph,
+    node: &Node,
+    Cut { axis, span }: Cut,
+    processor: Processor,
+) -> Option<Vec<Option<usize>>> {
     let first = graph.ty(*node.operands.first()?);
     let result = graph.shape(node.results[0]);
     let axes = match &node.op {
@@ -112,6 +119,10 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
         }
         Op::Reduce { axes, .. } if !axes.contains(&axis) => vec![Some(axis)],
         Op::MatMul if axis + 1 < result.len() => {
+            // Decomposition is over, so a product must not become too small for its schedule.
+            let mut part = graph.ty(node.results[0]).clone();
+            part.shape[axis] = span.size;
+            processor.schedules(&node.op, &part).then_some(())?;
             let is_batch = axis + 2 < graph.ty(node.operands[1]).rank();
             vec![Some(axis), is_batch.then_some(axis)]
         }
