@@ -11,9 +11,9 @@
 //! ```
 //!
 //! [`grouping`] decides which values are stored, and this file builds a kernel for each of them.
-//! [`gpu`] has what differs there, [`overwrites`] keeps reads ahead of in-place updates, and [`boundary`] reports why each kernel
-//! ends. The passes [`order_kernels`] and [`outline`] then prepare the kernels for the memory
-//! planner.
+//! [`gpu`] has what differs there, [`overwrites`] keeps reads ahead of in-place updates, and
+//! [`boundary`] reports why each kernel ends. The passes [`order_kernels`] and [`outline`] then
+//! prepare the kernels for the memory planner.
 
 mod boundary;
 mod gpu;

@@ -36,9 +36,9 @@ pub(crate) fn run(graph: &Graph, tf32: bool) -> Result<Graph> {
 /// Finds the constants that stay as they are, since something other than a product reads them.
 fn find_tables(graph: &Graph, tables: &mut HashSet<Tensor>) {
     for node in graph.nodes().iter().filter(|node| !matches!(node.op, Op::Barrier | Op::Cast(_))) {
-        let laid_out = weights_of(graph, node).map(|_| 1);
-        let others = node.operands.iter().enumerate().filter(|&(at, _)| Some(at) != laid_out);
-        let constants = others.filter_map(|(_, &operand)| Weights::of(graph, operand));
+        let is_laid_out = weights_of(graph, node).is_some();
+        let others = if is_laid_out { &node.operands[..1] } else { &node.operands[..] };
+        let constants = others.iter().filter_map(|&operand| Weights::of(graph, operand));
         tables.extend(constants.map(|weights| weights.tensor.clone()));
         node.op.regions().into_iter().for_each(|region| find_tables(region, tables));
     }
