@@ -59,25 +59,20 @@ def run_of(case: Case, engine: str, numbers: list[int], split: int, work: int) -
         "taps": 9 if case.side else 1,
         "element": element,
         "output": element,
-        "bandwidth": 1.0,
     }
 
 
 def read(path: Path) -> Iterator[Run]:
-    """The reference kernels' file lacks some columns, since it has one value for each."""
+    """The reference's tiled kernels, which all store bare sums as f16."""
     for row in csv.DictReader(path.read_text().splitlines()):
         if "split=" not in row["kernel"]:
             continue
         engine = row["kernel"].split()[0]
         height, width, stages, split = map(int, re.findall(r"\d+", row["kernel"]))
-        warps = (height // 16, 1) if engine == "wgmma" else REFERENCE_WARPS.get((height, width))
-        down, across = map(int, row["warps"].split("x")) if "warps" in row else warps or (2, 2)
-        numbers = [height, width, down, across, stages, int(row.get("resident", 1))]
-        run = run_of(Case.parse(row["case"]), engine, numbers, split, int(row.get("work", 0)))
-        if "work" not in row:
-            run["output"] = 2
-        run["bandwidth"] = float(row.get("bandwidth", 1))
-        yield run | {"file": path.name, "case": row["case"], "time": float(row["us_overlapped"])}
+        mma_warps = REFERENCE_WARPS.get((height, width), (2, 2))
+        warps = (height // 16, 1) if engine == "wgmma" else mma_warps
+        run = run_of(Case.parse(row["case"]), engine, [height, width, *warps, stages, 1], split, 0)
+        yield run | {"output": 2, "case": row["case"], "time": float(row["us_overlapped"])}
 
 
 def stacked(runs: list[Run]) -> Runs:
@@ -112,15 +107,14 @@ def estimate(c: Constants, r: Runs) -> np.ndarray:
     busy = waves * (c["PROLOGUE"] + steps * step) + own_blocks * epilogue
 
     traffic = (rows / r["taps"] + columns) * line_bytes + rows * columns * r["output"]
-    memory = c["MEGABYTE"] * traffic / 1e6 / r["bandwidth"]
+    memory = c["MEGABYTE"] * traffic / 1e6
     join = (r["split"] > 1) * (c["JOIN"] + c["PART"] * area * (r["split"] + own_blocks))
     return np.sqrt(norm(busy**2, memory**2)) + join
 
 
-def cases(runs: Runs) -> dict[tuple[str, str], np.ndarray]:
-    """Which runs are of each case of each file."""
-    keys = dict.fromkeys(zip(runs["file"].tolist(), runs["case"].tolist(), strict=True))
-    return {key: (runs["file"] == key[0]) & (runs["case"] == key[1]) for key in keys}
+def cases(runs: Runs) -> dict[str, np.ndarray]:
+    """Which runs are of each case."""
+    return {case: runs["case"] == case for case in dict.fromkeys(runs["case"].tolist())}
 
 
 def weights(runs: Runs) -> np.ndarray:
@@ -158,17 +152,11 @@ def loss(constants: Constants, runs: Runs, is_own: np.ndarray) -> float:
     return times[estimate(constants, runs)[is_own].argmin()] / times.min() - 1
 
 
-def check_losses(runs: Runs, file: str) -> bool:
+def check_losses(runs: Runs) -> bool:
     weight = weights(runs)
-    losses = []
-    for (own_file, case), is_own in cases(runs).items():
-        if own_file == file:
-            # The case is left out of every file.
-            losses.append(loss(fit(runs, weight * (runs["case"] != case)), runs, is_own))
+    losses = [loss(fit(runs, weight * ~is_own), runs, is_own) for is_own in cases(runs).values()]
     mean, worst = np.mean(losses), max(losses)
-    print(
-        f"{file}: {len(losses)} cases, each left out, lose {mean:.1%} on average, {worst:.1%} at worst"
-    )
+    print(f"{len(losses)} cases, each left out, lose {mean:.1%} on average, {worst:.1%} at worst")
     return bool(mean <= MEAN_LOSS and worst <= WORST_LOSS)
 
 
@@ -211,7 +199,7 @@ def main() -> int:
     args = parser.parse_args()
 
     runs = stacked(list(read(args.reference)))
-    checks = [check_losses(runs, args.reference.name)]
+    checks = [check_losses(runs)]
     fitted = fit(runs, weights(runs))
     for name in GUESSES:
         value = fitted[name]
@@ -219,9 +207,8 @@ def main() -> int:
         note = "" if checks[-1] else f" // The source has {WRITTEN[name]}."
         print(f"const {name}: f64 = {value:.3g};{note}")
     if args.pdc:
-        names = [case for file, case in cases(runs) if file == args.reference.name]
         with tempfile.TemporaryDirectory() as scratch:
-            checks += [check_choice(WRITTEN, name, args.pdc, Path(scratch)) for name in names]
+            checks += [check_choice(WRITTEN, name, args.pdc, Path(scratch)) for name in cases(runs)]
     return int(not all(checks))
 
 

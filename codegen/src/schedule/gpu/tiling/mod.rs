@@ -35,7 +35,7 @@ pub(super) use samples::least_size;
 const MAX_KERNELS: u32 = 4;
 
 /// A further kernel takes time to compile, so it must save this share of the time of a typical run.
-const KERNEL_PRICE: f64 = 0.02;
+const KERNEL_PRICE: f64 = 0.01;
 
 /// A further range takes time in every run, so it must save this share at its sizes.
 const RANGE_PRICE: f64 = 0.02;

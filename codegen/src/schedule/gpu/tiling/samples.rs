@@ -14,6 +14,10 @@ use super::Problem;
 /// of blocks, which happens several times in a doubling.
 const SAMPLES_IN_DOUBLING: i64 = 8;
 
+/// People choose powers of two about as often as all other sizes together. Those of a doubling have
+/// a weight of about `ln 2`.
+const ROUND_WEIGHT: f64 = 0.7;
+
 /// The samples reach both this size, and this multiple of the least one.
 const LARGE_SIZE: i64 = 1 << 15;
 const LARGE_MULTIPLE: i64 = 128;
@@ -53,7 +57,9 @@ pub(super) fn of(problem: &Problem) -> (Dim, Vec<Sample>) {
             sizes[axis] = least[axis].saturating_mul(multiple).min(dims[axis].range().1).max(1);
         }
         let measure = measured.iter().map(|&axis| sizes[axis]).fold(1, i64::saturating_mul);
-        let weight = spacing(multiple - 1) as f64 / multiple as f64;
+        let is_round = multiple.count_ones() == 1;
+        let share = spacing(multiple - 1) as f64 / multiple as f64;
+        let weight = if is_round { share + ROUND_WEIGHT } else { share };
         Sample { sizes: [sizes[0], sizes[1], sizes[2]], depth: sizes[3], measure, weight }
     };
     let last_multiple = |&&axis: &&usize| (LARGE_SIZE / least[axis]).max(LARGE_MULTIPLE);

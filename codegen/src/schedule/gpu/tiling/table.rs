@@ -5,7 +5,6 @@ use crate::schedule::gpu::accumulator::Engine::{self, Fma, Mma, Wgmma};
 use crate::schedule::gpu::{COLUMNS, ROWS};
 
 const TILINGS: &[Tiling] = &[
-    tiling(Wgmma, [64, 16], [4, 1], 8, 1),
     tiling(Wgmma, [64, 32], [4, 1], 8, 1),
     tiling(Wgmma, [64, 64], [4, 1], 6, 1),
     tiling(Wgmma, [64, 128], [4, 1], 4, 2),
