@@ -44,8 +44,14 @@ use team::Teams;
 /// The number of threads in a block, unless a schedule chooses its own.
 const THREADS: i64 = 256;
 
-/// Roughly how many multiprocessors a GPU has. It guides choices that affect only speed.
-const MULTIPROCESSORS: i64 = 128;
+/// How many multiprocessors an H100 has. It guides choices that affect only speed.
+const MULTIPROCESSORS: i64 = 132;
+
+/// The registers of a multiprocessor.
+const REGISTERS: i64 = 1 << 16;
+
+/// What a product's symbolic depth is taken to be.
+const TYPICAL_DEPTH: i64 = 2048;
 
 /// The axes of a matrix, as indices into a pair of sizes or coordinates.
 const ROWS: usize = 0;

@@ -34,7 +34,7 @@ use crate::schedule::views::reshape_index;
 use crate::schedule::{Cost, Scheduled, element_work};
 
 /// Teams grow until a launch has about this many threads, which is taken to keep a GPU busy.
-const ENOUGH_THREADS: i64 = MULTIPROCESSORS * 1024;
+const ENOUGH_THREADS: i64 = 1024 << MULTIPROCESSORS.ilog2();
 
 /// The most threads in a block. With 1024, each would have too few registers for a long epilogue.
 const MAX_THREADS: i64 = 512;

@@ -13,7 +13,7 @@ use crate::kernel::{VECTOR_BYTES, WARP};
 use crate::schedule::gpu::accumulator::{Engine, MathMode, UNIT};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::tile::room;
-use crate::schedule::gpu::{COLUMNS, MULTIPROCESSORS, ROWS, Target};
+use crate::schedule::gpu::{COLUMNS, MULTIPROCESSORS, REGISTERS, ROWS, Target};
 use crate::schedule::sequences::{Operands, Sequences};
 
 /// The numbers of value features that a block can sum, which are widths of `wgmma`.
@@ -22,8 +22,7 @@ const WIDTHS: [i64; 6] = [32, 64, 96, 128, 192, 256];
 /// The most features that a block holds, in the order in which they are tried.
 const MAX_FEATURES: [i64; 3] = [256, 128, 64];
 
-/// The registers of a multiprocessor, and the most that one thread can have.
-const REGISTERS: i64 = 1 << 16;
+/// The most registers that one thread can have.
 const MAX_THREAD_REGISTERS: i64 = 255;
 
 /// The registers that a thread needs for addresses and for the operands of one instruction.

@@ -22,7 +22,7 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::team::{Member, Teams};
 use crate::schedule::gpu::tiling::least_size;
-use crate::schedule::gpu::{COLUMNS, ROWS, coordinates, power_of_two};
+use crate::schedule::gpu::{COLUMNS, ROWS, TYPICAL_DEPTH, coordinates, power_of_two};
 use crate::schedule::loops::Fold;
 
 /// With more rows than this, tiles are faster.
@@ -39,9 +39,6 @@ const MAX_TEAM: i64 = 256;
 
 /// Small blocks spread evenly over the multiprocessors.
 const MIN_THREADS: i64 = 64;
-
-/// What a symbolic depth is taken to be.
-const TYPICAL_DEPTH: i64 = 2048;
 
 pub(super) struct FewRows<'a> {
     product: &'a Product<'a>,

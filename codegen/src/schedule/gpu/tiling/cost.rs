@@ -18,9 +18,7 @@
 use super::samples::Sample;
 use super::{Problem, Tiling};
 use crate::schedule::gpu::accumulator::Engine;
-
-const MULTIPROCESSORS: f64 = 132.0;
-const REGISTERS: i64 = 1 << 16;
+use crate::schedule::gpu::{MULTIPROCESSORS, REGISTERS};
 
 /// About how many registers a thread needs besides its sums.
 const OTHER_REGISTERS: i64 = 56;
@@ -70,10 +68,10 @@ pub(super) fn time(problem: &Problem, sample: &Sample, tiling: Tiling, split: i6
     let lines = height + width;
 
     let blocks = count * (rows / height).ceil() * (columns / width).ceil() * parts;
-    let own_blocks = (blocks / MULTIPROCESSORS).ceil();
+    let own_blocks = (blocks / MULTIPROCESSORS as f64).ceil();
     let waves = (own_blocks / resident(problem, tiling)).ceil();
     let together = own_blocks / waves;
-    let steps = (depth / problem.step_depth() as f64 / parts).ceil();
+    let steps = (depth / problem.mode.line_length() as f64 / parts).ceil();
 
     let (waits, products) = match tiling.engine {
         Engine::Wgmma => (WGMMA_STEP, WGMMA_AREA * area),

@@ -204,16 +204,11 @@ fn by_range(measure: Dim, ranges: &[Range], value: impl Fn(&Range) -> Option<i64
 }
 
 impl Problem {
-    /// The elements in a line of a tile, which is how deep one step is.
-    fn step_depth(&self) -> i64 {
-        LINE_BYTES / self.mode.operand_type.size() as i64
-    }
-
     /// The most parts that the depth may be split into. Below 2, it stays whole.
     fn most_parts(&self, tiling: Tiling) -> Dim {
         let blocks: Dim = tiling.grid(self.sizes).iter().product();
         let by_blocks = Dim::from(COOPERATING_BLOCKS).floor_div(blocks);
-        by_blocks.min(self.depth.floor_div(self.step_depth() * MIN_STEPS_IN_PART))
+        by_blocks.min(self.depth.floor_div(self.mode.line_length() * MIN_STEPS_IN_PART))
     }
 }
 

@@ -9,6 +9,7 @@ use pdc_ir::Dim;
 use pdc_passes::typical_size;
 
 use super::Problem;
+use crate::schedule::gpu::TYPICAL_DEPTH;
 
 /// How many samples a doubling has. The best tiling changes whenever one of them needs another wave
 /// of blocks, which happens several times in a doubling.
@@ -21,9 +22,6 @@ const ROUND_WEIGHT: f64 = 0.7;
 /// The samples reach both this size, and this multiple of the least one.
 const LARGE_SIZE: i64 = 1 << 15;
 const LARGE_MULTIPLE: i64 = 128;
-
-/// What a symbolic depth is taken to be, if the result's size is symbolic too.
-const TYPICAL_DEPTH: i64 = 2048;
 
 pub(super) struct Sample {
     /// How many products there are, and the rows and columns of each.

@@ -81,7 +81,7 @@ fn every_kind_of_problem_has_a_tiling() {
     for dtype in [DType::F16, DType::F32, DType::I64] {
         for target in [HOPPER, PORTABLE] {
             let plain = problem(dtype, target, [Dim::ONE; 4]);
-            let line = plain.step_depth();
+            let line = plain.mode.line_length();
             let hardest = Problem { multiples: [line; 2], is_lean: false, ..plain };
             assert!(!table::candidates(&hardest).is_empty());
         }
