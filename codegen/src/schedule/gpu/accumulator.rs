@@ -14,7 +14,7 @@
 use pdc_ir::{DType, Dim};
 
 use super::operand::{DEPTH, OUTER};
-use super::tile::{CHUNKS, Tile};
+use super::tile::{CHUNKS, LINE_BYTES, Tile};
 use super::{COLUMNS, ROWS};
 use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var, WARP};
 
@@ -48,6 +48,11 @@ pub(super) struct MathMode {
 }
 
 impl MathMode {
+    /// The elements in a line of a tile, which is also how deep a step of a product is.
+    pub fn line_length(self) -> i64 {
+        LINE_BYTES / self.operand_type.size() as i64
+    }
+
     /// Tensor cores take 16-bit floats, and `f32` if it may be cut to tf32. Other operands are
     /// converted to the result's type as they are stored in their tiles.
     pub fn new(operand_type: DType, result: DType, tf32: bool) -> MathMode {
