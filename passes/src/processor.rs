@@ -39,7 +39,7 @@ pub enum Processor {
     },
     /// Blocks of threads, with tensor cores.
     Gpu {
-        /// Whether `f32` products may round their operands to 11 bits, for the tensor cores.
+        /// Whether `f32` products may cut their operands to 11 bits, for the tensor cores.
         tf32: bool,
         /// Whether four warps can multiply tiles together, straight from shared memory. Passes must
         /// not depend on it, since they run once for all the levels of an artifact.

@@ -35,6 +35,14 @@ fn products(dtype: &str) -> Program {
            output "transposed", %y
         "#
         .into(),
+        // Nothing is ever fetched for a depth of 0.
+        r#"%f = input "f" : T[40, 0]
+           %g = input "g" : T[2, 20]
+           %none = slice %g, start=[2, 1] : T[0, 12]
+           %zeros = matmul %f, %none
+           output "shallow", %zeros
+        "#
+        .into(),
         // The columns are stored with their depth contiguous, as weights are, but start at an
         // element that is not aligned on the left.
         r#"%c = input "c" : T[m, 81]

@@ -9,7 +9,7 @@ mod usage;
 
 use std::collections::BTreeSet;
 
-use crate::kernel::{Async, Expr, GpuExpr, Statement, contains};
+use crate::kernel::{Async, Expr, GpuExpr, Kernel, Kind, Statement, Storage, contains, visit};
 use crate::plan::NamedKernel;
 pub(crate) use function::print as print_kernel;
 
@@ -31,10 +31,21 @@ pub(crate) fn source(kernels: &[NamedKernel]) -> String {
     if has(|it| matches!(it, Statement::Async(Async::Wgmma { .. }))) {
         sections.push(WGMMA.into());
     }
-    let kinds = kernels.iter().flat_map(|named| &named.kernel.vars).filter(|kind| kind.lanes > 1);
+    let kinds = kernels.iter().flat_map(|named| kinds(&named.kernel)).filter(|kind| kind.lanes > 1);
     let vectors =
         kinds.map(|kind| format!("typedef Vec<{}, {}> {kind};\n", kind.dtype, kind.lanes));
     sections.push(format!("// The kernels.\n{}", String::from_iter(BTreeSet::from_iter(vectors))));
     sections.extend(kernels.iter().map(print_kernel));
     sections.join("\n")
+}
+
+/// The kinds of a kernel's values, and of its registers, which an empty loop may leave unused.
+fn kinds(kernel: &Kernel) -> Vec<Kind> {
+    let mut kinds = kernel.vars.clone();
+    visit(&kernel.body, &mut |statement| {
+        if let Statement::Buffer(buffer, Storage::Registers { lanes, .. }) = *statement {
+            kinds.push(Kind { dtype: kernel.buffers[buffer.0 as usize], lanes });
+        }
+    });
+    kinds
 }

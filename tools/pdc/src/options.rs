@@ -43,7 +43,7 @@ pub struct Options {
     pub target: Option<String>,
     /// The GPUs that [`Backend::Cuda`] compiles for. If empty, this machine's first.
     pub architectures: BTreeSet<ComputeCapability>,
-    /// Whether [`Backend::Cuda`] may round the operands of `f32` products to 11 bits, so that they
+    /// Whether [`Backend::Cuda`] may cut the operands of `f32` products to 11 bits, so that they
     /// run on tensor cores.
     pub tf32: bool,
     /// The [custom operators](Self::with_operator) that a model may use.

@@ -301,16 +301,14 @@ impl Accumulator {
         [round, depth]: [Dim; 2],
     ) {
         let (left, is_transposed) = match left {
-            Left::Tile(tile) => {
-                (descriptor(k, tile, [self.group_row, depth]), tile.is_transposed())
-            }
+            Left::Tile(tile) => (tile.descriptor(k, [self.group_row, depth]), tile.is_transposed()),
             Left::Held(fragments) => (fragments.get(k, round), false),
         };
         let wgmma = Async::Wgmma {
             sums: self.sums.buffer,
             dtype: right.dtype,
             left,
-            right: descriptor(k, right, [self.corner[COLUMNS], depth]),
+            right: right.descriptor(k, [self.corner[COLUMNS], depth]),
             transposed: [is_transposed, right.is_transposed()],
         };
         k.issue(wgmma);
@@ -387,17 +385,6 @@ fn allocate(
 ) -> (Registers, Buffer) {
     let sums = k.registers(name, Kind { dtype, lanes: LANES }, units[ROWS] * units[COLUMNS]);
     (sums, sums.elements(k, "each_sum"))
-}
-
-/// The descriptor of the matrix that starts at `corner` in a tile. Its low bits count chunks, so
-/// those along the depth are sums, which take fewer instructions than new descriptors.
-fn descriptor(k: &mut KernelBuilder, tile: Tile, corner: [Dim; 2]) -> Var {
-    let start = [corner[OUTER], Dim::ZERO];
-    let first = tile.descriptor(k, start);
-    let distance = tile.offset(k, corner) - tile.offset(k, start);
-    let chunks = k.index(distance.floor_div(tile.chunk_length()));
-    let chunks = k.cast(chunks, DType::U64);
-    k.add(first, chunks)
 }
 
 /// Loads this thread's part of the matrix that starts at `corner` in a tile. It has 16 rows or

@@ -11,12 +11,13 @@
 //! Either way, the loads are in flight while an earlier tile is multiplied. Past the operand's edges
 //! a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
 
-use pdc_ir::{DType, Dim};
+use pdc_ir::{BinaryOp, DType, Dim};
 
+use super::accumulator::Engine;
 use super::operand::{DEPTH, OUTER, Operand};
 use super::tile::{CHUNKS, Tile};
 use super::{extent_in_tile, if_below, power_of_two};
-use crate::kernel::{KernelBuilder, Kind, Registers, VECTOR_BYTES};
+use crate::kernel::{Async, KernelBuilder, Kind, Named, Registers, VECTOR_BYTES};
 use crate::schedule::evaluator::Evaluator;
 
 /// Up to so many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
@@ -70,6 +71,25 @@ pub(super) fn transfer(operand: &Operand, dtype: DType, contiguous_side: usize) 
     } else {
         (operand.lanes.min(most), false)
     }
+}
+
+/// Which of so many `stages` holds the tiles of a `step`.
+pub(super) fn stage_of(k: &mut KernelBuilder, step: Dim, stages: i64) -> Dim {
+    // As a remainder it takes 32 bits, however many steps there are.
+    let [step, count] = [step, stages.into()].map(|dim| k.index(dim));
+    let stage = k.binary(BinaryOp::Rem, step, count);
+    k.name(Named::Var(stage), "stage");
+    k.position(stage, stages.into())
+}
+
+/// Waits until an `engine` can read all of the block's tiles, but for so many `pending` groups of
+/// copies. It ends with a barrier.
+pub(super) fn await_tiles(k: &mut KernelBuilder, engine: Engine, pending: i64) {
+    k.issue(Async::AwaitCopies { pending: pending as usize });
+    if engine == Engine::Wgmma {
+        k.issue(Async::PublishTiles);
+    }
+    k.barrier();
 }
 
 impl<'a> Staging<'a> {

@@ -23,9 +23,9 @@ use crate::kernel::{Async, KernelBuilder};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::accumulator::{Accumulator, Engine};
 use crate::schedule::gpu::operand::{DEPTH, OUTER, Operand};
-use crate::schedule::gpu::staging::Staging;
+use crate::schedule::gpu::split;
+use crate::schedule::gpu::staging::{Staging, await_tiles, stage_of};
 use crate::schedule::gpu::tile::Tile;
-use crate::schedule::gpu::{coordinates, split};
 
 /// The operands, as indices into [`Pipeline::operands`] and [`Pipeline::tiles`].
 const QUERIES: usize = 0;
@@ -104,10 +104,10 @@ impl<'a> Pipeline<'a> {
         let mixture = Mixture::new(k, sums, attention.units);
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
             k.called("step", step);
-            let stage = self.stage_of(k, step);
+            let stage = stage_of(k, step, self.block.blocking.stages);
             let tile_bias = attention.bias.prepare(k, evaluator, self.block, self.first, step);
             scores.clear(k);
-            self.await_tiles(k, lead - 1);
+            await_tiles(k, blocking.engine, lead - 1);
 
             let multiply = |k: &mut KernelBuilder| {
                 scores.add_tiles(k, self.tiles[QUERIES], self.tiles[KEYS].stage(stage));
@@ -142,7 +142,7 @@ impl<'a> Pipeline<'a> {
 
     /// Starts to fill the stage of one of this block's steps, if it has so many.
     fn fetch(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, step: Dim) {
-        let stage = self.stage_of(k, step);
+        let stage = stage_of(k, step, self.block.blocking.stages);
         let needed = (step, self.steps);
         let step = self.first + step;
         if self.block.blocking.holds_depth {
@@ -165,7 +165,7 @@ impl<'a> Pipeline<'a> {
             self.fill(k, evaluator, QUERIES, self.tiles[QUERIES], [row, piece], ALWAYS);
             self.fill(k, evaluator, KEYS, self.tiles[KEYS], [step, piece], ALWAYS);
             k.issue(Async::CommitCopies);
-            self.await_tiles(k, 0);
+            await_tiles(k, blocking.engine, 0);
             scores.add_tiles(k, self.tiles[QUERIES], self.tiles[KEYS]);
             if blocking.engine == Engine::Wgmma {
                 k.finish_wgmmas(scores.sums);
@@ -192,21 +192,6 @@ impl<'a> Pipeline<'a> {
         // The scores and the sums leave no registers in which computed vectors could wait.
         let fetched = staging.fetch(k, evaluator, tile, corner[DEPTH], needed);
         staging.land(k, fetched, needed);
-    }
-
-    /// Waits until the block has all its tiles, but for so many groups of copies.
-    fn await_tiles(&self, k: &mut KernelBuilder, pending: i64) {
-        k.issue(Async::AwaitCopies { pending: pending as usize });
-        if self.block.blocking.engine == Engine::Wgmma {
-            k.issue(Async::PublishTiles);
-        }
-        k.barrier();
-    }
-
-    fn stage_of(&self, k: &mut KernelBuilder, step: Dim) -> Dim {
-        let stages = self.block.blocking.stages;
-        let [_, stage] = coordinates(k, step, [("", self.all_steps + 2), ("stage", stages.into())]);
-        stage
     }
 }
 

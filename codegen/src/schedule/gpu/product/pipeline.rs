@@ -20,8 +20,7 @@ use pdc_ir::Dim;
 use crate::kernel::{Async, KernelBuilder};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::accumulator::{Accumulator, Engine};
-use crate::schedule::gpu::coordinates;
-use crate::schedule::gpu::staging::Staging;
+use crate::schedule::gpu::staging::{Staging, await_tiles, stage_of};
 use crate::schedule::gpu::tile::Tile;
 use crate::schedule::gpu::tiling::Tiling;
 
@@ -73,21 +72,17 @@ impl Pipeline<'_> {
         let is_wgmma = self.tiling.engine == Engine::Wgmma;
         let lead = self.tiling.lead();
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
-            let stage = self.stage_of(k, step);
+            let stage = stage_of(k, step, self.tiling.stages);
             let [left, right] = self.feeds.each_ref().map(|feed| feed.tile.stage(stage));
             k.called("step", step);
-            k.issue(Async::AwaitCopies { pending: lead as usize - 1 });
-            if is_wgmma {
-                k.issue(Async::PublishTiles);
-            }
-            k.barrier();
+            await_tiles(k, self.tiling.engine, lead - 1);
             if is_wgmma {
                 sums.add_tiles(k, left, right);
             }
 
             let later = step + lead;
             let needed = (later, self.steps);
-            let free = self.stage_of(k, later);
+            let free = stage_of(k, later, self.tiling.stages);
             let fetched = self.feeds.each_ref().map(|feed| {
                 feed.staging.fetch(k, evaluator, feed.tile.stage(free), self.first + later, needed)
             });
@@ -106,11 +101,5 @@ impl Pipeline<'_> {
         if is_wgmma {
             k.finish_wgmmas(sums.sums);
         }
-    }
-
-    fn stage_of(&self, k: &mut KernelBuilder, step: Dim) -> Dim {
-        let stages = self.tiling.stages;
-        let [_, stage] = coordinates(k, step, [("", self.all_steps + 2), ("stage", stages.into())]);
-        stage
     }
 }

@@ -21,7 +21,7 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::accumulator::Accumulator;
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::staging::{Staging, transfer};
-use crate::schedule::gpu::tile::{LINE_BYTES, Tile};
+use crate::schedule::gpu::tile::Tile;
 use crate::schedule::gpu::tiling::{Problem, Tiling};
 use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates, split};
 
@@ -42,7 +42,7 @@ impl Product<'_> {
             depth: self.operands[ROWS].extent(DEPTH),
             mode: self.mode,
             target,
-            multiples: sides.map(|side| if side == OUTER { self.line_length() } else { 1 }),
+            multiples: sides.map(|side| if side == OUTER { self.mode.line_length() } else { 1 }),
             is_lean: is_streamed(ROWS) && is_streamed(COLUMNS),
             untiled_rows,
             taps: typical_size(self.operands[ROWS].sides[DEPTH].iter().rev().skip(1).product()),
@@ -84,7 +84,7 @@ impl Product<'_> {
                     Staging::new(k, &self.operands[axis], &item, tile, block[axis], order);
                 Feed { staging, tile, is_constant: self.are_constant[axis] }
             });
-            let all_steps = self.operands[ROWS].extent(DEPTH).ceil_div(self.line_length());
+            let all_steps = self.operands[ROWS].extent(DEPTH).ceil_div(self.mode.line_length());
             let [first, steps] = split::share(k, all_steps, part, parts);
             let pipeline = Pipeline { feeds, tiling, first, steps, all_steps };
 
@@ -115,11 +115,6 @@ impl Product<'_> {
         }
     }
 
-    /// The elements in a line of a tile, which is also how deep one step is.
-    fn line_length(&self) -> i64 {
-        LINE_BYTES / self.mode.operand_type.size() as i64
-    }
-
     /// The side that should be contiguous in an operand's tiles. Only tiles of 16-bit elements can
     /// be read in either order.
     fn best_tile_side(&self, axis: usize) -> usize {
@@ -133,8 +128,8 @@ impl Product<'_> {
     }
 
     fn tile(&self, k: &mut KernelBuilder, axis: usize, tiling: Tiling) -> Tile {
-        let shape = [tiling.shape[axis], self.line_length()];
-        let has_whole_lines = shape[OUTER] % self.line_length() == 0;
+        let shape = [tiling.shape[axis], self.mode.line_length()];
+        let has_whole_lines = shape[OUTER] % self.mode.line_length() == 0;
         let side = if has_whole_lines { self.best_tile_side(axis) } else { DEPTH };
         let name = ["a_tiles", "b_tiles"][axis];
         Tile::new(k, name, self.mode.operand_type, shape, side, tiling.stages)

@@ -57,7 +57,7 @@ pub struct Compiling {
     /// For CUDA, the GPUs to compile for, such as sm_80,sm_90 [default: this machine's first]
     #[arg(long = "arch", value_name = "SM", value_delimiter = ',')]
     pub architectures: Vec<ComputeCapability>,
-    /// For CUDA, let f32 products round their operands to 11 bits, to run on tensor cores
+    /// For CUDA, let f32 products cut their operands to 11 bits, to run on tensor cores
     #[arg(long)]
     pub tf32: bool,
     #[arg(skip)]
