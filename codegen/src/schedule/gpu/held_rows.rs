@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
 
 use super::collapsed::{CollapsedLoop, merge_indices};
-use super::team::{Teams, clamp_below, identity_beyond};
+use super::team::{Teams, identity_beyond};
 use super::{if_below, launch, power_of_two};
 use crate::kernel::{KernelBuilder, Var, WARP};
 use crate::schedule::evaluator::{Evaluator, Resident};
@@ -64,10 +64,10 @@ pub(super) fn schedule(
         let tasks = rows.len().ceil_div(teams.count);
         k.tasks(tasks, |k, task| {
             let row = k.called("row", task * teams.count + member.team);
-            let held_row = clamp_below(k, row, rows.len());
+            let held_row = k.clamped(row, rows.len());
             let start = rows.index(k, held_row);
             let share = Vec::from_iter(positions.iter().map(|&position| {
-                let position = clamp_below(k, position, vectors);
+                let position = k.clamped(position, vectors);
                 merge_indices(&start, &along_row.index(k, position))
             }));
             let read = |k: &mut KernelBuilder, evaluator: &mut Evaluator, stage: Stage| {

@@ -122,7 +122,7 @@ impl Member {
         let total = fold.along(k, rounds.ceil_div(together), 1, &mut |k, group| {
             let elements = (0..together).map(|round| {
                 let position = (group * together + round) * self.teams.size + self.rank;
-                let inside = clamp_below(k, position, count);
+                let inside = k.clamped(position, count);
                 let element = element(k, inside);
                 identity_beyond(k, fold, position, count, element)
             });
@@ -131,17 +131,6 @@ impl Member {
         });
         k.splat(total, fold.outer_lanes)
     }
-}
-
-/// The nearest position below `extent`, which must not be 0. A read there needs no branch, so it
-/// does not hold up the reads after it.
-pub(super) fn clamp_below(k: &mut KernelBuilder, position: Dim, extent: Dim) -> Dim {
-    let clamped = position.min(extent - 1);
-    if clamped == position {
-        return position;
-    }
-    let var = k.index(clamped);
-    k.position(var, extent)
 }
 
 /// `element` if its position is below `extent`, and otherwise what leaves the reduction unchanged.
