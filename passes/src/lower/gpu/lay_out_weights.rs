@@ -72,7 +72,8 @@ fn lay_out(graph: &Graph, tables: &HashSet<Tensor>, tf32: bool) -> Result<Graph>
             Some(&stored) => stored,
             None => {
                 let mut tensor = depth_last(weights.tensor, added)?;
-                // A tied table of embeddings is these very elements, and is stored once.
+                // Once transposed, a tied table of embeddings is these very elements. It stays
+                // as it is, so that it is stored once.
                 if tf32 && tensor.dtype() == DType::F32 && !tables.contains(&tensor) {
                     tensor = round_to_tf32(&tensor)?;
                 }
@@ -118,6 +119,10 @@ fn round_to_tf32(tensor: &Tensor) -> Result<Tensor> {
     const CUT: u32 = (1 << CUT_BITS) - 1;
     let round = |bytes: &[u8; 4]| {
         let bits = u32::from_le_bytes(*bytes);
+        // A NaN whose payload lies in the cut bits would become an infinity.
+        if f32::from_bits(bits).is_nan() {
+            return f32::NAN.to_le_bytes();
+        }
         let to_even = (bits >> CUT_BITS) & 1;
         let rounded = bits.wrapping_add(CUT / 2 + to_even) & !CUT;
         let are_finite = [bits, rounded].iter().all(|&bits| f32::from_bits(bits).is_finite());
