@@ -100,7 +100,7 @@ pub(crate) fn entry(NamedKernel { name, kernel, .. }: &NamedKernel) -> KernelEnt
         name: name.clone(),
         threads: kernel.threads.map_or(1, |threads| threads as u32),
         shared_bytes: kernel.shared_bytes as u32,
-        awaits_previous: kernel.threads.is_some(),
+        starts_early: kernel.threads.is_some() && !kernel.starts_late,
         ..KernelEntry::default()
     }
 }

@@ -2,10 +2,12 @@
 
 use std::thread;
 
+use pdc_compiler::Source;
 use pdc_compiler::ir::{Interpreter, Tensor};
 use pdc_compiler::runtime::Error;
+use pdc_format::Artifact;
 
-use crate::harness::{counting, cuda, folder_with};
+use crate::harness::{counting, cuda, folder_with, product};
 use crate::sessions::chain;
 use crate::support::{compile, difference, feed, parse, run};
 
@@ -26,6 +28,16 @@ fn all_launches_but_the_first_start_early_unless_the_code_is_for_an_earlier_gpu(
         let early = if can_overlap { launches - 1 } else { 0 };
         assert!(launches >= 4, "{launches}");
         assert_eq!([in_stream, in_graph], [[launches, 0, early], [0, 1, early]], "{architecture}");
+    }
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn a_product_starts_early_only_on_tensor_cores() {
+    for (dtype, starts_early) in [("f16", true), ("f32", false)] {
+        let bytes = Source::new(product(dtype, 64), &cuda()).unwrap().compile().unwrap().to_bytes();
+        let kernels = Artifact::parse(&bytes).unwrap().levels()[0].manifest().unwrap().kernels;
+        assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.starts_early)), [starts_early]);
     }
 }
 

@@ -59,7 +59,7 @@ fn gpu_code_is_one_module_whose_kernels_never_start_early() {
     assert!(code[cubin.offset as usize..].starts_with(b"\x7fELF"));
     assert_eq!([cubin.bytes, ptx.offset + ptx.bytes], [ptx.offset, code.len() as u64]);
     for kernel in &manifest.kernels {
-        assert_eq!((kernel.module, kernel.shared_bytes, kernel.awaits_previous), (0, 0, false));
+        assert_eq!((kernel.module, kernel.shared_bytes, kernel.starts_early), (0, 0, false));
     }
 }
 

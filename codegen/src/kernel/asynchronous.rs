@@ -65,6 +65,12 @@ impl KernelBuilder {
         self.push(Statement::Async(statement));
     }
 
+    /// Keeps the kernel from starting early. Early blocks go wherever the launch before has left
+    /// room, so they may crowd into a few multiprocessors.
+    pub fn start_late(&mut self) {
+        self.kernel.starts_late = true;
+    }
+
     /// Waits for the earlier launches here. A kernel that never says where waits at its start.
     /// Every block must reach this, or a later launch could overtake an earlier one.
     pub fn await_previous(&mut self) {

@@ -203,6 +203,8 @@ pub(crate) struct Kernel {
     pub shared_bytes: usize,
     /// How many blocks must fit in a multiprocessor together, which limits their registers.
     pub resident_blocks: usize,
+    /// Whether a GPU should leave it until the launch before it has ended.
+    pub starts_late: bool,
     pub notes: Notes,
 }
 

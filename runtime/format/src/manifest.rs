@@ -124,9 +124,9 @@ pub struct KernelEntry {
     pub module: u32,
     /// On a GPU, the dynamic shared memory that each block must be given.
     pub shared_bytes: u32,
-    /// On a GPU, whether it waits for the launch before it by itself, and so may start early. It
-    /// does that only in an image for `sm_90` or later.
-    pub awaits_previous: bool,
+    /// On a GPU, whether it may start before the launch before it has ended. It then waits for that
+    /// by itself, which it can do only in an image for `sm_90` or later.
+    pub starts_early: bool,
 }
 
 /// A [`Tile`](crate::abi::Tile) that the runtime must supply.

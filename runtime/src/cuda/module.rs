@@ -77,7 +77,7 @@ fn find_kernel(
     image: &CudaImage,
     module: &Owned<CUmodule>,
 ) -> Result<Kernel, Error> {
-    let KernelEntry { threads, shared_bytes, awaits_previous, .. } = *entry;
+    let KernelEntry { threads, shared_bytes, starts_early, .. } = *entry;
     let name = CString::new(entry.name.as_str())
         .map_err(|_| FormatError::Damaged("a kernel's name holds a NUL".into()))?;
     let mut function = ptr::null_mut();
@@ -89,7 +89,7 @@ fn find_kernel(
         // SAFETY: the function is live.
         unsafe { call!(cuFuncSetAttribute(function, limit, shared_bytes as i32)) }?;
     }
-    let starts_early = awaits_previous && image.architecture >= FIRST_TO_OVERLAP;
+    let starts_early = starts_early && image.architecture >= FIRST_TO_OVERLAP;
     Ok(Kernel { function, threads, shared_bytes, starts_early })
 }
 

@@ -18,7 +18,7 @@ use super::pipeline::{Feed, Pipeline};
 use crate::kernel::{KernelBuilder, VECTOR_BYTES};
 use crate::schedule::element_work;
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::gpu::accumulator::Accumulator;
+use crate::schedule::gpu::accumulator::{Accumulator, Engine};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::staging::{Staging, transfer};
 use crate::schedule::gpu::tile::Tile;
@@ -60,6 +60,10 @@ impl Product<'_> {
         parts: Dim,
     ) -> Dim {
         k.keep_resident(tiling.resident);
+        // Arithmetic is what limits these, so an uneven spread loses more than an early start gains.
+        if tiling.engine == Engine::Fma {
+            k.start_late();
+        }
         let [items, block_rows, block_columns] = tiling.grid(self.sizes());
         let blocks = items * block_rows * block_columns;
         let tasks = blocks * parts;
