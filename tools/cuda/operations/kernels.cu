@@ -1,4 +1,4 @@
-// Bodies of kernels that each try a few single operations. `check.py` says what they must give.
+// Bodies of kernels that each try a few single operations. `compare.py` says what they must give.
 
 // Copies bytes to shared memory, as they are.
 template <int BYTES> DEVICE u8 (&fetch(const u8* image))[BYTES] {
