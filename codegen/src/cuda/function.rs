@@ -180,7 +180,7 @@ impl Function<'_> {
                 // Unrolling such a loop would overlap nothing more, and only take time to compile.
                 let is_staged =
                     |it: &Statement| matches!(it, Statement::Barrier | Statement::Async(_));
-                if contains(body, is_staged) {
+                if contains(body, is_staged) || self.kernel.notes.rolled.contains(&index) {
                     self.line("#pragma unroll 1");
                 }
                 let [start, end] = [start, end].map(|bound| self.code(bound).as_term());

@@ -68,6 +68,8 @@ pub(crate) struct Notes {
     pub bounds: BTreeMap<Var, i64>,
     /// The sums and products that work out positions, and so never overflow.
     pub positions: BTreeSet<Var>,
+    /// The indices of the loops that must not be unrolled.
+    pub rolled: BTreeSet<Var>,
     /// The buffers whose elements are read once, and so should not crowd others out of the caches.
     pub streamed: BTreeSet<Buffer>,
 }
@@ -236,6 +238,15 @@ impl KernelBuilder {
         });
         let index = index.expect("the block was built");
         self.push(Statement::Unrolled { index, count: count as usize, body });
+    }
+
+    /// Runs `body` for each position below `count`, in a loop that stays one in the machine code.
+    pub fn rolled(&mut self, count: i64, body: impl FnOnce(&mut Self, Dim)) {
+        self.for_each(count.into(), |k, position| {
+            let index = k.index(position);
+            k.note(|notes| _ = notes.rolled.insert(index));
+            body(k, position);
+        });
     }
 
     /// Runs `body` if each of some `(position, extent)` is in range, with the positions as symbols

@@ -14,7 +14,7 @@
 use pdc_ir::{DType, Dim};
 
 use super::operand::{DEPTH, OUTER};
-use super::tile::{CHUNKS, LINE_BYTES, Tile};
+use super::tile::{LINE_BYTES, Tile};
 use super::{COLUMNS, ROWS};
 use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var, WARP};
 
@@ -26,6 +26,10 @@ pub(super) const LANES: usize = 4;
 
 /// The warps that run a `wgmma` together. Each has one row of units.
 const WARP_GROUP: i64 = 4;
+
+/// The most multiply-adds in a turn of a loop. With more, ptxas loads operands so far ahead that it
+/// runs out of registers, and takes several times as long.
+const MAX_UNROLLED_FMAS: i64 = 256;
 
 /// The instructions that multiply tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,13 +241,17 @@ impl Accumulator {
         // An instruction of the tensor cores is two chunks deep.
         let chunks = if self.engine == Engine::Fma { 1 } else { 2 };
         let stride = chunks * right.chunk_length();
-        // Multiply-adds for more than a line would not fit the instruction cache.
-        let line = CHUNKS * right.chunk_length();
-        let turn = if self.engine == Engine::Fma && depth % line == 0 { line } else { depth };
+        let rounds = depth / stride;
+        let per_round = self.len() * LANES as i64 * stride;
+        let is_short = |&turn: &i64| rounds % turn == 0 && turn * per_round <= MAX_UNROLLED_FMAS;
+        let turn = match self.engine {
+            Engine::Fma => stride * (1..=rounds).rfind(is_short).unwrap_or(1),
+            _ => depth,
+        };
         if self.engine == Engine::Wgmma {
             k.issue(Async::WgmmaFence);
         }
-        k.for_each((depth / turn).into(), |k, number| {
+        k.rolled(depth / turn, |k, number| {
             k.unrolled(turn / stride, |k, round| {
                 let depth = first + number * turn + k.called("d", round) * stride;
                 match (self.engine, left) {

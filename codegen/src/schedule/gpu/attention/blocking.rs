@@ -49,7 +49,7 @@ const TALL_WGMMA: &[Shape] = &[
 ];
 const TALL_MMA: &[Shape] =
     &[([128, 64], [4, 1], 2), ([128, 64], [8, 1], 2), ([64, 64], [4, 1], 2), ([64, 32], [4, 1], 2)];
-const TALL_FMA: &[Shape] = &[([128, 32], [4, 1], 2), ([128, 32], [8, 1], 2), ([64, 32], [4, 1], 2)];
+const TALL_FMA: &[Shape] = &[([128, 32], [4, 1], 2), ([64, 32], [4, 1], 2)];
 const FLAT: &[Shape] = &[([16, 128], [1, 4], 2), ([16, 64], [1, 4], 2), ([32, 32], [2, 1], 2)];
 
 /// One way to cut an attention into blocks.
@@ -191,7 +191,7 @@ impl Blocking {
         let rows = self.queries / self.warps[ROWS];
         let keys = self.keys / self.warps[COLUMNS];
         // Multiply-adds load their operands well ahead.
-        let spare = if self.engine == Engine::Fma { 3 * SPARE_REGISTERS } else { SPARE_REGISTERS };
+        let spare = if self.engine == Engine::Fma { 2 * SPARE_REGISTERS } else { SPARE_REGISTERS };
         rows * (keys + keys / 2 + self.columns) / WARP + spare
     }
 

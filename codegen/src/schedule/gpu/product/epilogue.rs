@@ -173,6 +173,9 @@ impl<'a> Epilogue<'a> {
         let kind = |read: Value| Kind { dtype: body.ty(read).dtype, lanes: self.lanes };
         let loaded =
             Vec::from_iter(self.reads.iter().map(|&it| k.registers("read", kind(it), self.batch)));
+        if loaded.is_empty() {
+            return Loaded(loaded);
+        }
         k.unrolled(self.batch, |k, slot| {
             let bounds = self.bounds(sums, self.vector(batch, slot));
             let in_block = bounds.map(|(position, extent)| k.clamped(position, extent));
