@@ -3,6 +3,7 @@
 use pdc_compiler::Source;
 use pdc_compiler::ir::{Interpreter, Tensor, f16};
 
+use crate::folder::tensor;
 use crate::harness::{case, check, check_with, cuda, on_gpu};
 use crate::support::{difference, parse, run};
 
@@ -175,4 +176,21 @@ fn sums_reach_an_epilogue_unrounded_but_a_step_rounded() {
     let step = product("less %limit, %p");
     let found = run(&mut on_gpu(&step).session(), &inputs).unwrap();
     assert_eq!(found, Interpreter::new(&step).run(inputs).unwrap());
+}
+
+#[test]
+#[ignore = "needs tools/cuda/emulate"]
+fn a_change_of_sign_keeps_the_other_bits_of_a_nan() {
+    let program = parse(
+        r#"%bits = input "bits" : u16[2]
+        %x = bitcast %bits : bf16[2]
+        %size = abs %x
+        %negative = neg %size
+        %y = bitcast %negative : u16[2]
+        output "y", %y"#,
+    );
+    let bits = |values: [u16; 2]| tensor(&[2], &values);
+    let inputs = vec![("bits".to_owned(), bits([0x7fc1, 0xbf80]))];
+    let found = run(&mut on_gpu(&program).session(), &inputs);
+    assert_eq!(found.unwrap(), [bits([0xffc1, 0xbf80])]);
 }

@@ -13,7 +13,7 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, DType, Graph, Node, Op, OpClass, Result, Value};
+use pdc_ir::{BinaryOp, Builder, DType, Graph, Node, Op, OpClass, Result, UnaryOp, Value};
 
 use crate::Processor;
 use crate::canonical::dce;
@@ -67,6 +67,9 @@ fn in_chains(graph: &Graph, processor: Processor) -> Result<Graph> {
             return unrounded.see_through(b, operands[0], result.dtype).map(Some);
         }
         if processor.is_gpu() {
+            if let Some(signed) = unrounded.change_sign(b, &node.op, operands)? {
+                return Ok(Some(signed));
+            }
             unrounded.add_numbers(b, &node.op, operands)?;
         }
         unrounded.widen(b, &node.op, operands, result.dtype)
@@ -148,6 +151,23 @@ impl Unrounded {
         let narrow = b.apply(product.clone(), operands)?;
         let sums = b.cast(narrow, DType::F32)?;
         self.see_through(b, sums, b.dtype(narrow))
+    }
+
+    /// `Abs` or `Neg` of a stored value, by its sign bit alone, as IEEE 754 defines them. A GPU that
+    /// narrowed the result from `f32` would change the other bits of a NaN.
+    fn change_sign(&self, b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+        let (change, mask, x) = match (op, operands) {
+            (Op::Unary(UnaryOp::Abs), &[x]) => (BinaryOp::And, 0x7fff, x),
+            (Op::Unary(UnaryOp::Neg), &[x]) => (BinaryOp::Xor, 0x8000, x),
+            _ => return Ok(None),
+        };
+        if self.0.contains_key(&x) {
+            return Ok(None);
+        }
+        let bits = b.apply(Op::Bitcast(DType::U16), &[x])?;
+        let mask = b.full(&b.ty(bits).clone(), mask)?;
+        let changed = b.apply(Op::Binary(change), &[bits, mask])?;
+        b.apply(Op::Bitcast(b.dtype(x)), &[changed]).map(Some)
     }
 
     /// Widens the operands of arithmetic that are one known number, since no later pass folds them.
