@@ -1,8 +1,13 @@
 //! Imports model files as pdc graphs.
+//!
+//! An importer reads each node of a file, and calls the operators of `pdc-ops` to build it. The two
+//! importers share `items`, for what a model can name besides tensors, and `ledger`, which records
+//! the parts of a node that were read.
 
 mod error;
 mod files;
-mod lowering;
+mod items;
+mod ledger;
 #[cfg(test)]
 mod manual;
 pub mod onnx;

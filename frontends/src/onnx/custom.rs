@@ -6,7 +6,7 @@ use pdc_ir::{Builder, Result, Tensor};
 use super::node::Node;
 use super::proto::{AttributeProto, attribute_kind as kind};
 use super::table::full_name;
-use crate::lowering::Item;
+use crate::items::Item;
 
 pub fn lower(b: &mut Builder, n: &Node, rules: &ShapeRules) -> Result<Vec<Item>> {
     let mut attributes = Vec::new();

@@ -20,7 +20,7 @@ use super::table::{self, NEWEST_OPSET};
 use super::walk::{self, FixedRanks};
 use super::{Options, custom, invalid, tensor};
 use crate::Error;
-use crate::lowering::Item;
+use crate::items::Item;
 
 /// A loop's body is lowered again whenever something is learnt about it, and any node for each rank
 /// that it may meet. That multiplies when they nest. This bounds how often a model's nodes are

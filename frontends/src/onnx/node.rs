@@ -1,14 +1,14 @@
 //! What an operator's lowering sees of its node.
 
 use pdc_ir::{Builder, DType, Dim, Error, Result, Tensor, Value};
+use pdc_ops::tensor::axes::wrap_axis;
 
 use super::attribute::Attribute;
 use super::graph::Scope;
 use super::invalid;
 use super::proto::{AttributeProto, FunctionProto, NodeProto, attribute_kind as kind};
-use crate::lowering::Item;
-use crate::lowering::axes::wrap_axis;
-use crate::lowering::ledger::{Content, Entry, Ledger};
+use crate::items::Item;
+use crate::ledger::{Content, Entry, Ledger};
 
 /// A node with its inputs resolved. The importer adds its origin to every error.
 pub struct Node<'a> {

@@ -8,7 +8,7 @@ use pdc_ir::{Builder, Result, Value};
 use super::node::Node;
 use super::ops::FAMILIES;
 use super::proto::NodeProto;
-use crate::lowering::Item;
+use crate::items::Item;
 
 /// The newest version of the standard operator set whose meanings are known.
 pub const NEWEST_OPSET: i64 = 29;
@@ -78,7 +78,7 @@ impl Operator {
     }
 
     /// The same operator, which need not read these attributes and inputs. Any other that it leaves
-    /// unread is refused. The [ledger](crate::lowering::ledger) has the notation.
+    /// unread is refused. The [ledger](crate::ledger) has the notation.
     pub(super) const fn ignoring(self, harmless: &'static str) -> Operator {
         Operator { harmless, ..self }
     }

@@ -3,17 +3,17 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, ErrorKind, Origin, Result, Tensor, Type, Value};
+use pdc_ops::tensor::{require_all, to_scalar};
 
 use super::liveness::{exposed, prune, written};
 use super::node::Node;
 use super::program::{Action, Call, Control, Feed, Program, Statement, Variable};
 use super::{Options, invalid};
-use crate::lowering::formula::of;
-use crate::lowering::layer::require_all;
-use crate::lowering::loops::{Loop, Step};
-use crate::lowering::{Item, branch, to_scalar};
+use crate::items::loops::{Iteration, Loop};
+use crate::items::{Item, branch};
 
 /// A loop's body is lowered again whenever something is learnt about it, and that multiplies when
 /// loops nest. This bounds the statements that are lowered, for each variable of the program.
@@ -242,7 +242,7 @@ impl<'a> Scope<'a> {
                 keep_rank(b, next, current)?;
             }
             let proceed = Some(scope.condition(b, control.condition)?);
-            Ok(Step { proceed, carried, emitted: Vec::new() })
+            Ok(Iteration { proceed, carried, emitted: Vec::new() })
         })?;
         Ok(last)
     }

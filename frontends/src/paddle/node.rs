@@ -3,14 +3,15 @@
 
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Result, Scalar, Tensor, Value};
+use pdc_ops::tensor::axes::wrap_axis;
+use pdc_ops::tensor::{flatten, read_list, to_list, to_scalar};
 
 use super::invalid;
 use super::ops::harmless::is_observed_range;
 use super::program::{Argument, Call, Named, Variable, dtype_of_code, dtype_of_name};
 use super::table::letters;
-use crate::lowering::axes::wrap_axis;
-use crate::lowering::ledger::{Content, Entry, Ledger};
-use crate::lowering::{Item, flatten, read_list, to_list, to_scalar};
+use crate::items::Item;
+use crate::ledger::{Content, Entry, Ledger};
 
 /// Tensors with more elements than this are data, even if they are constant.
 const MAX_SETTING_LENGTH: usize = 256;

@@ -19,7 +19,7 @@ use pdc_ir::{Builder, Result, Value};
 use super::node::Node;
 use super::ops::{FAMILIES, harmless};
 use super::program::{Argument, Named};
-use crate::lowering::Item;
+use crate::items::Item;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
@@ -93,7 +93,7 @@ impl Operator {
     }
 
     /// The same operator, which need not read these attributes, as the files spell them. The
-    /// [ledger](crate::lowering::ledger) has the notation.
+    /// [ledger](crate::ledger) has the notation.
     pub const fn ignoring(self, harmless: &'static str) -> Operator {
         Operator { harmless, ..self }
     }

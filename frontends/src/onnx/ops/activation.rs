@@ -1,13 +1,13 @@
 //! Activations, and the softmax family.
 
+use pdc_ir::formula::of;
 use pdc_ir::{bf16, f16};
+use pdc_ops::math::widen;
+use pdc_ops::nn::activation::{Activation, hardmax, leaky};
+use pdc_ops::quantize::per_axis;
+use pdc_ops::tensor::{broadcast_like, shaped, to_scalar};
 
 use super::prelude::*;
-use crate::lowering::activation::{Activation, hardmax, leaky};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{broadcast_like, shaped, widen};
-use crate::lowering::quantize::per_axis;
-use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
     one("Sigmoid", 1, |b, n| named(b, n, "Sigmoid")),

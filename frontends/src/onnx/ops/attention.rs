@@ -1,13 +1,13 @@
 //! Attention, and the operators that feed it.
 
+use pdc_ir::formula::of;
+use pdc_ops::math::{widen, working_type};
+use pdc_ops::nn::attention::{Attention, join_heads, rotate, split_heads, swap_heads, write_cache};
+use pdc_ops::nn::linear_attention::LinearAttention;
+use pdc_ops::tensor::{shaped, sizes};
+
 use super::conv::positive;
 use super::prelude::*;
-use crate::lowering::attention::{
-    Attention, join_heads, rotate, split_heads, swap_heads, write_cache,
-};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{shaped, sizes, widen, working_type};
-use crate::lowering::linear_attention::LinearAttention;
 use crate::onnx::proto::GraphProto;
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,9 +1,9 @@
 //! Tensors that are made from attributes and sizes.
 
+use pdc_ir::formula::of;
+use pdc_ops::tensor::{positions, range, read_list, read_size, sizes, to_scalar};
+
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{positions, sizes};
-use crate::lowering::{range, read_list, read_size, to_scalar};
 use crate::onnx::attribute::Sparse;
 
 pub const OPERATORS: &[Operator] = &[

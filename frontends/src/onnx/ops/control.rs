@@ -2,9 +2,11 @@
 
 use std::iter::zip;
 
+use pdc_ops::tensor::{read_size, to_indices, to_scalar};
+
 use super::prelude::*;
-use crate::lowering::loops::{Loop, Step};
-use crate::lowering::{Item, branch_of_any_rank, read_size, to_indices, to_scalar};
+use crate::items::loops::{Iteration, Loop};
+use crate::items::{Item, branch_of_any_rank};
 use crate::onnx::proto::GraphProto;
 use crate::onnx::table::items;
 use crate::onnx::walk::FixedRanks;
@@ -96,7 +98,7 @@ fn general_loop(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
                 Item::AnyRank(condition) => flag(b, condition.elements)?,
                 condition => flag(b, condition.tensor()?)?,
             };
-            Ok(Step { proceed: body_decides.then_some(proceed), carried, emitted })
+            Ok(Iteration { proceed: body_decides.then_some(proceed), carried, emitted })
         })?;
     Ok([last, as_items(&stacks)].concat())
 }
@@ -191,7 +193,7 @@ fn scan_rows(
             *next =
                 b.conform(next.tensor()?, &shape, "a state of the scan changes its shape")?.into();
         }
-        Ok(Step { proceed: None, carried, emitted })
+        Ok(Iteration { proceed: None, carried, emitted })
     })?;
     Ok([tensors(&last)?, stacks].concat())
 }
@@ -223,7 +225,7 @@ fn scan_each_of_batch(
         for x in &mut emitted[body.state_count..] {
             *x = b.pad_axis(*x, 0, Dim::ZERO, longest - b.shape(*x)[0])?;
         }
-        Ok(Step { emitted, ..Step::default() })
+        Ok(Iteration { emitted, ..Iteration::default() })
     })?;
     Ok(stacks)
 }

@@ -1,11 +1,13 @@
 //! Convolutions.
 
+use pdc_ops::math::widen;
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::spatial::conv::{self, Spreading};
+use pdc_ops::spatial::sliding::{Padding, Sliding};
+use pdc_ops::tensor::{image_sizes, shaped, sizes};
+use pdc_ops::vision::warp::{self, Deformation};
+
 use super::prelude::*;
-use crate::lowering::activation::Activation;
-use crate::lowering::conv::{self, Spreading};
-use crate::lowering::layer::{image_sizes, shaped, sizes, widen};
-use crate::lowering::sliding::{Padding, Sliding};
-use crate::lowering::warp::{self, Deformation};
 
 pub const OPERATORS: &[Operator] = &[
     one("Conv", 1, |b, n| convolve(b, n, n.inputs()?, n.optional(2)?)),

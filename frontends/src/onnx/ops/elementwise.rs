@@ -1,8 +1,9 @@
 //! Functions of single elements.
 
+use pdc_ir::formula::{Formula, of};
+use pdc_ops::math::{self, in_floats};
+
 use super::prelude::*;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::math::{self, in_floats};
 
 const CAST_NOTE: &str = "not to or from strings, or types of under 8 bits or 8-bit floats";
 /// The attributes that only matter to a cast to 8-bit floats.

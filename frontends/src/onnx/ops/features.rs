@@ -1,9 +1,9 @@
 //! Feature extraction, as in classical machine-learning pipelines.
 
+use pdc_ir::formula::of;
+use pdc_ops::tensor::{collapse, flatten};
+
 use super::prelude::*;
-use crate::lowering::flatten;
-use crate::lowering::formula::of;
-use crate::lowering::layer::collapse;
 
 const ML: &str = "ai.onnx.ml";
 

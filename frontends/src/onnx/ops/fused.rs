@@ -1,13 +1,14 @@
 //! Products and convolutions into which ONNX Runtime's optimiser has fused their neighbours.
 
+use pdc_ir::formula::of;
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::tensor::{add_bias, shaped};
+
 use super::activation::by_name;
 use super::conv::convolve;
 use super::matrix::gemm;
 use super::microsoft::DOMAIN;
 use super::prelude::*;
-use crate::lowering::activation::Activation;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, shaped};
 
 pub const OPERATORS: &[Operator] = &[
     one("FusedConv", 1, fused_conv).in_domain(DOMAIN),

@@ -1,13 +1,13 @@
 //! ONNX Runtime's attention for decoders, in which each sequence of a batch has its own length.
 
+use pdc_ir::formula::of;
+use pdc_ops::nn::attention::{Attention, rotate, split_heads, swap_heads, write_cache};
+use pdc_ops::tensor::{flatten, line, parts, positions, read_size, require_all, shaped, sizes};
+
 use super::attention::{heads_like, nonzero};
 use super::conv::positive;
 use super::microsoft::{DOMAIN, refuse_inputs};
 use super::prelude::*;
-use crate::lowering::attention::{Attention, rotate, split_heads, swap_heads, write_cache};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{line, parts, positions, require_all, shaped, sizes};
-use crate::lowering::{flatten, read_size};
 
 pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, group_query)
     .in_domain(DOMAIN)

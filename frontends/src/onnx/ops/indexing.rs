@@ -1,10 +1,10 @@
 //! Picking and placing elements by index.
 
+use pdc_ir::formula::of;
+use pdc_ops::tensor::indexing::{Merge, Places, take_along};
+use pdc_ops::tensor::{along, broadcast_like, positions, to_indices, to_scalar};
+
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::indexing::{Merge, Places, take_along};
-use crate::lowering::layer::{along, broadcast_like, positions};
-use crate::lowering::{to_indices, to_scalar};
 
 pub const OPERATORS: &[Operator] = &[
     one("Gather", 1, gather),

@@ -1,8 +1,8 @@
 //! Matrix products.
 
+use pdc_ops::math::{determinant, in_floats};
+
 use super::prelude::*;
-use crate::lowering::determinant;
-use crate::lowering::math::in_floats;
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMul", 1, matmul),

@@ -1,14 +1,14 @@
 //! The fused layers that ONNX Runtime's optimiser writes, but for its attentions and fused products.
 
+use pdc_ir::formula::of;
+use pdc_ops::math::widen;
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::nn::norm::{Affine, Moments, inverse_deviation, layer_norm, mean_square, rms_norm};
+use pdc_ops::quantize::{Quantization, per_block, unpack_bits};
+use pdc_ops::tensor::{add_bias, broadcast_like, collapse, shaped, sizes};
+
 use super::conv::positive;
 use super::prelude::*;
-use crate::lowering::activation::Activation;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, broadcast_like, collapse, shaped, sizes, widen};
-use crate::lowering::norm::{
-    Affine, Moments, inverse_deviation, layer_norm, mean_square, rms_norm,
-};
-use crate::lowering::quantize::{Quantization, per_block, unpack_bits};
 
 pub const DOMAIN: &str = "com.microsoft";
 

@@ -1,13 +1,13 @@
 //! The attentions that ONNX Runtime's optimiser writes.
 
+use pdc_ir::formula::of;
+use pdc_ops::nn::attention::{Attention, rotate, split_heads, swap_heads};
+use pdc_ops::tensor::{add_bias, line, parts, pick, positions, sizes, stack, to_scalar};
+
 use super::attention::{extend_cache, heads_like, heads_of, nonzero, rotated_pairs};
 use super::conv::positive;
 use super::microsoft::{DOMAIN, refuse_inputs};
 use super::prelude::*;
-use crate::lowering::attention::{Attention, rotate, split_heads, swap_heads};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, line, parts, pick, positions, sizes, stack};
-use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
     many("Attention", 1, attention)

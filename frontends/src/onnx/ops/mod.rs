@@ -71,7 +71,7 @@ mod prelude {
         UnaryOp, Value,
     };
 
-    pub(crate) use crate::lowering::axes::{wrap_axes, wrap_axis};
     pub(crate) use crate::onnx::node::{Node, known_integers};
     pub(in crate::onnx) use crate::onnx::table::{Operator, many, one};
+    pub(crate) use pdc_ops::tensor::axes::{wrap_axes, wrap_axis};
 }

@@ -1,12 +1,14 @@
 //! Normalisations.
 
+use pdc_ir::formula::of;
+use pdc_ops::math::widen;
+use pdc_ops::nn::norm::{self, Affine, Moments, inverse_deviation, mean_square};
+use pdc_ops::nn::running::{Variance, tracked, tracked_in_training};
+use pdc_ops::spatial::pool::{lp_norm, spatial_axes};
+use pdc_ops::tensor::{along, image_sizes, shaped};
+
 use super::conv::positive;
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{along, image_sizes, shaped, widen};
-use crate::lowering::norm::{self, Affine, Moments, inverse_deviation, mean_square};
-use crate::lowering::pool::{lp_norm, spatial_axes};
-use crate::lowering::running::{Variance, tracked, tracked_in_training};
 use crate::onnx::pytorch::training::uses_batch_statistics;
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,7 +1,8 @@
 //! One step of an optimiser, from the domain for training.
 
+use pdc_ir::formula::{Formula, of};
+
 use super::prelude::*;
-use crate::lowering::formula::{Formula, of};
 
 const DOMAIN: &str = "ai.onnx.preview.training";
 

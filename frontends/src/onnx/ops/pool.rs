@@ -1,10 +1,11 @@
 //! Pooling.
 
+use pdc_ops::spatial::pool::{Pool, lp_norm, spatial_axes, unpool};
+use pdc_ops::spatial::sliding::Padding;
+use pdc_ops::tensor::{image_sizes, shaped};
+
 use super::conv::sliding;
 use super::prelude::*;
-use crate::lowering::layer::{image_sizes, shaped};
-use crate::lowering::pool::{Pool, lp_norm, spatial_axes, unpool};
-use crate::lowering::sliding::Padding;
 
 pub const OPERATORS: &[Operator] = &[
     many("MaxPool", 1, max_pool).ignoring("storage_order"),

@@ -1,11 +1,11 @@
 //! Quantisation, and products of quantised tensors.
 
+use pdc_ir::formula::of;
+use pdc_ops::quantize::{Quantization, centred, per_axis, per_block, round_and_shift};
+use pdc_ops::tensor::{broadcast_like, to_scalar};
+
 use super::conv::convolve;
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::broadcast_like;
-use crate::lowering::quantize::{Quantization, centred, per_axis, per_block, round_and_shift};
-use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
     one("QuantizeLinear", 10, quantize)

@@ -1,9 +1,11 @@
 //! Random tensors.
 
+use pdc_ir::formula::of;
+use pdc_ops::math::random::normal;
+use pdc_ops::math::widen;
+use pdc_ops::tensor::{collapse, sizes};
+
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse, sizes, widen};
-use crate::lowering::random::normal;
 
 const NOTE: &str = "the numbers follow from the `seed` attribute and the session's seed together";
 

@@ -1,10 +1,12 @@
 //! Recurrent layers.
 
+use pdc_ops::math::widen;
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::recurrent::rnn::{Cell, Layer};
+use pdc_ops::tensor::{parts, pick, shaped, sizes, stack};
+
 use super::activation::by_name;
 use super::prelude::*;
-use crate::lowering::activation::Activation;
-use crate::lowering::layer::{parts, pick, shaped, sizes, stack, widen};
-use crate::lowering::rnn::{Cell, Layer};
 
 pub const OPERATORS: &[Operator] = &[
     many("RNN", 1, rnn).ignoring("output_sequence"),

@@ -1,10 +1,11 @@
 //! Reductions and running totals.
 
+use pdc_ir::formula::{Formula, of};
+use pdc_ops::loops::repeat;
+use pdc_ops::math::{in_floats, log};
+use pdc_ops::tensor::axes::{Axes, map_along, reduce_along, squeeze};
+
 use super::prelude::*;
-use crate::lowering::axes::{Axes, map_along, reduce_along, squeeze};
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::loops::repeat;
-use crate::lowering::math::{in_floats, log};
 
 pub const OPERATORS: &[Operator] = &[
     one("ReduceMin", 1, |b, n| reduce(b, n, |b, x, axes| b.reduce(ReduceOp::Min, x, axes))),

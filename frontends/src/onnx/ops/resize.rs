@@ -1,11 +1,11 @@
 //! Changing the size of images.
 
+use pdc_ir::formula::{Formula, of};
+use pdc_ops::tensor::{greatest_size, pick, read_list, require_all, shaped};
+use pdc_ops::vision::interpolation::Filter;
+use pdc_ops::vision::resize::{self, Mapping, Method, Resampling, Rounding, ratio, scaled_size};
+
 use super::prelude::*;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::interpolation::Filter;
-use crate::lowering::layer::{greatest_size, pick, require_all, shaped};
-use crate::lowering::read_list;
-use crate::lowering::resize::{self, Mapping, Method, Resampling, Rounding, ratio, scaled_size};
 
 pub const OPERATORS: &[Operator] = &[
     one("Resize", 10, |b, n| if n.opset == 10 { upsample(b, n) } else { resize(b, n) })

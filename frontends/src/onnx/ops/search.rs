@@ -1,8 +1,9 @@
 //! Finding elements by their values.
 
+use pdc_ops::tensor::search::{Distinct, arg_extreme, nonzero, nonzero_positions, top_k};
+use pdc_ops::tensor::{flatten, read_size};
+
 use super::prelude::*;
-use crate::lowering::search::{Distinct, arg_extreme, nonzero, nonzero_positions, top_k};
-use crate::lowering::{flatten, read_size};
 
 pub const OPERATORS: &[Operator] = &[
     one("ArgMin", 1, |b, n| position_of(b, n, ReduceOp::Min)),

@@ -2,13 +2,16 @@
 
 use std::iter::zip;
 
+use pdc_ir::formula::of;
+use pdc_ops::tensor::{
+    collapse_all, read_list, read_size, require_all, split, to_indices, to_scalar,
+};
+
 use super::control::tensors;
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse_all, require_all};
-use crate::lowering::loops::{Loop, Step};
-use crate::lowering::sequence::{MAX_LIST_LENGTH, Sequence};
-use crate::lowering::{Item, read_list, read_size, split, to_indices, to_scalar};
+use crate::items::Item;
+use crate::items::loops::{Iteration, Loop};
+use crate::items::sequence::{MAX_LIST_LENGTH, Sequence};
 use crate::onnx::table::items;
 
 const ONE_RANK: &str = "where the length or a position is data, all tensors must have one rank";
@@ -116,7 +119,7 @@ fn generate(
     }
     let each = Loop { carried: empty, captured, ..Loop::counted(b, count)? };
     let (sequences, _) = each.build(b, |b, index, sequences, captured| {
-        Ok(Step { carried: extend(b, index, sequences, captured)?, ..Step::default() })
+        Ok(Iteration { carried: extend(b, index, sequences, captured)?, ..Iteration::default() })
     })?;
     Ok(sequences)
 }

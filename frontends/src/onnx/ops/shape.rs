@@ -1,9 +1,10 @@
 //! Reading and changing shapes.
 
+use pdc_ops::tensor::axes::{self, Axes};
+use pdc_ops::tensor::{read_list, reshape_like_numpy, sizes, to_list};
+
 use super::prelude::*;
-use crate::lowering::axes::{self, Axes};
-use crate::lowering::layer::sizes;
-use crate::lowering::{Item, read_list, reshape_like_numpy, squeeze_ones, to_list};
+use crate::items::{Item, squeeze_ones};
 use crate::onnx::table::items;
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,9 +1,10 @@
 //! Signal processing.
 
+use pdc_ops::math::signal::{Complex, Fourier, cosine_window, mel_filters};
+use pdc_ops::math::widen;
+use pdc_ops::tensor::{shaped, sizes, to_scalar};
+
 use super::prelude::*;
-use crate::lowering::layer::{shaped, sizes, widen};
-use crate::lowering::signal::{Complex, Fourier, cosine_window, mel_filters};
-use crate::lowering::to_scalar;
 
 const LENGTH_LIMIT: &str = "over 16,384 points, the length must be constant and have small factors";
 

@@ -1,9 +1,10 @@
 //! Cutting, joining and padding.
 
+use pdc_ops::tensor::axes::Axes;
+use pdc_ops::tensor::padding::{Border, extend};
+use pdc_ops::tensor::{read_list, slice_like_python, split, to_list, to_scalar};
+
 use super::prelude::*;
-use crate::lowering::axes::Axes;
-use crate::lowering::padding::{Border, extend};
-use crate::lowering::{read_list, slice_like_python, split, to_list, to_scalar};
 
 pub const OPERATORS: &[Operator] = &[
     one("Slice", 1, slice),

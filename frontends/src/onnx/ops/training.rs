@@ -1,10 +1,11 @@
 //! Losses and dropout.
 
+use pdc_ir::formula::of;
+use pdc_ops::math::widen;
+use pdc_ops::tensor::to_scalar;
+use pdc_ops::training::loss::{Labels, Reduction, negative_log_likelihood};
+
 use super::prelude::*;
-use crate::lowering::formula::of;
-use crate::lowering::layer::widen;
-use crate::lowering::loss::{Labels, Reduction, negative_log_likelihood};
-use crate::lowering::to_scalar;
 
 pub const OPERATORS: &[Operator] = &[
     one("NegativeLogLikelihoodLoss", 12, |b, n| loss(b, n, n.input(0)?)),

@@ -1,13 +1,13 @@
 //! Warping images, and the operators of object detectors.
 
+use pdc_ops::tensor::{parts, read_list, sizes, to_scalar};
+use pdc_ops::vision::interpolation::Filter;
+use pdc_ops::vision::regions::{Alignment, Regions};
+use pdc_ops::vision::suppression::{BoxForm, Suppression};
+use pdc_ops::vision::warp::{self, GridSampling, Surround};
+
 use super::conv::positive;
 use super::prelude::*;
-use crate::lowering::interpolation::Filter;
-use crate::lowering::layer::{parts, sizes};
-use crate::lowering::regions::{Alignment, Regions};
-use crate::lowering::suppression::{BoxForm, Suppression};
-use crate::lowering::warp::{self, GridSampling, Surround};
-use crate::lowering::{read_list, to_scalar};
 
 pub const OPERATORS: &[Operator] = &[
     one("GridSample", 16, grid_sample),

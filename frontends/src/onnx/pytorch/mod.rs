@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::{Builder, DType, Origin, Result, Value};
 
 use super::proto::{GraphProto, ModelProto, NodeProto};
-use crate::lowering::Item;
+use crate::items::Item;
 
 /// The module's tensor that an initializer, or one use of it, stands for.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,10 +1,10 @@
 //! What a call does in PyTorch's training that its ONNX node does not say.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Dim, Result, Value};
 
 use super::metadata;
-use crate::lowering::Item;
-use crate::lowering::formula::of;
+use crate::items::Item;
 use crate::onnx::proto::NodeProto;
 
 /// Whether a node stands for a batch norm that takes each batch's statistics. The exporter writes

@@ -9,7 +9,7 @@ use std::ops::Range;
 use pdc_ir::{DType, Dim, Error, ErrorKind, Origin, Result, Type};
 
 use super::{Path, Walk};
-use crate::lowering::{Arm, Item, Usual, join, wrong_rank};
+use crate::items::{Arm, Item, Usual, join, wrong_rank};
 
 /// The path on which the flag is 0, and that on which it is 1. The latter has the usual rank.
 type Sides<'a> = Vec<Path<'a>>;

@@ -8,13 +8,13 @@ mod fork;
 
 use std::collections::{HashMap, HashSet};
 
+use fork::Exclusion;
 use pdc_ir::{Builder, Dim, Error, ErrorKind, Op, Result};
 
 use super::graph::Scope;
 use super::order::schedule;
 use super::proto::NodeProto;
-use crate::lowering::{Arm, Item};
-use fork::Exclusion;
+use crate::items::{Arm, Item};
 
 /// How often one node may be lowered, for all the ranks that values have there.
 const MAX_VERSIONS: usize = 64;

@@ -1,13 +1,12 @@
 //! Activation functions, and dropout.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, Dim, Op, ReduceOp, Result, Value};
+use pdc_ops::math::{in_floats, log};
+use pdc_ops::nn::activation::{Activation, leaky};
+use pdc_ops::tensor::{along, broadcast_like, collapse, flatten, parts};
 
 use super::channel_axis;
-use crate::lowering::activation::{Activation, leaky};
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::layer::{along, broadcast_like, collapse, parts};
-use crate::lowering::math::{in_floats, log};
-use crate::lowering::{flatten, random};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 
@@ -176,7 +175,7 @@ fn dropout(b: &mut Builder, n: &Node) -> Result<Value> {
     if n.flag("is_test", false)? {
         return at_inference(b);
     }
-    let draws = random::uniform(b, &b.ty(x).clone(), n.int("seed", 0)? as u64)?;
+    let draws = b.uniform(&b.ty(x).clone(), n.int("seed", 0)? as u64)?;
     let factor = if upscales && kept > 0.0 { 1.0 / kept } else { 1.0 };
     let dropped = of(draws).less(kept).select(of(x) * factor, 0.0).build(b)?;
     b.in_training(dropped, at_inference)

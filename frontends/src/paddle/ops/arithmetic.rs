@@ -2,13 +2,13 @@
 
 use std::f64::consts::{LN_2, LN_10, PI};
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{BinaryOp, Builder, DType, Dim, ReduceOp, Result, UnaryOp, Value};
+use pdc_ops::math::{self, in_floats, is_nan, log};
+use pdc_ops::tensor::{broadcast_like, collapse_all, require_all};
+use pdc_ops::training::gradient::refuse_gradient;
 
-use crate::lowering::Item;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::gradient::refuse_gradient;
-use crate::lowering::layer::{broadcast_like, collapse_all, require_all};
-use crate::lowering::math::{self, in_floats, is_nan, log};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, many, one};
 

@@ -1,10 +1,10 @@
 //! Tensor arrays. One of LoD tensors is a sequence of their rows, and one of each level's offsets.
 
 use pdc_ir::{Builder, DType, Dim, Result, Type, Value};
+use pdc_ops::tensor::{pick, slice_like_python, to_scalar};
 
-use crate::lowering::layer::pick;
-use crate::lowering::sequence::Sequence;
-use crate::lowering::{Item, slice_like_python, to_scalar};
+use crate::items::Item;
+use crate::items::sequence::Sequence;
 use crate::paddle::invalid;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, many, one};

@@ -1,8 +1,8 @@
 //! The fused attention that a model exported on a GPU has, on `[batch, length, heads, width]`.
 
 use pdc_ir::{Builder, Dim, Result, Value};
+use pdc_ops::nn::attention::Attention;
 
-use crate::lowering::attention::Attention;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 

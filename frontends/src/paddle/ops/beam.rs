@@ -1,17 +1,17 @@
 //! Searching for the best sequences: beam search and Viterbi decoding.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::{Beam, History, Ragged};
 use pdc_ir::{Builder, DType, Dim, Result, Span, Value};
+use pdc_ops::loops::repeat;
+use pdc_ops::math::log;
+use pdc_ops::recurrent::viterbi::Chain;
+use pdc_ops::tensor::indexing::take_along;
+use pdc_ops::tensor::{flatten, greatest_size, parts, shaped, sizes};
 
 use super::arrays::sequences;
 use super::as_matrix;
-use crate::lowering::formula::of;
-use crate::lowering::indexing::take_along;
-use crate::lowering::layer::{greatest_size, parts, shaped, sizes};
-use crate::lowering::loops::repeat;
-use crate::lowering::math::log;
-use crate::lowering::viterbi::Chain;
-use crate::lowering::{Item, flatten};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, many, one};
 

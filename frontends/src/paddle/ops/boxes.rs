@@ -1,10 +1,10 @@
 //! Making boxes, and coding them against others. A box is left, top, right and bottom.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, Dim, Result, Tensor, Value};
+use pdc_ops::math::log;
+use pdc_ops::tensor::{parts, shaped, sizes, stack};
 
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::layer::{parts, shaped, sizes, stack};
-use crate::lowering::math::log;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 

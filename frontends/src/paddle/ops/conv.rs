@@ -1,16 +1,16 @@
 //! Operators that slide a window.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Result, Value};
+use pdc_ops::spatial::adaptive;
+use pdc_ops::spatial::conv::{Spreading, conv, conv_transpose, fold_columns};
+use pdc_ops::spatial::pool::{Pool, unpool};
+use pdc_ops::spatial::sliding::{Padding, Sliding, windows_over};
+use pdc_ops::tensor::indexing::wrapped;
+use pdc_ops::tensor::{image_sizes, serial_numbers, sizes};
+use pdc_ops::vision::warp::{Deformation, deform_conv};
 
 use super::{on_images, to_dims};
-use crate::lowering::adaptive;
-use crate::lowering::conv::{Spreading, conv, conv_transpose, fold_columns};
-use crate::lowering::formula::of;
-use crate::lowering::indexing::wrapped;
-use crate::lowering::layer::{image_sizes, serial_numbers, sizes};
-use crate::lowering::pool::{Pool, unpool};
-use crate::lowering::sliding::{Padding, Sliding, windows_over};
-use crate::lowering::warp::{Deformation, deform_conv};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 

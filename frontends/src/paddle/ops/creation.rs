@@ -1,12 +1,12 @@
 //! Tensors that are made from sizes and numbers.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, DType, Dim, Result, Scalar, Tensor, Type, Value};
+use pdc_ops::math::random;
+use pdc_ops::tensor::search::nonzero;
+use pdc_ops::tensor::{greatest_size, range, require_all, sizes, to_scalar};
 
 use super::to_dims;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::layer::{greatest_size, require_all, sizes};
-use crate::lowering::search::nonzero;
-use crate::lowering::{random, range, to_scalar};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 
@@ -55,7 +55,7 @@ pub const OPERATORS: &[Operator] = &[
     one("uniform / uniform_random", "shape min max", |b, n| {
         let low = n.float("min", -1.0)?;
         let high = n.float("max", 1.0)?;
-        (of(draw(b, n, random::uniform, n.dtype()?)?) * (high - low) + low).build(b)
+        (of(draw(b, n, Builder::uniform, n.dtype()?)?) * (high - low) + low).build(b)
     })
     .ignoring("diag_num=0 diag_step diag_val")
     .with_note(OWN_GENERATOR),
@@ -66,13 +66,13 @@ pub const OPERATORS: &[Operator] = &[
     .with_note(OWN_GENERATOR),
     one("bernoulli", "x", |b, n| {
         let ty = b.ty(n.x()?).clone();
-        of(random::uniform(b, &ty, 0)?).less(n.x()?).cast(ty.dtype).build(b)
+        of(b.uniform(&ty, 0)?).less(n.x()?).cast(ty.dtype).build(b)
     })
     .with_note(OWN_GENERATOR),
     one("randint", "shape", |b, n| {
         let low = n.float("low", 0.0)?;
         let high = n.float("high", 1.0)?;
-        let steps = (of(draw(b, n, random::uniform, Some(DType::F64))?) * (high - low)).floor();
+        let steps = (of(draw(b, n, Builder::uniform, Some(DType::F64))?) * (high - low)).floor();
         (steps + low).cast(n.dtype()?.unwrap_or(DType::I64)).build(b)
     })
     .with_note(OWN_GENERATOR),

@@ -3,15 +3,17 @@
 //! A rank table lists the sequences longest first. Here it is `i64[2, sequences]`: their numbers,
 //! and their lengths.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Span, Value};
+use pdc_ops::tensor::search::nonzero_positions;
+use pdc_ops::tensor::{
+    collapse, flatten, greatest_size, pick, read_size, shaped, stack, to_scalar,
+};
 
 use super::arrays::sequences;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse, greatest_size, pick, shaped, stack};
-use crate::lowering::search::nonzero_positions;
-use crate::lowering::sequence::{Packed, Sequence};
-use crate::lowering::{Item, flatten, read_size, to_scalar};
+use crate::items::Item;
+use crate::items::sequence::{Packed, Sequence};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items};
 

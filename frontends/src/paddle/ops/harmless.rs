@@ -1,6 +1,6 @@
 //! The attributes that any operator may have, and that do not change what it computes.
 
-/// In the notation of the [ledger](crate::lowering::ledger). In order, they:
+/// In the notation of the [ledger](crate::ledger). In order, they:
 ///
 /// - say what an operator is for, and where it runs;
 /// - choose and tune a library's kernels, of which the plain CPU kernel is the reference;

@@ -1,14 +1,13 @@
 //! Gathers, scatters and embeddings.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Span, Type, Value};
+use pdc_ops::tensor::indexing::{Merge, Places, take_along, wrapped};
+use pdc_ops::tensor::search::{nonzero, nonzero_positions};
+use pdc_ops::tensor::{broadcast_like, flatten, pick, stack, to_indices};
+use pdc_ops::training::gradient::divide_gradient;
 
-use crate::lowering::formula::of;
-use crate::lowering::gradient::divide_gradient;
-use crate::lowering::indexing::{Merge, Places, take_along, wrapped};
-use crate::lowering::layer::{broadcast_like, pick, stack};
-use crate::lowering::search::{nonzero, nonzero_positions};
-use crate::lowering::{flatten, to_indices};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 

@@ -1,16 +1,16 @@
 //! Losses and similarities.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Value};
+use pdc_ops::math::log;
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::tensor::{collapse_all, flatten, shaped};
+use pdc_ops::training::gradient::divide_gradient;
+use pdc_ops::training::loss::{Labels, Reduction, negative_log_likelihood};
 
 use super::as_matrix;
-use crate::lowering::activation::Activation;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::gradient::divide_gradient;
-use crate::lowering::layer::{collapse_all, shaped};
-use crate::lowering::loss::{Labels, Reduction, negative_log_likelihood};
-use crate::lowering::math::log;
-use crate::lowering::{Item, flatten};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, many, one};
 

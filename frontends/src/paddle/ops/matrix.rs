@@ -1,13 +1,12 @@
 //! Products and diagonals.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Dim, ReduceOp, Result, Type, Value};
+use pdc_ops::math::{determinant, einsum, inverse};
+use pdc_ops::tensor::axes::wrap_axes;
+use pdc_ops::tensor::{add_bias, collapse, flatten};
 
 use super::{activation, as_matrix};
-use crate::lowering::axes::wrap_axes;
-use crate::lowering::einsum::einsum;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, collapse};
-use crate::lowering::{determinant, flatten, inverse};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 

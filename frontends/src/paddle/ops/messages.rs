@@ -1,9 +1,9 @@
 //! Passing messages along the edges of a graph, as `paddle.geometric` does.
 
+use pdc_ir::formula::of;
 use pdc_ir::{BinaryOp, Builder, DType, Dim, ReduceOp, Result, Type, Value};
+use pdc_ops::tensor::{along, greatest_size};
 
-use crate::lowering::formula::of;
-use crate::lowering::layer::{along, greatest_size};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 

@@ -1,18 +1,17 @@
 //! Choosing among overlapping boxes.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
+use pdc_ops::tensor::indexing::take_along;
+use pdc_ops::tensor::search::{nonzero_positions, top_k};
+use pdc_ops::tensor::{collapse, flatten, greatest_size, parts, pick, positions, shaped, sizes};
+use pdc_ops::vision::suppression::{BoxForm, Suppression};
 
 use super::as_matrix;
 use super::boxes::{Centred, halves, join};
 use super::regions::by_image;
 use super::sequence::or_minus_one;
-use crate::lowering::flatten;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::indexing::take_along;
-use crate::lowering::layer::{collapse, greatest_size, parts, pick, positions, shaped, sizes};
-use crate::lowering::search::{nonzero_positions, top_k};
-use crate::lowering::suppression::{BoxForm, Suppression};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, many, one};
 

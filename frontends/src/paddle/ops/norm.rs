@@ -1,13 +1,13 @@
 //! Normalisations.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, ReduceOp, Result, Type, Value};
+use pdc_ops::nn::norm::{self, Affine, Moments};
+use pdc_ops::nn::running::{Variance, tracked};
+use pdc_ops::spatial::pool::spatial_axes;
+use pdc_ops::tensor::{along, collapse_all, image_sizes};
 
 use super::{as_matrix, channel_axis, on_images};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{along, collapse_all, image_sizes};
-use crate::lowering::norm::{self, Affine, Moments};
-use crate::lowering::pool::spatial_axes;
-use crate::lowering::running::{Variance, tracked};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 

@@ -1,10 +1,10 @@
 //! What PaddleSlim puts around quantised layers. The steps stay floats, as they do in Paddle.
 
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, ReduceOp, Result, Value};
+use pdc_ops::quantize::per_axis;
+use pdc_ops::tensor::flatten;
 
-use crate::lowering::flatten;
-use crate::lowering::formula::{Formula, of};
-use crate::lowering::quantize::per_axis;
 use crate::paddle::invalid;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};

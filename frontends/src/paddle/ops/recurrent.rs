@@ -1,14 +1,14 @@
 //! Recurrent layers: `rnn` on padded batches, and Fluid's cells on LoD tensors.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::{Direction, Ragged, Recurrence};
 use pdc_ir::{Builder, Dim, Result, Span, Type, Value};
+use pdc_ops::nn::activation::Activation;
+use pdc_ops::recurrent::rnn::{Cell, Layer};
+use pdc_ops::tensor::{add_bias, flatten, parts, pick, shaped, sizes, split, stack};
 
 use super::activation::named;
-use crate::lowering::activation::Activation;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{add_bias, parts, pick, shaped, sizes, stack};
-use crate::lowering::rnn::{Cell, Layer};
-use crate::lowering::{Item, flatten, split};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, lists, many};
 

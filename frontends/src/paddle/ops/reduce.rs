@@ -1,14 +1,13 @@
 //! Reductions, norms and running totals.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Scalar, Value};
+use pdc_ops::loops::repeat;
+use pdc_ops::math::{in_floats, log};
+use pdc_ops::spatial::pool::lp_norm;
+use pdc_ops::tensor::axes::wrap_axes;
+use pdc_ops::tensor::{collapse_all, flatten, positions};
 
-use crate::lowering::axes::wrap_axes;
-use crate::lowering::flatten;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse_all, positions};
-use crate::lowering::loops::repeat;
-use crate::lowering::math::{in_floats, log};
-use crate::lowering::pool::lp_norm;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 

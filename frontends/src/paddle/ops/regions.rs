@@ -1,14 +1,14 @@
 //! Regions of interest, as two-stage detectors route and pool them.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Value};
+use pdc_ops::math::log;
+use pdc_ops::tensor::{parts, shaped};
+use pdc_ops::vision::regions::{Alignment, Regions};
 
 use super::boxes::halves;
-use crate::lowering::Item;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{parts, shaped};
-use crate::lowering::math::log;
-use crate::lowering::regions::{Alignment, Regions};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, item_lists, one};
 

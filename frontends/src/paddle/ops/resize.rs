@@ -1,14 +1,13 @@
 //! Reading images between their pixels.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Result, Value};
+use pdc_ops::tensor::{flatten, image_sizes, pick};
+use pdc_ops::vision::interpolation::Filter;
+use pdc_ops::vision::resize::{Mapping, Method, Resampling, Rounding, ratio, resize, scaled_size};
+use pdc_ops::vision::warp::{GridSampling, Surround, affine_grid};
 
 use super::on_images;
-use crate::lowering::flatten;
-use crate::lowering::formula::of;
-use crate::lowering::interpolation::Filter;
-use crate::lowering::layer::{image_sizes, pick};
-use crate::lowering::resize::{Mapping, Method, Resampling, Rounding, ratio, resize, scaled_size};
-use crate::lowering::warp::{GridSampling, Surround, affine_grid};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
 

@@ -1,13 +1,12 @@
 //! Sorting, and finding elements by their values.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
+use pdc_ops::math::is_nan;
+use pdc_ops::tensor::axes::wrap_axis;
+use pdc_ops::tensor::search::{Distinct, arg_extreme, nonzero_positions, top_k};
+use pdc_ops::tensor::{collapse, collapse_all, flatten, greatest_size, require_all, to_indices};
 
-use crate::lowering::axes::wrap_axis;
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse, collapse_all, greatest_size, require_all};
-use crate::lowering::math::is_nan;
-use crate::lowering::search::{Distinct, arg_extreme, nonzero_positions, top_k};
-use crate::lowering::{flatten, to_indices};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
 

@@ -1,13 +1,13 @@
 //! Operators on the sequences of LoD tensors.
 
+use pdc_ir::formula::of;
 use pdc_ir::ragged::{Pool, Ragged};
 use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Span, Tensor, Value};
+use pdc_ops::tensor::{collapse, flatten, require_all, shaped, sizes, to_indices};
 
 use super::conv::patches;
 use super::{as_matrix, to_dims};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{collapse, require_all, shaped, sizes};
-use crate::lowering::{Item, flatten, to_indices};
+use crate::items::Item;
 use crate::paddle::invalid;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, one};

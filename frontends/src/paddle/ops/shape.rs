@@ -1,12 +1,11 @@
 //! Operators that rearrange whole tensors.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Condition, DType, Dim, Result, Span, Value};
+use pdc_ops::tensor::axes::{wrap_axes, wrap_axis};
+use pdc_ops::tensor::{flatten, line, pick, reshape_like_numpy, sizes, split, stack};
 
 use super::{as_matrix, on_images, to_dims};
-use crate::lowering::axes::{wrap_axes, wrap_axis};
-use crate::lowering::formula::of;
-use crate::lowering::layer::{line, pick, sizes, stack};
-use crate::lowering::{flatten, reshape_like_numpy, split};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, lists, one};
 

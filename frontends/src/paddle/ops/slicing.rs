@@ -1,15 +1,15 @@
 //! Reading and writing slices, and padding.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Condition, Dim, Result, Span, Value};
+use pdc_ops::tensor::axes::wrap_axes;
+use pdc_ops::tensor::indexing::wrapped;
+use pdc_ops::tensor::padding::{Border, extend};
+use pdc_ops::tensor::{flatten, pick, serial_numbers, sizes, slice_like_python};
 
 use super::creation::literal;
 use super::{arrays, on_images};
-use crate::lowering::axes::wrap_axes;
-use crate::lowering::formula::of;
-use crate::lowering::indexing::wrapped;
-use crate::lowering::layer::{pick, serial_numbers, sizes};
-use crate::lowering::padding::{Border, extend};
-use crate::lowering::{Item, flatten, slice_like_python};
+use crate::items::Item;
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, items, one};
 

@@ -1,0 +1,7 @@
+//! Activations, normalisations and attention.
+
+pub mod activation;
+pub mod attention;
+pub mod linear_attention;
+pub mod norm;
+pub mod running;

@@ -1,0 +1,81 @@
+//! The running statistics of a batch norm that was exported in training mode.
+
+use pdc_ir::formula::of;
+use pdc_ir::{Builder, Dim, Result, Value};
+
+use super::norm::Moments;
+
+/// Which variance of a batch goes into the running one.
+#[derive(Clone, Copy)]
+pub enum Variance {
+    /// The mean square about the mean, as in ONNX and Paddle.
+    Biased,
+    /// With Bessel's correction, as in PyTorch.
+    Unbiased,
+}
+
+/// Gives the moments of the `batch` `x`, and notes that inference takes the `stored` ones, of which
+/// a step of training keeps the share `momentum`.
+pub fn tracked(
+    b: &mut Builder,
+    x: Value,
+    batch: Moments,
+    stored: Moments,
+    momentum: f64,
+    variance: Variance,
+) -> Result<Moments> {
+    let chosen = Moments {
+        mean: b.in_training(batch.mean, |_| Ok(stored.mean))?,
+        variance: b.in_training(batch.variance, |_| Ok(stored.variance))?,
+    };
+    track(b, x, batch, stored, momentum, variance)?;
+    Ok(chosen)
+}
+
+/// Gives the `stored` moments, and notes that training takes those of `x` along `axes`, as
+/// [`tracked`] does.
+pub fn tracked_in_training(
+    b: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    stored: Moments,
+    momentum: f64,
+    variance: Variance,
+) -> Result<Moments> {
+    let batch = b.aside(|b| Moments::of(b, x, axes))?;
+    let mut choose = |running: Value, observed: Value| {
+        let running = b.cast(running, b.dtype(observed))?;
+        b.in_inference(running, |_| Ok(observed))
+    };
+    let chosen = Moments {
+        mean: choose(stored.mean, batch.mean)?,
+        variance: choose(stored.variance, batch.variance)?,
+    };
+    track(b, x, batch, stored, momentum, variance)?;
+    Ok(chosen)
+}
+
+fn track(
+    b: &mut Builder,
+    x: Value,
+    batch: Moments,
+    stored: Moments,
+    momentum: f64,
+    variance: Variance,
+) -> Result<()> {
+    let samples: Dim = b.ty(x).count().floor_div(b.ty(batch.variance).count().max(1));
+    let correction = match variance {
+        Variance::Biased => of(1.0),
+        Variance::Unbiased => of(samples) / (samples - 1).max(1),
+    };
+    let mut blend = |observed: Value, running: Value, factor| {
+        b.track_statistic(running, |b| {
+            let shape = b.shape(running).to_vec();
+            let observed = b.reshape(observed, &shape)?;
+            let kept = of(running).cast(b.dtype(observed)) * momentum;
+            (kept + of(observed) * factor * (1.0 - momentum)).build(b)
+        })
+    };
+    blend(batch.mean, stored.mean, of(1.0))?;
+    blend(batch.variance, stored.variance, correction)
+}

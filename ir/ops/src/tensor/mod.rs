@@ -1,0 +1,21 @@
+//! Operators that move, pick and count elements, and the checks of shapes that all others use.
+
+pub mod axes;
+pub mod indexing;
+mod lists;
+pub mod padding;
+mod range;
+mod reduce;
+mod reshape;
+pub mod search;
+mod shape;
+mod slice;
+
+pub use lists::{flatten, read_list, read_size, to_indices, to_list, to_scalar};
+pub use range::range;
+pub use reduce::{collapse, collapse_all, greatest_size, require_all};
+pub use reshape::reshape_like_numpy;
+pub use shape::{
+    add_bias, along, broadcast_like, image_sizes, line, positions, serial_numbers, shaped, sizes,
+};
+pub use slice::{parts, pick, slice_like_python, split, stack};

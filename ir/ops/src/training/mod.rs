@@ -1,0 +1,4 @@
+//! Losses, and the other operators that only training needs.
+
+pub mod gradient;
+pub mod loss;

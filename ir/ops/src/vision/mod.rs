@@ -1,0 +1,7 @@
+//! Resampling images, and working with boxes in them.
+
+pub mod interpolation;
+pub mod regions;
+pub mod resize;
+pub mod suppression;
+pub mod warp;
