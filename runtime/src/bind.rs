@@ -6,7 +6,7 @@ use pdc_format::ragged::offsets_name;
 use pdc_format::{Axis, DType, Manifest, VaryingAxis};
 
 use crate::device::Address;
-use crate::program::{Constant, Program};
+use crate::loaded::{Constant, LoadedLevel};
 use crate::{Error, TensorView};
 
 /// Where some bytes are. An input's location is meaningful only during the run that bound it.
@@ -24,13 +24,13 @@ impl Location {
     /// # Safety
     ///
     /// There must be this many bytes here, for as long as the result is used.
-    pub unsafe fn on_host(self, program: &Program, bytes: usize) -> Result<&[u8], Address> {
+    pub unsafe fn on_host(self, loaded: &LoadedLevel, bytes: usize) -> Result<&[u8], Address> {
         match self {
             Location::Host(start) => {
                 // SAFETY: the caller vouches for the range.
                 Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), bytes) })
             }
-            Location::Weights(offset) => Ok(&program.weights()[offset..][..bytes]),
+            Location::Weights(offset) => Ok(&loaded.weights()[offset..][..bytes]),
             Location::Device(start) => Err(start),
         }
     }
@@ -38,7 +38,7 @@ impl Location {
 
 /// A tensor that is given to a run.
 #[derive(Clone, Copy)]
-pub(crate) struct Given<'a> {
+pub(crate) struct InputTensor<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
     pub location: Location,
@@ -46,20 +46,20 @@ pub(crate) struct Given<'a> {
     pub offsets: &'a [&'a [i64]],
 }
 
-impl<'a> From<TensorView<'a>> for Given<'a> {
-    fn from(view: TensorView<'a>) -> Given<'a> {
+impl<'a> From<TensorView<'a>> for InputTensor<'a> {
+    fn from(view: TensorView<'a>) -> InputTensor<'a> {
         let bytes = view.as_bytes();
         let location = Location::Host(bytes.as_ptr().expose_provenance());
         let dtype = view.dtype();
         let shape = view.shape();
         let offsets = view.offsets();
-        Given { dtype, shape, location, bytes: bytes.len(), offsets }
+        InputTensor { dtype, shape, location, bytes: bytes.len(), offsets }
     }
 }
 
 /// An axis of an input. The states are numbered after the inputs.
 #[derive(Clone, Copy)]
-struct Source {
+struct SizeSource {
     input: usize,
     axis: usize,
 }
@@ -69,7 +69,7 @@ pub(crate) struct Bindings {
     /// The size of each input's first axis.
     rows: Vec<usize>,
     /// For each register, the axis that set it.
-    sources: Vec<Option<Source>>,
+    sources: Vec<Option<SizeSource>>,
 }
 
 impl Bindings {
@@ -93,27 +93,27 @@ impl Bindings {
     /// Binds every input, to a given tensor or else to its default.
     pub fn bind<'a>(
         &mut self,
-        program: &Program,
-        given: &mut dyn Iterator<Item = (&'a str, Given<'a>)>,
+        loaded: &LoadedLevel,
+        given: &mut dyn Iterator<Item = (&'a str, InputTensor<'a>)>,
         registers: &mut [i64],
     ) -> Result<(), Error> {
         self.inputs.fill(None);
         self.sources.fill(None);
         for (name, tensor) in given {
-            let input = program.inputs.position(name)?;
-            self.bind_one(program, input, tensor, registers)?;
+            let input = loaded.inputs.position(name)?;
+            self.bind_one(loaded, input, tensor, registers)?;
             for (level, &offsets) in tensor.offsets.iter().enumerate() {
-                let input = match program.inputs.levels[input].get(level) {
+                let input = match loaded.inputs.levels[input].get(level) {
                     Some(&position) => position,
-                    None => program.inputs.position(&offsets_name(name, level))?,
+                    None => loaded.inputs.position(&offsets_name(name, level))?,
                 };
                 let shape = [offsets.len()];
-                self.bind_one(program, input, TensorView::new(&shape, offsets)?.into(), registers)?;
+                self.bind_one(loaded, input, TensorView::new(&shape, offsets)?.into(), registers)?;
             }
         }
 
         let mut missing = Vec::new();
-        for (input, default) in program.defaults.iter().enumerate() {
+        for (input, default) in loaded.defaults.iter().enumerate() {
             if self.inputs[input].is_some() {
                 continue;
             }
@@ -121,10 +121,10 @@ impl Bindings {
                 Some(Constant { dtype, shape, bytes, offset: Some(offset) }) => {
                     let location = Location::Weights(*offset);
                     let default =
-                        Given { dtype: *dtype, shape, location, bytes: *bytes, offsets: &[] };
-                    self.bind_one(program, input, default, registers)?
+                        InputTensor { dtype: *dtype, shape, location, bytes: *bytes, offsets: &[] };
+                    self.bind_one(loaded, input, default, registers)?
                 }
-                _ => missing.push(program.inputs.entries[input].name.clone()),
+                _ => missing.push(loaded.inputs.entries[input].name.clone()),
             }
         }
         if missing.is_empty() { Ok(()) } else { Err(Error::MissingInputs(missing)) }
@@ -132,13 +132,13 @@ impl Bindings {
 
     fn bind_one(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         input: usize,
-        tensor: Given,
+        tensor: InputTensor,
         registers: &mut [i64],
     ) -> Result<(), Error> {
-        let declared = &program.manifest.inputs[input];
-        let expected = || program.inputs.entries[input].clone();
+        let declared = &loaded.manifest.inputs[input];
+        let expected = || loaded.inputs.entries[input].clone();
         let shape = tensor.shape;
         if self.inputs[input].is_some() {
             return Err(Error::RepeatedInput(declared.name.clone()));
@@ -161,7 +161,7 @@ impl Bindings {
                     return Err(Error::InputSize { expected: expected(), axis, found });
                 }
             };
-            self.bind_size(program, Source { input, axis }, symbol, register, size, registers)?;
+            self.bind_size(loaded, SizeSource { input, axis }, symbol, register, size, registers)?;
         }
         self.inputs[input] = Some((tensor.location, tensor.bytes));
         self.rows[input] = shape.first().copied().unwrap_or(0);
@@ -171,18 +171,18 @@ impl Bindings {
     /// Reads the sizes of the states that vary, once the inputs are bound.
     pub fn bind_states(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         shapes: &[Vec<usize>],
         registers: &mut [i64],
     ) -> Result<(), Error> {
-        let states = program.manifest.states.iter().zip(shapes);
+        let states = loaded.manifest.states.iter().zip(shapes);
         for ((state, shape), input) in states.zip(self.inputs.len()..) {
             for VaryingAxis { axis, name, before, .. } in &state.varying {
                 let axis = *axis as usize;
                 let register = before.0 as usize;
                 self.bind_size(
-                    program,
-                    Source { input, axis },
+                    loaded,
+                    SizeSource { input, axis },
                     name,
                     register,
                     shape[axis],
@@ -195,8 +195,8 @@ impl Bindings {
 
     fn bind_size(
         &mut self,
-        program: &Program,
-        source: Source,
+        loaded: &LoadedLevel,
+        source: SizeSource,
         symbol: &str,
         register: usize,
         size: usize,
@@ -205,15 +205,16 @@ impl Bindings {
         // An empty tensor may have any size on its other axes.
         let value = i64::try_from(size).map_err(|_| Error::size_overflow())?;
         let Some(first) = self.sources[register] else {
-            (self.sources[register], registers[register]) = (Some(source), value);
+            self.sources[register] = Some(source);
+            registers[register] = value;
             return Ok(());
         };
         if registers[register] == value {
             return Ok(());
         }
-        let name = |Source { input, .. }| match input.checked_sub(self.inputs.len()) {
-            Some(state) => program.states.entries[state].name.clone(),
-            None => program.inputs.entries[input].name.clone(),
+        let name = |SizeSource { input, .. }| match input.checked_sub(self.inputs.len()) {
+            Some(state) => loaded.states.entries[state].name.clone(),
+            None => loaded.inputs.entries[input].name.clone(),
         };
         Err(Error::SizesDisagree {
             symbol: symbol.into(),

@@ -1,5 +1,6 @@
 //! What a plan needs of the hardware that it runs on.
 
+use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,18 @@ use pdc_format::Launch;
 use crate::Error;
 use crate::workers::{Communicator, Exchange};
 
-/// A place in a device's memory. The host can follow it only if the device [`is_host`].
+/// A place in a device's memory. It is valid on the host only if the device [`is_host`].
 ///
 /// [`is_host`]: Device::is_host
 pub(crate) type Address = usize;
 
+/// An address in the host's memory, as a pointer.
+pub(crate) fn pointer(address: Address) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address)
+}
+
 /// One launch of a plan, with its registers read and its buffers found.
-pub(crate) struct Call<'a> {
+pub(crate) struct KernelCall<'a> {
     pub launch: &'a Launch,
     /// Its position in the plan.
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
@@ -75,10 +81,10 @@ pub(crate) trait Device: Send {
     fn workers(&self, work: Work) -> Result<usize, Error>;
 
     /// Runs a kernel, whose arguments and scratch must be what the plan says.
-    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error>;
+    unsafe fn launch(&mut self, call: &KernelCall) -> Result<(), Error>;
 
     /// Runs a kernel to its end, and says how long it took.
-    unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
+    unsafe fn time(&mut self, call: &KernelCall) -> Result<Duration, Error> {
         let start = Instant::now();
         // SAFETY: passed on from the caller.
         unsafe { self.launch(call) }?;

@@ -39,7 +39,7 @@ pub enum Error {
     Cuda(#[from] crate::cuda::CudaError),
     /// The artifact uses instructions that this CPU lacks.
     #[error(
-        "the artifact needs CPU features that this machine lacks ({}): \
+        "the artifact needs CPU features that this executor lacks ({}): \
          compile the model again here, or with --cpu all",
         .0.join(", ")
     )]

@@ -45,29 +45,33 @@ mod arrays;
 mod backend;
 mod bind;
 mod buffer;
+mod cancel;
 mod checksum;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod device;
 mod error;
+mod executor;
 mod fork;
+mod host_link;
 mod image;
 mod include;
 mod levels;
 mod load;
-mod machine;
+mod loaded;
+mod locks;
 mod memory;
 mod model;
 mod outputs;
 mod pool;
 mod profile;
-mod program;
 mod session;
 mod signature;
 mod spans;
 mod tensor;
 mod tensor_mut;
+mod tensor_table;
 mod tile;
 pub mod typed;
 pub mod workers;
@@ -79,6 +83,7 @@ pub mod custom {
     };
 }
 
+pub use cancel::CancelHandle;
 pub use error::Error;
 pub use levels::LevelInfo;
 pub use load::LoadOptions;
@@ -91,7 +96,7 @@ pub use pdc_format::{
 };
 pub use pool::ThreadPool;
 pub use profile::{CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile};
-pub use session::{CancelHandle, Session};
+pub use session::Session;
 pub use signature::{Size, TensorInfo};
 pub use tensor::{Tensor, TensorView};
 pub use tensor_mut::TensorMut;

@@ -4,9 +4,69 @@ use std::path::Path;
 use std::thread;
 
 use crate::image::Image;
-use crate::program::Program;
+use crate::loaded::LoadedLevel;
 use crate::spans::span;
 use crate::{Error, Linked, Model};
+
+impl Model {
+    /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level and the
+    /// [weights](Self::verify_weights). It opens no GPU, so a level for one is chosen only when it
+    /// is first needed. [`LoadOptions`] has the choices.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, which runs with all the rights of this process. Its checksums
+    /// catch accidents, not tampering, so it must come from a pdc that you trust.
+    ///
+    /// The file must not change while the model, a clone or a session lives. Replace it by renaming
+    /// a new file over it, as `pdc compile` does, and never by writing in place. If others may
+    /// do that, read the file and use [`from_bytes`](Self::from_bytes).
+    pub unsafe fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load(path) }
+    }
+
+    /// Like [`load`](Self::load), for an artifact in memory, which it copies.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, so it must come from a pdc that you trust.
+    pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_bytes(artifact) }
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), but the weights stay where they are if the artifact
+    /// starts at a multiple of 64 bytes. [`include_artifact!`](crate::include_artifact) sees to
+    /// that, and `include_bytes!` does not.
+    ///
+    /// # Safety
+    ///
+    /// An artifact is native code, so it must come from a pdc that you trust.
+    pub unsafe fn from_static(artifact: &'static [u8]) -> Result<Model, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_static(artifact) }
+    }
+
+    /// The model in an object file from `pdc compile --emit object` that the program is linked with.
+    /// Its code and weights are used where they are, so no page is made executable.
+    ///
+    /// ```ignore
+    /// unsafe extern "C" {
+    ///     static digits_pdc: pdc_runtime::Linked;
+    /// }
+    /// // SAFETY: the symbol is that of digits.o, which pdc wrote.
+    /// let model = unsafe { pdc_runtime::Model::from_linked(&digits_pdc) }?;
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// It must be the symbol of such a file, from a pdc that you trust.
+    pub unsafe fn from_linked(symbol: &'static Linked) -> Result<Model, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LoadOptions::default().load_linked(symbol) }
+    }
+}
 
 /// Choices that must be made before a model is loaded. [`Model::load`] and its kin take the defaults.
 ///
@@ -92,12 +152,12 @@ impl LoadOptions {
 
     /// # Safety
     ///
-    /// As for [`Program::new`].
+    /// As for [`LoadedLevel::new`].
     unsafe fn load_image(self, image: Image) -> Result<Model, Error> {
         let cpus = || thread::available_parallelism().map_or(1, usize::from);
         // SAFETY: passed on from the caller.
-        let program = unsafe { Program::new(image.into(), &|_| Ok(())) }?;
-        let model = Model::new(program, self.threads.unwrap_or_else(cpus))?;
+        let loaded = unsafe { LoadedLevel::new(image.into(), &|_| Ok(())) }?;
+        let model = Model::new(loaded, self.threads.unwrap_or_else(cpus))?;
         if self.checks_weights {
             model.verify_weights()?;
         }

@@ -1,20 +1,20 @@
 //! A compiled model, ready to run.
 
 use std::fmt;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use pdc_format::custom::Functions;
 use pdc_format::{Artifact, Target};
 
 use crate::backend::Backend;
+use crate::executor::{Controls, Keys};
 use crate::fork::PerProcess;
-use crate::machine::{Controls, Keys};
+use crate::loaded::LoadedLevel;
+use crate::locks::lock;
 use crate::pool::Pool;
-use crate::program::Program;
 use crate::{
-    CancelHandle, Error, LevelInfo, Linked, LoadOptions, Outputs, Session, TensorInfo, TensorMut,
-    TensorView, ThreadPool, checksum,
+    CancelHandle, Error, LevelInfo, Outputs, Session, TensorInfo, TensorMut, TensorView,
+    ThreadPool, checksum,
 };
 
 /// How many sessions [`Model::run`] keeps for later runs. It makes one for each run in progress.
@@ -23,7 +23,7 @@ const MAX_IDLE_SESSIONS: usize = 64;
 /// A compiled model. Any number of threads may run it at once, and its clones share everything.
 #[derive(Clone)]
 pub struct Model {
-    pub(crate) program: Arc<Program>,
+    pub(crate) loaded: Arc<LoadedLevel>,
     backend: Backend,
     pool: Arc<Pool>,
     memory_limit: usize,
@@ -34,68 +34,10 @@ pub struct Model {
 }
 
 impl Model {
-    /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level and the
-    /// [weights](Self::verify_weights). It opens no GPU, so a level for one is chosen only when it
-    /// is first needed. [`LoadOptions`] has the choices.
-    ///
-    /// # Safety
-    ///
-    /// An artifact is native code, which runs with all the rights of this process. Its checksums
-    /// catch accidents, not tampering, so it must come from a pdc that you trust.
-    ///
-    /// The file must not change while the model, a clone or a session lives. Replace it by renaming
-    /// a new file over it, as `pdc compile` does, and never by writing in place. If others may
-    /// do that, read the file and use [`from_bytes`](Self::from_bytes).
-    pub unsafe fn load(path: impl AsRef<Path>) -> Result<Model, Error> {
-        // SAFETY: passed on from the caller.
-        unsafe { LoadOptions::default().load(path) }
-    }
-
-    /// Like [`load`](Self::load), for an artifact in memory, which it copies.
-    ///
-    /// # Safety
-    ///
-    /// An artifact is native code, so it must come from a pdc that you trust.
-    pub unsafe fn from_bytes(artifact: &[u8]) -> Result<Model, Error> {
-        // SAFETY: passed on from the caller.
-        unsafe { LoadOptions::default().load_bytes(artifact) }
-    }
-
-    /// Like [`from_bytes`](Self::from_bytes), but the weights stay where they are if the artifact
-    /// starts at a multiple of 64 bytes. [`include_artifact!`](crate::include_artifact) sees to
-    /// that, and `include_bytes!` does not.
-    ///
-    /// # Safety
-    ///
-    /// An artifact is native code, so it must come from a pdc that you trust.
-    pub unsafe fn from_static(artifact: &'static [u8]) -> Result<Model, Error> {
-        // SAFETY: passed on from the caller.
-        unsafe { LoadOptions::default().load_static(artifact) }
-    }
-
-    /// The model in an object file from `pdc compile --emit object` that the program is linked with.
-    /// Its code and weights are used where they are, so no page is made executable.
-    ///
-    /// ```ignore
-    /// unsafe extern "C" {
-    ///     static digits_pdc: pdc_runtime::Linked;
-    /// }
-    /// // SAFETY: the symbol is that of digits.o, which pdc wrote.
-    /// let model = unsafe { pdc_runtime::Model::from_linked(&digits_pdc) }?;
-    /// ```
-    ///
-    /// # Safety
-    ///
-    /// It must be the symbol of such a file, from a pdc that you trust.
-    pub unsafe fn from_linked(symbol: &'static Linked) -> Result<Model, Error> {
-        // SAFETY: passed on from the caller.
-        unsafe { LoadOptions::default().load_linked(symbol) }
-    }
-
-    pub(crate) fn new(program: Program, threads: usize) -> Result<Model, Error> {
+    pub(crate) fn new(loaded: LoadedLevel, threads: usize) -> Result<Model, Error> {
         Ok(Model {
-            backend: Backend::new(&program)?,
-            program: Arc::new(program),
+            backend: Backend::new(&loaded)?,
+            loaded: Arc::new(loaded),
             pool: Arc::new(Pool::new(threads)),
             memory_limit: usize::MAX,
             functions: Arc::default(),
@@ -104,9 +46,12 @@ impl Model {
         })
     }
 
+    /// Loads the weights of a CUDA artifact onto a GPU now, with the kernels of its best level for
+    /// that GPU, and runs there from now on. Clones of the result share that one copy.
     #[cfg(feature = "cuda")]
-    pub(crate) fn with_backend(self, backend: Backend) -> Model {
-        Model { backend, idle: Arc::default(), ..self }
+    pub fn on_gpu(self, gpu: &crate::cuda::Gpu) -> Result<Model, Error> {
+        let placement = crate::cuda::Placement::on(gpu, &self.loaded)?;
+        Ok(Model { backend: Backend::Cuda(Arc::new(placement)), idle: Arc::default(), ..self })
     }
 
     /// Sets how many threads may work on a run, counting the caller's, from 1 to 1024. With 1, no
@@ -146,7 +91,7 @@ impl Model {
     /// # Ok::<(), pdc_runtime::Error>(())
     /// ```
     pub fn with_functions(self, functions: &Functions) -> Result<Model, Error> {
-        self.program.check_functions(functions)?;
+        self.loaded.check_functions(functions)?;
         Ok(Model { functions: Arc::new(functions.clone()), idle: Arc::default(), ..self })
     }
 
@@ -218,22 +163,22 @@ impl Model {
             communicator: None,
             functions: self.functions.clone(),
         };
-        Session::new(self.program.clone(), self.backend.clone(), self.pool.clone(), controls)
+        Session::new(self.loaded.clone(), self.backend.clone(), self.pool.clone(), controls)
     }
 
     /// The level that runs. All have the same signature and weights.
-    fn level(&self) -> &Program {
-        self.backend.chosen_level().unwrap_or(&self.program)
+    fn level(&self) -> &LoadedLevel {
+        self.backend.chosen_level().unwrap_or(&self.loaded)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
-        self.idle.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.idle.get_or_init(Mutex::default))
     }
 
     /// Compares the weights with their checksum, as loading does by default. Those of a file do not
     /// stay resident. Large ones are shared between [threads](Self::threads) that end with the call.
     pub fn verify_weights(&self) -> Result<(), Error> {
-        let image = &self.program.image;
+        let image = &self.loaded.image;
         let crc32 = |weights: &[u8]| checksum::crc32(image, weights, self.threads());
         Ok(Artifact::parse(image.bytes())?.verify_weights_by(crc32)?)
     }
@@ -246,17 +191,17 @@ impl Model {
     /// assert_eq!(format!("{}: {x}", x.name), "x: i64[n]");
     /// ```
     pub fn inputs(&self) -> &[TensorInfo] {
-        &self.program.inputs.entries
+        &self.loaded.inputs.entries
     }
 
     /// What a run gives.
     pub fn outputs(&self) -> &[TensorInfo] {
-        &self.program.outputs.entries
+        &self.loaded.outputs.entries
     }
 
     /// What a session keeps between runs.
     pub fn states(&self) -> &[TensorInfo] {
-        &self.program.states.entries
+        &self.loaded.states.entries
     }
 
     /// The names of the generated kernels.
@@ -266,7 +211,7 @@ impl Model {
 
     /// The name and the version of each custom operator that the model calls.
     pub fn custom_operators(&self) -> impl ExactSizeIterator<Item = (&str, u32)> {
-        let operators = self.program.custom_calls.iter().map(|call| &call.operator);
+        let operators = self.loaded.custom_calls.iter().map(|call| &call.operator);
         operators.map(|operator| (operator.name.as_str(), operator.version))
     }
 
@@ -282,7 +227,7 @@ impl Model {
 
     /// The size of the weights.
     pub fn weight_bytes(&self) -> usize {
-        self.program.weights().len()
+        self.loaded.weights().len()
     }
 
     /// The size of the chosen level's machine code.

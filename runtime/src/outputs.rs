@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use pdc_format::Element;
 
-use crate::signature::Directory;
+use crate::tensor_table::TensorTable;
 use crate::{Error, Tensor};
 
 /// The tensors that a run gave, under the model's own names.
 #[derive(Clone)]
 pub struct Outputs {
-    pub(crate) directory: Arc<Directory>,
+    pub(crate) table: Arc<TensorTable>,
     pub(crate) tensors: Vec<Tensor>,
 }
 
@@ -23,18 +23,18 @@ impl Outputs {
 
     /// The named output.
     pub fn tensor(&self, name: &str) -> Result<&Tensor, Error> {
-        Ok(&self.tensors[self.directory.position(name)?])
+        Ok(&self.tensors[self.table.position(name)?])
     }
 
     /// The offsets of the named output, outermost first. A dense one has none.
     pub fn offsets(&self, name: &str) -> Result<Vec<&[i64]>, Error> {
-        let levels = &self.directory.levels[self.directory.position(name)?];
+        let levels = &self.table.levels[self.table.position(name)?];
         levels.iter().map(|&level| self.tensors[level].as_slice()).collect()
     }
 
     /// Every output with its name, in the order of [`Model::outputs`](crate::Model::outputs).
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.directory.entries.iter().map(|entry| entry.name.as_str()).zip(&self.tensors)
+        self.table.entries.iter().map(|entry| entry.name.as_str()).zip(&self.tensors)
     }
 
     /// The tensors, in the order of [`Model::outputs`](crate::Model::outputs).

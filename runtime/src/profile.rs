@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use pdc_format::{Manifest, Step, Tenant, Transfer};
+use pdc_format::{ArenaBuffer, Manifest, PlanStep, Transfer};
 
 use crate::Outputs;
 
@@ -142,15 +142,21 @@ impl Profiler {
         self.memory.slot_bytes = self.memory.slot_bytes.max(self.in_slots);
     }
 
-    pub fn reserved(&mut self, step: usize, bytes: usize, tenants: &[Tenant], registers: &[i64]) {
+    pub fn reserved(
+        &mut self,
+        step: usize,
+        bytes: usize,
+        buffers: &[ArenaBuffer],
+        registers: &[i64],
+    ) {
         let mut unshared = 0_u64;
         // The change in live bytes at each tick of the segment's clock.
         let mut changes = BTreeMap::<u64, i128>::new();
-        for tenant in tenants {
-            let bytes = registers[tenant.bytes.0 as usize].max(0) as u64;
-            unshared = unshared.saturating_add(bytes.saturating_mul(tenant.tensors.into()));
-            *changes.entry(tenant.born.into()).or_default() += i128::from(bytes);
-            *changes.entry(u64::from(tenant.dies) + 1).or_default() -= i128::from(bytes);
+        for buffer in buffers {
+            let bytes = registers[buffer.bytes.0 as usize].max(0) as u64;
+            unshared = unshared.saturating_add(bytes.saturating_mul(buffer.tensors.into()));
+            *changes.entry(buffer.born.into()).or_default() += i128::from(bytes);
+            *changes.entry(u64::from(buffer.dies) + 1).or_default() -= i128::from(bytes);
         }
         let mut live = 0;
         let mut peak = i128::from(self.memory.peak_live_bytes);
@@ -169,10 +175,10 @@ impl Profiler {
         for (step, record) in &mut self.launches {
             record.step = *step;
             (record.kernel, record.origins) = match &manifest.plan.steps[*step] {
-                Step::Launch(launch) => {
+                PlanStep::Launch(launch) => {
                     (manifest.kernels[launch.kernel as usize].name.clone(), launch.origins.clone())
                 }
-                Step::Custom(call) => (call.operator.name.clone(), vec![call.origin.clone()]),
+                PlanStep::Custom(call) => (call.operator.name.clone(), vec![call.origin.clone()]),
                 _ => continue,
             };
         }

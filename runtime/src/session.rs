@@ -1,18 +1,18 @@
 //! One caller's use of a model: its memory, its state and its random keys.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{fmt, ptr, slice};
 
 use crate::backend::Backend;
 use crate::buffer::Buffer;
-use crate::machine::{Controls, Keys, Machine, Request};
+use crate::executor::{Controls, Executor, Keys, Request};
+use crate::loaded::LoadedLevel;
+use crate::locks::lock;
 use crate::pool::Pool;
 use crate::profile::Profiler;
-use crate::program::Program;
 use crate::tensor::dense_bytes;
 use crate::workers::Communicator;
-use crate::{Error, Outputs, Profile, Size, TensorView};
+use crate::{CancelHandle, Error, Outputs, Profile, Size, TensorView};
 
 /// Runs a model again and again, keeping its states and its working memory in between.
 ///
@@ -29,12 +29,12 @@ use crate::{Error, Outputs, Profile, Size, TensorView};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Session {
-    pub(crate) program: Arc<Program>,
+    pub(crate) loaded: Arc<LoadedLevel>,
     pub(crate) backend: Backend,
     pool: Arc<Pool>,
     controls: Controls,
     /// Made when first needed, since opening a device can fail. Only reading a state locks it.
-    machine: Mutex<Option<Machine>>,
+    executor: Mutex<Option<Executor>>,
     /// For each state that has been read and is nowhere else on the host, its value.
     copies: Vec<OnceLock<Buffer>>,
     /// For each state that has been read, its shape.
@@ -43,30 +43,30 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(
-        program: Arc<Program>,
+        loaded: Arc<LoadedLevel>,
         backend: Backend,
         pool: Arc<Pool>,
         controls: Controls,
     ) -> Session {
-        let copies = program.manifest.states.iter().map(|_| OnceLock::new()).collect();
-        let shapes = vec![OnceLock::new(); program.manifest.states.len()];
-        Session { program, backend, pool, controls, machine: Mutex::default(), copies, shapes }
+        let copies = loaded.manifest.states.iter().map(|_| OnceLock::new()).collect();
+        let shapes = vec![OnceLock::new(); loaded.manifest.states.len()];
+        Session { loaded, backend, pool, controls, executor: Mutex::default(), copies, shapes }
     }
 
-    /// The machine and what it works from, for something that may change the states.
-    pub(crate) fn parts(&mut self) -> Result<(&mut Machine, &Program, &Controls), Error> {
+    /// The executor, with the level and the controls that it takes, for a call that may change states.
+    pub(crate) fn parts(&mut self) -> Result<(&mut Executor, &LoadedLevel, &Controls), Error> {
         self.forget_readings();
-        let machine = match self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            Some(machine) => machine,
+        let executor = match self.executor.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            Some(executor) => executor,
             none => {
-                let device = self.backend.open(&self.program, &self.pool)?;
+                let device = self.backend.open(&self.loaded, &self.pool)?;
                 if let Some(level) = self.backend.chosen_level() {
-                    self.program = level.clone();
+                    self.loaded = level.clone();
                 }
-                none.insert(Machine::new(&self.program, device))
+                none.insert(Executor::new(&self.loaded, device))
             }
         };
-        Ok((machine, &self.program, &self.controls))
+        Ok((executor, &self.loaded, &self.controls))
     }
 
     fn forget_readings(&mut self) {
@@ -79,9 +79,9 @@ impl Session {
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
         profiler: Option<&mut Profiler>,
     ) -> Result<Outputs, Error> {
-        let (machine, program, controls) = self.parts()?;
+        let (executor, loaded, controls) = self.parts()?;
         let inputs = &mut inputs.into_iter().map(|(name, view)| (name, view.into()));
-        machine.run(Request { program, controls, inputs, profiler })
+        executor.run(Request { loaded, controls, inputs, profiler })
     }
 
     /// Runs the model on inputs given by name, in any order.
@@ -105,18 +105,18 @@ impl Session {
     ) -> Result<Profile, Error> {
         let mut profiler = Profiler::default();
         let outputs = self.run_with(inputs, Some(&mut profiler))?;
-        Ok(profiler.finish(&self.program.manifest, outputs))
+        Ok(profiler.finish(&self.loaded.manifest, outputs))
     }
 
     /// The value that the named state will have when the next run starts. One on a GPU is copied to
     /// the host, where the copy is kept until that run.
     pub fn state(&self, name: &str) -> Result<TensorView<'_>, Error> {
-        let index = self.program.states.position(name)?;
-        let initial = &self.program.initial_states[index];
+        let index = self.loaded.states.position(name)?;
+        let initial = &self.loaded.initial_states[index];
         let shape = {
-            let machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+            let executor = lock(&self.executor);
             let own =
-                machine.as_ref().map(|it| it.state_shape(&self.program, index)).transpose()?;
+                executor.as_ref().map(|it| it.state_shape(&self.loaded, index)).transpose()?;
             self.shapes[index].get_or_init(|| own.flatten().unwrap_or(&initial.shape).to_vec())
         };
         let bytes = dense_bytes(initial.dtype, shape).ok_or_else(Error::size_overflow)?;
@@ -125,22 +125,22 @@ impl Session {
 
     /// The `bytes` of a state, on the host.
     fn state_bytes(&self, index: usize, bytes: usize) -> Result<&[u8], Error> {
-        let initial = &self.program.initial_states[index];
+        let initial = &self.loaded.initial_states[index];
         let copy = &self.copies[index];
-        let slot = self.program.manifest.states[index].slot;
-        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.loaded.manifest.states[index].slot;
+        let mut executor = lock(&self.executor);
         if let Some(copy) = copy.get() {
             // SAFETY: a copy is made whole, below.
             return Ok(unsafe { copy.bytes() });
         }
-        let buffer = match machine.as_mut().filter(|machine| machine.has_states()) {
-            Some(machine) => match machine.host_address(slot).map(ptr::with_exposed_provenance) {
+        let buffer = match executor.as_mut().filter(|executor| executor.has_states()) {
+            Some(executor) => match executor.host_address(slot).map(ptr::with_exposed_provenance) {
                 // SAFETY: a state that is in place was copied there whole, or written by a run
                 // that ended, and only a method that takes `&mut self` can change or move it.
                 Some(start) => return Ok(unsafe { slice::from_raw_parts(start, bytes) }),
-                None => machine.read_slot(slot)?,
+                None => executor.read_slot(slot)?,
             },
-            None => match self.program.contents(initial) {
+            None => match self.loaded.contents(initial) {
                 Some(stored) => return Ok(stored),
                 None => Buffer::zeroed(initial.bytes)?,
             },
@@ -151,8 +151,8 @@ impl Session {
 
     /// Copies `value`, which must have the state's type and its fixed sizes, into the named state.
     pub fn set_state(&mut self, name: &str, value: TensorView) -> Result<(), Error> {
-        let index = self.program.states.position(name)?;
-        let expected = &self.program.states.entries[index];
+        let index = self.loaded.states.position(name)?;
+        let expected = &self.loaded.states.entries[index];
         let mut sizes = expected.shape.iter().zip(value.shape());
         let fits = (value.dtype(), value.shape().len()) == (expected.dtype, expected.shape.len())
             && sizes.all(|(size, &given)| !matches!(*size, Size::Fixed(size) if size != given));
@@ -162,15 +162,15 @@ impl Session {
                 found: format!("{value:?}"),
             });
         }
-        let (machine, program, controls) = self.parts()?;
-        machine.write_state(program, controls, index, value)
+        let (executor, loaded, controls) = self.parts()?;
+        executor.write_state(loaded, controls, index, value)
     }
 
     /// Puts the states back to their initial values. The random keys go on as before.
     pub fn reset(&mut self) {
         self.forget_readings();
-        if let Some(machine) = self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            machine.reset();
+        if let Some(executor) = self.executor.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            executor.reset();
         }
     }
 
@@ -194,8 +194,8 @@ impl Session {
     /// refuses to run until this is called again.
     pub fn set_communicator(&mut self, communicator: Arc<dyn Communicator>) {
         self.controls.communicator = Some(communicator);
-        if let Some(machine) = self.machine.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            machine.rejoin();
+        if let Some(executor) = self.executor.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            executor.rejoin();
         }
     }
 
@@ -207,48 +207,6 @@ impl Session {
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("states", &self.program.states.entries).finish()
-    }
-}
-
-/// Stops the runs of one [`Session`], from any thread.
-///
-/// ```
-/// # use pdc_runtime::{Error, TensorView};
-/// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
-/// let mut session = model.session();
-/// let handle = session.cancel_handle();
-/// std::thread::spawn(move || handle.cancel()).join().unwrap();
-///
-/// let inputs = [("x", TensorView::new(&[1], &[21_i64])?)];
-/// assert!(matches!(session.run(inputs), Err(Error::Cancelled)));
-/// assert_eq!(session.run(inputs)?.get::<i64>("y")?, [42]);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct CancelHandle(Arc<AtomicBool>);
-
-impl CancelHandle {
-    pub(crate) fn new() -> CancelHandle {
-        CancelHandle(Arc::default())
-    }
-
-    /// Makes one run end with [`Error::Cancelled`] at its next kernel launch or branch: the run
-    /// in progress, or else the next.
-    pub fn cancel(&self) {
-        self.0.store(true, Relaxed);
-    }
-
-    /// Withdraws a request that has not yet stopped a run, such as a timeout that came too late.
-    pub fn clear(&self) {
-        self.0.store(false, Relaxed);
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.0.load(Relaxed) {
-            self.clear();
-            return Err(Error::Cancelled);
-        }
-        Ok(())
+        f.debug_struct("Session").field("states", &self.loaded.states.entries).finish()
     }
 }

@@ -1,11 +1,8 @@
 //! The names and types of what a model takes, gives and keeps.
 
-use std::collections::HashMap;
 use std::fmt;
 
-use pdc_format::{Axis, DType, ragged};
-
-use crate::Error;
+use pdc_format::{Axis, DType};
 
 /// An input, output or state of a model. It prints as its type: `f32[batch, 384]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,33 +59,5 @@ impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sizes: Vec<_> = self.shape.iter().map(Size::to_string).collect();
         write!(f, "{}[{}]", self.dtype, sizes.join(", "))
-    }
-}
-
-/// The inputs, the outputs or the states of a model, in order and by name.
-#[derive(Debug)]
-pub(crate) struct Directory {
-    role: &'static str,
-    pub entries: Vec<TensorInfo>,
-    /// For each entry, the positions of its offsets.
-    pub levels: Vec<Vec<usize>>,
-    positions: HashMap<String, usize>,
-}
-
-impl Directory {
-    pub fn new(role: &'static str, entries: impl Iterator<Item = TensorInfo>) -> Directory {
-        let mut entries: Vec<_> = entries.collect();
-        let levels = ragged::levels(entries.iter().map(|it| (&*it.name, it.dtype, it.shape.len())));
-        entries.iter_mut().zip(&levels).for_each(|(entry, levels)| entry.levels = levels.len());
-        let positions = entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
-        Directory { role, entries, levels, positions }
-    }
-
-    pub fn position(&self, name: &str) -> Result<usize, Error> {
-        self.positions.get(name).copied().ok_or_else(|| Error::UnknownName {
-            role: self.role,
-            name: name.into(),
-            known: self.entries.iter().map(|entry| entry.name.clone()).collect(),
-        })
     }
 }

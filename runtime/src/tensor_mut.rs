@@ -6,7 +6,7 @@ use std::{fmt, ptr, slice};
 use pdc_format::{DType, Element};
 
 use crate::device::Address;
-use crate::machine::{Destination, Request};
+use crate::executor::{OutputBuffer, Request};
 use crate::tensor::dense_bytes;
 use crate::{Error, Session, TensorView};
 
@@ -65,25 +65,25 @@ impl Session {
         for (_, tensor) in &mut outputs {
             tensor.shape.splice(.., [0]);
         }
-        let (machine, program, controls) = self.parts()?;
+        let (executor, loaded, controls) = self.parts()?;
         let mut destinations = Vec::with_capacity(outputs.len());
         for (name, tensor) in &outputs {
             let TensorMut { dtype, start, capacity, .. } = **tensor;
-            let output = program.outputs.position(name)?;
-            let expected = &program.outputs.entries[output];
+            let output = loaded.outputs.position(name)?;
+            let expected = &loaded.outputs.entries[output];
             if dtype != expected.dtype {
                 let expected = expected.clone();
                 let requested = dtype.to_string();
                 return Err(Error::OutputType { expected, requested });
             }
             let shape = Vec::new();
-            destinations.push(Destination { output, start, capacity, is_host: true, shape });
+            destinations.push(OutputBuffer { output, start, capacity, is_host: true, shape });
         }
 
         let inputs = &mut inputs.into_iter().map(|(name, view)| (name, view.into()));
-        let request = Request { program, controls, inputs, profiler: None };
+        let request = Request { loaded, controls, inputs, profiler: None };
         // SAFETY: each destination is a slice of the output's type, and is borrowed mutably.
-        unsafe { machine.run_into(request, &mut destinations) }?;
+        unsafe { executor.run_into(request, &mut destinations) }?;
         for ((_, tensor), destination) in outputs.into_iter().zip(destinations) {
             tensor.shape = destination.shape;
         }

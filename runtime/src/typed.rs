@@ -20,7 +20,7 @@ use std::{array, fmt, slice};
 use pdc_format::Element;
 use pdc_format::ragged::offsets_name;
 
-use crate::signature::Directory;
+use crate::tensor_table::TensorTable;
 use crate::{Error, Outputs, Tensor, TensorView};
 
 /// An input: borrowed elements, in row-major order.
@@ -122,15 +122,15 @@ impl<T: Element, const RANK: usize, const LEVELS: usize>
 /// Hands out the outputs of a run as [`Array`]s, without copying them.
 #[derive(Debug)]
 pub struct Unpack {
-    directory: Arc<Directory>,
+    table: Arc<TensorTable>,
     tensors: Vec<Option<Tensor>>,
 }
 
 impl Unpack {
     /// Starts with all the outputs.
     pub fn new(outputs: Outputs) -> Unpack {
-        let Outputs { directory, tensors } = outputs;
-        Unpack { directory, tensors: tensors.into_iter().map(Some).collect() }
+        let Outputs { table, tensors } = outputs;
+        Unpack { table, tensors: tensors.into_iter().map(Some).collect() }
     }
 
     /// Takes the named output, if it has this type and rank and has not been taken.
@@ -138,8 +138,8 @@ impl Unpack {
         &mut self,
         name: &str,
     ) -> Result<Array<T, RANK>, Error> {
-        let index = self.directory.position(name)?;
-        let expected = &self.directory.entries[index];
+        let index = self.table.position(name)?;
+        let expected = &self.table.entries[index];
         if (expected.dtype, expected.shape.len()) != (T::DTYPE, RANK) {
             let requested = format!("{} of rank {RANK}", T::DTYPE);
             return Err(Error::OutputType { expected: expected.clone(), requested });
@@ -155,7 +155,7 @@ impl Unpack {
         &mut self,
         name: &str,
     ) -> Result<Ragged<Array<T, RANK>, Array<i64, 1>, LEVELS>, Error> {
-        let expected = &self.directory.entries[self.directory.position(name)?];
+        let expected = &self.table.entries[self.table.position(name)?];
         if expected.levels != LEVELS {
             let requested = format!("ragged with {LEVELS} levels");
             return Err(Error::OutputType { expected: expected.clone(), requested });

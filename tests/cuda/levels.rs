@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use pdc_compiler::ir::{Interpreter, Program, Tensor};
-use pdc_format::{Artifact, Manifest, Register, Step, WeightsLayout};
+use pdc_format::{Artifact, Manifest, PlanStep, Register, WeightsLayout};
 
 use crate::bad_input::{RUN, compiled_for};
 use crate::folder::Folder;
@@ -86,7 +86,7 @@ fn a_launch_of_too_many_blocks_is_an_error_that_names_its_node() {
     let folder = compiled_for("--arch sm_90");
     edit(&folder, |_, Manifest { plan, .. }| {
         for step in &mut plan.steps {
-            if let Step::Launch(launch) = step {
+            if let PlanStep::Launch(launch) = step {
                 launch.tasks = Register(plan.registers.len() as u32);
                 launch.origins = vec!["the first node".into()];
             }

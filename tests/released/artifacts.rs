@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use pdc_format::abi::Tile;
-use pdc_format::{Artifact, Step, Target};
+use pdc_format::{Artifact, PlanStep, Target};
 
 use crate::{assert_runs, stored};
 
@@ -40,7 +40,7 @@ fn a_launch_that_updates_a_state_in_place_is_known_to() {
         let updates = |step: &usize| manifest.plan.overwritten_by(*step).any(|slot| slot == total);
         let steps = Vec::from_iter((0..manifest.plan.steps.len()).filter(updates));
         assert!(
-            matches!(steps[..], [step] if matches!(manifest.plan.steps[step], Step::Launch(_)))
+            matches!(steps[..], [step] if matches!(manifest.plan.steps[step], PlanStep::Launch(_)))
         );
     }
 }

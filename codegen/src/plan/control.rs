@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pdc_format::{Slot, Step};
+use pdc_format::{PlanStep, Slot};
 use pdc_ir::{Graph, Node, Value};
 use pdc_passes::memory::RegionPlan;
 
@@ -18,12 +18,12 @@ impl Lowering {
     ) -> Result<(), Error> {
         let flag = self.writer.fresh();
         let from = self.place(frame, node.operands[0]);
-        self.writer.push(Step::ReadFlag { from, to: flag });
+        self.writer.push(PlanStep::ReadFlag { from, to: flag });
         let regions = node.op.regions();
 
-        let skip_then = self.writer.push(Step::JumpUnless { flag, to: 0 });
+        let skip_then = self.writer.push(PlanStep::JumpUnless { flag, to: 0 });
         self.nested(frame, node, regions[0], &plans[0], |_, _| {})?;
-        let skip_otherwise = self.writer.push(Step::Jump { to: 0 });
+        let skip_otherwise = self.writer.push(PlanStep::Jump { to: 0 });
         self.writer.land(skip_then);
         self.nested(frame, node, regions[1], &plans[1], |_, _| {})?;
         self.writer.land(skip_otherwise);
@@ -39,15 +39,15 @@ impl Lowering {
     ) -> Result<(), Error> {
         let flag = self.writer.fresh();
         let from = self.place(frame, node.operands[0]);
-        self.writer.push(Step::ReadFlag { from, to: flag });
+        self.writer.push(PlanStep::ReadFlag { from, to: flag });
         self.bind_varying(frame.graph, node, frame.graph, &node.operands[1..]);
 
-        let top = self.writer.push(Step::JumpUnless { flag, to: 0 });
+        let top = self.writer.push(PlanStep::JumpUnless { flag, to: 0 });
         self.nested(frame, node, body, plan, |lowering, inner| {
             let from = lowering.place(inner, body.outputs()[0]);
-            lowering.writer.push(Step::ReadFlag { from, to: flag });
+            lowering.writer.push(PlanStep::ReadFlag { from, to: flag });
         })?;
-        self.writer.push(Step::Jump { to: top });
+        self.writer.push(PlanStep::Jump { to: top });
         self.writer.land(top);
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Lowering {
             if from == target {
                 continue;
             }
-            self.writer.push(Step::Swap(from, target));
+            self.writer.push(PlanStep::Swap(from, target));
             holders.remove(&from);
             if let Some(displaced) = holders.insert(target, position) {
                 slots[displaced] = from;

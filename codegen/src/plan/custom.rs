@@ -1,7 +1,7 @@
 //! Calls of custom operators.
 
 use pdc_format::custom::Operator;
-use pdc_format::{CustomCall, Operand, Place, Step};
+use pdc_format::{CustomCall, Operand, Place, PlanStep};
 use pdc_ir::{Node, Value};
 
 use super::{Frame, Lowering, describe};
@@ -13,12 +13,12 @@ impl Lowering {
         for (output, &result) in outputs.iter().zip(&node.results) {
             if let Place::Slot(slot) = output.place {
                 let bytes = self.writer.dim(frame.graph.ty(result).bytes());
-                self.writer.push(Step::Allocate { slot, bytes, keep: false });
+                self.writer.push(PlanStep::Allocate { slot, bytes, keep: false });
             }
         }
         let operator = operator.clone();
         let origin = describe(&node.origin);
-        self.writer.push(Step::Custom(CustomCall { operator, inputs, outputs, origin }));
+        self.writer.push(PlanStep::Custom(CustomCall { operator, inputs, outputs, origin }));
     }
 
     fn operand(&mut self, frame: &Frame, value: Value) -> Operand {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use pdc_format::{Axis, CustomCall, Operand, Pattern, Place, Register, Step, Transfer};
+use pdc_format::{Axis, CustomCall, Operand, Pattern, Place, PlanStep, Register, Transfer};
 
 use super::Lowered;
 
@@ -23,10 +23,10 @@ impl<'a> PlanText<'a> {
         }
         for step in &lowered.plan.steps {
             match step {
-                Step::Compute { to, .. } | Step::ReadFlag { to, .. } | Step::RandomKey { to } => {
-                    set(to)
-                }
-                Step::ReadSizes { to, .. } => to.iter().for_each(&mut set),
+                PlanStep::Compute { to, .. }
+                | PlanStep::ReadFlag { to, .. }
+                | PlanStep::RandomKey { to } => set(to),
+                PlanStep::ReadSizes { to, .. } => to.iter().for_each(&mut set),
                 _ => {}
             }
         }
@@ -88,10 +88,10 @@ impl<'a> PlanText<'a> {
         operands.collect::<Vec<_>>().join(", ")
     }
 
-    fn step(&self, step: &Step) -> String {
+    fn step(&self, step: &PlanStep) -> String {
         let r = |register| self.register(register);
         match step {
-            Step::Compute { op, to, left, right } => {
+            PlanStep::Compute { op, to, left, right } => {
                 format!(
                     "{} = {}({}, {})",
                     r(to),
@@ -100,11 +100,11 @@ impl<'a> PlanText<'a> {
                     r(right)
                 )
             }
-            Step::Require { left, relation, right, message, .. } => {
+            PlanStep::Require { left, relation, right, message, .. } => {
                 format!("require {} {} {} else {message:?}", r(left), relation.symbol(), r(right))
             }
-            Step::Reserve { bytes, .. } => format!("reserve {} bytes", r(bytes)),
-            Step::Allocate { slot, bytes, keep } => {
+            PlanStep::Reserve { bytes, .. } => format!("reserve {} bytes", r(bytes)),
+            PlanStep::Allocate { slot, bytes, keep } => {
                 format!(
                     "{} slot{} to {} bytes",
                     if *keep { "grow" } else { "size" },
@@ -112,25 +112,25 @@ impl<'a> PlanText<'a> {
                     r(bytes)
                 )
             }
-            Step::Swap(first, second) => format!("swap slot{}, slot{}", first.0, second.0),
-            Step::ReadSizes { from, to } => {
+            PlanStep::Swap(first, second) => format!("swap slot{}, slot{}", first.0, second.0),
+            PlanStep::ReadSizes { from, to } => {
                 format!("{} = sizes at {}", self.registers(to), self.place(from))
             }
-            Step::ReadFlag { from, to } => format!("{} = flag at {}", r(to), self.place(from)),
-            Step::RandomKey { to } => format!("{} = random key", r(to)),
-            Step::Jump { to } => format!("jump to {to}"),
-            Step::JumpUnless { flag, to } => format!("jump to {to} unless {}", r(flag)),
-            Step::Start(transfer) => self.transfer(transfer),
-            Step::Finish { start, to: None } => format!("finish {start}"),
-            Step::Finish { start, to: Some(to) } => {
+            PlanStep::ReadFlag { from, to } => format!("{} = flag at {}", r(to), self.place(from)),
+            PlanStep::RandomKey { to } => format!("{} = random key", r(to)),
+            PlanStep::Jump { to } => format!("jump to {to}"),
+            PlanStep::JumpUnless { flag, to } => format!("jump to {to} unless {}", r(flag)),
+            PlanStep::Start(transfer) => self.transfer(transfer),
+            PlanStep::Finish { start, to: None } => format!("finish {start}"),
+            PlanStep::Finish { start, to: Some(to) } => {
                 format!("finish {start} into {}", self.place(to))
             }
-            Step::Custom(CustomCall { operator, inputs, outputs, origin }) => {
+            PlanStep::Custom(CustomCall { operator, inputs, outputs, origin }) => {
                 let [inputs, outputs] = [inputs, outputs].map(|operands| self.operands(operands));
                 let at = if origin.is_empty() { "" } else { " @ " };
                 format!("{outputs} = call {:?}({inputs}){at}{origin}", operator.name)
             }
-            Step::Launch(launch) => {
+            PlanStep::Launch(launch) => {
                 let name = &self.lowered.catalogue.kernels[launch.kernel as usize].name;
                 let buffers = launch.buffers.iter().map(|place| self.place(place));
                 let arguments: Vec<String> = buffers.chain(launch.dims.iter().map(r)).collect();

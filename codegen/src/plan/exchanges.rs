@@ -1,6 +1,6 @@
 //! Collectives as two steps: one starts the exchange, and the other waits as late as it can.
 
-use pdc_format::{Pattern, Place, Step, Transfer};
+use pdc_format::{Pattern, Place, PlanStep, Transfer};
 use pdc_ir::{Collective, Dim, Node, Op, Value};
 
 use super::{Frame, Lowering, describe};
@@ -41,7 +41,7 @@ impl Lowering {
             .map(|value| self.writer.dim(value.map_or(Dim::ZERO, |it| graph.ty(it).bytes())));
         let from = operand.map(|operand| self.place(frame, operand));
         let transfer = Transfer { pattern, from, given, taken, origin: describe(origin) };
-        frame.pending.push(Pending { start: self.writer.push(Step::Start(transfer)), result });
+        frame.pending.push(Pending { start: self.writer.push(PlanStep::Start(transfer)), result });
 
         // The buffer of a result that nothing reads is not kept.
         let is_unread = |it| frame.plan.buffers[frame.plan.buffer_of(it)].dies == index;
@@ -72,9 +72,9 @@ impl Lowering {
             let to = result.map(|result| self.place(frame, result));
             if let (Some(Place::Slot(slot)), Some(result)) = (to, result) {
                 let bytes = self.writer.dim(frame.graph.ty(result).bytes());
-                self.writer.push(Step::Allocate { slot, bytes, keep: false });
+                self.writer.push(PlanStep::Allocate { slot, bytes, keep: false });
             }
-            self.writer.push(Step::Finish { start, to });
+            self.writer.push(PlanStep::Finish { start, to });
         }
     }
 }

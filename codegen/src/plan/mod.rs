@@ -12,8 +12,8 @@ mod source_map;
 use std::collections::{HashMap, HashSet};
 
 use pdc_format::{
-    ALIGNMENT, Arithmetic, Fault, Input, Launch, Output, Place, Plan, Register, Slot, State, Step,
-    Tenant,
+    ALIGNMENT, ArenaBuffer, Arithmetic, Fault, Input, Launch, Output, Place, Plan, PlanStep,
+    Register, Slot, State,
 };
 use pdc_ir::{Builder, Condition, Dim, Graph, Node, Op, OpClass, Origin, Program, Symbol, Value};
 use pdc_passes::Processor;
@@ -146,7 +146,7 @@ impl Lowering {
             Op::Bind(symbols) => {
                 let from = self.place(frame, node.operands[0]);
                 let to = symbols.iter().map(|&symbol| self.writer.symbol(symbol)).collect();
-                self.writer.push(Step::ReadSizes { from, to });
+                self.writer.push(PlanStep::ReadSizes { from, to });
                 symbols.iter().for_each(|&symbol| self.require_range(symbol, &node.origin));
                 Ok(())
             }
@@ -184,7 +184,7 @@ impl Lowering {
         let right = self.writer.dim(right);
         let message = message.into();
         let origin = describe(origin);
-        self.writer.push(Step::Require { left, relation, right, message, symbols, origin });
+        self.writer.push(PlanStep::Require { left, relation, right, message, symbols, origin });
     }
 
     /// Checks that a symbol that has just been bound is in its range.
@@ -213,7 +213,7 @@ impl Lowering {
         }
         let zero = self.writer.constant(0);
         let mut ends: HashMap<usize, Register> = HashMap::new();
-        let mut tenants = Vec::new();
+        let mut buffers = Vec::new();
         for placement in &segment.arena {
             let buffer = &frame.plan.buffers[placement.buffer];
             self.writer.origin = frame.graph.nodes()[buffer.born].origin.clone();
@@ -226,13 +226,13 @@ impl Lowering {
                 [buffer.tensors, buffer.born, buffer.dies].map(|n| n as u32);
             let bytes = self.writer.dim(buffer.bytes);
             let origin = describe(&self.writer.origin);
-            tenants.push(Tenant { bytes, tensors, born, dies, origin });
+            buffers.push(ArenaBuffer { bytes, tensors, born, dies, origin });
         }
         let covered: HashSet<&usize> =
             segment.arena.iter().flat_map(|placement| &placement.above).collect();
         let tops = segment.arena.iter().filter(|placement| !covered.contains(&placement.buffer));
         let bytes = self.highest(tops.map(|placement| ends[&placement.buffer])).unwrap_or(zero);
-        self.writer.push(Step::Reserve { bytes, tenants });
+        self.writer.push(PlanStep::Reserve { bytes, buffers });
     }
 
     fn highest(&mut self, ends: impl Iterator<Item = Register>) -> Option<Register> {
@@ -255,7 +255,7 @@ impl Lowering {
             && reuse.is_none_or(|reuse| reuse.grows)
         {
             let bytes = self.writer.dim(frame.graph.ty(result).bytes());
-            self.writer.push(Step::Allocate { slot, bytes, keep: reuse.is_some() });
+            self.writer.push(PlanStep::Allocate { slot, bytes, keep: reuse.is_some() });
         }
 
         let origins = origins(node, body);
@@ -288,7 +288,7 @@ impl Lowering {
                 origins: origins.clone(),
                 faults: faults.collect(),
             };
-            let step = writer.push(Step::Launch(step));
+            let step = writer.push(PlanStep::Launch(step));
             // After a failed run, the runtime tells by this which states are still whole.
             if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (target, reuse) {
                 writer.note_overwrite(step, slot);
@@ -302,7 +302,7 @@ impl Lowering {
     fn random_key(&mut self, frame: &Frame, node: &Node) -> Result<(), Error> {
         let key = Symbol::ranged("random key", i64::MIN, i64::MAX);
         let to = self.writer.symbol(key);
-        self.writer.push(Step::RandomKey { to });
+        self.writer.push(PlanStep::RandomKey { to });
         let mut body = Builder::trusting();
         let value = body
             .dim(pdc_ir::DType::I64, key.into())

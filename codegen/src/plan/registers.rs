@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pdc_format::{Arithmetic, Plan, Register, Slot, Step};
+use pdc_format::{Arithmetic, Plan, PlanStep, Register, Slot};
 use pdc_ir::{Atom, Dim, Origin, Symbol};
 
 use super::describe;
@@ -39,8 +39,9 @@ impl PlanWriter {
     }
 
     /// Appends a step and returns its number.
-    pub fn push(&mut self, step: Step) -> u32 {
-        if matches!(step, Step::Compute { .. } | Step::Allocate { .. }) && self.origin != self.noted
+    pub fn push(&mut self, step: PlanStep) -> u32 {
+        if matches!(step, PlanStep::Compute { .. } | PlanStep::Allocate { .. })
+            && self.origin != self.noted
         {
             self.plan.origins.push((self.here(), describe(&self.origin)));
             self.noted = self.origin.clone();
@@ -62,7 +63,8 @@ impl PlanWriter {
     /// Makes an earlier jump lead to the next step.
     pub fn land(&mut self, jump: u32) {
         let here = self.here();
-        if let Step::Jump { to } | Step::JumpUnless { to, .. } = &mut self.plan.steps[jump as usize]
+        if let PlanStep::Jump { to } | PlanStep::JumpUnless { to, .. } =
+            &mut self.plan.steps[jump as usize]
         {
             *to = here;
         }
@@ -149,7 +151,7 @@ impl PlanWriter {
         }
         self.remembered(Content::Computed(op, left, right), |writer| {
             let to = writer.fresh();
-            writer.push(Step::Compute { op, to, left, right });
+            writer.push(PlanStep::Compute { op, to, left, right });
             to
         })
     }
@@ -171,7 +173,7 @@ impl PlanWriter {
     }
 
     fn copy(&mut self, from: Register, to: Register) {
-        self.push(Step::Compute { op: Arithmetic::Max, to, left: from, right: from });
+        self.push(PlanStep::Compute { op: Arithmetic::Max, to, left: from, right: from });
     }
 
     fn remembered(

@@ -10,29 +10,35 @@ mod container;
 mod cuda;
 pub mod custom;
 mod dtype;
+mod error;
 mod manifest;
+mod place;
 mod plan;
 pub mod ragged;
 mod sections;
 mod target;
 mod transfer;
 mod verify;
+mod version;
 mod version_1;
 
 pub use abi::COOPERATING_BLOCKS;
-pub use container::{Artifact, FormatError, Level, WeightsLayout, write};
+pub use container::{Artifact, Level, WeightsLayout, write};
 pub use cuda::{
     ComputeCapability, CudaImage, CudaModule, CudaVersion, ImageKind, UnknownArchitecture,
 };
 pub use dtype::{Class, DType, Element};
+pub use error::FormatError;
 pub use half::{bf16, f16};
 pub use manifest::{
     Axis, Import, Input, KernelEntry, Manifest, Output, State, Stored, VaryingAxis,
 };
+pub use place::{Place, Register, Slot};
 pub use plan::{
-    Arithmetic, CustomCall, Fault, FaultKind, Launch, Operand, Place, Plan, Register, Relation,
-    Slot, Step, Tenant, random_key,
+    ArenaBuffer, Arithmetic, CustomCall, Fault, FaultKind, Launch, Operand, Plan, PlanStep,
+    Relation, random_key,
 };
-pub use sections::{ALIGNMENT, FORMAT_VERSION, MAGIC};
+pub use sections::{ALIGNMENT, MAGIC};
 pub use target::{Architecture, Cpu, Target};
 pub use transfer::{Pattern, Transfer};
+pub use version::FORMAT_VERSION;

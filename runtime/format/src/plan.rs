@@ -3,15 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::custom::Operator;
-use crate::{DType, Transfer};
-
-/// An `i64` variable of the plan: a size, an offset or a condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Register(pub u32);
-
-/// A growable buffer outside the arena: an output, a state, or a value that outlives a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Slot(pub u32);
+use crate::{DType, Place, Register, Slot, Transfer};
 
 /// What the runtime walks, from the first step until it passes the last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,11 +13,11 @@ pub struct Plan {
     /// How many slots there are.
     pub slots: u32,
     /// The program.
-    pub steps: Vec<Step>,
-    /// Source nodes, each with the first of the steps that size and allocate for it, in order.
+    pub steps: Vec<PlanStep>,
+    /// Source nodes in order, each with the first step that computes its sizes or allocates for it.
     pub origins: Vec<(u32, String)>,
     /// The launches that change what a slot held, each as its step and that slot, in order. Any
-    /// other launch writes only to room that [`Step::Allocate`] has added.
+    /// other launch writes only to bytes that [`PlanStep::Allocate`] has added.
     pub overwrites: Vec<(u32, Slot)>,
 }
 
@@ -40,10 +32,10 @@ impl Plan {
     /// The source node to name if a step fails with these register values, or `""` if none is known.
     pub fn origin(&self, step: usize, registers: &[i64]) -> &str {
         let origin = match &self.steps[step] {
-            Step::Launch(launch) => launch.origins.first(),
-            Step::Custom(call) => Some(&call.origin),
-            Step::Reserve { tenants, .. } => (tenants.iter().rev())
-                .max_by_key(|tenant| registers[tenant.bytes.0 as usize])
+            PlanStep::Launch(launch) => launch.origins.first(),
+            PlanStep::Custom(call) => Some(&call.origin),
+            PlanStep::Reserve { buffers, .. } => (buffers.iter().rev())
+                .max_by_key(|buffer| registers[buffer.bytes.0 as usize])
                 .map(|largest| &largest.origin),
             _ => self.origins.iter().rfind(|(first, _)| *first as usize <= step).map(|at| &at.1),
         };
@@ -51,23 +43,10 @@ impl Plan {
     }
 }
 
-/// Where a buffer starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Place {
-    /// The input with this index. Never written. On a CPU, aligned only to its elements.
-    Input(u32),
-    /// This many bytes into the weights. Never written.
-    Weights(u64),
-    /// As many bytes into the arena as the register says.
-    Arena(Register),
-    /// The start of a slot.
-    Slot(Slot),
-}
-
 /// One instruction of a plan. Artifacts store its position, so a new one goes last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's text names its fields")]
-pub enum Step {
+pub enum PlanStep {
     /// Sets `to` to `op(left, right)`. An overflow ends the run with an error.
     Compute { op: Arithmetic, to: Register, left: Register, right: Register },
     /// Ends the run unless `left relation right`. The error gives `message`, the values of the
@@ -81,8 +60,8 @@ pub enum Step {
         origin: String,
     },
     /// Starts a segment: makes the arena at least `bytes` long. Nothing in it is kept.
-    /// `tenants` serves only to report memory use, and the lack of it.
-    Reserve { bytes: Register, tenants: Vec<Tenant> },
+    /// `buffers` serves only for profiles, and to name a node if memory runs out.
+    Reserve { bytes: Register, buffers: Vec<ArenaBuffer> },
     /// Makes `slot` hold `bytes` bytes. With `keep`, its contents stay, and repeated growth takes
     /// amortised linear time.
     Allocate { slot: Slot, bytes: Register, keep: bool },
@@ -172,14 +151,14 @@ impl Relation {
 
 /// A buffer in the arena.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tenant {
+pub struct ArenaBuffer {
     /// Its size.
     pub bytes: Register,
-    /// How many tensors take turns in it, each updating the last in place.
+    /// How many tensors use it in turn, each written in place over the one before.
     pub tensors: u32,
-    /// When it is first written, on a clock that counts within the segment.
+    /// The position in the graph of the node that first writes it.
     pub born: u32,
-    /// When it is last read.
+    /// The position of the node that last reads it.
     pub dies: u32,
     /// The source node that first writes it.
     pub origin: String,

@@ -7,13 +7,10 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::FormatError;
+use crate::{FORMAT_VERSION, FormatError};
 
 /// The first bytes of every artifact. Like PNG's, they do not survive a transfer as text.
 pub const MAGIC: [u8; 8] = *b"\x89PDC\r\n\x1a\n";
-
-/// The version of the format that this crate writes. It reads every earlier one too.
-pub const FORMAT_VERSION: u32 = 2;
 
 /// The alignment in bytes of every weight, and of every buffer but an input: one cache line.
 pub const ALIGNMENT: usize = 64;

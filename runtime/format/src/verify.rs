@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    Axis, DType, Manifest, Operand, Pattern, Place, Register, Slot, State, Step, Target, Transfer,
+    Axis, DType, Manifest, Operand, Pattern, Place, PlanStep, Register, Slot, State, Target,
+    Transfer,
 };
 
 type Verdict = Result<(), String>;
@@ -74,28 +75,28 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn step(&self, step: &Step) -> Verdict {
+    fn step(&self, step: &PlanStep) -> Verdict {
         let target = |to: u32| within("jump to", to, self.manifest.plan.steps.len() as u64 + 1);
         match step {
-            Step::Compute { to, left, right, .. } => self.registers([to, left, right]),
-            Step::Require { left, right, symbols, .. } => {
+            PlanStep::Compute { to, left, right, .. } => self.registers([to, left, right]),
+            PlanStep::Require { left, right, symbols, .. } => {
                 self.registers(symbols.iter().map(|(_, register)| register).chain([left, right]))
             }
-            Step::Reserve { bytes, tenants } => {
-                self.registers(tenants.iter().map(|tenant| &tenant.bytes).chain([bytes]))
+            PlanStep::Reserve { bytes, buffers } => {
+                self.registers(buffers.iter().map(|buffer| &buffer.bytes).chain([bytes]))
             }
-            Step::Allocate { slot, bytes, .. } => self.slot(*slot).and(self.registers([bytes])),
-            Step::Swap(first, second) => self.slot(*first).and(self.slot(*second)),
-            Step::ReadSizes { from, to } => self.place(from).and(self.registers(to)),
-            Step::ReadFlag { from, to } => self.place(from).and(self.registers([to])),
-            Step::RandomKey { to } => self.registers([to]),
-            Step::Launch(launch) => {
+            PlanStep::Allocate { slot, bytes, .. } => self.slot(*slot).and(self.registers([bytes])),
+            PlanStep::Swap(first, second) => self.slot(*first).and(self.slot(*second)),
+            PlanStep::ReadSizes { from, to } => self.place(from).and(self.registers(to)),
+            PlanStep::ReadFlag { from, to } => self.place(from).and(self.registers([to])),
+            PlanStep::RandomKey { to } => self.registers([to]),
+            PlanStep::Launch(launch) => {
                 within("kernel", launch.kernel, self.manifest.kernels.len() as u64)?;
                 launch.buffers.iter().try_for_each(|place| self.place(place))?;
                 self.registers(&launch.dims)?;
                 self.registers([&launch.tasks, &launch.scratch, &launch.cycles, &launch.flops])
             }
-            Step::Custom(call) => {
+            PlanStep::Custom(call) => {
                 let is_owned = |it: &Operand| matches!(it.place, Place::Arena(_) | Place::Slot(_));
                 if !call.outputs.iter().all(is_owned) {
                     return Err("a custom operator writes to an input or a weight".into());
@@ -103,11 +104,11 @@ impl Verifier<'_> {
                 let mut operands = call.inputs.iter().chain(&call.outputs);
                 operands.try_for_each(|it| self.place(&it.place).and(self.registers(&it.shape)))
             }
-            Step::Jump { to } => target(*to),
-            Step::JumpUnless { flag, to } => target(*to).and(self.registers([flag])),
-            Step::Start(transfer) => self.transfer(transfer),
-            Step::Finish { start, to } => match self.manifest.plan.steps.get(*start as usize) {
-                Some(Step::Start(_)) => to.iter().try_for_each(|place| self.place(place)),
+            PlanStep::Jump { to } => target(*to),
+            PlanStep::JumpUnless { flag, to } => target(*to).and(self.registers([flag])),
+            PlanStep::Start(transfer) => self.transfer(transfer),
+            PlanStep::Finish { start, to } => match self.manifest.plan.steps.get(*start as usize) {
+                Some(PlanStep::Start(_)) => to.iter().try_for_each(|place| self.place(place)),
                 _ => Err(format!("step {start} starts no exchange")),
             },
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     ComputeCapability, Cpu, CudaModule, CudaVersion, ImageKind, Import, Input, Launch, Output,
-    Place, Slot, State, Step,
+    Place, PlanStep, Slot, State,
 };
 
 #[derive(Deserialize)]
@@ -39,7 +39,7 @@ pub(crate) struct CudaImage {
 struct Plan {
     registers: Vec<i64>,
     slots: u32,
-    steps: Vec<Step>,
+    steps: Vec<PlanStep>,
     origins: Vec<(u32, String)>,
 }
 
@@ -91,7 +91,7 @@ impl Plan {
         let Plan { registers, slots, steps, origins } = self;
         let mut overwrites = Vec::new();
         for (position, step) in (0..).zip(&steps) {
-            if let Step::Launch(launch) = step {
+            if let PlanStep::Launch(launch) = step {
                 let slots = maybe_overwritten(launch, kernels);
                 overwrites.extend(slots.into_iter().map(|slot| (position, slot)));
             }

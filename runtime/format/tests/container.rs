@@ -44,7 +44,7 @@ fn manifest() -> Manifest {
     }
 }
 
-fn launch(change: impl FnOnce(&mut Launch)) -> Step {
+fn launch(change: impl FnOnce(&mut Launch)) -> PlanStep {
     let size = Register(0);
     let mut launch = Launch {
         kernel: 0,
@@ -58,15 +58,15 @@ fn launch(change: impl FnOnce(&mut Launch)) -> Step {
         faults: vec![Fault { kind: FaultKind::DivisionByZero, origin: "Div".into() }],
     };
     change(&mut launch);
-    Step::Launch(launch)
+    PlanStep::Launch(launch)
 }
 
-fn call(input: Place, output: Place, size: Register) -> Step {
+fn call(input: Place, output: Place, size: Register) -> PlanStep {
     let operand = |place| vec![Operand { place, dtype: DType::F32, shape: vec![size] }];
     let operator = custom::Operator::new("Warp", 1);
     let inputs = operand(input);
     let outputs = operand(output);
-    Step::Custom(CustomCall { operator, inputs, outputs, origin: String::new() })
+    PlanStep::Custom(CustomCall { operator, inputs, outputs, origin: String::new() })
 }
 
 fn image(offset: u64, bytes: u64) -> CudaImage {
@@ -213,8 +213,9 @@ fn complaint(change: impl FnOnce(&mut Manifest)) -> String {
 fn steps_must_refer_to_things_that_exist() {
     let good = Register(1);
     let bad = Register(2);
-    let tenants = vec![Tenant { bytes: bad, tensors: 1, born: 0, dies: 0, origin: String::new() }];
-    let require = Step::Require {
+    let buffers =
+        vec![ArenaBuffer { bytes: bad, tensors: 1, born: 0, dies: 0, origin: String::new() }];
+    let require = PlanStep::Require {
         left: good,
         relation: Relation::Equal,
         right: good,
@@ -223,17 +224,17 @@ fn steps_must_refer_to_things_that_exist() {
         origin: String::new(),
     };
     let start = |pattern, from| {
-        Step::Start(Transfer { pattern, from, given: good, taken: good, origin: String::new() })
+        PlanStep::Start(Transfer { pattern, from, given: good, taken: good, origin: String::new() })
     };
     let cases = [
-        (Step::Compute { op: Arithmetic::Add, to: bad, left: good, right: good }, "register 2"),
+        (PlanStep::Compute { op: Arithmetic::Add, to: bad, left: good, right: good }, "register 2"),
         (require, "register 2"),
-        (Step::Reserve { bytes: good, tenants }, "register 2"),
-        (Step::Allocate { slot: Slot(2), bytes: good, keep: false }, "slot 2"),
-        (Step::Swap(Slot(0), Slot(2)), "slot 2"),
-        (Step::ReadSizes { from: Place::Input(0), to: vec![good, bad] }, "register 2"),
-        (Step::ReadFlag { from: Place::Input(1), to: good }, "input 1"),
-        (Step::RandomKey { to: bad }, "register 2"),
+        (PlanStep::Reserve { bytes: good, buffers }, "register 2"),
+        (PlanStep::Allocate { slot: Slot(2), bytes: good, keep: false }, "slot 2"),
+        (PlanStep::Swap(Slot(0), Slot(2)), "slot 2"),
+        (PlanStep::ReadSizes { from: Place::Input(0), to: vec![good, bad] }, "register 2"),
+        (PlanStep::ReadFlag { from: Place::Input(1), to: good }, "input 1"),
+        (PlanStep::RandomKey { to: bad }, "register 2"),
         (launch(|launch| launch.kernel = 1), "kernel 1"),
         (launch(|launch| launch.buffers.push(Place::Weights(193))), "weights offset 193"),
         (launch(|launch| launch.buffers.push(Place::Arena(bad))), "register 2"),
@@ -241,8 +242,8 @@ fn steps_must_refer_to_things_that_exist() {
         (launch(|launch| launch.flops = bad), "register 2"),
         (start(Pattern::Send { to: bad }, None), "register 2"),
         (start(Pattern::AllReduce(DType::F32), Some(Place::Input(1))), "input 1"),
-        (Step::Jump { to: 3 }, "jump to 3"),
-        (Step::JumpUnless { flag: bad, to: 2 }, "register 2"),
+        (PlanStep::Jump { to: 3 }, "jump to 3"),
+        (PlanStep::JumpUnless { flag: bad, to: 2 }, "register 2"),
         (call(Place::Input(1), Place::Arena(good), good), "input 1"),
         (call(Place::Input(0), Place::Slot(Slot(2)), good), "slot 2"),
         (call(Place::Input(0), Place::Arena(good), bad), "register 2"),

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::{Kernels, pointer};
+use super::link::Kernels;
 use crate::Error;
-use crate::device::{Call, Work};
+use crate::device::{KernelCall, Work, pointer};
+use crate::locks::lock;
 use crate::pool::Team;
 
 /// The least work for one thread: several times the cost of handing it over and moving its data.
@@ -19,7 +20,7 @@ pub(super) fn threads_worth_using(work: Work) -> usize {
 }
 
 /// What a kernel reported.
-struct Failure {
+struct KernelFault {
     first_task: usize,
     status: u32,
     details: [i64; 2],
@@ -30,7 +31,11 @@ struct Failure {
 /// # Safety
 ///
 /// The arguments, and the scratch of every thread in the team, must be what the kernel needs.
-pub(super) unsafe fn run(kernels: &Kernels, call: &Call, team: Option<Team>) -> Result<(), Error> {
+pub(super) unsafe fn run(
+    kernels: &Kernels,
+    call: &KernelCall,
+    team: Option<Team>,
+) -> Result<(), Error> {
     let Work { tasks, cycles, scratch_bytes } = call.work;
     let kernel = kernels.entries[call.launch.kernel as usize];
     let run_range = |thread: usize, tasks: Range<usize>| {
@@ -43,15 +48,15 @@ pub(super) unsafe fn run(kernels: &Kernels, call: &Call, team: Option<Team>) -> 
         // SAFETY: the caller vouches for the arguments, and a team gives each thread its own index
         // and its own tasks.
         let status = unsafe { kernel(arguments, imports, scratch, begin, end, &mut details) };
-        (status != 0).then_some(Failure { first_task: tasks.start, status, details })
+        (status != 0).then_some(KernelFault { first_task: tasks.start, status, details })
     };
     let failure = match team {
         None => run_range(0, 0..tasks),
         Some(mut team) => {
-            let earliest = Mutex::new(None::<Failure>);
+            let earliest = Mutex::new(None::<KernelFault>);
             team.run(tasks, cycles / CYCLES_PER_CHUNK, &|thread, range| {
                 if let Some(failure) = run_range(thread, range) {
-                    let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut earliest = lock(&earliest);
                     if earliest.as_ref().is_none_or(|other| failure.first_task < other.first_task) {
                         *earliest = Some(failure);
                     }
@@ -62,6 +67,8 @@ pub(super) unsafe fn run(kernels: &Kernels, call: &Call, team: Option<Team>) -> 
     };
     match failure {
         None => Ok(()),
-        Some(Failure { status, details, .. }) => Err(Error::fault(call.launch, status, details)),
+        Some(KernelFault { status, details, .. }) => {
+            Err(Error::fault(call.launch, status, details))
+        }
     }
 }

@@ -4,7 +4,7 @@ use pdc_format::abi::{KernelFn, Tile, TileFn};
 use pdc_format::{Cpu, Import, Manifest};
 
 use super::code::Code;
-use crate::program::Program;
+use crate::loaded::LoadedLevel;
 use crate::{Error, tile};
 
 pub(crate) struct Kernels {
@@ -15,14 +15,14 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub fn link(program: &Program) -> Result<Kernels, Error> {
-        let manifest = &program.manifest;
+    pub fn link(loaded: &LoadedLevel) -> Result<Kernels, Error> {
+        let manifest = &loaded.manifest;
         let imports = resolve_imports(manifest)?;
-        let code = match program.image.executable(program.code.clone()) {
+        let code = match loaded.image.executable(loaded.code.clone()) {
             Some(linked) => Code::Linked(linked),
-            None => Code::load(program.code()).map_err(Error::Executable)?,
+            None => Code::load(loaded.code()).map_err(Error::Executable)?,
         };
-        // SAFETY: a program's manifest is trusted, and the code is kept beside the pointers.
+        // SAFETY: a loaded level's manifest is trusted, and the code is kept beside the pointers.
         let entries = manifest.kernels.iter().map(|entry| unsafe { code.kernel(entry.offset) });
         Ok(Kernels { entries: entries.collect(), _code: code, imports })
     }

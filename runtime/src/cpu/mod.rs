@@ -11,26 +11,22 @@ pub(crate) use link::{Kernels, check, resolve_imports};
 
 use crate::Error;
 use crate::buffer::Buffer;
-use crate::device::{Address, Call, Device, Link, Work};
-use crate::machine::HostLink;
+use crate::device::{Address, Device, KernelCall, Link, Work, pointer};
+use crate::host_link::HostLink;
+use crate::loaded::LoadedLevel;
 use crate::pool::Pool;
-use crate::program::Program;
 use crate::workers::Communicator;
 
 pub(crate) struct Host {
-    program: Arc<Program>,
+    loaded: Arc<LoadedLevel>,
     kernels: Arc<Kernels>,
     pool: Arc<Pool>,
 }
 
 impl Host {
-    pub fn new(program: &Arc<Program>, kernels: &Arc<Kernels>, pool: &Arc<Pool>) -> Host {
-        Host { program: program.clone(), kernels: kernels.clone(), pool: pool.clone() }
+    pub fn new(loaded: &Arc<LoadedLevel>, kernels: &Arc<Kernels>, pool: &Arc<Pool>) -> Host {
+        Host { loaded: loaded.clone(), kernels: kernels.clone(), pool: pool.clone() }
     }
-}
-
-fn pointer(address: Address) -> *mut u8 {
-    ptr::with_exposed_provenance_mut(address)
 }
 
 impl Device for Host {
@@ -39,7 +35,7 @@ impl Device for Host {
     }
 
     fn weights(&self) -> Address {
-        self.program.weights().as_ptr().expose_provenance()
+        self.loaded.weights().as_ptr().expose_provenance()
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Address, Error> {
@@ -78,7 +74,7 @@ impl Device for Host {
         Ok(launch::threads_worth_using(work).clamp(1, self.pool.threads()))
     }
 
-    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {
+    unsafe fn launch(&mut self, call: &KernelCall) -> Result<(), Error> {
         // SAFETY: the caller vouches for the call, and a team has no more threads than it asks for.
         unsafe { launch::run(&self.kernels, call, self.pool.team(call.workers)) }
     }

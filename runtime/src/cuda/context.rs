@@ -14,7 +14,7 @@ use pdc_format::{ComputeCapability, CudaVersion};
 
 use super::CudaError;
 use super::driver::{self, call};
-use super::nccl::Quiet;
+use super::gate::Quiet;
 use crate::Error;
 use crate::device::Address;
 

@@ -21,14 +21,14 @@ const SHORTEST: usize = 3;
 /// The graphs may hold the launches of a plan this many times over: about one for each shape.
 const PLANS_KEPT: usize = 16;
 
-/// The least room for launches, since a short plan's loop may meet many sizes.
-const LEAST_ROOM: usize = 1024;
+/// The graphs may always hold this many launches, since a short plan's loop may meet many sizes.
+const MIN_CAPACITY: usize = 1024;
 
-/// A graph makes way only after this many runs without it. If one made way for each newcomer, more
-/// shapes than fit would have a graph built on every run, which is slower than having none.
+/// A graph is evicted only after this many runs without it. If each new graph evicted an old one, a
+/// cycle of more shapes than fit would build a graph on every run, which is slower than having none.
 const IDLE_RUNS: usize = 256;
 
-/// How many sightings are remembered.
+/// The most hashes that `seen` holds before it is emptied.
 const MOST_SEEN: usize = 4096;
 
 struct Graph {
@@ -42,14 +42,14 @@ pub(super) struct Graphs {
     seen: HashSet<u64>,
     /// How many launches the graphs hold, and how many they may.
     held: usize,
-    room: usize,
+    capacity: usize,
     runs: usize,
 }
 
 impl Graphs {
     pub fn new(launches_in_plan: usize) -> Graphs {
-        let room = (PLANS_KEPT * launches_in_plan).max(LEAST_ROOM);
-        Graphs { graphs: HashMap::new(), seen: HashSet::new(), held: 0, room, runs: 0 }
+        let capacity = (PLANS_KEPT * launches_in_plan).max(MIN_CAPACITY);
+        Graphs { graphs: HashMap::new(), seen: HashSet::new(), held: 0, capacity, runs: 0 }
     }
 
     /// Counts a run, and now and then drops the idle graphs.
@@ -95,7 +95,7 @@ impl Graphs {
     }
 
     fn admits(&mut self, launches: &Launches) -> bool {
-        if launches.len() < SHORTEST || self.held + launches.len() > self.room {
+        if launches.len() < SHORTEST || self.held + launches.len() > self.capacity {
             return false;
         }
         if self.seen.len() == MOST_SEEN {

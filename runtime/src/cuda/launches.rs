@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
 
 use super::CudaError;
 use super::driver::call;
-use super::module::Kernel;
+use super::module::GpuKernel;
 
 /// Consecutive launches, with every address and size that they take: so equal ones do the same.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Launches {
     /// visit.
     pub fn visit(
         &self,
-        kernels: &[Kernel],
+        kernels: &[GpuKernel],
         mut visit: impl FnMut(&CUDA_KERNEL_NODE_PARAMS, bool) -> Result<(), CudaError>,
     ) -> Result<(), CudaError> {
         let mut pointers: Vec<*mut c_void> = Vec::new();
@@ -61,7 +61,7 @@ impl Launches {
             (parameters, words) = rest.split_at(*count as usize);
             pointers.clear();
             pointers.extend(parameters.iter().map(|word| ptr::from_ref(word).cast_mut().cast()));
-            let Kernel { function, threads, shared_bytes, starts_early } =
+            let GpuKernel { function, threads, shared_bytes, starts_early } =
                 kernels[*kernel as usize];
             let launch = CUDA_KERNEL_NODE_PARAMS {
                 func: function,
@@ -87,7 +87,7 @@ impl Launches {
     /// # Safety
     ///
     /// The context must be current, and the parameters be what the kernels need until they end.
-    pub unsafe fn submit(&self, kernels: &[Kernel], stream: CUstream) -> Result<(), CudaError> {
+    pub unsafe fn submit(&self, kernels: &[GpuKernel], stream: CUstream) -> Result<(), CudaError> {
         let mut value = CUlaunchAttributeValue { pad: [0; 64] };
         value.programmaticStreamSerializationAllowed = 1;
         let id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -5,16 +5,16 @@ use pdc_format::{CudaImage, ImageKind, Manifest, Target};
 use super::CudaError;
 use super::context::Hardware;
 use crate::Error;
-use crate::program::Program;
+use crate::loaded::LoadedLevel;
 
-/// The best level for a GPU of the artifact that `program` is a level of.
-pub(super) fn choose(program: &Program, hardware: &Hardware) -> Result<Program, Error> {
+/// The best level for a GPU of the artifact that `loaded` is a level of.
+pub(super) fn choose(loaded: &LoadedLevel, hardware: &Hardware) -> Result<LoadedLevel, Error> {
     let check = |manifest: &Manifest| Ok(image(manifest, hardware).map(drop)?);
     // SAFETY: whoever loaded the artifact vouched for all its levels.
-    let mut chosen = unsafe { Program::new(program.image.clone(), &check) };
+    let mut chosen = unsafe { LoadedLevel::new(loaded.image.clone(), &check) };
     // The refusal is the last level's, which names only its own images.
     if let Err(Error::Cuda(CudaError::OtherArchitecture { artifact, .. })) = &mut chosen {
-        *artifact = image_names(program.levels.iter().flat_map(|level| &level.target));
+        *artifact = image_names(loaded.levels.iter().flat_map(|level| &level.target));
     }
     chosen
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 use cudarc::driver::sys::{CUfunction, CUmodule};
-use pdc_format::{ComputeCapability, CudaImage, FormatError, KernelEntry, Place, Step};
+use pdc_format::{ComputeCapability, CudaImage, FormatError, KernelEntry, Place, PlanStep};
 
 use super::context::{Allocation, Context, Owned};
 use super::driver::{self, call};
@@ -14,13 +14,13 @@ use super::level;
 use super::stream::Stream;
 use crate::Error;
 use crate::buffer::Buffer;
-use crate::program::Program;
+use crate::loaded::LoadedLevel;
 
 /// Code for an earlier architecture cannot wait for the launch before it, whichever GPU runs it.
 const FIRST_TO_OVERLAP: ComputeCapability = ComputeCapability { major: 9, minor: 0 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Kernel {
+pub(super) struct GpuKernel {
     pub function: CUfunction,
     pub threads: u32,
     pub shared_bytes: u32,
@@ -29,45 +29,45 @@ pub(super) struct Kernel {
 }
 
 // SAFETY: a function may be launched from any number of threads at once.
-unsafe impl Send for Kernel {}
+unsafe impl Send for GpuKernel {}
 // SAFETY: as above.
-unsafe impl Sync for Kernel {}
+unsafe impl Sync for GpuKernel {}
 
 pub(super) struct Module {
     pub context: Arc<Context>,
     /// The level that is loaded.
-    pub program: Arc<Program>,
+    pub loaded: Arc<LoadedLevel>,
     /// Kept for `kernels`.
     _code: Vec<Owned<CUmodule>>,
     /// The plan's, and then the one for transfers, if there is one.
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<GpuKernel>,
     pub weights: Allocation,
 }
 
 impl Module {
-    /// Loads the best level for a GPU of the artifact that `program` is a level of.
-    pub fn load(program: &Program, context: &Arc<Context>) -> Result<Module, Error> {
-        let program = Arc::new(level::choose(program, &context.hardware)?);
+    /// Loads the best level for a GPU of the artifact that `loaded` is a level of.
+    pub fn load(loaded: &LoadedLevel, context: &Arc<Context>) -> Result<Module, Error> {
+        let loaded = Arc::new(level::choose(loaded, &context.hardware)?);
         let mut code = Vec::new();
         let mut kernels = Vec::new();
-        if let Some(image) = level::image(&program.manifest, &context.hardware)? {
+        if let Some(image) = level::image(&loaded.manifest, &context.hardware)? {
             for module in &image.modules {
-                let bytes = &program.code()[module.offset as usize..][..module.bytes as usize];
+                let bytes = &loaded.code()[module.offset as usize..][..module.bytes as usize];
                 code.push(load_image(bytes, context)?);
             }
             // The driver may load each function only now.
             let _entered = context.enter_quietly()?;
-            for entry in program.manifest.kernels.iter().chain(&program.manifest.transfer) {
+            for entry in loaded.manifest.kernels.iter().chain(&loaded.manifest.transfer) {
                 kernels.push(find_kernel(entry, image, &code[entry.module as usize])?);
             }
         }
-        let weights = upload_weights(&program, context)?;
-        Ok(Module { context: context.clone(), program, _code: code, kernels, weights })
+        let weights = upload_weights(&loaded, context)?;
+        Ok(Module { context: context.clone(), loaded, _code: code, kernels, weights })
     }
 
     /// The index among `kernels` of the one for transfers.
     pub fn transfer_kernel(&self) -> Option<usize> {
-        Some(self.program.manifest.kernels.len()).filter(|&index| index < self.kernels.len())
+        Some(self.loaded.manifest.kernels.len()).filter(|&index| index < self.kernels.len())
     }
 }
 
@@ -76,7 +76,7 @@ fn find_kernel(
     entry: &KernelEntry,
     image: &CudaImage,
     module: &Owned<CUmodule>,
-) -> Result<Kernel, Error> {
+) -> Result<GpuKernel, Error> {
     let KernelEntry { threads, shared_bytes, starts_early, .. } = *entry;
     let name = CString::new(entry.name.as_str())
         .map_err(|_| FormatError::Damaged("a kernel's name holds a NUL".into()))?;
@@ -90,7 +90,7 @@ fn find_kernel(
         unsafe { call!(cuFuncSetAttribute(function, limit, shared_bytes as i32)) }?;
     }
     let starts_early = starts_early && image.architecture >= FIRST_TO_OVERLAP;
-    Ok(Kernel { function, threads, shared_bytes, starts_early })
+    Ok(GpuKernel { function, threads, shared_bytes, starts_early })
 }
 
 fn load_image(bytes: &[u8], context: &Arc<Context>) -> Result<Owned<CUmodule>, Error> {
@@ -104,32 +104,32 @@ fn load_image(bytes: &[u8], context: &Arc<Context>) -> Result<Owned<CUmodule>, E
     }?)
 }
 
-fn upload_weights(program: &Program, context: &Arc<Context>) -> Result<Allocation, Error> {
-    let bytes = &program.weights()[..bytes_for_kernels(program)];
+fn upload_weights(loaded: &LoadedLevel, context: &Arc<Context>) -> Result<Allocation, Error> {
+    let bytes = &loaded.weights()[..bytes_for_kernels(loaded)];
     let weights = Allocation::allocate(context, bytes.len());
     let weights = weights.map_err(|error| error.in_node("the model's weights"))?;
     let mut stream = Stream::new(context)?;
     // SAFETY: the allocation has the room, and outlives the stream.
     unsafe { stream.upload(bytes, weights.start()) }?;
     stream.wait()?;
-    program.image.release(bytes);
+    loaded.image.release(bytes);
     Ok(weights)
 }
 
 /// How much of the weights kernels may read. The initial values of states come last, and each
 /// session has its own copy of those.
-fn bytes_for_kernels(program: &Program) -> usize {
-    let places = program.manifest.plan.steps.iter().flat_map(|step| match step {
-        Step::Launch(launch) => launch.buffers.clone(),
-        Step::Custom(call) => call.inputs.iter().map(|input| input.place).collect(),
+fn bytes_for_kernels(loaded: &LoadedLevel) -> usize {
+    let places = loaded.manifest.plan.steps.iter().flat_map(|step| match step {
+        PlanStep::Launch(launch) => launch.buffers.clone(),
+        PlanStep::Custom(call) => call.inputs.iter().map(|input| input.place).collect(),
         _ => Vec::new(),
     });
     let constants = places.filter_map(|place| match place {
         Place::Weights(offset) => Some(offset as usize),
         _ => None,
     });
-    let defaults = program.defaults.iter().flatten().filter_map(|default| default.offset);
+    let defaults = loaded.defaults.iter().flatten().filter_map(|default| default.offset);
     let last_read = constants.chain(defaults).max();
-    let states = program.initial_states.iter().filter_map(|state| state.offset);
-    states.filter(|&offset| Some(offset) > last_read).min().unwrap_or(program.weights().len())
+    let states = loaded.initial_states.iter().filter_map(|state| state.offset);
+    states.filter(|&offset| Some(offset) > last_read).min().unwrap_or(loaded.weights().len())
 }

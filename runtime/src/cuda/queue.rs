@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{CUdeviceptr, CUevent};
 use pdc_format::abi::{COOPERATING_BLOCKS, MOST_GPU_SCRATCH_BYTES, MOST_GPU_TASKS};
-use pdc_format::{Register, Step};
+use pdc_format::{PlanStep, Register};
 
 use super::CudaError;
 use super::context::{Allocation, Owned};
@@ -19,7 +19,7 @@ use super::nccl::Nccl;
 use super::stream::Stream;
 use super::transfers::Transfers;
 use crate::Error;
-use crate::device::{Address, Call, Device, Link, Work};
+use crate::device::{Address, Device, KernelCall, Link, Work};
 use crate::pool::Pool;
 use crate::workers::Communicator;
 
@@ -62,9 +62,9 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(super) fn new(module: Arc<Module>, pool: &Arc<Pool>) -> Result<Queue, Error> {
-        let steps = || module.program.manifest.plan.steps.iter();
+        let steps = || module.loaded.manifest.plan.steps.iter();
         let keys = steps().filter_map(|step| match step {
-            Step::RandomKey { to } => Some(*to),
+            PlanStep::RandomKey { to } => Some(*to),
             _ => None,
         });
         // SAFETY: these make and destroy an event.
@@ -75,7 +75,7 @@ impl Queue {
             stream: Stream::new(&module.context)?.with_pool(pool),
             gathered: Launches::default(),
             transfers: Transfers::new(&module),
-            graphs: Graphs::new(steps().filter(|step| matches!(step, Step::Launch(_))).count()),
+            graphs: Graphs::new(steps().filter(|step| matches!(step, PlanStep::Launch(_))).count()),
             status: Allocation::allocate(&module.context, STATUS_BYTES)?,
             events: [event()?, event()?],
             timing_overhead: None,
@@ -120,8 +120,8 @@ impl Queue {
     }
 
     fn explain(&self, [word, first, second]: Status) -> Error {
-        match self.module.program.manifest.plan.steps.get((word >> 32) as usize) {
-            Some(Step::Launch(launch)) => Error::fault(launch, word as u32, [first, second]),
+        match self.module.loaded.manifest.plan.steps.get((word >> 32) as usize) {
+            Some(PlanStep::Launch(launch)) => Error::fault(launch, word as u32, [first, second]),
             _ => Error::InconsistentPlan(format!("a kernel gave the unknown status {word:#x}")),
         }
     }
@@ -192,7 +192,7 @@ impl Device for Queue {
 
     unsafe fn upload(&mut self, from: &[u8], to: Address) -> Result<(), Error> {
         if let Some(transfers) = self.transfers.as_mut().filter(|it| it.takes(&[to], from.len()))
-            && let Some(staged) = self.stream.offer(from)
+            && let Some(staged) = self.stream.stage_upload(from)
         {
             transfers.push(staged, to, from.len(), &mut self.gathered);
             return Ok(());
@@ -204,7 +204,7 @@ impl Device for Queue {
     unsafe fn download(&mut self, from: Address, to: *mut u8, bytes: usize) -> Result<(), Error> {
         if let Some(transfers) = self.transfers.as_mut().filter(|it| it.takes(&[from], bytes))
             // SAFETY: the caller keeps `to`, and every wait of the stream follows a flush.
-            && let Some(staged) = unsafe { self.stream.expect(to, bytes) }
+            && let Some(staged) = unsafe { self.stream.stage_download(to, bytes) }
         {
             transfers.push(from, staged, bytes, &mut self.gathered);
             return Ok(());
@@ -240,8 +240,8 @@ impl Device for Queue {
         })
     }
 
-    unsafe fn launch(&mut self, call: &Call) -> Result<(), Error> {
-        let Call { launch, step, arguments, work, workers, scratch } = *call;
+    unsafe fn launch(&mut self, call: &KernelCall) -> Result<(), Error> {
+        let KernelCall { launch, step, arguments, work, workers, scratch } = *call;
         // A launch that takes a key never recurs, so it goes alone, and its neighbours still do.
         let is_unique = launch.dims.iter().any(|dim| self.keys.contains(dim));
         if is_unique {
@@ -259,7 +259,7 @@ impl Device for Queue {
         Ok(())
     }
 
-    unsafe fn time(&mut self, call: &Call) -> Result<Duration, Error> {
+    unsafe fn time(&mut self, call: &KernelCall) -> Result<Duration, Error> {
         let overhead = self.timing_overhead()?;
         // SAFETY: passed on from the caller.
         let time = self.stopwatch(|queue| unsafe { queue.launch(call) })?;

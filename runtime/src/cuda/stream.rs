@@ -24,12 +24,14 @@ const PIECE_BYTES: usize = 512 << 10;
 /// One core copies more slowly than a GPU's link does, and this many keep up with it.
 const COPYING_THREADS: usize = 4;
 
-/// A thread's turn at a copy, and the least that is worth waking threads for.
-const TURN_BYTES: usize = 64 << 10;
+/// What a thread copies at a time.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// The shortest copy that is worth waking threads for.
 const LEAST_SHARED_BYTES: usize = 1 << 20;
 
 /// A copy out of pinned memory that is to be made once the stream has been waited for.
-struct Delivery {
+struct PendingDownload {
     from: *const u8,
     to: *mut u8,
     bytes: usize,
@@ -44,12 +46,12 @@ pub(super) struct Stream {
     pinned_bytes: usize,
     /// How much of the pinned memory that work uses.
     staged: usize,
-    deliveries: Vec<Delivery>,
+    downloads: Vec<PendingDownload>,
     /// The threads that may help with long copies to and from the pinned memory.
     pool: Option<Arc<Pool>>,
 }
 
-// SAFETY: a delivery's pointers are into memory that stays allocated, whichever thread makes it.
+// SAFETY: a download's pointers are into memory that stays allocated, whichever thread makes it.
 unsafe impl Send for Stream {}
 
 impl Stream {
@@ -66,7 +68,7 @@ impl Stream {
             pinned: None,
             pinned_bytes: 0,
             staged: 0,
-            deliveries: Vec::new(),
+            downloads: Vec::new(),
             pool: None,
         })
     }
@@ -91,14 +93,15 @@ impl Stream {
         let outcome = self
             .enter()
             .and_then(|(stream, _current)| unsafe { call!(cuStreamSynchronize(stream)) });
-        let all_bytes = self.deliveries.iter().map(|delivery| delivery.bytes).sum();
-        let deliveries = self.deliveries.drain(..);
+        let all_bytes = self.downloads.iter().map(|download| download.bytes).sum();
+        let downloads = self.downloads.drain(..);
         outcome?;
-        for Delivery { from, to, bytes } in deliveries {
+        for PendingDownload { from, to, bytes } in downloads {
             // SAFETY: the GPU has written `from`, and the caller of `download` has kept `to`.
-            unsafe { copy_on_host(helpers(&self.pool, all_bytes), from, to, bytes) };
+            unsafe { copy_on_host(pool_for_copy(&self.pool, all_bytes), from, to, bytes) };
         }
-        (self.is_busy, self.staged) = (false, 0);
+        self.is_busy = false;
+        self.staged = 0;
         Ok(())
     }
 
@@ -112,7 +115,7 @@ impl Stream {
             let (stream, _current) = self.enter()?;
             // SAFETY: the staged bytes are this copy's own until the next wait.
             unsafe {
-                copy_on_host(helpers(&self.pool, from.len()), piece.as_ptr(), staged, bytes);
+                copy_on_host(pool_for_copy(&self.pool, from.len()), piece.as_ptr(), staged, bytes);
                 call!(cuMemcpyHtoDAsync_v2(
                     (to + done) as CUdeviceptr,
                     staged.cast(),
@@ -140,7 +143,7 @@ impl Stream {
             let (stream, _current) = self.enter()?;
             // SAFETY: the staged bytes are this copy's own until the next wait.
             unsafe { call!(cuMemcpyDtoHAsync_v2(staged.cast(), from, bytes, stream)) }?;
-            self.deliveries.push(Delivery { from: staged, to: to.wrapping_add(done), bytes });
+            self.downloads.push(PendingDownload { from: staged, to: to.wrapping_add(done), bytes });
             Ok(())
         });
         outcome.inspect_err(|_| self.abandon_downloads())
@@ -148,7 +151,7 @@ impl Stream {
 
     /// Leaves the host's memory alone at the next wait, since the GPU may not have sent its part.
     pub fn abandon_downloads(&mut self) {
-        self.deliveries.clear();
+        self.downloads.clear();
     }
 
     /// # Safety
@@ -179,7 +182,7 @@ impl Stream {
 
     /// Copies bytes to the pinned memory, for a kernel to read before the next wait. It gives their
     /// address there, or `None` if there is no room just now.
-    pub fn offer(&mut self, from: &[u8]) -> Option<Address> {
+    pub fn stage_upload(&mut self, from: &[u8]) -> Option<Address> {
         // The child of a fork may not have the pinned memory.
         driver::check_process().ok()?;
         let staged = self.claim(from.len())?;
@@ -195,9 +198,9 @@ impl Stream {
     ///
     /// `to` must stay allocated until that wait, and the stream first be given a kernel that writes
     /// the bytes.
-    pub unsafe fn expect(&mut self, to: *mut u8, bytes: usize) -> Option<Address> {
+    pub unsafe fn stage_download(&mut self, to: *mut u8, bytes: usize) -> Option<Address> {
         let staged = self.claim(bytes)?;
-        self.deliveries.push(Delivery { from: staged, to, bytes });
+        self.downloads.push(PendingDownload { from: staged, to, bytes });
         Some(staged.expose_provenance())
     }
 
@@ -227,7 +230,8 @@ impl Stream {
         if bytes == self.pinned_bytes {
             return Ok(());
         }
-        (self.pinned, self.pinned_bytes) = (None, 0);
+        self.pinned = None;
+        self.pinned_bytes = 0;
         // SAFETY: these make and free pinned memory, and the stream waits before it drops any.
         let pinned = unsafe {
             Owned::new(
@@ -240,34 +244,35 @@ impl Stream {
             CudaError::Exhausted { .. } => Error::OutOfMemory { bytes, origin: String::new() },
             other => other.into(),
         })?;
-        (self.pinned, self.pinned_bytes) = (Some(pinned), bytes);
+        self.pinned = Some(pinned);
+        self.pinned_bytes = bytes;
         Ok(())
     }
 }
 
 /// The pool, if it is worth using for a copy of this length.
-fn helpers(pool: &Option<Arc<Pool>>, bytes: usize) -> Option<&Pool> {
+fn pool_for_copy(pool: &Option<Arc<Pool>>, bytes: usize) -> Option<&Pool> {
     pool.as_deref().filter(|_| bytes >= LEAST_SHARED_BYTES)
 }
 
 /// # Safety
 ///
 /// As for [`ptr::copy_nonoverlapping`].
-unsafe fn copy_on_host(helpers: Option<&Pool>, from: *const u8, to: *mut u8, bytes: usize) {
+unsafe fn copy_on_host(pool: Option<&Pool>, from: *const u8, to: *mut u8, bytes: usize) {
     let from = from.expose_provenance();
     let to = to.expose_provenance();
-    let copy = |_, turns: Range<usize>| {
-        let start = turns.start * TURN_BYTES;
-        let end = bytes.min(turns.end * TURN_BYTES);
+    let copy = |_, chunks: Range<usize>| {
+        let start = chunks.start * CHUNK_BYTES;
+        let end = bytes.min(chunks.end * CHUNK_BYTES);
         let source = ptr::with_exposed_provenance::<u8>(from + start);
         let target = ptr::with_exposed_provenance_mut(to + start);
-        // SAFETY: the caller vouches for the ranges, and no two turns share a byte.
+        // SAFETY: the caller vouches for the ranges, and no two chunks share a byte.
         unsafe { ptr::copy_nonoverlapping(source, target, end - start) };
     };
-    let turns = bytes.div_ceil(TURN_BYTES);
-    match helpers.and_then(|pool| pool.team(COPYING_THREADS.min(turns))) {
-        Some(mut team) => team.run(turns, turns, &copy),
-        None => copy(0, 0..turns),
+    let chunks = bytes.div_ceil(CHUNK_BYTES);
+    match pool.and_then(|pool| pool.team(COPYING_THREADS.min(chunks))) {
+        Some(mut team) => team.run(chunks, chunks, &copy),
+        None => copy(0, 0..chunks),
     }
 }
 

@@ -7,10 +7,10 @@ use pdc_format::DType;
 use super::context::Allocation;
 use super::{CudaError, Gpu};
 use crate::backend::Backend;
-use crate::bind::{Given, Location};
+use crate::bind::{InputTensor, Location};
 use crate::buffer::Buffer;
 use crate::device::Address;
-use crate::machine::{Destination, Request};
+use crate::executor::{OutputBuffer, Request};
 use crate::tensor::dense_bytes;
 use crate::{Error, Session, Tensor, TensorView};
 
@@ -44,7 +44,8 @@ impl Gpu {
     /// Copies a tensor to this GPU.
     pub fn upload(&self, view: TensorView) -> Result<GpuTensor, Error> {
         let mut tensor = self.allocate(view.as_bytes().len())?;
-        (tensor.dtype, tensor.shape) = (view.dtype(), view.shape().to_vec());
+        tensor.dtype = view.dtype();
+        tensor.shape = view.shape().to_vec();
         let mut stream = self.transfers()?;
         // SAFETY: the tensor has the room, and outlives the wait.
         let uploaded = unsafe { stream.upload(view.as_bytes(), tensor.start) };
@@ -160,7 +161,10 @@ impl Session {
                 tensor.check_gpu(name, placement.index)?;
                 let GpuTensor { dtype, ref shape, start, .. } = *tensor;
                 let location = Location::Device(start);
-                Ok((name, Given { dtype, shape, location, bytes: tensor.bytes(), offsets: &[] }))
+                Ok((
+                    name,
+                    InputTensor { dtype, shape, location, bytes: tensor.bytes(), offsets: &[] },
+                ))
             }
         });
         let given: Vec<_> = given.collect::<Result<_, Error>>()?;
@@ -169,9 +173,9 @@ impl Session {
         let mut destinations = Vec::new();
         for (name, tensor) in outputs {
             tensor.check_gpu(name, placement.index)?;
-            let output = self.program.outputs.position(name)?;
+            let output = self.loaded.outputs.position(name)?;
             let GpuTensor { start, capacity, .. } = *tensor;
-            destinations.push(Destination {
+            destinations.push(OutputBuffer {
                 output,
                 start,
                 capacity,
@@ -181,12 +185,13 @@ impl Session {
             tensors.push(tensor);
         }
 
-        let (machine, program, controls) = self.parts()?;
-        let request = Request { program, controls, inputs: &mut given.into_iter(), profiler: None };
+        let (executor, loaded, controls) = self.parts()?;
+        let request = Request { loaded, controls, inputs: &mut given.into_iter(), profiler: None };
         // SAFETY: each destination is on the session's GPU, and is borrowed mutably.
-        unsafe { machine.run_into(request, &mut destinations) }?;
-        for (tensor, Destination { output, shape, .. }) in tensors.into_iter().zip(destinations) {
-            (tensor.dtype, tensor.shape) = (program.manifest.outputs[output].dtype, shape);
+        unsafe { executor.run_into(request, &mut destinations) }?;
+        for (tensor, OutputBuffer { output, shape, .. }) in tensors.into_iter().zip(destinations) {
+            tensor.dtype = loaded.manifest.outputs[output].dtype;
+            tensor.shape = shape;
         }
         Ok(())
     }

@@ -15,15 +15,15 @@ use crate::device::Address;
 const LONGEST: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-struct Transfer {
+struct SmallCopy {
     from: Address,
     to: Address,
     bytes: usize,
 }
 
-impl Transfer {
+impl SmallCopy {
     /// Whether the result depends on which of the two comes first.
-    fn conflicts_with(self, other: Transfer) -> bool {
+    fn conflicts_with(self, other: SmallCopy) -> bool {
         let [source, target] = [self.from, self.to].map(|start| start..start + self.bytes);
         let meets =
             |own: &Range<Address>, start| own.start < start + other.bytes && start < own.end;
@@ -36,7 +36,7 @@ pub(super) struct Transfers {
     /// The kernel's index, and the bytes that one of its blocks copies.
     kernel: u32,
     block_bytes: usize,
-    pending: Vec<Transfer>,
+    pending: Vec<SmallCopy>,
 }
 
 impl Transfers {
@@ -54,7 +54,7 @@ impl Transfers {
 
     /// Adds a copy that follows all the `launches`, and the copies so far.
     pub fn push(&mut self, from: Address, to: Address, bytes: usize, launches: &mut Launches) {
-        let new = Transfer { from, to, bytes };
+        let new = SmallCopy { from, to, bytes };
         if self.pending.len() == RANGES || self.pending.iter().any(|old| old.conflicts_with(new)) {
             self.finish(launches);
         }
@@ -74,7 +74,7 @@ impl Transfers {
         let blocks = longest.div_ceil(self.block_bytes) * RANGES;
         let mut arguments = [0; 3 * RANGES];
         let (buffers, lengths) = arguments.split_at_mut(2 * RANGES);
-        for (range, Transfer { from, to, bytes }) in self.pending.drain(..).enumerate() {
+        for (range, SmallCopy { from, to, bytes }) in self.pending.drain(..).enumerate() {
             buffers[2 * range] = from as i64;
             buffers[2 * range + 1] = to as i64;
             lengths[range] = bytes as i64;

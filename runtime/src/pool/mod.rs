@@ -26,7 +26,7 @@ const MAX_THREADS: usize = 1024;
 const MAX_CHUNKS_PER_THREAD: usize = 128;
 
 /// Takes the index of a thread and a range of tasks. It aborts the process if it panics.
-type Work<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
+type TaskFn<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 
 /// Threads that several models share. Its clones are the same pool.
 ///
@@ -59,16 +59,17 @@ impl fmt::Debug for ThreadPool {
 
 pub(crate) struct Pool {
     threads: usize,
-    crew: PerProcess<Crew>,
+    workers: PerProcess<Workers>,
 }
 
 /// The workers of a pool in one process.
-struct Crew {
+struct Workers {
     shared: Arc<Shared>,
     /// The workers started so far. Whoever holds the lock has the use of them.
-    workers: Mutex<Vec<JoinHandle<()>>>,
+    handles: Mutex<Vec<JoinHandle<()>>>,
 }
 
+/// What the caller and the workers both reach.
 struct Shared {
     /// The current [`Job`], valid for a worker between accepting an offer and finishing.
     job: AtomicPtr<()>,
@@ -86,7 +87,7 @@ pub(crate) struct Team<'a> {
 }
 
 struct Job<'a> {
-    work: &'a Work<'a>,
+    work: &'a TaskFn<'a>,
     tasks: usize,
     chunks: usize,
     shares: &'a [Share],
@@ -95,7 +96,7 @@ struct Job<'a> {
 impl Pool {
     /// A pool of this many threads, counting the caller. None starts until it is needed.
     pub fn new(threads: usize) -> Pool {
-        Pool { threads: threads.clamp(1, MAX_THREADS), crew: PerProcess::default() }
+        Pool { threads: threads.clamp(1, MAX_THREADS), workers: PerProcess::default() }
     }
 
     pub fn threads(&self) -> usize {
@@ -106,26 +107,26 @@ impl Pool {
     /// or may have only one thread, or because another caller has the workers.
     pub fn team(&self, wanted: usize) -> Option<Team<'_>> {
         let wanted = wanted.min(self.threads);
-        if wanted < 2 { None } else { self.crew().team(wanted) }
+        if wanted < 2 { None } else { self.workers().team(wanted) }
     }
 
-    fn crew(&self) -> &Crew {
-        self.crew.get_or_init(|| Crew::new(self.threads))
+    fn workers(&self) -> &Workers {
+        self.workers.get_or_init(|| Workers::new(self.threads))
     }
 }
 
-impl Crew {
-    fn new(threads: usize) -> Crew {
+impl Workers {
+    fn new(threads: usize) -> Workers {
         let shared = Shared {
             job: AtomicPtr::default(),
             shares: (0..threads).map(|_| Share::default()).collect(),
             mailboxes: (1..threads).map(|_| Mailbox::default()).collect(),
         };
-        Crew { shared: Arc::new(shared), workers: Mutex::default() }
+        Workers { shared: Arc::new(shared), handles: Mutex::default() }
     }
 
     fn team(&self, wanted: usize) -> Option<Team<'_>> {
-        let mut workers = self.workers.try_lock().ok()?;
+        let mut workers = self.handles.try_lock().ok()?;
         while workers.len() + 1 < wanted {
             // A budget is an upper bound: if the system has no thread to give, fewer will do.
             let Ok(worker) = self.spawn(workers.len()) else { break };
@@ -148,9 +149,9 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
-        let workers = self.workers.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let workers = self.handles.get_mut().unwrap_or_else(PoisonError::into_inner);
         for (mailbox, worker) in self.shared.mailboxes.iter().zip(&*workers) {
             mailbox.close(worker.thread());
         }
@@ -163,7 +164,7 @@ impl Drop for Crew {
 
 impl Team<'_> {
     /// Cuts `0..tasks` into about `chunks` ranges, and calls `work` once on each.
-    pub fn run(&mut self, tasks: usize, chunks: usize, work: &Work) {
+    pub fn run(&mut self, tasks: usize, chunks: usize, work: &TaskFn) {
         let threads = self.threads;
         let chunks = chunks.clamp(threads, threads * MAX_CHUNKS_PER_THREAD).min(tasks);
         let shares = &self.shared.shares[..threads];

@@ -52,7 +52,7 @@ fn each_thread_starts_on_its_own_share_even_after_sleeping() {
 #[test]
 fn the_caller_does_not_wait_for_a_worker_that_never_starts() {
     let pool = Pool::new(2);
-    pool.crew().workers.lock().unwrap().push(thread::spawn(|| {}));
+    pool.workers().handles.lock().unwrap().push(thread::spawn(|| {}));
     let order = Mutex::new(Vec::new());
     pool.team(2).unwrap().run(16, 16, &|_, range| order.lock().unwrap().extend(range));
     // Its own share, then each time the later half of what is left, always forwards.
@@ -63,7 +63,7 @@ fn the_caller_does_not_wait_for_a_worker_that_never_starts() {
 #[test]
 fn workers_start_when_needed_and_serve_one_caller_at_a_time() {
     let pool = Pool::new(4);
-    let started = || pool.crew().workers.lock().unwrap().len();
+    let started = || pool.workers().handles.lock().unwrap().len();
     assert!(pool.team(1).is_none());
     assert_eq!(started(), 0);
 
@@ -79,7 +79,7 @@ fn workers_start_when_needed_and_serve_one_caller_at_a_time() {
 fn dropping_the_pool_ends_its_workers() {
     let pool = Pool::new(4);
     drop(pool.team(4));
-    let shared = Arc::downgrade(&pool.crew().shared);
+    let shared = Arc::downgrade(&pool.workers().shared);
     drop(pool);
     assert_eq!(shared.strong_count(), 0);
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::{Communicator, Exchange, sum};
 use crate::Error;
+use crate::locks::lock;
 
 /// A sum is made in pieces that fit a core's own cache, each by the first worker to get to it.
 const PIECE_BYTES: usize = 128 << 10;
@@ -14,39 +15,40 @@ const PIECE_BYTES: usize = 128 << 10;
 /// Links so many threads. Sums are taken in the order of the workers, so they are the same bits in
 /// every run. Dropping one link ends the waits of the others for it.
 pub fn replicas(workers: usize, patience: Duration) -> Vec<Arc<dyn Communicator>> {
-    let board = Board { has_left: vec![false; workers], ..Board::default() };
-    let shared = Arc::new(Shared { workers, patience, board: board.into(), news: Condvar::new() });
-    let replica = |rank| Replica { rank, shared: shared.clone(), own: Mutex::default() };
+    let registry = Registry { has_left: vec![false; workers], ..Registry::default() };
+    let group =
+        Arc::new(Group { workers, patience, registry: registry.into(), changed: Condvar::new() });
+    let replica = |rank| Replica { rank, group: group.clone(), state: Mutex::default() };
     (0..workers).map(|rank| Arc::new(replica(rank)) as _).collect()
 }
 
-struct Shared {
+struct Group {
     workers: usize,
     patience: Duration,
-    board: Mutex<Board>,
-    news: Condvar,
+    registry: Mutex<Registry>,
+    changed: Condvar,
 }
 
 #[derive(Default)]
-struct Board {
-    meetings: HashMap<Occasion, Meeting>,
+struct Registry {
+    pending: HashMap<ExchangeId, Rendezvous>,
     has_left: Vec<bool>,
 }
 
 /// A sender and a receiver, or `None` for all workers.
-type Party = Option<(usize, usize)>;
+type Route = Option<(usize, usize)>;
 
-/// A party, and how many exchanges it has had before.
-type Occasion = (Party, u64);
+/// Identifies an exchange: its route, and how many exchanges that route has had before.
+type ExchangeId = (Route, u64);
 
-struct Meeting {
-    /// What each worker has brought.
-    posts: Vec<Option<Arc<Post>>>,
+struct Rendezvous {
+    /// What each worker has posted.
+    posts: Vec<Option<Arc<Contribution>>>,
     /// How many have yet to take their result.
-    takers: usize,
+    readers: usize,
 }
 
-struct Post {
+struct Contribution {
     exchange: Exchange,
     bytes: usize,
     /// The contribution. That of worker 0 becomes the sum.
@@ -61,28 +63,24 @@ struct Piece {
 
 struct Replica {
     rank: usize,
-    shared: Arc<Shared>,
-    own: Mutex<Own>,
+    group: Arc<Group>,
+    state: Mutex<ReplicaState>,
 }
 
 #[derive(Default)]
-struct Own {
+struct ReplicaState {
     tickets: u64,
-    unfinished: HashMap<u64, (Occasion, Exchange)>,
-    /// How many exchanges it has started with each party, as a sender or not.
-    started: HashMap<(Party, bool), u64>,
+    unfinished: HashMap<u64, (ExchangeId, Exchange)>,
+    /// How many exchanges it has started on each route, as a sender or not.
+    started: HashMap<(Route, bool), u64>,
     /// Its contributions that others may still be reading.
-    posted: Vec<Arc<Post>>,
+    posted: Vec<Arc<Contribution>>,
     /// Whole pieces to use again, since fresh memory costs a page fault for each page.
     spare: Vec<Vec<u8>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Own {
-    fn post(&mut self, exchange: &Exchange, parts: Vec<&[u8]>, bytes: usize) -> Arc<Post> {
+impl ReplicaState {
+    fn post(&mut self, exchange: &Exchange, parts: Vec<&[u8]>, bytes: usize) -> Arc<Contribution> {
         let read = self.posted.extract_if(.., |post| Arc::strong_count(post) == 1);
         let pieces = read.filter_map(Arc::into_inner).flat_map(|post| post.pieces);
         let buffers = pieces.filter_map(|piece| Some(piece.into_inner().ok()?.bytes));
@@ -94,13 +92,14 @@ impl Own {
             part.clone_into(&mut bytes);
             RwLock::new(Piece { bytes, is_summed: false })
         });
-        let post = Arc::new(Post { exchange: exchange.clone(), bytes, pieces: pieces.collect() });
+        let post =
+            Arc::new(Contribution { exchange: exchange.clone(), bytes, pieces: pieces.collect() });
         self.posted.push(post.clone());
         post
     }
 }
 
-impl Post {
+impl Contribution {
     fn read(&self, piece: usize, reader: impl FnOnce(&[u8])) {
         reader(&self.pieces[piece].read().unwrap_or_else(PoisonError::into_inner).bytes);
     }
@@ -111,46 +110,47 @@ impl Post {
 }
 
 impl Replica {
-    /// Waits until these workers have come to an occasion, and returns what they brought.
-    fn meet(&self, occasion: Occasion, awaited: &[usize]) -> Result<Vec<Arc<Post>>, Error> {
+    /// Waits until these workers have started an exchange, and returns what they posted.
+    fn meet(&self, id: ExchangeId, awaited: &[usize]) -> Result<Vec<Arc<Contribution>>, Error> {
         let start = Instant::now();
-        let patience = self.shared.patience;
-        let mut board = lock(&self.shared.board);
+        let patience = self.group.patience;
+        let mut registry = lock(&self.group.registry);
         loop {
-            let meeting = board.meetings.get(&occasion);
-            let post = |worker: usize| meeting.and_then(|it| it.posts[worker].clone());
+            let rendezvous = registry.pending.get(&id);
+            let post = |worker: usize| rendezvous.and_then(|it| it.posts[worker].clone());
             let absent: Vec<usize> =
                 awaited.iter().copied().filter(|&it| post(it).is_none()).collect();
             if absent.is_empty() {
                 let posts = awaited.iter().filter_map(|&worker| post(worker)).collect();
-                let meeting = board.meetings.get_mut(&occasion).expect("someone has come");
-                meeting.takers -= 1;
-                if meeting.takers == 0 {
-                    board.meetings.remove(&occasion);
+                let rendezvous = registry.pending.get_mut(&id).expect("a worker has posted");
+                rendezvous.readers -= 1;
+                if rendezvous.readers == 0 {
+                    registry.pending.remove(&id);
                 }
                 return Ok(posts);
             }
-            let gone: Vec<_> = absent.iter().copied().filter(|&it| board.has_left[it]).collect();
+            let gone: Vec<_> = absent.iter().copied().filter(|&it| registry.has_left[it]).collect();
             if !gone.is_empty() {
                 return Err(Error::WorkerLost { workers: gone, waited: None });
             }
             let Some(left) = patience.checked_sub(start.elapsed()) else {
                 return Err(Error::WorkerLost { workers: absent, waited: Some(patience) });
             };
-            let waited = self.shared.news.wait_timeout(board, left);
-            board = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let waited = self.group.changed.wait_timeout(registry, left);
+            registry = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
     /// Refuses a post that does not belong to the exchange that this worker started.
-    fn check_agreement(&self, posts: &[Arc<Post>]) -> Result<(), Error> {
+    fn check_agreement(&self, posts: &[Arc<Contribution>]) -> Result<(), Error> {
         let own = &posts[self.rank];
-        let agrees = |(worker, post): &(usize, &Arc<Post>)| match (&own.exchange, &post.exchange) {
-            (Exchange::AllToAll { received, .. }, Exchange::AllToAll { sent, .. }) => {
-                received[*worker] == sent[self.rank]
-            }
-            (ours, theirs) => (ours, own.bytes) == (theirs, post.bytes),
-        };
+        let agrees =
+            |(worker, post): &(usize, &Arc<Contribution>)| match (&own.exchange, &post.exchange) {
+                (Exchange::AllToAll { received, .. }, Exchange::AllToAll { sent, .. }) => {
+                    received[*worker] == sent[self.rank]
+                }
+                (ours, theirs) => (ours, own.bytes) == (theirs, post.bytes),
+            };
         match posts.iter().enumerate().find(|it| !agrees(it)) {
             None => Ok(()),
             Some((worker, post)) => Err(Error::Exchange(format!(
@@ -161,7 +161,7 @@ impl Replica {
     }
 
     /// Makes the first post the sum of all. Each worker begins at another piece, to share the work.
-    fn add_up(&self, dtype: crate::DType, posts: &[Arc<Post>]) {
+    fn add_up(&self, dtype: crate::DType, posts: &[Arc<Contribution>]) {
         let pieces = posts[0].pieces.len();
         let first = pieces * self.rank / posts.len();
         for index in (first..pieces).chain(0..first) {
@@ -181,11 +181,11 @@ impl Communicator for Replica {
     }
 
     fn workers(&self) -> usize {
-        self.shared.workers
+        self.group.workers
     }
 
     fn patience(&self) -> Duration {
-        self.shared.patience
+        self.group.patience
     }
 
     fn start(&self, exchange: &Exchange, contribution: &[u8]) -> Result<u64, Error> {
@@ -199,38 +199,38 @@ impl Communicator for Replica {
             Exchange::Broadcast { root } if *root != self.rank => Vec::new(),
             _ => contribution.chunks(PIECE_BYTES).collect(),
         };
-        let (party, sends) = match *exchange {
+        let (route, sends) = match *exchange {
             Exchange::Send { to } => (Some((self.rank, to)), true),
             Exchange::Receive { from, .. } => (Some((from, self.rank)), false),
             _ => (None, true),
         };
 
-        let mut own = lock(&self.own);
-        let started = own.started.entry((party, sends)).or_default();
-        let occasion = (party, mem::replace(started, *started + 1));
+        let mut own = lock(&self.state);
+        let started = own.started.entry((route, sends)).or_default();
+        let id = (route, mem::replace(started, *started + 1));
         if sends {
             let post = own.post(exchange, parts, contribution.len());
-            let takers = if party.is_some() { 1 } else { workers };
-            let mut board = lock(&self.shared.board);
-            let meeting = board.meetings.entry(occasion);
-            let meeting = meeting.or_insert_with(|| Meeting { posts: vec![None; workers], takers });
-            meeting.posts[self.rank] = Some(post);
-            self.shared.news.notify_all();
+            let readers = if route.is_some() { 1 } else { workers };
+            let mut registry = lock(&self.group.registry);
+            let rendezvous = registry.pending.entry(id);
+            let rendezvous =
+                rendezvous.or_insert_with(|| Rendezvous { posts: vec![None; workers], readers });
+            rendezvous.posts[self.rank] = Some(post);
+            self.group.changed.notify_all();
         }
         own.tickets += 1;
         let ticket = own.tickets;
-        own.unfinished.insert(ticket, (occasion, exchange.clone()));
+        own.unfinished.insert(ticket, (id, exchange.clone()));
         Ok(ticket)
     }
 
     fn finish(&self, ticket: u64, deliver: &mut dyn FnMut(&[u8])) -> Result<(), Error> {
         let unknown = || Error::Exchange(format!("no exchange has the ticket {ticket}"));
-        let (occasion, exchange) =
-            lock(&self.own).unfinished.remove(&ticket).ok_or_else(unknown)?;
+        let (id, exchange) = lock(&self.state).unfinished.remove(&ticket).ok_or_else(unknown)?;
         match exchange {
             Exchange::Send { .. } => return Ok(()),
             Exchange::Receive { from, bytes } => {
-                let post = &self.meet(occasion, &[from])?[0];
+                let post = &self.meet(id, &[from])?[0];
                 if post.bytes != bytes {
                     let problem = format!("worker {from} sent {} bytes, not {bytes}", post.bytes);
                     return Err(Error::Exchange(problem));
@@ -240,7 +240,7 @@ impl Communicator for Replica {
             }
             _ => {}
         }
-        let posts = self.meet(occasion, &Vec::from_iter(0..self.workers()))?;
+        let posts = self.meet(id, &Vec::from_iter(0..self.workers()))?;
         self.check_agreement(&posts)?;
         match exchange {
             Exchange::AllReduce(dtype) => {
@@ -256,7 +256,7 @@ impl Communicator for Replica {
 
 impl Drop for Replica {
     fn drop(&mut self) {
-        lock(&self.shared.board).has_left[self.rank] = true;
-        self.shared.news.notify_all();
+        lock(&self.group.registry).has_left[self.rank] = true;
+        self.group.changed.notify_all();
     }
 }

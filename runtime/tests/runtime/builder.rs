@@ -69,7 +69,7 @@ impl Builder {
     pub fn scalar_input(&mut self, name: &str) -> Register {
         let from = self.input(name, DType::I64, &[]);
         let value = self.register(0);
-        self.push(Step::ReadSizes { from, to: vec![value] });
+        self.push(PlanStep::ReadSizes { from, to: vec![value] });
         value
     }
 
@@ -111,13 +111,13 @@ impl Builder {
         slot
     }
 
-    pub fn push(&mut self, step: Step) {
+    pub fn push(&mut self, step: PlanStep) {
         self.manifest.plan.steps.push(step);
     }
 
     pub fn compute(&mut self, op: Arithmetic, left: Register, right: Register) -> Register {
         let to = self.register(0);
-        self.push(Step::Compute { op, to, left, right });
+        self.push(PlanStep::Compute { op, to, left, right });
         to
     }
 
@@ -130,19 +130,19 @@ impl Builder {
     /// Makes room in a slot for `n` elements of `i64`.
     pub fn allocate(&mut self, slot: Slot, n: Register, keep: bool) {
         let bytes = self.bytes(n);
-        self.push(Step::Allocate { slot, bytes, keep });
+        self.push(PlanStep::Allocate { slot, bytes, keep });
     }
 
     /// Starts a segment with room for `n` elements of `i64`, and returns where they are.
     pub fn reserve(&mut self, n: Register) -> Place {
         let bytes = self.bytes(n);
-        self.push(Step::Reserve { bytes, tenants: Vec::new() });
+        self.push(PlanStep::Reserve { bytes, buffers: Vec::new() });
         Place::Arena(self.register(0))
     }
 
     pub fn require_at_most(&mut self, name: &str, left: Register, most: i64) {
         let right = self.register(most);
-        self.push(Step::Require {
+        self.push(PlanStep::Require {
             left,
             relation: Relation::AtMost,
             right,
@@ -159,12 +159,12 @@ impl Builder {
         let negated = self.compute(Arithmetic::Mul, index, minus_one);
         let flag = self.compute(Arithmetic::Add, count, negated);
         let exit = self.manifest.plan.steps.len();
-        self.push(Step::Jump { to: 0 });
+        self.push(PlanStep::Jump { to: 0 });
         body(self, index);
-        self.push(Step::Compute { op: Arithmetic::Add, to: index, left: index, right: one });
-        self.push(Step::Jump { to: head });
+        self.push(PlanStep::Compute { op: Arithmetic::Add, to: index, left: index, right: one });
+        self.push(PlanStep::Jump { to: head });
         let to = self.manifest.plan.steps.len() as u32;
-        self.manifest.plan.steps[exit] = Step::JumpUnless { flag, to };
+        self.manifest.plan.steps[exit] = PlanStep::JumpUnless { flag, to };
     }
 
     /// Adds a launch whose only dim is its number of tasks. Each task claims to take 1,000 cycles.
@@ -179,7 +179,7 @@ impl Builder {
 
         let [zero, thousand] = [0, 1000].map(|value| self.register(value));
         let cycles = self.compute(Arithmetic::Mul, tasks, thousand);
-        self.push(Step::Launch(Launch {
+        self.push(PlanStep::Launch(Launch {
             kernel: index,
             buffers: buffers.to_vec(),
             dims: vec![tasks],
@@ -191,7 +191,7 @@ impl Builder {
             faults: Vec::new(),
         }));
         match self.manifest.plan.steps.last_mut() {
-            Some(Step::Launch(launch)) => launch,
+            Some(PlanStep::Launch(launch)) => launch,
             _ => unreachable!(),
         }
     }

@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, iter};
 
 use pdc_format::custom::Operator;
-use pdc_format::{CustomCall, Step};
+use pdc_format::{CustomCall, PlanStep};
 use pdc_runtime::custom::{Failure, Functions};
 use pdc_runtime::{Error, Session, TensorMut};
 
@@ -21,7 +21,7 @@ fn troubled_by(trouble: fn() -> Result<(), Failure>) -> Session {
         dtype: pdc_runtime::DType::I64,
         shape: vec![builder.register(1)],
     };
-    builder.push(Step::Custom(CustomCall {
+    builder.push(PlanStep::Custom(CustomCall {
         operator: Operator::new("Trouble", 1),
         inputs: vec![y],
         outputs: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pdc_format::{Step, Tenant};
+use pdc_format::{ArenaBuffer, PlanStep};
 
 use crate::builder::Builder;
 use crate::models::{scalar, squares};
@@ -26,17 +26,17 @@ fn launches_are_totalled_over_a_loop() {
 
 #[test]
 fn memory_figures_come_from_the_tenants() {
-    fn segment(builder: &mut Builder, bytes: i64, tenants: &[(i64, u32, u32, u32)]) {
-        let tenant = |&(bytes, tensors, born, dies)| Tenant {
+    fn segment(builder: &mut Builder, bytes: i64, buffers: &[(i64, u32, u32, u32)]) {
+        let buffer = |&(bytes, tensors, born, dies)| ArenaBuffer {
             bytes: builder.register(bytes),
             tensors,
             born,
             dies,
             origin: String::new(),
         };
-        let tenants = tenants.iter().map(tenant).collect();
+        let buffers = buffers.iter().map(buffer).collect();
         let bytes = builder.register(bytes);
-        builder.push(Step::Reserve { bytes, tenants });
+        builder.push(PlanStep::Reserve { bytes, buffers });
     }
 
     let mut builder = Builder::new();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::thread;
 
-use pdc_format::{Place, Step, random_key};
+use pdc_format::{Place, PlanStep, random_key};
 use pdc_runtime::{Error, Model, Session, Tensor};
 
 use crate::builder::Builder;
@@ -21,7 +21,7 @@ fn accumulator() -> Model {
     let old = builder.slot();
     let one = builder.register(1);
     builder.require_at_most("x", value, 1000);
-    builder.push(Step::Swap(total, old));
+    builder.push(PlanStep::Swap(total, old));
     builder.require_at_most("x", value, 50);
     builder.allocate(total, one, false);
     builder.launch(kernels::add, &[Place::Slot(total), Place::Slot(old), Place::Input(0)], one);
@@ -121,8 +121,8 @@ fn a_failure_puts_back_states_that_had_gone_round_in_a_ring() {
     let a = builder.state("a", &[1]);
     let b = builder.state("b", &[2]);
     let c = builder.state("c", &[3]);
-    builder.push(Step::Swap(a, b));
-    builder.push(Step::Swap(b, c));
+    builder.push(PlanStep::Swap(a, b));
+    builder.push(PlanStep::Swap(b, c));
     builder.require_at_most("x", x, 0);
     let mut session = builder.load().session();
     for (x, expected) in [(0, [2, 3, 1]), (1, [2, 3, 1]), (0, [3, 1, 2])] {
@@ -137,7 +137,7 @@ fn a_plan_that_loses_a_state_is_caught() {
     let mut builder = Builder::new();
     let state = builder.state("total", &[100]);
     let empty = builder.slot();
-    builder.push(Step::Swap(state, empty));
+    builder.push(PlanStep::Swap(state, empty));
     let mut session = builder.load().session();
     assert!(matches!(session.run([]), Err(Error::InconsistentPlan(_))));
     assert_eq!(total(&session), 100);
@@ -146,7 +146,7 @@ fn a_plan_that_loses_a_state_is_caught() {
 fn two_keys() -> Model {
     let mut builder = Builder::new();
     let keys = [0, 0].map(|value| builder.register(value));
-    keys.into_iter().for_each(|to| builder.push(Step::RandomKey { to }));
+    keys.into_iter().for_each(|to| builder.push(PlanStep::RandomKey { to }));
     builder.report(&keys);
     builder.load()
 }
@@ -183,9 +183,9 @@ fn endless_loops_can_be_cancelled() {
         let mut builder = Builder::new();
         let flag = builder.register(0);
         builder.push(if conditional {
-            Step::JumpUnless { flag, to: 0 }
+            PlanStep::JumpUnless { flag, to: 0 }
         } else {
-            Step::Jump { to: 0 }
+            PlanStep::Jump { to: 0 }
         });
         let mut session = builder.load().session();
         let handle = session.cancel_handle();

@@ -1,6 +1,6 @@
 //! Each step of a plan, and each way in which it can fail.
 
-use pdc_format::{Arithmetic, Axis, DType, FaultKind, Import, Place, Relation, Step};
+use pdc_format::{Arithmetic, Axis, DType, FaultKind, Import, Place, PlanStep, Relation};
 use pdc_runtime::Tensor;
 
 use crate::builder::{Builder, symbolic};
@@ -45,7 +45,7 @@ fn require_with_any_number_of_symbols() {
     for (count, message) in [(0, "sizes differ"), (2, "sizes differ (a = 1, b = 2)")] {
         let mut builder = Builder::new();
         let [left, right] = [1, 2].map(|value| builder.register(value));
-        builder.push(Step::Require {
+        builder.push(PlanStep::Require {
             left,
             relation: Relation::Equal,
             right,
@@ -113,7 +113,7 @@ fn loops_carry_values_by_swapping() {
     builder.repeat(turns, |builder, _| {
         builder.allocate(next, n, false);
         builder.launch(kernels::add, &[next, current, current].map(Place::Slot), n);
-        builder.push(Step::Swap(current, next));
+        builder.push(PlanStep::Swap(current, next));
     });
     builder.output("y", current, n);
     let model = builder.load();
@@ -133,7 +133,7 @@ fn sizes_are_read_from_every_kind_of_place() {
     for from in [input, weights, arena, slot] {
         let to = vec![builder.register(0), builder.register(0)];
         read.extend(&to);
-        builder.push(Step::ReadSizes { from, to });
+        builder.push(PlanStep::ReadSizes { from, to });
     }
     builder.report(&read);
     let model = builder.load();
@@ -147,9 +147,9 @@ fn flags_choose_branches() {
     let mut builder = Builder::new();
     let from = builder.input("x", DType::Bool, &[]);
     let [flag, value] = [9, 10].map(|value| builder.register(value));
-    builder.push(Step::ReadFlag { from, to: flag });
-    builder.push(Step::JumpUnless { flag, to: 3 });
-    builder.push(Step::Compute { op: Arithmetic::Mul, to: value, left: value, right: value });
+    builder.push(PlanStep::ReadFlag { from, to: flag });
+    builder.push(PlanStep::JumpUnless { flag, to: 3 });
+    builder.push(PlanStep::Compute { op: Arithmetic::Mul, to: value, left: value, right: value });
     builder.report(&[flag, value]);
     let model = builder.load();
     assert_eq!(run(&model, &Tensor::new([], [true]).unwrap()), Ok(vec![1, 100]));
@@ -165,7 +165,7 @@ fn faults_name_the_cause_and_the_node() {
     ];
     for (kind, message) in cases {
         let mut builder = lookup();
-        if let Some(Step::Launch(launch)) = builder.manifest.plan.steps.last_mut() {
+        if let Some(PlanStep::Launch(launch)) = builder.manifest.plan.steps.last_mut() {
             launch.faults =
                 Vec::from_iter(kind.map(|kind| pdc_format::Fault { kind, origin: "N".into() }));
         }
@@ -191,10 +191,10 @@ fn kernels_call_their_imports() {
 fn impossible_sizes_are_errors_wherever_they_are_used() {
     type Use = fn(&mut Builder, pdc_format::Register);
     let uses: [Use; 3] = [
-        |builder, bytes| builder.push(Step::Reserve { bytes, tenants: Vec::new() }),
+        |builder, bytes| builder.push(PlanStep::Reserve { bytes, buffers: Vec::new() }),
         |builder, bytes| {
             let slot = builder.slot();
-            builder.push(Step::Allocate { slot, bytes, keep: true });
+            builder.push(PlanStep::Allocate { slot, bytes, keep: true });
         },
         |builder, bytes| {
             let one = builder.register(1);

@@ -45,8 +45,10 @@ pub struct PdcError {
 /// Frees an error. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pdc_error_free(error: *mut PdcError) {
-    // SAFETY: `guarded` made the error, and the caller gives it up.
-    unsafe { crate::pointers::free(error) }
+    if !error.is_null() {
+        // SAFETY: `guarded` boxed the error, and the caller gives it up.
+        drop(unsafe { Box::from_raw(error) });
+    }
 }
 
 impl Drop for PdcError {

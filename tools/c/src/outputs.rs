@@ -58,8 +58,10 @@ pub unsafe extern "C" fn pdc_outputs_get(
     tensor: *mut PdcTensor,
 ) -> *mut PdcError {
     guarded(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (outputs, key) = unsafe { (reference(outputs, "outputs")?, text(name, "name")?) };
+        // SAFETY: the caller vouches for the pointer.
+        let outputs = unsafe { reference(outputs, "outputs") }?;
+        // SAFETY: as above.
+        let key = unsafe { text(name, "name") }?;
         let found = outputs.tensors.tensor(key)?;
         let offsets = &outputs.offsets[key];
         let description = PdcTensor {

@@ -54,12 +54,12 @@ const TYPES: [(PdcType, DType); DType::ALL.len()] = [
 ];
 
 pub(crate) fn number_of(dtype: DType) -> Result<PdcType, Failure> {
-    let found = TYPES.iter().find(|entry| entry.1 == dtype).map(|entry| entry.0);
+    let found = TYPES.iter().find(|&&(_, known)| known == dtype).map(|&(number, _)| number);
     found.ok_or_else(|| Failure::new(PdcCode::Internal, format_args!("{dtype} has no number")))
 }
 
 fn type_of(number: PdcType) -> Result<DType, Failure> {
-    let found = TYPES.iter().find(|entry| entry.0 == number).map(|entry| entry.1);
+    let found = TYPES.iter().find(|&&(known, _)| known == number).map(|&(_, dtype)| dtype);
     found.ok_or_else(|| Failure::argument(format_args!("{number} is no PDC_TYPE_ constant")))
 }
 

@@ -2,7 +2,18 @@
 
 use std::collections::HashMap;
 
-use crate::{Hypothesis, LanguageModel};
+use crate::language::LanguageModel;
+
+/// A label that the search has found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Hypothesis {
+    /// Its classes, with no blanks.
+    pub label: Vec<usize>,
+    /// The logarithm of the probability of those of its alignments that the search has kept, plus
+    /// the language model's score.
+    pub score: f64,
+}
 
 const NEVER: f64 = f64::NEG_INFINITY;
 
@@ -82,7 +93,7 @@ impl<'a, Model: LanguageModel> Search<'a, Model> {
         }
         self.beam = best_first(next.into_iter().map(|it| (it.score(), it)))
             .take(width)
-            .map(|it| it.1)
+            .map(|(_, prefix)| prefix)
             .collect();
     }
 

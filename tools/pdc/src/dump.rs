@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::{fmt, fs};
 
-use pdc_format::{Artifact, FormatError, Manifest, Step};
+use pdc_format::{Artifact, FormatError, Manifest, PlanStep};
 use pdc_ir::{Program, text};
 
 use crate::replace::replace;
@@ -65,13 +65,15 @@ fn levels(bytes: &[u8]) -> Result<String, FormatError> {
 }
 
 fn launches(manifest: &Manifest) -> String {
-    let line = |step: &Step| {
+    let line = |step: &PlanStep| {
         let (action, origins) = match step {
-            Step::Launch(launch) => {
+            PlanStep::Launch(launch) => {
                 let kernel = &manifest.kernels[launch.kernel as usize].name;
                 (format!("launch {kernel}"), launch.origins.join(", "))
             }
-            Step::Custom(call) => (format!("call {:?}", call.operator.name), call.origin.clone()),
+            PlanStep::Custom(call) => {
+                (format!("call {:?}", call.operator.name), call.origin.clone())
+            }
             _ => return None,
         };
         Some(format!("{action}{}{origins}\n", if origins.is_empty() { "" } else { " @ " }))

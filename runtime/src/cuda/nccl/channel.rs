@@ -6,15 +6,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUresult;
+use pdc_format::DType;
 
-use super::call_the_roll;
 use super::library::{BYTES, Comm, Library, SUM, UniqueId, call, element_type};
 use crate::Error;
 use crate::cuda::context::Context;
 use crate::cuda::driver;
+use crate::cuda::gate::Collectives;
 use crate::cuda::stream::Stream;
 use crate::device::Address;
 use crate::workers::{Communicator, Exchange};
+
+/// Waits until every worker has got here. NCCL would wait for ever for one that has died, while the
+/// communicator has a time limit.
+pub(super) fn barrier(peers: &dyn Communicator) -> Result<(), Error> {
+    peers.exchange(&Exchange::AllReduce(DType::I32), &0_i32.to_ne_bytes()).map(drop)
+}
 
 /// Its owner must [`abort`](Self::abort) it in the end.
 pub(super) struct Channel {
@@ -43,7 +50,7 @@ impl Channel {
         }
         let shared = peers.exchange(&Exchange::Broadcast { root: 0 }, &id.0)?;
         id.0 = shared.try_into().map_err(|_| Error::Exchange("NCCL's id came cut short".into()))?;
-        call_the_roll(peers)?;
+        barrier(peers)?;
 
         let mut comm = ptr::null_mut();
         let workers = peers.workers() as i32;
@@ -111,16 +118,6 @@ impl Channel {
         Ok(launched?)
     }
 
-    /// Whether its collectives have left the GPU. It aborts those that have failed or are overdue.
-    pub fn has_ended(&mut self) -> bool {
-        let Some(comm) = self.comm else { return true };
-        self.poll(comm).unwrap_or_else(|failure| {
-            self.failure = Some(failure);
-            self.abort();
-            true
-        })
-    }
-
     fn poll(&mut self, comm: Comm) -> Result<bool, Error> {
         let library = self.library;
         let (stream, _current) = self.stream.enter()?;
@@ -146,5 +143,16 @@ impl Channel {
             // SAFETY: it was live, and is not used again.
             unsafe { (self.library.ncclCommAbort)(comm) };
         }
+    }
+}
+
+impl Collectives for Channel {
+    fn has_ended(&mut self) -> bool {
+        let Some(comm) = self.comm else { return true };
+        self.poll(comm).unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            self.abort();
+            true
+        })
     }
 }

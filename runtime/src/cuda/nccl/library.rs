@@ -16,8 +16,8 @@ const FILE_NAMES: [&str; 2] = ["libnccl.so.2", "libnccl.so"];
 pub(super) type Comm = *mut c_void;
 
 /// An `ncclResult_t`.
-type Code = c_int;
-const SUCCESS: Code = 0;
+type ResultCode = c_int;
+const SUCCESS: ResultCode = 0;
 
 /// An `ncclRedOp_t`.
 pub(super) const SUM: c_int = 0;
@@ -58,17 +58,17 @@ macro_rules! functions {
 }
 
 functions! {
-    ncclGetErrorString(Code) -> *const c_char;
-    ncclGetUniqueId(*mut UniqueId) -> Code;
-    ncclCommInitRank(*mut Comm, c_int, UniqueId, c_int) -> Code;
-    ncclCommGetAsyncError(Comm, *mut Code) -> Code;
-    ncclCommAbort(Comm) -> Code;
-    ncclAllReduce(*const c_void, *mut c_void, usize, c_int, c_int, Comm, CUstream) -> Code;
-    ncclBroadcast(*const c_void, *mut c_void, usize, c_int, c_int, Comm, CUstream) -> Code;
-    ncclSend(*const c_void, usize, c_int, c_int, Comm, CUstream) -> Code;
-    ncclRecv(*mut c_void, usize, c_int, c_int, Comm, CUstream) -> Code;
-    ncclGroupStart() -> Code;
-    ncclGroupEnd() -> Code;
+    ncclGetErrorString(ResultCode) -> *const c_char;
+    ncclGetUniqueId(*mut UniqueId) -> ResultCode;
+    ncclCommInitRank(*mut Comm, c_int, UniqueId, c_int) -> ResultCode;
+    ncclCommGetAsyncError(Comm, *mut ResultCode) -> ResultCode;
+    ncclCommAbort(Comm) -> ResultCode;
+    ncclAllReduce(*const c_void, *mut c_void, usize, c_int, c_int, Comm, CUstream) -> ResultCode;
+    ncclBroadcast(*const c_void, *mut c_void, usize, c_int, c_int, Comm, CUstream) -> ResultCode;
+    ncclSend(*const c_void, usize, c_int, c_int, Comm, CUstream) -> ResultCode;
+    ncclRecv(*mut c_void, usize, c_int, c_int, Comm, CUstream) -> ResultCode;
+    ncclGroupStart() -> ResultCode;
+    ncclGroupEnd() -> ResultCode;
 }
 
 /// Calls a function of the library, and gives a `Result`.
@@ -86,7 +86,7 @@ impl Library {
         LIBRARY.as_ref().ok_or(CudaError::NoNccl)
     }
 
-    pub fn check(&self, function: &'static str, code: Code) -> Result<(), CudaError> {
+    pub fn check(&self, function: &'static str, code: ResultCode) -> Result<(), CudaError> {
         if code == SUCCESS {
             return Ok(());
         }

@@ -1,27 +1,21 @@
 //! Exchanges between GPUs, by NCCL on a stream of their own, so that kernels go on meanwhile.
 
 mod channel;
-mod gate;
 mod library;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use channel::Channel;
-pub(super) use gate::Quiet;
-use gate::{Launching, lock};
-use pdc_format::DType;
+use channel::{Channel, barrier};
 
 use super::context::{Allocation, Context};
+use super::gate::{Collectives, Launching};
 use crate::Error;
 use crate::device::{Address, Device, Link};
+use crate::host_link::HostLink;
+use crate::locks::lock;
 use crate::workers::{Communicator, Exchange};
-
-/// NCCL waits for ever for a worker that does not come. The communicator knows when to give up.
-fn call_the_roll(peers: &dyn Communicator) -> Result<(), Error> {
-    peers.exchange(&Exchange::AllReduce(DType::I32), &0_i32.to_ne_bytes()).map(drop)
-}
 
 /// Memory that NCCL works in while the plan reuses its own.
 struct Staging {
@@ -29,7 +23,7 @@ struct Staging {
     bytes: usize,
 }
 
-enum Unfinished {
+enum InFlight {
     /// The contribution and the result.
     OnGpu([Staging; 2]),
     /// A send of NCCL's holds up its stream until the receiver has got that far, which a ring of
@@ -42,7 +36,7 @@ pub(super) struct Nccl {
     channel: Arc<Mutex<Channel>>,
     peers: Arc<dyn Communicator>,
     tickets: u64,
-    unfinished: HashMap<u64, Unfinished>,
+    in_flight: HashMap<u64, InFlight>,
     spare: Vec<Staging>,
 }
 
@@ -53,7 +47,7 @@ impl Nccl {
             channel: Arc::new(Mutex::new(Channel::open(context, &**peers)?)),
             peers: peers.clone(),
             tickets: 0,
-            unfinished: HashMap::new(),
+            in_flight: HashMap::new(),
             spare: Vec::new(),
         })
     }
@@ -99,21 +93,21 @@ impl Link for Nccl {
             unsafe { device.download(from, given.as_mut_ptr(), bytes) }?;
             device.wait()?;
             let ticket = self.peers.start(exchange, &given)?;
-            self.unfinished.insert(self.tickets, Unfinished::OnHost(ticket));
+            self.in_flight.insert(self.tickets, InFlight::OnHost(ticket));
             return Ok(self.tickets);
         }
         let buffers = [self.staging(bytes)?, self.staging(exchange.result_bytes(bytes))?];
-        let places = buffers.each_ref().map(|staging| staging.allocation.start());
-        self.unfinished.insert(self.tickets, Unfinished::OnGpu(buffers));
+        let [contribution, result] = buffers.each_ref().map(|staging| staging.allocation.start());
+        self.in_flight.insert(self.tickets, InFlight::OnGpu(buffers));
         // SAFETY: the caller vouches for the range, and the staging has the room.
-        unsafe { device.copy(from, places[0], bytes) }?;
+        unsafe { device.copy(from, contribution, bytes) }?;
         // This also ends any copy out of the staging that an earlier exchange left to the device.
         device.wait()?;
-        call_the_roll(&*self.peers)?;
-        // From the roll to the launch nothing may wait for quiet: the others may have launched.
-        let _launching = Launching::on(&self.channel);
+        barrier(&*self.peers)?;
+        // From the barrier to the launch nothing may wait for quiet: the others may have launched.
+        let _launching = Launching::on(self.channel.clone());
         // SAFETY: both have the room, and are freed only once all collectives have ended.
-        unsafe { lock(&self.channel).launch(exchange, places, bytes) }?;
+        unsafe { lock(&self.channel).launch(exchange, [contribution, result], bytes) }?;
         Ok(self.tickets)
     }
 
@@ -124,18 +118,18 @@ impl Link for Nccl {
         to: Address,
         bytes: usize,
     ) -> Result<(), Error> {
-        if let Some(Unfinished::OnGpu(_)) = self.unfinished.get(&ticket) {
+        if let Some(InFlight::OnGpu(_)) = self.in_flight.get(&ticket) {
             self.wait()?;
         }
-        match self.unfinished.remove(&ticket).expect("the machine finishes each exchange once") {
-            Unfinished::OnGpu(buffers) => {
-                let result = buffers[1].allocation.start();
+        match self.in_flight.remove(&ticket).expect("the executor finishes each exchange once") {
+            InFlight::OnGpu(buffers) => {
+                let [_, result] = buffers.each_ref().map(|staging| staging.allocation.start());
                 self.spare.extend(buffers);
                 // SAFETY: the caller vouches for the range, and each run ends with a wait.
                 unsafe { device.copy(result, to, bytes) }
             }
-            Unfinished::OnHost(ticket) => {
-                let mut link = crate::machine::HostLink(self.peers.clone());
+            InFlight::OnHost(ticket) => {
+                let mut link = HostLink(self.peers.clone());
                 // SAFETY: passed on from the caller. Delivery only uploads, which any device can.
                 unsafe { link.finish(device, ticket, to, bytes) }
             }

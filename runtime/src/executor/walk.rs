@@ -2,49 +2,49 @@
 
 use std::time::Instant;
 
-use pdc_format::{ALIGNMENT, Launch, Place, Step};
+use pdc_format::{ALIGNMENT, Launch, Place, PlanStep};
 
-use super::{Controls, Machine};
+use super::{Controls, Executor};
 use crate::Error;
 use crate::bind::Location;
-use crate::device::{Call, Work};
+use crate::device::{KernelCall, Work};
+use crate::loaded::LoadedLevel;
 use crate::memory::Area;
 use crate::profile::Profiler;
-use crate::program::Program;
 use crate::spans::span;
 
-impl Machine {
+impl Executor {
     pub(super) fn walk(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         controls: &Controls,
         profiler: Option<&mut Profiler>,
     ) -> Result<(), Error> {
         let mut position = 0;
-        self.take_steps(program, controls, profiler, &mut position)
-            .map_err(|error| error.in_node(program.manifest.plan.origin(position, &self.registers)))
+        self.take_steps(loaded, controls, profiler, &mut position)
+            .map_err(|error| error.in_node(loaded.manifest.plan.origin(position, &self.registers)))
     }
 
     /// Goes on to the end of the plan, or leaves `position` at the step that fails.
     fn take_steps(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         controls: &Controls,
         mut profiler: Option<&mut Profiler>,
         position: &mut usize,
     ) -> Result<(), Error> {
         let mut next = 0;
-        while let Some(step) = program.manifest.plan.steps.get(next) {
+        while let Some(step) = loaded.manifest.plan.steps.get(next) {
             *position = next;
             next += 1;
             match step {
-                Step::Compute { op, to, left, right } => {
+                PlanStep::Compute { op, to, left, right } => {
                     let Some(value) = op.apply(self.get(*left), self.get(*right)) else {
                         return Err(Error::size_overflow());
                     };
                     self.set(*to, value);
                 }
-                Step::Require { left, relation, right, message, symbols, origin } => {
+                PlanStep::Require { left, relation, right, message, symbols, origin } => {
                     if !relation.holds(self.get(*left), self.get(*right)) {
                         let value = |(name, at): &(String, _)| (name.clone(), self.get(*at));
                         return Err(Error::Requirement {
@@ -54,14 +54,14 @@ impl Machine {
                         });
                     }
                 }
-                Step::Reserve { bytes, tenants } => {
+                PlanStep::Reserve { bytes, buffers } => {
                     let bytes = self.size(*bytes)?;
                     self.memory.allocate(Area::Arena, bytes)?;
                     if let Some(profiler) = &mut profiler {
-                        profiler.reserved(*position, bytes, tenants, &self.registers);
+                        profiler.reserved(*position, bytes, buffers, &self.registers);
                     }
                 }
-                Step::Allocate { slot, bytes, keep } => {
+                PlanStep::Allocate { slot, bytes, keep } => {
                     let area = Area::Slot(*slot);
                     let bytes = self.size(*bytes)?;
                     if let Some(profiler) = &mut profiler {
@@ -76,49 +76,44 @@ impl Machine {
                     }
                     self.memory.resize(area, bytes)?;
                 }
-                Step::Swap(first, second) => self.swap(*first, *second),
-                Step::ReadSizes { from, to } => {
-                    self.read(program, *from, size_of::<i64>() * to.len())?;
+                PlanStep::Swap(first, second) => self.swap(*first, *second),
+                PlanStep::ReadSizes { from, to } => {
+                    self.read(loaded, *from, size_of::<i64>() * to.len())?;
                     for (index, register) in to.iter().enumerate() {
                         self.set(*register, self.words[index]);
                     }
                 }
-                Step::ReadFlag { from, to } => {
-                    self.read(program, *from, size_of::<bool>())?;
+                PlanStep::ReadFlag { from, to } => {
+                    self.read(loaded, *from, size_of::<bool>())?;
                     self.set(*to, i64::from(self.words[0] != 0));
                 }
-                Step::RandomKey { to } => self.set(*to, controls.keys.draw()),
-                Step::Launch(launch) => {
+                PlanStep::RandomKey { to } => self.set(*to, controls.keys.draw()),
+                PlanStep::Launch(launch) => {
                     controls.cancel.check()?;
                     span!(TRACE, "kernel", step = *position, nodes = ?launch.origins);
-                    self.launch(program, launch, *position, profiler.as_deref_mut())?;
+                    self.launch(loaded, launch, *position, profiler.as_deref_mut())?;
                     self.exchanges.progress();
                 }
-                Step::Start(transfer) => {
-                    self.start_exchange(
-                        (program, controls),
-                        *position,
-                        transfer,
-                        profiler.is_some(),
-                    )?;
+                PlanStep::Start(transfer) => {
+                    self.start_exchange(loaded, controls, *position, transfer, profiler.is_some())?;
                 }
-                Step::Finish { start, to } => {
+                PlanStep::Finish { start, to } => {
                     self.finish_exchange(*start as usize, *to, profiler.as_deref_mut())?;
                 }
-                Step::Custom(call) => {
+                PlanStep::Custom(call) => {
                     controls.cancel.check()?;
                     span!(TRACE, "kernel", step = *position, nodes = ?[&call.origin]);
                     let start = Instant::now();
-                    self.call_custom(program, &controls.functions, call)?;
+                    self.call_custom(loaded, &controls.functions, call)?;
                     if let Some(profiler) = &mut profiler {
                         profiler.launched(*position, start, start.elapsed(), 0);
                     }
                 }
-                Step::Jump { to } => {
+                PlanStep::Jump { to } => {
                     controls.cancel.check()?;
                     next = *to as usize;
                 }
-                Step::JumpUnless { flag, to } => {
+                PlanStep::JumpUnless { flag, to } => {
                     controls.cancel.check()?;
                     if self.get(*flag) == 0 {
                         next = *to as usize;
@@ -131,7 +126,7 @@ impl Machine {
 
     fn launch(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         launch: &Launch,
         step: usize,
         profiler: Option<&mut Profiler>,
@@ -154,10 +149,10 @@ impl Machine {
         }
         self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
 
-        for slot in program.manifest.plan.overwritten_by(step) {
+        for slot in loaded.manifest.plan.overwritten_by(step) {
             self.states.note_overwrite(slot);
         }
-        let call = Call { launch, step, arguments: &self.words, work, workers, scratch };
+        let call = KernelCall { launch, step, arguments: &self.words, work, workers, scratch };
         let Some(profiler) = profiler else {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.
             return unsafe { self.memory.device.launch(&call) };
@@ -172,7 +167,7 @@ impl Machine {
     /// Where a place is, if it holds so many bytes.
     pub(super) fn locate(
         &self,
-        program: &Program,
+        loaded: &LoadedLevel,
         place: Place,
         bytes: usize,
     ) -> Result<Location, Error> {
@@ -183,7 +178,7 @@ impl Machine {
         let (location, len) = match place {
             Place::Input(input) => self.bindings.get(input as usize),
             Place::Weights(offset) => {
-                (Location::Weights(offset as usize), program.weights().len() - offset as usize)
+                (Location::Weights(offset as usize), loaded.weights().len() - offset as usize)
             }
             Place::Arena(offset) => on_device(Area::Arena, self.size(offset)?),
             Place::Slot(slot) => on_device(Area::Slot(slot), 0),
@@ -198,16 +193,16 @@ impl Machine {
     /// if the host has no copy.
     pub(super) fn read(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         place: Place,
         bytes: usize,
     ) -> Result<(), Error> {
-        let location = self.locate(program, place, bytes)?;
+        let location = self.locate(loaded, place, bytes)?;
         self.words.clear();
         self.words.resize(bytes.div_ceil(size_of::<i64>()), 0);
         let to: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes];
         // SAFETY: the location has the bytes, and a caller's tensor outlives the run.
-        match unsafe { location.on_host(program, bytes) } {
+        match unsafe { location.on_host(loaded, bytes) } {
             Ok(contents) => to.copy_from_slice(contents),
             Err(from) => {
                 // SAFETY: a trusted plan has written the bytes, and `words` outlives the wait.

@@ -2,24 +2,23 @@
 
 use std::sync::Arc;
 use std::time::Instant;
-use std::{ptr, slice};
 
 use pdc_format::{Pattern, Place, Register, Transfer};
 
-use super::{Controls, Machine};
+use super::{Controls, Executor};
 use crate::Error;
-use crate::device::{Address, Device, Link};
+use crate::device::Link;
+use crate::loaded::LoadedLevel;
 use crate::profile::{ExchangeProfile, Profiler};
-use crate::program::Program;
 use crate::workers::{Communicator, Exchange};
 
-/// A session's dealings with other workers.
+/// The state of a session's exchanges with other workers.
 #[derive(Default)]
 pub(super) struct Exchanges {
     /// Made by the first exchange, with the communicator that it is for.
     link: Option<(Box<dyn Link>, Arc<dyn Communicator>)>,
     unfinished: Vec<Unfinished>,
-    /// Whether the run has begun to deal with the other workers.
+    /// Whether the run has started an exchange.
     has_started: bool,
     /// Whether a run has failed after that. The first exchange of the next could meet a later one of
     /// theirs, and they may have updated states that this worker has not.
@@ -59,7 +58,7 @@ impl Exchanges {
     }
 }
 
-impl Machine {
+impl Executor {
     /// Forgets that the last communicator was out of step.
     pub fn rejoin(&mut self) {
         self.exchanges.is_out_of_step = false;
@@ -67,7 +66,8 @@ impl Machine {
 
     pub(super) fn start_exchange(
         &mut self,
-        (program, controls): (&Program, &Controls),
+        loaded: &LoadedLevel,
+        controls: &Controls,
         step: usize,
         transfer: &Transfer,
         is_profiled: bool,
@@ -75,7 +75,7 @@ impl Machine {
         let peers = controls.communicator.as_ref().ok_or(Error::NoCommunicator)?;
         let given = self.size(transfer.given)?;
         let result_bytes = self.size(transfer.taken)?;
-        let exchange = self.exchange(program, transfer.pattern, result_bytes)?;
+        let exchange = self.exchange(loaded, transfer.pattern, result_bytes)?;
         exchange.check(given, peers.workers())?;
         if exchange.result_bytes(given) != result_bytes {
             let problem = format!("{exchange:?} does not give the {result_bytes} bytes expected");
@@ -122,7 +122,7 @@ impl Machine {
     /// A pattern with its registers and its counts read.
     fn exchange(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         pattern: Pattern,
         bytes: usize,
     ) -> Result<Exchange, Error> {
@@ -143,51 +143,11 @@ impl Machine {
                     bytes.ok_or_else(|| Error::Exchange(format!("cannot exchange {rows} rows")))
                 };
                 let [sent, received] = counts.map(|place| {
-                    self.read(program, place, size_of::<i64>() * workers as usize)?;
+                    self.read(loaded, place, size_of::<i64>() * workers as usize)?;
                     self.words.iter().map(size).collect::<Result<_, Error>>()
                 });
                 Exchange::AllToAll { sent: sent?, received: received? }
             }
         })
-    }
-}
-
-/// The link of a device whose memory is the host's: the communicator itself.
-pub(crate) struct HostLink(pub Arc<dyn Communicator>);
-
-impl Link for HostLink {
-    unsafe fn start(
-        &mut self,
-        _: &mut dyn Device,
-        exchange: &Exchange,
-        from: Address,
-        bytes: usize,
-    ) -> Result<u64, Error> {
-        // SAFETY: the caller vouches for the range.
-        let given = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(from), bytes) };
-        self.0.start(exchange, given)
-    }
-
-    unsafe fn finish(
-        &mut self,
-        device: &mut dyn Device,
-        ticket: u64,
-        to: Address,
-        bytes: usize,
-    ) -> Result<(), Error> {
-        let mut delivered = 0_usize;
-        let mut outcome = Ok(());
-        self.0.finish(ticket, &mut |piece| {
-            let offset = delivered;
-            delivered = offset.saturating_add(piece.len());
-            if outcome.is_ok() && delivered <= bytes {
-                // SAFETY: the piece ends within the range that the caller vouches for.
-                outcome = unsafe { device.upload(piece, to + offset) };
-            }
-        })?;
-        if delivered != bytes {
-            return Err(Error::Exchange(format!("{delivered} bytes came, and not {bytes}")));
-        }
-        outcome
     }
 }

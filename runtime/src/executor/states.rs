@@ -1,6 +1,6 @@
 //! The states of a session, which live in slots between its runs.
 //!
-//! A run updates them in place, so no copy of their old values is kept. Instead the machine follows
+//! A run updates them in place, so no copy of their old values is kept. Instead the executor follows
 //! each old value from slot to slot. If the run fails, those that are whole go back where they were,
 //! and any other state is lost: nothing runs until it has been given a value again.
 
@@ -8,11 +8,11 @@ use std::mem;
 
 use pdc_format::Slot;
 
-use super::{Controls, Machine};
+use super::{Controls, Executor};
 use crate::buffer::Buffer;
 use crate::device::Address;
+use crate::loaded::LoadedLevel;
 use crate::memory::Area;
-use crate::program::Program;
 use crate::tensor::dense_bytes;
 use crate::{Error, TensorView};
 
@@ -31,15 +31,15 @@ pub(super) struct States {
 }
 
 impl States {
-    pub fn new(program: &Program) -> States {
-        let shapes = Vec::from_iter(program.initial_states.iter().map(|it| it.shape.clone()));
+    pub fn new(loaded: &LoadedLevel) -> States {
+        let shapes = Vec::from_iter(loaded.initial_states.iter().map(|it| it.shape.clone()));
         States {
             are_placed: false,
             have_been_placed: false,
             is_lost: vec![false; shapes.len()],
             next_shapes: shapes.clone(),
             shapes,
-            old_values: program.state_in_slot.clone(),
+            old_values: loaded.state_in_slot.clone(),
         }
     }
 
@@ -57,11 +57,11 @@ impl States {
     /// Fails if any of the states with these indices is lost.
     pub fn check(
         &self,
-        program: &Program,
+        loaded: &LoadedLevel,
         states: impl IntoIterator<Item = usize>,
     ) -> Result<(), Error> {
         let lost = states.into_iter().filter(|&state| self.is_lost[state]);
-        let names = Vec::from_iter(lost.map(|state| program.states.entries[state].name.clone()));
+        let names = Vec::from_iter(lost.map(|state| loaded.states.entries[state].name.clone()));
         if names.is_empty() { Ok(()) } else { Err(Error::StatesLost(names)) }
     }
 
@@ -81,8 +81,8 @@ impl States {
         self.old_values[slot.0 as usize] = None;
     }
 
-    pub fn start_run(&mut self, program: &Program) {
-        self.old_values.copy_from_slice(&program.state_in_slot);
+    pub fn start_run(&mut self, loaded: &LoadedLevel) {
+        self.old_values.copy_from_slice(&loaded.state_in_slot);
     }
 
     /// Takes what the run has left in their slots as their values.
@@ -91,7 +91,7 @@ impl States {
     }
 }
 
-impl Machine {
+impl Executor {
     /// Makes the next run start from the initial states.
     pub fn reset(&mut self) {
         self.states.reset();
@@ -103,8 +103,12 @@ impl Machine {
     }
 
     /// The shape of a state that is not lost, if it has a value of its own.
-    pub fn state_shape(&self, program: &Program, state: usize) -> Result<Option<&[usize]>, Error> {
-        self.states.check(program, [state])?;
+    pub fn state_shape(
+        &self,
+        loaded: &LoadedLevel,
+        state: usize,
+    ) -> Result<Option<&[usize]>, Error> {
+        self.states.check(loaded, [state])?;
         Ok(self.states.are_placed.then(|| &self.states.shapes[state][..]))
     }
 
@@ -123,15 +127,15 @@ impl Machine {
     /// Replaces the value of a state with one of a type that it may have.
     pub fn write_state(
         &mut self,
-        program: &Program,
+        loaded: &LoadedLevel,
         controls: &Controls,
         state: usize,
         value: TensorView,
     ) -> Result<(), Error> {
         // What the last run left in other buffers must not count toward the memory limit.
-        self.restart_memory(program, controls);
-        let slot = Area::Slot(program.manifest.states[state].slot);
-        let outcome = self.place_states(program).and_then(|()| {
+        self.restart_memory(loaded, controls);
+        let slot = Area::Slot(loaded.manifest.states[state].slot);
+        let outcome = self.place_states(loaded).and_then(|()| {
             // Growing first leaves the old value whole if there is no room for the new one.
             self.memory.resize(slot, value.as_bytes().len())?;
             self.states.is_lost[state] = true;
@@ -144,14 +148,14 @@ impl Machine {
     }
 
     /// Gives the states' slots their initial values, unless they hold values already.
-    pub(super) fn place_states(&mut self, program: &Program) -> Result<(), Error> {
+    pub(super) fn place_states(&mut self, loaded: &LoadedLevel) -> Result<(), Error> {
         if self.states.are_placed {
             return Ok(());
         }
-        for (state, constant) in program.manifest.states.iter().zip(&program.initial_states) {
+        for (state, constant) in loaded.manifest.states.iter().zip(&loaded.initial_states) {
             let to = self.memory.allocate(Area::Slot(state.slot), constant.bytes);
             let to = to.map_err(|error| error.within("state", &state.name))?;
-            let Some(contents) = program.contents(constant) else {
+            let Some(contents) = loaded.contents(constant) else {
                 // SAFETY: the slot has just been given this size.
                 unsafe { self.memory.device.zero(to, constant.bytes) }?;
                 continue;
@@ -160,10 +164,10 @@ impl Machine {
             unsafe { self.memory.device.upload(contents, to) }?;
             // A session that is reset will want them again, but most never are.
             if !self.states.have_been_placed {
-                program.image.release(contents);
+                loaded.image.release(contents);
             }
         }
-        for (shape, constant) in self.states.shapes.iter_mut().zip(&program.initial_states) {
+        for (shape, constant) in self.states.shapes.iter_mut().zip(&loaded.initial_states) {
             shape.clone_from(&constant.shape);
         }
         self.states.are_placed = true;
@@ -172,8 +176,8 @@ impl Machine {
     }
 
     /// Finds the shapes of what a finished plan has left in the states' slots, and cuts them to that.
-    pub(super) fn measure_states(&mut self, program: &Program) -> Result<(), Error> {
-        for (index, state) in program.manifest.states.iter().enumerate() {
+    pub(super) fn measure_states(&mut self, loaded: &LoadedLevel) -> Result<(), Error> {
+        for (index, state) in loaded.manifest.states.iter().enumerate() {
             let locate = |error: Error| error.within("state", &state.name);
             for varying in &state.varying {
                 self.states.next_shapes[index][varying.axis as usize] =
@@ -187,10 +191,10 @@ impl Machine {
     }
 
     /// Undoes a run that has failed, as far as that can be done.
-    pub(super) fn roll_back_states(&mut self, program: &Program) {
-        let states = &program.manifest.states;
+    pub(super) fn roll_back_states(&mut self, loaded: &LoadedLevel) {
+        let states = &loaded.manifest.states;
         // Each swap brings one old value home, where it stays.
-        for slot in (0..program.manifest.plan.slots).map(Slot) {
+        for slot in (0..loaded.manifest.plan.slots).map(Slot) {
             while let Some(state) = self.states.old_values[slot.0 as usize]
                 && states[state as usize].slot != slot
             {

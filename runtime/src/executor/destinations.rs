@@ -4,14 +4,14 @@ use std::{mem, ptr};
 
 use pdc_format::{ALIGNMENT, DType, Output};
 
-use super::{Machine, Request};
+use super::{Executor, Request};
 use crate::Error;
 use crate::device::Address;
+use crate::loaded::LoadedLevel;
 use crate::memory::Area;
-use crate::program::Program;
 
 /// The caller's memory for one output.
-pub(crate) struct Destination {
+pub(crate) struct OutputBuffer {
     /// The index of the output.
     pub output: usize,
     pub start: Address,
@@ -22,7 +22,7 @@ pub(crate) struct Destination {
     pub shape: Vec<usize>,
 }
 
-impl Machine {
+impl Executor {
     /// Does a run, and leaves some of its outputs at their destinations.
     ///
     /// # Safety
@@ -31,39 +31,39 @@ impl Machine {
     pub unsafe fn run_into(
         &mut self,
         request: Request,
-        destinations: &mut [Destination],
+        destinations: &mut [OutputBuffer],
     ) -> Result<(), Error> {
-        let program = request.program;
-        let mut is_named = vec![false; program.manifest.outputs.len()];
+        let loaded = request.loaded;
+        let mut is_named = vec![false; loaded.manifest.outputs.len()];
         if let Some(to) =
             destinations.iter().find(|to| mem::replace(&mut is_named[to.output], true))
         {
-            return Err(Error::RepeatedOutput(program.manifest.outputs[to.output].name.clone()));
+            return Err(Error::RepeatedOutput(loaded.manifest.outputs[to.output].name.clone()));
         }
-        self.transact(request, |machine, request| {
+        self.transact(request, |executor, request| {
             // SAFETY: the caller vouches for the memory, and the loans end with the transaction.
-            destinations.iter().try_for_each(|to| unsafe { machine.lend(program, to) })?;
-            machine.execute(request)?;
+            destinations.iter().try_for_each(|to| unsafe { executor.lend(loaded, to) })?;
+            executor.execute(request)?;
             // SAFETY: the caller vouches for the memory.
-            destinations.iter_mut().try_for_each(|to| unsafe { machine.deliver(program, to) })
+            destinations.iter_mut().try_for_each(|to| unsafe { executor.deliver(loaded, to) })
         })
     }
 
     /// Has kernels write straight to a destination, if the plan puts nothing else in that slot.
-    unsafe fn lend(&mut self, program: &Program, to: &Destination) -> Result<(), Error> {
-        let Output { slot, dtype, .. } = program.manifest.outputs[to.output];
+    unsafe fn lend(&mut self, loaded: &LoadedLevel, to: &OutputBuffer) -> Result<(), Error> {
+        let Output { slot, dtype, .. } = loaded.manifest.outputs[to.output];
         let is_usable = to.is_host == self.is_host && to.start.is_multiple_of(ALIGNMENT);
         // A run that fails could leave the bytes of an earlier value there, which are no `bool`s.
         let takes_any_bytes = !to.is_host || dtype != DType::Bool;
-        if !(program.is_allocated_once[slot.0 as usize] && is_usable && takes_any_bytes) {
+        if !(loaded.is_allocated_once[slot.0 as usize] && is_usable && takes_any_bytes) {
             return Ok(());
         }
         // SAFETY: it is aligned, and the caller vouches for the rest.
         unsafe { self.memory.lend(slot, to.start, to.capacity) }
     }
 
-    unsafe fn deliver(&mut self, program: &Program, to: &mut Destination) -> Result<(), Error> {
-        let output = &program.manifest.outputs[to.output];
+    unsafe fn deliver(&mut self, loaded: &LoadedLevel, to: &mut OutputBuffer) -> Result<(), Error> {
+        let output = &loaded.manifest.outputs[to.output];
         to.shape = self.measure(output)?;
         let block = self.memory.get(Area::Slot(output.slot));
         if block.len > to.capacity {

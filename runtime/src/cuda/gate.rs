@@ -6,28 +6,30 @@
 //! to launch, or if a worker had died. Such calls wait here instead, outside the driver and with a
 //! limit, and no collective is launched during one.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 
-use super::channel::Channel;
+use crate::locks::lock;
+
+/// A stream that collectives are launched on.
+pub(super) trait Collectives: Send {
+    /// Whether its collectives have left the GPU. It aborts those that have failed or are overdue.
+    fn has_ended(&mut self) -> bool;
+}
 
 struct Gate {
     /// How many threads are launching a collective, and how many hold a [`Quiet`]. One count is 0.
     launching: usize,
     quiet: usize,
     /// Those whose collectives may not have ended.
-    busy: Vec<Arc<Mutex<Channel>>>,
+    busy: Vec<Arc<Mutex<dyn Collectives>>>,
 }
 
 static GATE: Mutex<Gate> = Mutex::new(Gate { launching: 0, quiet: 0, busy: Vec::new() });
 static QUIET_HAS_ENDED: Condvar = Condvar::new();
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// While it lives, no collective of this process is on a GPU.
-pub(in crate::cuda) struct Quiet(());
+pub(super) struct Quiet(());
 
 impl Quiet {
     /// A thread that waits here holds up no launch, since that may be the one that it waits for.
@@ -59,12 +61,12 @@ impl Drop for Quiet {
 pub(super) struct Launching(());
 
 impl Launching {
-    pub fn on(channel: &Arc<Mutex<Channel>>) -> Launching {
+    pub fn on(channel: Arc<Mutex<dyn Collectives>>) -> Launching {
         let gate = QUIET_HAS_ENDED.wait_while(lock(&GATE), |gate| gate.quiet > 0);
         let mut gate = gate.unwrap_or_else(PoisonError::into_inner);
         gate.launching += 1;
-        if !gate.busy.iter().any(|other| Arc::ptr_eq(other, channel)) {
-            gate.busy.push(channel.clone());
+        if !gate.busy.iter().any(|other| Arc::ptr_eq(other, &channel)) {
+            gate.busy.push(channel);
         }
         Launching(())
     }

@@ -12,18 +12,17 @@ mod walk;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub(crate) use destinations::Destination;
+pub(crate) use destinations::OutputBuffer;
 use exchanges::Exchanges;
-pub(crate) use exchanges::HostLink;
 use pdc_format::custom::Functions;
 use pdc_format::{ALIGNMENT, Place, Register, Slot, random_key};
 use states::States;
 
-use crate::bind::{Bindings, Given, Location};
+use crate::bind::{Bindings, InputTensor, Location};
 use crate::device::{Address, Device};
+use crate::loaded::LoadedLevel;
 use crate::memory::{Area, Memory};
 use crate::profile::Profiler;
-use crate::program::Program;
 use crate::workers::Communicator;
 use crate::{CancelHandle, Error, Outputs};
 
@@ -55,15 +54,15 @@ pub(crate) struct Controls {
 
 /// What one run is asked to do.
 pub(crate) struct Request<'a, 'input> {
-    /// The program that the machine was made for.
-    pub program: &'a Program,
+    /// The level that the executor was made for.
+    pub loaded: &'a LoadedLevel,
     pub controls: &'a Controls,
-    pub inputs: &'a mut dyn Iterator<Item = (&'input str, Given<'input>)>,
+    pub inputs: &'a mut dyn Iterator<Item = (&'input str, InputTensor<'input>)>,
     pub profiler: Option<&'a mut Profiler>,
 }
 
-/// Everything that a run changes.
-pub(crate) struct Machine {
+/// Runs the plan of one level for one session, and holds everything that a run changes.
+pub(crate) struct Executor {
     registers: Vec<i64>,
     bindings: Bindings,
     /// The arguments of the current launch, or the sizes being read.
@@ -75,62 +74,62 @@ pub(crate) struct Machine {
     states: States,
 }
 
-impl Machine {
-    pub fn new(program: &Program, device: Box<dyn Device>) -> Machine {
-        Machine {
-            registers: program.manifest.plan.registers.clone(),
-            bindings: Bindings::new(&program.manifest),
+impl Executor {
+    pub fn new(loaded: &LoadedLevel, device: Box<dyn Device>) -> Executor {
+        Executor {
+            registers: loaded.manifest.plan.registers.clone(),
+            bindings: Bindings::new(&loaded.manifest),
             words: Vec::new(),
             is_host: device.is_host(),
             weights: device.weights(),
-            memory: Memory::new(&program.manifest, device),
+            memory: Memory::new(&loaded.manifest, device),
             exchanges: Exchanges::default(),
-            states: States::new(program),
+            states: States::new(loaded),
         }
     }
 
     /// Does a run, and brings its outputs to the host.
     pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
-        let program = request.program;
-        let mut tensors = Vec::with_capacity(program.manifest.outputs.len());
-        self.transact(request, |machine, request| {
-            machine.execute(request)?;
-            for output in &program.manifest.outputs {
+        let loaded = request.loaded;
+        let mut tensors = Vec::with_capacity(loaded.manifest.outputs.len());
+        self.transact(request, |executor, request| {
+            executor.execute(request)?;
+            for output in &loaded.manifest.outputs {
                 // SAFETY: the tensors are neither read nor dropped before the transaction's wait.
-                tensors.push(unsafe { machine.fetch(output) }?);
+                tensors.push(unsafe { executor.fetch(output) }?);
             }
             Ok(())
         })?;
-        Ok(Outputs { directory: program.outputs.clone(), tensors })
+        Ok(Outputs { table: loaded.outputs.clone(), tensors })
     }
 
     /// Gives the device all the work of a run, which leaves each result in its slot.
     fn execute(&mut self, request: Request) -> Result<(), Error> {
-        let Request { program, controls, inputs, mut profiler } = request;
-        program.check_functions(&controls.functions)?;
+        let Request { loaded, controls, inputs, mut profiler } = request;
+        loaded.check_functions(&controls.functions)?;
         self.memory.device.start_run();
-        self.restart_memory(program, controls);
+        self.restart_memory(loaded, controls);
         self.memory.make_room(0)?;
-        self.registers.copy_from_slice(&program.manifest.plan.registers);
-        self.bindings.bind(program, inputs, &mut self.registers)?;
-        self.check_offsets(program)?;
-        self.copy_inputs(program)?;
-        self.place_states(program)?;
-        self.bindings.bind_states(program, &self.states.shapes, &mut self.registers)?;
+        self.registers.copy_from_slice(&loaded.manifest.plan.registers);
+        self.bindings.bind(loaded, inputs, &mut self.registers)?;
+        self.check_offsets(loaded)?;
+        self.copy_inputs(loaded)?;
+        self.place_states(loaded)?;
+        self.bindings.bind_states(loaded, &self.states.shapes, &mut self.registers)?;
         if let Some(profiler) = &mut profiler {
-            for state in &program.manifest.states {
+            for state in &loaded.manifest.states {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);
             }
         }
-        self.walk(program, controls, profiler.as_deref_mut())?;
+        self.walk(loaded, controls, profiler.as_deref_mut())?;
         if let Some(profiler) = profiler {
             profiler.registers.clone_from(&self.registers);
         }
-        self.measure_states(program)
+        self.measure_states(loaded)
     }
 
-    fn restart_memory(&mut self, program: &Program, controls: &Controls) {
-        let kept = if self.states.are_placed() { &program.state_in_slot[..] } else { &[] };
+    fn restart_memory(&mut self, loaded: &LoadedLevel, controls: &Controls) {
+        let kept = if self.states.are_placed() { &loaded.state_in_slot[..] } else { &[] };
         self.memory.restart(kept.iter().map(Option::is_some), controls.memory_limit);
     }
 
@@ -152,18 +151,18 @@ impl Machine {
         }
     }
 
-    fn copy_inputs(&mut self, program: &Program) -> Result<(), Error> {
-        for input in 0..program.manifest.inputs.len() {
+    fn copy_inputs(&mut self, loaded: &LoadedLevel) -> Result<(), Error> {
+        for input in 0..loaded.manifest.inputs.len() {
             let (location, bytes) = self.bindings.get(input);
             if self.in_place(location).is_some() {
                 continue;
             }
-            let name = &program.manifest.inputs[input].name;
+            let name = &loaded.manifest.inputs[input].name;
             let to = self.memory.allocate(Area::Input(input), bytes);
             let to = to.map_err(|error| error.within("input", name))?;
             // SAFETY: the caller's tensor outlives the run, and the copy has its size.
             unsafe {
-                match location.on_host(program, bytes) {
+                match location.on_host(loaded, bytes) {
                     Ok(contents) => self.memory.device.upload(contents, to),
                     Err(from) => self.memory.device.copy(from, to, bytes),
                 }

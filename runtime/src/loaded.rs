@@ -1,15 +1,15 @@
-//! A loaded artifact: verified, with the tables that its sessions share.
+//! The chosen level of an artifact: verified, with the tables that its sessions share.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use pdc_format::custom::Functions;
-use pdc_format::{Artifact, Axis, CustomCall, DType, Manifest, Plan, Step, VaryingAxis};
+use pdc_format::{Artifact, Axis, CustomCall, DType, Manifest, Plan, PlanStep, VaryingAxis};
 
 use crate::image::Image;
-use crate::signature::Directory;
 use crate::tensor::dense_bytes;
+use crate::tensor_table::TensorTable;
 use crate::{Error, LevelInfo, TensorInfo, levels};
 
 /// The default of an input, or the initial value of a state.
@@ -30,7 +30,7 @@ impl Constant {
 }
 
 /// Everything about a model that its sessions share.
-pub(crate) struct Program {
+pub(crate) struct LoadedLevel {
     pub manifest: Manifest,
     pub image: Arc<Image>,
     pub levels: Vec<LevelInfo>,
@@ -38,9 +38,9 @@ pub(crate) struct Program {
     pub code: Range<usize>,
     /// The first call of each custom operator.
     pub custom_calls: Vec<CustomCall>,
-    pub inputs: Directory,
-    pub outputs: Arc<Directory>,
-    pub states: Directory,
+    pub inputs: TensorTable,
+    pub outputs: Arc<TensorTable>,
+    pub states: TensorTable,
     /// One for each input.
     pub defaults: Vec<Option<Constant>>,
     /// One for each state.
@@ -51,14 +51,14 @@ pub(crate) struct Program {
     pub is_allocated_once: Vec<bool>,
 }
 
-impl Program {
+impl LoadedLevel {
     /// Opens the best level that passes the `check`.
     ///
     /// # Safety
     ///
     /// If the image is a valid artifact, its code and plan must be sound to run: kernels stay
     /// inside their buffers and write every byte that is later read or handed out.
-    pub unsafe fn new(image: Arc<Image>, check: levels::Check) -> Result<Program, Error> {
+    pub unsafe fn new(image: Arc<Image>, check: levels::Check) -> Result<LoadedLevel, Error> {
         let artifact = Artifact::parse(image.bytes())?;
         let (levels, manifest, code) = levels::choose(&artifact, check)?;
         let range_of = |part: &[u8]| {
@@ -91,14 +91,14 @@ impl Program {
             state_in_slot[state.slot.0 as usize] = Some(index);
         }
 
-        Ok(Program {
+        Ok(LoadedLevel {
             levels,
             weights: range_of(artifact.weights()),
             code: range_of(code),
             custom_calls: first_custom_calls(&manifest.plan),
-            inputs: Directory::new("input", input_infos),
-            outputs: Arc::new(Directory::new("output", output_infos)),
-            states: Directory::new("state", state_infos),
+            inputs: TensorTable::new("input", input_infos),
+            outputs: Arc::new(TensorTable::new("output", output_infos)),
+            states: TensorTable::new("state", state_infos),
             defaults: defaults.collect(),
             initial_states: initial_states.collect(),
             state_in_slot,
@@ -133,7 +133,7 @@ impl Program {
 fn first_custom_calls(plan: &Plan) -> Vec<CustomCall> {
     let mut seen = HashSet::new();
     let calls = plan.steps.iter().filter_map(|step| match step {
-        Step::Custom(call) => Some(call),
+        PlanStep::Custom(call) => Some(call),
         _ => None,
     });
     calls
@@ -146,11 +146,11 @@ fn allocated_once(plan: &Plan) -> Vec<bool> {
     let mut verdicts = vec![None; plan.slots as usize];
     for step in &plan.steps {
         match step {
-            Step::Allocate { slot, keep, .. } => {
+            PlanStep::Allocate { slot, keep, .. } => {
                 let verdict = &mut verdicts[slot.0 as usize];
                 *verdict = Some(verdict.is_none() && !keep);
             }
-            Step::Swap(first, second) => {
+            PlanStep::Swap(first, second) => {
                 verdicts[first.0 as usize] = Some(false);
                 verdicts[second.0 as usize] = Some(false);
             }

@@ -2,11 +2,11 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use super::{Machine, Request};
+use super::{Executor, Request};
 use crate::Error;
 use crate::spans::span;
 
-impl Machine {
+impl Executor {
     /// Has `work` give the device a whole run, and waits for that. It counts only if both succeed.
     ///
     /// The work calls the embedder's code, which may panic. Even then the device has finished, and
@@ -14,13 +14,13 @@ impl Machine {
     pub(super) fn transact(
         &mut self,
         request: Request,
-        work: impl FnOnce(&mut Machine, Request) -> Result<(), Error>,
+        work: impl FnOnce(&mut Executor, Request) -> Result<(), Error>,
     ) -> Result<(), Error> {
         span!(DEBUG, "run");
-        let program = request.program;
-        self.states.check(program, 0..program.initial_states.len())?;
+        let loaded = request.loaded;
+        self.states.check(loaded, 0..loaded.initial_states.len())?;
         self.exchanges.start_run()?;
-        self.states.start_run(program);
+        self.states.start_run(loaded);
         let had_states = self.states.are_placed();
 
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(self, request)));
@@ -36,7 +36,7 @@ impl Machine {
             self.states.note_failure(error);
         }
         if had_states {
-            self.roll_back_states(program);
+            self.roll_back_states(loaded);
         } else {
             // Their initial values are still among the weights.
             self.states.reset();

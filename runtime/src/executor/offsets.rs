@@ -2,19 +2,19 @@
 
 use pdc_format::ragged::{Entries, check_offsets};
 
-use super::Machine;
+use super::Executor;
 use crate::Error;
-use crate::program::Program;
+use crate::loaded::LoadedLevel;
 
-impl Machine {
-    pub(super) fn check_offsets(&mut self, program: &Program) -> Result<(), Error> {
-        for (input, levels) in program.inputs.levels.iter().enumerate() {
+impl Executor {
+    pub(super) fn check_offsets(&mut self, loaded: &LoadedLevel) -> Result<(), Error> {
+        for (input, levels) in loaded.inputs.levels.iter().enumerate() {
             let mut entries = Entries::Rows(self.bindings.rows(input));
             for &level in levels.iter().rev() {
                 let (location, bytes) = self.bindings.get(level);
                 let mut copy = Vec::<i64>::new();
                 // SAFETY: the input was bound for this run.
-                let offsets = match unsafe { location.on_host(program, bytes) } {
+                let offsets = match unsafe { location.on_host(loaded, bytes) } {
                     Ok([]) => &[],
                     Ok(bytes) => bytemuck::cast_slice(bytes),
                     Err(address) => {
@@ -26,7 +26,7 @@ impl Machine {
                         &copy[..]
                     }
                 };
-                let name = || program.inputs.entries[level].name.clone();
+                let name = || loaded.inputs.entries[level].name.clone();
                 entries = check_offsets(offsets, entries)
                     .map_err(|cause| Error::Offsets { name: name(), cause })?;
             }

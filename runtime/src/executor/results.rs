@@ -2,13 +2,13 @@
 
 use pdc_format::{Axis, Output, Slot};
 
-use super::Machine;
+use super::Executor;
 use crate::buffer::Buffer;
 use crate::memory::Area;
 use crate::tensor::dense_bytes;
 use crate::{Error, Tensor};
 
-impl Machine {
+impl Executor {
     /// Cuts the slot of an output or a state down to the tensor in it.
     pub(super) fn trim(&mut self, slot: Slot, bytes: usize, name: &str) -> Result<(), Error> {
         let found = self.memory.get(Area::Slot(slot)).len;
