@@ -53,7 +53,7 @@ impl Session {
         Session { loaded, backend, pool, controls, executor: Mutex::default(), copies, shapes }
     }
 
-    /// The executor, with the level and the controls that it takes, for a call that may change states.
+    /// The executor and what it takes, for a call that may change the states.
     pub(crate) fn parts(&mut self) -> Result<(&mut Executor, &LoadedLevel, &Controls), Error> {
         self.forget_readings();
         let executor = match self.executor.get_mut().unwrap_or_else(PoisonError::into_inner) {

@@ -95,7 +95,7 @@ fn the_best_level_for_this_machine_runs() {
     }
 }
 
-/// `.ci/targets` links these, and runs those for Linux.
+/// `tests/targets/run.sh` links these, and runs those for Linux.
 #[test]
 fn an_object_file_is_in_the_format_of_its_target_and_holds_the_artifact() {
     let folder = Folder::new();

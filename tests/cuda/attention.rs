@@ -82,7 +82,7 @@ fn plant(inputs: &mut Feed, name: &str, number: impl Fn(usize) -> Option<f64>) {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn each_engine_has_flat_split_and_tall_blocks() {
     // Flat with no keys, with one step and with several; split in 2 and in 3; tall.
     let sizes = [[2, 0], [1, 1], [33, 140], [1, 600], [17, 900], [TALL, 70]];
@@ -126,7 +126,7 @@ fn segment_feed(program: &Program, queries: &[usize], keys: &[usize]) -> Feed {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn segments_see_only_their_own_keys() {
     for (architecture, dtype) in [("sm_90", "f16"), ("sm_80", "f32")] {
         let program = segments(dtype, 1, ["8", "16"]);
@@ -142,7 +142,7 @@ fn segments_see_only_their_own_keys() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn heads_may_have_any_sizes() {
     for (architecture, dtype, tf32, features) in [
         ("sm_90", "f16", false, ["80", "80"]),
@@ -161,7 +161,7 @@ fn heads_may_have_any_sizes() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn tall_blocks_take_wide_deep_and_odd_heads() {
     for (architecture, dtype, tf32, features) in [
         ("sm_90", "f16", false, ["80", "72"]),
@@ -200,7 +200,7 @@ fn window_bias(heads: usize, window: usize) -> String {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_mask_of_positions_holds_inside_and_along_its_edges() {
     let program = attention("attention", "f16", 2, ["8"; 2], &window_bias(2, 100));
     check(&target("sm_90", false), &program, &[], &feeds(&program, &[[1, 700], [150, 200]]));
@@ -209,7 +209,7 @@ fn a_mask_of_positions_holds_inside_and_along_its_edges() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn masked_rows_and_special_values_are_as_in_the_definition() {
     const KEYS: usize = 600;
     for op in ["attention", "guarded_attention"] {

@@ -91,7 +91,7 @@ fn flags_that_make_no_sense() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn no_device() {
     let folder = compiled_for("--arch sm_90");
     let none = [("PDC_EMULATE_DEVICES", "0")];
@@ -102,7 +102,7 @@ fn no_device() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_driver_that_is_too_old() {
     let folder = compiled_for("--arch sm_80");
     let driver = |version| [("PDC_EMULATE_DRIVER", version), ("PDC_EMULATE_ARCH", "90")];
@@ -113,7 +113,7 @@ fn a_driver_that_is_too_old() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn the_wrong_architecture() {
     let folder = compiled_for("--arch sm_86");
     let gpu = |name| [("PDC_EMULATE_ARCH", name)];
@@ -127,7 +127,7 @@ fn the_wrong_architecture() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn device_memory_runs_out() {
     let program = parse(
         r#"%x = input "x" : f32[n, 1]

@@ -40,14 +40,14 @@ fn a_pad_or_a_concat_is_one_kernel_with_its_neighbours() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn joins_are_read_in_place() {
     let sizes = [[0, 2, 1], [1, 0, 0], [1, 1, 1], [3, 4, 2], [35, 9, 5]];
     check(&JOINS.join("\n").replace("; ", "\n"), &["f16x8*", "f16x4*"], &sizes);
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn rows_are_held_by_teams_of_each_size() {
     let mut statements = String::new();
     for length in [2, 5, 24, 52, 197, 384, 776, 2048] {
@@ -73,7 +73,7 @@ fn rows_are_held_by_teams_of_each_size() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn threads_past_the_last_row_do_not_check_what_overwrites_it() {
     // The results are zeros, and they take the place of the divisors.
     let program = parse(
@@ -105,7 +105,7 @@ fn a_slice_leaves_a_product_large_enough_for_its_schedule() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn dividing_a_row_by_a_root_gives_the_bits_of_a_division() {
     let statements = r#"%x = input "x" : f32[n, 4]
         %scales = input "scales" : f32[n, 4]
@@ -143,7 +143,7 @@ fn a_norm_reads_only_its_weights_before_it_waits() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn columns_are_reduced_in_vectors() {
     let statements = [
         case("tokens", "reduce", &["f32[n, m, 36]"], ", sum, axes=[1]"),
@@ -155,7 +155,7 @@ fn columns_are_reduced_in_vectors() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn sums_reach_an_epilogue_unrounded_but_a_step_rounded() {
     // The sums are 2049, which is 2048 in `f16`.
     let product = |epilogue: &str| {
@@ -179,7 +179,7 @@ fn sums_reach_an_epilogue_unrounded_but_a_step_rounded() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_change_of_sign_keeps_the_other_bits_of_a_nan() {
     let program = parse(
         r#"%bits = input "bits" : u16[2]

@@ -73,7 +73,7 @@ pub fn count(name: &CStr) -> i64 {
     unsafe {
         let driver = libc::dlopen(c"libcuda.so".as_ptr(), libc::RTLD_NOW);
         let function = libc::dlsym(driver, c"pdc_emulator_count".as_ptr());
-        assert!(!function.is_null(), "this test runs only under tools/cuda/emulate");
+        assert!(!function.is_null(), "this test runs only under tests/cuda/emulate");
         let function: unsafe extern "C" fn(*const c_char) -> i64 = mem::transmute(function);
         function(name.as_ptr())
     }

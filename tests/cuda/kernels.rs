@@ -6,7 +6,7 @@ use pdc_compiler::Options;
 use pdc_compiler::ir::Interpreter;
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn networks_agree_with_the_interpreter() {
     for (program, sizes) in [
         (networks::transformer(1, 32), &[("batch", 2), ("seq", 37)][..]),
@@ -20,7 +20,7 @@ fn networks_agree_with_the_interpreter() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_product_loads_at_most_a_thirty_second_of_what_a_naive_one_does() {
     const SIZE: usize = 512;
     let program = product("f32", SIZE);

@@ -12,7 +12,7 @@ use crate::sessions::chain;
 use crate::support::{compile, difference, feed, parse, run};
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn all_launches_but_the_first_start_early_unless_the_code_is_for_an_earlier_gpu() {
     let program = chain();
     let inputs = feed(&program, &[("n", 4)]);
@@ -32,7 +32,7 @@ fn all_launches_but_the_first_start_early_unless_the_code_is_for_an_earlier_gpu(
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_product_starts_early_only_on_tensor_cores() {
     for (dtype, starts_early) in [("f16", true), ("f32", false)] {
         let bytes = Source::new(product(dtype, 64), &cuda()).unwrap().compile().unwrap().to_bytes();
@@ -43,7 +43,7 @@ fn a_product_starts_early_only_on_tensor_cores() {
 
 /// The stand-in driver refuses an overlap that the GPU or the driver does not have.
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn graphs_do_without_overlap_on_an_earlier_gpu_or_driver() {
     let folder = folder_with(&chain(), &feed(&chain(), &[("n", 4)]));
     let bench = "bench model.pdir --inputs feed.npz --seconds 0 --profile --backend cuda";
@@ -53,7 +53,7 @@ fn graphs_do_without_overlap_on_an_earlier_gpu_or_driver() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn split_products_stay_right_after_failures_and_beside_other_sessions() {
     // So few results with so long a depth are split between blocks.
     let program = parse(

@@ -35,7 +35,7 @@ fn edit(folder: &Folder, change: impl Fn(usize, &mut Manifest)) {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn only_sm_90_gets_the_level_for_it_and_later_gpus_get_ptx() {
     let gpu = |name| [("PDC_EMULATE_ARCH", name)];
     let both = compiled_for("--arch sm_80,sm_90");
@@ -49,7 +49,7 @@ fn only_sm_90_gets_the_level_for_it_and_later_gpus_get_ptx() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn different_gpus_of_one_process_each_get_their_own_level() {
     let folder = Folder::new();
     let model = r#"pdir 1
@@ -70,7 +70,7 @@ fn different_gpus_of_one_process_each_get_their_own_level() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_gpu_that_lacks_the_shared_memory_gets_the_next_level_or_an_error() {
     let folder = compiled_for("--arch sm_90");
     edit(&folder, |level, manifest| manifest.kernels[0].shared_bytes = [200_000, 90_000][level]);
@@ -81,7 +81,7 @@ fn a_gpu_that_lacks_the_shared_memory_gets_the_next_level_or_an_error() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_launch_of_too_many_blocks_is_an_error_that_names_its_node() {
     let folder = compiled_for("--arch sm_90");
     edit(&folder, |_, Manifest { plan, .. }| {
@@ -112,7 +112,7 @@ fn many_kernels() -> Program {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn many_kernels_are_loaded_as_several_modules() {
     let program = many_kernels();
     let inputs = feed(&program, &[("n", 2)]);
@@ -125,7 +125,7 @@ fn many_kernels_are_loaded_as_several_modules() {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn an_artifact_does_not_depend_on_the_number_of_cores() {
     let folder = folder_with(&many_kernels(), &Vec::new());
     let compile = "compile model.pdir --backend cuda --arch sm_80,sm_90 -o";

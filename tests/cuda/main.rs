@@ -1,7 +1,7 @@
 //! The CUDA backend, with no GPU. Most of these tests are ignored, since they need one of two things:
 //!
 //! ```sh
-//! tools/cuda/emulate cargo test --test cuda -- --ignored --skip nvrtc::
+//! tests/cuda/emulate cargo test --test cuda -- --ignored --skip nvrtc::
 //! LD_LIBRARY_PATH=FOLDER_OF_NVRTC cargo test --test cuda -- --ignored nvrtc::
 //! ```
 

@@ -73,7 +73,7 @@ fn agree(found: Scalar, expected: Scalar, dtype: DType) -> bool {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn every_op_is_defined_at_the_edges_of_its_types() {
     for dtype in TYPES {
         let (program, inputs) = every_op(dtype);
@@ -93,7 +93,7 @@ fn every_op_is_defined_at_the_edges_of_its_types() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_bad_index_is_an_error_and_no_thread_strays_or_hangs() {
     let head = r#"%x = input "x" : f32[n, 8]
                   %i = input "i" : i64[m]"#;

@@ -77,7 +77,7 @@ impl Subject {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_missing_barrier_is_caught() {
     // A product waits before it reads its tiles, and a sum for each warp's share.
     for statements in [PRODUCT, SUM] {
@@ -89,7 +89,7 @@ fn a_missing_barrier_is_caught() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_missing_wait_is_caught() {
     let subject = Subject::new(HALF_PRODUCT);
     let waits =
@@ -101,7 +101,7 @@ fn a_missing_wait_is_caught() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_barrier_that_some_threads_miss_is_caught() {
     let subject = Subject::new(SUM);
     let script = format!("{}s/^/if (threadIdx.x > 0)/", subject.barriers()[0]);
@@ -109,7 +109,7 @@ fn a_barrier_that_some_threads_miss_is_caught() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn an_off_by_one_is_caught() {
     let subject = Subject::new(PRODUCT);
     assert_eq!(subject.edited(r"s/\(70 - /(71 - /"), [Verdict::OutOfBounds; 2]);

@@ -60,7 +60,7 @@ fn products(dtype: &str) -> Program {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn plain_products_fill_and_overhang_their_blocks() {
     check_with(&cuda(), &products("f32"), &["copy_async<16>", "copy_async<4>"], &SIZES, 0.0);
     let others = [
@@ -73,7 +73,7 @@ fn plain_products_fill_and_overhang_their_blocks() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn tensor_cores_take_operands_in_either_order() {
     for (architecture, engine) in ENGINES {
         let mut options = cuda_for(architecture);
@@ -118,7 +118,7 @@ fn check_beside_cpu(options: &Options, program: &Program, signs: &[&str], rows: 
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn many_rows_take_large_blocks() {
     for (architecture, engine) in ENGINES {
         let program = layer("f16", "n", 328, 392);
@@ -128,14 +128,14 @@ fn many_rows_take_large_blocks() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn blocks_share_a_right_operand_that_no_cache_holds() {
     let program = layer("f16", "n", 1280, 8200);
     check_beside_cpu(&cuda(), &program, &["block_column = int(u32(task) /"], &[130]);
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_deep_product_with_few_blocks_is_split() {
     let signs = ["is_last_to_arrive"];
     for (architecture, _) in ENGINES {
@@ -146,7 +146,7 @@ fn a_deep_product_with_few_blocks_is_split() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn threads_past_the_edge_fail_no_check() {
     // Their sums belong to no element, and may be 0 or have been overwritten in place.
     let statements = r#"%a = input "a" : i32[n, 3]
@@ -177,7 +177,7 @@ fn convolutions(dtype: &str) -> Program {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn convolutions_read_their_windows_in_place() {
     let sizes = [[1, 1, 0], [1, 1, 1], [7, 10, 2]];
     check_with(&cuda(), &convolutions("f32"), &["copy_async<16>", "f32x4 sum ="], &sizes, 0.0);

@@ -29,7 +29,7 @@ fn weights(dtype: &str, depth: usize, columns: usize) -> Option<String> {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn few_rows_stream_weights_of_any_depth() {
     let sizes = [0, 1, 2, 4, 5].map(|rows| [rows, 0, 0]);
     // Teams of less than a warp, of several warps, and of a whole block that takes two rounds.
@@ -40,14 +40,14 @@ fn few_rows_stream_weights_of_any_depth() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn the_streamed_operand_may_be_an_input_of_any_size() {
     let sizes = [[1, 0, 3], [2, 1, 1], [3, 70, 0], [1, 2100, 5]];
     check_with(&cuda(), &layer("f32", ["n", "m", "j"], None), &["matmul_rows"], &sizes, 0.0);
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn narrow_weights_are_read_as_they_are_stored() {
     let program = layer("f32", ["n", "1028", "7"], weights("f32", 1028, 7));
     for (format, load) in [

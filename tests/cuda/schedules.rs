@@ -6,7 +6,7 @@
 use crate::harness::{case, check};
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn elementwise_kernels_have_vectors_tails_and_tiles() {
     let statements = [
         case("flat", "mul", &["f32[n, m]"; 2], ""),
@@ -25,7 +25,7 @@ fn elementwise_kernels_have_vectors_tails_and_tiles() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn teams_reduce_along_rows_and_across_them() {
     let statements = [
         case("rows", "reduce", &["f32[n, m]"], ", sum, axes=[1]"),
@@ -48,14 +48,14 @@ fn teams_reduce_along_rows_and_across_them() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_lone_row_of_unknown_length_gets_the_largest_team() {
     let sum = case("y", "reduce", &["f32[n]"], ", sum, axes=[0]");
     check(&sum, &["__launch_bounds__(512"], &[[0, 0, 0], [3, 0, 0], [1500, 0, 0]]);
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn scans_scatters_and_sorts_cross_their_chunks() {
     let statements = [
         case("long", "scan", &["f32[n, m]"], ", sum, axis=1"),

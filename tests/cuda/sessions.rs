@@ -28,7 +28,7 @@ fn interpret(program: &Program, inputs: &Feed) -> Vec<Tensor> {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn sessions_share_one_copy_of_the_weights_and_have_a_stream_each() {
     let model = on_gpu(&chain());
     let inputs = feed(&chain(), &[("n", 4)]);
@@ -39,7 +39,7 @@ fn sessions_share_one_copy_of_the_weights_and_have_a_stream_each() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_repeated_shape_is_one_graph_launch_and_one_wait() {
     let program = chain();
     let mut session = on_gpu(&program).session();
@@ -64,7 +64,7 @@ fn a_repeated_shape_is_one_graph_launch_and_one_wait() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn control_flow_waits_only_for_conditions_that_the_device_computes() {
     let program = parse(
         r#"%start = input "start" : bool[]
@@ -96,7 +96,7 @@ fn control_flow_waits_only_for_conditions_that_the_device_computes() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn threads_run_one_model_at_once() {
     let program = chain();
     let model = on_gpu(&chain());
@@ -116,7 +116,7 @@ fn threads_run_one_model_at_once() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn states_stay_on_the_device_until_they_are_read() {
     let program = parse(
         r#"%x = input "x" : f32[2]
@@ -147,7 +147,7 @@ fn states_stay_on_the_device_until_they_are_read() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_session_survives_running_out_of_memory_and_frees_all_that_it_took() {
     let program = parse(
         r#"%empty = input "empty" : f32[n, 0]
@@ -170,7 +170,7 @@ fn a_session_survives_running_out_of_memory_and_frees_all_that_it_took() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn tensors_larger_than_the_pinned_memory_pass_through_it_in_pieces() {
     const LENGTH: usize = 5_000_001;
     let program = parse(
@@ -186,7 +186,7 @@ fn tensors_larger_than_the_pinned_memory_pass_through_it_in_pieces() {
 
 #[test]
 #[cfg(unix)]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn the_child_of_a_fork_is_refused_the_gpu_and_can_drop_what_it_inherited() {
     let model = on_gpu(&chain());
     let inputs = feed(&chain(), &[("n", 4)]);

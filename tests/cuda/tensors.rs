@@ -27,7 +27,7 @@ fn elements(tensor: &GpuTensor) -> Vec<f32> {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn one_run_feeds_the_next_with_no_copy() {
     let (gpu, mut session, x) = prepare();
     let mut y = gpu.allocate(64).unwrap();
@@ -46,7 +46,7 @@ fn one_run_feeds_the_next_with_no_copy() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn borrowed_memory_need_not_be_aligned() {
     let (gpu, mut session, x) = prepare();
     let [from, to] = [(); 2].map(|()| gpu.upload(x.view()).unwrap());
@@ -58,7 +58,7 @@ fn borrowed_memory_need_not_be_aligned() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn mistakes_are_explained() {
     let (gpu, mut session, x) = prepare();
     let mut cpu = compile(&squares(), &Options::default()).unwrap().session();

@@ -29,7 +29,7 @@ fn loss_after(epochs: u64, options: &Options) -> f64 {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn adam_learns_as_it_does_on_the_cpu_and_its_steps_are_replayed() {
     let early = loss_after(1, &Options::default());
     let expected = loss_after(6, &Options::default());

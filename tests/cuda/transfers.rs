@@ -10,7 +10,7 @@ const COPIES: [&std::ffi::CStr; 3] =
     [c"cuMemcpyHtoDAsync_v2", c"cuMemcpyDtoHAsync_v2", c"transfers"];
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn every_length_arrives_whole_and_only_long_ones_take_a_copy_engine() {
     let program = parse(
         r#"%x = input "x" : u8[n]
@@ -37,7 +37,7 @@ fn every_length_arrives_whole_and_only_long_ones_take_a_copy_engine() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_repeated_run_is_one_graph_with_its_inputs_outputs_and_checks() {
     let mut text = String::from("%at = input \"at\" : i64[1]\n");
     for name in ["a", "b", "c", "d", "e"] {
@@ -71,7 +71,7 @@ fn a_repeated_run_is_one_graph_with_its_inputs_outputs_and_checks() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn copies_that_touch_the_same_bytes_keep_their_order() {
     let program = parse(
         r#"%x = input "x" : i32[2]

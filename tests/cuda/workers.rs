@@ -14,7 +14,7 @@ use crate::folder::Folder;
 use crate::harness::{counting, cuda};
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn collectives_go_by_nccl() {
     thread::scope(|scope| {
         for worker in replicas(3, Duration::from_secs(300)) {
@@ -48,7 +48,7 @@ fn training_folder() -> Folder {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn two_gpus_train_a_sharded_table_as_one_cpu_does() {
     let folder = training_folder();
     folder.succeed(&format!("{TRAIN} -o cpu.pdir"));
@@ -66,7 +66,7 @@ fn two_gpus_train_a_sharded_table_as_one_cpu_does() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn another_thread_may_allocate_and_free_during_collectives() {
     let gpu = Gpu::open(0).unwrap();
     thread::scope(|scope| {
@@ -82,7 +82,7 @@ fn another_thread_may_allocate_and_free_during_collectives() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn a_collective_that_never_ends_is_an_error() {
     let folder = training_folder();
     let train =
@@ -101,7 +101,7 @@ fn a_collective_that_never_ends_is_an_error() {
 /// Runtime packages and wheels have no `.so` without a version. Empty files hide any that there are.
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn libraries_are_found_by_their_versioned_names() {
     let folder = training_folder();
     let search_path = std::env::var("LD_LIBRARY_PATH").unwrap();

@@ -76,7 +76,7 @@ fn cpu_code_gives_what_it_gave() {
 }
 
 #[test]
-#[ignore = "needs tools/cuda/emulate"]
+#[ignore = "needs tests/cuda/emulate"]
 fn emulated_gpu_code_gives_what_it_gave() {
     assert_runs("f32.emulated.pdc", "tiles.in.npz", "f32.out.npz");
 }

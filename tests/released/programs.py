@@ -99,7 +99,7 @@ def check_examples() -> None:
     for example in TESTED_EXAMPLES:
         assert " 0 passed" not in run(rustc(f"examples/{example}", "--test")), example
     assert run(rustc("examples/builder.rs"))
-    rustc("examples/read_line.rs")  # `.ci/ragged` has the recogniser that it needs.
+    rustc("examples/read_line.rs")  # `ragged.sh` has the recogniser that it needs.
     run(PDC, "compile", "examples/digits.pdir", "-o", "digits.pdc")
     assert "is a 3" in run(rustc("runtime/examples/embed.rs"), "digits.pdc")
 

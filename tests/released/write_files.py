@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-EMULATE = Path(__file__).resolve().parents[2] / "tools/cuda/emulate"
+EMULATE = Path(__file__).resolve().parents[2] / "tests/cuda/emulate"
 RANDOM = np.random.default_rng(0)
 
 # Each run's model, and the flags that `tests/released/checkpoints.rs` repeats.

@@ -1,4 +1,4 @@
-"""Races Paddle Inference with oneDNN, on folders that `tools/oracle/export_vision.py` wrote.
+"""Races Paddle Inference with oneDNN, on folders that `tests/oracle/export_vision.py` wrote.
 
 The engines take turns, each in a process of its own, and the best of their medians counts.
 """

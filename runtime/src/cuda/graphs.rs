@@ -25,7 +25,7 @@ const PLANS_KEPT: usize = 16;
 const MIN_CAPACITY: usize = 1024;
 
 /// A graph is evicted only after this many runs without it. If each new graph evicted an old one, a
-/// cycle of more shapes than fit would build a graph on every run, which is slower than having none.
+/// cycle of more shapes than fit would build a graph on every run, which is slower than no graphs.
 const IDLE_RUNS: usize = 256;
 
 /// The most hashes that `seen` holds before it is emptied.

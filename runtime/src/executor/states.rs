@@ -1,6 +1,6 @@
 //! The states of a session, which live in slots between its runs.
 //!
-//! A run updates them in place, so no copy of their old values is kept. Instead the executor follows
+//! A run updates them in place, so no copy of their old values is kept. The executor follows
 //! each old value from slot to slot. If the run fails, those that are whole go back where they were,
 //! and any other state is lost: nothing runs until it has been given a value again.
 

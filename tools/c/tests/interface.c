@@ -1,4 +1,4 @@
-// Tests every function of pdc.h, on examples/baskets.pdir. `.ci/c` builds and runs it.
+// Tests every function of pdc.h, on examples/baskets.pdir. `run.sh` builds and runs it.
 
 #undef NDEBUG
 #include <assert.h>

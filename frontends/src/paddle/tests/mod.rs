@@ -1,6 +1,6 @@
 //! Tests that write Paddle models, import them, and run them on the interpreter.
 //!
-//! Expected values are worked out from each operator's formula. `tools/oracle` compares many more
+//! Expected values are worked out from each operator's formula. `tests/oracle` compares many more
 //! cases with Paddle itself.
 
 mod control;

@@ -36,7 +36,7 @@ use pdc_compiler::ir::text;
 use crate::support::Folder;
 
 const PDC: &str = env!("CARGO_BIN_EXE_pdc");
-const TWO_HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/mpi/two-hosts");
+const TWO_HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/two-hosts");
 
 /// 23 examples in batches of 5: the last of an epoch has 3, which is fewer than four workers.
 const FIFTY_STEPS: &str = "--batch 5 --epochs 10 --optimizer momentum --lr 0.05 --threads 1";

@@ -1,6 +1,6 @@
 """Checks the single operations of the generated headers against NumPy.
 
-It runs on a GPU, or under `tools/cuda/emulate`. Passing on both shows that the emulator's twins are right.
+It runs on a GPU, or under `tests/cuda/emulate`. Passing on both shows that the emulator's twins are right.
 With targets such as sm_90a, it only compiles the kernels.
 """
 

@@ -1,14 +1,10 @@
 #!/usr/bin/env bash
 # Builds the C example and the C tests against both libraries, and runs them, under valgrind too.
-# It takes the pdc to compile with.
-set -euo pipefail
-pdc=$(realpath "$1")
-cd "$(dirname "$0")/.."
-command -v valgrind >/dev/null || { apt-get update -qq && apt-get install -y -qq valgrind; }
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# Usage: run.sh PDC, with the pdc that is to compile the models.
+pdc=$(realpath "${1:?usage: $0 PDC}")
+source "$(dirname "$0")/../../../tests/support/shell.sh"
 
-# `.ci/targets` links the same build of the runtime.
+# `tests/targets/run.sh` links the same build of the runtime.
 cargo build --locked -p pdc-c -p pdc-runtime
 # Valgrind has no AVX-512.
 "$pdc" compile tools/c/examples/baskets.pdir -o "$scratch/baskets.pdc" --cpu x86-64-v2

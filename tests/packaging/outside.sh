@@ -1,9 +1,7 @@
 #!/usr/bin/env bash
 # Follows the README's section on embedding in a new crate, with the last commit's git URL.
-set -euo pipefail
-checkout=$(cd "$(dirname "$0")/.." && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+source "$(dirname "$0")/../support/shell.sh"
+checkout=$PWD
 export PDC_GIT=file://$checkout CARGO_TARGET_DIR=$checkout/target/outside
 
 # The code block of this number in that section.

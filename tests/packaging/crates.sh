@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The documentation has no warnings, and every crate builds from its package alone.
-source "$(dirname "$0")/setup"
+source "$(dirname "$0")/../support/shell.sh"
 
 features=pdc-runtime/cuda,pdc-runtime/ndarray,pdc-runtime/tracing
 # Cargo's own warnings, such as one for two pages of one name, fail no build.

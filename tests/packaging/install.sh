@@ -1,9 +1,7 @@
 #!/usr/bin/env bash
 # Installs pdc from the checkout's path and from its git URL, and uses each in another folder.
-set -euo pipefail
-checkout=$(cd "$(dirname "$0")/.." && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+source "$(dirname "$0")/../support/shell.sh"
+checkout=$PWD
 cp "$checkout"/examples/digits.pdir* "$checkout/examples/smudged.npy" "$scratch"
 cd "$scratch"
 

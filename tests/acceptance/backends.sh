@@ -1,17 +1,14 @@
 #!/usr/bin/env bash
-# Builds target/pdc-llvm, and wants the same verdicts from both backends. `.ci/llvm` installs LLVM.
-source "$(dirname "$0")/setup"
-
-step cargo test --locked -p pdc-codegen -p pdc-compiler --features llvm
-step cargo build --locked --release --features llvm
-cp target/release/pdc target/pdc-llvm
-# This puts the default build back in target/release/pdc.
-step cargo build --locked --release
+# Checks that Cranelift and LLVM pass and refuse the same acceptance cases.
+# Usage: backends.sh PDC, where that pdc was built with the feature `llvm`.
+pdc=$(realpath "${1:?usage: $0 PDC}")
+source "$(dirname "$0")/../support/shell.sh"
+source tests/acceptance/environment.sh
 
 same_verdicts() {
   local backend
   for backend in cranelift llvm; do
-    check_operators --pdc target/pdc-llvm --flags="--backend $backend" "$@" \
+    check_operators --pdc "$pdc" --flags="--backend $backend" "$@" \
       >"target/verdicts-$backend" || { cat "target/verdicts-$backend"; return 1; }
   done
   # What follows a verdict and its case may name a temporary file.

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs examples/sentences on the real MiniLM. With `batching`, it measures that instead.
-source "$(dirname "$0")/setup"
+source "$(dirname "$0")/../support/shell.sh"
+source tests/acceptance/environment.sh
 
 step cargo build --release
 step cargo build --release --locked -p pdc-sentences --examples
@@ -18,4 +19,5 @@ fi
 step cargo test --locked -p pdc-sentences
 step "${compile[@]}" --weights int8 -o target/minilm-int8.pdc
 step "${load[@]}" soak target/minilm-int8.pdc --seconds 60
-step "$python" .ci/similarity.py target/release/examples/similarity target/minilm.pdc "$tokenizer" "$model"
+step "$python" tests/acceptance/similarity.py target/release/examples/similarity \
+  target/minilm.pdc "$tokenizer" "$model"

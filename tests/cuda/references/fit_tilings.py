@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from dumps import Case, tilings
 
-SOURCE = Path(__file__).parents[2] / "codegen/src/schedule/gpu/tiling"
+SOURCE = Path(__file__).parents[3] / "codegen/src/schedule/gpu/tiling"
 MEAN_LOSS, WORST_LOSS = 0.07, 0.25
 
 Constants = dict[str, float]

@@ -65,7 +65,7 @@ def train_with_kills(train: Command, folder: Path, steps: int, chance: random.Ra
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="the folder that holds digits/")
-    default_pdc = Path(__file__).resolve().parents[1] / "target/release/pdc"
+    default_pdc = Path(__file__).resolve().parents[2] / "target/release/pdc"
     parser.add_argument("--pdc", type=Path, default=default_pdc, help="the binary to check")
     parser.add_argument("--seed", type=int, default=0, help="of the shuffle and of the kills")
     arguments = parser.parse_args()

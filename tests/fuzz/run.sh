@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Fuzzes each file reader for SECONDS. Inputs that fail are left in .ci/fuzz/artifacts.
-# Usage: .ci/fuzz.sh SECONDS [FOLDER_OF_MODELS...]
+# Fuzzes each file reader for SECONDS. Inputs that fail are left in tests/fuzz/.crate/artifacts.
+# Usage: tests/fuzz/run.sh SECONDS [FOLDER_OF_MODELS...]
 set -euo pipefail
-seconds=${1:?usage: .ci/fuzz.sh SECONDS [FOLDER_OF_MODELS...]}
+seconds=${1:?usage: tests/fuzz/run.sh SECONDS [FOLDER_OF_MODELS...]}
 models=()
 for folder in "${@:2}"; do models+=("$(realpath "$folder")"); done
-cd "$(dirname "$0")/.."
-corpus=.ci/fuzz/corpus
+cd "$(dirname "$0")/../.."
+crate=tests/fuzz/.crate
+corpus=$crate/corpus
 max_bytes=16384
 
 # Copies the small files that match a pattern into a target's corpus, named by their content.
@@ -50,7 +51,7 @@ for folder in "${models[@]}"; do
 done
 
 for target in text artifact onnx paddle; do
-  cargo fuzz run --fuzz-dir .ci/fuzz --dev --sanitizer none "$target" -- \
+  cargo fuzz run --fuzz-dir "$crate" --dev --sanitizer none "$target" -- \
     -max_total_time="$seconds" -max_len="$max_bytes" -timeout=20 -rss_limit_mb=2048 \
     -verbosity=0 -print_funcs=0 -print_final_stats=1
 done

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # The checks that need a quiet machine. It runs them all, and then fails if any did.
-# `.ci/llvm-full` builds target/pdc-llvm for it, and `.ci/mpi-full` target/pdc-mpi.
-source "$(dirname "$0")/setup"
-[[ -x /usr/bin/time ]] || { apt-get update -qq && apt-get install -y -qq time; }
+# It needs /usr/bin/time, and builds with those features in target/pdc-llvm and target/pdc-mpi.
+source "$(dirname "$0")/../support/shell.sh"
+source tests/acceptance/environment.sh
+
 step cargo build --release
 step cargo bench --no-run --bench '*'
 
@@ -14,22 +15,22 @@ measure() {
 
 zoo=$cases/zoo
 llvm=target/pdc-llvm
-measure "$python" "$tools/race.py" "$zoo"/{minilm,resnet50} --geomean 0.90 --worst 0.80
+measure "$python" "$acceptance/race.py" "$zoo"/{minilm,resnet50} --geomean 0.90 --worst 0.80
 for threads in 1 2; do
-  measure "$python" "$tools/race.py" "$zoo" --threads $threads --geomean 1.10 --worst 0.90
-  measure "$python" "$tools/race.py" "$zoo" --threads $threads --geomean 1.25 --worst 0.95 --pdc $llvm
+  measure "$python" "$acceptance/race.py" "$zoo" --threads $threads --geomean 1.10 --worst 0.90
+  measure "$python" "$acceptance/race.py" "$zoo" --threads $threads --geomean 1.25 --worst 0.95 --pdc $llvm
 done
 measure "$python" tools/bench/inference.py "$zoo"/{minilm,resnet50} --pdc-llvm $llvm --check
 measure "$python" tools/bench/training.py "$zoo/minilm/model.onnx" --pdc-llvm $llvm --check
 measure "$python" tools/bench/generation.py "$zoo/distilgpt2/model.onnx" --check
-measure "$python" "$tools/race.py" "$zoo/minilm" --unpad attention_mask --only 32_padded --worst 3
+measure "$python" "$acceptance/race.py" "$zoo/minilm" --unpad attention_mask --only 32_padded --worst 3
 measure "$python" tools/bench/ragged.py "$zoo/minilm/test_data_set_32_padded" --check
-step "$python" tools/oracle/export_vision.py target/paddle-vision resnet50 mobilenet_v2
+step "$python" tests/oracle/export_vision.py target/paddle-vision resnet50 mobilenet_v2
 measure "$python" tools/bench/paddle_inference.py target/paddle-vision/{resnet50,mobilenet_v2} --check
 measure "$python" tools/bench/scaling.py
 measure "$python" tools/bench/workers.py scaling --check
 measure "$python" tools/bench/workers.py costs --check
-measure bash .ci/sentences batching
+measure bash tests/acceptance/sentences.sh batching
 measure cargo bench --bench embedding
 step target/release/pdc compile "$zoo/distilgpt2/model.onnx" -o target/distilgpt2.pdc
 measure cargo bench --bench decoding -- target/distilgpt2.pdc

@@ -1,6 +1,6 @@
 """Runs the reference kernels on the emulator, with only their single operations replaced.
 
-Usage, under `tools/cuda/emulate`: reference_kernels.py FOLDER
+Usage, under `tests/cuda/emulate`: reference_kernels.py FOLDER
 
 They give right results on an H100, so they must here. Then bugs are planted in them, one at a time,
 and each must give a wrong result or the report that names it.

@@ -1,4 +1,4 @@
-"""Compiles CUDA C and launches its kernels, on a GPU or under `tools/cuda/emulate`."""
+"""Compiles CUDA C and launches its kernels, on a GPU or under `tests/cuda/emulate`."""
 
 import ctypes
 import os
