@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use pdc_files::Foreign;
 use pdc_ir::Origin;
-use pdc_ir::files::Foreign;
 
 /// Why a model could not be imported.
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use pdc_ir::files::{self, Foreign};
+use pdc_files::Foreign;
 
 use crate::Error;
 
@@ -13,14 +13,14 @@ use crate::Error;
 pub struct Reader(fn(&Path) -> io::Result<Bytes>);
 
 impl Reader {
-    pub const COPYING: Reader = Reader(files::read);
+    pub const COPYING: Reader = Reader(pdc_files::read);
 
     /// # Safety
     ///
     /// No file that it opens may change while any of its bytes are in use.
     pub unsafe fn mapping() -> Reader {
         // SAFETY: the caller promises this for every path.
-        Reader(|path| unsafe { files::map(path) })
+        Reader(|path| unsafe { pdc_files::map(path) })
     }
 
     pub fn whole(self, path: &Path) -> Result<Bytes, Error> {

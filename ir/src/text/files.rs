@@ -10,10 +10,11 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use pdc_files::Foreign;
+use pdc_files::draft::{self, Draft, Drafts, behind_links, folder_of};
+
 use super::weights::{Checksum, Keys, Reference};
 use super::{header, printer, reader};
-use crate::draft::{self, Draft, Drafts, behind_links, folder_of};
-use crate::files::{self, Foreign};
 use crate::{Error, ErrorKind, Program, Result};
 
 /// Writes a program to `path`, and its large tensors to that name with `.safetensors` appended. A
@@ -108,7 +109,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
 
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = files::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
+    let read = pdc_files::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
     read.map_err(failure("read", path))?;
     if let Some(foreign) = Foreign::of(&bytes) {
         return Err(Error::new(ErrorKind::Text, format!("{}: {foreign}", path.display())));

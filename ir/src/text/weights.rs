@@ -6,10 +6,36 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
+use pdc_files::safetensors::{self, Contents, Entry, Notes, RESERVED_NAME};
+use pdc_files::{Array, invalid};
 
 use crate::error::ensure;
-use crate::files::safetensors::{self, Contents, Entry, Notes, RESERVED_NAME};
-use crate::{DType, Error, ErrorKind, Result, Tensor, files};
+use crate::{DType, Error, ErrorKind, MAX_RANK, Op, Result, Tensor, evaluate};
+
+impl Array for Tensor {
+    const MAX_RANK: usize = MAX_RANK;
+
+    fn from_stored(dtype: DType, shape: &[usize], bytes: Bytes) -> io::Result<Tensor> {
+        Tensor::from_bytes(dtype, shape, bytes).map_err(invalid)
+    }
+
+    fn dtype(&self) -> DType {
+        Tensor::dtype(self)
+    }
+
+    fn shape(&self) -> &[usize] {
+        Tensor::shape(self)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        Tensor::bytes(self)
+    }
+
+    fn reverse_axes(self) -> io::Result<Tensor> {
+        let reversed = (0..self.shape().len()).rev().collect();
+        evaluate(&Op::Transpose(reversed), &[self]).map_err(invalid)
+    }
+}
 
 /// The CRC-32 of a whole weights file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -78,7 +104,7 @@ impl<'p> Keys<'p> {
     }
 
     pub(super) fn write(&self, sink: impl Write) -> io::Result<Checksum> {
-        let entries = self.keys.iter().map(|(tensor, key)| Entry::new(key, tensor)).collect();
+        let entries = self.keys.iter().map(|(tensor, key)| Entry::new(key, *tensor)).collect();
         let mut summing = Summing { sink: BufWriter::new(sink), hasher: crc32fast::Hasher::new() };
         safetensors::write(&mut summing, entries, &Notes::new())?;
         summing.flush()?;
@@ -133,7 +159,7 @@ impl Weights {
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let file = &self.name;
         let refusal = |cause| Error::new(ErrorKind::Text, cause);
-        let tensor = self.contents.tensor(key);
+        let tensor = self.contents.tensor::<Tensor>(key);
         let tensor = tensor.ok_or_else(|| refusal(format!("{file:?} has no tensor {key:?}")))?;
         let tensor = tensor.map_err(|cause| refusal(format!("in {file:?}, {cause}")))?;
         ensure!(
@@ -155,7 +181,11 @@ fn read(folder: &Path, reference: &Reference) -> io::Result<Bytes> {
     }
     let read_at = |place: PathBuf| {
         let path = place.canonicalize()?;
-        if path.starts_with(folder.canonicalize()?) { files::read(&path) } else { Err(outside()) }
+        if path.starts_with(folder.canonicalize()?) {
+            pdc_files::read(&path)
+        } else {
+            Err(outside())
+        }
     };
     let nowhere = Err(io::ErrorKind::NotFound.into());
     reference.places(folder).into_iter().fold(nowhere, |found, it| found.or_else(|_| read_at(it)))
