@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use fastrand::Rng;
 use pdc_compiler::ir::{Builder, DType, Interpreter, Program, Rewriter, Scalar, Tensor, text};
 use pdc_compiler::{Options, Source, WeightFormat};
+use pdc_passes::target::{CpuTarget, DotProduct, Processor};
 use support::{Feed, assert_agrees, base, difference, feed, parse};
 
 const FORMATS: [WeightFormat; 2] = [WeightFormat::F16, WeightFormat::Int8];
@@ -163,8 +164,9 @@ fn quantised_products_are_exact_in_bytes() {
         });
         assert_agrees(&statements, &program, &feeds);
 
-        for left in [DType::U8, DType::I8] {
-            let options = pdc_passes::Options { dot_product: Some(left), ..Default::default() };
+        for dot_product in [DotProduct::UnsignedBySigned, DotProduct::SignedBySigned] {
+            let processor = Processor::Cpu(CpuTarget::baseline(Some(dot_product)));
+            let options = pdc_passes::Options { processor, ..Default::default() };
             let lowered =
                 pdc_passes::run(program.clone(), &options, |_, _| ControlFlow::Continue(()))
                     .unwrap();

@@ -9,8 +9,9 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use pdc_compiler::ir::{DType, Program, text};
+use pdc_compiler::ir::{Program, text};
 use pdc_compiler::{Backend, Options, Source, Stage};
+use pdc_passes::target::{CpuTarget, DotProduct, GpuTarget, Processor};
 
 use support::{assert_agrees, feed};
 
@@ -50,9 +51,10 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 /// The program before and after the first run of a graph pass.
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
-    let mut options = pdc_passes::Options { dot_product: Some(DType::U8), ..Default::default() };
+    let cpu = CpuTarget::baseline(Some(DotProduct::UnsignedBySigned));
+    let mut options = pdc_passes::Options { processor: Processor::Cpu(cpu), ..Default::default() };
     if FOR_GPU.contains(&name) {
-        options.processor = pdc_passes::Processor::portable_gpu(false);
+        options.processor = Processor::Gpu(GpuTarget::portable(false));
     }
     let after = pdc_passes::run(program.clone(), &options, |pass, result| {
         if pass.name == name {

@@ -13,13 +13,14 @@ use crate::{Error, Machine, Module};
 /// A compiled model.
 pub struct Executable {
     /// Best first.
-    pub(crate) levels: Vec<Level>,
+    pub(crate) levels: Vec<CompiledLevel>,
     pub(crate) weights: Weights,
     /// The platform, unless the code is for a GPU.
     pub(crate) triple: Option<Triple>,
 }
 
-pub(crate) struct Level {
+/// The whole model, for one kind of machine.
+pub(crate) struct CompiledLevel {
     pub name: String,
     pub manifest: Manifest,
     pub code: Vec<u8>,

@@ -9,12 +9,13 @@ use std::slice;
 
 use pdc_format::{ComputeCapability, CudaImage, CudaModule, ImageKind, KernelEntry, Target};
 use pdc_ir::Program;
+use pdc_passes::target::GpuTarget;
 use pdc_passes::{MemoryPlan, Processor};
 
-use crate::executable::{Executable, Level};
-use crate::kernel::Built;
+use crate::executable::{CompiledLevel, Executable};
+use crate::kernel::BuiltKernel;
 use crate::module::entry;
-use crate::nvrtc::{Build, Form, Job, Nvrtc, UsageTable};
+use crate::nvrtc::{Build, ImageForm, Job, Nvrtc, UsageTable};
 use crate::plan::{NamedKernel, Weights};
 use crate::{Error, Module};
 
@@ -26,28 +27,28 @@ const MODULE_SOURCE_BYTES: usize = 24 << 10;
 /// GPUs that run the same kernels.
 #[derive(Clone, Debug)]
 pub struct GpuLevel {
-    processor: Processor,
+    target: GpuTarget,
     /// Each cubin, lowest first, and then any PTX.
-    images: Vec<Form>,
+    images: Vec<ImageForm>,
 }
 
 impl GpuLevel {
     /// The levels for some architectures, best first.
     pub fn all(architectures: &BTreeSet<ComputeCapability>, tf32: bool) -> Vec<GpuLevel> {
         let mut levels = Vec::new();
-        let mut portable = GpuLevel { processor: Processor::portable_gpu(tf32), images: vec![] };
+        let mut portable = GpuLevel { target: GpuTarget::portable(tf32), images: vec![] };
         for &architecture in architectures {
-            let processor = Processor::gpu(architecture, tf32);
-            let is_exact = processor != portable.processor;
-            let cubin = Form { kind: ImageKind::Cubin, architecture, is_exact };
+            let target = GpuTarget::of(architecture, tf32);
+            let is_exact = target != portable.target;
+            let cubin = ImageForm { kind: ImageKind::Cubin, architecture, is_exact };
             if is_exact {
-                levels.push(GpuLevel { processor, images: vec![cubin] });
+                levels.push(GpuLevel { target, images: vec![cubin] });
             } else {
                 portable.images.push(cubin);
             }
         }
         if let Some(&architecture) = architectures.first() {
-            portable.images.push(Form { kind: ImageKind::Ptx, architecture, is_exact: false });
+            portable.images.push(ImageForm { kind: ImageKind::Ptx, architecture, is_exact: false });
             levels.push(portable);
         }
         levels
@@ -55,7 +56,7 @@ impl GpuLevel {
 
     /// What its kernels are scheduled for.
     pub fn processor(&self) -> Processor {
-        self.processor
+        Processor::Gpu(self.target)
     }
 
     /// Whether it has a cubin for just this architecture.
@@ -63,18 +64,18 @@ impl GpuLevel {
         self.cubins().any(|cubin| cubin.architecture == architecture)
     }
 
-    fn cubins(&self) -> impl Iterator<Item = Form> {
+    fn cubins(&self) -> impl Iterator<Item = ImageForm> {
         self.images.iter().copied().filter(|form| form.kind == ImageKind::Cubin)
     }
 
     fn name(&self) -> String {
         let exact = self.images.iter().find(|form| form.is_exact);
-        exact.map_or("cuda".into(), Form::to_string)
+        exact.map_or("cuda".into(), ImageForm::to_string)
     }
 
     /// What to have NVRTC make, for an image. PTX is also a by-product of a cubin.
-    fn made_with(&self, image: Form) -> Form {
-        let cubin = Form { kind: ImageKind::Cubin, ..image };
+    fn made_with(&self, image: ImageForm) -> ImageForm {
+        let cubin = ImageForm { kind: ImageKind::Cubin, ..image };
         if self.images.contains(&cubin) { cubin } else { image }
     }
 }
@@ -87,16 +88,13 @@ impl Executable {
         levels: &[GpuLevel],
     ) -> Result<Executable, Error> {
         let nvrtc = Nvrtc::open()?;
-        let (drafts, weights) = Draft::all(nvrtc, program, memory, levels)?;
-        let jobs = drafts.iter().flat_map(|draft| draft.jobs(draft.level.images.iter().copied()));
-        let jobs: Vec<Job> = jobs.collect();
-        let mut builds = nvrtc.compile(&jobs)?;
-        let mut finished = Vec::new();
-        for draft in &drafts {
-            let count = draft.jobs(draft.level.images.iter().copied()).len();
-            let own: Vec<Build> = builds.drain(..count).collect();
-            finished.push(draft.finish(nvrtc, &own));
-        }
+        let (sources, weights) = LevelSource::all(nvrtc, program, memory, levels)?;
+        // All the levels go to NVRTC together, so that they share the cores. No two levels have an
+        // image of the same form, so each can then pick its own builds.
+        let jobs =
+            sources.iter().flat_map(|source| source.jobs(source.level.images.iter().copied()));
+        let builds = nvrtc.compile(&Vec::from_iter(jobs))?;
+        let finished = sources.iter().map(|source| source.finish(nvrtc, &builds)).collect();
         Ok(Executable { levels: finished, weights, triple: None })
     }
 
@@ -109,9 +107,9 @@ impl Executable {
     ) -> Result<String, Error> {
         let nvrtc = Nvrtc::open()?;
         let mut table = UsageTable::default();
-        for draft in Draft::all(nvrtc, program, memory, levels)?.0 {
-            for build in nvrtc.compile(&draft.jobs(draft.level.cubins()))? {
-                table.add(&build, &draft.module.0.catalogue.kernels);
+        for source in LevelSource::all(nvrtc, program, memory, levels)?.0 {
+            for build in nvrtc.compile(&source.jobs(source.level.cubins()))? {
+                table.add(&build, &source.module.0.catalogue.kernels);
             }
         }
         Ok(table.to_string())
@@ -122,7 +120,7 @@ impl Module {
     /// The kernels as one file of PTX, for the lowest architecture of the level that they are of.
     pub fn ptx_text(&self, level: &GpuLevel) -> Result<String, Error> {
         let nvrtc = Nvrtc::open()?;
-        let form = Form { kind: ImageKind::Ptx, ..level.images[0] };
+        let form = ImageForm { kind: ImageKind::Ptx, ..level.images[0] };
         nvrtc.check(form.architecture)?;
         let job = Job { source: &self.cuda_source(), form };
         Ok(nvrtc.compile(&[job])?.remove(0).ptx)
@@ -130,7 +128,7 @@ impl Module {
 }
 
 /// A level that has been lowered and printed, but not compiled.
-struct Draft<'a> {
+struct LevelSource<'a> {
     level: &'a GpuLevel,
     module: Module,
     /// The plan's kernels in each of an image's modules, and the module's CUDA C.
@@ -139,19 +137,19 @@ struct Draft<'a> {
     transfer: Option<NamedKernel>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> LevelSource<'a> {
     /// One for each level, and the weights that they share.
     fn all(
         nvrtc: &Nvrtc,
         program: &Program,
         memory: &MemoryPlan,
         levels: &'a [GpuLevel],
-    ) -> Result<(Vec<Draft<'a>>, Weights), Error> {
+    ) -> Result<(Vec<LevelSource<'a>>, Weights), Error> {
         let mut weights = Weights::default();
-        let mut drafts = Vec::new();
+        let mut sources = Vec::new();
         for level in levels {
             level.images.iter().try_for_each(|form| nvrtc.check(form.architecture))?;
-            let lowered = crate::plan::lower(program, memory, level.processor, weights)?;
+            let lowered = crate::plan::lower(program, memory, level.processor(), weights)?;
             weights = lowered.catalogue.weights.clone();
             let kernels = &lowered.catalogue.kernels;
             let print = |part: Range<usize>| (part.clone(), crate::cuda::source(&kernels[part]));
@@ -159,23 +157,23 @@ impl<'a> Draft<'a> {
             let transfer = (!kernels.is_empty()).then(transfer_kernel);
             parts
                 .extend(transfer.iter().map(|it| (0..0, crate::cuda::source(slice::from_ref(it)))));
-            drafts.push(Draft { level, module: Module(lowered), parts, transfer });
+            sources.push(LevelSource { level, module: Module(lowered), parts, transfer });
         }
-        Ok((drafts, weights))
+        Ok((sources, weights))
     }
 
     /// What NVRTC must do for some of the images: for each in turn, a job for each module.
-    fn jobs(&self, images: impl Iterator<Item = Form>) -> Vec<Job<'_>> {
+    fn jobs(&self, images: impl Iterator<Item = ImageForm>) -> Vec<Job<'_>> {
         let forms = images.filter(|&image| self.level.made_with(image) == image);
         let jobs = |form| self.parts.iter().map(move |(_, source)| Job { source, form });
         forms.flat_map(jobs).collect()
     }
 
-    fn finish(&self, nvrtc: &Nvrtc, builds: &[Build]) -> Level {
+    fn finish(&self, nvrtc: &Nvrtc, builds: &[Build]) -> CompiledLevel {
         let mut code = Vec::new();
         let mut images = Vec::new();
         for &image in &self.level.images {
-            let Form { kind, architecture, is_exact } = image;
+            let ImageForm { kind, architecture, is_exact } = image;
             let mut modules = Vec::new();
             for build in builds.iter().filter(|build| build.form == self.level.made_with(image)) {
                 let bytes = match kind {
@@ -197,12 +195,12 @@ impl<'a> Draft<'a> {
         let last = self.parts.len().saturating_sub(1) as u32;
         manifest.transfer =
             self.transfer.as_ref().map(|it| KernelEntry { module: last, ..entry(it) });
-        Level { name: self.level.name(), manifest, code }
+        CompiledLevel { name: self.level.name(), manifest, code }
     }
 }
 
 fn transfer_kernel() -> NamedKernel {
-    let Built { kernel, parameters, .. } = crate::schedule::transfer();
+    let BuiltKernel { kernel, parameters, .. } = crate::schedule::transfer();
     NamedKernel { name: "transfer".into(), kernel, parameters }
 }
 

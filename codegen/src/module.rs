@@ -5,7 +5,7 @@ use pdc_format::{Import, KernelEntry, Manifest, Target};
 use pdc_ir::Program;
 use pdc_passes::{MemoryPlan, Processor};
 
-use crate::executable::{Executable, Level};
+use crate::executable::{CompiledLevel, Executable};
 use crate::kernel::Kernel;
 use crate::plan::{Lowered, NamedKernel, PlanText, Weights};
 use crate::{Error, Machine, SourceMap};
@@ -73,7 +73,7 @@ impl Module {
         for (kernel, offset) in manifest.kernels.iter_mut().zip(code.offsets) {
             kernel.offset = offset;
         }
-        let levels = vec![Level { name: machine.name.into(), manifest, code: code.bytes }];
+        let levels = vec![CompiledLevel { name: machine.name.into(), manifest, code: code.bytes }];
         let weights = self.0.catalogue.weights.clone();
         Ok(Executable { levels, weights, triple: Some(machine.triple.clone()) })
     }

@@ -57,7 +57,7 @@ impl Op {
                 let (taps, channels) = operands[1].shape.split_at(conv.windows.len());
                 convolvable(conv, taps, channels[1])
             }
-            Op::PackedConv { conv, taps, outputs } => convolvable(conv, taps, *outputs),
+            Op::PackedConv { conv, taps, outputs, .. } => convolvable(conv, taps, *outputs),
             Op::SegmentReduce(_) => divisible(operands[0], operands[1]).to_vec(),
             Op::SegmentAttention { .. } => {
                 [0, 1].map(|side| divisible(operands[side], operands[3 + side])).concat()

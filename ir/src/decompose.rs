@@ -3,8 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::formula::of;
-use crate::infer::{accumulator, filter_type};
-use crate::winograd::direct_form;
+use crate::infer::accumulator;
+use crate::packed::{direct_form, filter_type};
 use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
 
 impl Builder {
@@ -44,12 +44,12 @@ impl Builder {
                 ragged::define_attention(self, [q, k, v, of_queries, of_keys], *scale)?
             }
             (Op::StopGradient | Op::Barrier, &[x]) => x,
-            (&Op::PackedMatMul { columns }, &[a, panels]) => {
+            (&Op::PackedMatMul { columns, .. }, &[a, panels]) => {
                 let depth = self.shape(a)[self.rank(a) - 1];
                 let b = self.unpack(self.dtype(a), panels, depth, columns)?;
                 self.in_one_type(Op::MatMul, [a, b])?
             }
-            (Op::PackedConv { conv, taps, outputs }, &[x, panels]) => {
+            (Op::PackedConv { conv, taps, outputs, .. }, &[x, panels]) => {
                 let ty = filter_type(conv, self.ty(x), taps, *outputs);
                 let filter = self.unpack_filter(panels, conv, &ty)?;
                 self.in_one_type(Op::Conv(conv.clone()), [x, filter])?

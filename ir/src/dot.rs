@@ -27,7 +27,7 @@ pub fn dot(program: &Program) -> String {
 }
 
 /// Lines of plain text.
-type Label = Vec<String>;
+type Caption = Vec<String>;
 
 /// The number of a drawn node.
 type Id = usize;
@@ -41,7 +41,12 @@ struct Drawing {
 
 impl Drawing {
     /// Draws a graph between ports with these labels, and returns the ports.
-    fn graph(&mut self, graph: &Graph, inputs: Vec<Label>, outputs: Vec<Label>) -> [Vec<Id>; 2] {
+    fn graph(
+        &mut self,
+        graph: &Graph,
+        inputs: Vec<Caption>,
+        outputs: Vec<Caption>,
+    ) -> [Vec<Id>; 2] {
         let ports = [inputs, outputs].map(|labels| {
             labels.iter().map(|label| self.shape(label, ", shape=ellipse")).collect::<Vec<_>>()
         });

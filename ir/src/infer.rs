@@ -1,9 +1,9 @@
 //! The type rule of each op.
 
-use pdc_format::abi::{PANEL, Tile};
+use pdc_format::abi::Tile;
 
 use crate::error::ensure;
-use crate::winograd::{direct_form, points_type};
+use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
 use crate::{
     BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
     UnaryOp, Window,
@@ -161,14 +161,16 @@ impl Op {
             {
                 attention(q, k, v, bias.first().copied())?
             }
-            (&Op::PackedMatMul { columns }, [a, panels]) => {
+            (&Op::PackedMatMul { columns, kernel }, [a, panels]) => {
                 ensure!(a.rank() >= 2, Type, "cannot multiply {a}: it is no matrix");
                 let batch = &a.shape[..a.rank() - 2];
                 let depth = a.shape[a.rank() - 1];
                 let shared = Type::new(a.dtype, [depth, columns]);
                 let batched = Type::new(a.dtype, batch.iter().chain(&shared.shape).copied());
                 let b = [shared, batched].into_iter().find(|b| is_packed(a, b, panels));
-                matmul(a, &b.ok_or_else(|| not_packed(panels))?)?
+                let result = matmul(a, &b.ok_or_else(|| not_packed(panels))?)?;
+                is_kernel(kernel, Tile::product(a.dtype, panels.dtype), [a, panels])?;
+                result
             }
             (Op::WinogradConv { conv, axes, outputs }, [x, panels, points, is_suitable]) => {
                 let taps: Vec<usize> = axes.iter().map(|axis| axis.taps()).collect();
@@ -181,16 +183,17 @@ impl Op {
                 is_flag(is_suitable)?;
                 result
             }
-            (Op::PackedConv { conv, taps, outputs }, [x, panels]) => {
+            (Op::PackedConv { conv, taps, outputs, kernel }, [x, panels]) => {
                 let filter = filter_type(conv, x, taps, *outputs);
                 let result = convolution(conv, x, &filter)?;
                 let channels = x.shape[x.rank() - 1];
-                let types = [x.dtype, panels.dtype];
-                let has_tile = types == [DType::F32; 2] || !conv.is_depthwise(channels, *outputs);
+                let fitting = conv.kernel([x.dtype, panels.dtype], channels, *outputs);
+                let has_tile = fitting.is_some() || !conv.is_depthwise(channels, *outputs);
                 ensure!(has_tile, Type, "a depthwise {name} takes only f32");
                 if !is_packed(x, &filter_matrices(conv, &filter), panels) {
                     return Err(not_packed(panels));
                 }
+                is_kernel(*kernel, fitting, [x, panels])?;
                 result
             }
             _ => {
@@ -336,41 +339,21 @@ fn attention(q: &Type, k: &Type, v: &Type, bias: Option<&Type>) -> Result<Type> 
     Ok(ty([batch, queries, heads, width]))
 }
 
-/// How many rows of a packed matrix interleave: the elements of the left operand in 32 bits.
-pub(crate) fn interleaved_rows(dtype: DType) -> usize {
-    (4 / dtype.size()).max(1)
-}
-
-/// The type of `[batch..., rows, columns]` once it is packed for a `left` operand.
-pub(crate) fn packed(left: DType, matrices: &Type) -> Type {
-    let (batch, matrix) = matrices.shape.split_at(matrices.rank() - 2);
-    let rows = interleaved_rows(left);
-    let panels = [matrix[1].ceil_div(PANEL), matrix[0].floor_div(rows), (PANEL * rows).into()];
-    Type::new(matrices.dtype, batch.iter().copied().chain(panels))
-}
-
 /// Whether a tile kernel multiplies `left` by these panels, as matrices of the given shape.
 fn is_packed(left: &Type, matrices: &Type, panels: &Type) -> bool {
     Tile::product(left.dtype, panels.dtype).is_some()
-        && packed(left.dtype, matrices).shape == panels.shape
+        && panels_type(left.dtype, matrices).shape == panels.shape
+}
+
+/// Checks that a packed op's `kernel` is the one `fitting` its operands.
+fn is_kernel(kernel: Tile, fitting: Option<Tile>, [left, panels]: [&Type; 2]) -> Result<()> {
+    let name = kernel.name();
+    ensure!(fitting == Some(kernel), Type, "the kernel {name} cannot take {left} and {panels}");
+    Ok(())
 }
 
 fn not_packed(panels: &Type) -> Error {
     Error::new(ErrorKind::Type, format!("{panels} is not the packed form of the weights"))
-}
-
-/// The type of a packed convolution's weights before they were packed.
-pub(crate) fn filter_type(conv: &Conv, x: &Type, taps: &[Dim], outputs: Dim) -> Type {
-    let per_group = x.shape.last().map_or(Dim::ZERO, |channels| channels.floor_div(conv.groups));
-    Type::new(x.dtype, taps.iter().copied().chain([per_group, outputs]))
-}
-
-/// A filter as the matrices that are packed: one for each group, or one in all if depthwise.
-pub(crate) fn filter_matrices(conv: &Conv, filter: &Type) -> Type {
-    let (rows, outputs) = filter.shape.split_at(filter.rank() - 1);
-    let depthwise = conv.is_depthwise(rows[rows.len() - 1] * conv.groups, outputs[0]);
-    let groups = if depthwise { 1 } else { conv.groups };
-    Type::new(filter.dtype, [groups.into(), rows.iter().product(), outputs[0].floor_div(groups)])
 }
 
 fn is_flag(ty: &Type) -> Result<()> {

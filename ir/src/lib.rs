@@ -19,6 +19,7 @@
 mod builder;
 mod collective;
 mod condition;
+mod convolution;
 pub mod custom;
 mod decompose;
 mod dim;
@@ -31,6 +32,7 @@ mod interpreter;
 mod labels;
 mod mode;
 mod op;
+pub mod packed;
 mod program;
 pub mod ragged;
 mod rewrite;
@@ -39,23 +41,20 @@ mod tensor;
 pub mod text;
 mod types;
 mod verify;
-mod winograd;
 
 pub use builder::{Builder, MAX_NESTING, Spread};
 pub use collective::Collective;
 pub use condition::Condition;
+pub use convolution::{Conv, Window, WinogradAxis};
 pub use dim::{Atom, Dim, Symbol, Term};
 pub use dot::dot;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Amendment, Graph, Node, Origin, Region, Value};
 pub use interpreter::{Interpreter, evaluate};
-pub use op::{
-    BinaryOp, CompareOp, Conv, Op, OpClass, Real, ReduceOp, Requirement, Span, UnaryOp, Window,
-};
+pub use op::{BinaryOp, CompareOp, Op, OpClass, Real, ReduceOp, Requirement, Span, UnaryOp};
 pub use pdc_format::{Arithmetic, Class, DType, Element, Relation, bf16, f16};
 pub use program::{Input, Program, State};
 pub use rewrite::Rewriter;
 pub use tensor::{Scalar, Tensor};
 pub use types::{MAX_RANK, Type, inverse_permutation};
 pub use verify::verify;
-pub use winograd::Winograd;

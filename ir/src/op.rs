@@ -1,7 +1,11 @@
 //! The operations of the graph. [`Interpreter`](crate::Interpreter) defines each exactly.
 
+use pdc_format::abi::Tile;
+
 use crate::custom::Custom;
-use crate::{Collective, Condition, DType, Dim, Region, Scalar, Symbol, Tensor, Type, Winograd};
+use crate::{
+    Collective, Condition, Conv, DType, Dim, Region, Scalar, Symbol, Tensor, Type, WinogradAxis,
+};
 
 /// Declares an enum whose variants have a name in the text form.
 macro_rules! named_enum {
@@ -180,39 +184,6 @@ impl Span {
     }
 }
 
-/// How a window moves along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Window {
-    /// The distance between windows.
-    pub stride: usize,
-    /// The distance between the taps of a window.
-    pub dilation: usize,
-    /// Padding before the axis.
-    pub low: Dim,
-    /// Padding after the axis.
-    pub high: Dim,
-}
-
-impl Window {
-    /// Every position, with adjacent taps and no padding.
-    pub const DENSE: Window = Window { stride: 1, dilation: 1, low: Dim::ZERO, high: Dim::ZERO };
-
-    /// How many whole windows of `taps` taps fit an axis of size `length`.
-    pub fn count(&self, length: Dim, taps: Dim) -> Dim {
-        let reach = (taps - 1) * self.dilation + 1;
-        (length + self.low + self.high - reach).floor_div(self.stride) + 1
-    }
-}
-
-/// The geometry of a convolution.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conv {
-    /// One for each spatial axis.
-    pub windows: Vec<Window>,
-    /// Into how many independent groups the channels split.
-    pub groups: usize,
-}
-
 /// A check on sizes that could not be decided at compile time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
@@ -311,16 +282,17 @@ pub enum Op {
     /// computed from it is so computed again, rather than kept in memory or folded into a constant.
     Barrier,
     /// `(a, panels)`: `MatMul` by a matrix of so many `columns`, in the layout of
-    /// [`Builder::pack`](crate::Builder::pack). The two may have the element types of any
-    /// [tile kernel](pdc_format::abi::Tile::product).
-    PackedMatMul { columns: Dim },
+    /// [`Builder::pack`](crate::Builder::pack). `kernel` is the tile kernel that computes it, which
+    /// must take the element types of the two operands.
+    PackedMatMul { columns: Dim, kernel: Tile },
     /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
-    /// of [`Builder::pack_filter`](crate::Builder::pack_filter).
-    PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim },
+    /// of [`Builder::pack_filter`](crate::Builder::pack_filter), and by this tile `kernel`.
+    PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim, kernel: Tile },
     /// `(x, panels, points, is_suitable)`: `PackedConv` with so many `outputs`, which may be computed
     /// in tiles along its `axes` if the `bool` scalar is set. The `points` must be the same weights,
-    /// as [`Builder::winograd_conv`](crate::Builder::winograd_conv) transforms them.
-    WinogradConv { conv: Conv, axes: Vec<Winograd>, outputs: usize },
+    /// as the `winograd` pass transforms them. Only a schedule reads those: the interpreter computes
+    /// the `PackedConv`.
+    WinogradConv { conv: Conv, axes: Vec<WinogradAxis>, outputs: usize },
 
     /// `()`, no result: fails the run unless a condition on sizes holds.
     Require(Box<Requirement>),
@@ -469,6 +441,19 @@ impl Op {
         matches!(self, Op::PackedMatMul { .. } | Op::PackedConv { .. } | Op::WinogradConv { .. })
     }
 
+    /// Whether it is a matrix product or a convolution, packed or not.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Op::MatMul | Op::Conv(_)) || self.is_packed()
+    }
+
+    /// Whether it is one of the forms of attention.
+    pub fn is_attention(&self) -> bool {
+        matches!(
+            self,
+            Op::Attention { .. } | Op::GuardedAttention { .. } | Op::SegmentAttention { .. }
+        )
+    }
+
     /// The regions that it holds.
     pub fn regions(&self) -> Vec<&Region> {
         match self {
@@ -497,7 +482,7 @@ impl Op {
             | Op::Broadcast(dims) => dims.iter_mut().collect(),
             Op::WrapIndex(dim)
             | Op::Unfold { taps: dim, .. }
-            | Op::PackedMatMul { columns: dim } => {
+            | Op::PackedMatMul { columns: dim, .. } => {
                 vec![dim]
             }
             Op::Slice(spans) => spans
@@ -506,7 +491,7 @@ impl Op {
                 .collect(),
             Op::Pad(amounts) => amounts.iter_mut().flat_map(|(low, high)| [low, high]).collect(),
             Op::Conv(conv) => conv.paddings_mut().collect(),
-            Op::PackedConv { conv, taps, outputs } => {
+            Op::PackedConv { conv, taps, outputs, .. } => {
                 conv.paddings_mut().chain(taps).chain([outputs]).collect()
             }
             Op::Require(requirement) => {
@@ -530,28 +515,5 @@ impl Op {
             dim
         });
         dims
-    }
-}
-
-impl Conv {
-    fn paddings_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
-        self.windows.iter_mut().flat_map(|Window { low, high, .. }| [low, high])
-    }
-
-    /// Whether [`Op::WinogradConv`] can compute it, by a filter of these `taps`. It must have one
-    /// group, no stride, and fixed padding that adds no results.
-    pub fn suits_winograd(&self, taps: &[usize]) -> bool {
-        let suits = |(window, &taps): (&Window, &usize)| {
-            let reach = taps.saturating_sub(1).saturating_mul(window.dilation);
-            let padding = window.low.as_size().zip(window.high.as_size());
-            window.stride == 1 && padding.is_some_and(|(low, high)| low + high <= reach)
-        };
-        let has_axes = !taps.is_empty() && taps.len() == self.windows.len();
-        has_axes && self.groups == 1 && self.windows.iter().zip(taps).all(suits)
-    }
-
-    /// Whether each of so many `channels` is a group of its own with one of the `outputs`.
-    pub fn is_depthwise(&self, channels: Dim, outputs: Dim) -> bool {
-        self.groups > 1 && channels == self.groups.into() && outputs == channels
     }
 }

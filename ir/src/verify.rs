@@ -28,7 +28,7 @@ pub fn verify(program: &Program) -> Result<()> {
 
 /// Where a fault is.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Site {
+pub(crate) enum FaultSite {
     #[default]
     Signature,
     Input(usize),
@@ -36,7 +36,7 @@ pub(crate) enum Site {
     Node(usize),
 }
 
-pub(crate) fn find_fault(program: &Program) -> Result<(), (Site, Error)> {
+pub(crate) fn find_fault(program: &Program) -> Result<(), (FaultSite, Error)> {
     let mut verifier = Verifier::default();
     verifier.program(program).map_err(|error| (verifier.site, error))
 }
@@ -46,14 +46,14 @@ struct Verifier {
     symbols: Symbols,
     depth: usize,
     nodes_seen: usize,
-    site: Site,
+    site: FaultSite,
 }
 
 impl Verifier {
     fn program(&mut self, program: &Program) -> Result<()> {
         names_and_states(program)?;
         for (position, (input, ty)) in program.typed_inputs().enumerate() {
-            self.site = Site::Input(position);
+            self.site = FaultSite::Input(position);
             self.input(&input.name, ty)?;
             if let Some(default) = &input.default {
                 let name = &input.name;
@@ -62,7 +62,7 @@ impl Verifier {
                 ensure!(fits, Malformed, "input {name:?} is {ty}, but its default is {given}");
             }
         }
-        self.site = Site::Signature;
+        self.site = FaultSite::Signature;
         program.typed_states().try_for_each(|(state, ty)| self.input(&state.name, ty))?;
         self.graph(program.graph())
     }
@@ -89,7 +89,7 @@ impl Verifier {
         };
         graph.inputs().iter().for_each(|input| defined[input.index()] = true);
         for node in graph.nodes() {
-            self.site = Site::Node(self.nodes_seen);
+            self.site = FaultSite::Node(self.nodes_seen);
             self.nodes_seen += 1;
             let checked = if is_defined(&defined, &node.operands) {
                 self.node(graph, node)

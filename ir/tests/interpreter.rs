@@ -3,6 +3,7 @@
 mod common;
 
 use common::{program, run, tensor};
+use pdc_format::abi::Tile;
 use pdc_ir::{Builder, Conv, DType, Dim, Interpreter, Op, Scalar, Tensor, Window};
 
 fn is_close(actual: &Tensor, expected: &Tensor) -> bool {
@@ -76,7 +77,8 @@ fn a_packed_product_equals_the_plain_one() {
             let weights = b.constant(pattern(dtype, shape));
             let plain = b.matmul(a, weights).unwrap();
             let panels = b.pack(dtype, weights).unwrap();
-            let op = Op::PackedMatMul { columns: columns.into() };
+            let kernel = Tile::product(dtype, dtype).unwrap();
+            let op = Op::PackedMatMul { columns: columns.into(), kernel };
             let packed = b.apply(op, &[a, panels]).unwrap();
             b.output("plain", plain).unwrap();
             b.output("packed", packed).unwrap();
@@ -91,16 +93,14 @@ fn a_packed_convolution_equals_the_plain_one() {
     for dtype in [DType::F32, DType::I16] {
         for (groups, outputs) in [(1, 5), (2, 36), (4, 4), (4, 8)] {
             let conv = Conv { windows: vec![window, Window::DENSE], groups };
-            if dtype != DType::F32 && conv.is_depthwise(4.into(), outputs.into()) {
-                continue;
-            }
+            let Some(kernel) = conv.kernel([dtype; 2], 4.into(), outputs.into()) else { continue };
             let mut b = Builder::new();
             let x = b.constant(pattern(dtype, &[2, 4, 3, 4]));
             let filter = b.constant(pattern(dtype, &[3, 2, 4 / groups, outputs]));
             let plain = b.apply(Op::Conv(conv.clone()), &[x, filter]).unwrap();
             let panels = b.pack_filter(dtype, filter, &conv).unwrap();
             let taps = vec![3.into(), 2.into()];
-            let op = Op::PackedConv { conv, taps, outputs: outputs.into() };
+            let op = Op::PackedConv { conv, taps, outputs: outputs.into(), kernel };
             let packed = b.apply(op, &[x, panels]).unwrap();
             b.output("plain", plain).unwrap();
             b.output("packed", packed).unwrap();

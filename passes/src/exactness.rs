@@ -5,7 +5,9 @@
 //! a *step* such as `floor` then makes the error large.
 
 use pdc_ir::formula::of;
-use pdc_ir::{BinaryOp, Builder, Graph, Op, OpClass, ReduceOp, Result, Tensor, UnaryOp, Value};
+use pdc_ir::{
+    BinaryOp, Builder, DType, Graph, Op, OpClass, ReduceOp, Result, Tensor, UnaryOp, Value,
+};
 
 /// A weight is *coarse* if so many times it is whole. Counts, masks and binomial filters are, and
 /// learned weights are not. A sum of products can only be exact if all its weights are coarse.
@@ -28,9 +30,10 @@ pub(crate) fn sensitive_to_rounding(graph: &Graph) -> Vec<bool> {
     graph.outputs().iter().for_each(|output| sensitive[output.index()] = true);
     for node in graph.nodes().iter().rev() {
         let op = &node.op;
-        let is_product = matches!(op, Op::MatMul | Op::Conv(_)) || op.is_packed();
         let passes_on = match op.class() {
-            _ if is_product && node.operands.iter().take(2).any(|&x| is_learned(graph, x)) => false,
+            _ if op.is_product() && node.operands.iter().take(2).any(|&x| is_learned(graph, x)) => {
+                false
+            }
             _ if matches!(op, Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::Gelu { .. }) => {
                 false
             }
@@ -72,9 +75,20 @@ pub(crate) fn has_exact_column(weights: &Tensor) -> bool {
     })
 }
 
-/// The run's counterpart of [`has_exact_column`], for weights that change: a scalar that is true if
-/// every column has a weight that is not coarse, and no weight is NaN or beyond `limit`.
-pub(crate) fn is_learned_within(b: &mut Builder, weights: Value, limit: f64) -> Result<Value> {
+/// A scalar that is true if no column of the `f32` weights is exact, and no weight is NaN or beyond
+/// `limit`. Constant weights are judged now, and give `None` if they fail. Others are judged by each run.
+pub(crate) fn learned_flag(b: &mut Builder, weights: Value, limit: f64) -> Result<Option<Value>> {
+    let Some(constant) = b.graph().constant(weights) else {
+        return learned_flag_in_run(b, weights, limit).map(Some);
+    };
+    let is_moderate = |&bytes: &[u8; 4]| f32::from_le_bytes(bytes).abs() < limit as f32;
+    let is_learned =
+        constant.bytes().as_chunks().0.iter().all(is_moderate) && !has_exact_column(constant);
+    Ok(is_learned.then(|| b.constant(Tensor::scalar(DType::Bool, true))))
+}
+
+/// The test of [`has_exact_column`] as ops. It is stricter, since a column of zeros fails it too.
+fn learned_flag_in_run(b: &mut Builder, weights: Value, limit: f64) -> Result<Value> {
     let scaled = of(weights) * COARSE_STEPS;
     let fineness = (scaled.clone().round() - scaled).abs();
     let not_a_number = b.scalar_like(weights, f64::NAN);

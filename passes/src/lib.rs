@@ -12,6 +12,8 @@
 //! | `lower` | turns ops into the forms that a CPU or a GPU has schedules for |
 //! | `fuse` | groups ops into kernels, and orders the kernels |
 //! | `memory` | gives each value a buffer, and each buffer a place |
+//!
+//! [`target`] describes the machine, for the passes and for the schedules that follow them.
 
 pub mod autodiff;
 mod canonical;
@@ -21,18 +23,19 @@ mod fuse;
 mod lower;
 pub mod memory;
 mod pipeline;
-mod processor;
 mod rebuild;
 mod rewrite;
+pub mod target;
 
 pub use canonical::fold_constants::MAX_FOLDED_BYTES;
 pub use error::{Error, Result};
 pub use fuse::{Boundary, fusion_boundaries};
+pub use lower::cpu::winograd::transforms as winograd;
 pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
-pub use processor::{Processor, typical_size};
 pub use rewrite::compare_offsets::compare_offsets;
 pub use rewrite::narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use rewrite::split::split;
 pub use rewrite::tie::{Tie, tie_states};
 pub use rewrite::unpad::unpad;
+pub use target::Processor;

@@ -8,6 +8,7 @@ use pdc_compiler::ir::custom::{Argument, Attribute, Functions, Operator};
 use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
 use pdc_compiler::{Backend, Options, Source};
+use pdc_passes::target::GpuTarget;
 
 use crate::generator::{Case, Sizes};
 use crate::planted::check_planted;
@@ -35,7 +36,7 @@ pub fn check(case: &Case) -> Result<(), String> {
 /// What needs no emulator: a GPU's passes keep the results, and each kernel has a schedule.
 pub fn check_for_gpu(case: &Case) -> Result<(), String> {
     without_panic(|| {
-        let processor = pdc_passes::Processor::portable_gpu(false);
+        let processor = pdc_passes::Processor::Gpu(GpuTarget::portable(false));
         let options = pdc_passes::Options { processor, ..Default::default() };
         let lowered =
             pdc_passes::run(case.program.clone(), &options, |_, _| ControlFlow::Continue(()));

@@ -148,11 +148,11 @@ impl Emitter<'_> {
         Ok(match op {
             _ if dtype.is_half() => return Err(unsupported(op.name(), dtype)),
             // Cranelift would compute these masks anew for each register.
-            UnaryOp::Neg if packed && self.machine.is_x86 => {
+            UnaryOp::Neg if packed && self.isa.is_x86 => {
                 let sign = self.constant_like(x, SIGN);
                 self.builder.ins().bxor(x, sign)
             }
-            UnaryOp::Abs if packed && self.machine.is_x86 => {
+            UnaryOp::Abs if packed && self.isa.is_x86 => {
                 let magnitude = self.constant_like(x, !SIGN);
                 self.builder.ins().band(x, magnitude)
             }
@@ -195,8 +195,8 @@ impl Emitter<'_> {
             BinaryOp::Sub => self.builder.ins().fsub(x, y),
             BinaryOp::Mul => self.builder.ins().fmul(x, y),
             BinaryOp::Div => self.builder.ins().fdiv(x, y),
-            BinaryOp::Min if !self.machine.is_x86 => self.builder.ins().fmin(x, y),
-            BinaryOp::Max if !self.machine.is_x86 => self.builder.ins().fmax(x, y),
+            BinaryOp::Min if !self.isa.is_x86 => self.builder.ins().fmin(x, y),
+            BinaryOp::Max if !self.isa.is_x86 => self.builder.ins().fmax(x, y),
             BinaryOp::Min | BinaryOp::Max => {
                 // x86's instruction passes on a NaN in `kept`, and drops one in `other`.
                 let (kept, other) = if a.is_known_number(dtype) { (y, a) } else { (x, b) };
@@ -334,7 +334,7 @@ impl Emitter<'_> {
     }
 
     fn mul_add(&mut self, a: Value, b: Value, c: Value) -> Value {
-        if self.machine.has_fma {
+        if self.isa.has_fma {
             return self.builder.ins().fma(a, b, c);
         }
         let product = self.builder.ins().fmul(a, b);
@@ -372,7 +372,7 @@ impl Emitter<'_> {
             return self.builder.ins().select(condition, then, otherwise);
         }
         let [then, otherwise] = [then, otherwise].map(|value| self.reinterpret(value, I32X4));
-        let chosen = if self.machine.is_x86 {
+        let chosen = if self.isa.is_x86 {
             self.builder.ins().blendv(condition, then, otherwise)
         } else {
             self.builder.ins().bitselect(condition, then, otherwise)

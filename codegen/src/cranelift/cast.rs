@@ -63,7 +63,7 @@ impl Emitter<'_> {
         let x = self.select_if_less((low, x), x, low);
         let x = self.select_if_less((x, high), x, high);
         let integer = self.type_like(x, DType::I32);
-        if ty.is_vector() && self.machine.is_x86 {
+        if ty.is_vector() && self.isa.is_x86 {
             self.builder.ins().x86_cvtt2dq(integer, x)
         } else {
             self.builder.ins().fcvt_to_sint_sat(integer, x)

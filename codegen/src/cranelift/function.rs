@@ -12,7 +12,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use pdc_format::abi::{Tile, TileCall};
 use pdc_ir::DType;
 
-use super::machine::Machine;
+use super::isa::Isa;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
@@ -32,7 +32,7 @@ struct Parameters {
 pub(super) struct Emitter<'a> {
     pub builder: FunctionBuilder<'a>,
     pub kernel: &'a Kernel,
-    pub machine: &'a Machine,
+    pub isa: &'a Isa,
     /// What defines each variable, unless it is a loop's index.
     pub definitions: Vec<Option<Expr>>,
     /// The registers of each variable, unless it is a constant.
@@ -48,12 +48,8 @@ pub(super) struct Emitter<'a> {
     parameters: Parameters,
 }
 
-pub(super) fn translate(
-    kernel: &Kernel,
-    imports: &[Tile],
-    machine: &Machine,
-) -> Result<Function, Error> {
-    let mut signature = Signature::new(machine.isa.default_call_conv());
+pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<Function, Error> {
+    let mut signature = Signature::new(isa.backend.default_call_conv());
     signature.params = vec![AbiParam::new(I64); 6];
     signature.returns = vec![AbiParam::new(I32)];
     let mut function = Function::with_name_signature(UserFuncName::default(), signature);
@@ -79,7 +75,7 @@ pub(super) fn translate(
     let mut emitter = Emitter {
         builder,
         kernel,
-        machine,
+        isa,
         definitions: kernel.definitions(),
         values: vec![Vec::new(); kernel.vars.len()],
         constants: HashMap::new(),
@@ -91,7 +87,7 @@ pub(super) fn translate(
     };
     emitter.statements(&kernel.body)?;
     emitter.finish_with(0);
-    emitter.builder.finalize(machine.isa.frontend_config());
+    emitter.builder.finalize(isa.backend.frontend_config());
     Ok(function)
 }
 
@@ -269,7 +265,7 @@ impl Emitter<'_> {
             self.builder.ins().store(ACCESS, value, call, offset as i32);
         }
 
-        let mut signature = Signature::new(self.machine.isa.default_call_conv());
+        let mut signature = Signature::new(self.isa.backend.default_call_conv());
         signature.params.push(AbiParam::new(I64));
         let signature = self.builder.import_signature(signature);
         let callee = self.word(self.parameters.imports, tile_call::import(product, self.imports)?);

@@ -6,7 +6,7 @@
 mod arithmetic;
 mod cast;
 mod function;
-mod machine;
+mod isa;
 mod memory;
 mod values;
 
@@ -17,15 +17,15 @@ use pdc_format::abi::Tile;
 
 use crate::Error;
 use crate::kernel::Kernel;
-use machine::Machine;
-pub(crate) use machine::uses;
+use isa::Isa;
+pub(crate) use isa::uses;
 
 /// The code of one kernel, and after it its constants.
 pub(crate) fn compile(kernel: &Kernel, imports: &[Tile], cpu: &Cpu) -> Result<Vec<u8>, Error> {
-    let machine = &Machine::new(cpu)?;
-    let mut context = Context::for_function(function::translate(kernel, imports, machine)?);
+    let isa = &Isa::new(cpu)?;
+    let mut context = Context::for_function(function::translate(kernel, imports, isa)?);
     let compiled =
-        context.compile(&*machine.isa, &mut ControlPlane::default()).map_err(|error| {
+        context.compile(&*isa.backend, &mut ControlPlane::default()).map_err(|error| {
             Error::Internal(format!("Cranelift refused a kernel: {:?}", error.inner))
         })?;
     match compiled.buffer.relocs() {

@@ -33,7 +33,7 @@ pub(crate) struct KernelBuilder {
 }
 
 /// A kernel, with what a launch must work out for it.
-pub(crate) struct Built {
+pub(crate) struct BuiltKernel {
     pub kernel: Kernel,
     pub parameters: Vec<Dim>,
     pub scratch_bytes: Dim,
@@ -60,14 +60,14 @@ impl KernelBuilder {
         }
     }
 
-    pub fn finish(mut self) -> Built {
+    pub fn finish(mut self) -> BuiltKernel {
         self.kernel.body = self.blocks.swap_remove(0).statements;
         let wait = Statement::Async(Async::AwaitPrevious);
         if self.is_for_gpu() && !contains(&self.kernel.body, |statement| *statement == wait) {
             self.kernel.body.insert(0, wait);
         }
         let parameters = self.indices.parameters;
-        Built { kernel: self.kernel, parameters, scratch_bytes: self.scratch_bytes }
+        BuiltKernel { kernel: self.kernel, parameters, scratch_bytes: self.scratch_bytes }
     }
 
     pub fn kind(&self, var: Var) -> Kind {

@@ -4,14 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, ReduceOp};
+use pdc_passes::target::gpu::VECTOR_BYTES;
 
 use super::{Address, Buffer, Expr, KernelBuilder, Kind, Local, Statement, Storage, Var};
-
-/// The threads that run in step. A block is a whole number of warps.
-pub(crate) const WARP: i64 = 32;
-
-/// The most bytes that one instruction loads or stores. Every buffer is aligned to it.
-pub(crate) const VECTOR_BYTES: usize = 16;
 
 /// The swizzled layout of shared memory repeats after this many bytes.
 pub(crate) const SWIZZLE_BYTES: usize = 1024;
@@ -307,7 +302,7 @@ impl KernelBuilder {
     // Positions.
 
     /// Gives the variable that holds a position a name.
-    pub fn called(&mut self, name: &'static str, position: Dim) -> Dim {
+    pub fn named_position(&mut self, name: &'static str, position: Dim) -> Dim {
         let var = self.index(position);
         self.name(Named::Var(var), name);
         position
@@ -335,7 +330,7 @@ impl KernelBuilder {
     }
 
     /// [`coordinates`](Self::coordinates) among a fixed number of fixed extents.
-    pub fn cell<const N: usize>(
+    pub fn fixed_coordinates<const N: usize>(
         &mut self,
         position: Dim,
         axes: [(&'static str, i64); N],

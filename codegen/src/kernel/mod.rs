@@ -15,8 +15,8 @@ use pdc_format::abi::Tile;
 use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 
 pub(crate) use asynchronous::Async;
-pub(crate) use builder::{Built, KernelBuilder};
-pub(crate) use gpu::{GpuExpr, Named, Notes, Registers, VECTOR_BYTES, WARP};
+pub(crate) use builder::{BuiltKernel, KernelBuilder};
+pub(crate) use gpu::{GpuExpr, Named, Notes, Registers};
 pub(crate) use index::stride_of;
 pub(crate) use print::literal;
 pub(crate) use uses::{contains, visit};
@@ -50,7 +50,7 @@ pub(crate) struct Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     /// Lane `i` is at `offset + i`. Scalars always use this. On a GPU the offset is a multiple of
-    /// the lanes, or of [`VECTOR_BYTES`].
+    /// the lanes, or of [`VECTOR_BYTES`](pdc_passes::target::gpu::VECTOR_BYTES).
     Contiguous(Var),
     /// Lane `i` is at `offset + i * stride`. A stride that is no constant is usually 1.
     Strided { offset: Var, stride: Var },

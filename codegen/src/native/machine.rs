@@ -1,8 +1,8 @@
 //! The CPU to compile for, and what compiles for it.
 
 use pdc_format::abi::Tile;
-use pdc_format::{Architecture, Cpu, DType};
-use pdc_passes::Processor;
+use pdc_format::{Architecture, Cpu};
+use pdc_passes::target::{CpuTarget, DotProduct, Processor};
 use target_lexicon::Triple;
 
 use super::names;
@@ -14,9 +14,12 @@ pub(crate) const X86_FEATURES: &[&str] = &[
     "avx512bw", "avx512dq", "avx512vl",
 ];
 
-/// The extensions that have a dot product of bytes, each with the type that it multiplies by `i8`.
-const DOT_PRODUCTS: &[(&str, DType)] =
-    &[("avx512vnni", DType::U8), ("avxvnni", DType::U8), ("dotprod", DType::I8)];
+/// The extensions that have a dot product of bytes, best first.
+const DOT_PRODUCTS: &[(&str, DotProduct)] = &[
+    ("avx512vnni", DotProduct::UnsignedBySigned),
+    ("avxvnni", DotProduct::UnsignedBySigned),
+    ("dotprod", DotProduct::SignedBySigned),
+];
 
 /// What turns kernels into code for a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +40,7 @@ pub struct Machine {
     pub(crate) generator: Generator,
     /// It has only the features that the generator uses, which are those that the code needs.
     pub(crate) cpu: Cpu,
-    dot_product: Option<(&'static str, DType)>,
+    dot_product: Option<(&'static str, DotProduct)>,
 }
 
 impl Machine {
@@ -94,19 +97,15 @@ impl Machine {
 
     /// What the passes and the schedules need to know of it.
     pub fn processor(&self) -> Processor {
-        Processor::Cpu { register_bytes: self.register_bytes() }
-    }
-
-    /// The type that the CPU's dot product of bytes multiplies by `i8`, if it has one.
-    pub fn dot_product(&self) -> Option<DType> {
-        self.dot_product.map(|(_, left)| left)
+        let dot_product = self.dot_product.map(|(_, dot_product)| dot_product);
+        Processor::Cpu(CpuTarget { register_bytes: self.register_bytes(), dot_product })
     }
 
     /// What an artifact with these tile kernels needs. Those for bytes are slow without their extension.
     pub(crate) fn needs(&self, tiles: &[Tile]) -> Cpu {
         let mut cpu = self.cpu.clone();
-        if let Some((feature, left)) = self.dot_product
-            && Tile::product(left, DType::I8).is_some_and(|tile| tiles.contains(&tile))
+        if let Some((feature, dot_product)) = self.dot_product
+            && dot_product.kernels().iter().any(|tile| tiles.contains(tile))
         {
             cpu.features.push(feature.into());
         }

@@ -23,7 +23,7 @@ pub use machine::{Generator, Machine};
 pub(crate) const ENTRY_ALIGNMENT: usize = 64;
 
 /// Machine code that runs at any address that is a multiple of 64.
-pub(crate) struct Code {
+pub(crate) struct MachineCode {
     pub bytes: Vec<u8>,
     /// Where each kernel starts.
     pub offsets: Vec<u64>,
@@ -31,7 +31,11 @@ pub(crate) struct Code {
 
 /// Compiles each kernel to a [`KernelFn`](pdc_format::abi::KernelFn) that finds its tile kernels
 /// at their positions in `imports`.
-pub(crate) fn emit(kernels: &[Kernel], imports: &[Tile], machine: &Machine) -> Result<Code, Error> {
+pub(crate) fn emit(
+    kernels: &[Kernel],
+    imports: &[Tile],
+    machine: &Machine,
+) -> Result<MachineCode, Error> {
     let compile = match machine.generator {
         Generator::Cranelift => crate::cranelift::compile,
         #[cfg(feature = "llvm")]
@@ -39,7 +43,7 @@ pub(crate) fn emit(kernels: &[Kernel], imports: &[Tile], machine: &Machine) -> R
         #[cfg(not(feature = "llvm"))]
         Generator::Llvm => return Err(Error::NoLlvm),
     };
-    let mut code = Code { bytes: Vec::new(), offsets: Vec::new() };
+    let mut code = MachineCode { bytes: Vec::new(), offsets: Vec::new() };
     for function in map_in_parallel(kernels, |kernel| compile(kernel, imports, &machine.cpu)) {
         code.bytes.resize(code.bytes.len().next_multiple_of(ENTRY_ALIGNMENT), 0);
         code.offsets.push(code.bytes.len() as u64);

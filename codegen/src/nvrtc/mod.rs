@@ -37,14 +37,14 @@ pub(crate) struct Nvrtc {
 
 /// What to compile to. It prints as its architecture, as in `sm_80` or `sm_90a`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Form {
+pub(crate) struct ImageForm {
     pub kind: ImageKind,
     pub architecture: ComputeCapability,
     /// Whether the code may have instructions that no later architecture has.
     pub is_exact: bool,
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for ImageForm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.architecture, if self.is_exact { "a" } else { "" })
     }
@@ -54,12 +54,12 @@ impl fmt::Display for Form {
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a> {
     pub source: &'a str,
-    pub form: Form,
+    pub form: ImageForm,
 }
 
 /// What NVRTC makes of a job.
 pub(crate) struct Build {
-    pub form: Form,
+    pub form: ImageForm,
     /// Empty if only PTX was asked for.
     pub cubin: Vec<u8>,
     pub ptx: String,
@@ -162,12 +162,16 @@ impl Nvrtc {
         let options = Vec::from_iter(options.into_iter().map(CStr::as_ptr));
 
         let failed = |NvrtcError(code)| refusal(format!("NVRTC fails with {code:?}"));
-        let program = Program::new(library, source).map_err(failed)?;
+        let compilation = Compilation::new(library, source).map_err(failed)?;
         // SAFETY: the program is live, and only this thread has it. The options outlive the call.
         let outcome = unsafe {
-            (library.nvrtcCompileProgram)(program.handle, options.len() as c_int, options.as_ptr())
+            (library.nvrtcCompileProgram)(
+                compilation.handle,
+                options.len() as c_int,
+                options.as_ptr(),
+            )
         };
-        let log = program.text(library.nvrtcGetProgramLogSize, library.nvrtcGetProgramLog);
+        let log = compilation.text(library.nvrtcGetProgramLogSize, library.nvrtcGetProgramLog);
         let log = log.map_err(failed)?;
         match outcome.result() {
             Ok(()) => {}
@@ -177,16 +181,16 @@ impl Nvrtc {
             Err(error) => return Err(refusal(format!("NVRTC fails with {:?}\n{log}", error.0))),
         }
         let cubin = match form.kind {
-            ImageKind::Cubin => program.bytes(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN),
+            ImageKind::Cubin => compilation.bytes(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN),
             ImageKind::Ptx => Ok(Vec::new()),
         };
         let cubin = cubin.map_err(failed)?;
-        let ptx = program.text(library.nvrtcGetPTXSize, library.nvrtcGetPTX).map_err(failed)?;
+        let ptx = compilation.text(library.nvrtcGetPTXSize, library.nvrtcGetPTX).map_err(failed)?;
         Ok(Build { form, cubin, ptx, log })
     }
 }
 
-struct Program<'a> {
+struct Compilation<'a> {
     library: &'a Library,
     handle: nvrtcProgram,
 }
@@ -195,15 +199,15 @@ struct Program<'a> {
 type Measure = unsafe extern "C" fn(nvrtcProgram, *mut usize) -> nvrtcResult;
 type Fetch = unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
 
-impl<'a> Program<'a> {
-    fn new(library: &'a Library, source: &CStr) -> Result<Program<'a>, NvrtcError> {
+impl<'a> Compilation<'a> {
+    fn new(library: &'a Library, source: &CStr) -> Result<Compilation<'a>, NvrtcError> {
         let mut handle = ptr::null_mut();
         let name = c"model.cu".as_ptr();
         let none = ptr::null();
         // SAFETY: it writes one handle, copies both strings, and is given no headers.
         unsafe { (library.nvrtcCreateProgram)(&mut handle, source.as_ptr(), name, 0, none, none) }
             .result()?;
-        Ok(Program { library, handle })
+        Ok(Compilation { library, handle })
     }
 
     fn bytes(&self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>, NvrtcError> {
@@ -221,7 +225,7 @@ impl<'a> Program<'a> {
     }
 }
 
-impl Drop for Program<'_> {
+impl Drop for Compilation<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
         unsafe { (self.library.nvrtcDestroyProgram)(&mut self.handle) };

@@ -12,7 +12,7 @@ pub(crate) struct UsageTable {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Usage<'a> {
+struct KernelResources<'a> {
     kernel: &'a str,
     /// For each thread.
     registers: u64,
@@ -25,11 +25,11 @@ struct Usage<'a> {
 }
 
 /// Reads the log of `ptxas -v`, and sorts it by kernel.
-fn parse(log: &str) -> Vec<Usage<'_>> {
-    fn entry(text: &str) -> Option<Usage<'_>> {
+fn parse(log: &str) -> Vec<KernelResources<'_>> {
+    fn entry(text: &str) -> Option<KernelResources<'_>> {
         let (kernel, report) = text.split_once('\'')?;
         let before = |unit| report.split_once(unit)?.0.rsplit(' ').next()?.parse().ok();
-        Some(Usage {
+        Some(KernelResources {
             kernel,
             registers: before(" registers")?,
             shared: before(" bytes smem").unwrap_or(0),
@@ -46,7 +46,7 @@ impl UsageTable {
     /// Adds a row for each kernel of a cubin. They are among `kernels`.
     pub fn add(&mut self, build: &Build, kernels: &[NamedKernel]) {
         let arch = build.form.to_string();
-        for Usage { kernel, registers, shared, stack, spilled } in parse(&build.log) {
+        for KernelResources { kernel, registers, shared, stack, spilled } in parse(&build.log) {
             let named = kernels.iter().find(|named| named.name == kernel);
             let shared = shared + named.map_or(0, |named| named.kernel.shared_bytes as u64);
             let row = format!("{arch:7} {registers:9} {shared:7} {stack:6} {spilled:8}  {kernel}");
@@ -81,8 +81,14 @@ ptxas         .     48 bytes stack frame, 44 bytes spill stores, 52 bytes spill 
 ptxas info    : Used 255 registers, used 1 barriers, 48 bytes cumulative stack size, 256 bytes smem
 ";
         let expected = [
-            Usage { kernel: "matmul", registers: 255, shared: 256, stack: 48, spilled: 44 },
-            Usage { kernel: "power", registers: 30, shared: 0, stack: 0, spilled: 0 },
+            KernelResources {
+                kernel: "matmul",
+                registers: 255,
+                shared: 256,
+                stack: 48,
+                spilled: 44,
+            },
+            KernelResources { kernel: "power", registers: 30, shared: 0, stack: 0, spilled: 0 },
         ];
         assert_eq!(parse(log), expected);
     }

@@ -13,7 +13,7 @@ use crate::schedule::{Scheduled, schedule};
 
 /// What a fused region computes, with no regard to where it came from.
 #[derive(PartialEq, Eq, Hash)]
-struct Structure {
+struct RegionKey {
     inputs: Vec<(Value, Type)>,
     weights: Vec<Value>,
     nodes: Vec<(Op, Vec<Value>)>,
@@ -41,7 +41,7 @@ pub(crate) struct Catalogue {
     pub kernels: Vec<NamedKernel>,
     pub weights: Weights,
     kernel_indices: HashMap<Kernel, u32>,
-    scheduled: HashMap<Structure, Launches>,
+    scheduled: HashMap<RegionKey, Launches>,
 }
 
 impl Catalogue {
@@ -58,7 +58,7 @@ impl Catalogue {
         weights: &[Value],
         processor: Processor,
     ) -> Result<Launches, Error> {
-        let structure = Structure {
+        let structure = RegionKey {
             inputs: body.inputs().iter().map(|&input| (input, body.ty(input).clone())).collect(),
             weights: weights.to_vec(),
             nodes: body

@@ -269,7 +269,7 @@ impl Lowering {
                     Port::Result => target,
                 })
                 .collect();
-            if launch.cost.tasks == Dim::ZERO || (launch.is_carry_over && reuse.is_some()) {
+            if launch.cost.tasks == Dim::ZERO || (launch.is_skipped_in_place && reuse.is_some()) {
                 continue;
             }
             let faults = launch.faults.iter().map(|&(kind, value)| Fault {

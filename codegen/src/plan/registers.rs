@@ -9,7 +9,7 @@ use super::describe;
 
 /// What a register has been made to hold.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Content {
+enum RegisterValue {
     Dim(Dim),
     Computed(Arithmetic, Register, Register),
 }
@@ -22,9 +22,9 @@ pub(super) struct PlanWriter {
     /// For each register, whether it keeps its initial value.
     is_constant: Vec<bool>,
     pub symbols: HashMap<&'static str, Register>,
-    available: HashMap<Content, Register>,
+    available: HashMap<RegisterValue, Register>,
     /// The keys of `available`, oldest first.
-    history: Vec<Content>,
+    history: Vec<RegisterValue>,
     /// Whether a dim that was asked for had overflowed.
     pub overflowed: bool,
     /// The source node that the next steps work for.
@@ -116,7 +116,7 @@ impl PlanWriter {
         if let Some(value) = dim.as_constant() {
             return self.constant(value);
         }
-        self.remembered(Content::Dim(dim), |writer| {
+        self.remembered(RegisterValue::Dim(dim), |writer| {
             let mut sum = writer.constant(0);
             for term in dim.terms() {
                 let mut product = writer.constant(term.coefficient);
@@ -149,7 +149,7 @@ impl PlanWriter {
             }
             _ => {}
         }
-        self.remembered(Content::Computed(op, left, right), |writer| {
+        self.remembered(RegisterValue::Computed(op, left, right), |writer| {
             let to = writer.fresh();
             writer.push(PlanStep::Compute { op, to, left, right });
             to
@@ -178,7 +178,7 @@ impl PlanWriter {
 
     fn remembered(
         &mut self,
-        content: Content,
+        content: RegisterValue,
         make: impl FnOnce(&mut Self) -> Register,
     ) -> Register {
         if let Some(&register) = self.available.get(&content) {

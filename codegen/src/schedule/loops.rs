@@ -21,7 +21,7 @@ const SUM_BLOCK: i64 = 1 << 12;
 ///
 /// `start` is a multiple of the lanes, and so is `end` unless it is `extent`.
 #[derive(Clone, Copy)]
-pub(super) struct Stretch {
+pub(super) struct LoopRange {
     pub start: Dim,
     pub end: Dim,
     pub extent: Dim,
@@ -30,20 +30,20 @@ pub(super) struct Stretch {
 /// A loop over vectors of one width, counted in vectors.
 struct Tier {
     lanes: usize,
-    steps: Stretch,
+    steps: LoopRange,
 }
 
-impl Stretch {
-    pub fn whole(extent: Dim) -> Stretch {
-        Stretch { start: Dim::ZERO, end: extent, extent }
+impl LoopRange {
+    pub fn whole(extent: Dim) -> LoopRange {
+        LoopRange { start: Dim::ZERO, end: extent, extent }
     }
 
     /// The piece with this number, when an axis is cut into pieces of `length`. The last may be
     /// shorter.
-    pub fn piece(extent: Dim, length: Dim, number: Dim) -> Stretch {
+    pub fn piece(extent: Dim, length: Dim, number: Dim) -> LoopRange {
         let start = number * length;
         let is_even = extent.modulo(length) == Dim::ZERO;
-        Stretch {
+        LoopRange {
             start,
             end: if is_even { start + length } else { (start + length).min(extent) },
             extent,
@@ -76,13 +76,13 @@ impl Stretch {
         self.tiers(lanes).iter().map(|tier| tier.lanes).collect()
     }
 
-    /// Skips `body` if the stretch is empty. Only a whole axis needs the test, because an empty
+    /// Skips `body` if the range is empty. Only a whole axis needs the test, because an empty
     /// axis is cut into no pieces.
     fn unless_empty(self, k: &mut KernelBuilder, body: impl FnOnce(&mut KernelBuilder)) {
         if self.len() == self.extent { k.unless_empty(self.extent, body) } else { body(k) }
     }
 
-    /// The loops that cover the stretch, widest first.
+    /// The loops that cover the range, widest first.
     fn tiers(self, widest: usize) -> Vec<Tier> {
         let mut tiers: Vec<Tier> = Vec::new();
         let mut covered = self.start;
@@ -94,7 +94,7 @@ impl Stretch {
             let [start, end, extent] =
                 [covered, self.end, self.extent].map(|dim| dim.floor_div(lanes));
             if !is_done && (end - start).range().1 > 0 && extent.range().1 > 0 {
-                tiers.push(Tier { lanes, steps: Stretch { start, end, extent } });
+                tiers.push(Tier { lanes, steps: LoopRange { start, end, extent } });
                 covered = end * lanes;
             }
         }
@@ -121,7 +121,7 @@ pub(super) struct Fold {
 impl Fold {
     /// Combines `element` at each position below `extent`, up to `lanes` at a time. The order
     /// depends only on those two, so the result is the same at any thread count.
-    pub fn along(
+    pub fn reduce_axis(
         self,
         k: &mut KernelBuilder,
         extent: Dim,
@@ -129,28 +129,28 @@ impl Fold {
         element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
     ) -> Var {
         if self.op != ReduceOp::Sum || !self.dtype.is_float() || extent.range().1 <= SUM_BLOCK {
-            return self.over(k, Stretch::whole(extent), lanes, element);
+            return self.reduce_range(k, LoopRange::whole(extent), lanes, element);
         }
-        self.over(k, Stretch::whole(extent.ceil_div(SUM_BLOCK)), 1, &mut |k, block| {
-            self.over(k, Stretch::piece(extent, SUM_BLOCK.into(), block), lanes, element)
+        self.reduce_range(k, LoopRange::whole(extent.ceil_div(SUM_BLOCK)), 1, &mut |k, block| {
+            self.reduce_range(k, LoopRange::piece(extent, SUM_BLOCK.into(), block), lanes, element)
         })
     }
 
-    /// Reduces one stretch. Each tier has its own accumulator, since their widths differ.
-    fn over(
+    /// Reduces one range. Each tier has its own accumulator, since their widths differ.
+    fn reduce_range(
         self,
         k: &mut KernelBuilder,
-        stretch: Stretch,
+        range: LoopRange,
         lanes: usize,
         element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
     ) -> Var {
         let identity = k.constant(self.dtype, self.op.identity(self.dtype));
         let mut tiers = Vec::new();
-        for tier in stretch.tiers(lanes) {
+        for tier in range.tiers(lanes) {
             let initial = k.splat(identity, tier.lanes.max(self.outer_lanes));
             tiers.push((tier, k.named_local("partial", initial)));
         }
-        stretch.unless_empty(k, |k| {
+        range.unless_empty(k, |k| {
             for &(ref tier, accumulator) in &tiers {
                 tier.run(k, &mut |k, position| {
                     let next = element(k, position);

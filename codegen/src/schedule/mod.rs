@@ -10,7 +10,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`evaluator`], [`views`], [`joins`], [`segments`] | compute one element of a region |
-//! | [`probe`], [`crossing`] | find the strides of a region's reads |
+//! | [`probe`], [`transposed_reads`] | find the strides of a region's reads |
 //! | [`loops`], [`nest`] | write one vectorised loop, and a nest of loops |
 //! | [`lines`] | write the sequential loop of a scan or a scatter |
 //! | [`sequences`] | give the sizes and the tokens of an attention |
@@ -20,7 +20,6 @@
 //! writes, in which `parallel for` marks the loops that are divided among tasks.
 
 mod cpu;
-mod crossing;
 mod evaluator;
 mod gpu;
 mod joins;
@@ -31,14 +30,15 @@ mod parts;
 mod probe;
 mod segments;
 mod sequences;
+mod transposed_reads;
 mod views;
 
 use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
-use pdc_passes::Processor;
+use pdc_passes::target::{FusionClass, Processor};
 
 use crate::Error;
-use crate::kernel::{Built, KernelBuilder};
+use crate::kernel::{BuiltKernel, KernelBuilder};
 use evaluator::Evaluator;
 pub(crate) use gpu::transfer::transfer;
 use parts::Part;
@@ -54,7 +54,7 @@ pub(crate) enum Port {
 pub(crate) struct Scheduled {
     /// The name of the schedule, and of its variant if it has several.
     pub name: String,
-    pub built: Built,
+    pub built: BuiltKernel,
     /// The kernel's buffers.
     pub ports: Vec<Port>,
     /// Each check in the kernel, with the value that it is for.
@@ -62,7 +62,7 @@ pub(crate) struct Scheduled {
     pub cost: Cost,
     /// Whether the launch only copies an operand to the start of the result. The copy is not needed
     /// if the result has taken over that operand's buffer.
-    pub is_carry_over: bool,
+    pub is_skipped_in_place: bool,
 }
 
 /// The size of a launch, as formulas over the sizes of a run.
@@ -94,39 +94,25 @@ pub(crate) fn schedule(
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    let parts = parts::parts(body, processor).into_iter();
-    match processor {
-        Processor::Cpu { register_bytes } => {
-            Ok(parts.flat_map(|part| cpu::schedule(body, part, register_bytes)).collect())
-        }
-        Processor::Gpu { tf32, has_wgmma, shared_bytes } => {
-            let target = gpu::Target { tf32, has_wgmma, shared_bytes: shared_bytes as i64 };
-            Ok(parts.flat_map(|part| gpu::schedule(body, weights, part, target)).collect())
-        }
-        _ => Err(Error::Internal(format!("there are no schedules for {processor:?}"))),
-    }
+    let launches = |part| match processor {
+        Processor::Cpu(target) => cpu::schedule(body, part, target),
+        Processor::Gpu(target) => gpu::schedule(body, weights, part, target),
+    };
+    Ok(parts::parts(body, processor).into_iter().flat_map(launches).collect())
 }
 
 /// Whether a node can be compiled where it stands. Some ops must be the region's *root*, the node
 /// that gives its output, because they decide how the output is written.
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
-    let is_root = node.results == body.outputs();
-    let is_claimed = || processor.schedules(&node.op, body.ty(node.results[0]));
-    match node.op {
-        Op::Constant(ref tensor) => tensor.count() == 1,
-        Op::Gather { .. } | Op::Reduce { .. } | Op::SegmentReduce(_) => true,
-        _ if processor.inlines_join(node) => true,
-        Op::Pad(_)
-        | Op::Concat { .. }
-        | Op::Scatter { .. }
-        | Op::Scan { .. }
-        | Op::ArgSort { .. } => is_root,
-        Op::Attention { .. } | Op::GuardedAttention { .. } | Op::SegmentAttention { .. } => {
-            is_root && is_claimed()
+    let is_supported = match &node.op {
+        Op::Constant(tensor) => tensor.count() == 1,
+        op if op.is_product() || op.is_attention() => {
+            processor.schedules(op, body.ty(node.results[0]))
         }
-        ref op if parts::is_product(op) => is_claimed(),
-        ref op => matches!(op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View),
-    }
+        _ => true,
+    };
+    let may_stand_here = |class| class != FusionClass::Root || node.results == body.outputs();
+    is_supported && processor.fusion_class(node).is_some_and(may_stand_here)
 }
 
 /// Makes one launch of what `build` writes for a CPU.
@@ -148,7 +134,14 @@ fn launch_from<'a>(
     let mut evaluator = Evaluator::new(body);
     let cost = build(&mut k, &mut evaluator);
     let (ports, faults) = evaluator.finish();
-    Scheduled { name: name.into(), built: k.finish(), ports, faults, cost, is_carry_over: false }
+    Scheduled {
+        name: name.into(),
+        built: k.finish(),
+        ports,
+        faults,
+        cost,
+        is_skipped_in_place: false,
+    }
 }
 
 /// The cost model counts *work* in simple operations on one element. A CPU does about this many in

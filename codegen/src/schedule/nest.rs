@@ -15,7 +15,7 @@
 use pdc_ir::Dim;
 
 use super::WORK_PER_CYCLE;
-use super::loops::{Fold, Stretch};
+use super::loops::{Fold, LoopRange};
 use super::probe::Probe;
 use crate::kernel::{KernelBuilder, Var};
 
@@ -128,8 +128,8 @@ impl Nest {
             let (outer_positions, &[row_block, column_block]) =
                 task_index.split_last_chunk().expect("the grid ends with rows and columns");
             let index = self.index_at(k, outer_positions);
-            let columns = Stretch::piece(width, columns_per_task, column_block);
-            Stretch::piece(height, rows_per_task, row_block).for_each(k, |k, row| {
+            let columns = LoopRange::piece(width, columns_per_task, column_block);
+            LoopRange::piece(height, rows_per_task, row_block).for_each(k, |k, row| {
                 let index = self.with_position(k, &index, middle, row);
                 let mut at_column = |k: &mut KernelBuilder, column: Dim| {
                     let index = self.with_position(k, &index, inner, column);
@@ -160,7 +160,7 @@ impl Nest {
         body: Body,
     ) {
         let Some(axes) = self.loops.get(level) else { return body(k, index) };
-        Stretch::whole(self.extent(axes)).for_vectors(
+        LoopRange::whole(self.extent(axes)).for_vectors(
             k,
             self.lanes_at(level, lanes),
             |k, position| {
@@ -203,7 +203,7 @@ impl Nest {
         element: Body<Var>,
     ) -> Var {
         let Some(axes) = self.loops.get(level) else { return element(k, index) };
-        fold.along(k, self.extent(axes), self.lanes_at(level, lanes), &mut |k, position| {
+        fold.reduce_axis(k, self.extent(axes), self.lanes_at(level, lanes), &mut |k, position| {
             let index = self.with_position(k, index, axes, position);
             self.fold_from(level + 1, k, fold, lanes, &index, element)
         })

@@ -7,11 +7,12 @@
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
 use pdc_passes::Processor;
 use pdc_passes::memory::may_append;
+use pdc_passes::target::gpu::SECTOR_ELEMENTS;
 
-use super::crossing::{Crossing, SECTOR_ELEMENTS};
 use super::evaluator::Evaluator;
 use super::nest::Nest;
 use super::probe::Probe;
+use super::transposed_reads::TransposedReads;
 use crate::kernel::KernelBuilder;
 
 /// A piece of work with its own loop nest. The parts of a region run one after another.
@@ -64,20 +65,17 @@ pub(super) struct Piece {
     /// 0 on the rest.
     pub corner: Vec<Dim>,
     /// As in [`Scheduled`](super::Scheduled).
-    pub is_carry_over: bool,
-}
-
-pub(super) fn is_product(op: &Op) -> bool {
-    matches!(op, Op::MatMul | Op::Conv(_)) || op.is_packed()
+    pub is_skipped_in_place: bool,
 }
 
 /// The parts of a region, in the order in which they must run.
 pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
     let output = body.outputs()[0];
-    if let Some(product) = body.nodes().iter().find(|node| is_product(&node.op)) {
+    if let Some(product) = body.nodes().iter().find(|node| node.op.is_product()) {
         return vec![Part::Product(product)];
     }
-    let copy = |value| Part::Piece(Piece { is_carry_over: true, ..Piece::of("copy", body, value) });
+    let copy =
+        |value| Part::Piece(Piece { is_skipped_in_place: true, ..Piece::of("copy", body, value) });
     let Some(root) = body.producer(output) else { return vec![copy(output)] };
     match root.op {
         _ if processor.inlines_join(root) && !may_append(body) && !transposes(body, root) => {
@@ -103,7 +101,7 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
 fn transposes(body: &Graph, join: &Node) -> bool {
     join.operands.iter().any(|&operand| {
         let nest = Nest::plain(body.shape(operand).to_vec());
-        Crossing::of(body, operand, &nest, SECTOR_ELEMENTS).is_some()
+        TransposedReads::of(body, operand, &nest, SECTOR_ELEMENTS).is_some()
     })
 }
 
@@ -128,7 +126,7 @@ fn concat(body: &Graph, root: &Node, axis: usize) -> Vec<Piece> {
     let mut pieces = Vec::new();
     for (position, &part) in root.operands.iter().enumerate() {
         let piece = Piece::of("concat", body, part);
-        pieces.push(Piece { corner: corner.clone(), is_carry_over: position == 0, ..piece });
+        pieces.push(Piece { corner: corner.clone(), is_skipped_in_place: position == 0, ..piece });
         corner[axis] = corner[axis] + body.shape(part)[axis];
     }
     pieces
@@ -161,7 +159,7 @@ impl Piece {
     /// All of a value, at the start of the output.
     fn of(name: &'static str, body: &Graph, value: Value) -> Piece {
         let shape = body.shape(value).to_vec();
-        Piece { name, value, shape, corner: Vec::new(), is_carry_over: false }
+        Piece { name, value, shape, corner: Vec::new(), is_skipped_in_place: false }
     }
 
     /// The value that it reads at each index, or `None` if one scalar fills the whole box.

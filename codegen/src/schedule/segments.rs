@@ -59,7 +59,7 @@ impl Evaluator<'_> {
         let longest = k.reduce_lanes(ReduceOp::Max, length);
         let fold = Fold { op, dtype, outer_lanes: lanes_of(k, index) };
         let steps = k.position(longest, rows + 1);
-        fold.along(k, steps, 1, &mut |k, step| {
+        fold.reduce_axis(k, steps, 1, &mut |k, step| {
             let mut read = |k: &mut KernelBuilder, row: Var| {
                 let row = k.position(row, rows);
                 self.at(k, x, &[&[row], &index[1..]].concat())

@@ -7,6 +7,10 @@ use pdc_ir::{Dim, Graph, Node, Op, Value};
 use super::evaluator::Evaluator;
 use crate::kernel::KernelBuilder;
 
+/// The operands of a `SegmentAttention` that hold its offsets.
+const QUERY_OFFSETS: usize = 3;
+const KEY_OFFSETS: usize = 4;
+
 /// The sizes of an `Attention` or a `SegmentAttention`.
 #[derive(Clone, Copy)]
 pub(super) struct Sequences<'a> {
@@ -15,12 +19,14 @@ pub(super) struct Sequences<'a> {
     pub count: Dim,
     pub heads: Dim,
     /// The features of a query or a key, in one head.
-    pub depth: Dim,
+    pub key_width: Dim,
     /// The features of a value, in one head.
-    pub width: Dim,
-    /// Upper bounds on the queries and on the keys of one sequence. They are exact in a batch, and
-    /// are the totals over all sequences if those are ragged.
-    pub most: [Dim; 2],
+    pub value_width: Dim,
+    /// An upper bound on the queries of one sequence. It is exact in a batch, and is the total over
+    /// all sequences if those are ragged.
+    pub max_queries: Dim,
+    /// The same for the keys.
+    pub max_keys: Dim,
     pub is_ragged: bool,
 }
 
@@ -48,13 +54,17 @@ impl<'a> Sequences<'a> {
         let query_shape = body.shape(root.operands[0]);
         let value_shape = body.shape(root.operands[2]);
         let is_ragged = matches!(root.op, Op::SegmentAttention { .. });
-        let count = if is_ragged { body.shape(root.operands[3])[0] - 1 } else { query_shape[0] };
+        let count = if is_ragged {
+            body.shape(root.operands[QUERY_OFFSETS])[0] - 1
+        } else {
+            query_shape[0]
+        };
         let last_axes = |shape: &[Dim]| -> [Dim; 3] {
             *shape.last_chunk().expect("it has tokens, heads and features")
         };
-        let [queries, heads, depth] = last_axes(query_shape);
-        let [keys, _, width] = last_axes(value_shape);
-        Sequences { root, count, heads, depth, width, most: [queries, keys], is_ragged }
+        let [max_queries, heads, key_width] = last_axes(query_shape);
+        let [max_keys, _, value_width] = last_axes(value_shape);
+        Sequences { root, count, heads, key_width, value_width, max_queries, max_keys, is_ragged }
     }
 
     pub fn operands(self) -> Operands {
@@ -70,8 +80,9 @@ impl<'a> Sequences<'a> {
     }
 
     /// How many queries and keys a sequence has on average, for costs.
-    pub fn typical(self) -> [Dim; 2] {
-        self.most.map(|most| if self.is_ragged { most.ceil_div(self.count.max(1)) } else { most })
+    pub fn mean_lengths(self) -> [Dim; 2] {
+        let mean = |max: Dim| if self.is_ragged { max.ceil_div(self.count.max(1)) } else { max };
+        [self.max_queries, self.max_keys].map(mean)
     }
 
     /// The queries and the keys of one sequence.
@@ -81,15 +92,14 @@ impl<'a> Sequences<'a> {
         evaluator: &mut Evaluator,
         item: Dim,
     ) -> [Tokens; 2] {
-        [0, 1].map(|side| {
-            let most = self.most[side];
+        [(self.max_queries, QUERY_OFFSETS), (self.max_keys, KEY_OFFSETS)].map(|(max, operand)| {
             if !self.is_ragged {
-                return Tokens { item: Some(item), first: Dim::ZERO, count: most };
+                return Tokens { item: Some(item), first: Dim::ZERO, count: max };
             }
-            let offsets = self.root.operands[3 + side];
+            let offsets = self.root.operands[operand];
             let user = self.root.results[0];
-            let segment = evaluator.segment(k, offsets, item, most, user);
-            let [first, count] = segment.map(|var| k.position(var, most + 1));
+            let segment = evaluator.segment(k, offsets, item, max, user);
+            let [first, count] = segment.map(|var| k.position(var, max + 1));
             Tokens { item: None, first, count }
         })
     }

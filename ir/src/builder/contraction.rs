@@ -2,7 +2,7 @@
 
 use pdc_format::abi::PANEL;
 
-use crate::infer::{filter_matrices, interleaved_rows, packed};
+use crate::packed::{filter_matrices, interleaved_rows, panels_type};
 use crate::{Builder, Conv, DType, Dim, Op, Result, Span, Type, Value};
 
 impl Builder {
@@ -73,7 +73,7 @@ impl Builder {
         let padded = self.pad_axis(matrices, ty.rank() - 1, Dim::ZERO, padding)?;
         let split = self.reshape(padded, &layout.by_rows())?;
         let panels = self.transpose(split, &[0, 3, 1, 4, 2])?;
-        self.reshape(panels, &packed(left, &ty).shape)
+        self.reshape(panels, &panels_type(left, &ty).shape)
     }
 
     pub(crate) fn unpack(

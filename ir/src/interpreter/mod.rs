@@ -25,31 +25,31 @@ const MAX_TENSOR_BYTES: usize = 1 << 33;
 pub struct Interpreter<'a> {
     program: &'a Program,
     states: Vec<Tensor>,
-    machine: Machine,
+    environment: Environment,
 }
 
 impl<'a> Interpreter<'a> {
     /// An interpreter whose states have their initial values.
     pub fn new(program: &'a Program) -> Interpreter<'a> {
         let states = program.states().iter().map(|state| state.initial.clone()).collect();
-        Interpreter { program, states, machine: Machine::default() }
+        Interpreter { program, states, environment: Environment::default() }
     }
 
     /// Holds every float as `f64`, outputs included. Float inputs may then be `f64` too.
     pub fn in_f64(mut self) -> Self {
-        self.machine.in_f64 = true;
+        self.environment.in_f64 = true;
         self
     }
 
     /// Sets the seed of random keys, which is 0 by default.
     pub fn with_seed(mut self, seed: u64) -> Self {
-        self.machine.seed = seed;
+        self.environment.seed = seed;
         self
     }
 
     /// Supplies the functions of custom operators.
     pub fn with_functions(mut self, functions: &Functions) -> Self {
-        self.machine.functions = functions.clone();
+        self.environment.functions = functions.clone();
         self
     }
 
@@ -70,13 +70,13 @@ impl<'a> Interpreter<'a> {
         let mut arguments = self.bind(inputs)?;
         for ((state, ty), tensor) in self.program.typed_states().zip(&self.states) {
             let name = &state.name;
-            let fits = self.machine.match_type(ty, tensor);
-            let symbols = self.machine.describe(&ty.shape);
+            let fits = self.environment.match_type(ty, tensor);
+            let symbols = self.environment.describe(&ty.shape);
             ensure!(fits, Input, "state {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
             arguments.push(tensor.clone());
         }
-        let arguments = arguments.iter().map(|tensor| self.machine.widen(tensor)).collect();
-        let mut outputs = self.machine.run(self.program.graph(), arguments, &mut observe)?;
+        let arguments = arguments.iter().map(|tensor| self.environment.widen(tensor)).collect();
+        let mut outputs = self.environment.run(self.program.graph(), arguments, &mut observe)?;
         self.states = outputs.split_off(self.program.outputs().len());
         Ok(outputs)
     }
@@ -98,15 +98,15 @@ impl<'a> Interpreter<'a> {
             ensure!(place.replace(tensor).is_none(), Input, "input {name:?} is given twice");
         }
 
-        self.machine.symbols.clear();
+        self.environment.symbols.clear();
         let mut arguments = Vec::new();
         for (input, ty) in self.program.typed_inputs() {
             let name = input.name.as_str();
             let tensor = given.remove(name).flatten().or_else(|| input.default.clone());
             let missing = || Error::new(ErrorKind::Input, format!("input {name:?} is missing"));
             let tensor = tensor.ok_or_else(missing)?;
-            let fits = self.machine.match_type(ty, &tensor);
-            let symbols = self.machine.describe(&ty.shape);
+            let fits = self.environment.match_type(ty, &tensor);
+            let symbols = self.environment.describe(&ty.shape);
             ensure!(fits, Input, "input {name:?} is {}, not {ty:#}{symbols}", tensor.ty());
             arguments.push(tensor);
         }
@@ -126,11 +126,12 @@ impl<'a> Interpreter<'a> {
 
 /// The result of an op that has no symbols, effects or regions.
 pub fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
-    Machine::default().evaluate(op, operands)
+    Environment::default().evaluate(op, operands)
 }
 
+/// What evaluating a node needs besides its operands.
 #[derive(Default)]
-struct Machine {
+struct Environment {
     symbols: HashMap<&'static str, i64>,
     in_f64: bool,
     seed: u64,
@@ -140,7 +141,7 @@ struct Machine {
     functions: Functions,
 }
 
-impl Machine {
+impl Environment {
     fn run(
         &mut self,
         graph: &Graph,
@@ -265,7 +266,7 @@ impl Machine {
             operands.iter().map(|x| b.parameter(self.operand_type(op, x))).collect();
         let result = b.decompose(op, &inputs)?.expect("composites and convolutions decompose");
         // A definition may bind symbols of its own.
-        let mut inner = Machine { in_f64: self.in_f64, ..Machine::default() };
+        let mut inner = Environment { in_f64: self.in_f64, ..Environment::default() };
         Ok(inner.call(&b.finish_graph(&[result]), operands)?[0].cast(dtype))
     }
 

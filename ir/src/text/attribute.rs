@@ -1,5 +1,6 @@
 //! The attributes of a statement, and the kinds of value that they have.
 
+use pdc_format::abi::Tile;
 use winnow::Parser;
 use winnow::combinator::{alt, eof};
 
@@ -65,6 +66,17 @@ impl Attribute for ReduceOp {
     fn read<'s>(input: &mut &'s str) -> Parsed<'s, ReduceOp> {
         let named = |name| ReduceOp::ALL.iter().copied().find(|op| op.name() == name);
         expect(input, "sum, product, min or max", word.verify_map(named))
+    }
+}
+
+impl Attribute for Tile {
+    fn spell(&self) -> String {
+        self.name().into()
+    }
+
+    fn read<'s>(input: &mut &'s str) -> Parsed<'s, Tile> {
+        let named = |name| Tile::ALL.iter().copied().find(|kernel| kernel.name() == name);
+        expect(input, "a tile kernel, such as product_f32", word.verify_map(named))
     }
 }
 

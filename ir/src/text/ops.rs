@@ -1,12 +1,14 @@
 //! The attributes of each op, in both directions. What the result's type says is not repeated.
 
+use pdc_format::abi::Tile;
+
 use super::attribute::{Attributes, BARE, Spelled};
 use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
 use crate::{
     BinaryOp, Collective, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window,
-    Winograd,
+    WinogradAxis,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -58,9 +60,11 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         Op::Attention { scale }
         | Op::GuardedAttention { scale }
         | Op::SegmentAttention { scale } => out.put("scale", scale),
-        Op::PackedConv { conv, taps, .. } => {
+        Op::PackedMatMul { kernel, .. } => out.put("kernel", kernel),
+        Op::PackedConv { conv, taps, kernel, .. } => {
             out.put("taps", taps);
             spell_conv(&mut out, conv);
+            out.put("kernel", kernel);
         }
         Op::WinogradConv { conv, axes, .. } => {
             out.put("taps", &Vec::from_iter(axes.iter().map(|axis| axis.taps())));
@@ -88,7 +92,6 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         | Op::MatMul
         | Op::StopGradient
         | Op::Barrier
-        | Op::PackedMatMul { .. }
         | Op::RandomKey
         | Op::Collective(Collective::AllReduce | Collective::AllToAll { .. })
         | Op::If { .. }
@@ -98,14 +101,15 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
     out.0
 }
 
-/// The op with these attributes and result types, whose first operand has this `rank`. Constants
-/// and ops with regions are the caller's.
+/// The op with these attributes, operand types and result types. Constants and ops with regions are
+/// the caller's.
 pub(super) fn read_op<'s>(
     given: &mut Attributes<'s>,
-    rank: usize,
+    operands: &[&Type],
     types: &[Type],
 ) -> Parsed<'s, Op> {
     let name = given.op;
+    let rank = operands.first().map_or(0, |ty| ty.rank());
     let result = || types.first().ok_or_else(|| untyped(name));
     let last_size = || result().map(|ty| ty.shape.last().copied().unwrap_or(Dim::ZERO));
     Ok(match name {
@@ -155,16 +159,24 @@ pub(super) fn read_op<'s>(
         "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
         "stop_gradient" => Op::StopGradient,
         "barrier" => Op::Barrier,
-        "packed_matmul" => Op::PackedMatMul { columns: last_size()? },
-        "packed_conv" => Op::PackedConv {
-            conv: read_conv(given, rank)?,
-            taps: given.required("taps")?,
-            outputs: last_size()?,
+        "packed_matmul" => Op::PackedMatMul {
+            columns: last_size()?,
+            kernel: read_kernel(given, operands, |x, panels| Tile::product(x.dtype, panels.dtype))?,
         },
+        "packed_conv" => {
+            let conv = read_conv(given, rank)?;
+            let taps = given.required("taps")?;
+            let outputs = last_size()?;
+            let kernel = read_kernel(given, operands, |x, panels| {
+                conv.kernel([x.dtype, panels.dtype], *x.shape.last()?, outputs)
+            })?;
+            Op::PackedConv { conv, taps, outputs, kernel }
+        }
         "winograd_conv" => {
             let taps: Vec<_> = given.required("taps")?;
             let tile: Vec<_> = given.required("tile")?;
-            let axes = tile.iter().zip(&taps).map(|(&results, &taps)| Winograd::new(results, taps));
+            let axes =
+                tile.iter().zip(&taps).map(|(&results, &taps)| WinogradAxis::new(results, taps));
             let axes = axes.collect::<Option<_>>().filter(|_| taps.len() == tile.len());
             let refusal = |cause| Failure::new(name, format!("{name} needs {cause}"));
             Op::WinogradConv {
@@ -239,6 +251,17 @@ fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
     out.put_per_axis("dilation", windows.iter().map(|window| window.dilation), 1);
     spell_padding(out, windows.iter().map(|window| (window.low, window.high)));
     out.put_unless("groups", groups, 1);
+}
+
+/// The tile kernel of a packed op, which defaults to the one `fitting` its operands. If none fits,
+/// any will do here, since the op's type rule then refuses the operands.
+fn read_kernel<'s>(
+    given: &mut Attributes<'s>,
+    operands: &[&Type],
+    fitting: impl FnOnce(&Type, &Type) -> Option<Tile>,
+) -> Parsed<'s, Tile> {
+    let default = operands.first_chunk().and_then(|&[x, panels]| fitting(x, panels));
+    Ok(given.optional("kernel")?.or(default).unwrap_or(Tile::ProductF32))
 }
 
 fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'s, Conv> {

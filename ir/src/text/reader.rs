@@ -12,7 +12,7 @@ use super::token::{accept, demand, joined, skip_gap, string};
 use super::weights::{Reference, Weights};
 use super::{header, migration};
 use crate::labels::IN_REGION;
-use crate::verify::{Site, find_fault};
+use crate::verify::{FaultSite, find_fault};
 use crate::{
     Builder, Graph, MAX_NESTING, Op, Origin, Program, Region, Result, Tensor, Type, Value,
 };
@@ -131,9 +131,9 @@ impl<'s> Reader<'s> {
         }
         find_fault(&program).map_err(|(site, error)| {
             let at = match site {
-                Site::Input(position) => self.inputs[position],
-                Site::Node(position) => self.nodes[position],
-                Site::Signature => self.input,
+                FaultSite::Input(position) => self.inputs[position],
+                FaultSite::Node(position) => self.nodes[position],
+                FaultSite::Signature => self.input,
             };
             Failure::refusal(at, &error)
         })?;
@@ -214,7 +214,7 @@ impl<'s> Reader<'s> {
             "if" => self.branches(name, after_condition, types)?,
             "while" => Op::While(self.region(after_condition)?),
             "fused" => Op::Fused(self.region(&operand_types)?),
-            _ => read_op(attributes, operand_types.first().map_or(0, |ty| ty.rank()), types)?,
+            _ => read_op(attributes, &operand_types, types)?,
         };
         // A misspelt key is the likelier cause of whatever the op would object to.
         attributes.finish()?;

@@ -6,7 +6,7 @@ use std::fmt;
 
 use pdc_ir::{DType, Interpreter, Program, ReduceOp, Scalar, Tensor, UnaryOp};
 
-use super::program::{Draft, refusal};
+use super::program::{ProgramDraft, refusal};
 use super::replay::{copy, draws_keys, inline};
 use super::{Options, Request, differentiate};
 use crate::{Error, Result};
@@ -68,7 +68,7 @@ pub fn weighted_sum(program: &Program) -> Result<Program> {
     };
     let dtype = if widest.is_half() { DType::F32 } else { widest };
     let build = || {
-        let mut draft = Draft::begin(program)?;
+        let mut draft = ProgramDraft::begin(program)?;
         let b = &mut draft.b;
         let outputs = inline(b, graph, &draft.inputs, copy)?;
         let mut loss = b.scalar(dtype, 0);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use pdc_ir::{Builder, Error, ErrorKind, Graph, Program, Result, Tensor, Value};
 
-use super::program::Draft;
+use super::program::ProgramDraft;
 use super::replay::{copy, inline};
 
 fn for_each_initializer<'a>(graph: &'a Graph, visit: &mut impl FnMut(&'a str, &'a Tensor)) {
@@ -28,7 +28,7 @@ pub fn initializers(program: &Program) -> BTreeMap<&str, &Tensor> {
 /// The program with each of these [`initializers`] as an input, whose default is the stored value.
 pub fn lift_initializers(program: &Program, names: &[&str]) -> Result<Program> {
     let stored = initializers(program);
-    let mut draft = Draft::begin(program)?;
+    let mut draft = ProgramDraft::begin(program)?;
     let mut lifted = HashMap::new();
     for &name in names {
         let missing = || Error::new(ErrorKind::Input, format!("there is no initializer {name:?}"));

@@ -43,7 +43,7 @@ fn append_gradients(
     wrt: &[&str],
     options: &Options,
 ) -> pdc_ir::Result<Program> {
-    let mut draft = Draft::begin(program)?;
+    let mut draft = ProgramDraft::begin(program)?;
     let outputs = inline(&mut draft.b, program.graph(), &draft.inputs, copy)?;
     let by_name: HashMap<&str, Value> =
         input_names(program).zip(draft.inputs.iter().copied()).collect();
@@ -146,15 +146,15 @@ fn variables<'a>(program: &'a Program, requested: &'a [String]) -> Result<Vec<&'
 }
 
 /// A new program with the inputs and states of another.
-pub(super) struct Draft {
+pub(super) struct ProgramDraft {
     pub b: Builder,
     /// What stands for the inputs of the old graph.
     pub inputs: Vec<Value>,
     states: usize,
 }
 
-impl Draft {
-    pub(super) fn begin(program: &Program) -> pdc_ir::Result<Draft> {
+impl ProgramDraft {
+    pub(super) fn begin(program: &Program) -> pdc_ir::Result<ProgramDraft> {
         let mut b = Builder::new();
         b.reserve_symbols(program.graph());
         let mut inputs = Vec::new();
@@ -167,7 +167,7 @@ impl Draft {
         for (state, ty) in program.typed_states() {
             inputs.push(b.state_of_type(&state.name, ty.clone(), state.initial.clone())?);
         }
-        Ok(Draft { b, inputs, states: program.states().len() })
+        Ok(ProgramDraft { b, inputs, states: program.states().len() })
     }
 
     /// Ends with the `named` outputs. The states become the last of `old_outputs`, as they did.

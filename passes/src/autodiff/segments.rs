@@ -3,9 +3,7 @@
 use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, UnaryOp, Value};
 
 use super::flow::is_linear_in;
-
-/// What a symbolic size is taken for when values are weighed.
-const NOMINAL_SIZE: i64 = 64;
+use crate::target::typical;
 
 /// Each limit on a segment's weight that is tried is this share of the one before.
 const LIMIT_RATIO: f64 = 0.85;
@@ -15,7 +13,7 @@ const LIMITS: i32 = 36;
 
 /// The first node of each segment of the graph built so far.
 pub(super) fn starts(b: &Builder, active: &[bool]) -> Vec<usize> {
-    Weights::of(b, active).best_starts()
+    Estimates::of(b, active).best_starts()
 }
 
 /// The values that the rule of a node reads. A wrong guess here costs only memory.
@@ -46,15 +44,15 @@ fn held_for(b: &Builder, node: &Node, active: &[bool]) -> Vec<Value> {
 }
 
 /// Estimates of memory, in bytes.
-struct Weights {
+struct Estimates {
     /// For each position, the weight of the values before it that the backward pass reads.
     held: Vec<f64>,
     /// For each position, the weight of the values that a cut there keeps.
     crossing: Vec<f64>,
 }
 
-impl Weights {
-    fn of(b: &Builder, active: &[bool]) -> Weights {
+impl Estimates {
+    fn of(b: &Builder, active: &[bool]) -> Estimates {
         let graph = b.graph();
         let count = b.graph().nodes().len();
         // A view takes no memory, but keeps the value that it shows alive.
@@ -76,7 +74,7 @@ impl Weights {
                 continue;
             }
             for &result in &node.results {
-                let bytes = nominal_bytes(graph, result);
+                let bytes = typical_bytes(graph, result);
                 held[index + 1] += if is_held[result.index()] { bytes } else { 0.0 };
                 crossing[index + 1] += bytes;
                 crossing[last_use[result.index()].max(index) + 1] -= bytes;
@@ -86,7 +84,7 @@ impl Weights {
             held[position] += held[position - 1];
             crossing[position] += crossing[position - 1];
         }
-        Weights { held, crossing }
+        Estimates { held, crossing }
     }
 
     fn best_starts(&self) -> Vec<usize> {
@@ -126,10 +124,6 @@ impl Weights {
     }
 }
 
-fn nominal_bytes(graph: &Graph, value: Value) -> f64 {
-    let bytes = graph.ty(value).bytes().evaluate(&|symbol| {
-        let (least, greatest) = symbol.range();
-        Some(NOMINAL_SIZE.min(greatest).max(least))
-    });
-    bytes.unwrap_or(0).max(0) as f64
+fn typical_bytes(graph: &Graph, value: Value) -> f64 {
+    typical::bytes(graph.ty(value).bytes()).unwrap_or(0).max(0) as f64
 }

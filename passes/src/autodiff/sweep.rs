@@ -23,7 +23,7 @@ pub(super) fn pull_back(
     refuse_bitcasts(&forward, wrt, &sinks)?;
     let active = Flow::of(&forward).between(wrt, &sinks);
     let starts = if options.recompute { segments::starts(b, &active) } else { vec![0] };
-    let mut sweep = Sweep {
+    let mut sweep = BackwardSweep {
         forward: &forward,
         recomputation: Recomputation::new(&forward, starts),
         active,
@@ -65,7 +65,7 @@ fn refuse_bitcasts(graph: &Graph, wrt: &[Value], sinks: &[Value]) -> Result<()> 
     })
 }
 
-struct Sweep<'a> {
+struct BackwardSweep<'a> {
     forward: &'a Graph,
     /// For each value, whether it depends on `wrt` and a seed depends on it.
     active: Vec<bool>,
@@ -75,7 +75,7 @@ struct Sweep<'a> {
     amendments: Vec<Amendment>,
 }
 
-impl Sweep<'_> {
+impl BackwardSweep<'_> {
     fn visit(&mut self, b: &mut Builder, index: usize, node: &Node) -> Result<()> {
         let is_wanted = |(position, operand): (usize, &Value)| {
             self.active[operand.index()] && responds_to(&node.op, position)

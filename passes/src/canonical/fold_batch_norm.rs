@@ -18,7 +18,7 @@ const MAX_SHIFT: f64 = 1e6;
 const MAX_SCALE: f64 = 1e9;
 
 /// `contraction * scale + shift`, with one number of each for every output channel.
-struct Affine<'a> {
+struct ScaledProduct<'a> {
     contraction: &'a Node,
     scale: Vec<f64>,
     shift: Vec<f64>,
@@ -34,16 +34,16 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 /// The longest chains, by their last value.
-fn chains(graph: &Graph) -> HashMap<Value, Affine<'_>> {
+fn chains(graph: &Graph) -> HashMap<Value, ScaledProduct<'_>> {
     let uses = graph.use_counts();
     let sensitive = sensitive_to_rounding(graph);
-    let mut chains: HashMap<Value, Affine> = HashMap::new();
+    let mut chains: HashMap<Value, ScaledProduct> = HashMap::new();
     for node in graph.nodes() {
         let &[left, right] = &node.operands[..] else { continue };
         let chain = match node.op {
             // Weights that have another user would be stored twice.
             Op::Conv(_) | Op::MatMul if uses[right.index()] == 1 => {
-                Affine::start(graph, node, sensitive[node.results[0].index()])
+                ScaledProduct::start(graph, node, sensitive[node.results[0].index()])
             }
             Op::Binary(op) => {
                 let commutes = matches!(op, BinaryOp::Add | BinaryOp::Mul);
@@ -60,13 +60,17 @@ fn chains(graph: &Graph) -> HashMap<Value, Affine<'_>> {
     chains
 }
 
-impl<'a> Affine<'a> {
-    fn start(graph: &Graph, contraction: &'a Node, is_sensitive: bool) -> Option<Affine<'a>> {
+impl<'a> ScaledProduct<'a> {
+    fn start(
+        graph: &Graph,
+        contraction: &'a Node,
+        is_sensitive: bool,
+    ) -> Option<ScaledProduct<'a>> {
         let weights = graph.constant(contraction.operands[1])?;
         let channels = *weights.shape().last()?;
         let is_wide = matches!(weights.dtype(), DType::F32 | DType::F64);
         let must_stay_exact = is_sensitive && has_exact_column(weights);
-        (is_wide && weights.count() > 0 && !must_stay_exact).then(|| Affine {
+        (is_wide && weights.count() > 0 && !must_stay_exact).then(|| ScaledProduct {
             contraction,
             scale: vec![1.0; channels],
             shift: vec![0.0; channels],
@@ -75,7 +79,7 @@ impl<'a> Affine<'a> {
     }
 
     /// The chain with one more op, if its `other` operand is a moderate number for each channel.
-    fn then(&self, graph: &Graph, op: BinaryOp, other: Value) -> Option<Affine<'a>> {
+    fn then(&self, graph: &Graph, op: BinaryOp, other: Value) -> Option<ScaledProduct<'a>> {
         let numbers = per_channel(graph, other)?;
         let mut scale = self.scale.clone();
         let mut shift = self.shift.clone();
@@ -92,7 +96,7 @@ impl<'a> Affine<'a> {
         let shifts = self.shifts + usize::from(matches!(op, BinaryOp::Add | BinaryOp::Sub));
         let is_moderate = scale.iter().all(|scale| scale.abs() < MAX_SCALE)
             && shift.iter().all(|shift| shift.abs() < MAX_SHIFT);
-        is_moderate.then_some(Affine { contraction: self.contraction, scale, shift, shifts })
+        is_moderate.then_some(ScaledProduct { contraction: self.contraction, scale, shift, shifts })
     }
 
     fn is_scaled(&self) -> bool {

@@ -4,7 +4,6 @@
 
 use pdc_ir::{DType, Graph, Node, Op, OpClass, Value};
 
-use super::grouping::is_by_element;
 use super::overwrites::Overwrites;
 use crate::Processor;
 
@@ -13,7 +12,7 @@ const MAX_INDEX_OPS: usize = 24;
 
 /// What is known of each value before the sweep. For a CPU, nothing is set.
 #[derive(Clone, Copy, Default)]
-pub(super) struct GpuTraits {
+pub(super) struct GpuHints {
     /// A product or attention reads it through views alone. It then copies tiles of it straight to
     /// shared memory, which it could not do if it had to compute them.
     pub is_tiled: bool,
@@ -24,16 +23,16 @@ pub(super) struct GpuTraits {
     pub needs_rows: bool,
 }
 
-/// The traits of each value. `spreads_rows` tells whether a value is a reduction that has been
+/// The hints for each value. `spreads_rows` tells whether a value is a reduction that has been
 /// broadcast back over its rows.
-pub(super) fn traits(
+pub(super) fn hints(
     graph: &Graph,
     processor: Processor,
     overwrites: &Overwrites,
     spreads_rows: impl Fn(Value) -> bool,
-) -> Vec<GpuTraits> {
+) -> Vec<GpuHints> {
     if !processor.is_gpu() {
-        return vec![GpuTraits::default(); graph.value_count()];
+        return vec![GpuHints::default(); graph.value_count()];
     }
     let uses = graph.use_counts();
     let masks = masks(graph);
@@ -41,7 +40,7 @@ pub(super) fn traits(
     let indexing = indexing(graph, processor);
     let in_tables = in_tables(graph, processor);
     let row_passes = row_passes(graph, &uses, spreads_rows);
-    let mut traits = vec![GpuTraits::default(); graph.value_count()];
+    let mut hints = vec![GpuHints::default(); graph.value_count()];
     for node in graph.nodes() {
         let &[result] = &node.results[..] else { continue };
         let at = result.index();
@@ -52,9 +51,9 @@ pub(super) fn traits(
         let is_cheap = is_light && !is_tiled && !overwrites.is_pending(node);
         // If the rows must be stored, they are stored before they are widened.
         let needs_rows = row_passes[at] > 1 && !widens(graph, node);
-        traits[at] = GpuTraits { is_tiled, is_cheap, needs_rows };
+        hints[at] = GpuHints { is_tiled, is_cheap, needs_rows };
     }
-    traits
+    hints
 }
 
 /// Whether a node casts to a type that takes more memory.
@@ -86,8 +85,8 @@ fn tiled(graph: &Graph, uses: &[usize], masks: &[bool]) -> Vec<bool> {
         for (position, operand) in node.operands.iter().enumerate() {
             tiled[operand.index()] |= match &node.op {
                 // Queries are read once, so they are computed there if that saves a launch.
-                op if is_attention(op) && position == 0 => follows_product[operand.index()],
-                op if is_attention(op) => true,
+                op if is_batched_attention(op) && position == 0 => follows_product[operand.index()],
+                op if is_batched_attention(op) => true,
                 Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. } => true,
                 op => node.results.iter().any(|result| {
                     tiled[result.index()] && (op.class() == OpClass::View || masks[result.index()])
@@ -98,7 +97,8 @@ fn tiled(graph: &Graph, uses: &[usize], masks: &[bool]) -> Vec<bool> {
     tiled
 }
 
-pub(super) fn is_attention(op: &Op) -> bool {
+/// Whether it is an attention whose sequences lie along a batch axis, and which may have a bias.
+pub(super) fn is_batched_attention(op: &Op) -> bool {
     matches!(op, Op::Attention { .. } | Op::GuardedAttention { .. })
 }
 
@@ -119,7 +119,8 @@ fn masks(graph: &Graph) -> Vec<bool> {
         node.results.iter().for_each(|it| masks[it.index()] &= ops[it.index()] <= MAX_INDEX_OPS);
         let passes_on = node.results.iter().any(|result| masks[result.index()]);
         for (position, operand) in node.operands.iter().enumerate() {
-            masks[operand.index()] &= passes_on || (is_attention(&node.op) && position == 3);
+            masks[operand.index()] &=
+                passes_on || (is_batched_attention(&node.op) && position == 3);
         }
     }
     masks
@@ -132,7 +133,7 @@ fn in_tables(graph: &Graph, processor: Processor) -> Vec<bool> {
     graph.inputs().iter().for_each(|&it| is_table[it.index()] = graph.ty(it).dtype == DType::I64);
     for node in graph.nodes() {
         let is_pick = matches!(node.op, Op::Gather { .. });
-        if is_by_element(node, processor) && !is_pick {
+        if processor.is_by_element(node) && !is_pick {
             is_table[node.results[0].index()] = node.operands.iter().all(|x| is_table[x.index()]);
         }
     }
@@ -165,7 +166,7 @@ fn count_ops(graph: &Graph, counts: impl Fn(&Node) -> bool) -> Vec<usize> {
 /// indices of gathers, or into choices between two numbers, as an attention mask does.
 fn indexing(graph: &Graph, processor: Processor) -> Vec<bool> {
     let is_arithmetic = |node: &Node| {
-        is_by_element(node, processor)
+        processor.is_by_element(node)
             && matches!(graph.ty(node.results[0]).dtype, DType::I64 | DType::Bool)
             && node.operands.iter().all(|&operand| !graph.ty(operand).dtype.is_float())
     };

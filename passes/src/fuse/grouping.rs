@@ -18,7 +18,7 @@
 //! The obstacles are listed in [`Boundary`], and two of them decide most cases.
 //!
 //! - **No work is repeated.** In `matmul(exp(x), w)` the product reads each element of `exp(x)`
-//!   once for each column, so `exp(x)` is stored. [`Reach`] tracks such patterns of reading.
+//!   once for each column, so `exp(x)` is stored. [`ReadPattern`] tracks that.
 //! - **A kernel has one loop nest**, which its [`Anchor`] dictates. In `tanh(matmul(x, w) + b)` the
 //!   product is the anchor, and the rest is its epilogue. A second product needs another kernel.
 //!
@@ -31,9 +31,9 @@ use std::collections::HashMap;
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::Boundary;
-use super::gpu::{self, GpuTraits};
+use super::gpu::{self, GpuHints};
 use super::overwrites::Overwrites;
-use crate::Processor;
+use crate::target::{FusionClass, Processor};
 
 /// The most computing ops in a kernel, which bounds the time to compile one.
 pub(super) const MAX_KERNEL_OPS: usize = 96;
@@ -55,7 +55,7 @@ pub(super) enum Role {
 
 /// Which elements of a value a kernel reads to produce one element of its output.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Reach {
+enum ReadPattern {
     /// The element at the same index, or its whole row if the reader is a row reduction.
     Same,
     /// The element at the same row-major position, in another shape.
@@ -77,7 +77,7 @@ enum Reach {
 struct Access {
     /// The kernel, named by its output.
     kernel: Value,
-    reach: Reach,
+    pattern: ReadPattern,
     /// Identifies the mapping from the output's indices to the value's: equal chains of views get
     /// equal numbers. It is 0 for `Same` and `Row`.
     path: usize,
@@ -126,12 +126,12 @@ struct Sweep<'a> {
     demands: Vec<Demand>,
     /// For each value, the reduction that it is computed from by elementwise ops, if any.
     summaries: Vec<Option<RowSummary<'a>>>,
-    traits: Vec<GpuTraits>,
+    hints: Vec<GpuHints>,
     anchors: HashMap<Value, Anchor<'a>>,
     /// For each kernel, how many ops it has so far, not counting views and inlined sources.
     op_counts: HashMap<Value, usize>,
-    /// The path that results from following a view, by the reach and path of the view's result.
-    view_paths: HashMap<(Reach, usize, &'a Op), usize>,
+    /// The path that results from following a view, by the pattern and path of the view's result.
+    view_paths: HashMap<(ReadPattern, usize, &'a Op), usize>,
     /// The last path number that was drawn.
     paths: usize,
 }
@@ -144,13 +144,6 @@ pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
         Op::Scatter { .. } => operand == 0,
         _ => matches!(op.class(), OpClass::Effect | OpClass::Nested),
     }
-}
-
-/// Whether a kernel can compute any one element of a node, with no loop.
-pub(super) fn is_by_element(node: &Node, processor: Processor) -> bool {
-    matches!(node.op.class(), OpClass::Source | OpClass::Elementwise | OpClass::View)
-        || matches!(node.op, Op::Gather { .. })
-        || processor.inlines_join(node)
 }
 
 /// Whether a kernel can compute each element from its index, with no load.
@@ -231,14 +224,14 @@ impl<'a> Sweep<'a> {
         graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::Memory);
         let overwrites = Overwrites::of(graph, states);
         let spreads_rows = |value| spread_axes(graph, &summaries, processor, value).is_some();
-        let traits = gpu::traits(graph, processor, &overwrites, spreads_rows);
+        let hints = gpu::hints(graph, processor, &overwrites, spreads_rows);
         Sweep {
             graph,
             processor,
             overwrites,
             demands,
             summaries,
-            traits,
+            hints,
             anchors: HashMap::new(),
             op_counts: HashMap::new(),
             view_paths: HashMap::new(),
@@ -250,8 +243,8 @@ impl<'a> Sweep<'a> {
         self.demands[node.results[0].index()]
     }
 
-    fn traits(&self, node: &Node) -> GpuTraits {
-        self.traits[node.results[0].index()]
+    fn hints(&self, node: &Node) -> GpuHints {
+        self.hints[node.results[0].index()]
     }
 
     /// Gives a node its role, now that all its readers have theirs, and records what it reads.
@@ -268,7 +261,7 @@ impl<'a> Sweep<'a> {
             // buffer.
             (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => return Role::Host,
             // Each reader gets a copy of the view, and so reads the view's operand.
-            (Demand::Several, _) if class == OpClass::View || self.traits(node).is_cheap => {
+            (Demand::Several, _) if class == OpClass::View || self.hints(node).is_cheap => {
                 node.operands.iter().for_each(|&x| self.add_demand(x, Demand::Several));
                 return Role::Inlined;
             }
@@ -282,12 +275,15 @@ impl<'a> Sweep<'a> {
             (Demand::Several, _) => declined(node, Boundary::SeveralReads),
             (Demand::Memory, _) => {}
         }
-        self.read_operands(node, Access { kernel: node.results[0], reach: Reach::Same, path: 0 });
+        self.read_operands(
+            node,
+            Access { kernel: node.results[0], pattern: ReadPattern::Same, path: 0 },
+        );
         Role::Kernel
     }
 
     /// Why a node may not join the one kernel that reads it, or `None` if it may.
-    fn obstacle(&self, node: &Node, Access { kernel, reach, .. }: Access) -> Option<Boundary> {
+    fn obstacle(&self, node: &Node, Access { kernel, pattern, .. }: Access) -> Option<Boundary> {
         if node.op.class() == OpClass::View {
             return None;
         }
@@ -298,44 +294,43 @@ impl<'a> Sweep<'a> {
             return Some(Boundary::OperandOverwritten);
         }
         let anchor = self.anchors.get(&kernel);
-        let traits = self.traits(node);
-        if traits.is_tiled {
+        let hints = self.hints(node);
+        if hints.is_tiled {
             return Some(Boundary::CopiedInTiles);
         }
-        if traits.needs_rows && (reach != Reach::Same || anchor == Some(&Anchor::Single)) {
+        if hints.needs_rows && (pattern != ReadPattern::Same || anchor == Some(&Anchor::Single)) {
             return Some(Boundary::OtherRows);
         }
         // An anchor's loops write the kernel's output, so its elements must map one to one to the
         // output's, in the same order.
-        let obstacle_as_anchor = match reach {
-            Reach::Repeated | Reach::Streamed => Some(Boundary::Recomputation),
+        let obstacle_as_anchor = match pattern {
+            ReadPattern::Repeated | ReadPattern::Streamed => Some(Boundary::Recomputation),
             _ if anchor.is_some() => Some(Boundary::LoopsTaken),
-            Reach::Same | Reach::Reshaped => None,
-            Reach::Row | Reach::Once => Some(Boundary::OtherOrder),
+            ReadPattern::Same | ReadPattern::Reshaped => None,
+            ReadPattern::Row | ReadPattern::Once => Some(Boundary::OtherOrder),
         };
         match &node.op {
-            Op::Reduce { axes, .. } if reach == Reach::Row => {
+            Op::Reduce { axes, .. } if pattern == ReadPattern::Row => {
                 let has_same_rows = anchor == Some(&Anchor::Rows(axes))
                     && self.graph.shape(node.operands[0]) == self.graph.shape(kernel);
                 (!has_same_rows).then_some(Boundary::OtherRows)
             }
-            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::MatMul | Op::Conv(_) => {
+            _ if self.processor.fusion_class(node) == Some(FusionClass::Anchor) => {
                 obstacle_as_anchor
             }
-            op if op.is_packed() => obstacle_as_anchor,
             // Picking an element again costs less than a copy of a whole cache.
-            Op::Gather { .. } | Op::Select if reach == Reach::Streamed => None,
+            Op::Gather { .. } | Op::Select if pattern == ReadPattern::Streamed => None,
             // On a GPU these cost about what reading a copy of them would.
-            _ if traits.is_cheap => None,
+            _ if hints.is_cheap => None,
             Op::Pad(_) if self.processor.is_gpu() => None,
             &Op::Gather { axis }
                 if self.processor.is_gpu() && axis + 1 < self.graph.ty(node.results[0]).rank() =>
             {
                 None
             }
-            _ if is_by_element(node, self.processor) => {
+            _ if self.processor.is_by_element(node) => {
                 // A value with only one element is exempt.
-                let repeats = matches!(reach, Reach::Repeated | Reach::Streamed)
+                let repeats = matches!(pattern, ReadPattern::Repeated | ReadPattern::Streamed)
                     && self.graph.ty(node.results[0]).count() != Dim::ONE;
                 repeats.then_some(Boundary::Recomputation)
             }
@@ -346,24 +341,26 @@ impl<'a> Sweep<'a> {
     /// Adds a node to the kernel of `access`, and records how that kernel reads the node's
     /// operands.
     fn read_operands(&mut self, node: &'a Node, access: Access) {
-        let Access { kernel, reach, .. } = access;
+        let Access { kernel, pattern, .. } = access;
         let class = node.op.class();
         *self.op_counts.entry(kernel).or_default() += usize::from(class != OpClass::View);
-        let is_row_reduction = reach == Reach::Row && matches!(node.op, Op::Reduce { .. });
-        if !is_by_element(node, self.processor) && !is_row_reduction {
+        let is_row_reduction = pattern == ReadPattern::Row && matches!(node.op, Op::Reduce { .. });
+        if !self.processor.is_by_element(node) && !is_row_reduction {
             self.anchors.insert(kernel, Anchor::Single);
         }
 
         for (position, &operand) in node.operands.iter().enumerate() {
             let inner = match &node.op {
                 _ if class == OpClass::Elementwise => access,
-                _ if is_row_reduction => Access { reach: Reach::Same, ..access },
-                Op::Broadcast(_) if reach == Reach::Same && self.claim_rows(node, kernel) => {
-                    Access { reach: Reach::Row, ..access }
+                _ if is_row_reduction => Access { pattern: ReadPattern::Same, ..access },
+                Op::Broadcast(_)
+                    if pattern == ReadPattern::Same && self.claim_rows(node, kernel) =>
+                {
+                    Access { pattern: ReadPattern::Row, ..access }
                 }
                 op => {
-                    let reach = reach_through(op, position, reach, self.processor);
-                    Access { kernel, reach, path: self.extend_path(access, op) }
+                    let pattern = pattern_through(op, position, pattern, self.processor);
+                    Access { kernel, pattern, path: self.extend_path(access, op) }
                 }
             };
             self.add_demand(operand, Demand::One(inner));
@@ -386,7 +383,7 @@ impl<'a> Sweep<'a> {
     fn extend_path(&mut self, from: Access, op: &'a Op) -> usize {
         self.paths += 1;
         if op.class() == OpClass::View {
-            *self.view_paths.entry((from.reach, from.path, op)).or_insert(self.paths)
+            *self.view_paths.entry((from.pattern, from.path, op)).or_insert(self.paths)
         } else {
             self.paths
         }
@@ -416,26 +413,33 @@ fn spread_axes<'a>(
     (shape == graph.shape(value) && processor.sweeps_rows(shape, axes)).then_some(axes)
 }
 
-/// How a kernel reads an operand of `op`, given that it reads the result by `reach`. Elementwise
+/// How a kernel reads an operand of `op`, given that it reads the result in this `pattern`. Elementwise
 /// ops and row reductions do not come here.
-fn reach_through(op: &Op, operand: usize, reach: Reach, processor: Processor) -> Reach {
+fn pattern_through(
+    op: &Op,
+    operand: usize,
+    pattern: ReadPattern,
+    processor: Processor,
+) -> ReadPattern {
     let is_on_cpu = !processor.is_gpu();
-    match (op, reach) {
-        (_, Reach::Repeated | Reach::Streamed | Reach::Row) => Reach::Repeated,
-        (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => Reach::Streamed,
-        _ if !is_on_cpu && gpu::is_attention(op) && operand == 0 => Reach::Once,
-        (Op::Reshape(_), Reach::Same | Reach::Reshaped) => Reach::Reshaped,
+    match (op, pattern) {
+        (_, ReadPattern::Repeated | ReadPattern::Streamed | ReadPattern::Row) => {
+            ReadPattern::Repeated
+        }
+        (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => ReadPattern::Streamed,
+        _ if !is_on_cpu && gpu::is_batched_attention(op) && operand == 0 => ReadPattern::Once,
+        (Op::Reshape(_), ReadPattern::Same | ReadPattern::Reshaped) => ReadPattern::Reshaped,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
-            Reach::Repeated
+            ReadPattern::Repeated
         }
         (
             Op::MatMul | Op::Conv(_) | Op::GuardedAttention { .. } | Op::SegmentAttention { .. },
             _,
-        ) => Reach::Repeated,
+        ) => ReadPattern::Repeated,
         // The padding value, the indices and the offsets each serve many elements.
         (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
-            Reach::Repeated
+            ReadPattern::Repeated
         }
-        _ => Reach::Once,
+        _ => ReadPattern::Once,
     }
 }

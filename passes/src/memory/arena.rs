@@ -22,10 +22,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Buffer;
-
-/// The value that each symbol is taken to have, as far as its range allows. It affects how tight
-/// the packing is, and never whether it is correct.
-const TYPICAL_SIZE: i64 = 64;
+use crate::target::typical;
 
 /// Sizes are capped at this, so that sums of them cannot overflow.
 const LARGEST: i64 = 1 << 40;
@@ -93,9 +90,7 @@ pub(super) fn place(
 
 /// A buffer's size when every symbol has its typical value.
 fn typical_bytes(buffer: &Buffer) -> i64 {
-    let typical =
-        |symbol: pdc_ir::Symbol| Some(TYPICAL_SIZE.max(symbol.range().0).min(symbol.range().1));
-    buffer.bytes.evaluate(&typical).unwrap_or(LARGEST).clamp(1, LARGEST)
+    typical::bytes(buffer.bytes).unwrap_or(LARGEST).clamp(1, LARGEST)
 }
 
 /// Disjoint address ranges, as a map from start to end. Ranges that touch are merged.

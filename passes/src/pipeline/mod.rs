@@ -31,6 +31,8 @@ pub struct Pass {
 #[derive(Clone, Copy)]
 struct Context<'a> {
     options: &'a Options,
+    /// The processor of the options, [as passes see it](Processor::for_passes).
+    processor: Processor,
     /// How many of the graph's last inputs and outputs are states.
     states: usize,
 }
@@ -42,10 +44,7 @@ impl Context<'_> {
         graph: &Graph,
         transform: impl FnOnce(&Graph) -> pdc_ir::Result<Graph>,
     ) -> pdc_ir::Result<Graph> {
-        match self.options.processor {
-            Processor::Cpu { .. } => transform(graph),
-            Processor::Gpu { .. } => Ok(graph.clone()),
-        }
+        if self.processor.is_gpu() { Ok(graph.clone()) } else { transform(graph) }
     }
 
     /// The same for a GPU.
@@ -54,7 +53,7 @@ impl Context<'_> {
         graph: &Graph,
         transform: impl FnOnce(&Graph) -> pdc_ir::Result<Graph>,
     ) -> pdc_ir::Result<Graph> {
-        if self.options.processor.is_gpu() { transform(graph) } else { Ok(graph.clone()) }
+        if self.processor.is_gpu() { transform(graph) } else { Ok(graph.clone()) }
     }
 }
 
@@ -67,7 +66,8 @@ impl Pass {
     /// Runs this pass alone, and verifies its result.
     pub fn apply(&self, program: &Program, options: &Options) -> Result<Program> {
         let fault = |cause| Error::Fault { pass: self.name, cause };
-        let context = Context { options, states: program.states().len() };
+        let processor = options.processor.for_passes();
+        let context = Context { options, processor, states: program.states().len() };
         let graph =
             (self.transform)(program.graph(), context).map_err(|error| match error.kind() {
                 ErrorKind::Input | ErrorKind::Limit => Error::Model(error),

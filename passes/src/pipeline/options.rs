@@ -1,6 +1,6 @@
 //! The user's choices, and the checks that they fit the passes and the program.
 
-use pdc_ir::{DType, ErrorKind, Input, Program, Symbol, Type};
+use pdc_ir::{ErrorKind, Input, Program, Symbol, Type};
 
 use super::{PASSES, PLAN_MEMORY, Pass};
 use crate::{Error, Processor, Result};
@@ -14,8 +14,6 @@ pub struct Options {
     pub dims: Vec<(String, usize)>,
     /// What the program is to run on.
     pub processor: Processor,
-    /// The type that a CPU's dot product of bytes multiplies by `i8`, if it has one.
-    pub dot_product: Option<DType>,
 }
 
 impl Options {

@@ -1,7 +1,6 @@
 //! Each pass's name, summary and function. [`super::phases`] puts them in order.
 
 use super::Pass;
-use crate::Processor;
 use crate::canonical::{
     assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
     simplify, specialise, widen_halves,
@@ -12,6 +11,7 @@ use crate::lower::decompose;
 use crate::lower::gpu::{
     fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
 };
+use crate::target::{CpuTarget, Processor};
 
 pub(super) const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
@@ -68,7 +68,7 @@ pub(super) const RECOGNISE: Pass = Pass {
     name: "recognise",
     summary: "finds layer norm, softmax, GELU and attention in their formulas",
     optional: true,
-    transform: |graph, context| recognise::run(graph, context.options.processor),
+    transform: |graph, context| recognise::run(graph, context.processor),
 };
 pub(super) const ASSIGN_LAYOUT: Pass = Pass {
     name: "assign-layout",
@@ -86,7 +86,7 @@ pub(super) const WIDEN_HALVES: Pass = Pass {
     name: "widen-halves",
     summary: "does arithmetic on 16-bit floats in f32",
     optional: false,
-    transform: |graph, context| widen_halves::run(graph, context.options.processor),
+    transform: |graph, context| widen_halves::run(graph, context.processor),
 };
 pub(super) const WINOGRAD: Pass = Pass {
     name: "winograd",
@@ -98,9 +98,11 @@ pub(super) const MULTIPLY_BYTES: Pass = Pass {
     name: "multiply-bytes",
     summary: "keeps quantised products in 8 bits, if the CPU has a dot product for those",
     optional: true,
-    transform: |graph, context| match context.options.dot_product {
-        Some(left) => context.on_cpu(graph, |graph| multiply_bytes::run(graph, left)),
-        None => Ok(graph.clone()),
+    transform: |graph, context| match context.processor {
+        Processor::Cpu(CpuTarget { dot_product: Some(dot_product), .. }) => {
+            multiply_bytes::run(graph, dot_product)
+        }
+        _ => Ok(graph.clone()),
     },
 };
 pub(super) const PACK_WEIGHTS: Pass = Pass {
@@ -113,7 +115,7 @@ pub(super) const DECOMPOSE: Pass = Pass {
     name: "decompose",
     summary: "replaces each op that has no schedule by its definition",
     optional: false,
-    transform: |graph, context| decompose::run(graph, context.options.processor),
+    transform: |graph, context| decompose::run(graph, context.processor),
 };
 pub(super) const MERGE_PRODUCTS: Pass = Pass {
     name: "merge-products",
@@ -126,23 +128,25 @@ pub(super) const HOIST_SLICES: Pass = Pass {
     summary: "computes only the rows that a later slice takes, for a GPU",
     optional: true,
     transform: |graph, context| {
-        context.on_gpu(graph, |graph| hoist_slices::run(graph, context.options.processor))
+        context.on_gpu(graph, |graph| hoist_slices::run(graph, context.processor))
     },
 };
 pub(super) const LAY_OUT_WEIGHTS: Pass = Pass {
     name: "lay-out-weights",
     summary: "stores the weights of products and convolutions as a GPU's tensor cores read them",
     optional: true,
-    transform: |graph, context| match context.options.processor {
-        Processor::Gpu { tf32, .. } => lay_out_weights::run(graph, tf32),
-        Processor::Cpu { .. } => Ok(graph.clone()),
+    transform: |graph, context| match context.processor {
+        Processor::Gpu(gpu) => lay_out_weights::run(graph, gpu.tf32),
+        Processor::Cpu(_) => Ok(graph.clone()),
     },
 };
 pub(super) const SPLIT_REDUCTIONS: Pass = Pass {
     name: "split-reductions",
     summary: "takes long reductions in two steps, so that they fill a GPU",
     optional: true,
-    transform: |graph, context| split_reductions::run(graph, context.options.processor),
+    transform: |graph, context| {
+        context.on_gpu(graph, |graph| split_reductions::run(graph, context.processor))
+    },
 };
 pub(super) const DROP_BARRIERS: Pass = Pass {
     name: "drop-barriers",
@@ -154,7 +158,7 @@ pub(super) const FUSE: Pass = Pass {
     name: "fuse",
     summary: "merges elementwise chains, row reductions and epilogues into kernels",
     optional: true,
-    transform: |graph, context| fuse::fuse(graph, context.states, context.options.processor),
+    transform: |graph, context| fuse::fuse(graph, context.states, context.processor),
 };
 pub(super) const ORDER_KERNELS: Pass = Pass {
     name: "order-kernels",
@@ -166,5 +170,5 @@ pub(super) const OUTLINE: Pass = Pass {
     name: "outline",
     summary: "makes a kernel of each remaining op, and copies values that change hands",
     optional: false,
-    transform: |graph, context| outline::outline(graph, context.options.processor),
+    transform: |graph, context| outline::outline(graph, context.processor),
 };

@@ -1,12 +1,13 @@
 //! The passes for a GPU, and how widening and fusion differ there.
 
 use pdc_ir::{DType, Op, Program, Tensor};
+use pdc_passes::target::GpuTarget;
 use pdc_passes::{Options, Pass, Processor, WeightFormat, narrow_weights};
 
 use crate::harness::{self, after_with, assert_same_results, compile, count, ops, parse};
 
 fn gpu() -> Options {
-    Options { processor: Processor::portable_gpu(false), ..Options::default() }
+    Options { processor: Processor::Gpu(GpuTarget::portable(false)), ..Options::default() }
 }
 
 fn after(passes: &str, statements: &str) -> Program {
@@ -62,7 +63,8 @@ fn channels_are_padded_to_whole_runs() {
 
 #[test]
 fn weights_are_rounded_to_tf32_unless_they_are_a_table_too() {
-    let options = Options { processor: Processor::portable_gpu(true), ..Options::default() };
+    let options =
+        Options { processor: Processor::Gpu(GpuTarget::portable(true)), ..Options::default() };
     let stored = |statements: &str| {
         let product = r#"%x = input "x" : f32[n, 2]; %at = input "at" : i64[n]
             %w = constant [1.0009, -1.0004, 3.4028235e38, inf] : f32[2, 2]; %p = matmul %x, %w"#;

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use pdc_ir::{Builder, Dim, ReduceOp, Span, Tensor, UnaryOp, Value};
+use pdc_passes::target::GpuTarget;
 use pdc_passes::{Options, Processor};
 
 use crate::assign_layout::conv;
@@ -65,7 +66,7 @@ fn the_pipeline_keeps_the_results_of_random_chains() {
             }
             Ok(values[10])
         });
-        for processor in [Processor::default(), Processor::portable_gpu(false)] {
+        for processor in [Processor::default(), Processor::Gpu(GpuTarget::portable(false))] {
             let options = Options { processor, ..Options::default() };
             assert_same_results(&program, &compile(&program, &options).unwrap());
         }

@@ -79,7 +79,7 @@ fn a_reader_follows_a_node_through_every_tab() {
     assert_eq!(seen["isInView"], true);
     assert_eq!(seen["back"], seen["node"]);
     assert_shows(&seen["difference"][0], &["matmul : f32[batch, 32]"]);
-    assert_shows(&seen["difference"][1], &["packed_matmul : f32[batch, 32]"]);
+    assert_shows(&seen["difference"][1], &["packed_matmul kernel=product_f32 : f32[batch, 32]"]);
     assert_eq!(seen["rows"], list(&data["kernels"]).len());
     assert_eq!(list(&seen["reasons"]).len(), 3);
     assert_eq!(seen["buffers"], list(&data["buffers"]).len());

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pdc_codegen::{Generator, GpuLevel, Machine};
-use pdc_format::{ComputeCapability, DType};
+use pdc_format::ComputeCapability;
 use pdc_ir::Type;
 use pdc_ir::custom::{Failure, ShapeRules, Site};
+use pdc_passes::target::GpuTarget;
 use pdc_passes::{Processor, Tie, WeightFormat};
 
 use crate::{Error, ErrorKind, Result, Stage};
@@ -139,7 +140,7 @@ impl Options {
     /// What the graph passes run for, whose result all the levels of an artifact for GPUs share.
     pub(crate) fn processor_for_passes(&self) -> Result<Processor> {
         Ok(match self.backend {
-            Backend::Cuda => Processor::portable_gpu(self.tf32),
+            Backend::Cuda => Processor::Gpu(GpuTarget::portable(self.tf32)),
             _ => self.machine()?.processor(),
         })
     }
@@ -152,10 +153,6 @@ impl Options {
             return Ok(level.processor());
         }
         self.processor_for_passes()
-    }
-
-    pub(crate) fn dot_product(&self) -> Result<Option<DType>> {
-        Ok(if self.backend == Backend::Cuda { None } else { self.machine()?.dot_product() })
     }
 
     /// The one CPU to show or check: the best that runs here, or else the lowest.

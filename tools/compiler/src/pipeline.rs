@@ -5,8 +5,8 @@ use std::collections::hash_map::Entry;
 use std::ops::ControlFlow;
 
 use pdc_codegen::{Executable, Module};
-use pdc_ir::{DType, Program};
-use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY};
+use pdc_ir::Program;
+use pdc_passes::{MemoryPlan, PASSES, PLAN_MEMORY, Processor};
 
 use crate::stage::{CUBIN, CUDA, LOWER, PLAN, PTX};
 use crate::{Backend, Compiled, Dump, Error, ErrorKind, Options, Result, Stage};
@@ -26,19 +26,17 @@ pub(crate) fn transform(
     options: &Options,
     observe: &mut Observer,
 ) -> Result<Program> {
-    transform_with(options.dot_product()?, program, options, observe)
+    transform_for(options.processor_for_passes()?, program, options, observe)
 }
 
-/// To the passes, CPUs differ only in their dot product of bytes.
-fn transform_with(
-    dot_product: Option<DType>,
+fn transform_for(
+    processor: Processor,
     program: &Program,
     options: &Options,
     observe: &mut Observer,
 ) -> Result<Program> {
     let disabled = options.disabled_passes.iter().cloned().collect();
-    let processor = options.processor_for_passes()?;
-    let options = pdc_passes::Options { disabled, processor, dot_product, ..Default::default() };
+    let options = pdc_passes::Options { disabled, processor, ..Default::default() };
     Ok(pdc_passes::run(program.clone(), &options, |pass, result| observe(pass.name, result))?)
 }
 
@@ -56,10 +54,10 @@ pub(crate) fn compile(
     let mut forms = HashMap::new();
     let mut executable = None::<Executable>;
     for machine in options.machines()? {
-        let (transformed, memory) = match forms.entry(machine.dot_product()) {
+        let (transformed, memory) = match forms.entry(machine.processor().for_passes()) {
             Entry::Occupied(form) => form.into_mut(),
             Entry::Vacant(form) => {
-                let transformed = transform_with(*form.key(), program, options, observe)?;
+                let transformed = transform_for(*form.key(), program, options, observe)?;
                 let memory = plan_memory(&transformed, options);
                 form.insert((transformed, memory))
             }

@@ -8,7 +8,7 @@ use super::{
     runnable_targets, zeros,
 };
 use crate::Error;
-use crate::kernel::{Address, Built, Kernel, KernelBuilder, Statement, TileProduct};
+use crate::kernel::{Address, BuiltKernel, Kernel, KernelBuilder, Statement, TileProduct};
 
 on_each_generator! {
     every_form_of_address_loads_and_stores,
@@ -107,7 +107,7 @@ fn every_form_of_address_loads_and_stores(generator: Generator) {
 }
 
 /// Sums each row of `x[tasks, n * lanes]` lane by lane.
-fn row_sums(lanes: usize) -> Built {
+fn row_sums(lanes: usize) -> BuiltKernel {
     let mut k = KernelBuilder::new();
     let n = Dim::named("n");
     let x = k.argument(DType::F32, false);
@@ -132,7 +132,7 @@ fn row_sums(lanes: usize) -> Built {
 
 fn loops_run_their_range_and_no_more(generator: Generator) {
     for lanes in LANES {
-        let Built { kernel, parameters, .. } = row_sums(lanes);
+        let BuiltKernel { kernel, parameters, .. } = row_sums(lanes);
         let loaded = Loaded::new(&kernel, &[], &host(generator));
         for (n, [begin, end]) in [(3, [0, 4]), (1, [1, 3]), (0, [0, 4]), (2, [2, 2])] {
             let x = pattern(DType::F32, 4 * n * lanes);
@@ -268,7 +268,7 @@ fn what_cannot_be_compiled_is_an_error(generator: Generator) {
 
 #[test]
 fn kernels_print_as_text() {
-    let Built { kernel, parameters, .. } = row_sums(8);
+    let BuiltKernel { kernel, parameters, .. } = row_sums(8);
     let text = [
         kernel.display("row_sums", &parameters).to_string(),
         collatz().display("collatz", &[]).to_string(),

@@ -15,12 +15,12 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node};
+use pdc_passes::target::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
-use super::contraction::TILE_THROUGHPUT;
 use super::{Widths, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::sequences::{Operands, Sequences, Tokens};
 use crate::schedule::{Cost, FUNCTION_WORK, Scheduled, WORK_PER_CYCLE, launch};
 
@@ -43,7 +43,7 @@ struct Panels {
 /// A row-major matrix in scratch memory, with a row for each query of a block. Rows are padded to
 /// whole panels, because a tile kernel writes whole panels.
 #[derive(Clone, Copy)]
-struct Rows {
+struct BlockMatrix {
     buffer: Buffer,
     stride: Dim,
 }
@@ -62,10 +62,10 @@ struct Head {
     /// A row for each key, and a column for each feature.
     values: Panels,
     /// The block's queries, multiplied by the scale.
-    queries: Rows,
-    scores: Rows,
+    queries: BlockMatrix,
+    scores: BlockMatrix,
     /// The weighted sums of the values, before softmax's division.
-    sums: Rows,
+    sums: BlockMatrix,
     /// Where each row of a product's left operand starts.
     offsets: Buffer,
     /// The reciprocal of softmax's denominator, for each query of the block.
@@ -74,7 +74,7 @@ struct Head {
 
 pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
     let sequences = Sequences::of(body, root);
-    let Sequences { count, heads, depth, width, most: [max_queries, max_keys], .. } = sequences;
+    let Sequences { count, heads, key_width, value_width, max_queries, max_keys, .. } = sequences;
     // Only the kernel learns how long a ragged sequence is, so one task takes all its queries.
     let block_groups = max_queries.ceil_div(BLOCK_QUERIES).ceil_div(BLOCKS_PER_TASK);
     let grid = [count, heads, if sequences.is_ragged { Dim::ONE } else { block_groups }];
@@ -93,30 +93,30 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) ->
                 operands: sequences.operands(),
                 scale,
                 widths,
-                keys: Panels { columns: keys, ..Panels::new(k, depth, max_keys) },
-                values: Panels { rows: keys, ..Panels::new(k, max_keys, width) },
-                queries: Rows::new(k, depth),
-                scores: Rows { stride: padded(keys), ..Rows::new(k, max_keys) },
-                sums: Rows::new(k, width),
+                keys: Panels { columns: keys, ..Panels::new(k, key_width, max_keys) },
+                values: Panels { rows: keys, ..Panels::new(k, max_keys, value_width) },
+                queries: BlockMatrix::new(k, key_width),
+                scores: BlockMatrix { stride: padded(keys), ..BlockMatrix::new(k, max_keys) },
+                sums: BlockMatrix::new(k, value_width),
                 offsets: k.scratch(DType::I64, BLOCK_QUERIES.into()),
                 reciprocals: k.scratch(DType::F32, BLOCK_QUERIES.into()),
             };
             head.pack(k, evaluator);
             let blocks = queries.ceil_div(BLOCK_QUERIES);
             let task_blocks = match sequences.is_ragged {
-                true => Stretch::whole(blocks),
-                false => Stretch::piece(blocks, BLOCKS_PER_TASK.into(), block_group),
+                true => LoopRange::whole(blocks),
+                false => LoopRange::piece(blocks, BLOCKS_PER_TASK.into(), block_group),
             };
             task_blocks.for_each(k, |k, block| {
-                head.attend(k, evaluator, Stretch::piece(queries, BLOCK_QUERIES.into(), block));
+                head.attend(k, evaluator, LoopRange::piece(queries, BLOCK_QUERIES.into(), block));
             });
         });
-        let [queries, keys] = sequences.typical();
+        let [queries, keys] = sequences.mean_lengths();
         let pairs = count * heads * queries * keys;
-        let products = (pairs * (depth + width)).floor_div(TILE_THROUGHPUT);
-        let packing = count * heads * keys * (depth + width);
+        let products = (pairs * (key_width + value_width)).floor_div(MULTIPLY_ADDS_PER_CYCLE);
+        let packing = count * heads * keys * (key_width + value_width);
         let cycles = products + packing + pairs * (FUNCTION_WORK / WORK_PER_CYCLE);
-        Cost { tasks, cycles, flops: pairs * (depth + width) * 2 }
+        Cost { tasks, cycles, flops: pairs * (key_width + value_width) * 2 }
     })
 }
 
@@ -147,9 +147,9 @@ fn padded(columns: Dim) -> Dim {
     columns.ceil_div(PANEL) * PANEL
 }
 
-impl Rows {
-    fn new(k: &mut KernelBuilder, columns: Dim) -> Rows {
-        Rows {
+impl BlockMatrix {
+    fn new(k: &mut KernelBuilder, columns: Dim) -> BlockMatrix {
+        BlockMatrix {
             buffer: k.scratch(DType::F32, padded(columns) * BLOCK_QUERIES),
             stride: padded(columns),
         }
@@ -171,7 +171,7 @@ impl Head {
         self.keys.clear_padding(k);
         self.values.clear_padding(k);
         k.for_each(self.keys.columns, |k, key| {
-            Stretch::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
+            LoopRange::whole(self.keys.rows).for_vectors(k, self.widths.map, |k, feature| {
                 let element = evaluator.at(
                     k,
                     self.operands.keys,
@@ -180,7 +180,7 @@ impl Head {
                 self.keys.store(k, feature, key, element);
             });
             // A vector is one row of a panel, so that its store is contiguous.
-            Stretch::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
+            LoopRange::whole(self.values.columns).for_vectors(k, PANEL, |k, feature| {
                 let element = evaluator.at(
                     k,
                     self.operands.values,
@@ -192,10 +192,10 @@ impl Head {
     }
 
     /// Computes and stores the output for one block of queries.
-    fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, queries: Stretch) {
+    fn attend(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, queries: LoopRange) {
         let scale = k.constant(DType::F32, self.scale);
         queries.for_each(k, |k, query| {
-            Stretch::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
+            LoopRange::whole(self.keys.rows).for_vectors(k, self.widths.fold, |k, feature| {
                 let element = evaluator.at(
                     k,
                     self.operands.queries,
@@ -212,7 +212,7 @@ impl Head {
         queries.for_each(k, |k, query| {
             let row = query - queries.start;
             let reciprocal = k.load(self.reciprocals, row);
-            Stretch::whole(self.values.columns).for_vectors(k, self.widths.fold, |k, feature| {
+            LoopRange::whole(self.values.columns).for_vectors(k, self.widths.fold, |k, feature| {
                 let sum = self.sums.load(k, row, feature);
                 let element = k.mul(sum, reciprocal);
                 evaluator.store(k, &self.query_tokens.index(query, self.head, feature), element);
@@ -238,7 +238,14 @@ impl Head {
     }
 
     /// Calls the tile kernel for `c = a . b`, on the first `rows` rows.
-    fn multiply(&self, k: &mut KernelBuilder, rows: Dim, a: Rows, b: Panels, c: Rows) {
+    fn multiply(
+        &self,
+        k: &mut KernelBuilder,
+        rows: Dim,
+        a: BlockMatrix,
+        b: Panels,
+        c: BlockMatrix,
+    ) {
         k.for_range(Dim::ZERO, rows, BLOCK_QUERIES.into(), |k, row| {
             let offset = k.index(row * a.stride);
             k.store(self.offsets, row, offset);

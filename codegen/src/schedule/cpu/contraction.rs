@@ -20,12 +20,13 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
+use pdc_passes::target::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
 use super::windows::Windows;
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
 use crate::schedule::evaluator::{Evaluator, Resident};
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
@@ -43,9 +44,6 @@ const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
 /// computes the offsets of its rows again.
 const TARGET_TASKS: i64 = 32;
 
-/// The multiply-adds that the cost model expects of a tile kernel in one cycle.
-pub(super) const TILE_THROUGHPUT: i64 = 16;
-
 /// A batch of products of `[rows, taps * depth]` by `[taps * depth, columns]`.
 struct Product {
     tile: Tile,
@@ -62,8 +60,11 @@ struct Product {
 
 pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
     let (name, product) = match &node.op {
-        Op::PackedConv { conv, taps, .. } => ("conv", Product::of_conv(body, node, conv, taps)),
-        _ => ("matmul", Product::of_matmul(body, node)),
+        Op::PackedConv { conv, taps, kernel, .. } => {
+            ("conv", Product::of_conv(body, node, *kernel, conv, taps))
+        }
+        Op::PackedMatMul { kernel, .. } => ("matmul", Product::of_matmul(body, node, *kernel)),
+        _ => unreachable!("a CPU schedules only packed products"),
     };
     launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths.map))
 }
@@ -74,13 +75,8 @@ pub(super) fn even_block_rows(rows: Dim, max_rows: Dim) -> Dim {
     rows.ceil_div(rows.ceil_div(max_rows).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
-fn product_tile(body: &Graph, node: &Node) -> Tile {
-    let [a, b] = [0, 1].map(|position| body.ty(node.operands[position]).dtype);
-    Tile::product(a, b).expect("a packed op has the types of a tile kernel")
-}
-
 impl Product {
-    fn of_matmul(body: &Graph, node: &Node) -> Product {
+    fn of_matmul(body: &Graph, node: &Node, tile: Tile) -> Product {
         let a = body.ty(node.operands[0]);
         let result = body.shape(node.results[0]);
         // The packed right operand is `[batch..., panels, depth, PANEL]`.
@@ -88,7 +84,7 @@ impl Product {
         let rows: Dim = a.shape[batch_rank..a.rank() - 1].iter().product();
         let depth = a.shape[a.rank() - 1];
         Product {
-            tile: product_tile(body, node),
+            tile,
             batch: a.shape[..batch_rank].iter().product(),
             rows,
             columns: result[result.len() - 1],
@@ -99,15 +95,13 @@ impl Product {
         }
     }
 
-    fn of_conv(body: &Graph, node: &Node, conv: &Conv, taps: &[Dim]) -> Product {
+    fn of_conv(body: &Graph, node: &Node, tile: Tile, conv: &Conv, taps: &[Dim]) -> Product {
         let x = body.ty(node.operands[0]);
         let (&outputs, positions) =
             body.shape(node.results[0]).split_last().expect("the result has channels");
         let channels = x.shape[x.rank() - 1];
-        let (tile, batch) = match conv.is_depthwise(channels, outputs) {
-            true => (Tile::DepthwiseF32, Dim::ONE),
-            false => (product_tile(body, node), conv.groups.into()),
-        };
+        // The depthwise kernel takes all the groups at once, as its columns.
+        let batch = if tile == Tile::DepthwiseF32 { Dim::ONE } else { conv.groups.into() };
         let mut taps = taps.to_vec();
         let mut depth = channels.floor_div(conv.groups);
         // Without groups, dilation or padding, the taps along the last axis are contiguous in
@@ -159,19 +153,22 @@ impl Product {
         let results =
             k.scratch(body.ty(node.results[0]).dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
         let tasks = parallel_for(k, grid, |k, [item, line, row_block, column_group]| {
-            let rows_in_line = Stretch::piece(width, block_rows, row_block);
+            let rows_in_line = LoopRange::piece(width, block_rows, row_block);
             let [start, end] = [rows_in_line.start, rows_in_line.end].map(|row| line * width + row);
-            let rows = Stretch { start, end, extent: self.rows };
+            let rows = LoopRange { start, end, extent: self.rows };
             match self.depthwise_windows() {
                 Some(windows) => windows.locate_line(k, offsets, line, rows_in_line.start),
                 None => self.locate_rows(k, offsets, rows),
             }
-            Stretch::piece(column_blocks, blocks_per_task, column_group).for_each(k, |k, block| {
-                let columns = Stretch::piece(self.columns, BLOCK_COLUMNS.into(), block);
-                let block = Block { item, rows, columns, offsets, results };
-                self.multiply(k, evaluator, node, &block);
-                self.epilogue(k, evaluator, node, &block, lanes);
-            });
+            LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
+                k,
+                |k, block| {
+                    let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
+                    let block = Block { item, rows, columns, offsets, results };
+                    self.multiply(k, evaluator, node, &block);
+                    self.epilogue(k, evaluator, node, &block, lanes);
+                },
+            );
         });
 
         let elements = self.batch * self.rows * self.columns;
@@ -180,7 +177,7 @@ impl Product {
         // `ROW_MULTIPLE` rows.
         let padded =
             self.batch * self.rows.max(ROW_MULTIPLE) * self.columns * self.taps * self.depth;
-        let cycles = padded.floor_div(TILE_THROUGHPUT)
+        let cycles = padded.floor_div(MULTIPLY_ADDS_PER_CYCLE)
             + (elements * element_work(body)).floor_div(WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
@@ -191,7 +188,7 @@ impl Product {
     }
 
     /// Fills `offsets` with the start of each tap of each row in the left operand.
-    fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
+    fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
         let stride = match &self.windows {
             Some(windows) if !windows.is_pointwise() => {
                 return windows.locate_rows(k, offsets, rows);
@@ -307,8 +304,8 @@ impl Product {
 struct Block {
     /// Which product of the batch.
     item: Dim,
-    rows: Stretch,
-    columns: Stretch,
+    rows: LoopRange,
+    columns: LoopRange,
     /// Where the rows are in the left operand.
     offsets: Buffer,
     /// Scratch memory for the sums, with a row stride of [`BLOCK_COLUMNS`].

@@ -20,7 +20,7 @@ use pdc_ir::{DType, Dim, Graph, Node, ReduceOp};
 use super::{Widths, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::{Fold, Stretch};
+use crate::schedule::loops::{Fold, LoopRange};
 use crate::schedule::sequences::{Operands, Sequences};
 use crate::schedule::{Cost, Scheduled, launch};
 
@@ -64,7 +64,7 @@ pub(super) fn or_else(
 struct Query {
     sequence: Dim,
     query: Dim,
-    heads: Stretch,
+    heads: LoopRange,
     /// The most heads that a task has.
     heads_per_task: Dim,
     operands: Operands,
@@ -82,7 +82,12 @@ struct PerHead {
 }
 
 impl PerHead {
-    fn new(k: &mut KernelBuilder, heads: Stretch, heads_per_task: Dim, row_length: Dim) -> PerHead {
+    fn new(
+        k: &mut KernelBuilder,
+        heads: LoopRange,
+        heads_per_task: Dim,
+        row_length: Dim,
+    ) -> PerHead {
         PerHead {
             buffer: k.scratch(DType::F32, heads_per_task * row_length),
             first_head: heads.start,
@@ -105,27 +110,35 @@ impl PerHead {
 
 fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled {
     let sequences = Sequences::of(body, root);
-    let Sequences { count: batch, heads, depth, width, most: [queries, keys], .. } = sequences;
+    let Sequences {
+        count: batch,
+        heads,
+        key_width,
+        value_width,
+        max_queries: queries,
+        max_keys: keys,
+        ..
+    } = sequences;
     let heads_per_task =
-        Dim::from(MIN_CONTIGUOUS_ELEMENTS).ceil_div(depth.max(1)).min(heads).max(1);
+        Dim::from(MIN_CONTIGUOUS_ELEMENTS).ceil_div(key_width.max(1)).min(heads).max(1);
     let grid = [batch, heads.ceil_div(heads_per_task), queries];
     launch("decoding", body, |k, evaluator| {
         let tasks = parallel_for(k, grid, |k, [sequence, head_group, query]| {
-            let heads = Stretch::piece(heads, heads_per_task, head_group);
+            let heads = LoopRange::piece(heads, heads_per_task, head_group);
             let operands = sequences.operands();
             let scores = PerHead::new(k, heads, heads_per_task, keys);
             let query =
                 Query { sequence, query, heads, heads_per_task, operands, keys, scores, widths };
-            query.score(k, evaluator, depth, scale);
+            query.score(k, evaluator, key_width, scale);
             let reciprocals = PerHead::new(k, heads, heads_per_task, Dim::ONE);
             heads.for_each(k, |k, head| {
                 let reciprocal = query.exponentiate(k, evaluator, head);
                 reciprocals.store(k, head, Dim::ZERO, reciprocal);
             });
-            query.sum_values(k, evaluator, width, reciprocals);
+            query.sum_values(k, evaluator, value_width, reciprocals);
         });
         // Loading the keys and values takes most of the time, at about one element a cycle.
-        let elements = batch * heads * queries * keys * (depth + width);
+        let elements = batch * heads * queries * keys * (key_width + value_width);
         Cost { tasks, cycles: elements, flops: elements * 2 }
     })
 }
@@ -139,16 +152,16 @@ impl Query {
         mut body: impl FnMut(&mut KernelBuilder, Dim, Dim),
     ) {
         self.heads.for_each(k, |k, head| {
-            Stretch::whole(features)
+            LoopRange::whole(features)
                 .for_vectors(k, self.widths.fold, |k, feature| body(k, head, feature));
         });
     }
 
     /// Fills `scores` with the dot product of the scaled query and each key.
-    fn score(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, depth: Dim, scale: f64) {
+    fn score(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, key_width: Dim, scale: f64) {
         let scale = k.constant(DType::F32, scale);
-        let scaled = PerHead::new(k, self.heads, self.heads_per_task, depth);
-        self.for_features(k, depth, |k, head, feature| {
+        let scaled = PerHead::new(k, self.heads, self.heads_per_task, key_width);
+        self.for_features(k, key_width, |k, head, feature| {
             let element =
                 evaluator.at(k, self.operands.queries, &[self.sequence, self.query, head, feature]);
             let element = k.mul(element, scale);
@@ -157,7 +170,7 @@ impl Query {
         let sum = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
         k.for_each(self.keys, |k, key| {
             self.heads.for_each(k, |k, head| {
-                let score = sum.along(k, depth, self.widths.fold, &mut |k, feature| {
+                let score = sum.reduce_axis(k, key_width, self.widths.fold, &mut |k, feature| {
                     let element =
                         evaluator.at(k, self.operands.keys, &[self.sequence, key, head, feature]);
                     let factor = scaled.load(k, head, feature);
@@ -181,14 +194,14 @@ impl Query {
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        width: Dim,
+        value_width: Dim,
         reciprocals: PerHead,
     ) {
         let zero = k.constant(DType::F32, 0);
-        let sums = PerHead::new(k, self.heads, self.heads_per_task, width);
-        self.for_features(k, width, |k, head, feature| sums.store(k, head, feature, zero));
+        let sums = PerHead::new(k, self.heads, self.heads_per_task, value_width);
+        self.for_features(k, value_width, |k, head, feature| sums.store(k, head, feature, zero));
         k.for_each(self.keys, |k, key| {
-            self.for_features(k, width, |k, head, feature| {
+            self.for_features(k, value_width, |k, head, feature| {
                 let element =
                     evaluator.at(k, self.operands.values, &[self.sequence, key, head, feature]);
                 let weight = self.scores.load(k, head, key);
@@ -198,7 +211,7 @@ impl Query {
                 sums.store(k, head, feature, sum);
             });
         });
-        self.for_features(k, width, |k, head, feature| {
+        self.for_features(k, value_width, |k, head, feature| {
             let sum = sums.load(k, head, feature);
             let reciprocal = reciprocals.load(k, head, Dim::ZERO);
             let element = k.mul(sum, reciprocal);

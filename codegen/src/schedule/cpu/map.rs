@@ -63,7 +63,7 @@ pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
         };
         Cost::of_elements(body, tasks, nest.count(), work)
     });
-    Scheduled { is_carry_over: piece.is_carry_over, ..scheduled }
+    Scheduled { is_skipped_in_place: piece.is_skipped_in_place, ..scheduled }
 }
 
 /// The vector width for the innermost loop of a nest, given that contiguous reads take `widest`.

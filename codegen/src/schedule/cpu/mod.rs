@@ -20,6 +20,7 @@ mod windows;
 mod winograd;
 
 use pdc_ir::{Dim, Graph, Op};
+use pdc_passes::target::CpuTarget;
 
 use super::{Part, Scheduled};
 use crate::kernel::{KernelBuilder, MAX_LANES};
@@ -44,8 +45,8 @@ impl Widths {
 }
 
 /// The launches for one part of a region.
-pub(super) fn schedule(body: &Graph, part: Part, register_bytes: usize) -> Vec<Scheduled> {
-    let widths = Widths::of(register_bytes);
+pub(super) fn schedule(body: &Graph, part: Part, target: CpuTarget) -> Vec<Scheduled> {
+    let widths = Widths::of(target.register_bytes);
     vec![match part {
         Part::Piece(piece) => map::piece(body, widths, &piece),
         Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),

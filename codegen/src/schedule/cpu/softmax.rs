@@ -26,7 +26,7 @@ pub(super) fn exponentiate(
     mut bias: impl FnMut(&mut KernelBuilder, Dim) -> Option<Var>,
 ) -> Var {
     let fold = |op| Fold { op, dtype: DType::F32, outer_lanes: 1 };
-    let greatest = fold(ReduceOp::Max).along(k, keys, widths.fold, &mut |k, key| {
+    let greatest = fold(ReduceOp::Max).reduce_axis(k, keys, widths.fold, &mut |k, key| {
         let mut score = k.load(scores, start + key);
         if let Some(bias) = bias(k, key) {
             score = k.add(score, bias);
@@ -34,7 +34,7 @@ pub(super) fn exponentiate(
         }
         score
     });
-    let total = fold(ReduceOp::Sum).along(k, keys, widths.map, &mut |k, key| {
+    let total = fold(ReduceOp::Sum).reduce_axis(k, keys, widths.map, &mut |k, key| {
         let score = k.load(scores, start + key);
         let shifted = k.sub(score, greatest);
         let weight = k.unary(UnaryOp::Exp, shifted);

@@ -11,33 +11,32 @@
 //! ```
 
 use pdc_ir::{Dim, Graph, Value};
+use pdc_passes::target::cpu::{L1_BYTES, L1_WAYS};
 
 use crate::kernel::KernelBuilder;
-use crate::schedule::crossing::Crossing;
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::nest::{Body, Nest};
+use crate::schedule::transposed_reads::TransposedReads;
 
-/// The side of a tile. In `f32` a tile takes 16 KiB, half of a 32 KiB L1 cache.
-const TILE_SIDE: i64 = 64;
-
-/// An 8-way cache can hold this many lines whatever their addresses, so a row up to this length
-/// needs no tiles.
-const CACHE_WAYS: i64 = 8;
+/// The side of a tile, which in `f32` takes half of the L1 cache.
+const TILE_SIDE: i64 = (L1_BYTES / 2 / size_of::<f32>() as i64).isqrt();
 
 pub(super) struct Transposing<'a> {
     nest: &'a Nest,
     /// The level of the loop along which the `transposed` values are contiguous. The output is
     /// contiguous along the innermost loop.
-    across: usize,
+    read_loop: usize,
     transposed: Vec<Value>,
 }
 
 impl<'a> Transposing<'a> {
     /// The tiling for an elementwise function of views, if any view needs one.
     pub fn of(body: &Graph, value: Value, nest: &'a Nest) -> Option<Transposing<'a>> {
-        let Crossing { across, values } = Crossing::of(body, value, nest, CACHE_WAYS)?;
-        Some(Transposing { nest, across, transposed: values })
+        // The cache holds a line for each element of a shorter row, whatever their addresses.
+        let TransposedReads { contiguous_loop: read_loop, values } =
+            TransposedReads::of(body, value, nest, L1_WAYS)?;
+        Some(Transposing { nest, read_loop, transposed: values })
     }
 
     /// Like [`Nest::parallel`], but when `body` runs, the evaluator takes the transposed values
@@ -50,36 +49,37 @@ impl<'a> Transposing<'a> {
         work: Dim,
         mut body: impl FnMut(&mut KernelBuilder, &mut Evaluator, &[Dim]),
     ) -> Dim {
-        let across = self.across;
-        let inner = self.nest.depth() - 1;
+        let read_loop = self.read_loop;
+        let write_loop = self.nest.depth() - 1;
         let extents = self.nest.extents();
         let mut grid = extents.clone();
-        for level in [across, inner] {
+        for level in [read_loop, write_loop] {
             grid[level] = extents[level].ceil_div(TILE_SIDE);
         }
         // If one tile covers the whole contiguous axis of the reads, they continue in memory at the
         // next step of some other loop. The swap moves the loop over tiles of columns outwards, so
         // that the loops between the two run inside it.
-        let is_swapped = grid[across] == Dim::ONE;
+        let is_swapped = grid[read_loop] == Dim::ONE;
         if is_swapped {
-            grid.swap(across, inner);
+            grid.swap(read_loop, write_loop);
         }
         let dtypes = self.transposed.iter().map(|&value| evaluator.body.ty(value).dtype);
         let tiles: Vec<_> =
             dtypes.map(|dtype| k.scratch(dtype, (TILE_SIDE * TILE_SIDE).into())).collect();
 
-        let tile_work = work * extents[across].min(TILE_SIDE) * extents[inner].min(TILE_SIDE);
+        let tile_work =
+            work * extents[read_loop].min(TILE_SIDE) * extents[write_loop].min(TILE_SIDE);
         let each_tile: Body = &mut |k, positions| {
             let mut positions = positions.to_vec();
             if is_swapped {
-                positions.swap(across, inner);
+                positions.swap(read_loop, write_loop);
             }
-            let [rows, columns] = [across, inner]
-                .map(|level| Stretch::piece(extents[level], TILE_SIDE.into(), positions[level]));
+            let [rows, columns] = [read_loop, write_loop]
+                .map(|level| LoopRange::piece(extents[level], TILE_SIDE.into(), positions[level]));
             // An element's index in the nest, and its offset in a tile.
             let mut locate = |k: &KernelBuilder, row: Dim, column: Dim| {
-                positions[across] = row;
-                positions[inner] = column;
+                positions[read_loop] = row;
+                positions[write_loop] = column;
                 let index = self.nest.index_at(k, &positions);
                 let offset = (column - columns.start) * TILE_SIDE + row - rows.start;
                 (index, offset)

@@ -18,7 +18,7 @@ use pdc_format::abi::ZERO_ROW;
 use pdc_ir::{DType, Dim, Window};
 
 use crate::kernel::{Buffer, KernelBuilder, Var};
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 
 /// The words that describe one tap to the depthwise kernel: its offset, start and end.
@@ -115,11 +115,11 @@ impl Windows {
     }
 
     /// Fills `offsets` with the `[taps, rows]` table that the tile kernels for products take.
-    pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: Stretch) {
+    pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
         let width = self.width();
         let lines = self.lines();
         let line_window = self.line_window();
-        let Stretch { start, end, .. } = rows;
+        let LoopRange { start, end, .. } = rows;
         let (first_line, _) = k.split(start, width);
         let (last_line, _) = k.split(end - 1, width);
         k.for_range(first_line, last_line + 1, lines, |k, line| {

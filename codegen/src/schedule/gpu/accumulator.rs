@@ -12,11 +12,12 @@
 //! All three [engines](Engine) keep that layout, so nothing else depends on which one multiplies.
 
 use pdc_ir::{DType, Dim};
+use pdc_passes::target::gpu::WARP;
 
 use super::operand::{DEPTH, OUTER};
-use super::tile::{LINE_BYTES, Tile};
+use super::tile::{LINE_BYTES, SharedTile};
 use super::{COLUMNS, ROWS};
-use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var, WARP};
+use crate::kernel::{Async, Buffer, KernelBuilder, Kind, Registers, Var};
 
 /// The rows and columns of a unit.
 pub(super) const UNIT: [i64; 2] = [16, 8];
@@ -83,7 +84,7 @@ impl Engine {
 /// Where the left operand of a product is.
 #[derive(Clone, Copy)]
 enum Left {
-    Tile(Tile),
+    Tile(SharedTile),
     /// What tensor cores take for each row of units, for one instruction's depth after another.
     Held(Registers),
 }
@@ -120,7 +121,7 @@ impl Accumulator {
         let units = [ROWS, COLUMNS].map(|axis| shape[axis] / warps[axis] / UNIT[axis]);
         let group = if engine == Engine::Wgmma { WARP_GROUP } else { 1 };
         let thread = k.thread();
-        let [warp_column, group_row, in_group, quad, in_quad] = k.cell(
+        let [warp_column, group_row, in_group, quad, in_quad] = k.fixed_coordinates(
             thread,
             [
                 ("warp_column", warps[COLUMNS]),
@@ -217,14 +218,14 @@ impl Accumulator {
 
     /// Adds the product of a tile of the left operand and a tile of the right one. With `wgmma`
     /// this only starts the work, as one group, and the caller must wait for it.
-    pub fn add_tiles(&self, k: &mut KernelBuilder, left: Tile, right: Tile) {
+    pub fn add_tiles(&self, k: &mut KernelBuilder, left: SharedTile, right: SharedTile) {
         self.add(k, Left::Tile(left), right, Dim::ZERO, left.shape[DEPTH]);
     }
 
     /// Like [`add_tiles`](Self::add_tiles), for a left operand that is the sums from which these are
     /// [`chained`](Self::chained). Its columns are the depth, as [`Engine::held_depth`] says.
     /// Without tensor cores this has a barrier, and another must come before the next call.
-    pub fn add_held(&self, k: &mut KernelBuilder, left: &Accumulator, right: Tile) {
+    pub fn add_held(&self, k: &mut KernelBuilder, left: &Accumulator, right: SharedTile) {
         let operand = match self.engine {
             Engine::Fma => Left::Tile(left.to_tile(k, right.shape[DEPTH])),
             _ => Left::Held(left.to_fragments(k, right)),
@@ -237,7 +238,7 @@ impl Accumulator {
     }
 
     /// Adds so much `depth`, from a `first` one on.
-    fn add(&self, k: &mut KernelBuilder, left: Left, right: Tile, first: Dim, depth: i64) {
+    fn add(&self, k: &mut KernelBuilder, left: Left, right: SharedTile, first: Dim, depth: i64) {
         // An instruction of the tensor cores is two chunks deep.
         let chunks = if self.engine == Engine::Fma { 1 } else { 2 };
         let stride = chunks * right.chunk_length();
@@ -253,7 +254,7 @@ impl Accumulator {
         }
         k.rolled(depth / turn, |k, number| {
             k.unrolled(turn / stride, |k, round| {
-                let depth = first + number * turn + k.called("d", round) * stride;
+                let depth = first + number * turn + k.named_position("d", round) * stride;
                 match (self.engine, left) {
                     (Engine::Wgmma, _) => self.start_wgmma(k, left, right, [round, depth]),
                     (Engine::Fma, Left::Tile(left)) => self.add_by_fma(k, left, right, depth),
@@ -268,7 +269,7 @@ impl Accumulator {
 
     /// The sums as the left operands that tensor cores multiply by a tile like `right`. Their layout
     /// is already that, so no thread needs another's.
-    fn to_fragments(&self, k: &mut KernelBuilder, right: Tile) -> Registers {
+    fn to_fragments(&self, k: &mut KernelBuilder, right: SharedTile) -> Registers {
         let kind = Kind { dtype: right.dtype, lanes: right.chunk_length() as usize };
         let rounds = self.units[COLUMNS] * LANES as i64 / kind.lanes as i64;
         let fragments = k.registers("held", kind, rounds * self.units[ROWS]);
@@ -287,8 +288,8 @@ impl Accumulator {
     }
 
     /// The sums of a block with so many `columns`, in a new tile.
-    fn to_tile(&self, k: &mut KernelBuilder, columns: i64) -> Tile {
-        let tile = Tile::new(k, "held", self.dtype, [self.rows, columns], DEPTH, 1);
+    fn to_tile(&self, k: &mut KernelBuilder, columns: i64) -> SharedTile {
+        let tile = SharedTile::new(k, "held", self.dtype, [self.rows, columns], DEPTH, 1);
         let lane = k.lane(2);
         k.unrolled(self.row_count(), |k, row| {
             k.unrolled(self.units[COLUMNS], |k, unit| {
@@ -305,7 +306,7 @@ impl Accumulator {
         &self,
         k: &mut KernelBuilder,
         left: Left,
-        right: Tile,
+        right: SharedTile,
         [round, depth]: [Dim; 2],
     ) {
         let (left, is_transposed) = match left {
@@ -322,7 +323,13 @@ impl Accumulator {
         k.issue(wgmma);
     }
 
-    fn add_by_mma(&self, k: &mut KernelBuilder, left: Left, right: Tile, [round, depth]: [Dim; 2]) {
+    fn add_by_mma(
+        &self,
+        k: &mut KernelBuilder,
+        left: Left,
+        right: SharedTile,
+        [round, depth]: [Dim; 2],
+    ) {
         let kind = Kind { dtype: right.dtype, lanes: right.chunk_length() as usize };
         let rows = k.registers("left", kind, self.units[ROWS]);
         k.unrolled(self.units[ROWS], |k, row| {
@@ -356,9 +363,9 @@ impl Accumulator {
     }
 
     /// Adds one chunk's depth. Each load gives that much of a row or of a column.
-    fn add_by_fma(&self, k: &mut KernelBuilder, left: Tile, right: Tile, depth: Dim) {
+    fn add_by_fma(&self, k: &mut KernelBuilder, left: SharedTile, right: SharedTile, depth: Dim) {
         let kind = Kind { dtype: left.dtype, lanes: left.chunk_length() as usize };
-        let chunk = |k: &mut KernelBuilder, tile: Tile, outer: Dim| {
+        let chunk = |k: &mut KernelBuilder, tile: SharedTile, outer: Dim| {
             let lane = k.lane(kind.lanes);
             let offset = tile.offset(k, [outer, depth]);
             k.load(tile.buffer, offset + lane)
@@ -401,10 +408,16 @@ fn allocate(
 /// `ldmatrix` loads it as four pieces, each with 8 rows or columns and one chunk of the depth. Eight
 /// consecutive threads give the addresses of a piece's lines. `mma` takes the pieces of its left
 /// operand depth by depth, and those of its right operands one operand after the other.
-pub(super) fn fragment(k: &mut KernelBuilder, tile: Tile, axis: usize, corner: [Dim; 2]) -> Var {
+pub(super) fn fragment(
+    k: &mut KernelBuilder,
+    tile: SharedTile,
+    axis: usize,
+    corner: [Dim; 2],
+) -> Var {
     let thread = k.thread();
     let warps = k.threads() / WARP;
-    let [_, slow, fast, line] = k.cell(thread, [("", warps), ("", 2), ("", 2), ("", 8)]);
+    let [_, slow, fast, line] =
+        k.fixed_coordinates(thread, [("", warps), ("", 2), ("", 2), ("", 8)]);
     let [piece, chunk] = if axis == ROWS { [fast, slow] } else { [slow, fast] };
     let mut position = [corner[OUTER] + piece * 8, corner[DEPTH] + chunk * tile.chunk_length()];
     position[1 - tile.contiguous_side] = position[1 - tile.contiguous_side] + line;

@@ -6,9 +6,10 @@
 //! ```
 
 use pdc_ir::{Dim, Graph};
-use pdc_passes::typical_size;
+use pdc_passes::target::gpu::VECTOR_BYTES;
+use pdc_passes::target::typical;
 
-use crate::kernel::{KernelBuilder, VECTOR_BYTES};
+use crate::kernel::KernelBuilder;
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::{Probe, Regularity};
 
@@ -26,9 +27,9 @@ pub(super) struct CollapsedLoop<'a> {
 /// contiguous or uniform. Then it is 4 to 8 lanes, as near as may be to one access of the region's
 /// widest input or output. Those that are read many times over, such as scales, do not count.
 pub(super) fn vector_lanes(body: &Graph, probe: &Probe, nest: &Nest) -> usize {
-    let elements = typical_size(probe.shape.iter().product());
+    let elements = typical::size(probe.shape.iter().product());
     let types = body.inputs().iter().chain(body.outputs()).map(|&value| body.ty(value));
-    let streamed = types.filter(|ty| typical_size(ty.count()) * MIN_REUSE > elements);
+    let streamed = types.filter(|ty| typical::size(ty.count()) * MIN_REUSE > elements);
     let widest = streamed.map(|ty| ty.dtype.size()).fold(2, usize::max);
     match nest.innermost() {
         Some((axis, _)) if probe.regularity(axis) == Regularity::Contiguous => {

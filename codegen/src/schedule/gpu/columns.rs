@@ -39,7 +39,7 @@ pub(super) fn schedule(
         let partial_of = |rank: Dim| (rank * teams.count + member.team) * lanes + lane;
         let tasks = results.len().ceil_div(teams.count);
         k.tasks(tasks, |k, task| {
-            let vector = k.called("vector", task * teams.count + member.team);
+            let vector = k.named_position("vector", task * teams.count + member.team);
             if_below(k, vector, results.len(), |k, vector| {
                 let start = results.index(k, vector);
                 let partial = member.reduce_share(k, fold, along_column.len(), |k, step| {
@@ -50,7 +50,7 @@ pub(super) fn schedule(
             });
             k.barrier();
             k.within(&[(vector, results.len()), (member.rank, Dim::ONE)], |k, checked| {
-                let total = fold.along(k, teams.size.into(), 1, &mut |k, rank| {
+                let total = fold.reduce_axis(k, teams.size.into(), 1, &mut |k, rank| {
                     k.load(partials, partial_of(rank))
                 });
                 evaluator.residents.insert(node.results[0], Resident::Var(total));

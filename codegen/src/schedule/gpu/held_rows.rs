@@ -15,11 +15,12 @@
 use std::collections::BTreeSet;
 
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
+use pdc_passes::target::gpu::WARP;
 
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Teams, identity_beyond};
 use super::{if_below, launch, power_of_two};
-use crate::kernel::{KernelBuilder, Var, WARP};
+use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Fold;
 use crate::schedule::{Cost, Scheduled, element_work};
@@ -63,7 +64,7 @@ pub(super) fn schedule(
         let positions = Vec::from_iter((0..rounds).map(|round| member.rank + size * round as i64));
         let tasks = rows.len().ceil_div(teams.count);
         k.tasks(tasks, |k, task| {
-            let row = k.called("row", task * teams.count + member.team);
+            let row = k.named_position("row", task * teams.count + member.team);
             let held_row = k.clamped(row, rows.len());
             let start = rows.index(k, held_row);
             let share = Vec::from_iter(positions.iter().map(|&position| {

@@ -16,14 +16,15 @@
 //! ```
 
 use pdc_ir::{Dim, Graph};
+use pdc_passes::target::gpu::{SECTOR_ELEMENTS, WARP};
 
 use super::collapsed::{CollapsedLoop, vector_lanes};
 use super::{COLUMNS, ROWS, THREADS, if_below, launch, thread_per_position};
-use crate::kernel::{KernelBuilder, WARP};
-use crate::schedule::crossing::{Crossing, SECTOR_ELEMENTS};
+use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
+use crate::schedule::transposed_reads::TransposedReads;
 use crate::schedule::{Cost, Scheduled, element_work};
 
 /// The most values that go through tiles; any others are read directly. Four tiles of 64-bit
@@ -33,11 +34,11 @@ const MAX_TILES: usize = 4;
 pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
     let probe = piece.probe(body);
     let nest = Nest::over(&probe, 0..piece.shape.len());
-    let crossing =
-        piece.read(body).and_then(|value| Crossing::of(body, value, &nest, SECTOR_ELEMENTS));
+    let reads =
+        piece.read(body).and_then(|value| TransposedReads::of(body, value, &nest, SECTOR_ELEMENTS));
     let scheduled = launch(piece.name, body, THREADS, |k, evaluator| {
-        let tasks = match crossing {
-            Some(crossing) => transposing(k, evaluator, piece, &nest, &crossing),
+        let tasks = match reads {
+            Some(reads) => transposing(k, evaluator, piece, &nest, &reads),
             None if nest.depth() == 1 => {
                 let lanes = vector_lanes(body, &probe, &nest);
                 flat(k, evaluator, piece, CollapsedLoop { nest: &nest, lanes })
@@ -52,7 +53,7 @@ pub(super) fn piece(body: &Graph, piece: &Piece) -> Scheduled {
         };
         Cost::of_elements(body, tasks, nest.count(), element_work(body).into())
     });
-    Scheduled { is_carry_over: piece.is_carry_over, ..scheduled }
+    Scheduled { is_skipped_in_place: piece.is_skipped_in_place, ..scheduled }
 }
 
 /// Writes a nest of one loop, and returns the number of tasks. There is no second row to misalign,
@@ -69,7 +70,7 @@ fn flat(
     let thread = k.thread();
     let tasks = count.ceil_div(THREADS * vectors.lanes as i64);
     k.tasks(tasks, |k, task| {
-        let position = k.called("at", task * THREADS + thread);
+        let position = k.named_position("at", task * THREADS + thread);
         if_below(k, position, vectors.len(), |k, step| {
             let index = vectors.index(k, step);
             piece.fill(k, evaluator, &index);
@@ -91,21 +92,21 @@ fn transposing(
     evaluator: &mut Evaluator,
     piece: &Piece,
     nest: &Nest,
-    crossing: &Crossing,
+    reads: &TransposedReads,
 ) -> Dim {
     // An odd stride spreads a column over as many banks of shared memory as a row.
     const STRIDE: i64 = WARP + 1;
     const WARPS: i64 = THREADS / WARP;
-    let row_loop = crossing.across;
+    let row_loop = reads.contiguous_loop;
     let column_loop = nest.depth() - 1;
     let extents = nest.extents();
     let mut grid = Vec::from_iter(extents.iter().map(|&extent| ("", extent)));
     grid[row_loop] = ("tile_row", extents[row_loop].ceil_div(WARP));
     grid[column_loop] = ("tile_column", extents[column_loop].ceil_div(WARP));
     let tile = |&value| (value, k.shared("tile", evaluator.body.ty(value).dtype, WARP * STRIDE));
-    let tiles = Vec::from_iter(crossing.values.iter().take(MAX_TILES).map(tile));
+    let tiles = Vec::from_iter(reads.values.iter().take(MAX_TILES).map(tile));
     let thread = k.thread();
-    let [warp, member] = k.cell(thread, [("warp", WARPS), ("member", WARP)]);
+    let [warp, member] = k.fixed_coordinates(thread, [("warp", WARPS), ("member", WARP)]);
 
     let tasks = grid.iter().map(|&(_, extent)| extent).product();
     k.tasks(tasks, |k, task| {

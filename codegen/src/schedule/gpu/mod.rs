@@ -35,6 +35,7 @@ mod tiling;
 pub(super) mod transfer;
 
 use pdc_ir::{Dim, Graph, Value};
+use pdc_passes::target::GpuTarget;
 
 use super::evaluator::Evaluator;
 use super::{Cost, Part, Scheduled, launch_from};
@@ -44,32 +45,15 @@ use team::Teams;
 /// The number of threads in a block, unless a schedule chooses its own.
 const THREADS: i64 = 256;
 
-/// How many multiprocessors an H100 has. It guides choices that affect only speed.
-const MULTIPROCESSORS: i64 = 132;
-
-/// The registers of a multiprocessor.
-const REGISTERS: i64 = 1 << 16;
-
-/// What a product's symbolic depth is taken to be.
-const TYPICAL_DEPTH: i64 = 2048;
-
 /// The axes of a matrix, as indices into a pair of sizes or coordinates.
 const ROWS: usize = 0;
 const COLUMNS: usize = 1;
-
-/// What the GPU can do, as in [`Processor::Gpu`](pdc_passes::Processor::Gpu).
-#[derive(Clone, Copy)]
-pub(super) struct Target {
-    pub tf32: bool,
-    pub has_wgmma: bool,
-    pub shared_bytes: i64,
-}
 
 pub(super) fn schedule(
     body: &Graph,
     weights: &[Value],
     part: Part,
-    target: Target,
+    target: GpuTarget,
 ) -> Vec<Scheduled> {
     vec![match part {
         Part::Piece(piece) => map::piece(body, &piece),
@@ -117,7 +101,7 @@ fn thread_per_position(
     let threads = k.threads();
     let tasks = count.ceil_div(threads);
     k.tasks(tasks, |k, task| {
-        let position = k.called("at", task * threads + thread);
+        let position = k.named_position("at", task * threads + thread);
         if_below(k, position, count, body);
     });
     tasks

@@ -15,9 +15,10 @@
 //! The matrix is never stored. Each read turns its coordinates into an index of the tensor.
 
 use pdc_ir::{Conv, DType, Dim, Graph, Value};
+use pdc_passes::target::gpu::VECTOR_BYTES;
 
 use super::collapsed::lanes_dividing;
-use crate::kernel::{Buffer, KernelBuilder, VECTOR_BYTES, Var};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, lanes_of};
 use crate::schedule::probe::{Probe, Regularity};
 

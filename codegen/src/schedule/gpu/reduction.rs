@@ -17,15 +17,15 @@
 //! cases have faster schedules of their own: [`held_rows`] and [`columns`].
 
 use pdc_ir::{Dim, Graph, Node, Op, Value};
-use pdc_passes::typical_size;
+use pdc_passes::target::gpu::{MULTIPROCESSORS, WARP};
+use pdc_passes::target::typical;
 
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Member, Teams, identity};
 use super::{
-    MULTIPROCESSORS, THREADS, columns, held_rows, if_below, if_below_or, launch, power_of_two,
-    thread_per_position,
+    THREADS, columns, held_rows, if_below, if_below_or, launch, power_of_two, thread_per_position,
 };
-use crate::kernel::{KernelBuilder, WARP};
+use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::Fold;
 use crate::schedule::nest::Nest;
@@ -64,13 +64,13 @@ fn teams_for(rows: Dim, along_row: CollapsedLoop, interleaved: bool) -> Teams {
     let steps = along_row.len();
     let is_length_known = steps.as_constant().is_some();
     let is_count_known = rows.as_constant().is_some();
-    let steps = typical_size(if is_count_known { steps.range().1.into() } else { steps });
+    let steps = typical::size(if is_count_known { steps.range().1.into() } else { steps });
 
     // Within a warp, a team aims at two steps for each thread, and takes the whole warp if the
     // length is not known. A larger team pays for barriers, so it aims at four steps or more.
     let size_in_warp = if is_length_known { power_of_two(steps / 2, 1, WARP) } else { WARP };
     let max_size = power_of_two(steps / 4, size_in_warp, MAX_THREADS);
-    let wanted_size = power_of_two(ENOUGH_THREADS / typical_size(rows), 1, max_size);
+    let wanted_size = power_of_two(ENOUGH_THREADS / typical::size(rows), 1, max_size);
     if interleaved {
         let size = wanted_size.min(MAX_THREADS / MIN_INTERLEAVED_TEAMS);
         Teams { count: (THREADS / size).max(MIN_INTERLEAVED_TEAMS), size, interleaved }
@@ -116,7 +116,7 @@ impl Rows {
         let along_row = self.along_row();
         let tasks = rows.len().ceil_div(self.teams.count);
         k.tasks(tasks, |k, task| {
-            let row = k.called("row", task * self.teams.count + member.team);
+            let row = k.named_position("row", task * self.teams.count + member.team);
             let row_count = rows.len();
             for reduction in reductions {
                 let Op::Reduce { op, .. } = reduction.op else { unreachable!("it is a reduction") };

@@ -27,12 +27,13 @@
 //! ```
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
-use pdc_passes::typical_size;
+use pdc_passes::target::gpu::{MULTIPROCESSORS, WARP};
+use pdc_passes::target::typical;
 
 use super::collapsed::CollapsedLoop;
 use super::team::identity;
-use super::{MULTIPROCESSORS, THREADS, if_below, if_below_or, launch, thread_per_position};
-use crate::kernel::{Buffer, KernelBuilder, Var, WARP};
+use super::{THREADS, if_below, if_below_or, launch, thread_per_position};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::nest::Nest;
 use crate::schedule::probe::Probe;
@@ -59,7 +60,7 @@ impl<'a> Lines<'a> {
 
     /// Whether the lines are too short to fill a block, or so many that a thread each is enough.
     fn prefer_thread_per_line(&self) -> bool {
-        self.length.range().1 <= WARP || typical_size(self.nest.count()) >= MANY_LINES
+        self.length.range().1 <= WARP || typical::size(self.nest.count()) >= MANY_LINES
     }
 
     fn cost(&self, tasks: Dim) -> Cost {
@@ -120,7 +121,7 @@ pub(super) fn scan(body: &Graph, root: &Node, op: ReduceOp, axis: usize) -> Sche
         let totals = k.board(dtype);
         let running = k.named_local("running", neutral);
         k.for_each(all_lines.length.ceil_div(THREADS), |k, chunk| {
-            let position = k.called("at", chunk * THREADS + thread);
+            let position = k.named_position("at", chunk * THREADS + thread);
             let mut total = if_below_or(k, position, all_lines.length, neutral, |k, position| {
                 evaluator.at(k, x, &with_position(&start, axis, position))
             });
@@ -180,7 +181,7 @@ pub(super) fn scatter(
         let values = k.shared("updates", body.ty(updates).dtype, THREADS);
         k.for_each(all_lines.length.ceil_div(THREADS), |k, chunk| {
             let chunk_length = (all_lines.length - chunk * THREADS).min(THREADS);
-            let position = k.called("at", chunk * THREADS + thread);
+            let position = k.named_position("at", chunk * THREADS + thread);
             if_below(k, position, all_lines.length, |k, position| {
                 let value = evaluator.at(k, updates, &with_position(&start, axis, position));
                 let target = evaluator.position(k, indices, position, size, output);

@@ -15,10 +15,11 @@
 //! position alone, so threads wait for each other only between rounds.
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Node, UnaryOp};
+use pdc_passes::target::gpu::WARP;
 
 use super::serial::{Lines, with_position};
 use super::{THREADS, block_stride_loop, power_of_two};
-use crate::kernel::{Buffer, KernelBuilder, Var, WARP};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::{Scheduled, lines};
 
 /// The scratch memory of one sort. Each buffer has two halves of `length` elements, and a round of

@@ -15,7 +15,7 @@ use super::accumulator::Accumulator;
 use crate::kernel::{Buffer, KernelBuilder, Named, Registers, Var};
 
 /// Reads the result of another part: the register in one of its arrays, and at one slot of that.
-pub(super) type Other<'a> = &'a dyn Fn(&mut KernelBuilder, usize, Dim) -> Var;
+pub(super) type PartReader<'a> = &'a dyn Fn(&mut KernelBuilder, usize, Dim) -> Var;
 
 /// A result in registers, to which the results of other parts can be added.
 pub(super) trait Partial {
@@ -25,12 +25,12 @@ pub(super) trait Partial {
     /// Makes it the result of an empty part.
     fn clear(&self, k: &mut KernelBuilder);
 
-    fn absorb(&self, k: &mut KernelBuilder, other: Other);
+    fn absorb(&self, k: &mut KernelBuilder, other: PartReader);
 }
 
 /// Memory through which threads pass their parts' results. It has a *place* for each part, in
 /// which neighbouring threads have neighbouring vectors.
-pub(super) struct Board {
+pub(super) struct Workspace {
     buffer: Buffer,
     arrays: Vec<Registers>,
 }
@@ -44,7 +44,7 @@ pub(super) fn share(k: &mut KernelBuilder, steps: Dim, part: Dim, parts: Dim) ->
     let end = (steps * (part + 1)).floor_div(parts);
     [("first_step", first), ("steps", end - first)].map(|(name, dim)| {
         let position = k.assume(dim, steps + 1);
-        k.called(name, position)
+        k.named_position(name, position)
     })
 }
 
@@ -58,14 +58,14 @@ pub(super) fn join(
 ) -> Var {
     let is_split = Dim::ONE.less_flag(parts);
     let dtype = result.arrays()[0].dtype(k);
-    let exchange = k.exchange(dtype, is_split * Board::elements(k, result));
+    let exchange = k.exchange(dtype, is_split * Workspace::elements(k, result));
     k.name(Named::Buffer(exchange), "parts");
-    let board = Board::new(exchange, result);
+    let workspace = Workspace::new(exchange, result);
 
     let yes = k.constant(DType::Bool, 1);
     let is_whole = k.named_local("is_whole", yes);
     k.unless_empty(is_split, |k| {
-        board.save(k, block * parts + part);
+        workspace.save(k, block * parts + part);
         let is_last = k.is_last_to_arrive(block, parts);
         k.assign(is_whole, is_last);
         let add_parts = |k: &mut KernelBuilder| {
@@ -73,7 +73,7 @@ pub(super) fn join(
             result.clear(k);
             k.for_range(Dim::ZERO, parts, parts, |k, part| {
                 let holder = [block * parts + part, thread];
-                result.absorb(k, &|k, array, slot| board.load(k, holder, array, slot));
+                result.absorb(k, &|k, array, slot| workspace.load(k, holder, array, slot));
             });
         };
         k.if_else(is_last, add_parts, |_| {});
@@ -81,10 +81,10 @@ pub(super) fn join(
     k.read(is_whole)
 }
 
-impl Board {
-    /// A board in a `buffer`, for results like this one.
-    pub fn new(buffer: Buffer, result: &impl Partial) -> Board {
-        Board { buffer, arrays: result.arrays() }
+impl Workspace {
+    /// A workspace in a `buffer`, for results like this one.
+    pub fn new(buffer: Buffer, result: &impl Partial) -> Workspace {
+        Workspace { buffer, arrays: result.arrays() }
     }
 
     /// How many elements one place has, for results like this one.
@@ -132,7 +132,7 @@ impl Partial for Accumulator {
         Accumulator::clear(self, k);
     }
 
-    fn absorb(&self, k: &mut KernelBuilder, other: Other) {
+    fn absorb(&self, k: &mut KernelBuilder, other: PartReader) {
         k.unrolled(self.len(), |k, slot| {
             let so_far = self.sums.get(k, slot);
             let next = other(k, 0, slot);

@@ -12,20 +12,18 @@
 //! a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
 
 use pdc_ir::{BinaryOp, DType, Dim};
+use pdc_passes::target::gpu::{MIN_COPY_BYTES, VECTOR_BYTES};
 
 use super::accumulator::Engine;
 use super::operand::{DEPTH, OUTER, Operand};
-use super::tile::{CHUNKS, Tile};
+use super::tile::{CHUNKS, SharedTile};
 use super::{extent_in_tile, if_below, power_of_two};
-use crate::kernel::{Async, KernelBuilder, Kind, Named, Registers, VECTOR_BYTES};
+use crate::kernel::{Async, KernelBuilder, Kind, Named, Registers};
 use crate::schedule::evaluator::Evaluator;
 
 /// Up to so many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
 /// they read one line.
 const THREADS_ALONG: i64 = CHUNKS;
-
-/// The fewest bytes that can be copied asynchronously.
-const MIN_COPY_BYTES: usize = 4;
 
 /// How the tiles of one block of an operand are filled.
 pub(super) struct Staging<'a> {
@@ -55,7 +53,7 @@ struct Coordinate {
 /// A tile that is on its way.
 #[must_use]
 pub(super) struct Fetched {
-    tile: Tile,
+    tile: SharedTile,
     /// This thread's vectors, unless they are being copied.
     vectors: Option<Registers>,
 }
@@ -99,7 +97,7 @@ impl<'a> Staging<'a> {
         k: &mut KernelBuilder,
         operand: &'a Operand<'a>,
         item: &'a [Dim],
-        tile: Tile,
+        tile: SharedTile,
         block: Dim,
         order: impl Fn(&mut KernelBuilder, Dim) -> Dim,
     ) -> Staging<'a> {
@@ -113,7 +111,7 @@ impl<'a> Staging<'a> {
         let threads_along = power_of_two(vectors[side], 1, THREADS_ALONG);
         let threads_across = k.threads() / threads_along;
         let [across, along] =
-            k.cell(thread, [("across", threads_across), ("along", threads_along)]);
+            k.fixed_coordinates(thread, [("across", threads_across), ("along", threads_along)]);
         let mut grid = [threads_across; 2];
         let mut place = [across; 2];
         grid[side] = threads_along;
@@ -133,7 +131,7 @@ impl<'a> Staging<'a> {
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        tile: Tile,
+        tile: SharedTile,
         step: Dim,
         (position, limit): (Dim, Dim),
     ) -> Fetched {
@@ -197,7 +195,7 @@ impl<'a> Staging<'a> {
         (self.vectors[side] + self.grid[side] - 1) / self.grid[side]
     }
 
-    fn offset(&self, k: &mut KernelBuilder, tile: Tile, vector: [Dim; 2]) -> Dim {
+    fn offset(&self, k: &mut KernelBuilder, tile: SharedTile, vector: [Dim; 2]) -> Dim {
         tile.offset(k, [OUTER, DEPTH].map(|side| vector[side] * self.lanes[side]))
     }
 

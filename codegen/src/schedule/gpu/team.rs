@@ -13,9 +13,10 @@
 //! ```
 
 use pdc_ir::{DType, Dim, ReduceOp};
+use pdc_passes::target::gpu::WARP;
 
 use super::if_below;
-use crate::kernel::{KernelBuilder, Var, WARP};
+use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::loops::Fold;
 
 /// How many reads a thread starts before it uses the first, so that their waits overlap.
@@ -56,10 +57,10 @@ impl Teams {
         let team = ("team", self.count);
         let rank = ("rank", self.size);
         if self.interleaved {
-            let [rank, team] = k.cell(thread, [rank, team]);
+            let [rank, team] = k.fixed_coordinates(thread, [rank, team]);
             Member { teams: self, team, rank }
         } else {
-            let [team, rank] = k.cell(thread, [team, rank]);
+            let [team, rank] = k.fixed_coordinates(thread, [team, rank]);
             Member { teams: self, team, rank }
         }
     }
@@ -87,7 +88,7 @@ impl Member {
         k.store(partials, thread, value);
         k.barrier();
         let first_thread = if teams.interleaved { self.team } else { self.team * teams.size };
-        let total = fold.along(k, warps.into(), 1, &mut |k, warp| {
+        let total = fold.reduce_axis(k, warps.into(), 1, &mut |k, warp| {
             k.load(partials, first_thread + warp * partial_stride)
         });
         // The next reduction of this type writes to the same buffer.
@@ -103,7 +104,7 @@ impl Member {
         body: impl FnOnce(&mut KernelBuilder, Dim),
     ) {
         k.for_each(count.ceil_div(self.teams.size), |k, round| {
-            let position = k.called("at", round * self.teams.size + self.rank);
+            let position = k.named_position("at", round * self.teams.size + self.rank);
             if_below(k, position, count, body);
         });
     }
@@ -119,7 +120,7 @@ impl Member {
     ) -> Var {
         let rounds = count.ceil_div(self.teams.size);
         let together = rounds.range().1.clamp(1, LOADS_IN_FLIGHT);
-        let total = fold.along(k, rounds.ceil_div(together), 1, &mut |k, group| {
+        let total = fold.reduce_axis(k, rounds.ceil_div(together), 1, &mut |k, group| {
             let elements = (0..together).map(|round| {
                 let position = (group * together + round) * self.teams.size + self.rank;
                 let inside = k.clamped(position, count);

@@ -7,9 +7,10 @@
 //! eight consecutive lines covers all the banks. NVIDIA calls this the 128-byte swizzle.
 
 use pdc_ir::{BinaryOp, DType, Dim};
+use pdc_passes::target::gpu::VECTOR_BYTES;
 
 use super::operand::OUTER;
-use crate::kernel::{Buffer, KernelBuilder, VECTOR_BYTES, Var};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 
 pub(super) const LINE_BYTES: i64 = 128;
 
@@ -17,7 +18,7 @@ pub(super) const LINE_BYTES: i64 = 128;
 pub(super) const CHUNKS: i64 = LINE_BYTES / VECTOR_BYTES as i64;
 
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub(super) struct SharedTile {
     pub buffer: Buffer,
     pub dtype: DType,
     /// Its outer side and its depth. The contiguous one is a whole number of chunks, and leaves the
@@ -27,7 +28,7 @@ pub(super) struct Tile {
     start: Dim,
 }
 
-impl Tile {
+impl SharedTile {
     /// Allocates `stages` tiles, one after another, and gives the first.
     pub fn new(
         k: &mut KernelBuilder,
@@ -36,15 +37,15 @@ impl Tile {
         shape: [i64; 2],
         contiguous_side: usize,
         stages: i64,
-    ) -> Tile {
+    ) -> SharedTile {
         let buffer = k.shared(name, dtype, stages * room(dtype, shape, contiguous_side));
-        Tile { buffer, dtype, shape, contiguous_side, start: Dim::ZERO }
+        SharedTile { buffer, dtype, shape, contiguous_side, start: Dim::ZERO }
     }
 
     /// The tile that is so many stages after this one.
-    pub fn stage(self, stage: Dim) -> Tile {
+    pub fn stage(self, stage: Dim) -> SharedTile {
         let room = room(self.dtype, self.shape, self.contiguous_side);
-        Tile { start: self.start + stage * room, ..self }
+        SharedTile { start: self.start + stage * room, ..self }
     }
 
     /// Whether tensor cores must transpose it as they read, which they can for 16-bit elements.

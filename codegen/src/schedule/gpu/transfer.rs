@@ -11,19 +11,19 @@ use pdc_format::abi::transfer::{MOST_BYTES, RANGES, VECTOR_BYTES};
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Symbol};
 
 use super::THREADS;
-use crate::kernel::{Address, Buffer, Built, KernelBuilder, Statement, Var};
+use crate::kernel::{Address, Buffer, BuiltKernel, KernelBuilder, Statement, Var};
 
-pub(crate) fn transfer() -> Built {
+pub(crate) fn transfer() -> BuiltKernel {
     let mut k = KernelBuilder::for_gpu(THREADS);
     // A source may be what the kernel before this one writes, so it is not declared read-only.
     let buffers = [(); RANGES].map(|()| [(); 2].map(|()| k.argument(DType::U8, true)));
     let length = |range| Symbol::ranged(&format!("bytes{range}"), 0, MOST_BYTES as i64);
     let lengths: [_; RANGES] = std::array::from_fn(|range| k.index(length(range).into()));
-    let most_parts = (MOST_BYTES / VECTOR_BYTES) as i64 / THREADS;
+    let max_parts = (MOST_BYTES / VECTOR_BYTES) as i64 / THREADS;
     let thread = k.thread();
-    k.tasks(Dim::from(most_parts) * RANGES, |k, task| {
+    k.tasks(Dim::from(max_parts) * RANGES, |k, task| {
         let own_range = k.index(task.modulo(RANGES));
-        let at = k.called("at", task.floor_div(RANGES) * THREADS + thread);
+        let at = k.named_position("at", task.floor_div(RANGES) * THREADS + thread);
         for (range, (buffers, length)) in (0_i64..).zip(buffers.into_iter().zip(lengths)) {
             let range = k.index(range.into());
             let is_own = k.compare(CompareOp::Equal, own_range, range);

@@ -11,14 +11,14 @@ use crate::rebuild::rebuild;
 
 /// An old value as it is kept: axis `i` of the new `value` is its axis `order[i]`.
 #[derive(Clone)]
-struct Kept {
+struct Permuted {
     value: Value,
     order: Vec<usize>,
 }
 
-impl Kept {
-    fn as_it_is(b: &Builder, value: Value) -> Kept {
-        Kept { value, order: (0..b.rank(value)).collect() }
+impl Permuted {
+    fn as_it_is(b: &Builder, value: Value) -> Permuted {
+        Permuted { value, order: (0..b.rank(value)).collect() }
     }
 
     /// The value with its axes in another order.
@@ -40,7 +40,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 
 struct Layouts {
     /// How each old value that descends from a convolution is kept.
-    kept: Vec<Option<Kept>>,
+    kept: Vec<Option<Permuted>>,
     is_leaving: Vec<bool>,
 }
 
@@ -57,19 +57,24 @@ fn leaving(graph: &Graph) -> Vec<bool> {
 
 impl Layouts {
     /// Builds a node's result in whichever order suits, or returns `None` to have it copied.
-    fn place(&self, rewriter: &mut Rewriter, node: &Node, new: &[Value]) -> Result<Option<Kept>> {
+    fn place(
+        &self,
+        rewriter: &mut Rewriter,
+        node: &Node,
+        new: &[Value],
+    ) -> Result<Option<Permuted>> {
         let graph = rewriter.source;
         let b = &mut rewriter.builder;
         if let Op::Conv(_) = node.op {
             let result = b.apply(node.op.clone(), new)?;
-            return Ok(Some(Kept::as_it_is(b, result)));
+            return Ok(Some(Permuted::as_it_is(b, result)));
         }
         let Some(leader) = self.leader(graph, node) else { return Ok(None) };
         let mut order = leader.order.clone();
         let op = match &node.op {
             Op::Transpose(permutation) => {
                 let order = permuted(&inverse_permutation(permutation), &order);
-                return Ok(Some(Kept { value: leader.value, order }));
+                return Ok(Some(Permuted { value: leader.value, order }));
             }
             Op::Reshape(to) => {
                 return reshape::reshape(b, leader, graph.shape(node.operands[0]), to).map(Some);
@@ -81,19 +86,19 @@ impl Layouts {
         let mut operands = new.to_vec();
         for position in (0..new.len()).filter(|&position| has_layout(&op, position)) {
             let kept = self.kept[node.operands[position].index()].clone();
-            let kept = kept.unwrap_or_else(|| Kept::as_it_is(b, new[position]));
+            let kept = kept.unwrap_or_else(|| Permuted::as_it_is(b, new[position]));
             operands[position] = kept.reordered(b, &order)?;
         }
         let value = b.apply(op, &operands)?;
         order.extend(order.len()..b.rank(value));
-        Ok(Some(Kept { value, order }))
+        Ok(Some(Permuted { value, order }))
     }
 
     /// The operand whose order the others follow: one that would be costly to transpose.
     ///
     /// On the way out, the old order is needed soon anyway, so an operand that has it leads. A
     /// weight is then updated where it is, by a gradient that is transposed once.
-    fn leader(&self, graph: &Graph, node: &Node) -> Option<&Kept> {
+    fn leader(&self, graph: &Graph, node: &Node) -> Option<&Permuted> {
         let is_leaving =
             node.op.class() == OpClass::Elementwise && self.is_leaving[node.results[0].index()];
         let positions = (0..node.operands.len()).filter(|&at| has_layout(&node.op, at));

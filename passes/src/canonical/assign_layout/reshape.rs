@@ -7,15 +7,20 @@ use std::ops::Range;
 
 use pdc_ir::{Builder, Dim, Result, inverse_permutation};
 
-use super::{Kept, permuted};
+use super::{Permuted, permuted};
 
 /// Axes before and after a reshape that hold the same elements.
-struct Group {
+struct AxisGroup {
     from: Range<usize>,
     to: Range<usize>,
 }
 
-pub(super) fn reshape(b: &mut Builder, kept: &Kept, from: &[Dim], to: &[Dim]) -> Result<Kept> {
+pub(super) fn reshape(
+    b: &mut Builder,
+    kept: &Permuted,
+    from: &[Dim],
+    to: &[Dim],
+) -> Result<Permuted> {
     let place = inverse_permutation(&kept.order);
     let is_long = |axis: &usize| from[*axis] != Dim::ONE;
     let mut groups = groups(from, to);
@@ -25,11 +30,11 @@ pub(super) fn reshape(b: &mut Builder, kept: &Kept, from: &[Dim], to: &[Dim]) ->
     let is_in_place = needed.iter().copied().filter(is_long).map(|axis| place[axis]).is_sorted();
     let value = if is_in_place { kept.value } else { kept.reordered(b, &needed)? };
     let order: Vec<usize> = groups.into_iter().flat_map(|group| group.to).collect();
-    Ok(Kept { value: b.reshape(value, &permuted(to, &order))?, order })
+    Ok(Permuted { value: b.reshape(value, &permuted(to, &order))?, order })
 }
 
 /// The finest groups. An axis of size 1 goes with the axis before it.
-fn groups(from: &[Dim], to: &[Dim]) -> Vec<Group> {
+fn groups(from: &[Dim], to: &[Dim]) -> Vec<AxisGroup> {
     let starts = |shape: &[Dim]| -> Vec<(usize, Dim)> {
         let long = (0..shape.len()).filter(|&axis| shape[axis] != Dim::ONE);
         long.map(|axis| (axis, shape[..axis].iter().product())).collect()
@@ -40,10 +45,10 @@ fn groups(from: &[Dim], to: &[Dim]) -> Vec<Group> {
     for (axis, before) in starts(from) {
         let mut later = targets.iter().filter(|&&(target, _)| target >= start.1);
         if let Some(&(target, _)) = later.find(|&&(_, product)| product == before) {
-            groups.push(Group { from: start.0..axis, to: start.1..target });
+            groups.push(AxisGroup { from: start.0..axis, to: start.1..target });
             start = (axis, target);
         }
     }
-    groups.push(Group { from: start.0..from.len(), to: start.1..to.len() });
+    groups.push(AxisGroup { from: start.0..from.len(), to: start.1..to.len() });
     groups
 }

@@ -33,22 +33,22 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 
 /// When a value is needed.
 #[derive(Clone, Copy, Default)]
-struct Demand {
+struct Needed {
     at_run_time: bool,
     now: bool,
 }
 
-fn demands(graph: &Graph, worths: &[Worth]) -> Vec<Demand> {
-    let mut demands = vec![Demand::default(); graph.value_count()];
+fn demands(graph: &Graph, worths: &[Worth]) -> Vec<Needed> {
+    let mut demands = vec![Needed::default(); graph.value_count()];
     graph.outputs().iter().for_each(|output| demands[output.index()].at_run_time = true);
     for node in graph.nodes().iter().rev() {
         let of_operands = match node.results.first().map(|x| (worths[x.index()], x.index())) {
             Some((Worth::Storing, result)) => {
                 demands[result].now |= demands[result].at_run_time;
-                Demand { at_run_time: false, now: demands[result].now }
+                Needed { at_run_time: false, now: demands[result].now }
             }
             Some((Worth::Computing, result)) => demands[result],
-            _ => Demand { at_run_time: true, now: false },
+            _ => Needed { at_run_time: true, now: false },
         };
         for operand in &node.operands {
             demands[operand.index()].at_run_time |= of_operands.at_run_time;
@@ -66,7 +66,7 @@ struct Folder<'a> {
 }
 
 impl Folder<'_> {
-    fn fold(&mut self, node: &Node, worth: Worth, demand: Demand) -> Result<()> {
+    fn fold(&mut self, node: &Node, worth: Worth, demand: Needed) -> Result<()> {
         let result = node.results[0];
         if demand.now {
             let operands: Option<Vec<Tensor>> =

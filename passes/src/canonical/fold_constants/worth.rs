@@ -76,17 +76,7 @@ fn is_affordable(graph: &Graph, node: &Node, elements: usize) -> bool {
     let per_element = match node.op {
         Op::Constant(_) => return true,
         Op::MatMul => graph.shape(node.operands[0]).last().copied().and_then(Dim::as_size),
-        ref op
-            if matches!(
-                op,
-                Op::Conv(_)
-                    | Op::Attention { .. }
-                    | Op::GuardedAttention { .. }
-                    | Op::SegmentAttention { .. }
-            ) || op.is_packed() =>
-        {
-            count(graph, node.operands[1])
-        }
+        ref op if op.is_product() || op.is_attention() => count(graph, node.operands[1]),
         _ => Some(0),
     };
     elements * graph.ty(node.results[0]).dtype.size() <= MAX_FOLDED_BYTES

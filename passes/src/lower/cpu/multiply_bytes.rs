@@ -7,19 +7,20 @@ use pdc_ir::{BinaryOp, Builder, DType, Dim, Graph, Op, OpClass, Result, Tensor, 
 
 use super::pack_weights::{packed_conv, packed_matmul, pad_explicitly};
 use crate::rebuild::rebuild;
+use crate::target::DotProduct;
 
-/// `left` is the type of the bytes that the CPU multiplies by `i8`.
-pub(crate) fn run(graph: &Graph, left: DType) -> Result<Graph> {
+pub(crate) fn run(graph: &Graph, dot_product: DotProduct) -> Result<Graph> {
+    let left = dot_product.left();
     rebuild(
         graph,
-        |region: &Graph| run(region, left),
+        |region: &Graph| run(region, dot_product),
         |rewriter, node, operands| {
             let b = &mut rewriter.builder;
             let &[x, weights] = operands else { return Ok(None) };
             let has_tile = match (&node.op, b.shape(x), b.shape(weights)) {
                 (Op::MatMul, _, [_, _]) => true,
                 (Op::Conv(conv), [.., channels], [.., outputs]) => {
-                    !conv.is_depthwise(*channels, *outputs)
+                    conv.kernel([left, DType::I8], *channels, *outputs).is_some()
                 }
                 _ => false,
             };

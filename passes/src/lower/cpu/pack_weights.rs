@@ -1,14 +1,19 @@
 //! Hands products and convolutions to the tile kernels, in `f32` or `i16`.
 //!
-//! Packing is made of ordinary ops, so it folds when the weights are constant.
+//! The kernel is chosen here, from the types of the operands, and the node names it for the
+//! schedule. Packing is made of ordinary ops, so it folds when the weights are constant.
 
+use pdc_format::abi::Tile;
+use pdc_ir::packed::interleaved_rows;
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value, Window};
 
 use crate::rebuild::rebuild;
-use crate::rewrite::narrow::stored_form;
+use crate::rewrite::narrow::widened_from;
 
 /// With fewer input channels than this, one tap is too short a run for the tile kernel.
 const FEW_CHANNELS: usize = 16;
+
+const NO_KERNEL: &str = "no tile kernel takes these operands";
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     rebuild(graph, run, |rewriter, node, operands| {
@@ -24,12 +29,9 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
         let x = b.cast(x, dtype)?;
         let weights = b.cast(weights, dtype)?;
         let Op::Conv(conv) = &node.op else { return matmul(b, x, weights).map(Some) };
-        let filter = match conv.is_depthwise(last_size(b, x), last_size(b, weights)) {
-            true if dtype == DType::I16 => return Ok(None),
-            true => weights,
-            false => as_stored(b, weights),
-        };
-        packed_conv(b, conv.clone(), x, filter).map(Some)
+        let forms = [as_stored(b, weights), weights];
+        let filter = forms.into_iter().find(|&filter| conv_kernel(b, conv, x, filter).is_some());
+        filter.map(|filter| packed_conv(b, conv.clone(), x, filter)).transpose()
     })
 }
 
@@ -37,14 +39,24 @@ fn last_size(b: &Builder, x: Value) -> Dim {
     b.shape(x)[b.rank(x) - 1]
 }
 
-/// The tile kernels widen weights themselves.
+fn conv_kernel(b: &Builder, conv: &Conv, x: Value, filter: Value) -> Option<Tile> {
+    conv.kernel([b.dtype(x), b.dtype(filter)], last_size(b, x), last_size(b, filter))
+}
+
+/// The narrow weights that an `f32` value is widened from, if a tile kernel can widen them itself.
+pub(super) fn stored_form(b: &Builder, value: Value) -> Option<Value> {
+    let narrow = widened_from(b.graph(), value).filter(|_| b.dtype(value) == DType::F32)?;
+    let dtype = b.dtype(narrow);
+    (dtype != DType::F32 && Tile::product(DType::F32, dtype).is_some()).then_some(narrow)
+}
+
 fn as_stored(b: &Builder, weights: Value) -> Value {
     stored_form(b, weights).unwrap_or(weights)
 }
 
 /// A tile kernel takes 32 bits of its `left` operand at a time, so `axis` is padded to suit that.
 fn in_words(b: &mut Builder, x: Value, axis: usize, left: DType) -> Result<Value> {
-    let padding = (-b.shape(x)[axis]).modulo(4 / left.size());
+    let padding = (-b.shape(x)[axis]).modulo(interleaved_rows(left));
     b.pad_axis(x, axis, Dim::ZERO, padding)
 }
 
@@ -62,17 +74,18 @@ fn matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
 }
 
 /// A product of operands that have the types of a tile kernel.
-pub(crate) fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
+pub(super) fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
     let dtype = b.dtype(left);
     let columns = last_size(b, right);
     let left = in_words(b, left, b.rank(left) - 1, dtype)?;
     let right = in_words(b, right, b.rank(right) - 2, dtype)?;
+    let kernel = Tile::product(dtype, b.dtype(right)).ok_or_else(|| b.error(NO_KERNEL))?;
     let panels = b.pack(dtype, right)?;
-    b.apply(Op::PackedMatMul { columns }, &[left, panels])
+    b.apply(Op::PackedMatMul { columns, kernel }, &[left, panels])
 }
 
 /// The same for a convolution.
-pub(crate) fn packed_conv(
+pub(super) fn packed_conv(
     b: &mut Builder,
     mut conv: Conv,
     mut x: Value,
@@ -96,12 +109,13 @@ pub(crate) fn packed_conv(
         x = pad_explicitly(b, &mut conv.windows, x, zero)?;
     }
     let filter = in_words(b, filter, spatial, dtype)?;
+    let kernel = conv_kernel(b, &conv, x, filter).ok_or_else(|| b.error(NO_KERNEL))?;
     let panels = b.pack_filter(dtype, filter, &conv)?;
-    b.apply(Op::PackedConv { conv, taps, outputs }, &[x, panels])
+    b.apply(Op::PackedConv { conv, taps, outputs, kernel }, &[x, panels])
 }
 
 /// Moves the windows' padding into the input, as copies of `fill`.
-pub(crate) fn pad_explicitly(
+pub(super) fn pad_explicitly(
     b: &mut Builder,
     windows: &mut [Window],
     x: Value,

@@ -15,17 +15,10 @@ use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{DType, Dim, Graph, Node, Op, Result, Tensor, Value};
 
-use super::VECTOR_BYTES;
-use super::weights::Weights;
+use super::weights::ConstantOperand;
 use crate::canonical::{dce, fold_constants};
 use crate::rebuild::rebuild;
-
-/// The fewest bytes that a kernel can copy without passing them through registers.
-const SHORTEST_RUN: usize = 4;
-
-/// A grouped convolution with fewer outputs than this in a group has a thread for each output, so
-/// it reads its filter best as it is.
-const MIN_GROUP_OUTPUTS: usize = 8;
+use crate::target::gpu::{MIN_COPY_BYTES, MIN_TILED_COLUMNS, VECTOR_BYTES};
 
 pub(crate) fn run(graph: &Graph, tf32: bool) -> Result<Graph> {
     let mut tables = HashSet::new();
@@ -38,19 +31,19 @@ fn find_tables(graph: &Graph, tables: &mut HashSet<Tensor>) {
     for node in graph.nodes().iter().filter(|node| !matches!(node.op, Op::Barrier | Op::Cast(_))) {
         let is_laid_out = weights_of(graph, node).is_some();
         let others = if is_laid_out { &node.operands[..1] } else { &node.operands[..] };
-        let constants = others.iter().filter_map(|&operand| Weights::of(graph, operand));
+        let constants = others.iter().filter_map(|&operand| ConstantOperand::of(graph, operand));
         tables.extend(constants.map(|weights| weights.tensor.clone()));
         node.op.regions().into_iter().for_each(|region| find_tables(region, tables));
     }
 }
 
 /// The right operand of a node, if it is one to lay out.
-fn weights_of<'a>(graph: &'a Graph, node: &Node) -> Option<Weights<'a>> {
-    let weights = Weights::of(graph, *node.operands.get(1)?)?;
+fn weights_of<'a>(graph: &'a Graph, node: &Node) -> Option<ConstantOperand<'a>> {
+    let weights = ConstantOperand::of(graph, *node.operands.get(1)?)?;
     let suits = match (&node.op, weights.tensor.shape()) {
         (Op::MatMul, [_, _]) => true,
         (Op::Conv(conv), [.., outputs]) => {
-            conv.groups == 1 || outputs / conv.groups >= MIN_GROUP_OUTPUTS
+            conv.groups == 1 || outputs / conv.groups >= MIN_TILED_COLUMNS as usize
         }
         _ => false,
     };
@@ -89,14 +82,14 @@ fn lay_out(graph: &Graph, tables: &HashSet<Tensor>, tf32: bool) -> Result<Graph>
 }
 
 /// How many channels of zeros make whole runs of a convolution's input channels.
-fn added_channels(op: &Op, weights: Weights) -> usize {
+fn added_channels(op: &Op, weights: ConstantOperand) -> usize {
     let (Op::Conv(conv), &[.., channels, _]) = (op, weights.tensor.shape()) else { return 0 };
     let bytes = channels * weights.dtype.size();
     let whole = match bytes {
         _ if conv.groups > 1 || !weights.dtype.is_float() => bytes,
-        ..VECTOR_BYTES => bytes.next_power_of_two().max(SHORTEST_RUN),
+        ..VECTOR_BYTES => bytes.next_power_of_two().max(MIN_COPY_BYTES),
         // Short runs cost less than another pass over so many channels.
-        _ if bytes.is_multiple_of(SHORTEST_RUN) => bytes,
+        _ if bytes.is_multiple_of(MIN_COPY_BYTES) => bytes,
         _ => bytes.next_multiple_of(VECTOR_BYTES),
     };
     (whole - bytes) / weights.dtype.size()

@@ -14,11 +14,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, Span, Tensor, Value};
 
-use super::VECTOR_BYTES;
-use super::weights::Weights;
+use super::weights::ConstantOperand;
 use crate::canonical::dce;
 use crate::canonical::fold_batch_norm::per_channel;
 use crate::rebuild::rebuild;
+use crate::target::gpu::VECTOR_BYTES;
 
 /// The ops by a constant for each column that may follow a sibling, in order: the scales of narrow
 /// weights, a bias, and a scale. With each is the number that changes nothing.
@@ -27,7 +27,7 @@ const STEPS: [(BinaryOp, f64); 3] =
 
 struct Sibling<'a> {
     product: &'a Node,
-    weights: Weights<'a>,
+    weights: ConstantOperand<'a>,
     columns: usize,
     /// The constant of each of the [`STEPS`] that it has.
     constants: [Option<&'a Tensor>; STEPS.len()],
@@ -111,7 +111,8 @@ impl<'a> Readers<'a> {
 impl<'a> Sibling<'a> {
     fn of(graph: &'a Graph, readers: &Readers<'a>, product: &'a Node) -> Option<Sibling<'a>> {
         let (Op::MatMul, &[_, right]) = (&product.op, &product.operands[..]) else { return None };
-        let weights = Weights::of(graph, right).filter(|weights| weights.dtype.is_float())?;
+        let weights =
+            ConstantOperand::of(graph, right).filter(|weights| weights.dtype.is_float())?;
         let &[_, columns] = weights.tensor.shape() else { return None };
         // Weights that have another user would be stored twice.
         readers.only(right).and(readers.only(weights.constant))?;

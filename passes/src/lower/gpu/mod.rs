@@ -7,6 +7,3 @@ pub(crate) mod lay_out_weights;
 pub(crate) mod merge_products;
 pub(crate) mod split_reductions;
 mod weights;
-
-/// The most bytes that a thread reads or copies at once. They must be aligned to their number.
-const VECTOR_BYTES: usize = 16;

@@ -4,21 +4,19 @@
 
 use pdc_ir::{Builder, Dim, Graph, MAX_RANK, Op, ReduceOp, Result, Value};
 
+use crate::Processor;
 use crate::rebuild::rebuild;
-use crate::{Processor, typical_size};
+use crate::target::typical;
 
 /// With this many results, the blocks are enough.
 const ENOUGH_RESULTS: i64 = 1 << 12;
 
 /// The fewest elements that go into a partial result, and the bounds on how many of those there are.
-const SHORTEST_PART: i64 = 256;
-const FEWEST_PARTS: i64 = 8;
-const MOST_PARTS: i64 = 512;
+const MIN_PART_LENGTH: i64 = 256;
+const MIN_PARTS: i64 = 8;
+const MAX_PARTS: i64 = 512;
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
-    if !processor.is_gpu() {
-        return Ok(graph.clone());
-    }
     let recurse = |region: &Graph| run(region, processor);
     rebuild(graph, recurse, |rewriter, node, operands| match &node.op {
         // A row that one kernel can reduce and then use stays whole.
@@ -33,22 +31,22 @@ fn split(b: &mut Builder, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Opti
     let mut shape = b.shape(x).to_vec();
     let mut result = shape.clone();
     axes.iter().for_each(|&axis| result[axis] = Dim::ONE);
-    let length = typical_size(axes.iter().map(|&axis| shape[axis]).product());
-    if typical_size(result.iter().product()) >= ENOUGH_RESULTS || shape.len() == MAX_RANK {
+    let length = typical::size(axes.iter().map(|&axis| shape[axis]).product());
+    if typical::size(result.iter().product()) >= ENOUGH_RESULTS || shape.len() == MAX_RANK {
         return Ok(None);
     }
 
     // The parts are along the outermost axes, and a factor of the next.
-    let wanted = (length / SHORTEST_PART).min(MOST_PARTS);
+    let wanted = (length / MIN_PART_LENGTH).min(MAX_PARTS);
     let mut parts = 1;
     for (position, &axis) in axes.iter().enumerate() {
         let size = shape[axis];
-        if parts * typical_size(size) <= wanted {
-            parts *= typical_size(size);
+        if parts * typical::size(size) <= wanted {
+            parts *= typical::size(size);
             continue;
         }
         let factor = (2..=wanted / parts).rfind(|&n| size.modulo(n) == Dim::ZERO).unwrap_or(1);
-        if parts * factor < FEWEST_PARTS {
+        if parts * factor < MIN_PARTS {
             break;
         }
         shape.splice(axis..=axis, [factor.into(), size.floor_div(factor)]);

@@ -2,25 +2,23 @@
 
 use pdc_ir::{Builder, DType, Graph, Op, Result, Tensor, Value};
 
+use crate::rewrite::narrow::widened_from;
+
 /// A constant, or the `cast(barrier(constant))` that [narrowing](crate::narrow_weights) makes.
 #[derive(Clone, Copy)]
-pub(super) struct Weights<'a> {
+pub(super) struct ConstantOperand<'a> {
     pub constant: Value,
     pub tensor: &'a Tensor,
     /// The type in which a product reads it.
     pub dtype: DType,
 }
 
-impl<'a> Weights<'a> {
-    pub fn of(graph: &'a Graph, operand: Value) -> Option<Weights<'a>> {
+impl<'a> ConstantOperand<'a> {
+    pub fn of(graph: &'a Graph, operand: Value) -> Option<ConstantOperand<'a>> {
         let dtype = graph.ty(operand).dtype;
-        let operand_of = |op, value| {
-            graph.producer(value).filter(|node| node.op == op).map(|node| node.operands[0])
-        };
-        let narrow = operand_of(Op::Cast(dtype), operand).and_then(|x| operand_of(Op::Barrier, x));
-        let constant = narrow.unwrap_or(operand);
+        let constant = widened_from(graph, operand).unwrap_or(operand);
         let tensor = graph.constant(constant).filter(|tensor| tensor.count() > 0)?;
-        Some(Weights { constant, tensor, dtype })
+        Some(ConstantOperand { constant, tensor, dtype })
     }
 
     /// Makes an operand of other elements, which have the stored type.

@@ -8,7 +8,7 @@ mod rounding;
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, DType, Node, Op, Origin, Program, Result, Rewriter, Tensor, Value};
+use pdc_ir::{Builder, DType, Graph, Node, Op, Origin, Program, Result, Rewriter, Tensor, Value};
 
 use crate::canonical::{dce, fold_constants};
 use rounding::{Channels, Rounded};
@@ -64,13 +64,11 @@ pub fn narrow_weights(
     Ok((program, narrower.report))
 }
 
-/// The `f16` or `i8` weights that an `f32` value is widened from, if it is.
-pub(crate) fn stored_form(b: &Builder, value: Value) -> Option<Value> {
-    let operand_of = |op, value| {
-        b.graph().producer(value).filter(|node| node.op == op).map(|node| node.operands[0])
-    };
-    let narrow = operand_of(Op::Barrier, operand_of(Op::Cast(DType::F32), value)?)?;
-    matches!(b.dtype(narrow), DType::F16 | DType::I8).then_some(narrow)
+/// The `narrow` of a value that is `cast(barrier(narrow))`.
+pub(crate) fn widened_from(graph: &Graph, value: Value) -> Option<Value> {
+    let operand_of =
+        |op, value| graph.producer(value).filter(|node| node.op == op).map(|node| node.operands[0]);
+    operand_of(Op::Barrier, operand_of(Op::Cast(graph.ty(value).dtype), value)?)
 }
 
 struct Narrower {

@@ -59,7 +59,7 @@ impl<'a> Group<'a> {
             let sizes = b.input("sizes", Type::new(DType::I64, [Dim::from(unbound.len())]))?;
             b.push(Op::Bind(unbound.values().map(|forms| forms.widest).collect()), &[sizes])?;
         }
-        for &Forms { widest, narrowest } in symbols.values() {
+        for &SymbolVersions { widest, narrowest } in symbols.values() {
             let (min, max) = narrowest.range();
             let message = format!("a size is not {narrowest:#}");
             if min > widest.range().0 {
@@ -85,14 +85,17 @@ impl<'a> Group<'a> {
     }
 
     /// The symbols that it mentions, by name.
-    fn symbols(&self) -> BTreeMap<&'static str, Forms> {
-        let mut symbols = BTreeMap::<_, Forms>::new();
+    fn symbols(&self) -> BTreeMap<&'static str, SymbolVersions> {
+        let mut symbols = BTreeMap::<_, SymbolVersions>::new();
         for node in &self.nodes {
             let values = node.operands.iter().chain(&node.results);
             let sizes = values.flat_map(|&value| self.graph.shape(value)).copied();
             for size in sizes.chain(node.op.dims()) {
                 size.for_each_symbol(&mut |it| {
-                    symbols.entry(it.name()).or_insert(Forms { widest: it, narrowest: it }).add(it);
+                    symbols
+                        .entry(it.name())
+                        .or_insert(SymbolVersions { widest: it, narrowest: it })
+                        .add(it);
                 });
             }
         }
@@ -102,12 +105,12 @@ impl<'a> Group<'a> {
 
 /// Each passed check may narrow a symbol's range, so a group may have it with several.
 #[derive(Clone, Copy)]
-struct Forms {
+struct SymbolVersions {
     widest: Symbol,
     narrowest: Symbol,
 }
 
-impl Forms {
+impl SymbolVersions {
     fn add(&mut self, form: Symbol) {
         let name = form.name();
         let (min, max) = form.range();

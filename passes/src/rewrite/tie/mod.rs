@@ -24,7 +24,7 @@ pub fn tie_states(program: &Program, ties: &[Tie]) -> crate::Result<Program> {
 }
 
 /// The state of a pair.
-struct Kept<'a> {
+struct TiedState<'a> {
     pair: &'a Pair,
     state: Value,
     /// Axis `i` of the state is axis `order[i]` of the input.
@@ -52,7 +52,7 @@ fn rebuild(program: &Program, pairs: &[Pair]) -> Result<Program> {
         parameters.push(match (pair, &input.default) {
             (Some(pair), _) => {
                 b.set_origin(Origin::new("state", &input.name));
-                let state = Kept::new(&mut b, program, pair)?;
+                let state = TiedState::new(&mut b, program, pair)?;
                 let as_given = b.transpose(state.state, &inverse_permutation(&state.order))?;
                 kept.push(state);
                 as_given
@@ -92,8 +92,8 @@ fn rebuild(program: &Program, pairs: &[Pair]) -> Result<Program> {
     Ok(b.finish())
 }
 
-impl<'a> Kept<'a> {
-    fn new(b: &mut Builder, program: &'a Program, pair: &'a Pair) -> Result<Kept<'a>> {
+impl<'a> TiedState<'a> {
+    fn new(b: &mut Builder, program: &'a Program, pair: &'a Pair) -> Result<TiedState<'a>> {
         let graph = program.graph();
         let input = &program.inputs()[pair.input];
         let value = graph.inputs()[pair.input];
@@ -114,7 +114,7 @@ impl<'a> Kept<'a> {
                 evaluate(&Op::Broadcast(shape.into_iter().map(Dim::from).collect()), &[zero])?
             }
         };
-        Ok(Kept { pair, state: b.state_of_type(&input.name, ty, initial)?, order, append })
+        Ok(TiedState { pair, state: b.state_of_type(&input.name, ty, initial)?, order, append })
     }
 
     /// Builds the concat along the state's first axis, and a view of that for its old readers.

@@ -25,7 +25,7 @@ pub(super) struct Layout {
 
 /// A part of an axis, and the digit that it is, if any.
 #[derive(Clone, Copy)]
-pub(super) struct Factor {
+pub(super) struct AxisFactor {
     pub size: Dim,
     pub digit: Option<usize>,
 }
@@ -90,7 +90,7 @@ impl Layout {
     }
 
     /// The parts of each axis, outermost first, if the digits fit the shape.
-    pub fn factors(self, shape: &[Dim]) -> Option<Vec<Vec<Factor>>> {
+    pub fn factors(self, shape: &[Dim]) -> Option<Vec<Vec<AxisFactor>>> {
         let of_axis = |axis| {
             let mut orders = [[BATCH, SEQUENCE], [SEQUENCE, BATCH]].into_iter();
             orders.find_map(|order| self.divide(axis, shape[axis], order))
@@ -98,24 +98,24 @@ impl Layout {
         (0..shape.len()).map(of_axis).collect()
     }
 
-    fn divide(self, axis: usize, mut rest: Dim, order: [usize; 2]) -> Option<Vec<Factor>> {
+    fn divide(self, axis: usize, mut rest: Dim, order: [usize; 2]) -> Option<Vec<AxisFactor>> {
         let mut factors = Vec::new();
         for which in order {
             let Some(digit) = self.digits[which].filter(|digit| digit.axis == axis) else {
                 continue;
             };
             let size = self.sizes[which];
-            factors.push(Factor { size: quotient(rest, size * digit.stride)?, digit: None });
-            factors.push(Factor { size, digit: Some(which) });
+            factors.push(AxisFactor { size: quotient(rest, size * digit.stride)?, digit: None });
+            factors.push(AxisFactor { size, digit: Some(which) });
             rest = digit.stride;
         }
-        factors.push(Factor { size: rest, digit: None });
+        factors.push(AxisFactor { size: rest, digit: None });
         Some(factors)
     }
 
     /// The shape of a packed tensor with so many `rows`. The digits must fit.
     pub fn packed_shape(self, shape: &[Dim], rows: Dim) -> Vec<Dim> {
-        let left = |factors: &Vec<Factor>| -> Dim {
+        let left = |factors: &Vec<AxisFactor>| -> Dim {
             factors.iter().filter(|factor| factor.digit.is_none()).map(|it| it.size).product()
         };
         let axes = self.factors(shape).expect("the digits fit");

@@ -15,9 +15,10 @@
 //!     and for each cell that a result relies on:  energy[cell] >= max(energy) / MAX_ENERGY_RATIO
 //! ```
 
-use pdc_ir::{CompareOp, DType, Dim, ReduceOp, Winograd};
+use pdc_ir::{CompareOp, DType, Dim, ReduceOp, WinogradAxis};
 
 use crate::kernel::{Buffer, KernelBuilder, Local, Var};
+use crate::schedule::loops::Fold;
 use crate::schedule::views::ravel;
 
 /// The most energy that a cell may have, as a multiple of another's. Errors grow with the square
@@ -27,8 +28,10 @@ const MAX_ENERGY_RATIO: f64 = 256.0;
 /// Below this, squares underflow and the measure says nothing.
 const MIN_ENERGY: f64 = 1e-30;
 
+const SUM: Fold = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
+
 pub(super) struct Guard<'a> {
-    axes: &'a [Winograd],
+    axes: &'a [WinogradAxis],
     /// Energies by cell along the first axis, and by point along the others.
     energies: Buffer,
     /// The shape of `energies`.
@@ -43,7 +46,7 @@ pub(super) struct LineEnergies {
 }
 
 /// The points in a cell along one axis. With this length, every window holds a whole cell.
-fn cell_length(axis: Winograd) -> usize {
+fn cell_length(axis: WinogradAxis) -> usize {
     axis.taps().div_ceil(2)
 }
 
@@ -52,7 +55,7 @@ fn dims(sizes: &[usize]) -> Vec<Dim> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(k: &mut KernelBuilder, axes: &'a [Winograd]) -> Guard<'a> {
+    pub fn new(k: &mut KernelBuilder, axes: &'a [WinogradAxis]) -> Guard<'a> {
         let mut shape = Vec::from_iter(axes.iter().map(|axis| axis.points()));
         shape[0] = shape[0].div_ceil(cell_length(axes[0]));
         let energies = k.scratch(DType::F32, shape.iter().product::<usize>().into());
@@ -77,7 +80,7 @@ impl<'a> Guard<'a> {
                 let lanes = k.read(sums[cell]);
                 parts.push(k.reduce_lanes(ReduceOp::Sum, lanes));
             }
-            let energy = total(k, parts);
+            let energy = SUM.of_values(k, parts);
             let index = [&[cell.into()], points].concat();
             k.store(self.energies, ravel(&index, &dims(&self.shape)), energy);
         }
@@ -87,7 +90,7 @@ impl<'a> Guard<'a> {
     /// each axis.
     pub fn passes(&self, k: &mut KernelBuilder, results: &[Dim]) -> Var {
         let cells = self.cells(k);
-        let energy = total(k, cells.iter().map(|&(_, energy)| energy).collect());
+        let energy = SUM.of_values(k, cells.iter().map(|&(_, energy)| energy).collect());
         let least = k.constant(DType::F32, MIN_ENERGY);
         let infinity = k.constant(DType::F32, f64::INFINITY);
         let is_measurable = k.less(least, energy);
@@ -150,9 +153,4 @@ impl LineEnergies {
             k.assign(sum, energy);
         }
     }
-}
-
-fn total(k: &mut KernelBuilder, parts: Vec<Var>) -> Var {
-    let sum = parts.into_iter().reduce(|sum, part| k.add(sum, part));
-    sum.unwrap_or_else(|| k.constant(DType::F32, 0.0))
 }

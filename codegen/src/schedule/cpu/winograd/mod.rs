@@ -22,22 +22,22 @@ mod guard;
 mod transform;
 
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
-use pdc_ir::{DType, Dim, Graph, Node, Value, Window, Winograd};
+use pdc_ir::{DType, Dim, Graph, Node, Value, Window, WinogradAxis};
+use pdc_passes::target::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
-use super::contraction::{ROW_MULTIPLE, TILE_THROUGHPUT, even_block_rows};
+use super::contraction::{ROW_MULTIPLE, even_block_rows};
 use super::windows::is_inside;
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, launch};
 use guard::Guard;
 use transform::Points;
 
-/// The transformed inputs of a block aim for this many elements. That is 256 KiB, half of a 512 KiB
-/// L2 cache.
-const BLOCK_ELEMENTS: i64 = 1 << 16;
+/// The transformed inputs of a block aim for this many elements, which fill half of the L2 cache.
+const BLOCK_ELEMENTS: i64 = L2_BYTES / 2 / size_of::<f32>() as i64;
 
 /// With fewer tiles in a block, the products would wait for their weights.
 const MIN_BLOCK_TILES: i64 = 6 * ROW_MULTIPLE;
@@ -61,7 +61,7 @@ struct Convolution<'a> {
     /// The convolution's result, which the epilogue reads.
     sums: Value,
     windows: &'a [Window],
-    axes: &'a [Winograd],
+    axes: &'a [WinogradAxis],
     /// The shapes of `x` and of `sums`, both `[batch, spatial axes..., channels]`.
     input: &'a [Dim],
     result: &'a [Dim],
@@ -74,7 +74,7 @@ struct Convolution<'a> {
 
 /// A task's tiles, as the rows of its products.
 #[derive(Clone, Copy)]
-struct Rows {
+struct TileRows {
     /// The number of each row's tile.
     tiles: Buffer,
     /// How many of the first rows take Winograd's method. The others are computed directly.
@@ -89,7 +89,7 @@ pub(super) fn schedule(
     widths: Widths,
     node: &Node,
     windows: &[Window],
-    axes: &[Winograd],
+    axes: &[WinogradAxis],
 ) -> Scheduled {
     let &[x, filter, weights, is_suitable] = &node.operands[..] else {
         unreachable!("the op has four operands")
@@ -138,42 +138,50 @@ impl Convolution<'_> {
         let inputs = Points::new(k, block_tiles, &self.points, channels, self.widths.register);
         let products = Points::new(k, block_tiles, &self.points, width, self.widths.register);
         let tasks = parallel_for(k, grid, |k, [tile_block, column_group]| {
-            let tiles = Stretch::piece(all_tiles, block_tiles, tile_block);
+            let tiles = LoopRange::piece(all_tiles, block_tiles, tile_block);
             let rows = self.transform_inputs(k, evaluator, tiles, block_tiles, inputs, offsets);
-            Stretch::piece(column_blocks, blocks_per_task, column_group).for_each(k, |k, block| {
-                let weights = evaluator.input(k, self.weights);
-                k.unless_empty(rows.transformed, |k| {
-                    k.for_each(points, |k, point| {
-                        let call = TileProduct {
-                            tile: Tile::ProductF32,
-                            a: (inputs.buffer, k.index(inputs.offset(Dim::ZERO, point))),
-                            offsets,
-                            b: (weights, k.index((block * points + point) * width * channels)),
-                            c: (products.buffer, k.index(products.offset(Dim::ZERO, point))),
-                            c_stride: k.index(products.tile_stride),
-                            rows: k.index(rows.transformed),
-                            columns: k.index(width),
-                            taps: k.index(Dim::ONE),
-                            depth: k.index(channels),
-                            upcoming: Vec::new(),
-                        };
-                        k.push(Statement::Tile(call.into()));
+            LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
+                k,
+                |k, block| {
+                    let weights = evaluator.input(k, self.weights);
+                    k.unless_empty(rows.transformed, |k| {
+                        k.for_each(points, |k, point| {
+                            let call = TileProduct {
+                                tile: Tile::ProductF32,
+                                a: (inputs.buffer, k.index(inputs.offset(Dim::ZERO, point))),
+                                offsets,
+                                b: (weights, k.index((block * points + point) * width * channels)),
+                                c: (products.buffer, k.index(products.offset(Dim::ZERO, point))),
+                                c_stride: k.index(products.tile_stride),
+                                rows: k.index(rows.transformed),
+                                columns: k.index(width),
+                                taps: k.index(Dim::ONE),
+                                depth: k.index(channels),
+                                upcoming: Vec::new(),
+                            };
+                            k.push(Statement::Tile(call.into()));
+                        });
                     });
-                });
-                let columns = Stretch::piece(outputs, width, block);
-                self.multiply_directly(k, evaluator, rows, products, columns);
-                k.for_range(Dim::ZERO, rows.count, rows.capacity, |k, row| {
-                    let [position, transformed] = [row, rows.transformed].map(|dim| k.index(dim));
-                    let is_transformed = k.less(position, transformed);
-                    k.if_else(is_transformed, |k| products.to_results(k, row, self.axes), |_| {});
-                    let corner = self.corner_of_row(k, rows, row);
-                    self.epilogue(k, evaluator, &corner, products, row, columns);
-                });
-            });
+                    let columns = LoopRange::piece(outputs, width, block);
+                    self.multiply_directly(k, evaluator, rows, products, columns);
+                    k.for_range(Dim::ZERO, rows.count, rows.capacity, |k, row| {
+                        let [position, transformed] =
+                            [row, rows.transformed].map(|dim| k.index(dim));
+                        let is_transformed = k.less(position, transformed);
+                        k.if_else(
+                            is_transformed,
+                            |k| products.to_results(k, row, self.axes),
+                            |_| {},
+                        );
+                        let corner = self.corner_of_row(k, rows, row);
+                        self.epilogue(k, evaluator, &corner, products, row, columns);
+                    });
+                },
+            );
         });
         let multiply_adds = all_tiles * points * channels * outputs;
         let transforms = all_tiles * points * (channels + outputs);
-        let cycles = multiply_adds.floor_div(TILE_THROUGHPUT) + transforms;
+        let cycles = multiply_adds.floor_div(MULTIPLY_ADDS_PER_CYCLE) + transforms;
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 
@@ -190,7 +198,7 @@ impl Convolution<'_> {
         corner
     }
 
-    fn corner_of_row(&self, k: &mut KernelBuilder, rows: Rows, row: Dim) -> Vec<Dim> {
+    fn corner_of_row(&self, k: &mut KernelBuilder, rows: TileRows, row: Dim) -> Vec<Dim> {
         let tile = k.load(rows.tiles, row);
         let tile = k.position(tile, self.tiles.iter().product());
         self.corner(k, tile)
@@ -205,7 +213,7 @@ impl Convolution<'_> {
 
     /// How many results a tile has along each axis: fewer at the far edges.
     fn results_from(&self, corner: &[Dim]) -> Vec<Dim> {
-        let count = |(axis, tiling): (usize, &Winograd)| {
+        let count = |(axis, tiling): (usize, &WinogradAxis)| {
             let remaining = (self.result[axis + 1] - corner[axis + 1]).max(0);
             Dim::from(tiling.results()).min(remaining.ceil_div(self.windows[axis].dilation))
         };
@@ -232,11 +240,11 @@ impl Convolution<'_> {
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        tiles: Stretch,
+        tiles: LoopRange,
         capacity: Dim,
         inputs: Points,
         offsets: Buffer,
-    ) -> Rows {
+    ) -> TileRows {
         let x = evaluator.input(k, self.x);
         let is_suitable = evaluator.at(k, self.is_suitable, &[]);
         let guard = Guard::new(k, self.axes);
@@ -281,7 +289,7 @@ impl Convolution<'_> {
         });
         let passed = k.read(passed);
         let transformed = k.position(passed, capacity + 1);
-        Rows { tiles: row_tiles, transformed, count: tiles.len(), capacity }
+        TileRows { tiles: row_tiles, transformed, count: tiles.len(), capacity }
     }
 
     /// Convolves the rejected tiles directly, and puts their results where the output transform
@@ -291,9 +299,9 @@ impl Convolution<'_> {
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        rows: Rows,
+        rows: TileRows,
         products: Points,
-        columns: Stretch,
+        columns: LoopRange,
     ) {
         let x = evaluator.input(k, self.x);
         let filter = evaluator.input(k, self.filter);
@@ -343,7 +351,7 @@ impl Convolution<'_> {
         corner: &[Dim],
         products: Points,
         row: Dim,
-        columns: Stretch,
+        columns: LoopRange,
     ) {
         let output = evaluator.body.outputs()[0];
         k.for_each_index(&self.results_from(corner), &mut |k, steps| {

@@ -11,11 +11,12 @@
 //! Along its first axis, the input transform reads the convolution's input instead of the tile.
 
 use pdc_format::abi::PANEL;
-use pdc_ir::{DType, Dim, Winograd};
+use pdc_ir::{DType, Dim, WinogradAxis};
+use pdc_passes::winograd::{input_transform, output_transform};
 
 use super::guard::Guard;
 use crate::kernel::{Buffer, KernelBuilder, Var};
-use crate::schedule::loops::Stretch;
+use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 
 /// Gives the element at a point and a channel.
@@ -76,12 +77,12 @@ impl<'a> Points<'a> {
         self,
         k: &mut KernelBuilder,
         slot: Dim,
-        axes: &[Winograd],
+        axes: &[WinogradAxis],
         guard: &Guard,
         source: Source,
     ) {
-        let channels = Stretch::whole(self.width);
-        let matrix = axes[0].input_transform();
+        let channels = LoopRange::whole(self.width);
+        let matrix = input_transform(axes[0]);
         for_each_line(k, slot, self.shape, 0, |k, line| {
             let energies = guard.start_line(k, &channels.vector_widths(self.lanes));
             channels.for_vectors(k, self.lanes, |k, channel| {
@@ -92,16 +93,16 @@ impl<'a> Points<'a> {
             });
             guard.end_line(k, energies, &line.first[1..]);
         });
-        for (axis, tiling) in axes.iter().enumerate().skip(1) {
-            self.transform(k, slot, self.shape, axis, &tiling.input_transform());
+        for (axis, &tiling) in axes.iter().enumerate().skip(1) {
+            self.transform(k, slot, self.shape, axis, &input_transform(tiling));
         }
     }
 
     /// Turns the products in a slot into results, which take the first points of each axis.
-    pub fn to_results(self, k: &mut KernelBuilder, slot: Dim, axes: &[Winograd]) {
+    pub fn to_results(self, k: &mut KernelBuilder, slot: Dim, axes: &[WinogradAxis]) {
         let mut extents = self.shape.to_vec();
-        for (axis, tiling) in axes.iter().enumerate() {
-            self.transform(k, slot, &extents, axis, &tiling.output_transform());
+        for (axis, &tiling) in axes.iter().enumerate() {
+            self.transform(k, slot, &extents, axis, &output_transform(tiling));
             extents[axis] = tiling.results().into();
         }
     }
@@ -119,7 +120,7 @@ impl<'a> Points<'a> {
             return;
         }
         for_each_line(k, slot, extents, axis, |k, line| {
-            Stretch::whole(self.width).for_vectors(k, self.lanes, |k, channel| {
+            LoopRange::whole(self.width).for_vectors(k, self.lanes, |k, channel| {
                 let read = |step| k.load(self.buffer, self.on_line(line, step) + channel);
                 let values = Vec::from_iter((0..matrix[0].len()).map(read));
                 self.store_product(k, line, channel, matrix, &values);

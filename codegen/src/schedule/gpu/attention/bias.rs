@@ -65,7 +65,7 @@ impl<'a> Bias<'a> {
         first: Dim,
         step: Dim,
     ) -> StepBias<'a> {
-        let first_key = k.called("first_key", (first + step) * block.blocking.keys);
+        let first_key = k.named_position("first_key", (first + step) * block.blocking.keys);
         let keys = extent_in_tile(block.keys.count, first + step, block.blocking.keys);
         let mut bias = StepBias { bias: self, block, first_key, keys, stored: None };
         if !self.is_per_key {
@@ -73,8 +73,8 @@ impl<'a> Bias<'a> {
         }
         // The threads wait for these loads, so they make them for several steps at once.
         let threads = k.threads();
-        let most_keys = block.keys.count.range().1.clamp(1, KEYS_PER_THREAD * threads);
-        let rounds = (most_keys + threads - 1) / threads;
+        let max_keys = block.keys.count.range().1.clamp(1, KEYS_PER_THREAD * threads);
+        let rounds = (max_keys + threads - 1) / threads;
         let buffer = k.shared("bias", DType::F32, rounds * threads);
         let steps = rounds * threads / block.blocking.keys;
         let [_, turn] = coordinates(k, step, [("", block.keys.count + 2), ("turn", steps.into())]);

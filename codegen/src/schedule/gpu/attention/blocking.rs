@@ -6,14 +6,17 @@
 //! blocks as well.
 
 use pdc_ir::{DType, Dim};
+use pdc_passes::target::GpuTarget;
+use pdc_passes::target::gpu::{
+    MAX_THREAD_REGISTERS, MULTIPROCESSORS, REGISTERS, VECTOR_BYTES, WARP,
+};
 
 use super::Attention;
 use super::bias::KEYS_PER_THREAD;
-use crate::kernel::{VECTOR_BYTES, WARP};
 use crate::schedule::gpu::accumulator::{Engine, MathMode, UNIT};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::tile::room;
-use crate::schedule::gpu::{COLUMNS, MULTIPROCESSORS, REGISTERS, ROWS, Target};
+use crate::schedule::gpu::{COLUMNS, ROWS};
 use crate::schedule::sequences::{Operands, Sequences};
 
 /// The numbers of value features that a block can sum, which are widths of `wgmma`.
@@ -21,9 +24,6 @@ const WIDTHS: [i64; 6] = [32, 64, 96, 128, 192, 256];
 
 /// The most features that a block holds, in the order in which they are tried.
 const MAX_FEATURES: [i64; 3] = [256, 128, 64];
-
-/// The most registers that one thread can have.
-const MAX_THREAD_REGISTERS: i64 = 255;
 
 /// The registers that a thread needs for addresses and for the operands of one instruction.
 const SPARE_REGISTERS: i64 = 48;
@@ -38,19 +38,19 @@ const MIN_PART_STEPS: i64 = 2;
 const MAX_PARTS: i64 = 32;
 
 /// A block's queries and the keys of its steps, the warps down and across those, and its stages.
-type Shape = ([i64; 2], [i64; 2], i64);
+type BlockShape = ([i64; 2], [i64; 2], i64);
 
 /// The shapes of blocks, best first. The first that fits is taken.
-const TALL_WGMMA: &[Shape] = &[
+const TALL_WGMMA: &[BlockShape] = &[
     ([128, 64], [8, 1], 3),
     ([128, 64], [8, 1], 2),
     ([128, 32], [8, 1], 2),
     ([64, 32], [4, 1], 2),
 ];
-const TALL_MMA: &[Shape] =
+const TALL_MMA: &[BlockShape] =
     &[([128, 64], [4, 1], 2), ([128, 64], [8, 1], 2), ([64, 64], [4, 1], 2), ([64, 32], [4, 1], 2)];
-const TALL_FMA: &[Shape] = &[([128, 32], [4, 1], 2), ([64, 32], [4, 1], 2)];
-const FLAT: &[Shape] = &[([16, 128], [1, 4], 2), ([16, 64], [1, 4], 2), ([32, 32], [2, 1], 2)];
+const TALL_FMA: &[BlockShape] = &[([128, 32], [4, 1], 2), ([64, 32], [4, 1], 2)];
+const FLAT: &[BlockShape] = &[([16, 128], [1, 4], 2), ([16, 64], [1, 4], 2), ([32, 32], [2, 1], 2)];
 
 /// One way to cut an attention into blocks.
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ pub(super) struct Choice {
 }
 
 /// The kernels to compile. Exactly one flag is 1 at any sizes.
-pub(super) fn choose(attention: &Attention, target: Target) -> Vec<Choice> {
+pub(super) fn choose(attention: &Attention, target: GpuTarget) -> Vec<Choice> {
     let Attention { sequences, dtype, .. } = *attention;
     let has_tensor_cores = MathMode::new(dtype, dtype, target.tf32).has_tensor_cores;
     let tall = match (has_tensor_cores, target.has_wgmma) {
@@ -93,13 +93,13 @@ pub(super) fn choose(attention: &Attention, target: Target) -> Vec<Choice> {
     let engine = if has_tensor_cores { Engine::Mma } else { Engine::Fma };
     let flat = fit(attention, target, engine, FLAT);
 
-    let [queries, keys] = sequences.typical();
+    let [queries, keys] = sequences.mean_lengths();
     let blocks: Dim = flat.grid(sequences).iter().product();
     let is_flat = blocks.less_flag(MAX_FLAT_BLOCKS + 1).max(queries.less_flag(2 * UNIT[ROWS] + 1));
-    let most_parts = keys.floor_div(MIN_PART_STEPS * flat.keys);
+    let max_parts = keys.floor_div(MIN_PART_STEPS * flat.keys);
     let parts = match sequences.is_ragged {
         true => Dim::ONE,
-        false => Dim::from(2 * MULTIPROCESSORS).floor_div(blocks.max(1)).min(most_parts),
+        false => Dim::from(2 * MULTIPROCESSORS).floor_div(blocks.max(1)).min(max_parts),
     };
     let both = [
         Choice { blocking: tall, parts: Dim::ONE, flag: Dim::ONE - is_flat },
@@ -109,7 +109,12 @@ pub(super) fn choose(attention: &Attention, target: Target) -> Vec<Choice> {
 }
 
 /// The first of some `shapes` that fits, with as many features as it can hold.
-fn fit(attention: &Attention, target: Target, engine: Engine, shapes: &[Shape]) -> Blocking {
+fn fit(
+    attention: &Attention,
+    target: GpuTarget,
+    engine: Engine,
+    shapes: &[BlockShape],
+) -> Blocking {
     let Attention { sequences, dtype, .. } = *attention;
     let is_lean = has_whole_vectors(attention);
     // Tiles that are filled an element at a time take much code and many registers, so they are
@@ -118,15 +123,16 @@ fn fit(attention: &Attention, target: Target, engine: Engine, shapes: &[Shape]) 
     let shapes = if is_lean { shapes } else { &shapes[shapes.len() - 1..] };
     // An instruction of the tensor cores is two vectors deep.
     let stride = (2 * VECTOR_BYTES / dtype.size()) as u64;
-    let [most_depth, most_width] = [sequences.depth, sequences.width].map(|size| size.range().1);
-    let blocking = |limit: i64, &([queries, keys], warps, stages): &Shape| Blocking {
+    let [max_key_width, max_value_width] =
+        [sequences.key_width, sequences.value_width].map(|size| size.range().1);
+    let blocking = |limit: i64, &([queries, keys], warps, stages): &BlockShape| Blocking {
         engine,
         queries,
         keys,
         warps,
-        depth: (most_depth.clamp(1, limit) as u64).next_multiple_of(stride) as i64,
-        holds_depth: sequences.depth.range().0 > 0 && most_depth <= limit,
-        columns: WIDTHS.into_iter().find(|&it| it >= most_width.min(limit)).unwrap_or(limit),
+        depth: (max_key_width.clamp(1, limit) as u64).next_multiple_of(stride) as i64,
+        holds_depth: sequences.key_width.range().0 > 0 && max_key_width <= limit,
+        columns: WIDTHS.into_iter().find(|&it| it >= max_value_width.min(limit)).unwrap_or(limit),
         stages,
         resident: 1,
     };
@@ -146,7 +152,7 @@ fn fit(attention: &Attention, target: Target, engine: Engine, shapes: &[Shape]) 
 fn has_whole_vectors(attention: &Attention) -> bool {
     let Operands { keys, values, .. } = attention.sequences.operands();
     [keys, values].into_iter().all(|x| {
-        let matrix = attention.matrix(x, attention.sequences.most[1], OUTER, |_, _| Vec::new());
+        let matrix = attention.matrix(x, attention.sequences.max_keys, OUTER, |_, _| Vec::new());
         let lanes = if matrix.stored_lanes > 0 { matrix.stored_lanes } else { matrix.lanes };
         matrix.contiguous_side == DEPTH && lanes * attention.dtype.size() == VECTOR_BYTES
     })
@@ -169,14 +175,14 @@ impl Blocking {
 
     /// The number of blocks along the sequences, the heads, the values' features and the queries.
     pub fn grid(self, sequences: Sequences) -> [Dim; 4] {
-        let [queries, _] = sequences.typical();
+        let [queries, _] = sequences.mean_lengths();
         // Ragged offsets are checked even if there are no queries.
         let rows = queries.ceil_div(self.queries).max(i64::from(sequences.is_ragged));
-        [sequences.count, sequences.heads, sequences.width.ceil_div(self.columns), rows]
+        [sequences.count, sequences.heads, sequences.value_width.ceil_div(self.columns), rows]
     }
 
     /// How many such blocks a multiprocessor has room for.
-    fn capacity(self, dtype: DType, target: Target) -> i64 {
+    fn capacity(self, dtype: DType, target: GpuTarget) -> i64 {
         let registers = self.registers();
         if registers > MAX_THREAD_REGISTERS {
             return 0;

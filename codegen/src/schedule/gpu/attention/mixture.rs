@@ -12,11 +12,12 @@
 use std::f64::consts::LOG2_E;
 
 use pdc_ir::{DType, Dim, ReduceOp};
+use pdc_passes::target::gpu::WARP;
 
 use super::blocking::Blocking;
-use crate::kernel::{KernelBuilder, Kind, Registers, Var, WARP};
+use crate::kernel::{KernelBuilder, Kind, Registers, Var};
 use crate::schedule::gpu::accumulator::{Accumulator, UNIT};
-use crate::schedule::gpu::split::{Board, Other, Partial};
+use crate::schedule::gpu::split::{PartReader, Partial, Workspace};
 use crate::schedule::gpu::{COLUMNS, ROWS};
 
 /// The bits in which the positions of a quad's threads differ. They have the same rows.
@@ -125,22 +126,22 @@ impl Mixture {
         if warps[COLUMNS] == 1 {
             return self;
         }
-        let buffer = k.shared("mixtures", DType::F32, Board::elements(k, &self));
-        let board = Board::new(buffer, &self);
-        board.save(k, Dim::ZERO);
+        let buffer = k.shared("mixtures", DType::F32, Workspace::elements(k, &self));
+        let workspace = Workspace::new(buffer, &self);
+        workspace.save(k, Dim::ZERO);
         k.barrier();
 
         let sums = Accumulator::new(k, "joined", engine, DType::F32, [queries, columns], warps);
         let joined = Mixture::new(k, sums, self.units);
         let threads = warps[ROWS] * WARP;
         let thread = k.thread();
-        let [_, rank] = k.cell(thread, [("", warps[COLUMNS]), ("", threads)]);
+        let [_, rank] = k.fixed_coordinates(thread, [("", warps[COLUMNS]), ("", threads)]);
         // Such warps have one row of units, so their sums are in the order of the columns.
         let first_unit = joined.sums.corner[COLUMNS].floor_div(UNIT[COLUMNS]);
         k.unrolled(warps[COLUMNS], |k, warp| {
             joined.absorb(k, &|k, array, slot| {
                 let slot = if array == SUMS { first_unit + slot } else { slot };
-                board.load(k, [Dim::ZERO, warp * threads + rank], array, slot)
+                workspace.load(k, [Dim::ZERO, warp * threads + rank], array, slot)
             });
         });
         joined
@@ -177,7 +178,7 @@ impl Partial for Mixture {
         self.clear_rows(k);
     }
 
-    fn absorb(&self, k: &mut KernelBuilder, other: Other) {
+    fn absorb(&self, k: &mut KernelBuilder, other: PartReader) {
         let vectors = k.registers("other", Kind { dtype: DType::F32, lanes: 4 }, self.sums.len());
         let others = vectors.elements(k, "each_other");
         k.unrolled(self.sums.len(), |k, slot| {

@@ -21,10 +21,11 @@ mod pipeline;
 mod positions;
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, Op, Value};
+use pdc_passes::target::GpuTarget;
 
 use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};
-use super::{Target, coordinates, if_below, launch, split};
+use super::{coordinates, if_below, launch, split};
 use crate::kernel::{KernelBuilder, Named, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::sequences::{Operands, Sequences, Tokens};
@@ -60,7 +61,7 @@ struct Block<'a> {
 
 /// Returns a launch for each blocking that the attention may need. At any sizes, only one of them
 /// has tasks.
-pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, target: Target) -> Vec<Scheduled> {
+pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, target: GpuTarget) -> Vec<Scheduled> {
     let sequences = Sequences::of(body, root);
     let dtype = body.ty(root.results[0]).dtype;
     let units = Units::new(dtype, scale, sequences.bias().is_some());
@@ -68,12 +69,12 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, target: Target) ->
     let is_guarded = matches!(root.op, Op::GuardedAttention { .. });
     let attention = Attention { body, sequences, dtype, bias, units, is_guarded };
 
-    let Sequences { count, heads, depth, width, .. } = sequences;
-    let [queries, keys] = sequences.typical();
+    let Sequences { count, heads, key_width, value_width, .. } = sequences;
+    let [queries, keys] = sequences.mean_lengths();
     let one_launch = |Choice { blocking, parts, flag }| {
         launch(blocking.name(), body, blocking.threads(), |k, evaluator| {
             let tasks = attention.nest(k, evaluator, blocking, parts) * flag;
-            let multiply_adds = count * heads * queries * keys * (depth + width) * flag;
+            let multiply_adds = count * heads * queries * keys * (key_width + value_width) * flag;
             let cost = Cost::of_elements(body, tasks, multiply_adds, Dim::ONE);
             Cost { flops: multiply_adds * 2, ..cost }
         })
@@ -177,17 +178,17 @@ impl<'a> Block<'a> {
     fn store(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, mixture: &Mixture) {
         let Attention { sequences, dtype, is_guarded, .. } = *self.attention;
         let sums = &mixture.sums;
-        let lanes = lanes_dividing(sequences.width, 2);
+        let lanes = lanes_dividing(sequences.value_width, 2);
         let vectors = sums.column_count() / lanes as i64;
         let first_feature = self.column * self.blocking.columns;
         k.unrolled(sums.row_count(), |k, row| {
             let total = mixture.total(k, row);
             let share = self.share(k, total);
-            let query = k.called("query", self.row * self.blocking.queries + sums.row(row));
+            let query = k.named_position("query", self.row * self.blocking.queries + sums.row(row));
             if_below(k, query, self.queries.count, |k, query| {
-                let mut store = |k: &mut KernelBuilder, vector: Dim, mix: Mix| {
+                let mut store = |k: &mut KernelBuilder, vector: Dim, mix: ResultAt| {
                     let feature = first_feature + sums.column(vector * lanes);
-                    let extent = sequences.width.floor_div(lanes);
+                    let extent = sequences.value_width.floor_div(lanes);
                     if_below(k, feature.floor_div(lanes), extent, |k, position| {
                         let feature = position * lanes + k.lane(lanes);
                         let mixed = mix(k, evaluator, feature);
@@ -252,4 +253,4 @@ impl<'a> Block<'a> {
 }
 
 /// Gives the result at a feature, in `f32`.
-type Mix<'a> = &'a dyn Fn(&mut KernelBuilder, &mut Evaluator, Dim) -> Var;
+type ResultAt<'a> = &'a dyn Fn(&mut KernelBuilder, &mut Evaluator, Dim) -> Var;

@@ -25,7 +25,7 @@ use crate::schedule::gpu::accumulator::{Accumulator, Engine};
 use crate::schedule::gpu::operand::{DEPTH, OUTER, Operand};
 use crate::schedule::gpu::split;
 use crate::schedule::gpu::staging::{Staging, await_tiles, stage_of};
-use crate::schedule::gpu::tile::Tile;
+use crate::schedule::gpu::tile::SharedTile;
 
 /// The operands, as indices into [`Pipeline::operands`] and [`Pipeline::tiles`].
 const QUERIES: usize = 0;
@@ -39,7 +39,7 @@ pub(super) struct Pipeline<'a> {
     block: &'a Block<'a>,
     operands: &'a [Operand<'a>; 3],
     /// Each operand's tile in the first stage.
-    tiles: [Tile; 3],
+    tiles: [SharedTile; 3],
     /// This block's first step along the keys, and how many it takes.
     first: Dim,
     steps: Dim,
@@ -63,9 +63,16 @@ impl<'a> Pipeline<'a> {
         // are copied.
         let side = if dtype.is_half() { OUTER } else { DEPTH };
         let tiles = [
-            Tile::new(k, "q_tile", dtype, [blocking.queries, blocking.depth], DEPTH, 1),
-            Tile::new(k, "k_tiles", dtype, [blocking.keys, blocking.depth], DEPTH, key_stages),
-            Tile::new(
+            SharedTile::new(k, "q_tile", dtype, [blocking.queries, blocking.depth], DEPTH, 1),
+            SharedTile::new(
+                k,
+                "k_tiles",
+                dtype,
+                [blocking.keys, blocking.depth],
+                DEPTH,
+                key_stages,
+            ),
+            SharedTile::new(
                 k,
                 "v_tiles",
                 dtype,
@@ -103,7 +110,7 @@ impl<'a> Pipeline<'a> {
         let sums = scores.chained(k, "sums", blocking.columns);
         let mixture = Mixture::new(k, sums, attention.units);
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
-            k.called("step", step);
+            k.named_position("step", step);
             let stage = stage_of(k, step, self.block.blocking.stages);
             let tile_bias = attention.bias.prepare(k, evaluator, self.block, self.first, step);
             scores.clear(k);
@@ -161,7 +168,7 @@ impl<'a> Pipeline<'a> {
         step: Dim,
     ) {
         let Block { attention, blocking, row, .. } = *self.block;
-        k.for_each(attention.sequences.depth.ceil_div(blocking.depth), |k, piece| {
+        k.for_each(attention.sequences.key_width.ceil_div(blocking.depth), |k, piece| {
             self.fill(k, evaluator, QUERIES, self.tiles[QUERIES], [row, piece], ALWAYS);
             self.fill(k, evaluator, KEYS, self.tiles[KEYS], [step, piece], ALWAYS);
             k.issue(Async::CommitCopies);
@@ -180,7 +187,7 @@ impl<'a> Pipeline<'a> {
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         operand: usize,
-        tile: Tile,
+        tile: SharedTile,
         corner: [Dim; 2],
         needed: (Dim, Dim),
     ) {

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Op, OpClass, Scalar, Value};
+use pdc_passes::target::gpu::WARP;
 
-use crate::kernel::{KernelBuilder, Var, WARP, stride_of};
+use crate::kernel::{KernelBuilder, Var, stride_of};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::views::operand_index;
 
@@ -21,7 +22,7 @@ pub(super) struct Comparison {
 }
 
 /// A comparison within a rectangle of queries and keys.
-pub(super) struct Placed<'a> {
+pub(super) struct PlacedComparison<'a> {
     comparison: &'a Comparison,
     /// Its left side less its right one, at the first query and the first key.
     first: Dim,
@@ -69,15 +70,15 @@ impl Comparison {
         body: &Graph,
         corner: [Dim; 4],
         shape: [i64; 2],
-    ) -> Placed<'_> {
+    ) -> PlacedComparison<'_> {
         let first = difference(k, body, self.bias, self.value, corner).expect("it was analysed");
         // A greater difference has the same outcomes as this one, which fits in 32 bits.
         let most = (0..2).map(|axis| self.strides[axis].abs() * shape[axis]).sum::<i64>();
-        Placed { comparison: self, first: first.clamp(-most, most) }
+        PlacedComparison { comparison: self, first: first.clamp(-most, most) }
     }
 }
 
-impl Placed<'_> {
+impl PlacedComparison<'_> {
     pub fn value(&self) -> Value {
         self.comparison.value
     }

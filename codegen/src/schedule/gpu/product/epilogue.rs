@@ -12,13 +12,14 @@
 //! order in which a thread's pairs join into vectors of 16 bytes.
 
 use pdc_ir::{Dim, Graph, Op, OpClass, Value};
+use pdc_passes::target::gpu::VECTOR_BYTES;
 
 use super::Product;
-use crate::kernel::{KernelBuilder, Kind, Registers, VECTOR_BYTES};
+use crate::kernel::{KernelBuilder, Kind, Registers};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::gpu::accumulator::{Accumulator, UNIT};
 use crate::schedule::gpu::collapsed::lanes_dividing;
-use crate::schedule::gpu::tile::Tile;
+use crate::schedule::gpu::tile::SharedTile;
 use crate::schedule::gpu::tiling::Tiling;
 use crate::schedule::gpu::{COLUMNS, ROWS, extent_in_tile};
 
@@ -60,7 +61,7 @@ impl<'a> Epilogue<'a> {
         tiling: Tiling,
         item: &'a [Dim],
         block: [Dim; 2],
-        right: Tile,
+        right: SharedTile,
     ) -> Epilogue<'a> {
         let body = product.body;
         let [warp_rows, warp_columns] =
@@ -94,7 +95,7 @@ impl<'a> Epilogue<'a> {
         // A quad's vectors cover a span of several units. Its threads have a pair in each unit.
         let (span, in_span) = k.split(position, (QUAD * self.lanes as i64).into());
         let axes = [("", self.lanes as i64 / 2), ("", QUAD), ("", 2)];
-        let [unit, in_quad, in_pair] = k.cell(in_span, axes);
+        let [unit, in_quad, in_pair] = k.fixed_coordinates(in_span, axes);
         (span * QUAD + in_quad) * self.lanes + unit * 2 + in_pair
     }
 

@@ -20,22 +20,20 @@ mod tiled;
 use std::collections::BTreeSet;
 
 use pdc_ir::{Dim, Graph, Node, Op, Value};
-use pdc_passes::typical_size;
+use pdc_passes::target::gpu::MIN_TILED_COLUMNS;
+use pdc_passes::target::{GpuTarget, typical};
 
 use super::accumulator::MathMode;
 use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};
 use super::tiling::{self, Choice};
-use super::{THREADS, Target, coordinates, launch, thread_per_position};
+use super::{THREADS, coordinates, launch, thread_per_position};
 use crate::kernel::{KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::nest::Nest;
 use crate::schedule::views::{ravel, reshape_index};
 use crate::schedule::{Cost, Scheduled, element_work};
 use row::FewRows;
-
-/// A batch of products with fewer columns than this is computed directly, unless it is too deep.
-const MIN_TILED_COLUMNS: i64 = 8;
 
 /// The greatest typical depth of a direct product, where one thread computes a whole sum.
 const MAX_DIRECT_DEPTH: i64 = 1 << 10;
@@ -60,7 +58,7 @@ pub(super) fn schedule(
     body: &Graph,
     weights: &[Value],
     node: &Node,
-    target: Target,
+    target: GpuTarget,
 ) -> Vec<Scheduled> {
     let left = node.operands[0];
     let right = node.operands[1];
@@ -83,7 +81,7 @@ pub(super) fn schedule(
     let name = if product.is_conv() { "conv" } else { "matmul" };
     let is_direct = count != Dim::ONE
         && columns.range().1 < MIN_TILED_COLUMNS
-        && typical_size(depth) <= MAX_DIRECT_DEPTH;
+        && typical::size(depth) <= MAX_DIRECT_DEPTH;
     // A launch whose flag is 0 has no tasks, which is how a run chooses among the tilings.
     let cost = |tasks: Dim, flag: Dim| {
         let elements = result.count() * flag;
@@ -97,7 +95,7 @@ pub(super) fn schedule(
         return vec![direct];
     }
     let few_rows = FewRows::of(&product);
-    let untiled_rows = few_rows.as_ref().map(|few_rows| few_rows.most_rows);
+    let untiled_rows = few_rows.as_ref().map(|few_rows| few_rows.max_rows);
     let is_tiled = untiled_rows.map_or(Dim::ONE, |most| Dim::from(most).less_flag(rows));
     let streamed = |few_rows: FewRows| {
         launch(&format!("{name}_rows"), body, few_rows.teams.threads(), |k, evaluator| {

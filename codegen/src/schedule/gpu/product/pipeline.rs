@@ -21,14 +21,14 @@ use crate::kernel::{Async, KernelBuilder};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::accumulator::{Accumulator, Engine};
 use crate::schedule::gpu::staging::{Staging, await_tiles, stage_of};
-use crate::schedule::gpu::tile::Tile;
+use crate::schedule::gpu::tile::SharedTile;
 use crate::schedule::gpu::tiling::Tiling;
 
 /// One operand's part in the pipeline.
 pub(super) struct Feed<'a> {
     pub staging: Staging<'a>,
     /// Its tile in the first stage.
-    pub tile: Tile,
+    pub tile: SharedTile,
     /// Whether it reads only weights, which no launch writes.
     pub is_constant: bool,
 }
@@ -48,7 +48,7 @@ impl Pipeline<'_> {
     pub fn start(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) {
         let mut fill = |k: &mut KernelBuilder, are_constant: bool| {
             k.for_each(self.tiling.lead().into(), |k, step| {
-                let needed = (k.called("stage", step), self.steps);
+                let needed = (k.named_position("stage", step), self.steps);
                 for feed in self.feeds.iter().filter(|feed| feed.is_constant == are_constant) {
                     let tile = feed.tile.stage(step);
                     let fetched = feed.staging.fetch(k, evaluator, tile, self.first + step, needed);
@@ -74,7 +74,7 @@ impl Pipeline<'_> {
         k.for_range(Dim::ZERO, self.steps, self.all_steps, |k, step| {
             let stage = stage_of(k, step, self.tiling.stages);
             let [left, right] = self.feeds.each_ref().map(|feed| feed.tile.stage(stage));
-            k.called("step", step);
+            k.named_position("step", step);
             await_tiles(k, self.tiling.engine, lead - 1);
             if is_wgmma {
                 sums.add_tiles(k, left, right);

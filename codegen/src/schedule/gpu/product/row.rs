@@ -15,6 +15,7 @@
 //! several columns, which share its loads of the row.
 
 use pdc_ir::{Dim, ReduceOp, Value};
+use pdc_passes::target::typical;
 
 use super::{Product, inputs_of};
 use crate::kernel::{KernelBuilder, Kind, Registers, Var};
@@ -22,7 +23,7 @@ use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::team::{Member, Teams};
 use crate::schedule::gpu::tiling::least_size;
-use crate::schedule::gpu::{COLUMNS, ROWS, TYPICAL_DEPTH, coordinates, power_of_two};
+use crate::schedule::gpu::{COLUMNS, ROWS, coordinates, power_of_two};
 use crate::schedule::loops::Fold;
 
 /// With more rows than this, tiles are faster.
@@ -45,7 +46,7 @@ pub(super) struct FewRows<'a> {
     /// The inputs that have an element for each one of the right operand.
     stored: Vec<Value>,
     /// The most rows that it should be run with.
-    pub most_rows: i64,
+    pub max_rows: i64,
     pub teams: Teams,
     lanes: usize,
     /// The depth, counted in vectors.
@@ -76,12 +77,12 @@ impl<'a> FewRows<'a> {
         let sizes = stored.iter().map(|&input| body.ty(input).dtype.size());
         let width = (right.dtype.size() / sizes.fold(right.dtype.size(), usize::min)) as i64;
 
-        let typical = vectors.as_constant().unwrap_or(TYPICAL_DEPTH / lanes as i64).max(1);
-        let most_loads = MAX_LOADS.min(MAX_VECTORS / width);
-        let size = power_of_two((typical - 1) / most_loads + 1, MIN_TEAM, MAX_TEAM);
-        let loads = ((typical - 1) / size + 1).min(most_loads);
+        let typical = vectors.as_constant().unwrap_or(typical::PRODUCT_DEPTH / lanes as i64).max(1);
+        let max_loads = MAX_LOADS.min(MAX_VECTORS / width);
+        let size = power_of_two((typical - 1) / max_loads + 1, MIN_TEAM, MAX_TEAM);
+        let loads = ((typical - 1) / size + 1).min(max_loads);
         let teams = Teams { count: (MIN_THREADS / size).max(1), size, interleaved: false };
-        Some(FewRows { most_rows: MAX_ROWS, product, stored, teams, lanes, vectors, width, loads })
+        Some(FewRows { max_rows: MAX_ROWS, product, stored, teams, lanes, vectors, width, loads })
     }
 
     /// Writes the nest, and returns the number of tasks.
@@ -108,7 +109,7 @@ impl<'a> FewRows<'a> {
                 k.await_previous();
             }
             k.for_range(Dim::ZERO, rows, rows, |k, row| {
-                let row = k.called("row", row);
+                let row = k.named_position("row", row);
                 let sums = self.sums(k, evaluator, member, &item, row, &read_columns);
                 for (&column, sum) in own_columns.iter().zip(sums) {
                     k.within(&[(member.rank, Dim::ONE), (column, columns)], |k, checked| {

@@ -10,27 +10,25 @@
 //! ```
 
 use pdc_ir::Dim;
-use pdc_passes::typical_size;
+use pdc_passes::target::gpu::{MAX_CACHED_BYTES, VECTOR_BYTES};
+use pdc_passes::target::{GpuTarget, typical};
 
 use super::Product;
 use super::epilogue::Epilogue;
 use super::pipeline::{Feed, Pipeline};
-use crate::kernel::{KernelBuilder, VECTOR_BYTES};
+use crate::kernel::KernelBuilder;
 use crate::schedule::element_work;
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::gpu::accumulator::{Accumulator, Engine};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::staging::{Staging, transfer};
-use crate::schedule::gpu::tile::Tile;
+use crate::schedule::gpu::tile::SharedTile;
 use crate::schedule::gpu::tiling::{Problem, Tiling};
-use crate::schedule::gpu::{COLUMNS, ROWS, Target, coordinates, split};
-
-/// About how much of an operand the L2 cache keeps, while the other and the result pass through it.
-const MAX_CACHED_BYTES: i64 = 20 << 20;
+use crate::schedule::gpu::{COLUMNS, ROWS, coordinates, split};
 
 impl Product<'_> {
     /// What the choice of its tilings depends on.
-    pub(super) fn problem(&self, target: Target, untiled_rows: i64) -> Problem {
+    pub(super) fn problem(&self, target: GpuTarget, untiled_rows: i64) -> Problem {
         let dtype = self.mode.operand_type;
         let sides = [ROWS, COLUMNS].map(|axis| self.best_tile_side(axis));
         let is_streamed = |axis: usize| {
@@ -45,7 +43,7 @@ impl Product<'_> {
             multiples: sides.map(|side| if side == OUTER { self.mode.line_length() } else { 1 }),
             is_lean: is_streamed(ROWS) && is_streamed(COLUMNS),
             untiled_rows,
-            taps: typical_size(self.operands[ROWS].sides[DEPTH].iter().rev().skip(1).product()),
+            taps: typical::size(self.operands[ROWS].sides[DEPTH].iter().rev().skip(1).product()),
             epilogue_work: element_work(self.body),
             output_bytes: self.body.ty(self.body.outputs()[0]).dtype.size() as i64,
         }
@@ -131,11 +129,11 @@ impl Product<'_> {
         }
     }
 
-    fn tile(&self, k: &mut KernelBuilder, axis: usize, tiling: Tiling) -> Tile {
+    fn tile(&self, k: &mut KernelBuilder, axis: usize, tiling: Tiling) -> SharedTile {
         let shape = [tiling.shape[axis], self.mode.line_length()];
         let has_whole_lines = shape[OUTER] % self.mode.line_length() == 0;
         let side = if has_whole_lines { self.best_tile_side(axis) } else { DEPTH };
         let name = ["a_tiles", "b_tiles"][axis];
-        Tile::new(k, name, self.mode.operand_type, shape, side, tiling.stages)
+        SharedTile::new(k, name, self.mode.operand_type, shape, side, tiling.stages)
     }
 }

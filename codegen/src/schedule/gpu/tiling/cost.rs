@@ -15,10 +15,11 @@
 //! constants come from instruction rates instead. Other GPUs take the same estimates, which serve
 //! only to compare tilings.
 
+use pdc_passes::target::gpu::{MULTIPROCESSORS, REGISTERS};
+
 use super::samples::Sample;
 use super::{Problem, Tiling};
 use crate::schedule::gpu::accumulator::Engine;
-use crate::schedule::gpu::{MULTIPROCESSORS, REGISTERS};
 
 /// About how many registers a thread needs besides its sums.
 const OTHER_REGISTERS: i64 = 56;

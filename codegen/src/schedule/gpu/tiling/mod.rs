@@ -23,11 +23,12 @@ mod tests;
 
 use pdc_format::COOPERATING_BLOCKS;
 use pdc_ir::Dim;
+use pdc_passes::target::GpuTarget;
+use pdc_passes::target::gpu::WARP;
 
 use super::accumulator::{Engine, MathMode};
 use super::tile::LINE_BYTES;
-use super::{COLUMNS, ROWS, Target};
-use crate::kernel::WARP;
+use super::{COLUMNS, ROWS};
 use samples::Sample;
 pub(super) use samples::least_size;
 
@@ -72,7 +73,7 @@ pub(super) struct Problem {
     /// How many rows read each element of the left operand: the taps of a convolution, or 1.
     pub taps: i64,
     pub mode: MathMode,
-    pub target: Target,
+    pub target: GpuTarget,
     /// What a block's rows and columns must be multiples of, for its tiles to be filled quickly.
     pub multiples: [i64; 2],
     /// Whether both operands are copied 16 bytes at a time. Other ways take many more registers.
@@ -101,7 +102,7 @@ struct Estimate {
 }
 
 /// What runs from the end of the range before, up to and including the measure `last`.
-struct Range {
+struct MeasureRange {
     last: i64,
     tiling: usize,
     split: i64,
@@ -119,11 +120,11 @@ pub(super) fn choose(problem: &Problem) -> Vec<Choice> {
 
     let choice = |&number: &usize| {
         let tiling = tilings[number];
-        let is_own = |range: &Range| range.tiling == number;
+        let is_own = |range: &MeasureRange| range.tiling == number;
         let flag = by_range(measure, &ranges, |range| Some(is_own(range).into()));
         let split = by_range(measure, &ranges, |range| is_own(range).then_some(range.split));
         // A run's sizes may be unlike those of any sample.
-        let split = split.min(problem.most_parts(tiling)).max(1);
+        let split = split.min(problem.max_parts(tiling)).max(1);
         Choice { tiling, split, flag }
     };
     kept.iter().map(choice).filter(|choice| choice.flag != Dim::ZERO).collect()
@@ -131,7 +132,7 @@ pub(super) fn choose(problem: &Problem) -> Vec<Choice> {
 
 fn estimate(problem: &Problem, sample: &Sample, tiling: Tiling) -> Estimate {
     let sizes = sample.sizes.map(Dim::from);
-    let most = Problem { sizes, depth: sample.depth.into(), ..*problem }.most_parts(tiling);
+    let most = Problem { sizes, depth: sample.depth.into(), ..*problem }.max_parts(tiling);
     let most = most.as_constant().unwrap_or(1).max(1);
     let splits = SPLITS.into_iter().take_while(|&split| split <= most);
     let estimates =
@@ -170,17 +171,17 @@ fn ranges(
     tilings: &[Tiling],
     estimates: &[Vec<Estimate>],
     kept: &[usize],
-) -> Vec<Range> {
-    let mut ranges: Vec<Range> = Vec::new();
+) -> Vec<MeasureRange> {
+    let mut ranges: Vec<MeasureRange> = Vec::new();
     for (sample, estimates) in samples.iter().zip(estimates).rev() {
         let tiling = fastest(estimates, kept);
         let Estimate { split, time } = estimates[tiling];
-        let serves = |range: &Range| {
+        let serves = |range: &MeasureRange| {
             cost::time(problem, sample, tilings[range.tiling], range.split)
                 <= time * (1.0 + RANGE_PRICE)
         };
         if !ranges.last().is_some_and(serves) {
-            ranges.push(Range { last: sample.measure, tiling, split });
+            ranges.push(MeasureRange { last: sample.measure, tiling, split });
         }
     }
     ranges.reverse();
@@ -189,7 +190,11 @@ fn ranges(
 
 /// The `value` of the range that `measure` lies in. The last range has no end, and a range with no
 /// value may give any.
-fn by_range(measure: Dim, ranges: &[Range], value: impl Fn(&Range) -> Option<i64>) -> Dim {
+fn by_range(
+    measure: Dim,
+    ranges: &[MeasureRange],
+    value: impl Fn(&MeasureRange) -> Option<i64>,
+) -> Dim {
     let steps = Vec::from_iter(ranges.iter().filter_map(|it| Some((it.last, value(it)?))));
     let values = || steps.iter().map(|&(_, value)| value);
     let Some(first) = values().next() else { return Dim::ZERO };
@@ -205,7 +210,7 @@ fn by_range(measure: Dim, ranges: &[Range], value: impl Fn(&Range) -> Option<i64
 
 impl Problem {
     /// The most parts that the depth may be split into. Below 2, it stays whole.
-    fn most_parts(&self, tiling: Tiling) -> Dim {
+    fn max_parts(&self, tiling: Tiling) -> Dim {
         let blocks: Dim = tiling.grid(self.sizes).iter().product();
         let by_blocks = Dim::from(COOPERATING_BLOCKS).floor_div(blocks);
         by_blocks.min(self.depth.floor_div(self.mode.line_length() * MIN_STEPS_IN_PART))

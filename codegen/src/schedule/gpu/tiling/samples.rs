@@ -6,10 +6,15 @@
 use std::iter::successors;
 
 use pdc_ir::Dim;
-use pdc_passes::typical_size;
+use pdc_passes::target::typical;
 
 use super::Problem;
-use crate::schedule::gpu::TYPICAL_DEPTH;
+
+/// The sizes of a problem, as indices into an array of all four.
+const COUNT: usize = 0;
+const ROWS: usize = 1;
+const COLUMNS: usize = 2;
+const DEPTH: usize = 3;
 
 /// How many samples a doubling has. The best tiling changes whenever one of them needs another wave
 /// of blocks, which happens several times in a doubling.
@@ -39,15 +44,15 @@ pub(super) fn of(problem: &Problem) -> (Dim, Vec<Sample>) {
     let dims = [count, rows, columns, problem.depth];
     let is_symbolic = dims.map(|dim| dim.as_constant().is_none());
     // The sides of the result matter most, and then the count.
-    let groups: [&[usize]; 3] = [&[1, 2], &[0], &[3]];
+    let groups: [&[usize]; 3] = [&[ROWS, COLUMNS], &[COUNT], &[DEPTH]];
     let group = groups.into_iter().find(|group| group.iter().any(|&axis| is_symbolic[axis]));
     let growing = Vec::from_iter(group.unwrap_or(&[]).iter().filter(|&&axis| is_symbolic[axis]));
-    let measured = if growing == [&3] { 3..4 } else { 0..3 };
+    let measured = if growing == [&DEPTH] { DEPTH..dims.len() } else { COUNT..DEPTH };
     let measured = Vec::from_iter(measured.filter(|&axis| is_symbolic[axis]));
 
     let mut least = dims.map(least_size);
-    if is_symbolic[3] && growing != [&3] {
-        least[3] = TYPICAL_DEPTH.min(problem.depth.range().1).max(least[3]);
+    if is_symbolic[DEPTH] && growing != [&DEPTH] {
+        least[DEPTH] = typical::PRODUCT_DEPTH.min(problem.depth.range().1).max(least[DEPTH]);
     }
     let sample = |multiple: i64| {
         let mut sizes = least;
@@ -58,14 +63,19 @@ pub(super) fn of(problem: &Problem) -> (Dim, Vec<Sample>) {
         let is_round = multiple.count_ones() == 1;
         let share = spacing(multiple - 1) as f64 / multiple as f64;
         let weight = if is_round { share + ROUND_WEIGHT } else { share };
-        Sample { sizes: [sizes[0], sizes[1], sizes[2]], depth: sizes[3], measure, weight }
+        Sample {
+            sizes: [sizes[COUNT], sizes[ROWS], sizes[COLUMNS]],
+            depth: sizes[DEPTH],
+            measure,
+            weight,
+        }
     };
     let last_multiple = |&&axis: &&usize| (LARGE_SIZE / least[axis]).max(LARGE_MULTIPLE);
     let last = growing.iter().map(last_multiple).min().unwrap_or(1);
     let multiples = successors(Some(1), |&multiple| Some(multiple + spacing(multiple)));
     let mut samples = Vec::from_iter(multiples.take_while(|&it| it <= last).map(sample));
     samples.dedup_by_key(|sample| sample.measure);
-    let first_tiled = samples.iter().position(|sample| sample.sizes[1] > problem.untiled_rows);
+    let first_tiled = samples.iter().position(|sample| sample.sizes[ROWS] > problem.untiled_rows);
     samples.drain(..first_tiled.unwrap_or(0));
     (measured.iter().map(|&axis| dims[axis]).product(), samples)
 }
@@ -79,5 +89,5 @@ fn spacing(multiple: i64) -> i64 {
 /// The least value that a size is likely to have, other than 0.
 pub(in crate::schedule::gpu) fn least_size(size: Dim) -> i64 {
     let least = size.evaluate(&|symbol| Some(symbol.range().0.max(1)));
-    least.unwrap_or_else(|| typical_size(size)).max(1)
+    least.unwrap_or_else(|| typical::size(size)).max(1)
 }

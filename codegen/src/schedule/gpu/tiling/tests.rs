@@ -1,11 +1,12 @@
+use pdc_format::ComputeCapability;
 use pdc_ir::{DType, Symbol};
 
 use super::*;
 
-const HOPPER: Target = Target { tf32: false, has_wgmma: true, shared_bytes: 227 << 10 };
-const PORTABLE: Target = Target { tf32: false, has_wgmma: false, shared_bytes: 99 << 10 };
+const HOPPER: GpuTarget = GpuTarget::of(ComputeCapability { major: 9, minor: 0 }, false);
+const PORTABLE: GpuTarget = GpuTarget::portable(false);
 
-fn problem(dtype: DType, target: Target, [count, rows, columns, depth]: [Dim; 4]) -> Problem {
+fn problem(dtype: DType, target: GpuTarget, [count, rows, columns, depth]: [Dim; 4]) -> Problem {
     Problem {
         sizes: [count, rows, columns],
         depth,

@@ -15,7 +15,7 @@ use crate::rebuild::rebuild;
 use affine::Affine;
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let mut forms = Forms { graph, forms: vec![None; graph.value_count()] };
+    let mut forms = AffineForms { graph, forms: vec![None; graph.value_count()] };
     for node in graph.nodes().iter().filter(|node| node.results.len() == 1) {
         let result = node.results[0];
         if matches!(graph.ty(result).dtype, DType::I64 | DType::Bool) {
@@ -33,12 +33,12 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 /// The form of each value that has one. A `bool` counts as 0 or 1.
-struct Forms<'a> {
+struct AffineForms<'a> {
     graph: &'a Graph,
     forms: Vec<Option<Affine>>,
 }
 
-impl Forms<'_> {
+impl AffineForms<'_> {
     fn get(&self, value: Value) -> Option<&Affine> {
         self.forms[value.index()].as_ref()
     }

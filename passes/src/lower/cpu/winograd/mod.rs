@@ -3,17 +3,19 @@
 //! It saves multiplications, but the transforms cost time and the weights grow, so a small image
 //! with many channels waits for memory instead. Costs are in cycles of one core.
 
+pub mod transforms;
+
 use pdc_format::abi::PANEL;
-use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window, Winograd};
+use pdc_ir::packed::points_type;
+use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window, WinogradAxis};
 
+use super::pack_weights::stored_form;
 use crate::canonical::fold_constants::MAX_PRODUCT_GROWTH;
-use crate::exactness::{has_exact_column, is_learned_within};
+use crate::exactness::learned_flag;
 use crate::rebuild::rebuild;
-use crate::rewrite::narrow::stored_form;
+use crate::target::cpu::{MULTIPLY_ADDS_PER_CYCLE, WEIGHTS_PER_CYCLE};
+use crate::target::typical;
 
-const MULTIPLY_ADDS_PER_CYCLE: f64 = 16.0;
-/// One core's share of the memory's bandwidth.
-const WEIGHTS_PER_CYCLE: f64 = 0.7;
 /// For one element along one axis.
 const TRANSFORM_CYCLES: f64 = 0.3;
 /// To start and store a sum, in multiply-adds.
@@ -27,13 +29,6 @@ const MAX_POINTS: usize = 36;
 /// The schedule transforms only inputs below 2e19, so with such weights no point overflows.
 const MAX_WEIGHT: f64 = 1e9;
 
-/// What sizes that are not known yet are taken for. Weights that change are being trained.
-const TYPICAL_SIDE: i64 = 224;
-/// Sequences are often short, and then gain nothing for the precision that they lose.
-const TYPICAL_LENGTH: i64 = 32;
-const TYPICAL_BATCH: i64 = 1;
-const TYPICAL_TRAINING_BATCH: i64 = 16;
-
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let is_constant = constant_values(graph);
     rebuild(graph, run, |rewriter, node, operands| {
@@ -44,22 +39,46 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             // Whoever asks for small weights does not want them transformed into larger ones.
             return Ok(None);
         }
-        let sizes = Sizes::of(b, conv, filter, result, is_constant[node.operands[1].index()]);
-        let Some(axes) = sizes.and_then(|sizes| sizes.best()) else { return Ok(None) };
-        let is_suitable = match b.graph().constant(filter) {
-            Some(weights) if suits(weights) => b.constant(Tensor::scalar(DType::Bool, true)),
-            Some(_) => return Ok(None),
-            None => is_learned_within(b, filter, MAX_WEIGHT)?,
-        };
-        b.winograd_conv(x, filter, is_suitable, conv.clone(), axes).map(Some)
+        let model = CostModel::of(b, conv, filter, result, is_constant[node.operands[1].index()]);
+        let Some(axes) = model.and_then(|model| model.best()) else { return Ok(None) };
+        // The method would make an exact count inexact, and NaN of an infinity.
+        let Some(is_suitable) = learned_flag(b, filter, MAX_WEIGHT)? else { return Ok(None) };
+        winograd_conv(b, x, filter, is_suitable, conv.clone(), axes).map(Some)
     })
 }
 
-/// Whether the method gives what a direct convolution by these weights does, to rounding. It would
-/// make an exact count inexact, and NaN of an infinity.
-fn suits(weights: &Tensor) -> bool {
-    let is_moderate = |&bytes: &[u8; 4]| f32::from_le_bytes(bytes).abs() < MAX_WEIGHT as f32;
-    weights.bytes().as_chunks().0.iter().all(is_moderate) && !has_exact_column(weights)
+/// Builds the op. The filter's transform is ordinary ops, so it folds if the filter is constant.
+/// Unless the scalar `is_suitable` is set, a run computes every tile directly.
+fn winograd_conv(
+    b: &mut Builder,
+    x: Value,
+    filter: Value,
+    is_suitable: Value,
+    conv: Conv,
+    axes: Vec<WinogradAxis>,
+) -> Result<Value> {
+    let channels = b.size(filter, axes.len())?;
+    let outputs = b.size(filter, axes.len() + 1)?;
+    let outputs = outputs.as_size().ok_or_else(|| b.error("the output channels vary"))?;
+    let ty = points_type(&axes, channels, outputs);
+    let [blocks, points, panels] = [0, 1, 2].map(|axis| ty.shape[axis]);
+    let taps: Dim = axes.iter().map(|axis| Dim::from(axis.taps())).product();
+
+    let padding = blocks * panels * PANEL - outputs;
+    let padded = b.pad_axis(filter, axes.len() + 1, Dim::ZERO, padding)?;
+    let split = b.reshape(padded, &[taps, channels, blocks, panels, PANEL.into()])?;
+    let by_block = b.transpose(split, &[2, 0, 3, 1, 4])?;
+    let by_tap = b.reshape(by_block, &[blocks, taps, panels * channels * PANEL])?;
+    let rows = transforms::filter_transform(&axes);
+    let entries = rows.concat();
+    let transform =
+        Tensor::from_fn(DType::F32, &[rows.len(), rows[0].len()], |at| entries[at].into());
+    let transform = b.constant(transform);
+    let transform = b.reshape(transform, &[Dim::ONE, points, taps])?;
+    let by_point = b.matmul(transform, by_tap)?;
+    let weights = b.reshape(by_point, &ty.shape)?;
+    let packed = b.pack_filter(DType::F32, filter, &conv)?;
+    b.apply(Op::WinogradConv { conv, axes, outputs }, &[x, packed, weights, is_suitable])
 }
 
 /// For each value, whether it depends on constants alone.
@@ -73,7 +92,7 @@ fn constant_values(graph: &Graph) -> Vec<bool> {
 }
 
 /// A convolution, as the cost model sees it.
-struct Sizes<'a> {
+struct CostModel<'a> {
     windows: &'a [Window],
     taps: Vec<usize>,
     /// The results along each spatial axis.
@@ -84,28 +103,30 @@ struct Sizes<'a> {
     has_constant_weights: bool,
 }
 
-fn typical(size: Dim, symbol: i64) -> f64 {
+/// A size, with each of its symbols taken to be `symbol` whatever its range.
+fn size_at(size: Dim, symbol: i64) -> f64 {
     size.evaluate(&|_| Some(symbol)).unwrap_or(symbol).max(1) as f64
 }
 
-impl<'a> Sizes<'a> {
+impl<'a> CostModel<'a> {
     fn of(
         b: &Builder,
         conv: &'a Conv,
         filter: Value,
         result: &[Dim],
         has_constant_weights: bool,
-    ) -> Option<Sizes<'a>> {
+    ) -> Option<CostModel<'a>> {
         let mut taps: Vec<usize> =
             b.shape(filter).iter().map(|size| size.as_size()).collect::<Option<_>>()?;
         let outputs = taps.pop()?;
         let channels = taps.pop()?;
-        let batch = if has_constant_weights { TYPICAL_BATCH } else { TYPICAL_TRAINING_BATCH };
-        (b.dtype(filter) == DType::F32 && conv.suits_winograd(&taps)).then(|| Sizes {
+        // Weights that change are being trained.
+        let batch = if has_constant_weights { typical::BATCH } else { typical::TRAINING_BATCH };
+        (b.dtype(filter) == DType::F32 && conv.suits_winograd(&taps)).then(|| CostModel {
             windows: &conv.windows,
             counts: result[1..=taps.len()].to_vec(),
             taps,
-            batch: typical(result[0], batch),
+            batch: size_at(result[0], batch),
             channels: channels as f64,
             outputs: outputs.next_multiple_of(PANEL) as f64,
             has_constant_weights,
@@ -113,13 +134,13 @@ impl<'a> Sizes<'a> {
     }
 
     /// The cheapest tiling, among those with as many points on each axis that has several taps.
-    fn best(&self) -> Option<Vec<Winograd>> {
-        let tiling = |points: usize| -> Option<Vec<Winograd>> {
+    fn best(&self) -> Option<Vec<WinogradAxis>> {
+        let tiling = |points: usize| -> Option<Vec<WinogradAxis>> {
             let results = |taps| if taps == 1 { Some(1) } else { (points + 1).checked_sub(taps) };
-            self.taps.iter().map(|&taps| Winograd::new(results(taps)?, taps)).collect()
+            self.taps.iter().map(|&taps| WinogradAxis::new(results(taps)?, taps)).collect()
         };
         let taps: usize = self.taps.iter().product();
-        let is_allowed = |axes: &Vec<Winograd>| {
+        let is_allowed = |axes: &Vec<WinogradAxis>| {
             points_in(axes) <= MAX_POINTS.min(taps.saturating_mul(MAX_PRODUCT_GROWTH))
         };
         let candidates = [4, 6, 8].into_iter().filter_map(tiling).filter(is_allowed);
@@ -131,15 +152,18 @@ impl<'a> Sizes<'a> {
     }
 
     fn along_axis(&self, size: Dim) -> f64 {
-        typical(size, if self.taps.len() == 1 { TYPICAL_LENGTH } else { TYPICAL_SIDE })
+        size_at(
+            size,
+            if self.taps.len() == 1 { typical::SEQUENCE_LENGTH } else { typical::IMAGE_SIDE },
+        )
     }
 
     fn product_cycles(&self, rows: f64, depth: f64) -> f64 {
-        let arithmetic = rows * (depth + SUM_OVERHEAD) / MULTIPLY_ADDS_PER_CYCLE;
+        let arithmetic = rows * (depth + SUM_OVERHEAD) / MULTIPLY_ADDS_PER_CYCLE as f64;
         arithmetic.max(depth / WEIGHTS_PER_CYCLE) * self.outputs
     }
 
-    fn cycles(&self, axes: &[Winograd]) -> f64 {
+    fn cycles(&self, axes: &[WinogradAxis]) -> f64 {
         let along = axes.iter().zip(self.windows).zip(&self.counts);
         let tiles = along.map(|((axis, window), &count)| axis.tiles(count, window));
         let tiles = self.batch * tiles.map(|tiles| self.along_axis(tiles)).product::<f64>();
@@ -152,6 +176,6 @@ impl<'a> Sizes<'a> {
     }
 }
 
-fn points_in(axes: &[Winograd]) -> usize {
+fn points_in(axes: &[WinogradAxis]) -> usize {
     axes.iter().fold(1, |all, axis| all.saturating_mul(axis.points()))
 }

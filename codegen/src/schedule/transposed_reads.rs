@@ -8,25 +8,21 @@ use pdc_ir::{Graph, OpClass, Value};
 use super::nest::Nest;
 use super::probe::Probe;
 
-/// The number of `f32` in a 32-byte sector, the unit in which a GPU fetches global memory. Reads
-/// with a shorter stride still share sectors, so they do not go through tiles there.
-pub(super) const SECTOR_ELEMENTS: i64 = 8;
-
 /// Values that are read across the order in which the output is written.
-pub(super) struct Crossing {
+pub(super) struct TransposedReads {
     /// The level of the loop along which the values are contiguous. The output is contiguous along
     /// the innermost loop.
-    pub across: usize,
+    pub contiguous_loop: usize,
     pub values: Vec<Value>,
 }
 
-impl Crossing {
+impl TransposedReads {
     /// The transposed reads that `value` is an elementwise function of, if there are any. A read
     /// counts only if the innermost loop can be longer than `threshold`, and its stride in that
     /// loop can reach `threshold`.
-    pub fn of(body: &Graph, value: Value, nest: &Nest, threshold: i64) -> Option<Crossing> {
+    pub fn of(body: &Graph, value: Value, nest: &Nest, threshold: i64) -> Option<TransposedReads> {
         let (inner, _) = nest.innermost().filter(|(_, width)| width.range().1 > threshold)?;
-        let contiguous_loop = |leaf: Value| {
+        let loop_of = |leaf: Value| {
             let probe = Probe::of(body, &[leaf], body.shape(leaf));
             let is_contiguous =
                 |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
@@ -34,13 +30,13 @@ impl Crossing {
                 .find(is_contiguous)
                 .filter(|_| probe.only_stride(inner) >= Some(threshold))
         };
-        let crossing = Vec::from_iter(
-            leaves(body, value).into_iter().filter_map(|leaf| Some((contiguous_loop(leaf)?, leaf))),
+        let reads = Vec::from_iter(
+            leaves(body, value).into_iter().filter_map(|leaf| Some((loop_of(leaf)?, leaf))),
         );
         // A tile has two axes, so it serves only the reads that agree with the first one.
-        let across = crossing.first()?.0;
-        let same_loop = crossing.into_iter().filter(|&(level, _)| level == across);
-        Some(Crossing { across, values: same_loop.map(|(_, leaf)| leaf).collect() })
+        let contiguous_loop = reads.first()?.0;
+        let same_loop = reads.into_iter().filter(|&(level, _)| level == contiguous_loop);
+        Some(TransposedReads { contiguous_loop, values: same_loop.map(|(_, leaf)| leaf).collect() })
     }
 }
 

@@ -33,14 +33,14 @@ pub(crate) fn uses(feature: &str) -> bool {
     X86_FEATURES.iter().any(|&(name, _)| name == feature)
 }
 
-pub(super) struct Machine {
-    pub isa: OwnedTargetIsa,
+pub(super) struct Isa {
+    pub backend: OwnedTargetIsa,
     pub is_x86: bool,
     pub has_fma: bool,
 }
 
-impl Machine {
-    pub fn new(target: &Cpu) -> Result<Machine, Error> {
+impl Isa {
+    pub fn new(target: &Cpu) -> Result<Isa, Error> {
         let refuse = |cause: String| Error::Target { target: target.to_string(), cause };
         let (architecture, features) = match target.architecture {
             Architecture::X86_64 => ("x86_64", X86_FEATURES),
@@ -67,6 +67,6 @@ impl Machine {
             isa.finish(settings::Flags::new(shared)).map_err(|error| refuse(error.to_string()))?;
 
         let is_x86 = target.architecture == Architecture::X86_64;
-        Ok(Machine { isa, is_x86, has_fma: has_fma(target) })
+        Ok(Isa { backend: isa, is_x86, has_fma: has_fma(target) })
     }
 }
