@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use fastrand::Rng;
 use pdc_compiler::ir::{Builder, DType, Interpreter, Program, Rewriter, Scalar, Tensor, text};
 use pdc_compiler::{Options, Source, WeightFormat};
-use pdc_passes::target::{CpuTarget, DotProduct, Processor};
+use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
 use support::{Feed, assert_agrees, base, difference, feed, parse};
 
 const FORMATS: [WeightFormat; 2] = [WeightFormat::F16, WeightFormat::Int8];

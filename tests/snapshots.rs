@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use pdc_compiler::ir::{Program, text};
 use pdc_compiler::{Backend, Options, Source, Stage};
-use pdc_passes::target::{CpuTarget, DotProduct, GpuTarget, Processor};
+use pdc_passes::processor::{CpuTarget, DotProduct, GpuTarget, Processor};
 
 use support::{assert_agrees, feed};
 

@@ -9,7 +9,7 @@ use std::slice;
 
 use pdc_format::{ComputeCapability, CudaImage, CudaModule, ImageKind, KernelEntry, Target};
 use pdc_ir::Program;
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 use pdc_passes::{MemoryPlan, Processor};
 
 use crate::executable::{CompiledLevel, Executable};

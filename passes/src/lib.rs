@@ -13,7 +13,7 @@
 //! | `fuse` | groups ops into kernels, and orders the kernels |
 //! | `memory` | gives each value a buffer, and each buffer a place |
 //!
-//! [`target`] describes the machine, for the passes and for the schedules that follow them.
+//! [`processor`] describes the target, for the passes and for the schedules that follow them.
 
 pub mod autodiff;
 mod canonical;
@@ -23,9 +23,9 @@ mod fuse;
 mod lower;
 pub mod memory;
 mod pipeline;
+pub mod processor;
 mod rebuild;
 mod rewrite;
-pub mod target;
 
 pub use canonical::fold_constants::MAX_FOLDED_BYTES;
 pub use error::{Error, Result};
@@ -33,9 +33,9 @@ pub use fuse::{Boundary, fusion_boundaries};
 pub use lower::cpu::winograd::transforms as winograd;
 pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
+pub use processor::Processor;
 pub use rewrite::compare_offsets::compare_offsets;
 pub use rewrite::narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use rewrite::split::split;
 pub use rewrite::tie::{Tie, tie_states};
 pub use rewrite::unpad::unpad;
-pub use target::Processor;

@@ -8,7 +8,7 @@ use pdc_compiler::ir::custom::{Argument, Attribute, Functions, Operator};
 use pdc_compiler::ir::{Interpreter, Program, Tensor, text};
 use pdc_compiler::runtime::Model;
 use pdc_compiler::{Backend, Options, Source};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 
 use crate::generator::{Case, Sizes};
 use crate::planted::check_planted;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, ReduceOp};
-use pdc_passes::target::gpu::VECTOR_BYTES;
+use pdc_passes::processor::gpu::VECTOR_BYTES;
 
 use super::{Address, Buffer, Expr, KernelBuilder, Kind, Local, Statement, Storage, Var};
 

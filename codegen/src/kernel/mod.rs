@@ -50,7 +50,7 @@ pub(crate) struct Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     /// Lane `i` is at `offset + i`. Scalars always use this. On a GPU the offset is a multiple of
-    /// the lanes, or of [`VECTOR_BYTES`](pdc_passes::target::gpu::VECTOR_BYTES).
+    /// the lanes, or of [`VECTOR_BYTES`](pdc_passes::processor::gpu::VECTOR_BYTES).
     Contiguous(Var),
     /// Lane `i` is at `offset + i * stride`. A stride that is no constant is usually 1.
     Strided { offset: Var, stride: Var },

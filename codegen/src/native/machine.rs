@@ -2,7 +2,7 @@
 
 use pdc_format::abi::Tile;
 use pdc_format::{Architecture, Cpu};
-use pdc_passes::target::{CpuTarget, DotProduct, Processor};
+use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
 use target_lexicon::Triple;
 
 use super::names;

@@ -35,7 +35,7 @@ mod views;
 
 use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
-use pdc_passes::target::{FusionClass, Processor};
+use pdc_passes::processor::{FusionClass, Processor};
 
 use crate::Error;
 use crate::kernel::{BuiltKernel, KernelBuilder};

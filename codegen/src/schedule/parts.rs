@@ -7,7 +7,7 @@
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
 use pdc_passes::Processor;
 use pdc_passes::memory::may_append;
-use pdc_passes::target::gpu::SECTOR_ELEMENTS;
+use pdc_passes::processor::gpu::SECTOR_ELEMENTS;
 
 use super::evaluator::Evaluator;
 use super::nest::Nest;

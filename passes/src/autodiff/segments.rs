@@ -3,7 +3,7 @@
 use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, UnaryOp, Value};
 
 use super::flow::is_linear_in;
-use crate::target::typical;
+use crate::processor::typical;
 
 /// Each limit on a segment's weight that is tried is this share of the one before.
 const LIMIT_RATIO: f64 = 0.85;

@@ -33,7 +33,7 @@ use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 use super::Boundary;
 use super::gpu::{self, GpuHints};
 use super::overwrites::Overwrites;
-use crate::target::{FusionClass, Processor};
+use crate::processor::{FusionClass, Processor};
 
 /// The most computing ops in a kernel, which bounds the time to compile one.
 pub(super) const MAX_KERNEL_OPS: usize = 96;

@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Buffer;
-use crate::target::typical;
+use crate::processor::typical;
 
 /// Sizes are capped at this, so that sums of them cannot overflow.
 const LARGEST: i64 = 1 << 40;

@@ -11,7 +11,7 @@ use crate::lower::decompose;
 use crate::lower::gpu::{
     fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
 };
-use crate::target::{CpuTarget, Processor};
+use crate::processor::{CpuTarget, Processor};
 
 pub(super) const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",

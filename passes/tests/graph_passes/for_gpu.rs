@@ -1,7 +1,7 @@
 //! The passes for a GPU, and how widening and fusion differ there.
 
 use pdc_ir::{DType, Op, Program, Tensor};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 use pdc_passes::{Options, Pass, Processor, WeightFormat, narrow_weights};
 
 use crate::harness::{self, after_with, assert_same_results, compile, count, ops, parse};

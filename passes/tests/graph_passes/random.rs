@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use pdc_ir::{Builder, Dim, ReduceOp, Span, Tensor, UnaryOp, Value};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 use pdc_passes::{Options, Processor};
 
 use crate::assign_layout::conv;

@@ -6,7 +6,7 @@ use pdc_codegen::{Generator, GpuLevel, Machine};
 use pdc_format::ComputeCapability;
 use pdc_ir::Type;
 use pdc_ir::custom::{Failure, ShapeRules, Site};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 use pdc_passes::{Processor, Tie, WeightFormat};
 
 use crate::{Error, ErrorKind, Result, Stage};

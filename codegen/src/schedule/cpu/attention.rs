@@ -15,7 +15,7 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node};
-use pdc_passes::target::cpu::MULTIPLY_ADDS_PER_CYCLE;
+use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
 use super::{Widths, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};

@@ -20,7 +20,7 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
-use pdc_passes::target::cpu::MULTIPLY_ADDS_PER_CYCLE;
+use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
 use super::windows::Windows;
 use super::{Widths, parallel_for};

@@ -20,7 +20,7 @@ mod windows;
 mod winograd;
 
 use pdc_ir::{Dim, Graph, Op};
-use pdc_passes::target::CpuTarget;
+use pdc_passes::processor::CpuTarget;
 
 use super::{Part, Scheduled};
 use crate::kernel::{KernelBuilder, MAX_LANES};

@@ -11,7 +11,7 @@
 //! ```
 
 use pdc_ir::{Dim, Graph, Value};
-use pdc_passes::target::cpu::{L1_BYTES, L1_WAYS};
+use pdc_passes::processor::cpu::{L1_BYTES, L1_WAYS};
 
 use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::Evaluator;

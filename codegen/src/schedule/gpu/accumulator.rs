@@ -12,7 +12,7 @@
 //! All three [engines](Engine) keep that layout, so nothing else depends on which one multiplies.
 
 use pdc_ir::{DType, Dim};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use super::operand::{DEPTH, OUTER};
 use super::tile::{LINE_BYTES, SharedTile};

@@ -6,8 +6,8 @@
 //! ```
 
 use pdc_ir::{Dim, Graph};
-use pdc_passes::target::gpu::VECTOR_BYTES;
-use pdc_passes::target::typical;
+use pdc_passes::processor::gpu::VECTOR_BYTES;
+use pdc_passes::processor::typical;
 
 use crate::kernel::KernelBuilder;
 use crate::schedule::nest::Nest;

@@ -15,7 +15,7 @@
 use std::collections::BTreeSet;
 
 use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Teams, identity_beyond};

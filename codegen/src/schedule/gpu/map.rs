@@ -16,7 +16,7 @@
 //! ```
 
 use pdc_ir::{Dim, Graph};
-use pdc_passes::target::gpu::{SECTOR_ELEMENTS, WARP};
+use pdc_passes::processor::gpu::{SECTOR_ELEMENTS, WARP};
 
 use super::collapsed::{CollapsedLoop, vector_lanes};
 use super::{COLUMNS, ROWS, THREADS, if_below, launch, thread_per_position};

@@ -35,7 +35,7 @@ mod tiling;
 pub(super) mod transfer;
 
 use pdc_ir::{Dim, Graph, Value};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 
 use super::evaluator::Evaluator;
 use super::{Cost, Part, Scheduled, launch_from};

@@ -15,7 +15,7 @@
 //! The matrix is never stored. Each read turns its coordinates into an index of the tensor.
 
 use pdc_ir::{Conv, DType, Dim, Graph, Value};
-use pdc_passes::target::gpu::VECTOR_BYTES;
+use pdc_passes::processor::gpu::VECTOR_BYTES;
 
 use super::collapsed::lanes_dividing;
 use crate::kernel::{Buffer, KernelBuilder, Var};

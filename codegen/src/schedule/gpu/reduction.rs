@@ -17,8 +17,8 @@
 //! cases have faster schedules of their own: [`held_rows`] and [`columns`].
 
 use pdc_ir::{Dim, Graph, Node, Op, Value};
-use pdc_passes::target::gpu::{MULTIPROCESSORS, WARP};
-use pdc_passes::target::typical;
+use pdc_passes::processor::gpu::{MULTIPROCESSORS, WARP};
+use pdc_passes::processor::typical;
 
 use super::collapsed::{CollapsedLoop, merge_indices};
 use super::team::{Member, Teams, identity};

@@ -27,8 +27,8 @@
 //! ```
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, ReduceOp, UnaryOp, Value};
-use pdc_passes::target::gpu::{MULTIPROCESSORS, WARP};
-use pdc_passes::target::typical;
+use pdc_passes::processor::gpu::{MULTIPROCESSORS, WARP};
+use pdc_passes::processor::typical;
 
 use super::collapsed::CollapsedLoop;
 use super::team::identity;

@@ -15,7 +15,7 @@
 //! position alone, so threads wait for each other only between rounds.
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Node, UnaryOp};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use super::serial::{Lines, with_position};
 use super::{THREADS, block_stride_loop, power_of_two};

@@ -12,7 +12,7 @@
 //! a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
 
 use pdc_ir::{BinaryOp, DType, Dim};
-use pdc_passes::target::gpu::{MIN_COPY_BYTES, VECTOR_BYTES};
+use pdc_passes::processor::gpu::{MIN_COPY_BYTES, VECTOR_BYTES};
 
 use super::accumulator::Engine;
 use super::operand::{DEPTH, OUTER, Operand};

@@ -13,7 +13,7 @@
 //! ```
 
 use pdc_ir::{DType, Dim, ReduceOp};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use super::if_below;
 use crate::kernel::{KernelBuilder, Var};

@@ -7,7 +7,7 @@
 //! eight consecutive lines covers all the banks. NVIDIA calls this the 128-byte swizzle.
 
 use pdc_ir::{BinaryOp, DType, Dim};
-use pdc_passes::target::gpu::VECTOR_BYTES;
+use pdc_passes::processor::gpu::VECTOR_BYTES;
 
 use super::operand::OUTER;
 use crate::kernel::{Buffer, KernelBuilder, Var};

@@ -6,8 +6,8 @@
 use pdc_ir::{BinaryOp, Builder, DType, Dim, Graph, Op, OpClass, Result, Tensor, Value};
 
 use super::pack_weights::{packed_conv, packed_matmul, pad_explicitly};
+use crate::processor::DotProduct;
 use crate::rebuild::rebuild;
-use crate::target::DotProduct;
 
 pub(crate) fn run(graph: &Graph, dot_product: DotProduct) -> Result<Graph> {
     let left = dot_product.left();

@@ -17,8 +17,8 @@ use pdc_ir::{DType, Dim, Graph, Node, Op, Result, Tensor, Value};
 
 use super::weights::ConstantOperand;
 use crate::canonical::{dce, fold_constants};
+use crate::processor::gpu::{MIN_COPY_BYTES, MIN_TILED_COLUMNS, VECTOR_BYTES};
 use crate::rebuild::rebuild;
-use crate::target::gpu::{MIN_COPY_BYTES, MIN_TILED_COLUMNS, VECTOR_BYTES};
 
 pub(crate) fn run(graph: &Graph, tf32: bool) -> Result<Graph> {
     let mut tables = HashSet::new();

@@ -17,8 +17,8 @@ use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, Span
 use super::weights::ConstantOperand;
 use crate::canonical::dce;
 use crate::canonical::fold_batch_norm::per_channel;
+use crate::processor::gpu::VECTOR_BYTES;
 use crate::rebuild::rebuild;
-use crate::target::gpu::VECTOR_BYTES;
 
 /// The ops by a constant for each column that may follow a sibling, in order: the scales of narrow
 /// weights, a bias, and a scale. With each is the number that changes nothing.

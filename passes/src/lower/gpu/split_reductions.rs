@@ -5,8 +5,8 @@
 use pdc_ir::{Builder, Dim, Graph, MAX_RANK, Op, ReduceOp, Result, Value};
 
 use crate::Processor;
+use crate::processor::typical;
 use crate::rebuild::rebuild;
-use crate::target::typical;
 
 /// With this many results, the blocks are enough.
 const ENOUGH_RESULTS: i64 = 1 << 12;

@@ -23,7 +23,7 @@ mod transform;
 
 use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
 use pdc_ir::{DType, Dim, Graph, Node, Value, Window, WinogradAxis};
-use pdc_passes::target::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
+use pdc_passes::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
 use super::contraction::{ROW_MULTIPLE, even_block_rows};
 use super::windows::is_inside;

@@ -6,8 +6,8 @@
 //! blocks as well.
 
 use pdc_ir::{DType, Dim};
-use pdc_passes::target::GpuTarget;
-use pdc_passes::target::gpu::{
+use pdc_passes::processor::GpuTarget;
+use pdc_passes::processor::gpu::{
     MAX_THREAD_REGISTERS, MULTIPROCESSORS, REGISTERS, VECTOR_BYTES, WARP,
 };
 

@@ -12,7 +12,7 @@
 use std::f64::consts::LOG2_E;
 
 use pdc_ir::{DType, Dim, ReduceOp};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use super::blocking::Blocking;
 use crate::kernel::{KernelBuilder, Kind, Registers, Var};

@@ -21,7 +21,7 @@ mod pipeline;
 mod positions;
 
 use pdc_ir::{CompareOp, DType, Dim, Graph, Node, Op, Value};
-use pdc_passes::target::GpuTarget;
+use pdc_passes::processor::GpuTarget;
 
 use super::collapsed::lanes_dividing;
 use super::operand::{DEPTH, OUTER, Operand};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Op, OpClass, Scalar, Value};
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::gpu::WARP;
 
 use crate::kernel::{KernelBuilder, Var, stride_of};
 use crate::schedule::evaluator::Evaluator;

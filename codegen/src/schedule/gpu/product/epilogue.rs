@@ -12,7 +12,7 @@
 //! order in which a thread's pairs join into vectors of 16 bytes.
 
 use pdc_ir::{Dim, Graph, Op, OpClass, Value};
-use pdc_passes::target::gpu::VECTOR_BYTES;
+use pdc_passes::processor::gpu::VECTOR_BYTES;
 
 use super::Product;
 use crate::kernel::{KernelBuilder, Kind, Registers};

@@ -20,8 +20,8 @@ mod tiled;
 use std::collections::BTreeSet;
 
 use pdc_ir::{Dim, Graph, Node, Op, Value};
-use pdc_passes::target::gpu::MIN_TILED_COLUMNS;
-use pdc_passes::target::{GpuTarget, typical};
+use pdc_passes::processor::gpu::MIN_TILED_COLUMNS;
+use pdc_passes::processor::{GpuTarget, typical};
 
 use super::accumulator::MathMode;
 use super::collapsed::lanes_dividing;

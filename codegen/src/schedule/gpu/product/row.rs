@@ -15,7 +15,7 @@
 //! several columns, which share its loads of the row.
 
 use pdc_ir::{Dim, ReduceOp, Value};
-use pdc_passes::target::typical;
+use pdc_passes::processor::typical;
 
 use super::{Product, inputs_of};
 use crate::kernel::{KernelBuilder, Kind, Registers, Var};

@@ -10,8 +10,8 @@
 //! ```
 
 use pdc_ir::Dim;
-use pdc_passes::target::gpu::{MAX_CACHED_BYTES, VECTOR_BYTES};
-use pdc_passes::target::{GpuTarget, typical};
+use pdc_passes::processor::gpu::{MAX_CACHED_BYTES, VECTOR_BYTES};
+use pdc_passes::processor::{GpuTarget, typical};
 
 use super::Product;
 use super::epilogue::Epilogue;

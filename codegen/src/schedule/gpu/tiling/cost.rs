@@ -15,7 +15,7 @@
 //! constants come from instruction rates instead. Other GPUs take the same estimates, which serve
 //! only to compare tilings.
 
-use pdc_passes::target::gpu::{MULTIPROCESSORS, REGISTERS};
+use pdc_passes::processor::gpu::{MULTIPROCESSORS, REGISTERS};
 
 use super::samples::Sample;
 use super::{Problem, Tiling};

@@ -23,8 +23,8 @@ mod tests;
 
 use pdc_format::COOPERATING_BLOCKS;
 use pdc_ir::Dim;
-use pdc_passes::target::GpuTarget;
-use pdc_passes::target::gpu::WARP;
+use pdc_passes::processor::GpuTarget;
+use pdc_passes::processor::gpu::WARP;
 
 use super::accumulator::{Engine, MathMode};
 use super::tile::LINE_BYTES;

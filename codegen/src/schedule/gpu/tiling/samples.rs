@@ -6,7 +6,7 @@
 use std::iter::successors;
 
 use pdc_ir::Dim;
-use pdc_passes::target::typical;
+use pdc_passes::processor::typical;
 
 use super::Problem;
 

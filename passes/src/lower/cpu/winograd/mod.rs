@@ -12,9 +12,9 @@ use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window
 use super::pack_weights::stored_form;
 use crate::canonical::fold_constants::MAX_PRODUCT_GROWTH;
 use crate::exactness::learned_flag;
+use crate::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, WEIGHTS_PER_CYCLE};
+use crate::processor::typical;
 use crate::rebuild::rebuild;
-use crate::target::cpu::{MULTIPLY_ADDS_PER_CYCLE, WEIGHTS_PER_CYCLE};
-use crate::target::typical;
 
 /// For one element along one axis.
 const TRANSFORM_CYCLES: f64 = 0.3;
