@@ -36,10 +36,15 @@ pub fn message() -> Message {
     Message::default()
 }
 
-/// A `TensorProto` that holds an `f32` vector.
-pub fn vector(name: &str, elements: &[f32]) -> Vec<u8> {
+/// A `TensorProto` of `f32` elements.
+pub fn tensor(name: &str, shape: &[usize], elements: &[f32]) -> Vec<u8> {
     let data: Vec<u8> = elements.iter().flat_map(|element| element.to_le_bytes()).collect();
-    message().int(1, elements.len() as i64).int(2, FLOAT).bytes(8, name).bytes(9, data).0
+    let sizes = shape.iter().fold(message(), |sizes, &size| sizes.int(1, size as i64));
+    sizes.int(2, FLOAT).bytes(8, name).bytes(9, data).0
+}
+
+pub fn vector(name: &str, elements: &[f32]) -> Vec<u8> {
+    tensor(name, &[elements.len()], elements)
 }
 
 /// A `ValueInfoProto` for an `f32` tensor, each of whose sizes is a number or a name.
@@ -53,12 +58,18 @@ pub fn declaration(name: &str, sizes: &[&str]) -> Message {
 /// A node's operator, its inputs, and its output, which is also its name.
 pub type Node<'a> = (&'a str, &'a [&'a str], &'a str);
 
-pub fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
+/// A `GraphProto` whose inputs and outputs are still to be declared.
+pub fn untyped_graph(nodes: &[Node]) -> Message {
     let mut graph = message();
     for (operator, inputs, output) in nodes {
         let node = inputs.iter().fold(message(), |node, input| node.bytes(1, input));
         graph = graph.bytes(1, node.bytes(2, output).bytes(3, output).bytes(4, operator));
     }
+    graph
+}
+
+pub fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
+    let graph = untyped_graph(nodes);
     let graph =
         inputs.iter().fold(graph, |graph, input| graph.bytes(11, declaration(input, &["n"])));
     graph.bytes(12, declaration(nodes.last().unwrap().2, &["n"]))
