@@ -36,7 +36,7 @@ impl Location {
     }
 }
 
-/// A tensor that is given to a run.
+/// A tensor that is given to a run, on the host or on the device.
 #[derive(Clone, Copy)]
 pub(crate) struct InputTensor<'a> {
     pub dtype: DType,

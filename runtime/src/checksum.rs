@@ -1,7 +1,7 @@
 //! The CRC-32 of an artifact's weights, at about the speed of memory.
 //!
 //! A mapped file is summed where it is. If the system caches it in large pages, the faults cost next
-//! to nothing and reading it into a buffer takes twice as long; with small pages the two are level.
+//! to nothing and reading it into a buffer takes twice as long; with small pages both take as long.
 
 use std::iter;
 use std::sync::OnceLock;

@@ -32,7 +32,7 @@ impl Block {
     const EMPTY: Block = Block { start: ALIGNMENT, len: 0, capacity: 0, is_lent: false };
 }
 
-/// Buffers keep their capacity from run to run, until the limit calls for it back.
+/// Buffers keep their capacity from run to run, unless the memory limit needs it for another.
 pub(crate) struct Memory {
     pub device: Box<dyn Device>,
     /// The arena, the scratch, the slots, then the inputs.
@@ -146,7 +146,8 @@ impl Memory {
             self.make_room(bytes - len)?;
         }
         let others = self.held - self.blocks[index].capacity;
-        // Leave half of the room to the others, or two lists would keep taking it from each other.
+        // Take at most half of what the limit leaves, or two growing lists would keep shrinking
+        // each other.
         let spare = doubled.saturating_sub(bytes).min((self.limit - others - bytes) / 2);
         match self.set_capacity(index, bytes + spare) {
             Err(error) if error.is_out_of_memory() => {

@@ -26,7 +26,7 @@ pub(crate) enum Target {
     Cuda(Vec<CudaImage>),
 }
 
-/// It was one module.
+/// An image was a single module.
 #[derive(Deserialize)]
 pub(crate) struct CudaImage {
     kind: ImageKind,

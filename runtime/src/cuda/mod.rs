@@ -32,6 +32,7 @@ mod module;
 mod nccl;
 mod placement;
 mod queue;
+mod run;
 mod stream;
 mod tensor;
 mod transfers;

@@ -1,4 +1,4 @@
-//! Tensors that stay on a GPU, and runs that read and write them there.
+//! Tensors that stay on a GPU between runs.
 
 use std::fmt;
 
@@ -6,23 +6,20 @@ use pdc_format::DType;
 
 use super::context::Allocation;
 use super::{CudaError, Gpu};
-use crate::backend::Backend;
-use crate::bind::{InputTensor, Location};
 use crate::buffer::Buffer;
 use crate::device::Address;
-use crate::executor::{OutputBuffer, Request};
 use crate::tensor::dense_bytes;
-use crate::{Error, Session, Tensor, TensorView};
+use crate::{Error, Tensor, TensorView};
 
 /// A dense tensor in row-major order on a GPU. As an output of a run, it takes on any type and shape
 /// that fit in its memory.
 pub struct GpuTensor {
     gpu: Gpu,
-    dtype: DType,
-    shape: Vec<usize>,
-    start: Address,
+    pub(super) dtype: DType,
+    pub(super) shape: Vec<usize>,
+    pub(super) start: Address,
     /// At least the size of the tensor.
-    capacity: usize,
+    pub(super) capacity: usize,
     /// Absent if the memory is borrowed.
     _allocation: Option<Allocation>,
 }
@@ -101,11 +98,11 @@ impl GpuTensor {
         downloaded.map(|()| unsafe { Tensor::from_buffer(self.dtype, self.shape.clone(), buffer) })
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         dense_bytes(self.dtype, &self.shape).expect("a tensor fits in its memory")
     }
 
-    fn check_gpu(&self, name: &str, expected: usize) -> Result<(), CudaError> {
+    pub(super) fn check_gpu(&self, name: &str, expected: usize) -> Result<(), CudaError> {
         match self.gpu.index() {
             found if found == expected => Ok(()),
             found => Err(CudaError::OtherDevice { name: name.into(), found, expected }),
@@ -119,7 +116,7 @@ impl fmt::Debug for GpuTensor {
     }
 }
 
-/// An input of [`Session::run_on_gpu`].
+/// An input of [`Session::run_on_gpu`](crate::Session::run_on_gpu).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Operand<'a> {
@@ -138,61 +135,5 @@ impl<'a> From<TensorView<'a>> for Operand<'a> {
 impl<'a> From<&'a GpuTensor> for Operand<'a> {
     fn from(tensor: &'a GpuTensor) -> Self {
         Operand::Gpu(tensor)
-    }
-}
-
-impl Session {
-    /// Like [`run`](Self::run), but it takes inputs from the GPU as well, and leaves the named
-    /// outputs there, in the given tensors. It returns when the GPU has finished.
-    ///
-    /// After an error, the elements of those tensors are unspecified. One that is too small is
-    /// found only at the end, so that run may lose states as any other late failure does.
-    pub fn run_on_gpu<'a>(
-        &mut self,
-        inputs: impl IntoIterator<Item = (&'a str, Operand<'a>)>,
-        outputs: impl IntoIterator<Item = (&'a str, &'a mut GpuTensor)>,
-    ) -> Result<(), Error> {
-        let Backend::Cuda(placement) = &self.backend else {
-            return Err(CudaError::CpuArtifact.into());
-        };
-        let given = inputs.into_iter().map(|(name, operand)| match operand {
-            Operand::Host(view) => Ok((name, view.into())),
-            Operand::Gpu(tensor) => {
-                tensor.check_gpu(name, placement.index)?;
-                let GpuTensor { dtype, ref shape, start, .. } = *tensor;
-                let location = Location::Device(start);
-                Ok((
-                    name,
-                    InputTensor { dtype, shape, location, bytes: tensor.bytes(), offsets: &[] },
-                ))
-            }
-        });
-        let given: Vec<_> = given.collect::<Result<_, Error>>()?;
-
-        let mut tensors = Vec::new();
-        let mut destinations = Vec::new();
-        for (name, tensor) in outputs {
-            tensor.check_gpu(name, placement.index)?;
-            let output = self.loaded.outputs.position(name)?;
-            let GpuTensor { start, capacity, .. } = *tensor;
-            destinations.push(OutputBuffer {
-                output,
-                start,
-                capacity,
-                is_host: false,
-                shape: Vec::new(),
-            });
-            tensors.push(tensor);
-        }
-
-        let (executor, loaded, controls) = self.parts()?;
-        let request = Request { loaded, controls, inputs: &mut given.into_iter(), profiler: None };
-        // SAFETY: each destination is on the session's GPU, and is borrowed mutably.
-        unsafe { executor.run_into(request, &mut destinations) }?;
-        for (tensor, OutputBuffer { output, shape, .. }) in tensors.into_iter().zip(destinations) {
-            tensor.dtype = loaded.manifest.outputs[output].dtype;
-            tensor.shape = shape;
-        }
-        Ok(())
     }
 }

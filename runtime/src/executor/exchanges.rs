@@ -59,7 +59,7 @@ impl Exchanges {
 }
 
 impl Executor {
-    /// Forgets that the last communicator was out of step.
+    /// Allows runs again, with a new communicator, after one that failed during an exchange.
     pub fn rejoin(&mut self) {
         self.exchanges.is_out_of_step = false;
     }

@@ -76,7 +76,7 @@ impl States {
         self.old_values.swap(first.0 as usize, second.0 as usize);
     }
 
-    /// Notes that what a slot holds is about to be given up, or written over.
+    /// Notes that the contents of a slot are about to be freed or written over.
     pub fn note_overwrite(&mut self, slot: Slot) {
         self.old_values[slot.0 as usize] = None;
     }
@@ -193,7 +193,7 @@ impl Executor {
     /// Undoes a run that has failed, as far as that can be done.
     pub(super) fn roll_back_states(&mut self, loaded: &LoadedLevel) {
         let states = &loaded.manifest.states;
-        // Each swap brings one old value home, where it stays.
+        // Each swap returns one old value to its state's slot, so the loop ends.
         for slot in (0..loaded.manifest.plan.slots).map(Slot) {
             while let Some(state) = self.states.old_values[slot.0 as usize]
                 && states[state as usize].slot != slot

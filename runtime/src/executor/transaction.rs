@@ -7,7 +7,8 @@ use crate::Error;
 use crate::spans::span;
 
 impl Executor {
-    /// Has `work` give the device a whole run, and waits for that. It counts only if both succeed.
+    /// Calls `work`, which queues a whole run on the device, and waits for the device. The new
+    /// states are committed if both succeed, and rolled back otherwise.
     ///
     /// The work calls the embedder's code, which may panic. Even then the device has finished, and
     /// the session has let go of the caller's memory, before this unwinds.
