@@ -3,12 +3,9 @@
 use std::io::{self, Write};
 
 use pdc_format::Manifest;
-use pdc_ir::Program;
-use pdc_passes::MemoryPlan;
 use target_lexicon::Triple;
 
 use crate::plan::Weights;
-use crate::{Error, Machine, Module};
 
 /// A compiled model.
 pub struct Executable {
@@ -27,26 +24,6 @@ pub(crate) struct CompiledLevel {
 }
 
 impl Executable {
-    /// Compiles the same model, as the passes have left it, for a better machine than any so far.
-    /// If that changes nothing, the lower level serves for both.
-    pub fn add_level(
-        &mut self,
-        program: &Program,
-        memory: &MemoryPlan,
-        machine: &Machine,
-    ) -> Result<(), Error> {
-        let lowered =
-            crate::plan::lower(program, memory, machine.processor(), self.weights.clone());
-        let Executable { levels, weights, .. } = Module(lowered?).emit(machine)?;
-        self.weights = weights;
-        for new in levels {
-            if !self.levels.iter().any(|old| old.code == new.code && old.manifest == new.manifest) {
-                self.levels.insert(0, new);
-            }
-        }
-        Ok(())
-    }
-
     /// Writes the bytes of a `.pdc` file.
     pub fn write(&self, sink: impl Write) -> io::Result<()> {
         let levels =

@@ -1,7 +1,7 @@
 //! The levels of an artifact for NVIDIA GPUs, and how NVRTC's work on them is shared out.
 //!
-//! Architectures that look the same to the schedules share a level: one plan and one set of kernels,
-//! with an image for each. The last level also has PTX, for any later GPU.
+//! Architectures that look the same to the schedules share a level: one plan and one set of
+//! kernels, with an image for each. The last level also has PTX, for any later GPU.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -94,6 +94,28 @@ impl Module {
     }
 }
 
+impl Executable {
+    /// Compiles the same model, as the passes have left it, for a better machine than any so far.
+    /// If that changes nothing, the lower level serves for both.
+    pub fn add_level(
+        &mut self,
+        program: &Program,
+        memory: &MemoryPlan,
+        machine: &Machine,
+    ) -> Result<(), Error> {
+        let lowered =
+            crate::plan::lower(program, memory, machine.processor(), self.weights.clone());
+        let Executable { levels, weights, .. } = Module(lowered?).emit(machine)?;
+        self.weights = weights;
+        for new in levels {
+            if !self.levels.iter().any(|old| old.code == new.code && old.manifest == new.manifest) {
+                self.levels.insert(0, new);
+            }
+        }
+        Ok(())
+    }
+}
+
 /// What a manifest says of a kernel, but for where its code is.
 pub(crate) fn entry(NamedKernel { name, kernel, .. }: &NamedKernel) -> KernelEntry {
     KernelEntry {

@@ -112,7 +112,8 @@ enum Part {
     Text,
 }
 
-/// Adds some bytes under a symbol, and says where they are. In COFF, data and record share a section.
+/// Adds some bytes under a symbol, and says where they are. In COFF, data and record share a
+/// section.
 fn define(file: &mut Object, name: &str, part: Part, bytes: &[u8]) -> (SectionId, u64, SymbolId) {
     use {StandardSection as In, SymbolKind as Kind, SymbolScope as Scope};
     let (section, kind, scope) = match part {

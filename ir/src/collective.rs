@@ -1,9 +1,7 @@
 //! Ops that exchange values between workers, each of which runs the same program.
 
-use std::collections::VecDeque;
-
 use crate::error::ensure;
-use crate::{Builder, DType, Dim, Error, ErrorKind, Op, Result, Tensor, Type, Value};
+use crate::{DType, Dim, Error, ErrorKind, Result, Type};
 
 /// An exchange between workers, which are numbered from 0. All must reach it in the same order, a
 /// send and its receive aside.
@@ -17,8 +15,8 @@ pub enum Collective {
     AllReduce,
     /// The operand of the worker `root`.
     Broadcast { root: Dim },
-    /// `(x, sent, received)`: gives each worker `w` in turn the next `sent[w]` slices of axis 0, and
-    /// joins the `received[w]` that come from each. Those are so many `rows` in all.
+    /// `(x, sent, received)`: gives each worker `w` in turn the next `sent[w]` slices of axis 0,
+    /// and joins the `received[w]` that come from each. Those are so many `rows` in all.
     AllToAll { rows: Dim },
     /// No result: sends the operand `to` a worker.
     Send { to: Dim },
@@ -72,55 +70,5 @@ impl Collective {
                 return Err(Error::new(ErrorKind::Type, message));
             }
         })
-    }
-
-    /// What it gives the only worker, who has `unread` values from itself. Its dims are constants.
-    pub(crate) fn alone(
-        &self,
-        mut operands: Vec<Tensor>,
-        unread: &mut VecDeque<Tensor>,
-    ) -> Result<Vec<Tensor>> {
-        let is_alone = match *self {
-            Collective::AllReduce => true,
-            Collective::AllToAll { .. } => operands[1].count() == 1,
-            Collective::Broadcast { root: peer }
-            | Collective::Send { to: peer }
-            | Collective::Receive { from: peer, .. } => peer == Dim::ZERO,
-        };
-        ensure!(is_alone, Input, "{} needs other workers, but the interpreter is one", self.name());
-        match self {
-            Collective::AllToAll { rows } => {
-                let counts = operands.split_off(1);
-                let given = operands[0].shape()[0];
-                let fits = counts.iter().all(|count| count.get(0).to_i128() == given as i128);
-                ensure!(fits && *rows == given.into(), Input, "the counts miss the {given} rows");
-            }
-            Collective::Send { .. } => unread.extend(operands.pop()),
-            Collective::Receive { ty, .. } => {
-                operands.extend(unread.pop_front());
-                let fits = operands.first().is_some_and(|sent| sent.ty().shape == ty.shape);
-                ensure!(fits, Input, "nothing of type {ty} has been sent");
-            }
-            Collective::AllReduce | Collective::Broadcast { .. } => {}
-        }
-        Ok(operands)
-    }
-}
-
-impl Builder {
-    /// The sum of `x` over all workers.
-    pub fn all_reduce(&mut self, x: Value) -> Result<Value> {
-        self.apply(Op::Collective(Collective::AllReduce), &[x])
-    }
-
-    /// Gives each worker `w` the next `sent[w]` rows of `x`, and joins the `received[w]` that come
-    /// from each, which are so many `rows` in all.
-    pub fn all_to_all(
-        &mut self,
-        x: Value,
-        [sent, received]: [Value; 2],
-        rows: Dim,
-    ) -> Result<Value> {
-        self.apply(Op::Collective(Collective::AllToAll { rows }), &[x, sent, received])
     }
 }

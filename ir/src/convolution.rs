@@ -42,8 +42,8 @@ impl Conv {
         self.windows.iter_mut().flat_map(|Window { low, high, .. }| [low, high])
     }
 
-    /// Whether [`WinogradConv`](crate::Op::WinogradConv) can compute it, by a filter of these `taps`.
-    /// It must have one group, no stride, and fixed padding that adds no results.
+    /// Whether [`WinogradConv`](crate::Op::WinogradConv) can compute it, by a filter of these
+    /// `taps`. It must have one group, no stride, and fixed padding that adds no results.
     pub fn suits_winograd(&self, taps: &[usize]) -> bool {
         let suits = |(window, &taps): (&Window, &usize)| {
             let reach = taps.saturating_sub(1).saturating_mul(window.dilation);
@@ -59,7 +59,8 @@ impl Conv {
         self.groups > 1 && channels == self.groups.into() && outputs == channels
     }
 
-    /// The tile kernel that computes it from an input and a filter of these `types`, if there is one.
+    /// The tile kernel that computes it from an input and a filter of these `types`, if there is
+    /// one.
     pub fn kernel(&self, types: [DType; 2], channels: Dim, outputs: Dim) -> Option<Tile> {
         let [input, filter] = types;
         if self.is_depthwise(channels, outputs) {

@@ -16,7 +16,8 @@ impl Origin {
 }
 
 impl Builder {
-    /// Gives `training`, and notes that the inference form has what `inference` builds in its place.
+    /// Gives `training`, and notes that the inference form has what `inference` builds in its
+    /// place.
     pub fn in_training(
         &mut self,
         training: Value,

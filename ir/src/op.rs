@@ -285,13 +285,13 @@ pub enum Op {
     /// [`Builder::pack`](crate::Builder::pack). `kernel` is the tile kernel that computes it, which
     /// must take the element types of the two operands.
     PackedMatMul { columns: Dim, kernel: Tile },
-    /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the layout
-    /// of [`Builder::pack_filter`](crate::Builder::pack_filter), and by this tile `kernel`.
+    /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the
+    /// layout of [`Builder::pack_filter`](crate::Builder::pack_filter), and by this tile `kernel`.
     PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim, kernel: Tile },
-    /// `(x, panels, points, is_suitable)`: `PackedConv` with so many `outputs`, which may be computed
-    /// in tiles along its `axes` if the `bool` scalar is set. The `points` must be the same weights,
-    /// as the `winograd` pass transforms them. Only a schedule reads those: the interpreter computes
-    /// the `PackedConv`.
+    /// `(x, panels, points, is_suitable)`: `PackedConv` with so many `outputs`, which may be
+    /// computed in tiles along its `axes` if the `bool` scalar is set. The `points` must be the
+    /// same weights, as the `winograd` pass transforms them. Only a schedule reads those: the
+    /// interpreter computes the `PackedConv`.
     WinogradConv { conv: Conv, axes: Vec<WinogradAxis>, outputs: usize },
 
     /// `()`, no result: fails the run unless a condition on sizes holds.

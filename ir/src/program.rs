@@ -29,7 +29,8 @@ pub struct State {
 /// A whole model. Its graph maps `(inputs..., states...)` to `(outputs..., next states...)`.
 ///
 /// Each size of an input or a state is a constant or a symbol, which the run's inputs and states
-/// bind. An input's may also be one more than a symbol, as the length of offsets is. An update may change a state's size wherever that is a symbol.
+/// bind. An input's may also be one more than a symbol, as the length of offsets is. An update may
+/// change a state's size wherever that is a symbol.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(crate) graph: Graph,

@@ -76,7 +76,8 @@ pub(crate) fn has_exact_column(weights: &Tensor) -> bool {
 }
 
 /// A scalar that is true if no column of the `f32` weights is exact, and no weight is NaN or beyond
-/// `limit`. Constant weights are judged now, and give `None` if they fail. Others are judged by each run.
+/// `limit`. Constant weights are judged now, and give `None` if they fail. Others are judged by
+/// each run.
 pub(crate) fn learned_flag(b: &mut Builder, weights: Value, limit: f64) -> Result<Option<Value>> {
     let Some(constant) = b.graph().constant(weights) else {
         return learned_flag_in_run(b, weights, limit).map(Some);

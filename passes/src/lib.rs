@@ -27,7 +27,6 @@ pub mod processor;
 mod rebuild;
 mod rewrite;
 
-pub use canonical::fold_constants::MAX_FOLDED_BYTES;
 pub use error::{Error, Result};
 pub use fuse::{Boundary, fusion_boundaries};
 pub use lower::cpu::winograd::transforms as winograd;

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::{I32, I32X4};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use pdc_ir::{BinaryOp, CompareOp, DType, UnaryOp};
 
-use super::function::Emitter;
+use super::emitter::Emitter;
 use super::values::{is_packed, is_signed, registers_of};
 use crate::Error;
 use crate::kernel::{Expr, Kind, Var};

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::{F32, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use pdc_ir::DType;
 
-use super::function::Emitter;
+use super::emitter::Emitter;
 use super::values::is_signed;
 
 impl Emitter<'_> {

@@ -5,48 +5,20 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, Signature, StackSlotData, StackSlotKind, Type,
-    UserFuncName, Value,
+    AbiParam, Block, Function, InstBuilder, Signature, StackSlotData, StackSlotKind, UserFuncName,
+    Value,
 };
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use pdc_format::abi::{Tile, TileCall};
 use pdc_ir::DType;
 
+use super::emitter::{Emitter, Parameters};
 use super::isa::Isa;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
-use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
+use crate::kernel::{Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
 use crate::native::tile_call::{self, Word};
-
-/// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
-struct Parameters {
-    arguments: Value,
-    imports: Value,
-    scratch: Value,
-    begin: Value,
-    end: Value,
-    details: Value,
-}
-
-pub(super) struct Emitter<'a> {
-    pub builder: FunctionBuilder<'a>,
-    pub kernel: &'a Kernel,
-    pub isa: &'a Isa,
-    /// What defines each variable, unless it is a loop's index.
-    pub definitions: Vec<Option<Expr>>,
-    /// The registers of each variable, unless it is a constant.
-    pub values: Vec<Vec<Value>>,
-    /// The constants of the current statement. Its parts share them, and no later statement does,
-    /// so a constant never holds a register for long.
-    pub constants: HashMap<(Type, u64), Value>,
-    /// The address of each buffer.
-    pub buffers: HashMap<Buffer, Value>,
-    locals: Vec<Vec<Variable>>,
-    live: Vec<bool>,
-    imports: &'a [Tile],
-    parameters: Parameters,
-}
 
 pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<Function, Error> {
     let mut signature = Signature::new(isa.backend.default_call_conv());

@@ -5,7 +5,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use pdc_format::{Architecture, Cpu};
 
 use crate::Error;
-use crate::native::has_fma;
+use crate::native::features::has_fma;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("opt_level", "none"),
@@ -33,6 +33,7 @@ pub(crate) fn uses(feature: &str) -> bool {
     X86_FEATURES.iter().any(|&(name, _)| name == feature)
 }
 
+/// The instruction set to compile for.
 pub(super) struct Isa {
     pub backend: OwnedTargetIsa,
     pub is_x86: bool,

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::{I8X16, I32, I32X4, I64X2};
 use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Value};
 use pdc_ir::DType;
 
-use super::function::Emitter;
+use super::emitter::Emitter;
 use super::values::{is_packed, is_signed, lane_type, registers_of};
 use crate::kernel::{Address, Buffer, Kind, Var};
 

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod cast;
+mod emitter;
 mod function;
 mod isa;
 mod memory;

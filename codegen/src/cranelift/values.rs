@@ -9,7 +9,7 @@ use cranelift_codegen::ir::types::{F32, F64, I32, I64};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value};
 use pdc_ir::{Class, DType};
 
-use super::function::Emitter;
+use super::emitter::Emitter;
 use crate::kernel::{Expr, Kind, Var};
 
 /// The lanes in a packed register.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use pdc_ir::{DType, Dim};
 
-use super::expression::Code;
+use super::code::Code;
 use super::ranges::Ranges;
 use super::usage::Usage;
 use crate::kernel::{

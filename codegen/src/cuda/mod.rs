@@ -2,6 +2,7 @@
 //!
 //! The headers hold types and single operations. Every loop and access is printed from the IR.
 
+mod code;
 mod expression;
 mod function;
 mod ranges;

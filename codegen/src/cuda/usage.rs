@@ -2,7 +2,8 @@
 
 use crate::kernel::{Kernel, Statement, Var};
 
-/// Statements run in *spells*, within which nothing changes memory or a mutable variable.
+/// The uses of one variable. Places are counted in *epochs*: runs of statements in which nothing
+/// changes memory or a mutable variable.
 #[derive(Clone, Copy, Default)]
 struct Use {
     count: usize,
@@ -15,13 +16,13 @@ struct Use {
 pub(super) struct Usage {
     live: Vec<bool>,
     uses: Vec<Use>,
-    spell: usize,
+    epoch: usize,
 }
 
 impl Usage {
     pub fn of(kernel: &Kernel) -> Usage {
         let uses = vec![Use::default(); kernel.vars.len()];
-        let mut usage = Usage { live: kernel.live_vars(), uses, spell: 0 };
+        let mut usage = Usage { live: kernel.live_vars(), uses, epoch: 0 };
         usage.block(&kernel.body);
         usage
     }
@@ -46,12 +47,12 @@ impl Usage {
     }
 
     fn block(&mut self, statements: &[Statement]) {
-        self.spell += 1;
+        self.epoch += 1;
         for statement in statements {
             match statement {
                 Statement::Let(var, _) if !self.is_live(*var) => continue,
                 Statement::Let(var, expr) => {
-                    self.uses[var.0 as usize].defined_in = self.spell;
+                    self.uses[var.0 as usize].defined_in = self.epoch;
                     self.record(expr.operands());
                     continue;
                 }
@@ -59,7 +60,7 @@ impl Usage {
                     self.uses[var.0 as usize].is_copied = true;
                 }
                 // C works out a loop's end again after each round.
-                Statement::For { .. } => self.spell += 1,
+                Statement::For { .. } => self.epoch += 1,
                 _ => {}
             }
             self.record(statement.needs());
@@ -74,14 +75,14 @@ impl Usage {
                 }
                 _ => {}
             }
-            self.spell += 1;
+            self.epoch += 1;
         }
     }
 
     fn record(&mut self, used: Vec<Var>) {
         for var in used {
             let entry = &mut self.uses[var.0 as usize];
-            (entry.count, entry.last_used_in) = (entry.count + 1, self.spell);
+            (entry.count, entry.last_used_in) = (entry.count + 1, self.epoch);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::function::Emitter;
 use super::instructions::Value;
 use crate::Error;
 use crate::kernel::{Expr, Kind};
-use crate::native::has_fma;
+use crate::native::features::has_fma;
 
 pub(super) fn is_signed(dtype: DType) -> bool {
     dtype.class() == Class::Signed
@@ -107,8 +107,8 @@ impl<'c> Emitter<'_, 'c> {
         if self.cpu.architecture == Architecture::Aarch64 {
             return ins.intrinsic(if is_min { "minimum" } else { "maximum" }, &[a, b]);
         }
-        // Those intrinsics also order the zeros, which is slow on x86. Its own instruction passes on
-        // a NaN in `kept` and drops one in `other`, so a constant is best there.
+        // Those intrinsics also order the zeros, which is slow on x86. Its own instruction passes
+        // on a NaN in `kept` and drops one in `other`, so a constant is best there.
         let (kept, other) = if a.as_instruction_value().is_none() { (b, a) } else { (a, b) };
         let order = if is_min { FloatPredicate::OLT } else { FloatPredicate::OGT };
         let result = ins.select(ins.compare_floats(order, other, kept), other, kept);

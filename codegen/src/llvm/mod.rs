@@ -21,8 +21,8 @@ use pdc_format::abi::Tile;
 use crate::Error;
 use crate::kernel::Kernel;
 
-/// Kernels arrive vectorised, with invariants hoisted and nothing repeated, so little is left to do.
-/// None of these passes turns a loop into a library call.
+/// Kernels arrive vectorised, with invariants hoisted and nothing repeated, so little is left to
+/// do. None of these passes turns a loop into a library call.
 const PIPELINE: &str = "lower-expect,mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg";
 
 /// The code of one kernel, and after it its constants.

@@ -5,14 +5,9 @@ use pdc_format::{Architecture, Cpu};
 use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
 use target_lexicon::Triple;
 
+use super::features::X86_FEATURES;
 use super::names;
 use crate::Error;
-
-/// The extensions of x86-64 that generated code can use, oldest first.
-pub(crate) const X86_FEATURES: &[&str] = &[
-    "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "bmi1", "bmi2", "f16c", "avx512f",
-    "avx512bw", "avx512dq", "avx512vl",
-];
 
 /// The extensions that have a dot product of bytes, best first.
 const DOT_PRODUCTS: &[(&str, DotProduct)] = &[
@@ -101,7 +96,8 @@ impl Machine {
         Processor::Cpu(CpuTarget { register_bytes: self.register_bytes(), dot_product })
     }
 
-    /// What an artifact with these tile kernels needs. Those for bytes are slow without their extension.
+    /// What an artifact with these tile kernels needs. Those for bytes are slow without their
+    /// extension.
     pub(crate) fn needs(&self, tiles: &[Tile]) -> Cpu {
         let mut cpu = self.cpu.clone();
         if let Some((feature, dot_product)) = self.dot_product
@@ -120,8 +116,4 @@ impl Machine {
             _ => 16,
         }
     }
-}
-
-pub(crate) fn has_fma(cpu: &Cpu) -> bool {
-    cpu.architecture == Architecture::Aarch64 || (cpu.has("avx") && cpu.has("fma"))
 }

@@ -1,5 +1,6 @@
 //! Machine code for a CPU: what Cranelift and LLVM have in common.
 
+pub(crate) mod features;
 mod machine;
 mod names;
 #[cfg(test)]
@@ -14,9 +15,6 @@ use pdc_format::abi::Tile;
 
 use crate::Error;
 use crate::kernel::Kernel;
-#[cfg(feature = "llvm")]
-pub(crate) use machine::X86_FEATURES;
-pub(crate) use machine::has_fma;
 pub use machine::{Generator, Machine};
 
 /// Each kernel starts a cache line, which also aligns the constants that follow its code.

@@ -4,7 +4,7 @@ use pdc_format::Architecture::{self, Aarch64, X86_64};
 use pdc_format::Cpu;
 use target_lexicon::{Aarch64Architecture, Environment, OperatingSystem, PointerWidth, Triple};
 
-use super::machine::X86_FEATURES;
+use super::features::X86_FEATURES;
 use crate::Error;
 
 /// The levels of each instruction set, lowest first, with how many of [`X86_FEATURES`] they have.

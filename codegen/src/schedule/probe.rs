@@ -6,8 +6,7 @@ use std::collections::HashSet;
 
 use pdc_ir::{Dim, Graph, Op, OpClass, Value};
 
-use super::joins::{joined_axes, part_indices};
-use super::views::{operand_index, ravel};
+use super::views::{joined_axes, operand_index, part_indices, ravel};
 use crate::kernel::{KernelBuilder, stride_of};
 
 pub(super) struct Probe {

@@ -1,7 +1,7 @@
 //! The index arithmetic of views. A view moves no data: reading it at one index reads its operand
-//! at another.
+//! at another. So does a *join*, which is a pad or a concat, once the operand is chosen.
 
-use pdc_ir::{Dim, Op};
+use pdc_ir::{Dim, Graph, Node, Op, Value};
 
 use crate::kernel::KernelBuilder;
 
@@ -79,4 +79,37 @@ pub(super) fn reshape_index(
     let position = ravel(&index[start..], &from[start..]);
     converted.extend(k.unravel(position, &to[converted.len()..]));
     converted
+}
+
+/// The axes along which a pad or a concat is longer than its operands.
+pub(super) fn joined_axes(join: &Op) -> Vec<usize> {
+    match join {
+        Op::Pad(amounts) => {
+            (0..amounts.len()).filter(|&axis| amounts[axis] != (Dim::ZERO, Dim::ZERO)).collect()
+        }
+        &Op::Concat { axis } => vec![axis],
+        _ => unreachable!("{} is no join", join.name()),
+    }
+}
+
+/// Each operand of a join that may have elements, with the index in it that corresponds to `index`
+/// in the result. That may be out of range along the [`joined_axes`].
+pub(super) fn part_indices(body: &Graph, join: &Node, index: &[Dim]) -> Vec<(Value, Vec<Dim>)> {
+    let mut inner = index.to_vec();
+    let mut parts = Vec::new();
+    match &join.op {
+        Op::Pad(amounts) => {
+            inner.iter_mut().zip(amounts).for_each(|(at, &(low, _))| *at = *at - low);
+            parts.push((join.operands[0], inner));
+        }
+        &Op::Concat { axis } => {
+            for &part in &join.operands {
+                parts.push((part, inner.clone()));
+                inner[axis] = inner[axis] - body.shape(part)[axis];
+            }
+        }
+        op => unreachable!("{} is no join", op.name()),
+    }
+    parts.retain(|&(part, _)| body.ty(part).count() != Dim::ZERO);
+    parts
 }

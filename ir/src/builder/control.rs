@@ -95,7 +95,8 @@ impl Builder {
         }
     }
 
-    /// Puts a new symbol on each axis where `ty` is still as in `original` but differs from `other`.
+    /// Puts a new symbol on each axis where `ty` is still as in `original` but differs from
+    /// `other`.
     fn generalise(&mut self, ty: &mut Type, other: &Type, original: &Type) {
         for ((size, other), original) in ty.shape.iter_mut().zip(&other.shape).zip(&original.shape)
         {

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod assumptions;
+mod collective;
 mod contraction;
 mod control;
 mod hosting;
@@ -188,8 +189,8 @@ impl Builder {
         self.graph.add_node(op, operands, types, self.origin.clone())
     }
 
-    /// Moves nodes to earlier places, in one pass over the graph. Every handle stays valid but those
-    /// on the results that an amendment gives up.
+    /// Moves nodes to earlier places, in one pass over the graph. Every handle stays valid but
+    /// those on the results that an amendment gives up.
     pub fn amend(&mut self, amendments: &[Amendment]) {
         self.graph.amend(amendments);
     }

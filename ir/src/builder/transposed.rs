@@ -79,8 +79,9 @@ impl Builder {
         }
     }
 
-    /// Rearranges the filter as `[taps of a phase..., outputs / groups, groups * phases * channels /
-    /// groups]`. Also gives how many phases of each axis have any tap: the rest are left out.
+    /// Rearranges the filter as
+    /// `[taps of a phase..., outputs / groups, groups * phases * channels / groups]`. Also gives
+    /// how many phases of each axis have any tap: the rest are left out.
     fn phase_filter(
         &mut self,
         mut filter: Value,

@@ -1,5 +1,6 @@
 //! The reference interpreter: slow, obvious, and the definition of every op.
 
+mod collective;
 mod custom;
 mod elementwise;
 mod movement;

@@ -6,7 +6,8 @@ use std::fmt;
 
 use pdc_ir::{DType, Interpreter, Program, ReduceOp, Scalar, Tensor, UnaryOp};
 
-use super::program::{ProgramDraft, refusal};
+use super::draft::ProgramDraft;
+use super::program::refusal;
 use super::replay::{copy, draws_keys, inline};
 use super::{Options, Request, differentiate};
 use crate::{Error, Result};

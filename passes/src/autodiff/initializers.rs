@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use pdc_ir::{Builder, Error, ErrorKind, Graph, Program, Result, Tensor, Value};
 
-use super::program::ProgramDraft;
+use super::draft::ProgramDraft;
 use super::replay::{copy, inline};
 
 fn for_each_initializer<'a>(graph: &'a Graph, visit: &mut impl FnMut(&'a str, &'a Tensor)) {

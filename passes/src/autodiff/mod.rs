@@ -18,6 +18,7 @@
 
 mod check;
 mod control;
+mod draft;
 mod flow;
 mod initializers;
 mod obstacles;

@@ -13,8 +13,8 @@ enum Fate {
     Flows,
 }
 
-/// For each of `wrt` that `of` depends on only through nodes with no gradient, such as roundings and
-/// comparisons, one of those nodes. A path through a `StopGradient` does not count.
+/// For each of `wrt` that `of` depends on only through nodes with no gradient, such as roundings
+/// and comparisons, one of those nodes. A path through a `StopGradient` does not count.
 pub fn obstacles<'a>(graph: &'a Graph, of: Value, wrt: &[Value]) -> Vec<Option<&'a Node>> {
     let is_float = |value: &Value| graph.ty(*value).dtype.is_float();
     let mut fates = vec![Fate::Ignored; graph.value_count()];

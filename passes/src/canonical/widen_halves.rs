@@ -153,8 +153,8 @@ impl Unrounded {
         self.see_through(b, sums, b.dtype(narrow))
     }
 
-    /// `Abs` or `Neg` of a stored value, by its sign bit alone, as IEEE 754 defines them. A GPU that
-    /// narrowed the result from `f32` would change the other bits of a NaN.
+    /// `Abs` or `Neg` of a stored value, by its sign bit alone, as IEEE 754 defines them. A GPU
+    /// that narrowed the result from `f32` would change the other bits of a NaN.
     fn change_sign(&self, b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
         let (change, mask, x) = match (op, operands) {
             (Op::Unary(UnaryOp::Abs), &[x]) => (BinaryOp::And, 0x7fff, x),

@@ -1,17 +1,13 @@
-//! Reports why each kernel ends where it does. Nothing here runs in an ordinary compilation.
-//!
-//! The grouping is run again on the graph from before fusion, this time recording each obstacle.
-//! Fusion keeps the nodes that it does not inline in their order, so those pair off one to one with
-//! the nodes of the fused graph. A kernel that met no obstacle ends because its result is an
-//! output, because a reader needs a buffer, or else because a long chain of views was cut there.
+//! The reasons for which a kernel ends.
 
-use std::collections::HashMap;
 use std::fmt;
 
-use pdc_ir::{Graph, Node, Op, Program, Region, Value};
+/// The most computing ops in a kernel, which bounds the time to compile one.
+pub(super) const MAX_KERNEL_OPS: usize = 96;
 
-use super::grouping::{Grouping, MAX_KERNEL_OPS, MAX_VIEW_CHAIN, Role, reads_memory};
-use crate::Processor;
+/// The longest chain of views that is copied into its readers. Views do not count towards
+/// [`MAX_KERNEL_OPS`], so this is what bounds the copies. A longer chain is cut by storing a value.
+pub(super) const MAX_VIEW_CHAIN: usize = 8;
 
 /// Why a value goes to memory, rather than being computed in the kernel that reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,65 +62,4 @@ impl fmt::Display for Boundary {
             Boundary::EndsKernel(op) => return write!(f, "{op} must end its kernel"),
         })
     }
-}
-
-/// Given a program before and after the pass `fuse`, the boundary of each kernel that the pass
-/// made. Later passes keep the kernels' regions.
-pub fn fusion_boundaries(
-    before: &Program,
-    after: &Program,
-    processor: Processor,
-) -> HashMap<Region, Boundary> {
-    let mut found = HashMap::new();
-    explain([before.graph(), after.graph()], before.states().len(), processor, &mut found);
-    found
-}
-
-/// Adds the boundaries of one graph's kernels to `found`, and those within its control flow.
-fn explain(
-    [before, after]: [&Graph; 2],
-    states: usize,
-    processor: Processor,
-    found: &mut HashMap<Region, Boundary>,
-) {
-    let mut declined = HashMap::new();
-    let grouping = Grouping::of(before, states, processor, true, |node, boundary| {
-        declined.insert(node.results[0], boundary);
-    });
-    let needs = needs_for_memory(before, &grouping);
-    let kept = before.nodes().iter().filter(|node| grouping.role(node) != Role::Inlined);
-    for (old, new) in kept.zip(after.nodes()) {
-        match &new.op {
-            Op::Fused(body) if grouping.role(old) == Role::Kernel => {
-                let boundary = declined.get(&old.results[0]).or(needs.get(&old.results[0]));
-                found.insert(body.clone(), boundary.copied().unwrap_or(Boundary::LongViewChain));
-            }
-            Op::Fused(_) => {}
-            op => {
-                for (old, new) in old.op.regions().into_iter().zip(op.regions()) {
-                    explain([old, new], 0, processor, found);
-                }
-            }
-        }
-    }
-}
-
-/// The values that something needs in memory, whatever computes them.
-fn needs_for_memory(graph: &Graph, grouping: &Grouping) -> HashMap<Value, Boundary> {
-    let mut needs: HashMap<_, _> =
-        graph.outputs().iter().map(|&output| (output, Boundary::Output)).collect();
-    for node @ Node { op, operands, results, .. } in graph.nodes().iter().rev() {
-        for (position, &operand) in operands.iter().enumerate() {
-            let need = match op {
-                Op::Reshape(_) if grouping.role(node) == Role::Host => {
-                    needs.get(&results[0]).copied()
-                }
-                _ => reads_memory(op, position).then(|| Boundary::Buffer(op.name())),
-            };
-            if let Some(need) = need {
-                needs.entry(operand).or_insert(need);
-            }
-        }
-    }
-    needs
 }

@@ -30,17 +30,10 @@ use std::collections::HashMap;
 
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
-use super::Boundary;
+use super::boundary::{Boundary, MAX_KERNEL_OPS, MAX_VIEW_CHAIN};
 use super::gpu::{self, GpuHints};
 use super::overwrites::Overwrites;
 use crate::processor::{FusionClass, Processor};
-
-/// The most computing ops in a kernel, which bounds the time to compile one.
-pub(super) const MAX_KERNEL_OPS: usize = 96;
-
-/// The longest chain of views that is copied into its readers. Views do not count towards
-/// [`MAX_KERNEL_OPS`], so this is what bounds the copies. A longer chain is cut by storing a value.
-pub(super) const MAX_VIEW_CHAIN: usize = 8;
 
 /// What becomes of a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -275,10 +268,8 @@ impl<'a> Sweep<'a> {
             (Demand::Several, _) => declined(node, Boundary::SeveralReads),
             (Demand::Memory, _) => {}
         }
-        self.read_operands(
-            node,
-            Access { kernel: node.results[0], pattern: ReadPattern::Same, path: 0 },
-        );
+        let own = Access { kernel: node.results[0], pattern: ReadPattern::Same, path: 0 };
+        self.read_operands(node, own);
         Role::Kernel
     }
 
@@ -413,8 +404,8 @@ fn spread_axes<'a>(
     (shape == graph.shape(value) && processor.sweeps_rows(shape, axes)).then_some(axes)
 }
 
-/// How a kernel reads an operand of `op`, given that it reads the result in this `pattern`. Elementwise
-/// ops and row reductions do not come here.
+/// How a kernel reads an operand of `op`, given that it reads the result in this `pattern`.
+/// Elementwise ops and row reductions do not come here.
 fn pattern_through(
     op: &Op,
     operand: usize,

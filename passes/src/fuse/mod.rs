@@ -12,10 +12,11 @@
 //!
 //! [`grouping`] decides which values are stored, and this file builds a kernel for each of them.
 //! [`gpu`] has what differs there, [`overwrites`] keeps reads ahead of in-place updates, and
-//! [`boundary`] reports why each kernel ends. The passes [`order_kernels`] and [`outline`] then
+//! [`explain`] reports why each kernel ends. The passes [`order_kernels`] and [`outline`] then
 //! prepare the kernels for the memory planner.
 
 mod boundary;
+mod explain;
 mod gpu;
 mod grouping;
 pub(crate) mod order_kernels;
@@ -28,7 +29,8 @@ use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 
 use crate::Processor;
 use crate::canonical::widen_halves;
-pub use boundary::{Boundary, fusion_boundaries};
+pub use boundary::Boundary;
+pub use explain::fusion_boundaries;
 use grouping::{Grouping, Role};
 
 /// Merges ops into kernels. The last `states` inputs and outputs of the graph are states.

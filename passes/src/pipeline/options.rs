@@ -18,7 +18,7 @@ pub struct Options {
 
 impl Options {
     /// Whether the pass with this name runs.
-    pub fn is_enabled(&self, name: &str) -> bool {
+    pub(super) fn is_enabled(&self, name: &str) -> bool {
         !self.disabled.iter().any(|disabled| disabled == name)
     }
 

@@ -1,4 +1,5 @@
-//! Ragged inputs that share their sizes must be divided alike, since row-wise ops may pair their rows.
+//! Ragged inputs that share their sizes must be divided alike, since row-wise ops may pair their
+//! rows.
 
 use std::collections::HashMap;
 

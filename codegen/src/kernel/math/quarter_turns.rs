@@ -53,8 +53,8 @@ impl KernelBuilder {
         results.map(|result| self.read(result))
     }
 
-    /// Multiplies by `2 / pi` a digit at a time. Each product is exact, and so is dropping its whole
-    /// turns, which leaves room for the bits that matter.
+    /// Multiplies by `2 / pi` a digit at a time. Each product is exact, and so is dropping its
+    /// whole turns, which leaves room for the bits that matter.
     fn quarter_turns_of_huge(&mut self, x: Var) -> [Var; 2] {
         let dtype = self.kind(x).dtype;
         let digits = if dtype == DType::F32 { &DIGITS[..DIGITS_FOR_F32] } else { &DIGITS };

@@ -222,8 +222,8 @@ impl Accumulator {
         self.add(k, Left::Tile(left), right, Dim::ZERO, left.shape[DEPTH]);
     }
 
-    /// Like [`add_tiles`](Self::add_tiles), for a left operand that is the sums from which these are
-    /// [`chained`](Self::chained). Its columns are the depth, as [`Engine::held_depth`] says.
+    /// Like [`add_tiles`](Self::add_tiles), for a left operand that is the sums from which these
+    /// are [`chained`](Self::chained). Its columns are the depth, as [`Engine::held_depth`] says.
     /// Without tensor cores this has a barrier, and another must come before the next call.
     pub fn add_held(&self, k: &mut KernelBuilder, left: &Accumulator, right: SharedTile) {
         let operand = match self.engine {
@@ -267,8 +267,8 @@ impl Accumulator {
         }
     }
 
-    /// The sums as the left operands that tensor cores multiply by a tile like `right`. Their layout
-    /// is already that, so no thread needs another's.
+    /// The sums as the left operands that tensor cores multiply by a tile like `right`. Their
+    /// layout is already that, so no thread needs another's.
     fn to_fragments(&self, k: &mut KernelBuilder, right: SharedTile) -> Registers {
         let kind = Kind { dtype: right.dtype, lanes: right.chunk_length() as usize };
         let rounds = self.units[COLUMNS] * LANES as i64 / kind.lanes as i64;
@@ -405,9 +405,9 @@ fn allocate(
 /// Loads this thread's part of the matrix that starts at `corner` in a tile. It has 16 rows or
 /// columns, as `axis` says, and is two chunks deep.
 ///
-/// `ldmatrix` loads it as four pieces, each with 8 rows or columns and one chunk of the depth. Eight
-/// consecutive threads give the addresses of a piece's lines. `mma` takes the pieces of its left
-/// operand depth by depth, and those of its right operands one operand after the other.
+/// `ldmatrix` loads it as four pieces, each with 8 rows or columns and one chunk of the depth.
+/// Eight consecutive threads give the addresses of a piece's lines. `mma` takes the pieces of its
+/// left operand depth by depth, and those of its right operands one operand after the other.
 pub(super) fn fragment(
     k: &mut KernelBuilder,
     tile: SharedTile,

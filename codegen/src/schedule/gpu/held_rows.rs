@@ -80,8 +80,8 @@ pub(super) fn schedule(
             k.await_previous();
 
             // A whole warp must reach each shuffle. So a team past the last row repeats that row if
-            // it is in the same warp, which has then read it before any of it is overwritten. A team
-            // of one has no shuffle to wait at, so it must not.
+            // it is in the same warp, which has then read it before any of it is overwritten. A
+            // team of one has no shuffle to wait at, so it must not.
             let teams_in_step = if size == 1 { 1 } else { (WARP / size).max(1) };
             let first_in_step = row - member.team.modulo(teams_in_step);
             if_below(k, first_in_step, rows.len(), |k, _| {

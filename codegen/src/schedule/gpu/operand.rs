@@ -238,8 +238,9 @@ impl<'a> Operand<'a> {
     }
 }
 
-/// The widest vector along an `axis` of `value`, up to `most` lanes, whose elements are adjacent and
-/// aligned in memory wherever it starts at a multiple of its width. It is 0 if `value` is computed.
+/// The widest vector along an `axis` of `value`, up to `most` lanes, whose elements are adjacent
+/// and aligned in memory wherever it starts at a multiple of its width. It is 0 if `value` is
+/// computed.
 fn stored_lanes(body: &Graph, value: Value, axis: usize, most: usize) -> usize {
     let is_stored = |&lanes: &usize| {
         let mut k = KernelBuilder::new();

@@ -8,8 +8,8 @@
 //!            tile[vector] = registers[vector]                     if it was computed
 //! ```
 //!
-//! Either way, the loads are in flight while an earlier tile is multiplied. Past the operand's edges
-//! a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
+//! Either way, the loads are in flight while an earlier tile is multiplied. Past the operand's
+//! edges a tile holds zeros, which add nothing to a sum, so multiplying needs no bounds checks.
 
 use pdc_ir::{BinaryOp, DType, Dim};
 use pdc_passes::processor::gpu::{MIN_COPY_BYTES, VECTOR_BYTES};
@@ -21,8 +21,8 @@ use super::{extent_in_tile, if_below, power_of_two};
 use crate::kernel::{Async, KernelBuilder, Kind, Named, Registers};
 use crate::schedule::evaluator::Evaluator;
 
-/// Up to so many neighbouring threads read along the operand's contiguous side. With vectors of 16 bytes
-/// they read one line.
+/// Up to so many neighbouring threads read along the operand's contiguous side. With vectors of 16
+/// bytes they read one line.
 const THREADS_ALONG: i64 = CHUNKS;
 
 /// How the tiles of one block of an operand are filled.
@@ -200,8 +200,8 @@ impl<'a> Staging<'a> {
     }
 
     /// Runs `body` for each of this thread's vectors, with its register, its position in the tile
-    /// and where it is along the operand's outer side. The rounds down that side are written out, so
-    /// that their addresses are hoisted from the loop over tiles.
+    /// and where it is along the operand's outer side. The rounds down that side are written out,
+    /// so that their addresses are hoisted from the loop over tiles.
     fn for_each_vector(
         &self,
         k: &mut KernelBuilder,

@@ -1,4 +1,5 @@
-//! The kernel by which the runtime makes small copies. `pdc_format::abi::transfer` has its contract.
+//! The kernel by which the runtime makes small copies. `pdc_format::abi::transfer` has its
+//! contract.
 //!
 //! ```text
 //! parallel for part, range:

@@ -126,8 +126,9 @@ impl Pool {
         b.pad(merged, &missing, zero)
     }
 
-    /// Views a tensor with one element for each window by input position: each sliding axis is split
-    /// in steps and phases, and a last axis for each lists the windows that cover the position.
+    /// Views a tensor with one element for each window by input position: each sliding axis is
+    /// split in steps and phases, and a last axis for each lists the windows that cover the
+    /// position.
     fn covering(&self, b: &mut Builder, per_window: Value) -> Result<Value> {
         let rank = b.rank(self.input);
         let windows = b.shape(per_window)[..rank].to_vec();

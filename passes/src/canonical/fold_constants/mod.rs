@@ -7,7 +7,6 @@ use pdc_ir::{Graph, Node, Result, Rewriter, Tensor, Value};
 
 use crate::rebuild::copy;
 pub(crate) use quick::evaluate;
-pub use worth::MAX_FOLDED_BYTES;
 pub(crate) use worth::MAX_PRODUCT_GROWTH;
 use worth::{Worth, assess};
 

@@ -5,7 +5,7 @@ use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 use crate::rebuild::is_plain;
 
 /// The largest tensor that constant folding makes, in bytes. A larger one is left to the run.
-pub const MAX_FOLDED_BYTES: usize = 1 << 32;
+const MAX_FOLDED_BYTES: usize = 1 << 32;
 
 /// The most multiplications in a product that is folded: about a second's worth.
 const MAX_MULTIPLICATIONS: usize = 1 << 28;

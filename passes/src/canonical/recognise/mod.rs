@@ -67,12 +67,14 @@ const BIASED: Pattern = Private(&Sum(&[SCORES, Any(Slot::Bias)]));
 const LOGITS: Pattern = Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]);
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
-    // Attention is built on softmax, and must see that the formula's nodes no longer use its scores.
+    // Attention is built on softmax, and must see that the formula's nodes no longer use its
+    // scores.
     attentions(&dce::run(&formulas(graph)?)?, processor)
 }
 
 /// Finds attention that hides keys by replacing their scores with -10,000 or less, and adds that
-/// number instead. This is the same only if a query sees some other key, which the caller must prove.
+/// number instead. This is the same only if a query sees some other key, which the caller must
+/// prove.
 pub(crate) fn filled_attentions(graph: &Graph) -> Result<Graph> {
     const WEIGHTS: Pattern = Softmax(&Private(&Filled(-1e4, &LOGITS)));
     attentions_of(graph, &WEIGHTS, Processor::default(), |region: &Graph| Ok(region.clone()))

@@ -11,7 +11,8 @@ use crate::rebuild::rebuild;
 /// With this many results, the blocks are enough.
 const ENOUGH_RESULTS: i64 = 1 << 12;
 
-/// The fewest elements that go into a partial result, and the bounds on how many of those there are.
+/// The fewest elements that go into a partial result, and the bounds on how many of those there
+/// are.
 const MIN_PART_LENGTH: i64 = 256;
 const MIN_PARTS: i64 = 8;
 const MAX_PARTS: i64 = 512;

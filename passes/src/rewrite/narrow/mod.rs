@@ -44,7 +44,8 @@ pub struct NarrowedWeight {
     pub error: Option<f64>,
 }
 
-/// Stores the constant operands of products and convolutions, and tables of embeddings, in `format`.
+/// Stores the constant operands of products and convolutions, and tables of embeddings, in
+/// `format`.
 pub fn narrow_weights(
     program: &Program,
     format: WeightFormat,

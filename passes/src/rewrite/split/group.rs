@@ -34,8 +34,8 @@ impl<'a> Group<'a> {
 
     /// The program, and the values of its last input, `sizes`, if it has that.
     ///
-    /// An input's size can only be a symbol, so one that is a formula gets a new symbol and a reshape.
-    /// `sizes` then has each symbol that the group needs and no input's shape gives.
+    /// An input's size can only be a symbol, so one that is a formula gets a new symbol and a
+    /// reshape. `sizes` then has each symbol that the group needs and no input's shape gives.
     pub fn program(&self) -> Result<(Program, Vec<Dim>)> {
         let graph = self.graph;
         let mut b = Builder::trusting();

@@ -13,8 +13,8 @@ use turns::{Turn, turns};
 /// Replaces each largest acyclic group of the nodes that `chosen` accepts by a custom operator.
 ///
 /// `engine` gets the group as a program of its own, with copies of the constants that it reads, and
-/// returns the operator. Constants, effects and control flow are never offered, but the nodes inside
-/// control flow are. No group reaches past a node that binds a size.
+/// returns the operator. Constants, effects and control flow are never offered, but the nodes
+/// inside control flow are. No group reaches past a node that binds a size.
 pub fn split(
     program: &Program,
     chosen: impl FnMut(&Graph, &Node) -> bool,

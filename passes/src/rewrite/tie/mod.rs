@@ -14,9 +14,11 @@ use crate::Error;
 use pairs::Pair;
 pub use pairs::Tie;
 
-/// The program without the tied inputs and outputs, and with a state in the name of each such input.
+/// The program without the tied inputs and outputs, and with a state in the name of each such
+/// input.
 ///
-/// A state starts as its input's default, or else as zeros, with no length where its size is a symbol.
+/// A state starts as its input's default, or else as zeros, with no length where its size is a
+/// symbol.
 pub fn tie_states(program: &Program, ties: &[Tie]) -> crate::Result<Program> {
     pdc_ir::verify(program).map_err(Error::Model)?;
     let pairs = pairs::resolve(program, ties)?;

@@ -6,7 +6,8 @@ use crate::{Error, Result};
 
 /// Says that an output is the value of an input in the next run.
 ///
-/// If both names have a `*`, it stands for the same text in each, and every output that matches is tied.
+/// If both names have a `*`, it stands for the same text in each, and every output that matches is
+/// tied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tie {
     /// The output's name.

@@ -79,8 +79,8 @@ fn rewrite(program: &Program, mask: usize) -> crate::Result<Program> {
     Ok(unpadder(&picked).run().map_or(unpadded, |(program, _)| program))
 }
 
-/// The program in which each matrix of integers that the first attention reads has the mask's sizes,
-/// if any had symbols of its own.
+/// The program in which each matrix of integers that the first attention reads has the mask's
+/// sizes, if any had symbols of its own.
 fn sized_alike(program: &Program, mask: usize) -> Result<Option<Program>> {
     let graph = program.graph();
     let sizes = graph.shape(graph.inputs()[mask]);

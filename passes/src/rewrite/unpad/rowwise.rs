@@ -18,8 +18,8 @@ pub(super) fn result_layout(
     }
 }
 
-/// The layout that each operand must have to give a packed result, or `None` for one that all tokens
-/// read whole. Gives nothing if the node mixes tokens.
+/// The layout that each operand must have to give a packed result, or `None` for one that all
+/// tokens read whole. Gives nothing if the node mixes tokens.
 pub(super) fn operand_layouts(
     graph: &Graph,
     node: &Node,

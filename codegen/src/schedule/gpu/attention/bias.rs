@@ -19,15 +19,13 @@ use std::cell::RefCell;
 use pdc_ir::{CompareOp, DType, Dim, Graph, Value};
 
 use super::Block;
+use super::blocking::KEYS_PER_THREAD;
 use super::mixture::Units;
 use super::positions::{self, Comparison};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::gpu::accumulator::{Accumulator, UNIT};
 use crate::schedule::gpu::{COLUMNS, ROWS, coordinates, extent_in_tile};
-
-/// Of a bias for each key, a thread computes so many elements at a time.
-pub(super) const KEYS_PER_THREAD: i64 = 4;
 
 pub(super) struct Bias<'a> {
     body: &'a Graph,

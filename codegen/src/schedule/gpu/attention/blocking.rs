@@ -12,7 +12,6 @@ use pdc_passes::processor::gpu::{
 };
 
 use super::Attention;
-use super::bias::KEYS_PER_THREAD;
 use crate::schedule::gpu::accumulator::{Engine, MathMode, UNIT};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::tile::room;
@@ -24,6 +23,9 @@ const WIDTHS: [i64; 6] = [32, 64, 96, 128, 192, 256];
 
 /// The most features that a block holds, in the order in which they are tried.
 const MAX_FEATURES: [i64; 3] = [256, 128, 64];
+
+/// If the bias has one element for each key, a thread computes this many of them at a time.
+pub(super) const KEYS_PER_THREAD: i64 = 4;
 
 /// The registers that a thread needs for addresses and for the operands of one instruction.
 const SPARE_REGISTERS: i64 = 48;
@@ -212,7 +214,8 @@ impl Blocking {
         let queries_and_keys = bytes(self.queries + key_stages * self.keys, self.depth);
         let values = bytes(self.stages * self.keys, self.columns);
         let weights = if self.engine == Engine::Fma { bytes(self.queries, self.keys) } else { 0 };
-        // A thread has half as many sums as there are columns, and two numbers for each of two rows.
+        // A thread has half as many sums as there are columns, and two numbers for each of two
+        // rows.
         let mixtures = if self.warps[COLUMNS] > 1 { self.columns / 2 + 4 } else { 0 };
         let per_thread = (mixtures + KEYS_PER_THREAD) * WORD;
         queries_and_keys + values + weights + per_thread * self.threads() + SLACK

@@ -32,7 +32,8 @@ pub(super) struct PlacedComparison<'a> {
 pub(super) fn analyse(body: &Graph, bias: Value) -> (bool, Vec<Comparison>) {
     let &[items, heads, queries, keys] = body.shape(bias) else { unreachable!("it has four axes") };
     let mut found = (false, Vec::new());
-    // The builder puts each value in the outermost loop that it can, which shows what it depends on.
+    // The builder puts each value in the outermost loop that it can, which shows what it depends
+    // on.
     KernelBuilder::for_gpu(WARP).for_each_index(&[items, heads, keys, queries], &mut |k, index| {
         let &[item, head, key, query] = index else { unreachable!("there are four loops") };
         let is_outside = |k: &mut KernelBuilder, var: Var, position: Dim| {
@@ -63,7 +64,8 @@ pub(super) fn analyse(body: &Graph, bias: Value) -> (bool, Vec<Comparison>) {
 }
 
 impl Comparison {
-    /// The comparison in a rectangle of this `shape`, which starts at the index `corner` in the bias.
+    /// The comparison in a rectangle of this `shape`, which starts at the index `corner` in the
+    /// bias.
     pub fn place(
         &self,
         k: &mut KernelBuilder,
@@ -91,8 +93,8 @@ impl PlacedComparison<'_> {
         k.compare(op, left, right)
     }
 
-    /// Its outcomes at the two extremes of a part of the rectangle, which has these `extents` from a
-    /// `corner` on. If they agree, so do all the others there.
+    /// Its outcomes at the two extremes of a part of the rectangle, which has these `extents` from
+    /// a `corner` on. If they agree, so do all the others there.
     pub fn extremes(&self, k: &mut KernelBuilder, corner: [Dim; 2], extents: [i64; 2]) -> [Var; 2] {
         [-1, 1].map(|sign| {
             let is_far = |axis: usize| self.comparison.strides[axis].signum() == sign;

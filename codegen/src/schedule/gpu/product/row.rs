@@ -29,8 +29,8 @@ use crate::schedule::loops::Fold;
 /// With more rows than this, tiles are faster.
 const MAX_ROWS: i64 = 4;
 
-/// The most vectors that a thread loads in a round, from one column and from all of them. More would
-/// leave no registers for the next launch to start early in.
+/// The most vectors that a thread loads in a round, from one column and from all of them. More
+/// would leave no registers for the next launch to start early in.
 const MAX_LOADS: i64 = 8;
 const MAX_VECTORS: i64 = 16;
 

@@ -58,7 +58,8 @@ impl Product<'_> {
         parts: Dim,
     ) -> Dim {
         k.keep_resident(tiling.resident);
-        // Arithmetic is what limits these, so an uneven spread loses more than an early start gains.
+        // Arithmetic is what limits these, so an uneven spread loses more than an early start
+        // gains.
         if tiling.engine == Engine::Fma {
             k.start_late();
         }
@@ -104,8 +105,9 @@ impl Product<'_> {
         tasks
     }
 
-    /// The side of the result along which consecutive blocks move last. Its operand is read once, and
-    /// the other again for each block along it, which is cheap only if that one stays in the cache.
+    /// The side of the result along which consecutive blocks move last. Its operand is read once,
+    /// and the other again for each block along it, which is cheap only if that one stays in the
+    /// cache.
     fn slow_side(&self) -> usize {
         let right = &self.operands[COLUMNS];
         let bytes = right.extent(OUTER) * right.extent(DEPTH) * right.dtype.size();

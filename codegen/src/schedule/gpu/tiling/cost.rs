@@ -10,10 +10,10 @@
 //! ```
 //!
 //! Limits that are nearly equal hinder each other, so "the slowest" is a norm, not a maximum.
-//! `tests/cuda/references/fit_tilings.py` has the same model, and fits the constants to the times of
-//! reference kernels. Those have no epilogue and all use tensor cores, so `OPERATION` and the `FMA_`
-//! constants come from instruction rates instead. Other GPUs take the same estimates, which serve
-//! only to compare tilings.
+//! `tests/cuda/references/fit_tilings.py` has the same model, and fits the constants to the times
+//! of reference kernels. Those have no epilogue and all use tensor cores, so `OPERATION` and the
+//! `FMA_` constants come from instruction rates instead. Other GPUs take the same estimates, which
+//! serve only to compare tilings.
 
 use pdc_passes::processor::gpu::{MULTIPROCESSORS, REGISTERS};
 

@@ -152,10 +152,8 @@ impl<'a> CostModel<'a> {
     }
 
     fn along_axis(&self, size: Dim) -> f64 {
-        size_at(
-            size,
-            if self.taps.len() == 1 { typical::SEQUENCE_LENGTH } else { typical::IMAGE_SIDE },
-        )
+        let is_sequence = self.taps.len() == 1;
+        size_at(size, if is_sequence { typical::SEQUENCE_LENGTH } else { typical::IMAGE_SIDE })
     }
 
     fn product_cycles(&self, rows: f64, depth: f64) -> f64 {

@@ -7,8 +7,8 @@ use pdc_ir::{Builder, DType, Dim, Result, Span, Tensor, Value};
 const MAX_COEFFICIENT: u64 = 1 << 20;
 const MAX_COMPLEXITY: u32 = 32;
 
-/// `offset + sum of digit * stride`, where the digits are those of the row-major position. They need
-/// not be the tensor's axes, so a reshape changes nothing.
+/// `offset + sum of digit * stride`, where the digits are those of the row-major position. They
+/// need not be the tensor's axes, so a reshape changes nothing.
 #[derive(Clone)]
 pub(super) struct Affine {
     pub offset: Dim,
