@@ -78,7 +78,7 @@ impl Loop {
     ) -> Result<(Vec<Item>, Vec<Value>)> {
         let layouts = layouts_of(b, &self.carried, &Default::default())?;
         let mut plan = Plan { layouts, emitted: Vec::new(), count: None };
-        // Each new plan claims less than the one before, so this ends.
+        // Each new plan assumes less about the shapes than the one before, so this ends.
         loop {
             match self.attempt(b, &plan, &mut body) {
                 Ok(results) => return Ok(results),

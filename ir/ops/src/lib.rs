@@ -8,7 +8,8 @@
 //! | Module | Operators |
 //! |---|---|
 //! | [`tensor`] | slices, reshapes, indexing, padding, ranges, searches and checks of shapes |
-//! | [`math`] | elementwise functions, einsum, inverses, Fourier transforms and random numbers |
+//! | [`math`] | elementwise functions and random numbers |
+//! | [`linalg`] | einsum, determinants, inverses and Fourier transforms |
 //! | [`loops`] | counted loops, and loops over time |
 //! | [`nn`] | activations, normalisations and attention |
 //! | [`spatial`] | convolutions and pools |
@@ -19,6 +20,7 @@
 //!
 //! Operators on sequences of different lengths are in [`pdc_ir::ragged`].
 
+pub mod linalg;
 pub mod loops;
 pub mod math;
 pub mod nn;

@@ -34,6 +34,7 @@ pub fn repeat<const N: usize, const M: usize>(
 pub struct TimeStep<'a> {
     /// The position in time, as an `i64` scalar.
     pub time: Value,
+    /// The states that the step before gave, or the initial ones.
     pub states: &'a [Value],
     /// The [`Recurrence::captured`] values.
     pub captured: &'a [Value],
@@ -48,10 +49,13 @@ impl TimeStep<'_> {
 
 /// A loop over the steps of sequences, whose first axis is time.
 pub struct Recurrence<'a> {
+    /// The length of the sequences.
     pub steps: Dim,
     /// Whether to run from the last step to the first.
     pub reverse: bool,
+    /// The states before the first step.
     pub initial: &'a [Value],
+    /// The outer values that steps read.
     pub captured: &'a [Value],
     /// The types of what each step emits.
     pub emitted: &'a [Type],

@@ -9,7 +9,9 @@ use crate::tensor::{broadcast_like, collapse_all, line, positions, shaped};
 /// A scale and a zero point, which broadcast against the tensor that they describe.
 #[derive(Clone, Copy)]
 pub struct Quantization {
+    /// The distance between the values of two consecutive integers.
     pub scale: Value,
+    /// The integer that stands for 0, if that is not 0.
     pub zero: Option<Value>,
 }
 

@@ -1,6 +1,6 @@
 //! Contractions that are stated by an equation.
 
-use pdc_ops::math::einsum;
+use pdc_ops::linalg::einsum;
 
 use super::prelude::*;
 

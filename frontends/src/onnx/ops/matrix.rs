@@ -1,6 +1,7 @@
 //! Matrix products.
 
-use pdc_ops::math::{determinant, in_floats};
+use pdc_ops::linalg::determinant;
+use pdc_ops::math::in_floats;
 
 use super::prelude::*;
 

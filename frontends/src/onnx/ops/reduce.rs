@@ -31,7 +31,7 @@ fn reduce(b: &mut Builder, n: &Node, reduction: Reduction) -> Result<Value> {
         Some(list) => Axes::listed(b, list, b.rank(x))?,
         None => Axes::first(0),
     };
-    if !n.flag("noop_with_empty_axes", false)? && axes.len() == 0 {
+    if !n.flag("noop_with_empty_axes", false)? && axes.is_empty() {
         axes = Axes::first(b.rank(x));
     }
     let result = reduce_along(b, x, &axes, reduction)?;

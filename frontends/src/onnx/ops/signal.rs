@@ -1,6 +1,6 @@
 //! Signal processing.
 
-use pdc_ops::math::signal::{Complex, Fourier, cosine_window, mel_filters};
+use pdc_ops::linalg::signal::{Complex, Fourier, cosine_window, mel_filters};
 use pdc_ops::math::widen;
 use pdc_ops::tensor::{shaped, sizes, to_scalar};
 

@@ -33,7 +33,7 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     let all = |entry: i64| vec![Dim::from(entry); b.rank(x)];
     let lists = [(starts, all(0)), (ends, all(i64::MAX)), (steps, all(1))];
-    let [starts, ends, steps] = axes.deal(b, lists)?;
+    let [starts, ends, steps] = axes.extend_lists(b, lists)?;
     for axis in 0..b.rank(x) {
         x = slice_like_python(b, x, axis, [starts[axis], ends[axis], steps[axis]])?;
     }
@@ -82,7 +82,8 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let message = format!("the pads {} are not two for each of {} axes", b.ty(pads), axes.len());
     let pads = b.conform(pads, &[(2 * axes.len()).into()], &message)?;
     let halves = split(b, pads, 0, &[axes.len().into(); 2])?;
-    let [low, high] = axes.deal(b, [0, 1].map(|half| (halves[half], vec![Dim::ZERO; rank])))?;
+    let [low, high] =
+        axes.extend_lists(b, [0, 1].map(|half| (halves[half], vec![Dim::ZERO; rank])))?;
     let amounts: Vec<(Dim, Dim)> = low.into_iter().zip(high).collect();
 
     let modes = [

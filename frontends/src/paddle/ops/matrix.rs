@@ -2,7 +2,7 @@
 
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, Dim, ReduceOp, Result, Type, Value};
-use pdc_ops::math::{determinant, einsum, inverse};
+use pdc_ops::linalg::{determinant, einsum, inverse};
 use pdc_ops::tensor::axes::wrap_axes;
 use pdc_ops::tensor::{add_bias, collapse, flatten};
 

@@ -1,43 +1,51 @@
-//! Elementwise functions that are not ops of the IR.
+//! Elementwise functions that [`Formula`] has no method for.
 
 use std::f64::consts::LN_2;
 
 use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, Class, DType, Result, UnaryOp, Value};
 
+/// The natural logarithm.
 pub fn log(x: impl Into<Formula>) -> Formula {
     Formula::Unary(UnaryOp::Log, of(x).into())
 }
 
+/// The inverse tangent.
 pub fn atan(x: Formula) -> Formula {
     Formula::Unary(UnaryOp::Atan, x.into())
 }
 
+/// The tangent.
 pub fn tan(x: Value) -> Formula {
     of(x).sin() / of(x).cos()
 }
 
+/// The inverse sine.
 pub fn asin(x: Value) -> Formula {
     atan(of(x) / ((1.0 - of(x)) * (1.0 + of(x))).sqrt())
 }
 
+/// The inverse cosine.
 pub fn acos(x: Value) -> Formula {
     atan(((1.0 - of(x)) / (1.0 + of(x))).sqrt()) * 2.0
 }
 
-/// From half the argument, since `exp` overflows before `sinh` does.
+/// The hyperbolic sine. It is computed from half the argument, since
+/// `exp` overflows before `sinh` does.
 pub fn sinh(x: Value) -> Formula {
     let up = of(x) * 0.5;
     let down = of(x) * -0.5;
     (up.clone().expm1() - down.clone().expm1()) * ((up.exp() + down.exp()) * 0.5)
 }
 
+/// The hyperbolic cosine.
 pub fn cosh(x: Value) -> Formula {
     let root = (of(x).abs() * 0.5).exp();
     root.clone() * 0.5 * root + (-of(x).abs()).exp() * 0.5
 }
 
-/// The sign is taken off and put back by one choice, so that the derivative at 0 is right.
+/// The inverse hyperbolic sine. One test takes the sign off and puts it back, so that the
+/// derivative at 0 is right.
 pub fn asinh(x: Value) -> Formula {
     let flipped = |y: Formula| of(x).less(0.0).select(-y.clone(), y);
     let size = || flipped(of(x));
@@ -46,22 +54,25 @@ pub fn asinh(x: Value) -> Formula {
     flipped(size().greater(1e9).select(log(size()) + LN_2, near))
 }
 
+/// The inverse hyperbolic cosine.
 pub fn acosh(x: Value) -> Formula {
     let near = (of(x) - 1.0 + (of(x) - 1.0).sqrt() * (of(x) + 1.0).sqrt()).log1p();
     of(x).greater(1e9).select(log(x) + LN_2, near)
 }
 
+/// The inverse hyperbolic tangent.
 pub fn atanh(x: Value) -> Formula {
     (of(x).log1p() - (-of(x)).log1p()) * 0.5
 }
 
-/// -1, 0 or 1, or NaN for NaN.
+/// The sign: -1, 0 or 1, or NaN for NaN.
 pub fn sign(b: &mut Builder, x: Value) -> Result<Value> {
     // Rounding keeps a zero and a NaN, and passes no gradient.
     let neither = if b.dtype(x).is_float() { of(x).floor() } else { of(x) };
     of(x).greater(0.0).select(1.0, of(x).less(0.0).select(-1.0, neither)).build(b)
 }
 
+/// Whether an element is NaN.
 pub fn is_nan(x: Value) -> Formula {
     !of(x).equal(x)
 }

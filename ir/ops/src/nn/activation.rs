@@ -8,25 +8,45 @@ use crate::tensor::positions;
 
 /// A function of each element. All pass NaN on, but for those defined by a threshold.
 #[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
 pub enum Activation {
+    /// `max(x, 0)`
     Relu,
+    /// `1 / (1 + e^-x)`
     Sigmoid,
+    /// `tanh(x)`
     Tanh,
+    /// `log(1 + e^x)`
     Softplus,
+    /// `x / (1 + |x|)`
     Softsign,
+    /// `x * tanh(softplus(x))`
     Mish,
+    /// `x * clamp(x / 6 + 0.5, 0, 1)`
     HardSwish,
+    /// `x` times the normal distribution function at `x`, or its `tanh` approximation.
     Gelu { tanh: bool },
+    /// `x * sigmoid(alpha * x)`
     Swish { alpha: f64 },
+    /// `alpha * x` below 0, and `x` elsewhere.
     LeakyRelu { alpha: f64 },
+    /// `x` above `alpha`, and 0 elsewhere.
     ThresholdedRelu { alpha: f64 },
+    /// `x` above 0, and `alpha * (e^x - 1)` elsewhere.
     Elu { alpha: f64 },
+    /// `x` above 0, and `alpha * (e^(x / alpha) - 1)` elsewhere.
     Celu { alpha: f64 },
+    /// `gamma` times the `Elu` with this `alpha`.
     Selu { alpha: f64, gamma: f64 },
+    /// `clamp(alpha * x + beta, 0, 1)`
     HardSigmoid { alpha: f64, beta: f64 },
+    /// `alpha * x + beta`
     Affine { alpha: f64, beta: f64 },
+    /// `alpha * tanh(beta * x)`
     ScaledTanh { alpha: f64, beta: f64 },
+    /// `alpha * softplus(beta * x)`
     ScaledSoftplus { alpha: f64, beta: f64 },
+    /// 0 within `threshold` of 0, and elsewhere `x` moved towards 0 by `bias`.
     Shrink { threshold: f64, bias: f64 },
 }
 

@@ -56,9 +56,13 @@ pub struct Attention {
 pub struct Stages {
     /// The scaled products.
     pub scores: Value,
+    /// Those after the soft cap.
     pub capped: Value,
+    /// Those with the bias and the masks added.
     pub biased: Value,
+    /// Their softmax over the keys.
     pub weights: Value,
+    /// The sums of the values by those weights.
     pub result: Value,
 }
 
@@ -104,7 +108,7 @@ impl Attention {
         self.add_finite(b, of(bias))
     }
 
-    /// Adds what leaves each query some key to see.
+    /// Adds a bias to the scores that leaves each query at least one key to see.
     pub fn add_finite(&mut self, b: &mut Builder, bias: Formula) -> Result<()> {
         let bias = bias.cast(b.dtype(self.queries));
         self.bias = Some(self.bias.into_iter().fold(bias, |sum, earlier| sum + earlier).build(b)?);
@@ -187,7 +191,7 @@ impl Attention {
         b.mul_scalar(products, self.scale)
     }
 
-    /// The values' sums by weights of the scores' shape.
+    /// The weighted sums of the values, for `weights` that have the shape of the scores.
     pub fn mix(&self, b: &mut Builder, weights: Value) -> Result<Value> {
         let weights = b.cast(weights, b.dtype(self.values))?;
         let values = swap_heads(b, self.values)?;

@@ -10,8 +10,11 @@ use crate::tensor::{collapse, sizes};
 /// The sequences, each `[batch, time, heads, width]` with one float type. The state has the heads of
 /// the values, which the keys' divide, and the queries' divide or are a multiple of.
 pub struct LinearAttention {
+    /// What reads the state after each step.
     pub queries: Value,
+    /// What selects the rows of the state that a step writes.
     pub keys: Value,
+    /// What a step writes there.
     pub values: Value,
     /// The logarithm of what remains of each row of the state, or of all rows if its width is 1.
     pub decay: Option<Value>,

@@ -9,7 +9,9 @@ use crate::tensor::{along, broadcast_like, collapse, image_sizes};
 /// The learned scale and shift that follow a normalisation.
 #[derive(Clone, Copy)]
 pub struct Affine {
+    /// The factor.
     pub scale: Value,
+    /// What is added afterwards.
     pub shift: Option<Value>,
 }
 
@@ -37,7 +39,9 @@ impl Affine {
 /// A mean and a variance with no correction for bias.
 #[derive(Clone, Copy)]
 pub struct Moments {
+    /// The mean.
     pub mean: Value,
+    /// The mean square of the distances from it.
     pub variance: Value,
 }
 

@@ -14,8 +14,9 @@ pub enum Variance {
     Unbiased,
 }
 
-/// Gives the moments of the `batch` `x`, and notes that inference takes the `stored` ones, of which
-/// a step of training keeps the share `momentum`.
+/// Returns the moments that `x` has in this `batch`, and marks them so that the model's inference
+/// form uses the `stored` ones. A step of training keeps the share `momentum` of the stored moments,
+/// and takes the rest from the batch.
 pub fn tracked(
     b: &mut Builder,
     x: Value,
@@ -32,8 +33,8 @@ pub fn tracked(
     Ok(chosen)
 }
 
-/// Gives the `stored` moments, and notes that training takes those of `x` along `axes`, as
-/// [`tracked`] does.
+/// Like [`tracked`], for a model that was exported for inference. Returns the `stored` moments, and
+/// marks them so that training uses those of `x` along `axes`.
 pub fn tracked_in_training(
     b: &mut Builder,
     x: Value,

@@ -13,15 +13,18 @@ use crate::tensor::{add_bias, parts, shaped, sizes};
 /// What a step computes. Its activations are for the gates, the candidate state and the output.
 #[derive(Clone, Copy)]
 pub enum Cell {
+    /// One activation of the sum of the two products.
     Plain(Activation),
     /// The weights' rows are those of the update gate, the reset gate and the candidate.
     Gru {
+        /// Those of the gates and of the candidate.
         activations: [Activation; 2],
         /// Whether the reset gate acts on the product with the state, and not on the state.
         reset_after: bool,
     },
     /// The weights' rows are those of the input, output and forget gates, and the candidate.
     Lstm {
+        /// Those of the gates, the candidate and the output.
         activations: [Activation; 3],
         /// Whether the forget gate is 1 less the input gate.
         coupled: bool,
@@ -46,7 +49,9 @@ impl Cell {
 
 /// A cell with its weights.
 pub struct Layer {
+    /// What a step computes.
     pub cell: Cell,
+    /// Whether to run from the last step to the first.
     pub reverse: bool,
     /// A bound on the size of the gates' and the candidate's arguments.
     pub clip: Option<f64>,

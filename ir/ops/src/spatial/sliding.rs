@@ -20,6 +20,7 @@ pub struct Sliding {
     pub stride: usize,
     /// At least 1.
     pub dilation: usize,
+    /// How the axis is extended at its ends.
     pub padding: Padding,
 }
 

@@ -1,4 +1,7 @@
-//! Axes that may be data. The IR's are static, so data picks sizes instead of axes.
+//! Operators whose axes may be known only at run time.
+//!
+//! The axes of an op are constants. So where a tensor lists the axes, the operand is reshaped to
+//! sizes that the run works out, and the op works on fixed axes of that shape.
 
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
@@ -35,6 +38,7 @@ impl Axes {
         Axes::Fixed((0..count).collect())
     }
 
+    /// How many axes there are.
     pub fn len(&self) -> usize {
         match self {
             Axes::Fixed(axes) => axes.len(),
@@ -42,9 +46,14 @@ impl Axes {
         }
     }
 
-    /// Deals out lists that have an entry for each of these axes. Every axis of the tensor gets its
-    /// entry of each list, or else its entry of that list's defaults.
-    pub fn deal<const N: usize>(
+    /// Whether there are no axes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Extends lists that have an entry for each of these axes to all the axes of the tensor. Each
+    /// list comes with the defaults that the other axes get.
+    pub fn extend_lists<const N: usize>(
         &self,
         b: &mut Builder,
         lists: [(Value, Vec<Dim>); N],
@@ -63,14 +72,14 @@ impl Axes {
         }
         let entries = read_lists(b, vectors, i64::MIN)?;
         let Axes::Fixed(axes) = self else { return Ok(entries) };
-        let mut dealt = lists.map(|(_, defaults)| defaults);
-        for (dealt, entries) in dealt.iter_mut().zip(entries) {
+        let mut extended = lists.map(|(_, defaults)| defaults);
+        for (extended, entries) in extended.iter_mut().zip(entries) {
             for (&axis, entry) in axes.iter().zip(entries) {
-                let rank = dealt.len();
-                *dealt.get_mut(axis).ok_or_else(|| no_axis(axis as i64, rank))? = entry;
+                let rank = extended.len();
+                *extended.get_mut(axis).ok_or_else(|| no_axis(axis as i64, rank))? = entry;
             }
         }
-        Ok(dealt)
+        Ok(extended)
     }
 }
 

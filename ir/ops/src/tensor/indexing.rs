@@ -11,7 +11,9 @@ use crate::math::floor_div;
 /// What a scatter does with the elements that are there already.
 #[derive(Clone, Copy)]
 pub enum Merge {
+    /// An update takes the place of the old element.
     Replace,
+    /// The old element and all its updates are reduced to one.
     Combine(ReduceOp),
     /// The mean of the old element and all its updates, rounded down for integers.
     Mean,

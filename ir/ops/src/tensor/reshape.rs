@@ -37,8 +37,8 @@ pub fn reshape_like_numpy(
     b.reshape(x, &shape)
 }
 
-/// A formula is taken at its word, which keeps dims simple. The run fails if it turns out to be a
-/// 0 that would have meant another size.
+/// A symbolic entry is assumed to be an ordinary size, which keeps dims simple. The run fails if it
+/// turns out to be a 0 that should have copied another size.
 fn as_plain_size(
     b: &mut Builder,
     x: Value,

@@ -139,7 +139,7 @@ fn ascending(b: &mut Builder, vector: Value) -> Result<Value> {
     b.apply(Op::ArgSort { axis: 0, descending: false }, &[vector])
 }
 
-/// The order that sorts a matrix's rows as words: a stable sort by each column, the last first.
+/// The order that sorts a matrix's rows lexicographically: a stable sort by each column, the last first.
 fn sort_rows(b: &mut Builder, rows: Value) -> Result<Value> {
     let length = b.shape(rows)[0];
     let width = b.shape(rows)[1];

@@ -12,7 +12,7 @@ pub fn divide_gradient(b: &mut Builder, x: Value, divisor: Formula) -> Result<Va
     (of(b.stop_gradient(x)?) - zero).build(b)
 }
 
-/// `x` itself, by way of its bits, through which it is an error to differentiate.
+/// `x` itself, but differentiating it is an error, since it has passed through a cast of its bits.
 pub fn refuse_gradient(b: &mut Builder, x: Value) -> Result<Value> {
     let dtype = b.dtype(x);
     let integer = match dtype {

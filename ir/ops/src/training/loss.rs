@@ -9,7 +9,9 @@ use crate::tensor::{collapse_all, image_sizes, require_all, serial_numbers, shap
 /// How the losses of single labels combine.
 #[derive(Clone, Copy)]
 pub enum Reduction {
+    /// They stay apart.
     None,
+    /// Their sum.
     Sum,
     /// The sum over that of the labels' weights.
     Mean,

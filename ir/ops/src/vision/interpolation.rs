@@ -8,6 +8,7 @@ use crate::tensor::{image_sizes, positions};
 /// How a neighbour's weight falls with its distance.
 #[derive(Clone, Copy)]
 pub enum Filter {
+    /// From 1 at distance 0 to 0 at distance 1.
     Linear,
     /// Keys' cubic, with this slope at distance 1.
     Cubic(f64),
@@ -38,7 +39,9 @@ impl Filter {
 /// For each point, some positions on one axis and their weights, as floats `[taps, points...]`.
 #[derive(Clone, Copy)]
 pub struct Taps {
+    /// Whole numbers, which may lie outside the axis.
     pub position: Value,
+    /// The factor for the element at each position.
     pub weight: Value,
 }
 

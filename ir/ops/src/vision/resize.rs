@@ -19,9 +19,13 @@ const TIE: f64 = 1e-6;
 /// Which element a coordinate between two reads.
 #[derive(Clone, Copy)]
 pub enum Rounding {
+    /// The nearer, or the earlier of two as near.
     HalfDown,
+    /// The nearer, or the later of two as near.
     HalfUp,
+    /// The earlier.
     Floor,
+    /// The later.
     Ceil,
     /// `Ceil` on an axis that shrinks.
     FloorUnlessShrinking,
@@ -30,8 +34,11 @@ pub enum Rounding {
 /// How a value is read at a coordinate.
 #[derive(Clone, Copy)]
 pub enum Method {
+    /// It is one of the two elements around the coordinate.
     Nearest(Rounding),
+    /// It is a weighted sum of the elements around the coordinate.
     Filtered {
+        /// What gives the weights.
         filter: Filter,
         /// Widens the filter when shrinking, so that every element contributes.
         antialias: bool,
@@ -42,6 +49,7 @@ pub enum Method {
 
 /// Where the positions of the result lie in the input.
 #[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
 pub enum Mapping {
     /// The outer edges of the first elements meet.
     HalfPixel,
@@ -65,10 +73,13 @@ pub enum Mapping {
 /// The change to one axis.
 #[derive(Clone, Copy)]
 pub struct Resampling {
+    /// Which axis changes.
     pub axis: usize,
+    /// Its size in the result.
     pub size: Dim,
     /// An `f32` scalar. It is not quite the ratio of the sizes if `size` was rounded from it.
     pub scale: Value,
+    /// Where each of its new positions reads the input.
     pub mapping: Mapping,
 }
 

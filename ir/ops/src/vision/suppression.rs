@@ -11,6 +11,7 @@ use crate::tensor::{collapse_all, greatest_size, parts, pick, positions, shaped,
 
 /// What the four numbers of a box are.
 #[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
 pub enum BoxForm {
     /// Any two opposite corners.
     Corners,
@@ -46,6 +47,7 @@ impl BoxForm {
 /// Which boxes are kept.
 #[derive(Clone, Copy)]
 pub struct Suppression {
+    /// How the boxes are given.
     pub form: BoxForm,
     /// The most that are kept for one image and class.
     pub limit: Dim,

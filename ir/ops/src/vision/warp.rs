@@ -11,6 +11,7 @@ use crate::tensor::{add_bias, collapse, image_sizes, pick, positions, shaped, st
 /// What lies outside an image.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Surround {
+    /// Zeros.
     Zeros,
     /// The nearest edge.
     Border,
@@ -23,6 +24,7 @@ pub enum Surround {
 pub struct GridSampling {
     /// `None` reads the nearest pixel.
     pub filter: Option<Filter>,
+    /// What a point outside the image reads.
     pub surround: Surround,
     /// Whether -1 and 1 are the centres of the first and last pixels, and not their outer edges.
     pub align_corners: bool,

@@ -16,6 +16,7 @@ const MAX_MATRIX_LENGTH: usize = 1 << 14;
 /// Complex numbers, as two tensors of one shape.
 #[derive(Clone, Copy)]
 pub struct Complex {
+    /// The real parts.
     pub real: Value,
     /// `None` for real numbers.
     pub imaginary: Option<Value>,
@@ -67,7 +68,9 @@ impl Complex {
 /// A discrete Fourier transform along the last axis, which is cut or padded to its length.
 #[derive(Clone, Copy)]
 pub struct Fourier {
+    /// The number of samples in the signal.
     pub length: Dim,
+    /// Whether it takes a spectrum to a signal.
     pub inverse: bool,
     /// Whether the signal is real, and its spectrum only the half that does not repeat.
     pub one_sided: bool,

@@ -1,0 +1,8 @@
+//! Matrix products, inverses, and the Fourier transforms that are computed as products.
+
+mod einsum;
+mod elimination;
+pub mod signal;
+
+pub use einsum::einsum;
+pub use elimination::{determinant, inverse};
