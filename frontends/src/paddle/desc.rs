@@ -7,7 +7,8 @@ use pdc_ir::{ErrorKind, MAX_NESTING, Origin, Result, Scalar};
 use prost::Message;
 
 use super::program::{
-    Action, Argument, Call, Control, Declared, Draft, Feed, Program, Statement, Stored, Variable,
+    Action, Argument, Call, Control, Declared, Draft, Feed, ParsedProgram, Statement, Stored,
+    Variable,
 };
 use super::proto::{self, Attr, EarlyProgramDesc, OpDesc, ProgramDesc, ScalarDesc, Slot, VarDesc};
 use super::table::{Format, Operator, is_spelled, letters};
@@ -21,7 +22,7 @@ pub fn decodes(bytes: &[u8]) -> bool {
     ProgramDesc::decode(bytes).is_ok()
 }
 
-pub fn read(bytes: Bytes) -> Result<Program, Error> {
+pub fn read(bytes: Bytes) -> Result<ParsedProgram, Error> {
     let foreign = |cause: String| Error::Format { expected: "a Paddle program", cause };
     let desc = ProgramDesc::decode(&bytes[..]).map_err(|cause| {
         let early = EarlyProgramDesc::decode(bytes.clone()).unwrap_or_default();

@@ -10,7 +10,7 @@ use pdc_ops::tensor::{require_all, to_scalar};
 
 use super::liveness::{exposed, prune, written};
 use super::node::Node;
-use super::program::{Action, Call, Control, Feed, Program, Statement, Variable};
+use super::program::{Action, Call, Control, Feed, ParsedProgram, Statement, Variable};
 use super::{Options, invalid};
 use crate::items::loops::{Iteration, Loop};
 use crate::items::{Item, branch};
@@ -21,7 +21,7 @@ const MAX_REPEATS: usize = 64;
 
 /// `weights` has a tensor for each of the program's stored variables.
 pub fn import(
-    mut program: Program,
+    mut program: ParsedProgram,
     weights: Vec<Tensor>,
     options: &Options,
 ) -> Result<pdc_ir::Program> {

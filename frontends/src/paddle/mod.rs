@@ -27,7 +27,7 @@ pub use crate::Options;
 
 use crate::Error;
 use crate::files::{Reader, refuse_foreign};
-use program::Program;
+use program::ParsedProgram;
 
 /// Imports the model that a path names: its program file, its `.pdiparams` file, the prefix that
 /// the two share, or the folder that they are in.
@@ -58,7 +58,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(own.chain(files::combined_files(&path)).chain([path.clone()]).collect())
 }
 
-fn open(path: &Path) -> Result<(PathBuf, Program), Error> {
+fn open(path: &Path) -> Result<(PathBuf, ParsedProgram), Error> {
     let path = files::program_file(path)?;
     let bytes = Reader::COPYING.whole(&path)?;
     let program = read(bytes, files::has_extension(&path, "json"))?;
@@ -77,7 +77,7 @@ pub fn from_bytes(
     Ok(import::import(program, weights, options)?)
 }
 
-fn read(bytes: Bytes, is_json: bool) -> Result<Program, Error> {
+fn read(bytes: Bytes, is_json: bool) -> Result<ParsedProgram, Error> {
     refuse_lookalikes(&bytes)?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     // A ProgramDesc starts with a line feed and a length, which may be the code of a brace.

@@ -10,11 +10,12 @@ use super::table::{self, Format, Operator};
 use super::{invalid, unfit};
 use crate::{Error, Unsupported};
 
-/// A position in [`Program::names`].
+/// A position in [`ParsedProgram::names`].
 pub type Variable = usize;
 
+/// A Paddle program as read from a file of either format.
 #[derive(Default)]
-pub struct Program {
+pub struct ParsedProgram {
     pub names: Vec<String>,
     pub feeds: Vec<Feed>,
     /// The name of each output, and the variable that holds it at the end.
@@ -106,7 +107,7 @@ impl Action {
 /// A program that a reader is still adding to.
 #[derive(Default)]
 pub struct Draft {
-    pub program: Program,
+    pub program: ParsedProgram,
     missing: BTreeMap<String, Unsupported>,
 }
 
@@ -128,11 +129,11 @@ impl Draft {
     }
 
     /// Unsupported operators come before any other fault, which they may have caused.
-    pub fn finish(self, body: Result<Vec<Statement>>) -> Result<Program, Error> {
+    pub fn finish(self, body: Result<Vec<Statement>>) -> Result<ParsedProgram, Error> {
         if !self.missing.is_empty() {
             return Err(Error::Unsupported(self.missing.into_values().collect()));
         }
-        let mut program = Program { body: body?, ..self.program };
+        let mut program = ParsedProgram { body: body?, ..self.program };
         if program.fetches.is_empty() {
             return Err(unfit(
                 "the program fetches nothing, so it is no inference model: export one with \

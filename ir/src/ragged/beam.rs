@@ -1,7 +1,7 @@
 //! One step of beam search.
 
 use super::indices::{flatten, histogram, range, vector, with_count};
-use super::level::offsets_of;
+use super::partition::offsets_of;
 use super::{Pool, Ragged};
 use crate::formula::of;
 use crate::{Builder, Dim, Op, Result, Span, Value};

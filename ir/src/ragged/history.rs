@@ -1,7 +1,7 @@
 //! What a beam search records, and the hypotheses that are traced back through it.
 
 use super::indices::{flatten, range, rows_or_zeros, vector, with_count};
-use super::level::{Level, offsets_of};
+use super::partition::{Partition, offsets_of};
 use super::{Beam, Ragged};
 use crate::formula::of;
 use crate::{Builder, DType, Dim, Op, ReduceOp, Result, Type, Value};
@@ -88,7 +88,7 @@ impl History {
         let cells = (of(flatten(b, last)?) * shape[1] + range(b, shape[1])?).build(b)?;
         let offsets = offsets_of(b, counts)?;
         let entries = b.shape(scores)[0];
-        let last = Level { offsets, count: shape[0] * shape[1], entries }.members(b, cells)?;
+        let last = Partition { offsets, count: shape[0] * shape[1], entries }.members(b, cells)?;
 
         let scores = b.gather(scores, 0, last.rows)?;
         let sources = last.owners(b)?;

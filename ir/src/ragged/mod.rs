@@ -25,9 +25,9 @@ mod beam_loss;
 mod ctc;
 mod history;
 mod indices;
-mod level;
 mod movement;
 mod padding;
+mod partition;
 mod recurrence;
 mod reduction;
 mod route;
@@ -45,7 +45,7 @@ pub use search::{BeamSearch, Prefixes};
 
 use crate::formula::of;
 use crate::{Builder, DType, Dim, Result, Type, Value};
-use level::Level;
+use partition::Partition;
 
 /// Rows, and the offsets that divide them into sequences.
 ///
@@ -78,7 +78,7 @@ impl Ragged {
         let count = b.size(rows, 0)?;
         let fits = of(lengths).at_least(0.0) & of(lengths).at_most(count);
         b.require_all(fits, "sequence", "a length is negative, or above the number of rows")?;
-        let level = Level::from_lengths(b, lengths)?;
+        let level = Partition::from_lengths(b, lengths)?;
         b.require_equal(level.entries, count, "the lengths do not add up to the number of rows")?;
         Ok(Ragged::new(rows, [level.offsets]))
     }
@@ -143,14 +143,18 @@ impl Ragged {
         self.innermost(b)?.positions(b)
     }
 
-    fn innermost(&self, b: &Builder) -> Result<Level> {
+    fn innermost(&self, b: &Builder) -> Result<Partition> {
         self.level(b, self.offsets.len().saturating_sub(1))
     }
 
-    fn level(&self, b: &Builder, depth: usize) -> Result<Level> {
+    fn level(&self, b: &Builder, depth: usize) -> Result<Partition> {
         let missing = || b.error(format!("{} has no offsets at level {depth}", b.ty(self.rows)));
         let offsets = *self.offsets.get(depth).ok_or_else(missing)?;
-        Ok(Level { offsets, count: self.entries(b, depth)?, entries: self.entries(b, depth + 1)? })
+        Ok(Partition {
+            offsets,
+            count: self.entries(b, depth)?,
+            entries: self.entries(b, depth + 1)?,
+        })
     }
 
     /// How many sequences a level has or, below the last, how many rows there are.

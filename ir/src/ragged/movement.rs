@@ -1,7 +1,7 @@
 //! Operations that move rows. Each works out the number of every row's source, and gathers.
 
 use super::indices::{self, inverse, leading, range, rows_or, running_sums, vector, with_count};
-use super::level::{Level, ranges};
+use super::partition::{Partition, ranges};
 use super::{Ragged, require_same};
 use crate::formula::{Formula, of};
 use crate::{Builder, DType, Dim, Op, ReduceOp, Result, Value};
@@ -45,7 +45,7 @@ impl Ragged {
             let level = part.innermost(b)?;
             let message = format!("cannot join {count} sequences to {}", level.count);
             let offsets = with_count(b, level.offsets, count + 1, &message)?;
-            levels.push(Level { offsets, count, ..level });
+            levels.push(Partition { offsets, count, ..level });
         }
         let mut offsets = levels[0].offsets;
         for level in &levels[1..] {
@@ -95,7 +95,7 @@ impl Ragged {
         let keep = b.conform(keep, &[level.entries], "a filter needs one flag for each row")?;
         let ones = b.cast(keep, DType::I64)?;
         let lengths = b.apply(Op::SegmentReduce(ReduceOp::Sum), &[ones, level.offsets])?;
-        let kept = Level::from_lengths(b, lengths)?;
+        let kept = Partition::from_lengths(b, lengths)?;
         // The others all go to one more place, which is cut off.
         let places = of(keep).select(of(running_sums(b, ones)?) - 1.0, kept.entries).build(b)?;
         let sources = inverse(b, places, kept.entries + 1)?;

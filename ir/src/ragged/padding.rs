@@ -2,7 +2,7 @@
 
 use super::Ragged;
 use super::indices::{range, rows_or, vector, with_count};
-use super::level::ranges;
+use super::partition::ranges;
 use crate::formula::{Formula, of};
 use crate::{Builder, Dim, Result, Value};
 

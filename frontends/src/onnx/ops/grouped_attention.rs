@@ -18,7 +18,7 @@ pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, group_query)
     .with_note("no quantised or windowed cache, norms, `query_seqlens` or `qk` output")];
 
 /// Where the tokens of one call lie in their sequences. The tensors are `i64[batch]`.
-struct Step {
+struct Sequences {
     batch: Dim,
     /// How many queries each sequence has, padding included.
     length: Dim,
@@ -32,8 +32,8 @@ struct Step {
     cached: Value,
 }
 
-impl Step {
-    fn new(b: &mut Builder, n: &Node, queries: Value, keys: Value) -> Result<Step> {
+impl Sequences {
+    fn new(b: &mut Builder, n: &Node, queries: Value, keys: Value) -> Result<Sequences> {
         let [batch, length, _, _] = sizes(b, queries, "the queries")?;
         let new_keys = b.shape(keys)[1];
         let message = "there must be a key for each query, or no keys";
@@ -51,7 +51,7 @@ impl Step {
         let is_inside = of(start).min(last).at_least(0.0) & of(last).less(total);
         let message = "seqlens_k does not fit the queries, the cache and total_sequence_length";
         require_all(b, is_inside & of(cached).at_most(capacity), message)?;
-        Ok(Step { batch, length, total, start, last, cached })
+        Ok(Sequences { batch, length, total, start, last, cached })
     }
 
     /// One of its tensors, shaped to broadcast against tensors of heads and against scores.
@@ -101,22 +101,22 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         return Err(n.error("past keys and past values must come together"));
     }
     let [mut queries, mut keys, values] = grouped_heads(b, n)?;
-    let step = Step::new(b, n, queries, keys)?;
+    let sequences = Sequences::new(b, n, queries, keys)?;
     if n.flag("do_rotary", false)? {
-        let positions = step.positions(b, n.optional(9)?)?;
+        let positions = sequences.positions(b, n.optional(9)?)?;
         queries = rotated(b, n, queries, positions)?;
         keys = rotated(b, n, keys, positions)?;
     }
-    let present_keys = step.fill_cache(b, n.optional(3)?, keys)?;
-    let present_values = step.fill_cache(b, n.optional(4)?, values)?;
+    let present_keys = sequences.fill_cache(b, n.optional(3)?, keys)?;
+    let present_values = sequences.fill_cache(b, n.optional(4)?, values)?;
 
     let mut used = |cache: Value| {
-        let used = b.slice(cache, 2, Span::new(0, step.total))?;
+        let used = b.slice(cache, 2, Span::new(0, sequences.total))?;
         swap_heads(b, used)
     };
     let operands = [queries, used(present_keys)?, used(present_values)?];
     let mut attention = Attention::new(b, operands, nonzero(n, "scale")?)?;
-    mask(b, n, &step, &mut attention)?;
+    mask(b, n, &sequences, &mut attention)?;
     // The smooth softmax is a sink whose score is 0.
     let is_smooth = n.int("smooth_softmax", 0)? == 1;
     if let Some(sinks) = n.optional(11)?.or_else(|| is_smooth.then(|| b.scalar(DType::F32, 0))) {
@@ -146,9 +146,9 @@ fn rotated(b: &mut Builder, n: &Node, heads: Value, positions: Value) -> Result<
 }
 
 /// Lets each query see its own part of its sequence, with the node's bias.
-fn mask(b: &mut Builder, n: &Node, step: &Step, attention: &mut Attention) -> Result<()> {
-    let start = step.spread(b, step.start)?;
-    let last = step.spread(b, step.last)?;
+fn mask(b: &mut Builder, n: &Node, sequences: &Sequences, attention: &mut Attention) -> Result<()> {
+    let start = sequences.spread(b, sequences.start)?;
+    let last = sequences.spread(b, sequences.last)?;
     let (query, key) = attention.positions(b)?;
     let is_causal = n.flag("causal", true)?;
     let age = of(start) + query - key;
@@ -157,7 +157,7 @@ fn mask(b: &mut Builder, n: &Node, step: &Step, attention: &mut Attention) -> Re
         is_visible = is_visible & age.clone().at_least(0.0);
     }
 
-    let row = positions(b, 4, 1, step.total)?;
+    let row = positions(b, 4, 1, sequences.total)?;
     let mut is_used = of(row).at_most(last);
     if let window @ 0.. = n.int("local_window_size", -1)? {
         if !is_causal {
@@ -170,7 +170,7 @@ fn mask(b: &mut Builder, n: &Node, step: &Step, attention: &mut Attention) -> Re
 
     let Some(bias) = n.optional(10)? else { return attention.restrict(b, is_visible) };
     sizes::<4>(b, bias, "the attention bias")?;
-    let bias = b.slice(bias, 3, Span::new(0, step.total))?;
+    let bias = b.slice(bias, 3, Span::new(0, sequences.total))?;
     let bias = is_visible.select(bias, f64::NEG_INFINITY).build(b)?;
     attention.add(b, bias)
 }

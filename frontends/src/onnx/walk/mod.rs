@@ -30,8 +30,9 @@ pub fn lower<'a>(
     outputs: &[&'a str],
     fixed: &FixedRanks<'a>,
 ) -> Result<Scope<'a>> {
-    let step = |node: &'a NodeProto| Step { node, reads: node.reads().collect(), versions: 0 };
-    let steps: Vec<Step> = schedule(nodes, outputs)?.into_iter().map(step).collect();
+    let step =
+        |node: &'a NodeProto| ScheduledNode { node, reads: node.reads().collect(), versions: 0 };
+    let steps: Vec<ScheduledNode> = schedule(nodes, outputs)?.into_iter().map(step).collect();
     let mut last_read = HashMap::new();
     for (position, step) in steps.iter().enumerate() {
         last_read.extend(step.reads.iter().map(|&name| (name, position)));
@@ -49,7 +50,8 @@ pub fn lower<'a>(
     outcome.map(|()| scope)
 }
 
-struct Step<'a> {
+/// A node in the order of lowering, with the names that it reads.
+struct ScheduledNode<'a> {
     node: &'a NodeProto,
     reads: Vec<&'a str>,
     /// How often it has been lowered.
@@ -96,7 +98,7 @@ impl<'a> Path<'a> {
 }
 
 struct Walk<'a, 'w> {
-    steps: Vec<Step<'a>>,
+    steps: Vec<ScheduledNode<'a>>,
     /// The position of the last step that reads each name.
     last_read: HashMap<&'a str, usize>,
     outputs: HashSet<&'a str>,
@@ -162,7 +164,7 @@ impl<'a> Walk<'a, '_> {
 
     /// Lowers a step whose ranks are all decided, on the outermost path that has what it reads.
     fn lower(&mut self, position: usize) -> Result<()> {
-        let Step { node, ref reads, .. } = self.steps[position];
+        let ScheduledNode { node, ref reads, .. } = self.steps[position];
         let innermost = self.paths.len() - 1;
         let needed_depth = |name: &&str| match self.item(name) {
             Some(Item::AnyRank(_)) => innermost,
@@ -194,7 +196,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn lower_at(&mut self, depth: usize, position: usize) -> Result<()> {
-        let Step { node, ref reads, .. } = self.steps[position];
+        let ScheduledNode { node, ref reads, .. } = self.steps[position];
         for name in reads.clone() {
             self.capture(depth, name)?;
             self.paths[depth].settle(name, None)?;

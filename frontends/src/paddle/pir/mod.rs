@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use pdc_ir::{Origin, Result, Scalar};
 
 use super::program::{
-    Action, Argument, Call, Control, Declared, Draft, Feed, Program, Statement, Stored, Variable,
+    Action, Argument, Call, Control, Declared, Draft, Feed, ParsedProgram, Statement, Stored,
+    Variable,
 };
 use super::table::{self, Format};
 use super::{invalid, structural, unfit};
@@ -20,7 +21,7 @@ use json::{Block, Definition, File, Header, Op, Region};
 
 const NEWEST_VERSION: i64 = 4;
 
-pub fn read(text: &[u8]) -> Result<Program, Error> {
+pub fn read(text: &[u8]) -> Result<ParsedProgram, Error> {
     let foreign = |cause: String| Error::Format { expected: "a Paddle PIR program", cause };
     let malformed = |cause: serde_json::Error| foreign(cause.to_string());
     let Header { base_code } = serde_json::from_slice(text).map_err(malformed)?;

@@ -6,7 +6,7 @@ use crate::{Builder, Dim, Result, Span, Value};
 
 /// Divides so many `entries` into `count` sequences.
 #[derive(Clone, Copy)]
-pub(super) struct Level {
+pub(super) struct Partition {
     pub offsets: Value,
     pub count: Dim,
     pub entries: Dim,
@@ -20,18 +20,18 @@ pub(super) fn offsets_of(b: &mut Builder, lengths: Value) -> Result<Value> {
 
 /// For each `i`, the sequence of `lengths[i]` numbers that counts up from `starts[i]`.
 pub(super) fn ranges(b: &mut Builder, starts: Value, lengths: Value) -> Result<Ragged> {
-    let level = Level::from_lengths(b, lengths)?;
+    let level = Partition::from_lengths(b, lengths)?;
     let starts = level.spread(b, starts)?;
     let positions = level.positions(b)?;
     Ok(Ragged::new(b.add(starts, positions)?, [level.offsets]))
 }
 
-impl Level {
-    pub fn from_lengths(b: &mut Builder, lengths: Value) -> Result<Level> {
+impl Partition {
+    pub fn from_lengths(b: &mut Builder, lengths: Value) -> Result<Partition> {
         let offsets = offsets_of(b, lengths)?;
         let count = b.shape(lengths)[0];
         let end = b.slice(offsets, 0, Span::new(count, 1))?;
-        Ok(Level { offsets, count, entries: size(b, end)? })
+        Ok(Partition { offsets, count, entries: size(b, end)? })
     }
 
     pub fn starts(self, b: &mut Builder) -> Result<Value> {
