@@ -52,18 +52,18 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Timings {
     median_ms: f64,
     min_ms: f64,
     runs: usize,
     threads: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    profile: Option<Vec<Kernel>>,
+    profile: Option<Vec<KernelTiming>>,
 }
 
 /// One kernel's part in an average run.
 #[derive(Serialize)]
-struct Kernel {
+struct KernelTiming {
     kernel: String,
     /// The source nodes that it computes, the main one first.
     nodes: Vec<String>,
@@ -82,7 +82,7 @@ impl Arguments {
         if self.json { console::print_json(&report) } else { console::print(report.text()) }
     }
 
-    fn measure(&mut self) -> Result<Report> {
+    fn measure(&mut self) -> Result<Timings> {
         let mut sizes = BTreeMap::new();
         if self.inputs.is_empty() && ModelFormat::of(&self.model)? == ModelFormat::Artifact {
             sizes = self.compiling.all_options()?.dims;
@@ -110,7 +110,7 @@ impl Arguments {
         }
         times.sort_unstable();
         let runs = times.len();
-        Ok(Report {
+        Ok(Timings {
             median_ms: milliseconds((times[(runs - 1) / 2] + times[runs / 2]) / 2),
             min_ms: milliseconds(times[0]),
             runs,
@@ -159,7 +159,12 @@ fn trace(session: &mut Session, feed: &Feed, reset: bool) -> Result<Trace> {
 }
 
 /// Every kernel that ran, the slowest first.
-fn profile(session: &mut Session, feed: &Feed, time: Duration, reset: bool) -> Result<Vec<Kernel>> {
+fn profile(
+    session: &mut Session,
+    feed: &Feed,
+    time: Duration,
+    reset: bool,
+) -> Result<Vec<KernelTiming>> {
     #[derive(Default)]
     struct Totals {
         calls: f64,
@@ -183,7 +188,7 @@ fn profile(session: &mut Session, feed: &Feed, time: Duration, reset: bool) -> R
     let runs = runs.len() as f64;
     let all_ms: f64 = totals.values().map(|total| total.ms).sum();
     let per_ms = |amount: f64, ms: f64| if ms > 0.0 { amount / ms } else { 0.0 };
-    let kernels = totals.into_iter().map(|((kernel, nodes), total)| Kernel {
+    let kernels = totals.into_iter().map(|((kernel, nodes), total)| KernelTiming {
         kernel,
         nodes,
         calls: total.calls / runs,
@@ -191,26 +196,26 @@ fn profile(session: &mut Session, feed: &Feed, time: Duration, reset: bool) -> R
         share: per_ms(total.ms, all_ms),
         gflops: per_ms(total.flops, total.ms) / 1e6,
     });
-    let mut kernels: Vec<Kernel> = kernels.collect();
+    let mut kernels: Vec<KernelTiming> = kernels.collect();
     kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
     Ok(kernels)
 }
 
-impl Report {
+impl Timings {
     fn text(&self) -> String {
-        let Report { median_ms, min_ms, .. } = self;
+        let Timings { median_ms, min_ms, .. } = self;
         let runs = counted(self.runs, "run");
         let threads = counted(self.threads, "thread");
         let headline = format!("median {median_ms:.4} ms, min {min_ms:.4} ms, {runs}, {threads}");
         let Some(kernels) = &self.profile else { return headline };
         let mut rows =
             vec![["ms", "share", "GFLOP/s", "calls", "kernel", "source nodes"].map(String::from)];
-        rows.extend(kernels.iter().map(Kernel::row));
+        rows.extend(kernels.iter().map(KernelTiming::row));
         format!("{headline}\n\n{}", console::table(&rows, 4))
     }
 }
 
-impl Kernel {
+impl KernelTiming {
     fn row(&self) -> [String; 6] {
         let nodes = match &self.nodes[..] {
             [main, rest @ ..] if rest.len() > 1 => format!("{main} and {} more", rest.len()),

@@ -7,8 +7,9 @@ use pdc_driver::Result;
 use pdc_driver::check::{self, Failure};
 
 use crate::console::{self, counted};
+use crate::fault;
 use crate::flags::{Compiling, Resources};
-use crate::{Status, fault};
+use crate::status::Status;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use pdc_driver::tensors::{self, Named};
+use pdc_driver::tensors::Named;
 use pdc_driver::{Compiled, Result, Source};
 
 use crate::destinations::{Destinations, check_room};
 use crate::flags::{Compiling, usage};
-use crate::inputs::{Feed, InputFiles};
+use crate::inputs::{Feed, InputFiles, named_outputs};
 use crate::rewriting::output_errors;
 use crate::{console, progress};
 
@@ -79,6 +79,5 @@ fn symbol_for(object: &Path) -> String {
 
 fn outputs(compiled: &Compiled, given: &Named) -> Result<Named> {
     let model = compiled.model()?;
-    let outputs = model.run(Feed::new(given.clone(), &model)?.views())?;
-    outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
+    named_outputs(&model.run(Feed::new(given.clone(), &model)?.views())?)
 }

@@ -21,7 +21,7 @@ pub struct Arguments {
     after: Option<String>,
     /// The notation
     #[arg(long, default_value = "text")]
-    format: Format,
+    format: Notation,
     /// Write a file. A graph as text is then a whole model, with its large weights beside it
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum Notation {
     /// pdc's own text form
     Text,
     /// Graphviz, for graphs only
@@ -51,14 +51,14 @@ impl Arguments {
         };
         destinations.check(&self.model, self.inputs.paths())?;
         let dump = match self.format {
-            Format::Html => {
+            Notation::Html => {
                 Dump::Text(self.page().map_err(|error| error.in_file(&self.model))?.to_string())
             }
             _ if !self.inputs.is_empty() => {
                 return Err(usage("inputs serve only to time the kernels for --format html"));
             }
-            Format::Text => self.dump()?,
-            Format::Dot => match self.dump()? {
+            Notation::Text => self.dump()?,
+            Notation::Dot => match self.dump()? {
                 Dump::Graph(program) => Dump::Text(pdc_ir::dot(&program)),
                 _ => return Err(usage("this stage is no graph: use --format text")),
             },
@@ -72,7 +72,7 @@ impl Arguments {
     /// Whether the result is a graph as text, which has its weights beside it.
     fn writes_model(&self) -> Result<bool> {
         let is_graph = |stage: &String| PASSES.iter().any(|pass| pass.name == stage);
-        Ok(matches!(self.format, Format::Text)
+        Ok(matches!(self.format, Notation::Text)
             && self.after.as_ref().is_none_or(is_graph)
             && ModelFormat::of(&self.model)? != ModelFormat::Artifact)
     }

@@ -34,7 +34,7 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Status;
+    use crate::status::Status;
 
     #[test]
     fn a_panic_is_a_fault_with_its_message_and_place() {

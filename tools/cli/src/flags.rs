@@ -150,7 +150,7 @@ impl Compiling {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Running")]
 pub struct Resources {
     /// How many threads may work [default: one for each CPU]
@@ -181,6 +181,11 @@ impl Resources {
             Some(threads) => model.with_threads(threads.into()),
             None => model,
         }
+    }
+
+    /// Like [`configure`](Self::configure), with so many `threads` unless a flag says otherwise.
+    pub fn configure_with_default(&self, model: Model, threads: usize) -> Model {
+        self.configure(model.with_threads(threads))
     }
 }
 

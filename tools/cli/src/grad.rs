@@ -32,7 +32,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self) -> Result<()> {
-        if !self.output.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdir")) {
+        if !pdc_files::has_extension(&self.output, "pdir") {
             return Err(usage("the output is a model in text form: its name must end in .pdir"));
         }
         Destinations::default().models([&self.output]).check(&self.model, [])?;

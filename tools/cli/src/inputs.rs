@@ -8,7 +8,7 @@ use pdc_driver::tensors::{self, Named};
 use pdc_driver::{Error, ErrorKind, Result};
 use pdc_format::ragged;
 use pdc_ir::{DType, Scalar, Symbol, Tensor};
-use pdc_runtime::{Model, Size, TensorInfo, TensorView};
+use pdc_runtime::{Model, Outputs, Size, TensorInfo, TensorView};
 
 use crate::console;
 
@@ -85,6 +85,11 @@ impl Feed {
     pub fn views(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
         self.0.iter().map(|(name, tensor)| (name.as_str(), tensor.view()))
     }
+}
+
+/// Copies the outputs of a run, with their names.
+pub fn named_outputs(outputs: &Outputs) -> Result<Named> {
+    outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
 }
 
 /// The size of a symbolic dim that first appears on a first axis, which is mostly a batch.

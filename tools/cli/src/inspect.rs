@@ -34,7 +34,7 @@ impl Arguments {
         if self.json { console::print_json(&report.json()) } else { console::print(report.text()) }
     }
 
-    fn examine(&self) -> Result<Report> {
+    fn examine(&self) -> Result<Description> {
         let given = self.inputs.read()?;
         let model = self.running.resources.configure(self.compiling.model(&self.model)?);
         let mut memory = None;
@@ -42,16 +42,16 @@ impl Arguments {
             let feed = Feed::new(given, &model)?;
             memory = Some(self.running.session(&model).profile(feed.views())?.memory);
         }
-        Ok(Report { model, memory })
+        Ok(Description { model, memory })
     }
 }
 
-struct Report {
+struct Description {
     model: Model,
     memory: Option<MemoryProfile>,
 }
 
-impl Report {
+impl Description {
     fn signature(&self) -> [(&'static str, &[TensorInfo]); 3] {
         let model = &self.model;
         [("inputs", model.inputs()), ("outputs", model.outputs()), ("states", model.states())]

@@ -19,6 +19,7 @@ mod mapped;
 mod progress;
 mod rewriting;
 mod run;
+mod status;
 mod summary;
 mod train;
 
@@ -26,7 +27,8 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-use pdc_driver::{ErrorKind, Result};
+use pdc_driver::Result;
+use status::Status;
 
 /// Compiles tensor programs to native code, and runs them.
 #[derive(Parser)]
@@ -63,24 +65,6 @@ enum Command {
 
 const EXIT_STATUSES: &str =
     "Exit status: 0 done, 1 bad or unsupported input, 2 wrong usage, 3 a fault in pdc.";
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
-    Done = 0,
-    BadInput = 1,
-    Usage = 2,
-    Fault = 3,
-}
-
-impl From<ErrorKind> for Status {
-    fn from(kind: ErrorKind) -> Status {
-        match kind {
-            ErrorKind::Internal => Status::Fault,
-            ErrorKind::Usage => Status::Usage,
-            _ => Status::BadInput,
-        }
-    }
-}
 
 impl Command {
     fn execute(self) -> Result<Status> {

@@ -46,7 +46,7 @@ pub fn report_lost_pages() {
             // SAFETY: a signal handler may make both calls, and the message has that length.
             unsafe {
                 libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
-                libc::_exit(crate::Status::BadInput as libc::c_int);
+                libc::_exit(crate::status::Status::BadInput as libc::c_int);
             }
         }
     }

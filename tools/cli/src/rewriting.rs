@@ -9,7 +9,7 @@ use pdc_passes::{NarrowedWeight, Tie, WeightFormat};
 use crate::console::{self, counted};
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FormatName {
+enum WeightFormatName {
     /// Half the size
     F16,
     /// A quarter of the size, with a scale for each output channel
@@ -20,7 +20,7 @@ enum FormatName {
 pub struct Rewriting {
     /// Store the weights smaller, and report the error
     #[arg(long, value_name = "FORMAT")]
-    weights: Option<FormatName>,
+    weights: Option<WeightFormatName>,
     /// Keep an output in the model, as an input of the next run. A * matches the same text in both
     #[arg(long = "state", value_name = "OUTPUT=INPUT", value_parser = parse_tie)]
     ties: Vec<Tie>,
@@ -48,8 +48,8 @@ impl Rewriting {
         options.ties.clone_from(&self.ties);
         options.unpad.clone_from(&self.unpad);
         options.weights = self.weights.map(|name| match name {
-            FormatName::F16 => WeightFormat::F16,
-            FormatName::Int8 => WeightFormat::Int8,
+            WeightFormatName::F16 => WeightFormat::F16,
+            WeightFormatName::Int8 => WeightFormat::Int8,
         });
     }
 }

@@ -60,8 +60,7 @@ impl Arguments {
         let model = self.running.resources.configure(self.compiling.model(&self.model)?);
         self.check_format(model.outputs().iter().map(|it| (it.name.as_str(), it.dtype)))?;
         let feed = Feed::new(given, &model)?;
-        let outputs = self.running.session(&model).run(feed.views())?;
-        outputs.iter().map(|(name, it)| Ok((name.into(), tensors::from_runtime(it)?))).collect()
+        inputs::named_outputs(&self.running.session(&model).run(feed.views())?)
     }
 
     fn interpret(&self, mut given: Named) -> Result<Named> {

@@ -16,5 +16,5 @@ pub mod safetensors;
 
 pub use array::{Array, invalid};
 pub use foreign::Foreign;
-pub use read::{map, open, read};
+pub use read::{has_extension, map, open, read};
 pub use replace::{Sink, replace, replace_regular};

@@ -1,4 +1,4 @@
-//! Bringing a whole file into memory.
+//! Opening a file, and bringing all of it into memory.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -39,4 +39,9 @@ pub fn read(path: &Path) -> io::Result<Bytes> {
 pub unsafe fn map(path: &Path) -> io::Result<Bytes> {
     // SAFETY: the caller promises that the file stays as it is.
     Ok(Bytes::from_owner(unsafe { Mmap::map(&open(path)?) }?))
+}
+
+/// Whether a file's name ends in this extension, in either case.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }

@@ -29,7 +29,7 @@ struct Buffer {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Report<'a> {
+pub(crate) struct BufferReport<'a> {
     #[serde(flatten)]
     buffer: &'a Buffer,
     offset: u64,
@@ -71,7 +71,7 @@ impl Arena {
     }
 
     /// The buffers that hold anything, at the offsets that a run gives them.
-    pub fn report(&self, sizes: &Sizes, runs: impl Fn(usize) -> bool) -> Vec<Report<'_>> {
+    pub fn report(&self, sizes: &Sizes, runs: impl Fn(usize) -> bool) -> Vec<BufferReport<'_>> {
         let mut ends = Vec::<u64>::new();
         let mut reports = Vec::new();
         for buffer in &self.0 {
@@ -79,7 +79,7 @@ impl Arena {
             let bytes = sizes.of(buffer.bytes);
             ends.push(offset.saturating_add(bytes.next_multiple_of(ALIGNMENT as u64)));
             if bytes > 0 && (buffer.born..=buffer.dies).any(&runs) {
-                reports.push(Report { buffer, offset, bytes });
+                reports.push(BufferReport { buffer, offset, bytes });
             }
         }
         reports

@@ -31,9 +31,9 @@ pub(crate) enum Family {
     Signature,
 }
 
-/// One step of the way from the whole graph to an item.
+/// One scope on the path from the whole graph to an item.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Step {
+pub(crate) struct PathSegment {
     pub name: String,
     /// Whether it enters a loop or a branch.
     pub is_region: bool,
@@ -55,7 +55,7 @@ pub(crate) struct Item {
     #[serde(skip)]
     pub label: String,
     #[serde(skip)]
-    pub path: Vec<Step>,
+    pub path: Vec<PathSegment>,
 }
 
 pub(crate) fn collect(program: &Program, unit: Unit, origins: &mut Origins) -> Vec<Item> {
@@ -90,7 +90,13 @@ struct Collector<'a> {
 impl Collector<'_> {
     /// Adds a graph that is at `path`, inside a node of the scope `outer`, given the items behind
     /// its inputs. Returns those behind its outputs.
-    fn graph(&mut self, graph: &Graph, inputs: &[usize], path: &[Step], outer: &str) -> Vec<usize> {
+    fn graph(
+        &mut self,
+        graph: &Graph,
+        inputs: &[usize],
+        path: &[PathSegment],
+        outer: &str,
+    ) -> Vec<usize> {
         let mut sources = vec![0; graph.value_count()];
         graph.inputs().iter().zip(inputs).for_each(|(input, &item)| sources[input.index()] = item);
         let mut open: Option<(&Origin, usize)> = None;
@@ -100,7 +106,7 @@ impl Collector<'_> {
                 sources[node.results[0].index()] = reads[0];
                 continue;
             }
-            let path = [path, &steps(node.origin.scope(), outer)].concat();
+            let path = [path, &path_segments(node.origin.scope(), outer)].concat();
             if matches!(node.op, Op::If { .. } | Op::While(_)) {
                 reads = self.regions(node, &reads, &path);
             }
@@ -136,26 +142,26 @@ impl Collector<'_> {
 
     /// Adds the regions of a loop or a branch, and returns what the node itself then reads: its
     /// condition, and what they yield.
-    fn regions(&mut self, node: &Node, operands: &[usize], path: &[Step]) -> Vec<usize> {
+    fn regions(&mut self, node: &Node, operands: &[usize], path: &[PathSegment]) -> Vec<usize> {
         let titles: &[_] = if let Op::If { .. } = node.op { &["then", "else"] } else { &["body"] };
         let mut reads = vec![operands[0]];
         for (region, title) in node.op.regions().into_iter().zip(titles) {
             let name = format!("{} {title}", last_part(node.origin.name()));
-            let path = [path, &[Step { name, is_region: true }]].concat();
+            let path = [path, &[PathSegment { name, is_region: true }]].concat();
             reads.extend(self.graph(region, &operands[1..], &path, node.origin.scope()));
         }
         reads
     }
 
     fn terminal(&mut self, role: &str, name: &str, graph: &Graph, value: Value) -> usize {
-        let path = vec![Step { name: format!("{role}s"), is_region: false }];
+        let path = vec![PathSegment { name: format!("{role}s"), is_region: false }];
         let position = self.add(&Origin::new(role, name), role, path);
         let item = &mut self.items[position];
         (item.drawn, item.family, item.ty) = (true, Family::Signature, graph.ty(value).to_string());
         position
     }
 
-    fn add(&mut self, origin: &Origin, title: &str, path: Vec<Step>) -> usize {
+    fn add(&mut self, origin: &Origin, title: &str, path: Vec<PathSegment>) -> usize {
         self.items.push(Item {
             origin: self.origins.position(origin),
             title: title.into(),
@@ -192,10 +198,10 @@ fn needed(graph: &Graph) -> Vec<bool> {
 }
 
 /// The parts of a scope, after those that it shares with `outer`.
-fn steps(scope: &str, outer: &str) -> Vec<Step> {
+fn path_segments(scope: &str, outer: &str) -> Vec<PathSegment> {
     let shared = parts(scope).zip(parts(outer)).take_while(|(a, b)| a == b).count();
     let own = parts(scope).skip(shared).take(MAX_SCOPE_DEPTH);
-    own.map(|name| Step { name: name.into(), is_region: false }).collect()
+    own.map(|name| PathSegment { name: name.into(), is_region: false }).collect()
 }
 
 fn parts(scope: &str) -> impl DoubleEndedIterator<Item = &str> {

@@ -38,7 +38,7 @@ struct Kernel {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Report<'a> {
+pub(crate) struct KernelReport<'a> {
     #[serde(flatten)]
     kernel: &'a Kernel,
     /// The generated functions that it launches.
@@ -48,7 +48,7 @@ pub(crate) struct Report<'a> {
     cost: Option<Cost>,
 }
 
-impl Report<'_> {
+impl KernelReport<'_> {
     /// Whether a measured run never launched it.
     pub fn was_skipped(&self) -> bool {
         self.cost.is_some_and(|cost| cost.calls == 0)
@@ -118,10 +118,10 @@ impl Kernels {
         sizes: &Sizes,
         source_map: &SourceMap,
         timing: Option<&Timing>,
-    ) -> Vec<Report<'_>> {
+    ) -> Vec<KernelReport<'_>> {
         let reports = self.all.iter().map(|kernel| {
             let launches = source_map.launches(&kernel.body);
-            Report {
+            KernelReport {
                 kernel,
                 listings: launches.iter().map(|&(_, listing)| listing).collect(),
                 bytes: kernel.traffic(sizes),

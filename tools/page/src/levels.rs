@@ -18,11 +18,12 @@ pub(crate) struct Drawing {
     title: String,
     items: Vec<Item>,
     /// The whole graph first.
-    levels: Vec<Level>,
+    levels: Vec<NestingLevel>,
 }
 
+/// The picture of one scope: its members as boxes, and a port for each value that enters or leaves.
 #[derive(Default, Serialize)]
-struct Level {
+struct NestingLevel {
     label: String,
     parent: Option<usize>,
     /// How many items it holds, at any depth.
@@ -69,7 +70,7 @@ impl Drawing {
         let size = members.iter().map(|member| member.size).sum();
         let mut routes = vec![Vec::new(); items.len()];
         let mut drawing = Drawing { title: title.into(), items, levels: Vec::new() };
-        drawing.add(Level { size, ..Level::default() }, members, &[], &mut routes);
+        drawing.add(NestingLevel { size, ..NestingLevel::default() }, members, &[], &mut routes);
 
         for (reader, item) in drawing.items.iter().enumerate() {
             for &source in &item.reads {
@@ -90,7 +91,7 @@ impl Drawing {
     /// Adds a level and those within it, and notes the boxes that lead to each of their items.
     fn add(
         &mut self,
-        level: Level,
+        level: NestingLevel,
         members: Vec<Member>,
         route: &[Place],
         routes: &mut [Vec<Place>],
@@ -107,8 +108,13 @@ impl Drawing {
                 Content::Scope { members, is_region } => {
                     let level = self.levels.len();
                     self.levels[here].boxes.push(Occupant::Scope { level });
-                    let inner =
-                        Level { label, parent: Some(here), size, is_region, ..Level::default() };
+                    let inner = NestingLevel {
+                        label,
+                        parent: Some(here),
+                        size,
+                        is_region,
+                        ..NestingLevel::default()
+                    };
                     self.add(inner, members, &route, routes);
                 }
             }
@@ -118,7 +124,7 @@ impl Drawing {
 
 /// Draws an edge in the innermost level that holds both its ends, and through a port in each level
 /// that holds only one. An item that is not drawn has no route.
-fn connect(levels: &mut [Level], [source, reader]: [usize; 2], [from, to]: [&[Place]; 2]) {
+fn connect(levels: &mut [NestingLevel], [source, reader]: [usize; 2], [from, to]: [&[Place]; 2]) {
     let Some(fork) = from.iter().zip(to).position(|(a, b)| a != b) else { return };
     levels[from[fork].0].edges.insert((from[fork].1, to[fork].1));
     for &(level, position) in &from[fork + 1..] {
@@ -131,7 +137,7 @@ fn connect(levels: &mut [Level], [source, reader]: [usize; 2], [from, to]: [&[Pl
     }
 }
 
-impl Level {
+impl NestingLevel {
     /// The box by which the result of `source` enters or leaves. A new one leads to `item`.
     fn port(&mut self, source: usize, item: usize, enters: bool) -> usize {
         let side = usize::from(enters);

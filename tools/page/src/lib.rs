@@ -29,7 +29,7 @@ use arena::Arena;
 use items::Unit;
 use kernels::Kernels;
 use levels::Drawing;
-use passes::History;
+use passes::PassHistory;
 use sizes::Sizes;
 pub use timing::Timing;
 use wording::Origins;
@@ -64,7 +64,7 @@ pub struct Recorder<'a> {
     processor: Processor,
     opening_at: Option<&'static str>,
     origins: Origins,
-    history: History,
+    history: PassHistory,
     /// The result of the latest pass.
     latest: Program,
     /// Why each kernel ends where it does.
@@ -94,7 +94,7 @@ struct Facts {
     origins: Origins,
     /// The model, the kernels, and then any stage that was asked for.
     graphs: Vec<Drawing>,
-    history: History,
+    history: PassHistory,
     /// The name and the text of each generated function.
     listings: Vec<(String, String)>,
 }
@@ -104,8 +104,8 @@ struct Data<'a> {
     #[serde(flatten)]
     facts: &'a Facts,
     sizes: Vec<(&'static str, i64)>,
-    kernels: Vec<kernels::Report<'a>>,
-    buffers: Vec<arena::Report<'a>>,
+    kernels: Vec<kernels::KernelReport<'a>>,
+    buffers: Vec<arena::BufferReport<'a>>,
     timing: Option<&'a Timing>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Recorder<'a> {
         opening_at: Option<&'static str>,
     ) -> Recorder<'a> {
         let mut origins = Origins::default();
-        let history = History::starting_from(imported, &mut origins);
+        let history = PassHistory::starting_from(imported, &mut origins);
         Recorder {
             imported,
             processor,

@@ -15,15 +15,15 @@ use crate::wording::{Origins, Table, summary};
 type Entry = (usize, usize);
 
 #[derive(Default, Serialize)]
-pub(crate) struct History {
+pub(crate) struct PassHistory {
     lines: Table<String>,
-    passes: Vec<Run>,
+    passes: Vec<PassRun>,
     #[serde(skip)]
     latest: Vec<Entry>,
 }
 
 #[derive(Serialize)]
-struct Run {
+struct PassRun {
     name: &'static str,
     summary: &'static str,
     /// How many ops there were.
@@ -41,9 +41,9 @@ struct Change {
     added: Vec<usize>,
 }
 
-impl History {
-    pub fn starting_from(program: &Program, origins: &mut Origins) -> History {
-        let mut history = History::default();
+impl PassHistory {
+    pub fn starting_from(program: &Program, origins: &mut Origins) -> PassHistory {
+        let mut history = PassHistory::default();
         history.latest = history.entries(program.graph(), origins);
         history
     }
@@ -59,7 +59,7 @@ impl History {
         for (origin, line) in surplus(&after, &before) {
             changes.entry(origin).or_insert_with(|| blank(origin)).added.push(line);
         }
-        self.passes.push(Run {
+        self.passes.push(PassRun {
             name,
             summary: Pass::named(name).map_or("", |pass| pass.summary),
             before: before.len(),

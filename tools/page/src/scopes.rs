@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::items::{Item, Step};
+use crate::items::{Item, PathSegment};
 
 /// A larger scope is cut into parts.
 const MAX_MEMBERS: usize = 48;
@@ -33,24 +33,24 @@ pub(crate) fn tree(items: &[Item]) -> Vec<Member> {
 /// Arranges items whose paths agree up to `depth`.
 fn members(items: &[Item], chosen: Vec<usize>, depth: usize) -> Vec<Member> {
     let total = chosen.len();
-    let mut groups: Vec<(Option<&Step>, Vec<usize>)> = Vec::new();
+    let mut groups: Vec<(Option<&PathSegment>, Vec<usize>)> = Vec::new();
     let mut positions = HashMap::new();
     for item in chosen {
-        let step = items[item].path.get(depth);
-        let position =
-            step.map_or(groups.len(), |step| *positions.entry(step).or_insert(groups.len()));
+        let segment = items[item].path.get(depth);
+        let position = segment
+            .map_or(groups.len(), |segment| *positions.entry(segment).or_insert(groups.len()));
         if position == groups.len() {
-            groups.push((step, Vec::new()));
+            groups.push((segment, Vec::new()));
         }
         groups[position].1.push(item);
     }
 
     let siblings = groups.len() - usize::from(total > 0);
     let mut found = Vec::new();
-    for (step, group) in groups {
+    for (segment, group) in groups {
         let first = &items[group[0]];
         let size = group.len();
-        let Some(Step { name, is_region }) = step else {
+        let Some(PathSegment { name, is_region }) = segment else {
             let content = Content::Item(group[0]);
             found.push(Member { label: first.label.clone(), content, size });
             continue;

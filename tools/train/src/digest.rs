@@ -11,14 +11,14 @@ pub(crate) struct Digest(Hasher);
 
 /// What a digest needs to know of some bytes that another worker has read.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Part {
+pub(crate) struct PartialChecksum {
     checksum: u32,
     bytes: u64,
 }
 
-impl Part {
-    pub fn of(bytes: &[u8]) -> Part {
-        Part { checksum: crc32fast::hash(bytes), bytes: bytes.len() as u64 }
+impl PartialChecksum {
+    pub fn of(bytes: &[u8]) -> PartialChecksum {
+        PartialChecksum { checksum: crc32fast::hash(bytes), bytes: bytes.len() as u64 }
     }
 }
 
@@ -38,7 +38,11 @@ impl Digest {
     }
 
     /// Adds a tensor as [`tensors`](Self::tensors) would, but reads only the `parts` of its elements.
-    pub fn tensor_in_parts(self, entry: Entry, parts: impl Iterator<Item = Part>) -> Digest {
+    pub fn tensor_in_parts(
+        self,
+        entry: Entry,
+        parts: impl Iterator<Item = PartialChecksum>,
+    ) -> Digest {
         let Digest(mut hasher) = self.heading(entry);
         hasher.update(&(entry.bytes.len() as u64).to_le_bytes());
         parts.for_each(|it| hasher.combine(&Hasher::new_with_initial_len(it.checksum, it.bytes)));

@@ -2,7 +2,8 @@
 //!
 //! A [`Model`] is an imported program, or is written with the [`layers`]. A [`Recipe`] adds a loss
 //! and an optimiser, and [`Step`] joins forward pass, backward pass and update into one program.
-//! A [`Trainer`] compiles that, and runs it on batch after batch.
+//! A [`Trainer`] compiles that, and runs it on batch after batch. A [`job`] does all of that
+//! from files, as `pdc train` does.
 //!
 //! ```
 //! use pdc_driver::Options;
@@ -35,6 +36,7 @@ mod data;
 mod digest;
 mod history;
 mod init;
+pub mod job;
 pub mod layers;
 pub mod loss;
 pub mod optimiser;

@@ -2,11 +2,30 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pdc_driver::Result;
+use pdc_ir::DType;
+use pdc_train::job::Reporter;
 use pdc_train::{Event, History, Step};
 
-use crate::console;
+use crate::{console, inputs};
 
 const TEMPLATE: &str = "{prefix} [{bar:30}] {pos}/{len} steps, {eta} left, {msg}";
+
+pub struct ConsoleReporter;
+
+impl Reporter for ConsoleReporter {
+    fn note(&self, text: &str) {
+        console::remark("note", text);
+    }
+
+    fn note_rounding(&self, input: &str, dtype: DType) {
+        inputs::note_rounding(input, dtype);
+    }
+
+    fn observer(&self, epochs: u64, batches: u64) -> impl FnMut(Event, &History) -> Result<()> {
+        let progress = Progress::new(epochs, batches);
+        move |event, history| progress.show(event, history)
+    }
+}
 
 pub fn list_parameters(step: &Step) -> Result<()> {
     let mut rows = Vec::new();
@@ -28,20 +47,20 @@ pub fn list_parameters(step: &Step) -> Result<()> {
 }
 
 /// A line for each epoch, and a bar if standard error is a terminal.
-pub struct Progress {
+struct Progress {
     bar: ProgressBar,
     epochs: u64,
 }
 
 impl Progress {
-    pub fn new(epochs: u64, batches: u64) -> Progress {
+    fn new(epochs: u64, batches: u64) -> Progress {
         let style = ProgressStyle::with_template(TEMPLATE).expect("the template is well formed");
         let bar = ProgressBar::new(epochs.saturating_mul(batches));
         let bar = bar.with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
         Progress { bar, epochs }
     }
 
-    pub fn show(&self, event: Event, history: &History) -> Result<()> {
+    fn show(&self, event: Event, history: &History) -> Result<()> {
         let Progress { bar, epochs } = self;
         let done = history.epochs().len();
         let steps = history.steps();

@@ -47,9 +47,7 @@ impl Format {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Format::Npy),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Format::Npz),
             // Protobuf messages have no mark of their own.
-            _ if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("pb")) => {
-                Ok(Format::OnnxTensor)
-            }
+            _ if pdc_files::has_extension(path, "pb") => Ok(Format::OnnxTensor),
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Format::Safetensors),
             [0x80, 2..=5, ..] => Err(invalid("this is a Python pickle: save with numpy.savez")),
             _ => Err(invalid("not a .npy, .npz or .safetensors file")),

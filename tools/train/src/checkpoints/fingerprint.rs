@@ -16,7 +16,8 @@ const LAZY: &str = "lazy updating";
 /// Settings such as `batch size`, with their values in words.
 type Settings = BTreeMap<String, String>;
 
-/// It leaves out what changes no step's meaning: epochs, validation, workers and recomputation.
+/// What identifies a run. It leaves out the settings that change the result of no step:
+/// epochs, validation, workers and recomputation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     /// A checksum of the untrained model's initializers.
@@ -24,14 +25,14 @@ pub(crate) struct Fingerprint {
     /// A checksum of its graph, which another `release` may import or print differently.
     graph: String,
     release: String,
-    /// What the states and the position in the data are meaningless without.
+    /// The settings that must stay, since the saved states or the position in the data depend on them.
     fixed: Settings,
     /// What a user may change on the way, as after a run has diverged.
     adjustable: Settings,
 }
 
 impl Fingerprint {
-    /// All workers must call it, and have the same tables.
+    /// All workers must call this together, since they share the work of reading sharded tables.
     pub fn new(step: &Step, data: &dyn Batches, worker: &Worker) -> Result<Fingerprint> {
         let Recipe { loss, optimiser, output, label, train, freeze, seed, .. } = step.recipe();
         let Optimiser { rule, schedule, warm_up, weight_decay, decoupled, .. } = optimiser;
@@ -103,7 +104,7 @@ fn differences<'a>(saved: &'a Settings, now: &'a Settings) -> impl Iterator<Item
     })
 }
 
-/// Of the weights and the graph of the untrained model.
+/// The checksums of the weights and of the graph of the untrained model.
 fn checksums(step: &Step, worker: &Worker) -> Result<(String, String)> {
     let model = step.untrained();
     let mut weights = BTreeMap::new();

@@ -93,11 +93,11 @@ impl Trainer {
     pub fn fit(&mut self, mut fit: Fit) -> Result<()> {
         let is_alone = self.worker.workers() == 1;
         if !is_alone {
-            self.worker.agree(self.conduct(&fit))?;
+            self.worker.agree(self.shared_settings(&fit))?;
         }
         fit.checkpoints = fit.checkpoints.filter(|_| self.worker.is_leader());
-        let saving = fit.checkpoints.map(Saving::of).transpose()?;
-        let saving = self.worker.hear_all(&saving)?.swap_remove(0);
+        let saving = fit.checkpoints.map(CheckpointLocation::of).transpose()?;
+        let saving = self.worker.all_gather(&saving)?.swap_remove(0);
         let latest = saving.as_ref().and_then(|saving| saving.latest.as_ref());
         if let Some(recipe) = latest.and_then(|it| file::adapt(it.as_ref(), self.step.recipe())) {
             self.follow(&recipe)?;
@@ -108,13 +108,15 @@ impl Trainer {
         };
         self.worker.agree(fingerprint.settings())?;
 
-        let mut course = Course { trainer: self, fit, fingerprint, saving, has_news: false };
-        course.resume()?;
-        course.run()
+        let mut training =
+            TrainingLoop { trainer: self, fit, fingerprint, saving, is_unsaved: false };
+        training.resume()?;
+        training.run()
     }
 
-    /// What workers must agree on to stay in step, though a resumed run may change it.
-    fn conduct(&self, fit: &Fit) -> Vec<(String, String)> {
+    /// The settings that all workers must share, besides those in the fingerprint. A resumed run
+    /// may change them.
+    fn shared_settings(&self, fit: &Fit) -> Vec<(String, String)> {
         let recipe = self.step.recipe();
         let tables = self.step.tables();
         let validation = fit.validation.map(|data| {
@@ -138,31 +140,31 @@ impl Trainer {
 
 /// What worker 0 tells the others of its checkpoints.
 #[derive(Serialize, Deserialize)]
-struct Saving {
+struct CheckpointLocation {
     folder: OsString,
     interval: Option<NonZeroU64>,
     latest: Option<OsString>,
 }
 
-impl Saving {
-    fn of(checkpoints: &Checkpoints) -> Result<Saving> {
+impl CheckpointLocation {
+    fn of(checkpoints: &Checkpoints) -> Result<CheckpointLocation> {
         let folder = checkpoints.folder().into();
         let latest = checkpoints.latest()?.map(Into::into);
-        Ok(Saving { folder, interval: checkpoints.interval(), latest })
+        Ok(CheckpointLocation { folder, interval: checkpoints.interval(), latest })
     }
 }
 
 /// One call of [`Trainer::fit`].
-struct Course<'t, 'f> {
+struct TrainingLoop<'t, 'f> {
     trainer: &'t mut Trainer,
     fit: Fit<'f>,
     fingerprint: Fingerprint,
-    saving: Option<Saving>,
+    saving: Option<CheckpointLocation>,
     /// Whether the run has moved on since it was last saved.
-    has_news: bool,
+    is_unsaved: bool,
 }
 
-impl Course<'_, '_> {
+impl TrainingLoop<'_, '_> {
     fn resume(&mut self) -> Result<()> {
         let Some(path) = self.saving.as_mut().and_then(|saving| saving.latest.take()) else {
             return self.trainer.check_unspoiled();
@@ -190,7 +192,8 @@ impl Course<'_, '_> {
     fn run(&mut self) -> Result<()> {
         // A run that has reached its end needs no room.
         let has_steps = (self.trainer.history.epochs().len() as u64) < self.fit.epochs;
-        if let Some(Saving { folder, .. }) = self.saving.as_ref().filter(|_| has_steps) {
+        if let Some(CheckpointLocation { folder, .. }) = self.saving.as_ref().filter(|_| has_steps)
+        {
             self.trainer.rehearse_saving(folder.as_ref())?;
         }
         if let Some(data) = self.fit.validation {
@@ -201,7 +204,7 @@ impl Course<'_, '_> {
             self.train(epoch)?;
             let metrics = self.fit.validation.map(|data| self.validate(data)).transpose()?;
             let results = self.trainer.history.record_epoch(metrics);
-            self.has_news = true;
+            self.is_unsaved = true;
             if self.saving.as_ref().is_some_and(|saving| saving.interval.is_none()) {
                 self.save()?;
             }
@@ -224,7 +227,7 @@ impl Course<'_, '_> {
                 error.during(format_args!("batch {batch} of epoch {}", epoch + 1))
             })?;
             profile.iter().try_for_each(|profile| self.report(Event::Profiled(profile)))?;
-            self.has_news = true;
+            self.is_unsaved = true;
             if interval.is_some_and(|steps| self.trainer.history.steps() % steps == 0) {
                 self.save()?;
             }
@@ -245,9 +248,11 @@ impl Course<'_, '_> {
     }
 
     fn save(&mut self) -> Result<()> {
-        if let Some(Saving { folder, .. }) = self.saving.as_ref().filter(|_| self.has_news) {
+        if let Some(CheckpointLocation { folder, .. }) =
+            self.saving.as_ref().filter(|_| self.is_unsaved)
+        {
             self.trainer.save(folder.as_ref(), self.fit.checkpoints, &self.fingerprint)?;
-            self.has_news = false;
+            self.is_unsaved = false;
         }
         Ok(())
     }

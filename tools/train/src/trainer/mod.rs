@@ -146,8 +146,8 @@ impl Trainer {
         let Some(loss) = loss else {
             return Err(Error::new(ErrorKind::Data, "there are no batches to evaluate"));
         };
-        let terms = self.worker.add_up(terms)?.max(1.0);
-        let mean = |own: f64| self.worker.add_up(own).map(|sum| sum / terms);
+        let terms = self.worker.all_reduce(terms)?.max(1.0);
+        let mean = |own: f64| self.worker.all_reduce(own).map(|sum| sum / terms);
         Ok(Metrics { loss: mean(loss)?, accuracy: accuracy.map(mean).transpose()? })
     }
 

@@ -72,8 +72,8 @@ impl Trainer {
             let path = shard_path(folder, steps, rank, workers);
             checksum = Some(publish(&path, rules, &(), unpadded.collect())?);
         }
-        // Hearing from a worker also says that its states are finite.
-        let shards = self.worker.hear_all(&checksum)?.into_iter().flatten().collect();
+        // A worker that gets this far has also found its states finite.
+        let shards = self.worker.all_gather(&checksum)?.into_iter().flatten().collect();
         let run = Run { fingerprint: fingerprint.clone(), history: self.history.clone(), shards };
         checkpoints.map_or(Ok(()), |checkpoints| checkpoints.save(rules, &run, common))
     }

@@ -54,8 +54,8 @@ impl Worker {
         self.rank() == 0
     }
 
-    /// What each worker says, in their order. So it returns only once all have come this far.
-    pub(crate) fn hear_all<T: Serialize + DeserializeOwned>(&self, own: &T) -> Result<Vec<T>> {
+    /// Gives every worker the value of each, in order of rank. It returns only once all have called it.
+    pub(crate) fn all_gather<T: Serialize + DeserializeOwned>(&self, own: &T) -> Result<Vec<T>> {
         let garbled = |cause| {
             let cause = format!("the workers do not understand each other ({cause}): use one pdc");
             Error::new(ErrorKind::Data, cause)
@@ -77,7 +77,7 @@ impl Worker {
     }
 
     /// The sum of all workers' numbers.
-    pub(crate) fn add_up(&self, own: f64) -> Result<f64> {
+    pub(crate) fn all_reduce(&self, own: f64) -> Result<f64> {
         let exchange = Exchange::AllReduce(DType::F64);
         let sum = self.communicator.exchange(&exchange, &own.to_ne_bytes())?;
         let garbled = |_| Error::new(ErrorKind::Data, "the workers' sum is not one number");
@@ -86,7 +86,7 @@ impl Worker {
 
     /// Names the first setting in which a worker differs from worker 0.
     pub(crate) fn agree(&self, settings: Vec<(String, String)>) -> Result<()> {
-        let all = self.hear_all(&settings)?;
+        let all = self.all_gather(&settings)?;
         let value = |rank: usize, name: &str| {
             all[rank].iter().find(|it| it.0 == name).map_or("none", |(_, value)| value)
         };

@@ -8,7 +8,7 @@ use pdc_ir::Tensor;
 use super::Worker;
 use crate::Table;
 use crate::data::examples::rows_of;
-use crate::digest::Part;
+use crate::digest::PartialChecksum;
 
 impl Worker {
     /// The rows of a table that it keeps.
@@ -22,12 +22,14 @@ impl Worker {
         &self,
         name: &str,
         table: &Tensor,
-    ) -> Result<impl Iterator<Item = Part>> {
+    ) -> Result<impl Iterator<Item = PartialChecksum>> {
         let rank = self.rank();
         let workers = self.workers();
-        let part = |rank| Part::of(rows_of(table, Table::block(table.shape()[0], rank, workers)));
+        let part = |rank| {
+            PartialChecksum::of(rows_of(table, Table::block(table.shape()[0], rank, workers)))
+        };
         let next = |rank: usize| (rank + 1) % workers;
-        let parts = self.hear_all(&[part(rank), part(next(rank))])?;
+        let parts = self.all_gather(&[part(rank), part(next(rank))])?;
         if let Some(odd) = (0..workers).find(|&it| parts[it][1] != parts[next(it)][0]) {
             let other = next(odd);
             let cause =

@@ -29,14 +29,14 @@ pub struct Mpi {
     workers: usize,
     local_rank: usize,
     /// How many workers may run on just the CPUs that this one may.
-    rivals: usize,
+    workers_on_same_cpus: usize,
     patience: Duration,
     /// The lock lets one thread at a time call MPI. It holds nothing once the job has been left.
     /// Dropping it would wait for workers that may be lost, and free buffers that MPI still uses.
-    open: Mutex<Option<ManuallyDrop<Open>>>,
+    open: Mutex<Option<ManuallyDrop<Connection>>>,
 }
 
-struct Open {
+struct Connection {
     unfinished: HashMap<u64, Request>,
     tickets: u64,
     spares: Spares,
@@ -58,11 +58,16 @@ impl Mpi {
         let workers = world.size() as usize;
         let host = world.split_shared(world.rank());
         let local_rank = host.rank() as usize;
-        let rivals = host.split_by_color(binding()).map_or(1, |same| same.size() as usize);
-        let open =
-            Open { unfinished: HashMap::new(), tickets: 0, spares: Spares::default(), universe };
+        let workers_on_same_cpus =
+            host.split_by_color(binding()).map_or(1, |same| same.size() as usize);
+        let open = Connection {
+            unfinished: HashMap::new(),
+            tickets: 0,
+            spares: Spares::default(),
+            universe,
+        };
         let open = Some(ManuallyDrop::new(open)).into();
-        Ok(Mpi { rank, workers, local_rank, rivals, patience, open })
+        Ok(Mpi { rank, workers, local_rank, workers_on_same_cpus, patience, open })
     }
 
     /// This worker's number among those on its host.
@@ -72,7 +77,8 @@ impl Mpi {
 
     /// This worker's share of the CPUs that the launcher lets it use, which is at least 1.
     pub fn threads(&self) -> usize {
-        (thread::available_parallelism().map_or(1, NonZeroUsize::get) / self.rivals).max(1)
+        (thread::available_parallelism().map_or(1, NonZeroUsize::get) / self.workers_on_same_cpus)
+            .max(1)
     }
 
     /// Waits for all workers, and finalises MPI. Call it on the thread that joined.
@@ -91,13 +97,13 @@ impl Mpi {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<ManuallyDrop<Open>>> {
+    fn lock(&self) -> MutexGuard<'_, Option<ManuallyDrop<Connection>>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn with_open<T>(
         &self,
-        act: impl FnOnce(&mut Open) -> Result<T, RunError>,
+        act: impl FnOnce(&mut Connection) -> Result<T, RunError>,
     ) -> Result<T, RunError> {
         let left = || RunError::Exchange("this worker has left its MPI job".into());
         act(self.lock().as_mut().ok_or_else(left)?)

@@ -1,4 +1,4 @@
-//! What `pdc train --trace` writes.
+//! The times of the latest steps, for a trace.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use pdc_driver::{Result, Trace};
 use pdc_runtime::Profile;
-use pdc_train::{Event, History};
+
+use crate::{Event, History};
 
 const MAX_STEPS: usize = 1000;
 
 #[derive(Default)]
-pub struct Timeline {
+pub(super) struct Timeline {
     /// The numbers of the latest steps, and when they ended.
     ends: VecDeque<(u64, Instant)>,
     profile: Option<Profile>,

@@ -1,35 +1,35 @@
-//! The arrays that `pdc train` reads, and whether they suit the step.
+//! The arrays that a job reads, and whether they suit the step.
 
 use std::fmt::Display;
-use std::path::Path;
 
 use pdc_driver::tensors::{self, Named};
 use pdc_driver::{Error, ErrorKind, Result};
 use pdc_ir::{DType, Dim, Program};
-use pdc_train::{Dataset, Recipe};
 
-use crate::inputs;
+use super::settings::DataFile;
+use crate::Dataset;
 
 /// What every set of data must have.
-pub struct Needs<'a> {
+pub(super) struct Requirements<'a> {
     pub model: &'a Program,
-    pub recipe: &'a Recipe,
     /// The names of the label and its offsets.
     pub labels: Vec<String>,
     pub batch: usize,
+    pub workers: usize,
 }
 
-impl Needs<'_> {
-    /// Reads what `flag` gives, and keeps the arrays that the step takes. The others go in `notes`.
+impl Requirements<'_> {
+    /// Reads the files, and keeps the arrays that the step takes. Each other array gets a note.
+    /// Messages call the files by their `flag`.
     pub fn dataset(
         &self,
         flag: &str,
-        sources: &[String],
+        files: &[DataFile],
         notes: &mut Vec<String>,
     ) -> Result<Dataset> {
         let refuse =
             |cause: &dyn Display| Error::new(ErrorKind::Data, format_args!("in {flag}, {cause}"));
-        let mut arrays = read(sources)?;
+        let mut arrays = read(files)?;
         tensors::name_lone_array(&mut arrays, self.required().map(|it| (it.as_str(), false)));
         let found: Vec<&String> = arrays.iter().map(|(name, _)| name).collect();
         if let Some(name) = self.required().find(|name| !found.contains(name)) {
@@ -57,7 +57,7 @@ impl Needs<'_> {
     fn check_batch_size(&self, dataset: &Dataset) -> Result<(), String> {
         let examples = dataset.examples();
         let batch = self.batch.min(dataset.examples());
-        let workers = self.recipe.workers;
+        let workers = self.workers;
         let levels = self.model.input_levels();
         let inputs: Vec<_> = self.model.typed_inputs().collect();
         for (position, (input, ty)) in inputs.iter().enumerate() {
@@ -84,33 +84,25 @@ impl Needs<'_> {
     }
 }
 
-/// Reads each `FILE` of named arrays, and maps each `NAME=FILE.npy`.
-fn read(sources: &[String]) -> Result<Named> {
+fn read(files: &[DataFile]) -> Result<Named> {
     let mut arrays = Named::new();
-    for source in sources {
-        match split(source) {
-            (Some(name), path) => arrays.push((name.into(), tensors::map_array(path)?)),
-            (None, path) => arrays.extend(tensors::read(path)?),
+    for DataFile { name, path } in files {
+        match name {
+            Some(name) => arrays.push((name.clone(), tensors::map_array(path)?)),
+            None => arrays.extend(tensors::read(path)?),
         }
     }
     Ok(arrays)
 }
 
-/// The parts of `[NAME=]FILE`.
-pub fn split(source: &str) -> (Option<&str>, &str) {
-    // A path may have an `=` too, as in `fold=1/train.npz`.
-    let named = source.split_once('=').filter(|_| !Path::new(source).exists());
-    named.map_or((None, source), |(name, path)| (Some(name), path))
-}
-
-/// Says which arrays each batch will round.
-pub fn note_rounding(dataset: &Dataset, step: &Program) {
+/// The inputs of a step whose `f64` arrays each batch will round, with the types that they get.
+pub(super) fn rounded_inputs<'a>(
+    dataset: &Dataset,
+    step: &'a Program,
+) -> impl Iterator<Item = (&'a str, DType)> {
     let is_wide = |name: &str| {
         dataset.arrays().iter().any(|(it, array)| it == name && array.dtype() == DType::F64)
     };
-    for (input, ty) in step.typed_inputs() {
-        if ty.dtype.is_float() && ty.dtype != DType::F64 && is_wide(&input.name) {
-            inputs::note_rounding(&input.name, ty.dtype);
-        }
-    }
+    let inputs = step.typed_inputs().map(|(input, ty)| (input.name.as_str(), ty.dtype));
+    inputs.filter(move |&(name, dtype)| dtype.is_float() && dtype != DType::F64 && is_wide(name))
 }
