@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use pdc_files::has_extension;
 use pdc_ir::Tensor;
 
 use super::program::Stored;
@@ -39,10 +40,6 @@ fn is_fluid(path: &Path) -> bool {
 
 fn is_called(path: &Path, names: [&str; 2]) -> bool {
     names.iter().any(|name| path.ends_with(name))
-}
-
-pub(super) fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 /// A prefix may have dots of its own.

@@ -61,7 +61,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
 fn open(path: &Path) -> Result<(PathBuf, ParsedProgram), Error> {
     let path = files::program_file(path)?;
     let bytes = Reader::COPYING.whole(&path)?;
-    let program = read(bytes, files::has_extension(&path, "json"))?;
+    let program = read(bytes, pdc_files::has_extension(&path, "json"))?;
     Ok((path, program))
 }
 

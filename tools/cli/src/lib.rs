@@ -28,6 +28,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use pdc_driver::Result;
+
 use status::Status;
 
 /// Compiles tensor programs to native code, and runs them.

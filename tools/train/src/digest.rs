@@ -1,9 +1,8 @@
 //! Checksums, which tell damage and honest mistakes but not forgery.
 
 use crc32fast::Hasher;
-use serde::{Deserialize, Serialize};
-
 use pdc_files::safetensors::Entry;
+use serde::{Deserialize, Serialize};
 
 /// A CRC-32 of a sequence of fields, each preceded by its length as a little-endian `u64`.
 #[derive(Default)]

@@ -6,6 +6,9 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use pdc_driver::tensors::Named;
+use pdc_driver::{Error, Result};
+use pdc_files::safetensors::{self, Entry, Notes};
 use pdc_ir::Tensor;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,9 +17,6 @@ use super::fingerprint::Fingerprint;
 use super::refusal;
 use crate::digest::Digest;
 use crate::{History, Recipe, Rules};
-use pdc_driver::tensors::Named;
-use pdc_driver::{Error, Result};
-use pdc_files::safetensors::{self, Entry, Notes};
 
 /// The versions have one layout, and differ in the rules that their runs follow.
 const VERSIONS: [(&str, Rules); 2] = [("1", Rules::V1), ("2", Rules::V2)];

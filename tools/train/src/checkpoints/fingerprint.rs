@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use pdc_driver::Result;
+use pdc_files::safetensors::Entry;
 use pdc_ir::{Graph, Op, Origin, Tensor, text};
 use serde::{Deserialize, Serialize};
 
 use super::refusal;
 use crate::digest::Digest;
 use crate::{Batches, Optimiser, Recipe, Step, Worker};
-use pdc_driver::Result;
-use pdc_files::safetensors::Entry;
 
 const LAZY: &str = "lazy updating";
 

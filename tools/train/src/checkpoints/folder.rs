@@ -5,13 +5,13 @@ use std::io;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
+use pdc_driver::{Error, ErrorKind, Result};
 use pdc_files::draft::Draft;
+use pdc_files::safetensors::Entry;
 use serde::Serialize;
 
 use super::file::{self, Run};
 use crate::{Recipe, Rules};
-use pdc_driver::{Error, ErrorKind, Result};
-use pdc_files::safetensors::Entry;
 
 const PREFIX: &str = "step-";
 const SUFFIX: &str = ".safetensors";

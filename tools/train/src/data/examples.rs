@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use pdc_format::ragged::{self, Entries, offsets_name};
-use pdc_ir::{DType, Tensor};
-
 use pdc_driver::tensors::{Named, convert};
 use pdc_driver::{Error, ErrorKind, Result};
+use pdc_format::ragged::{self, Entries, offsets_name};
+use pdc_ir::{DType, Tensor};
 
 /// Arrays that are known to have the same number of examples, which is at least 1.
 #[derive(Clone, Debug)]

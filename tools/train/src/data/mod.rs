@@ -6,14 +6,14 @@ mod shuffle;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use pdc_driver::tensors::Named;
+use pdc_driver::{Error, ErrorKind, Result};
+use pdc_files::safetensors::Entry;
 use pdc_format::random_key;
 use pdc_ir::Tensor;
 
 use crate::digest::Digest;
 use examples::Examples;
-use pdc_driver::tensors::Named;
-use pdc_driver::{Error, ErrorKind, Result};
-use pdc_files::safetensors::Entry;
 use shuffle::Shuffle;
 
 /// Where batches come from. A batch has a tensor for each input of the step, with one example at

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::History;
 use pdc_driver::{Error, Result};
+
+use super::History;
 
 const WIDTH: f64 = 720.0;
 const HEIGHT: f64 = 400.0;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::path::Path;
 
+use pdc_driver::{Error, ErrorKind, Result};
 use pdc_runtime::Profile;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,6 @@ use super::prefetch::for_each_batch;
 use crate::checkpoints::fingerprint::Fingerprint;
 use crate::checkpoints::{file, refusal};
 use crate::{Batches, Checkpoints, Epoch, History, Metrics, Trainer};
-use pdc_driver::{Error, ErrorKind, Result};
 
 /// What a [`Fit`] tells its observer.
 #[derive(Clone, Copy, Debug)]

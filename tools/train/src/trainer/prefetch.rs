@@ -3,11 +3,11 @@
 use std::sync::mpsc;
 use std::thread;
 
+use pdc_driver::tensors;
+use pdc_driver::{Error, ErrorKind, Result};
 use pdc_runtime::{Tensor, TensorInfo, TensorView};
 
 use crate::{Batches, Loss, Share, Step, Worker};
-use pdc_driver::tensors;
-use pdc_driver::{Error, ErrorKind, Result};
 
 /// How many finished batches may wait.
 const AHEAD: usize = 2;

@@ -7,7 +7,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use pdc_driver::tensors::{self, Named};
+use pdc_driver::{Error, Result};
 use pdc_files::draft::Draft;
+use pdc_files::safetensors::Entry;
 use pdc_ir::{State, Tensor};
 
 use super::tables::padded;
@@ -17,9 +20,6 @@ use crate::checkpoints::folder::{publish, shard_path};
 use crate::checkpoints::refusal;
 use crate::data::examples::rows_of;
 use crate::{Checkpoints, Table, Trainer};
-use pdc_driver::tensors::{self, Named};
-use pdc_driver::{Error, Result};
-use pdc_files::safetensors::Entry;
 
 impl Trainer {
     /// Finds out whether this worker could write its part of a checkpoint in a `folder`.

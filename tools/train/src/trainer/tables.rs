@@ -5,13 +5,13 @@ use std::io::{self, Seek, SeekFrom, Write};
 
 use bytes::Bytes;
 use memmap2::Mmap;
+use pdc_driver::{Error, Result};
 use pdc_files::draft::Draft;
 use pdc_ir::{Program, Tensor};
 use pdc_runtime::workers::Exchange;
 
 use crate::data::examples::rows_of;
 use crate::{Table, Trainer, Worker};
-use pdc_driver::{Error, Result};
 
 /// About the most that worker 0 receives at once while it gathers a table.
 const ROUND_BYTES: usize = 16 << 20;

@@ -8,12 +8,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pdc_driver::{Error, ErrorKind, Result};
 use pdc_ir::DType;
 use pdc_runtime::workers::{Communicator, Exchange, replicas};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use pdc_driver::{Error, ErrorKind, Result};
 
 /// One of the workers that train a model together.
 #[derive(Clone)]

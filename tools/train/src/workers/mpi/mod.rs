@@ -13,10 +13,10 @@ use std::{fmt, fs, thread};
 use mpi::Threading;
 use mpi::environment::Universe;
 use mpi::topology::{Color, Communicator as _, SimpleCommunicator};
+use pdc_driver::{Error, ErrorKind, Result};
 use pdc_runtime::Error as RunError;
 use pdc_runtime::workers::{Communicator, Exchange};
 
-use pdc_driver::{Error, ErrorKind, Result};
 use request::{Request, Spares};
 
 /// A wait that has lasted this long is for a worker and not for the network, so it may doze.
