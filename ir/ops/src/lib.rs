@@ -7,7 +7,7 @@
 //!
 //! | Module | Operators |
 //! |---|---|
-//! | [`tensor`] | slices, reshapes, indexing, padding, ranges, searches and checks of shapes |
+//! | [`tensor`] | slices, reshapes, indexing, padding, ranges, reductions, searches and checks of shapes |
 //! | [`math`] | elementwise functions and random numbers |
 //! | [`linalg`] | einsum, determinants, inverses and Fourier transforms |
 //! | [`loops`] | counted loops, and loops over time |
@@ -16,7 +16,7 @@
 //! | [`vision`] | resizing, grid sampling, regions of interest and non-maximum suppression |
 //! | [`recurrent`] | RNN, GRU and LSTM layers, and Viterbi decoding |
 //! | [`quantize`] | linear quantisation |
-//! | [`training`] | losses, and changes to gradients |
+//! | [`training`] | losses, the formulas of optimisers, and changes to gradients |
 //!
 //! Operators on sequences of different lengths are in [`pdc_ir::ragged`].
 

@@ -2,7 +2,11 @@
 
 use pdc_ir::formula::{Formula, of};
 use pdc_ir::ragged::Ragged;
-use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
+use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Type, Value};
+use pdc_ops::math::{widen, working_type};
+use pdc_ops::tensor::search::first_where;
+use pdc_ops::tensor::{collapse, collapse_all, pick};
+use pdc_ops::training::loss as ops;
 
 use crate::optimiser::setting;
 
@@ -51,8 +55,7 @@ fn unchecked_cross_entropy(b: &mut Builder, logits: Value, labels: Value) -> Res
     let log_probabilities = b.apply(Op::LogSoftmax { axis }, &[logits])?;
     // Unlike a gather, a mask has a gradient that fuses with the softmax's.
     let picked = of(classes).equal(column).select(-of(log_probabilities), 0.0).build(b)?;
-    let losses = b.reduce(ReduceOp::Sum, picked, &[axis])?;
-    b.squeeze(losses, &[axis])
+    collapse(b, ReduceOp::Sum, picked, &[axis])
 }
 
 /// The cross-entropy between the sigmoid of `logits` and the probabilities in `labels`.
@@ -75,18 +78,13 @@ pub fn squared_error(b: &mut Builder, x: Value, labels: Value) -> Result<Value> 
 pub fn huber(b: &mut Builder, x: Value, labels: Value, delta: f64) -> Result<Value> {
     setting::positive("the delta of the Huber loss", delta)?;
     let labels = fit_like(b, labels, x)?;
-    let distance = (of(x) - labels).abs().build(b)?;
-    let near = of(distance) * distance * 0.5;
-    let far = (of(distance) - 0.5 * delta) * delta;
-    of(distance).at_most(delta).select(near, far).build(b)
+    ops::huber(b.sub(x, labels)?, delta).build(b)
 }
 
 /// With `z = x * (2 * label - 1)`: `-4z` below -1, `(1 - z)^2` up to 1, and 0 from there.
 pub fn modified_huber(b: &mut Builder, x: Value, labels: Value) -> Result<Value> {
     let labels = fit_like(b, labels, x)?;
-    let z = (of(x) * (of(labels) * 2.0 - 1.0)).build(b)?;
-    let shortfall = (1.0 - of(z)).max(0.0).build(b)?;
-    of(z).less(-1.0).select(of(z) * -4.0, of(shortfall) * shortfall).build(b)
+    ops::modified_huber(ops::agreement(x, labels).build(b)?).build(b)
 }
 
 /// `max(0, margin - label * (first - second))`: a label of 1 ranks `first` higher, and -1 `second`.
@@ -99,7 +97,7 @@ pub fn margin_rank(
     setting::not_negative("the margin", margin)?;
     let lead = b.sub(first, second)?;
     let labels = fit_like(b, labels, lead)?;
-    (margin - of(labels) * lead).max(0.0).build(b)
+    ops::hinge(of(labels) * lead, margin).build(b)
 }
 
 /// The mean of all elements, as a scalar.
@@ -111,8 +109,7 @@ pub fn mean(b: &mut Builder, x: Value) -> Result<Value> {
 /// Like [`mean`], but 0 if there are no elements.
 fn mean_or_zero(b: &mut Builder, x: Value) -> Result<Value> {
     let count = b.ty(x).count();
-    let sum = b.reduce(ReduceOp::Sum, x, &Vec::from_iter(0..b.rank(x)))?;
-    let sum = b.reshape(sum, &[])?;
+    let sum = collapse_all(b, ReduceOp::Sum, x)?;
     (of(sum) / of(count).max(1.0)).build(b)
 }
 
@@ -216,7 +213,7 @@ impl Loss {
         output: &Ragged,
         labels: Option<&Ragged>,
     ) -> Result<(Value, Option<Value>)> {
-        let x = b.cast(output.rows, working_type(b.dtype(output.rows)))?;
+        let x = widen(b, output.rows)?;
         let Some(ragged) = labels else { return Ok((b.reshape(x, &[])?, None)) };
         let shares_offsets = !output.offsets.is_empty() && !matches!(self, Loss::Ctc { .. });
         let labels = if shares_offsets { output.align(b, ragged)? } else { ragged.rows };
@@ -229,7 +226,8 @@ impl Loss {
             Loss::SigmoidCrossEntropy => (sigmoid_cross_entropy(b, x, labels)?, Some(same_side())),
             Loss::ModifiedHuber => (modified_huber(b, x, labels)?, Some(same_side())),
             Loss::MarginRank { margin } => {
-                let scores = [score(b, x, 0)?, score(b, x, 1)?];
+                let axis = b.rank(x) - 1;
+                let scores = [pick(b, x, axis, 0)?, pick(b, x, axis, 1)?];
                 let is_right = ((of(scores[0]) - scores[1]) * labels).greater(0.0);
                 (margin_rank(b, scores, labels, margin)?, Some(is_right))
             }
@@ -247,11 +245,6 @@ impl Loss {
     }
 }
 
-/// The type to compute and accumulate in: 16-bit floats are too coarse.
-pub(crate) fn working_type(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
-}
-
 /// Dense logits are sequences of one length.
 fn frames(b: &mut Builder, logits: Ragged) -> Result<Ragged> {
     let &[sequences, length, classes] = b.shape(logits.rows) else { return Ok(logits) };
@@ -259,19 +252,13 @@ fn frames(b: &mut Builder, logits: Ragged) -> Result<Ragged> {
     Ok(Ragged::new(b.reshape(logits.rows, &[sequences * length, classes])?, [offsets]))
 }
 
-fn score(b: &mut Builder, scores: Value, position: usize) -> Result<Value> {
-    let axis = b.rank(scores) - 1;
-    let column = b.slice(scores, axis, Span::new(position, 1))?;
-    b.squeeze(column, &[axis])
-}
-
-/// The first position of the greatest element along the last axis.
+/// The first position of the greatest element along the last axis. A row with a NaN has none, and
+/// so matches no label.
 fn arg_max(b: &mut Builder, x: Value) -> Result<Value> {
     let shape = b.shape(x).to_vec();
     let axis = b.rank(x) - 1;
     let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
     let positions = b.iota(&shape, axis)?;
-    let candidates = of(x).equal(greatest).select(positions, shape[axis]).build(b)?;
-    let first = b.reduce(ReduceOp::Min, candidates, &[axis])?;
+    let first = first_where(b, of(x).equal(greatest), positions, axis)?;
     b.squeeze(first, &[axis])
 }

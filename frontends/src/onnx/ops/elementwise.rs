@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Sin", 7, |b, n| unary(b, n, UnaryOp::Sin)),
     one("Cos", 7, |b, n| unary(b, n, UnaryOp::Cos)),
     one("Atan", 7, |b, n| unary(b, n, UnaryOp::Atan)),
-    one("Erf", 9, |b, n| real(b, n, |x| Formula::Unary(UnaryOp::Erf, of(x).into()))),
+    one("Erf", 9, |b, n| real(b, n, math::erf)),
     one("Tan", 7, |b, n| real(b, n, math::tan)),
     one("Asin", 7, |b, n| real(b, n, math::asin)),
     one("Acos", 7, |b, n| real(b, n, math::acos)),

@@ -1,8 +1,9 @@
 //! Products and convolutions into which ONNX Runtime's optimiser has fused their neighbours.
 
 use pdc_ir::formula::of;
+use pdc_ops::math::scaled;
 use pdc_ops::nn::activation::Activation;
-use pdc_ops::tensor::{add_bias, shaped};
+use pdc_ops::tensor::{add_bias, shaped, transpose_matrices};
 
 use super::activation::by_name;
 use super::conv::convolve;
@@ -53,15 +54,12 @@ fn fused_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
         if moves_batch {
             x = b.move_axis(x, 0, rows)?;
         }
-        if transposes { b.move_axis(x, rows, rows + 1) } else { Ok(x) }
+        if transposes { transpose_matrices(b, x) } else { Ok(x) }
     };
     let left = side(0, "A")?;
     let right = side(1, "B")?;
     let product = b.matmul(left, right)?;
-    match n.float("alpha", 1.0)? {
-        1.0 => Ok(product),
-        alpha => b.mul_scalar(product, alpha),
-    }
+    scaled(b, product, n.float("alpha", 1.0)?)
 }
 
 fn gemm_fast_gelu(b: &mut Builder, n: &Node) -> Result<Value> {

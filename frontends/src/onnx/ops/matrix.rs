@@ -1,7 +1,8 @@
 //! Matrix products.
 
 use pdc_ops::linalg::determinant;
-use pdc_ops::math::in_floats;
+use pdc_ops::math::{in_floats, scaled};
+use pdc_ops::tensor::transpose_matrices;
 
 use super::prelude::*;
 
@@ -29,11 +30,7 @@ pub fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
         if rank != 2 && (index == 1 || n.opset < 29) {
             return Err(n.error(format!("{} is no matrix", b.ty(x))));
         }
-        if n.flag(transposed, false)? && rank > 1 {
-            b.move_axis(x, rank - 1, rank - 2)
-        } else {
-            Ok(x)
-        }
+        if n.flag(transposed, false)? { transpose_matrices(b, x) } else { Ok(x) }
     };
     let left = matrix(0, "transA")?;
     let right = matrix(1, "transB")?;
@@ -48,11 +45,8 @@ pub fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn scale(b: &mut Builder, x: Value, factor: f64) -> Result<Value> {
-    if factor == 1.0 {
-        return Ok(x);
-    }
     if !b.dtype(x).is_float() && factor.fract() != 0.0 {
         return Err(b.error(format!("cannot scale {} by {factor}", b.ty(x))));
     }
-    b.mul_scalar(x, factor)
+    scaled(b, x, factor)
 }

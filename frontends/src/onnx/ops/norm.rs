@@ -1,7 +1,7 @@
 //! Normalisations.
 
 use pdc_ir::formula::of;
-use pdc_ops::math::widen;
+use pdc_ops::math::{moving_mean, widen};
 use pdc_ops::nn::norm::{self, Affine, Moments, inverse_deviation, mean_square};
 use pdc_ops::nn::running::{Variance, tracked, tracked_in_training};
 use pdc_ops::spatial::pool::{lp_norm, spatial_axes};
@@ -65,9 +65,7 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let mut outputs = vec![b.reshape(y, &b.ty(input).clone().shape)?];
     if training {
         let Type { dtype, shape } = b.ty(n.input(3)?).clone();
-        let blend = |old: Value, new: Value| {
-            of(old).cast(b.dtype(new)) * momentum + of(new) * (1.0 - momentum)
-        };
+        let blend = |old: Value, new: Value| moving_mean(of(old).cast(b.dtype(new)), new, momentum);
         let updated =
             [blend(running.mean, moments.mean), blend(running.variance, moments.variance)];
         for statistic in updated.into_iter().chain([of(moments.mean), of(moments.variance)]) {

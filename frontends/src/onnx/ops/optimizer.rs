@@ -1,6 +1,10 @@
 //! One step of an optimiser, from the domain for training.
 
 use pdc_ir::formula::{Formula, of};
+use pdc_ops::math::moving_mean;
+use pdc_ops::training::optimiser::{
+    Momentum, bias_correction, divisor, mean_squares, summed_squares,
+};
 
 use super::prelude::*;
 
@@ -57,11 +61,11 @@ fn update_each<const N: usize>(
 fn momentum(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let alpha: f64 = n.required("alpha")?;
     let beta: f64 = n.required("beta")?;
-    let looks_ahead = n.choice("mode", &[("standard", false), ("nesterov", true)])?;
+    let nesterov = n.choice("mode", &[("standard", false), ("nesterov", true)])?;
+    let rule = Momentum { momentum: alpha, nesterov };
     update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
         let push = steps_taken.greater(0.0).select(beta, 1.0) * gradient;
-        let velocity = (of(old) * alpha + push).build(b)?;
-        let direction = if looks_ahead { of(velocity) * alpha + gradient } else { of(velocity) };
+        let (velocity, direction) = rule.step(b, old, push, gradient)?;
         Ok((of(value) - rate * direction, [velocity]))
     })
 }
@@ -70,9 +74,9 @@ fn adagrad(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let decay = n.float("decay_factor", 0.0)?;
     let epsilon = n.float("epsilon", 1e-6)?;
     update_each(b, n, |b, Parameter { rate, steps_taken, value, gradient, statistics: [old] }| {
-        let squares = (of(gradient) * gradient + old).build(b)?;
+        let squares = summed_squares(b, old, gradient)?;
         let rate = rate / (steps_taken * decay + 1.0);
-        Ok((of(value) - rate * gradient / (of(squares).sqrt() + epsilon), [squares]))
+        Ok((of(value) - rate * gradient / divisor(squares, epsilon), [squares]))
     })
 }
 
@@ -85,12 +89,12 @@ fn adam(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         b,
         n,
         |b, Parameter { rate, steps_taken, value, gradient, statistics: [mean, square] }| {
-            let mean = (of(mean) * alpha + of(gradient) * (1.0 - alpha)).build(b)?;
-            let square = (of(square) * beta + of(gradient) * gradient * (1.0 - beta)).build(b)?;
-            let warmth = |decay: f64| 1.0 - of(decay).pow(steps_taken.clone());
-            let correction = warmth(beta).sqrt() / warmth(alpha);
+            let mean = moving_mean(mean, gradient, alpha).build(b)?;
+            let square = mean_squares(b, square, gradient, beta)?;
+            let weight = |decay: f64| bias_correction(decay, steps_taken.clone());
+            let correction = weight(beta).sqrt() / weight(alpha);
             let rate = rate * steps_taken.clone().greater(0.0).select(correction, 1.0);
-            let moved = of(value) - rate * mean / (of(square).sqrt() + epsilon);
+            let moved = of(value) - rate * mean / divisor(square, epsilon);
             Ok((moved * (1.0 - shrink), [mean, square]))
         },
     )

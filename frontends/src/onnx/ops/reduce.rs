@@ -4,6 +4,7 @@ use pdc_ir::formula::{Formula, of};
 use pdc_ops::loops::repeat;
 use pdc_ops::math::{in_floats, log};
 use pdc_ops::tensor::axes::{Axes, map_along, reduce_along, squeeze};
+use pdc_ops::tensor::{Accumulation, log_sum_exp};
 
 use super::prelude::*;
 
@@ -17,7 +18,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ReduceSumSquare", 1, |b, n| reduce(b, n, |b, x, axes| sum(b, x, axes, square))),
     one("ReduceL2", 1, |b, n| reduce(b, n, euclidean_norm)),
     one("ReduceLogSum", 1, |b, n| reduce(b, n, log_sum)),
-    one("ReduceLogSumExp", 1, |b, n| reduce(b, n, log_sum_exp)),
+    one("ReduceLogSumExp", 1, |b, n| reduce(b, n, |b, x, axes| log_sum_exp(b, x, axes, false))),
     one("CumSum", 11, |b, n| running(b, n, ReduceOp::Sum)),
     one("CumProd", 26, |b, n| running(b, n, ReduceOp::Product)),
     one("LogCumSumExp", 29, running_log_sum_exp),
@@ -84,31 +85,14 @@ fn log_sum(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
     in_floats(b, x, |b, x| log(sum(b, x, axes, of)?).build(b))
 }
 
-fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    in_floats(b, x, |b, x| {
-        let greatest = b.reduce(ReduceOp::Max, x, axes)?;
-        // An infinity less itself would be NaN.
-        let shift = of(greatest).abs().less(f64::INFINITY).select(greatest, 0.0).build(b)?;
-        let total = sum(b, x, axes, |x| (of(x) - shift).exp())?;
-        (log(total) + shift).build(b)
-    })
-}
-
 fn running(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let [x, axis] = n.inputs()?;
-    let backward = n.flag("reverse", false)?;
-    let exclusive = n.flag("exclusive", false)?;
-    map_along(b, x, axis, |b, mut x, axis| {
-        let orient = |b: &mut Builder, x| if backward { b.reverse(x, axis) } else { Ok(x) };
-        x = orient(b, x)?;
-        if exclusive {
-            let mut shift = vec![(Dim::ZERO, Dim::ZERO); b.rank(x)];
-            shift[axis] = (Dim::ONE, -Dim::ONE);
-            let identity = b.scalar_like(x, op.identity(b.dtype(x)));
-            x = b.pad(x, &shift, identity)?;
-        }
-        let totals = accumulate(b, x, |b, x| b.apply(Op::Scan { op, axis }, &[x]))?;
-        orient(b, totals)
+    let accumulation =
+        Accumulation { reverse: n.flag("reverse", false)?, exclusive: n.flag("exclusive", false)? };
+    map_along(b, x, axis, |b, x, axis| {
+        accumulation.run(b, x, axis, op.identity(b.dtype(x)), |b, x, axis| {
+            accumulate(b, x, |b, x| b.apply(Op::Scan { op, axis }, &[x]))
+        })
     })
 }
 

@@ -1,7 +1,10 @@
 //! Reading and changing shapes.
 
 use pdc_ops::tensor::axes::{self, Axes};
-use pdc_ops::tensor::{read_list, reshape_like_numpy, sizes, to_list};
+use pdc_ops::tensor::{
+    self, BlockOrder, depth_to_space, read_list, reshape_like_numpy, space_to_depth, to_list,
+    to_matrix,
+};
 
 use super::prelude::*;
 use crate::items::{Item, squeeze_ones};
@@ -18,8 +21,8 @@ pub const OPERATORS: &[Operator] = &[
     one("Transpose", 1, transpose),
     one("Expand", 8, expand),
     one("Tile", 6, tile),
-    one("DepthToSpace", 1, depth_to_space),
-    one("SpaceToDepth", 1, space_to_depth),
+    one("DepthToSpace", 1, |b, n| move_blocks(b, n, depth_to_space)),
+    one("SpaceToDepth", 1, |b, n| move_blocks(b, n, space_to_depth)),
 ];
 
 fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -41,8 +44,7 @@ fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
     let axis = n.int("axis", 1)?;
     let rank = b.rank(x);
     let axis = if axis == rank as i64 { rank } else { wrap_axis(axis, rank)? };
-    let (outer, inner) = b.shape(x).split_at(axis);
-    b.reshape(x, &[outer.iter().product(), inner.iter().product()])
+    to_matrix(b, x, axis)
 }
 
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Item> {
@@ -87,64 +89,23 @@ fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, repeats] = n.inputs()?;
-    let shape = b.shape(x).to_vec();
     let repeats = read_list(b, repeats, 0)?;
-    if repeats.len() != shape.len() {
+    if repeats.len() != b.rank(x) {
         return Err(n.error(format!("{} repeats do not fit {}", repeats.len(), b.ty(x))));
     }
-    let mut single = Vec::new();
-    let mut repeated = Vec::new();
-    let mut tiled = Vec::new();
-    for (size, count) in shape.into_iter().zip(repeats) {
-        single.extend([Dim::ONE, size]);
-        repeated.extend([count, size]);
-        tiled.push(count * size);
-    }
-    let x = b.reshape(x, &single)?;
-    let x = b.broadcast(x, &repeated)?;
-    b.reshape(x, &tiled)
+    tensor::tile(b, x, &repeats)
 }
 
-/// The side of a block, and whether a block's elements are neighbours among the channels.
-fn blocks(n: &Node) -> Result<(Dim, bool)> {
+fn move_blocks(
+    b: &mut Builder,
+    n: &Node,
+    apply: fn(&mut Builder, Value, Dim, BlockOrder) -> Result<Value>,
+) -> Result<Value> {
+    let x = n.input(0)?;
     let side: usize = n.required("blocksize")?;
     if side == 0 {
         return Err(n.error("the block size is 0"));
     }
-    Ok((side.into(), n.choice("mode", &[("DCR", false), ("CRD", true)])?))
-}
-
-fn rearrange(
-    b: &mut Builder,
-    x: Value,
-    split: [Dim; 6],
-    order: [usize; 6],
-    joined: [Dim; 4],
-) -> Result<Value> {
-    let x = b.reshape(x, &split)?;
-    let x = b.transpose(x, &order)?;
-    b.reshape(x, &joined)
-}
-
-fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    let [batch, depth, height, width] = sizes(b, x, "the input")?;
-    let (side, adjacent) = blocks(n)?;
-    let channels = depth.floor_div(side * side);
-    let (split, order) = match adjacent {
-        true => ([batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
-        false => ([batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
-    };
-    rearrange(b, x, split, order, [batch, channels, height * side, width * side])
-}
-
-fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    let [batch, channels, height, width] = sizes(b, x, "the input")?;
-    let (side, adjacent) = blocks(n)?;
-    let rows = height.floor_div(side);
-    let columns = width.floor_div(side);
-    let split = [batch, channels, rows, side, columns, side];
-    let order = if adjacent { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
-    rearrange(b, x, split, order, [batch, channels * side * side, rows, columns])
+    let orders = [("DCR", BlockOrder::PixelMajor), ("CRD", BlockOrder::ChannelMajor)];
+    apply(b, x, side.into(), n.choice("mode", &orders)?)
 }

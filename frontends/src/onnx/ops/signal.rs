@@ -2,7 +2,7 @@
 
 use pdc_ops::linalg::signal::{Complex, Fourier, cosine_window, mel_filters};
 use pdc_ops::math::widen;
-use pdc_ops::tensor::{shaped, sizes, to_scalar};
+use pdc_ops::tensor::{read_size, shaped, sizes, to_scalar};
 
 use super::prelude::*;
 
@@ -16,11 +16,6 @@ pub const OPERATORS: &[Operator] = &[
     one("BlackmanWindow", 17, |b, n| window(b, n, &[0.42, -0.5, 0.08])),
     one("MelWeightMatrix", 17, mel_weight_matrix),
 ];
-
-fn read_size(b: &mut Builder, value: Value) -> Result<Dim> {
-    let scalar = to_scalar(b, value)?;
-    Ok(b.read_sizes(scalar)?[0])
-}
 
 fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;

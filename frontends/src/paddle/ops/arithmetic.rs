@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, LN_10, PI};
 
 use pdc_ir::formula::{Formula, of};
-use pdc_ir::{BinaryOp, Builder, DType, Dim, ReduceOp, Result, UnaryOp, Value};
+use pdc_ir::{BinaryOp, Builder, DType, Dim, ReduceOp, Result, Value};
 use pdc_ops::math::{self, in_floats, is_nan, log};
 use pdc_ops::tensor::{broadcast_like, collapse_all, require_all};
 use pdc_ops::training::gradient::refuse_gradient;
@@ -53,7 +53,7 @@ pub const OPERATORS: &[Operator] = &[
     one("log2", "x", |b, n| real(b, n, |x| log(x) / LN_2)),
     one("log10", "x", |b, n| real(b, n, |x| log(x) / LN_10)),
     one("log1p", "x", |b, n| real(b, n, |x| of(x).log1p())),
-    one("erf", "x", |b, n| real(b, n, |x| Formula::Unary(UnaryOp::Erf, of(x).into()))),
+    one("erf", "x", |b, n| real(b, n, math::erf)),
     one("sin", "x", |b, n| real(b, n, |x| of(x).sin())),
     one("cos", "x", |b, n| real(b, n, |x| of(x).cos())),
     one("tan", "x", |b, n| real(b, n, math::tan)),

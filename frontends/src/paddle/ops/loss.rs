@@ -7,7 +7,9 @@ use pdc_ops::math::log;
 use pdc_ops::nn::activation::Activation;
 use pdc_ops::tensor::{collapse_all, flatten, shaped};
 use pdc_ops::training::gradient::divide_gradient;
-use pdc_ops::training::loss::{Labels, Reduction, negative_log_likelihood};
+use pdc_ops::training::loss::{
+    Labels, Reduction, agreement, hinge, huber, modified_huber, negative_log_likelihood,
+};
 
 use super::as_matrix;
 use crate::items::Item;
@@ -57,20 +59,18 @@ pub const OPERATORS: &[Operator] = &[
     }),
     many("huber_loss", "x y -> out residual", |b, n| {
         let residual = b.sub(n.tensor("y")?, n.x()?)?;
-        let delta = n.float("delta", 1.0)?;
-        let near = of(residual) * residual * 0.5;
-        let far = (of(residual).abs() - delta / 2.0) * delta;
-        Ok(vec![of(residual).abs().at_most(delta).select(near, far).build(b)?, residual])
+        Ok(vec![huber(residual, n.float("delta", 1.0)?).build(b)?, residual])
     }),
     many("/ modified_huber_loss", "x y -> out intermediate_val", |b, n| {
-        let z = agreement(n)?.build(b)?;
-        let shortfall = || (1.0 - of(z)).max(0.0);
-        Ok(vec![of(z).less(-1.0).select(of(z) * -4.0, shortfall() * shortfall()).build(b)?, z])
+        let z = agreement(n.x()?, n.tensor("y")?).build(b)?;
+        Ok(vec![modified_huber(z).build(b)?, z])
     }),
-    one("hinge_loss", "x|logits y|labels -> loss", |b, n| (1.0 - agreement(n)?).max(0.0).build(b)),
+    one("hinge_loss", "x|logits y|labels -> loss", |b, n| {
+        hinge(agreement(n.x()?, n.tensor("y")?), 1.0).build(b)
+    }),
     many("/ margin_rank_loss", "x1 x2 label -> out activated", |b, n| {
         let lead = (of(n.tensor("x1")?) - n.tensor("x2")?) * n.tensor("label")?;
-        let loss = (n.float("margin", 0.0)? - lead).max(0.0).build(b)?;
+        let loss = hinge(lead, n.float("margin", 0.0)?).build(b)?;
         Ok(vec![loss, of(loss).greater(0.0).cast(b.dtype(loss)).build(b)?])
     }),
     one("identity_loss", "x", |b, n| match n.int("reduction", 1)? {
@@ -164,11 +164,6 @@ fn divergence(b: &mut Builder, n: &Node) -> Result<Value> {
         _ => return Err(n.unknown("reduction")),
     };
     (of(collapse_all(b, ReduceOp::Sum, terms)?) / divisor).build(b)
-}
-
-/// The score `x`, with its sign flipped where the label `y` is 0.
-fn agreement(n: &Node) -> Result<Formula> {
-    Ok(of(n.x()?) * (of(n.tensor("y")?) * 2.0 - 1.0))
 }
 
 fn cosine(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {

@@ -3,8 +3,9 @@
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, Dim, ReduceOp, Result, Type, Value};
 use pdc_ops::linalg::{determinant, einsum, inverse};
+use pdc_ops::math::scaled;
 use pdc_ops::tensor::axes::wrap_axes;
-use pdc_ops::tensor::{add_bias, collapse, flatten};
+use pdc_ops::tensor::{add_bias, collapse, flatten, transpose_matrices};
 
 use super::{activation, as_matrix};
 use crate::paddle::node::Node;
@@ -62,20 +63,14 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
-    let mut operand =
-        |name: &str, transposes: &str| match (n.tensor(name)?, n.flag(transposes, false)?) {
-            (matrix, true) if b.rank(matrix) > 1 => {
-                b.move_axis(matrix, b.rank(matrix) - 1, b.rank(matrix) - 2)
-            }
-            (operand, _) => Ok(operand),
-        };
+    let mut operand = |name: &str, transposes: &str| {
+        let x = n.tensor(name)?;
+        if n.flag(transposes, false)? { transpose_matrices(b, x) } else { Ok(x) }
+    };
     let x = operand("x", "transpose_x")?;
     let y = operand("y", "transpose_y")?;
     let product = b.matmul(x, y)?;
-    match n.float("alpha", 1.0)? {
-        1.0 => Ok(product),
-        alpha => b.mul_scalar(product, alpha),
-    }
+    scaled(b, product, n.float("alpha", 1.0)?)
 }
 
 /// Each operand is a matrix whose rows are so many of its axes.

@@ -27,6 +27,7 @@ mod shape;
 mod slicing;
 
 use pdc_ir::{Builder, Dim, Result, Value};
+use pdc_ops::tensor::to_matrix;
 
 use super::node::Node;
 use super::table::Operator;
@@ -80,10 +81,9 @@ fn on_images(
 
 /// `x` with its first so many axes as rows, and the others as columns.
 fn as_matrix(b: &mut Builder, x: Value, leading: i64) -> Result<Value> {
-    let parts = usize::try_from(leading).ok().and_then(|at| b.shape(x).split_at_checked(at));
-    let (rows, columns) =
-        parts.ok_or_else(|| b.error(format!("{} does not have {leading} axes", b.ty(x))))?;
-    b.reshape(x, &[rows.iter().product(), columns.iter().product()])
+    let negative = |_| b.error(format!("{} does not have {leading} axes", b.ty(x)));
+    let axis = usize::try_from(leading).map_err(negative)?;
+    to_matrix(b, x, axis)
 }
 
 fn to_dims<T: Into<Dim>>(numbers: Vec<T>) -> Vec<Dim> {

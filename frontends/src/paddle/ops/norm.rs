@@ -1,11 +1,11 @@
 //! Normalisations.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, ReduceOp, Result, Type, Value};
+use pdc_ir::{Builder, Result, Type, Value};
 use pdc_ops::nn::norm::{self, Affine, Moments};
 use pdc_ops::nn::running::{Variance, tracked};
 use pdc_ops::spatial::pool::spatial_axes;
-use pdc_ops::tensor::{along, collapse_all, image_sizes};
+use pdc_ops::tensor::{along, image_sizes, sum_of_squares};
 
 use super::{as_matrix, channel_axis, on_images};
 use crate::paddle::node::Node;
@@ -53,11 +53,8 @@ pub const OPERATORS: &[Operator] = &[
         on_images(b, n, |b, x| norm::local_response_norm(b, x, n.count("n")?, numbers))
     }),
     many("norm", "x -> out norm", |b, n| {
-        let squares = b.mul(n.x()?, n.x()?)?;
         let axis = n.axis("axis", 1, b.rank(n.x()?))?;
-        let sums = of(b.reduce(ReduceOp::Sum, squares, &[axis])?);
-        let norm = (sums + n.float("epsilon", 1e-10)?).sqrt().build(b)?;
-        Ok(vec![b.div(n.x()?, norm)?, norm])
+        norm::l2_normalise(b, n.x()?, axis, n.float("epsilon", 1e-10)?).map(Vec::from)
     }),
     one("spectral_norm", "weight u v", spectral_norm),
 ];
@@ -105,8 +102,7 @@ fn spectral_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     }
     let unit_product = |b: &mut Builder, left, right| {
         let vector = b.matmul(left, right)?;
-        let squares = b.mul(vector, vector)?;
-        (of(vector) / (of(collapse_all(b, ReduceOp::Sum, squares)?).sqrt() + epsilon)).build(b)
+        (of(vector) / (of(sum_of_squares(b, vector)?).sqrt() + epsilon)).build(b)
     };
     let mut u = n.tensor("u")?;
     let mut v = n.tensor("v")?;

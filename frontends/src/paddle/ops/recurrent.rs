@@ -4,7 +4,7 @@ use pdc_ir::formula::of;
 use pdc_ir::ragged::{Direction, Ragged, Recurrence};
 use pdc_ir::{Builder, Dim, Result, Span, Type, Value};
 use pdc_ops::nn::activation::Activation;
-use pdc_ops::recurrent::rnn::{Cell, Layer};
+use pdc_ops::recurrent::rnn::{Cell, Layer, LstmGates};
 use pdc_ops::tensor::{add_bias, flatten, parts, pick, shaped, sizes, split, stack};
 
 use super::activation::named;
@@ -216,7 +216,12 @@ fn gru_unit(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 fn lstm_unit(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let before = n.tensor("c_prev")?;
     let [input, forget, output, candidate] = parts(b, n.x()?, 1, [b.size(before, 1)?; 4])?;
-    let retained = (of(forget) + n.float("forget_bias", 0.0)?).sigmoid() * before;
-    let memory = (retained + of(input).sigmoid() * of(candidate).tanh()).build(b)?;
-    Ok(vec![memory, (of(output).sigmoid() * of(memory).tanh()).build(b)?])
+    let gates = LstmGates {
+        input: of(input),
+        forget: of(forget) + n.float("forget_bias", 0.0)?,
+        candidate: of(candidate),
+        output: of(output),
+    };
+    let [hidden, memory] = gates.step(b, before)?;
+    Ok(vec![memory, hidden])
 }

@@ -3,10 +3,10 @@
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, ReduceOp, Result, Scalar, Value};
 use pdc_ops::loops::repeat;
-use pdc_ops::math::{in_floats, log};
+use pdc_ops::nn::norm::clipping_factor;
 use pdc_ops::spatial::pool::lp_norm;
 use pdc_ops::tensor::axes::wrap_axes;
-use pdc_ops::tensor::{collapse_all, flatten, positions};
+use pdc_ops::tensor::{Accumulation, flatten, log_sum_exp, positions, sum_of_squares};
 
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
@@ -30,7 +30,9 @@ pub const OPERATORS: &[Operator] = &[
     one("min amin / reduce_min reduce_amin", REDUCTION, |b, n| plain(b, n, n.x()?, ReduceOp::Min)),
     one("all / reduce_all", REDUCTION, |b, n| logical(b, n, ReduceOp::Min)),
     one("any / reduce_any", REDUCTION, |b, n| logical(b, n, ReduceOp::Max)),
-    one("logsumexp", REDUCTION, |b, n| over_axes(b, n, n.x()?, log_sum_exp)),
+    one("logsumexp", REDUCTION, |b, n| {
+        over_axes(b, n, n.x()?, |b, x, axes| log_sum_exp(b, x, axes, true))
+    }),
     one("frobenius_norm", REDUCTION, |b, n| {
         over_axes(b, n, n.x()?, |b, x, axes| norm(b, x, axes, 2.0))
     }),
@@ -48,16 +50,14 @@ pub const OPERATORS: &[Operator] = &[
     one("squared_l2_norm", "x", |b, n| sum_of_squares(b, n.x()?).and_then(|sum| flatten(b, sum))),
     one("clip_by_norm", "x", |b, n| {
         let norm = of(sum_of_squares(b, n.x()?)?).sqrt();
-        let most = n.float("max_norm", 1.0)?;
-        (of(n.x()?) * (most / norm.max(most))).build(b)
+        (of(n.x()?) * clipping_factor(norm, n.float("max_norm", 1.0)?)).build(b)
     }),
     one("renorm", "x", |b, n| {
         let x = n.x()?;
         let axis = n.axis("axis", 0, b.rank(n.x()?))?;
         let others = Vec::from_iter((0..b.rank(x)).filter(|&other| other != axis));
         let norms = norm(b, x, &others, n.float("p", 2.0)?)?;
-        let most = n.float("max_norm", 1.0)?;
-        (of(x) * (most / of(norms).max(most))).build(b)
+        (of(x) * clipping_factor(norms, n.float("max_norm", 1.0)?)).build(b)
     }),
     one("cumsum", "x axis", |b, n| running(b, n, ReduceOp::Sum)),
     one("cumprod", "x ; axis|dim", |b, n| running(b, n, ReduceOp::Product)),
@@ -92,16 +92,6 @@ fn logical(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     plain(b, n, flags, op)
 }
 
-fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    in_floats(b, x, |b, x| {
-        let greatest = b.reduce(ReduceOp::Max, x, axes)?;
-        let shift = of(greatest).abs().less(f64::INFINITY).select(greatest, 0.0).build(b)?;
-        let shift = b.stop_gradient(shift)?;
-        let exponentials = (of(x) - shift).exp().build(b)?;
-        (log(b.reduce(ReduceOp::Sum, exponentials, axes)?) + shift).build(b)
-    })
-}
-
 fn norm(b: &mut Builder, x: Value, axes: &[usize], order: f64) -> Result<Value> {
     let (op, terms) = match order {
         0.0 => (ReduceOp::Sum, (!of(x).equal(0.0)).cast(b.dtype(x))),
@@ -111,11 +101,6 @@ fn norm(b: &mut Builder, x: Value, axes: &[usize], order: f64) -> Result<Value> 
     };
     let terms = terms.build(b)?;
     b.reduce(op, terms, axes)
-}
-
-fn sum_of_squares(b: &mut Builder, x: Value) -> Result<Value> {
-    let squares = b.mul(x, x)?;
-    collapse_all(b, ReduceOp::Sum, squares)
 }
 
 fn running(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
@@ -131,20 +116,11 @@ fn running_by(
     scan: impl FnOnce(&mut Builder, Value, usize) -> Result<Value>,
 ) -> Result<Value> {
     let is_flat = n.flag("flatten", false)? || b.rank(n.x()?) == 0;
-    let mut x = if is_flat { flatten(b, n.x()?)? } else { n.x()? };
+    let x = if is_flat { flatten(b, n.x()?)? } else { n.x()? };
     let axis = n.axis("axis", -1, b.rank(x))?;
-    let reverse = n.flag("reverse", false)?;
-    if reverse {
-        x = b.reverse(x, axis)?;
-    }
-    if n.flag("exclusive", false)? {
-        let mut amounts = vec![(Dim::ZERO, Dim::ZERO); b.rank(x)];
-        amounts[axis] = (Dim::ONE, -Dim::ONE);
-        let neutral = b.scalar_like(x, neutral);
-        x = b.pad(x, &amounts, neutral)?;
-    }
-    let totals = scan(b, x, axis)?;
-    if reverse { b.reverse(totals, axis) } else { Ok(totals) }
+    let accumulation =
+        Accumulation { reverse: n.flag("reverse", false)?, exclusive: n.flag("exclusive", false)? };
+    accumulation.run(b, x, axis, neutral, scan)
 }
 
 /// One step at a time, since no one shift keeps all the sums in range.
@@ -153,7 +129,7 @@ fn log_sums(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let [_, totals] = repeat(b, b.shape(x)[axis], [none, x], [x], |b, step, [total, all], [x]| {
         let step = flatten(b, step)?;
         let pair = [total, b.gather(x, axis, step)?];
-        let total = b.concat(&pair, axis).and_then(|pair| log_sum_exp(b, pair, &[axis]))?;
+        let total = b.concat(&pair, axis).and_then(|pair| log_sum_exp(b, pair, &[axis], true))?;
         Ok([total, b.scatter(all, axis, step, total, None)?])
     })?;
     Ok(totals)

@@ -3,7 +3,10 @@
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, Condition, DType, Dim, Result, Span, Value};
 use pdc_ops::tensor::axes::{wrap_axes, wrap_axis};
-use pdc_ops::tensor::{flatten, line, pick, reshape_like_numpy, sizes, split, stack};
+use pdc_ops::tensor::{
+    BlockOrder, depth_to_space, flatten, line, pick, reshape_like_numpy, shuffle_channels, sizes,
+    space_to_depth, split, stack, tile,
+};
 
 use super::{as_matrix, on_images, to_dims};
 use crate::paddle::node::Node;
@@ -42,7 +45,10 @@ pub const OPERATORS: &[Operator] = &[
         let like = n.optional("y")?.map(|like| b.shape(like).to_vec());
         b.broadcast(n.x()?, &like.unwrap_or(to_dims(n.ints("target_shape")?)))
     }),
-    one("tile / tile expand", "x repeat_times|expand_times", tile),
+    one("tile / tile expand", "x repeat_times|expand_times", |b, n| {
+        let repeats = n.sizes(b, "repeat_times")?;
+        tile(b, n.x()?, &repeats)
+    }),
     lists("broadcast_tensors", "x", |b, n| Ok(vec![b.broadcast_together(&n.tensors("x")?)?])),
     lists("meshgrid", "x", meshgrid),
     one("concat", "x axis", |b, n| {
@@ -56,10 +62,18 @@ pub const OPERATORS: &[Operator] = &[
     lists("split", "x sections axis", cut).ignoring("num"),
     lists("split_with_num /", "x axis", cut).ignoring("num"),
     lists("unstack unbind", "x -> y|out", unstack).ignoring("num"),
-    one("pixel_shuffle", "x", |b, n| on_images(b, n, |b, x| pixel_shuffle(b, x, n))),
-    one("pixel_unshuffle", "x", |b, n| on_images(b, n, |b, x| pixel_unshuffle(b, x, n))),
+    one("pixel_shuffle", "x", |b, n| {
+        on_images(b, n, |b, x| {
+            depth_to_space(b, x, n.count("upscale_factor")?.into(), BlockOrder::ChannelMajor)
+        })
+    }),
+    one("pixel_unshuffle", "x", |b, n| {
+        on_images(b, n, |b, x| {
+            space_to_depth(b, x, n.count("downscale_factor")?.into(), BlockOrder::ChannelMajor)
+        })
+    }),
     one("channel_shuffle shuffle_channel", "x ; groups|group", |b, n| {
-        on_images(b, n, |b, x| channel_shuffle(b, x, n.count("groups")?.into()))
+        on_images(b, n, |b, x| shuffle_channels(b, x, n.count("groups")?.into()))
     }),
     one("temporal_shift", "x", |b, n| on_images(b, n, |b, x| temporal_shift(b, x, n))),
 ];
@@ -127,17 +141,6 @@ fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
     b.broadcast(x, &shape)
 }
 
-fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
-    let repeats = n.sizes(b, "repeat_times")?;
-    let own = b.shape(n.x()?);
-    let rank = repeats.len().max(own.len());
-    let padded = |sizes: &[Dim]| [&vec![Dim::ONE; rank - sizes.len()], sizes].concat();
-    let pairs: Vec<(Dim, Dim)> = padded(&repeats).into_iter().zip(padded(own)).collect();
-    let x = b.reshape(n.x()?, &Vec::from_iter(pairs.iter().flat_map(|it| [Dim::ONE, it.1])))?;
-    let x = b.broadcast(x, &Vec::from_iter(pairs.iter().flat_map(|it| [it.0, it.1])))?;
-    b.reshape(x, &Vec::from_iter(pairs.iter().map(|it| it.0 * it.1)))
-}
-
 fn meshgrid(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
     let vectors = n.tensors("x")?;
     let shape: Vec<Dim> = vectors.iter().map(|&vector| b.ty(vector).count()).collect();
@@ -174,33 +177,6 @@ fn unstack(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
     let message = format!("cannot cut axis {axis} of {} into {count} slices", b.ty(x));
     b.require_equal(b.shape(x)[axis], count.into(), &message)?;
     Ok(vec![(0..count).map(|at| pick(b, x, axis, at)).collect::<Result<_>>()?])
-}
-
-/// Views `x` with a shape, transposes that, and views the result with another.
-fn shuffle(b: &mut Builder, x: Value, from: &[Dim], order: &[usize], to: &[Dim]) -> Result<Value> {
-    let x = b.reshape(x, from)?;
-    let x = b.transpose(x, order)?;
-    b.reshape(x, to)
-}
-
-fn pixel_shuffle(b: &mut Builder, x: Value, n: &Node) -> Result<Value> {
-    let [batch, channels, h, w] = sizes(b, x, "the input")?;
-    let r = n.count("upscale_factor")?.into();
-    let c = channels.floor_div(r * r);
-    shuffle(b, x, &[batch, c, r, r, h, w], &[0, 1, 4, 2, 5, 3], &[batch, c, h * r, w * r])
-}
-
-fn pixel_unshuffle(b: &mut Builder, x: Value, n: &Node) -> Result<Value> {
-    let [batch, c, h, w] = sizes(b, x, "the input")?;
-    let r = n.count("downscale_factor")?.into();
-    let h = h.floor_div(r);
-    let w = w.floor_div(r);
-    shuffle(b, x, &[batch, c, h, r, w, r], &[0, 1, 3, 5, 2, 4], &[batch, c * r * r, h, w])
-}
-
-fn channel_shuffle(b: &mut Builder, x: Value, groups: Dim) -> Result<Value> {
-    let shape @ [batch, channels, h, w] = sizes(b, x, "the input")?;
-    shuffle(b, x, &[batch, groups, channels.floor_div(groups), h, w], &[0, 2, 1, 3, 4], &shape)
 }
 
 /// One share of the channels comes from the frame before, and another from the frame after.

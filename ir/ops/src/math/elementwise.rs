@@ -10,6 +10,11 @@ pub fn log(x: impl Into<Formula>) -> Formula {
     Formula::Unary(UnaryOp::Log, of(x).into())
 }
 
+/// The error function.
+pub fn erf(x: Value) -> Formula {
+    Formula::Unary(UnaryOp::Erf, of(x).into())
+}
+
 /// The inverse tangent.
 pub fn atan(x: Formula) -> Formula {
     Formula::Unary(UnaryOp::Atan, x.into())
@@ -106,4 +111,14 @@ pub fn power(b: &mut Builder, base: Value, exponent: Value) -> Result<Value> {
         _ => DType::F64,
     };
     of(base).cast(working).pow(of(exponent).cast(working)).cast(b.dtype(base)).build(b)
+}
+
+/// `x * factor`, which adds no op if the factor is 1.
+pub fn scaled(b: &mut Builder, x: Value, factor: f64) -> Result<Value> {
+    if factor == 1.0 { Ok(x) } else { b.mul_scalar(x, factor) }
+}
+
+/// `old * decay + new * (1 - decay)`: the next value of an exponential moving mean.
+pub fn moving_mean(old: impl Into<Formula>, new: impl Into<Formula>, decay: f64) -> Formula {
+    of(old) * decay + of(new) * (1.0 - decay)
 }

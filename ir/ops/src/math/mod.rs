@@ -5,7 +5,7 @@ mod precision;
 pub mod random;
 
 pub use elementwise::{
-    acos, acosh, asin, asinh, atan, atanh, cosh, floor_div, floor_mod, is_nan, log, power, sign,
-    sinh, tan,
+    acos, acosh, asin, asinh, atan, atanh, cosh, erf, floor_div, floor_mod, is_nan, log,
+    moving_mean, power, scaled, sign, sinh, tan,
 };
 pub use precision::{in_floats, widen, working_type};

@@ -5,6 +5,7 @@ use pdc_ir::{Builder, DType, Op, ReduceOp, Result, Value};
 
 use crate::math::widen;
 use crate::tensor::positions;
+use crate::tensor::search::{attains, first_where};
 
 /// A function of each element. All pass NaN on, but for those defined by a threshold.
 #[derive(Clone, Copy)]
@@ -119,12 +120,6 @@ pub fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let size = b.size(x, axis)?;
     let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
     let position = positions(b, b.rank(x), axis, size)?;
-    let candidates = attains(x, greatest).select(position, size).build(b)?;
-    let first = b.reduce(ReduceOp::Min, candidates, &[axis])?;
+    let first = first_where(b, attains(x, greatest), position, axis)?;
     of(position).equal(first).cast(b.dtype(x)).build(b)
-}
-
-/// Whether `x` is the element that a maximum took, which is a NaN if it met one.
-pub fn attains(x: Value, greatest: Value) -> Formula {
-    of(x).equal(greatest) | !of(x).equal(x)
 }

@@ -1,9 +1,10 @@
-//! The running statistics of a batch norm that was exported in training mode.
+//! The running statistics of a batch norm.
 
-use pdc_ir::formula::of;
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, Dim, Result, Value};
 
 use super::norm::Moments;
+use crate::math::moving_mean;
 
 /// Which variance of a batch goes into the running one.
 #[derive(Clone, Copy)]
@@ -12,6 +13,16 @@ pub enum Variance {
     Biased,
     /// With Bessel's correction, as in PyTorch.
     Unbiased,
+}
+
+impl Variance {
+    /// The factor that makes this variance from the biased one of so many samples.
+    pub fn correction(self, samples: Dim) -> Formula {
+        match self {
+            Variance::Biased => of(1.0),
+            Variance::Unbiased => of(samples) / (samples - 1).max(1),
+        }
+    }
 }
 
 /// Returns the moments that `x` has in this `batch`, and marks them so that the model's inference
@@ -65,18 +76,14 @@ fn track(
     variance: Variance,
 ) -> Result<()> {
     let samples: Dim = b.ty(x).count().floor_div(b.ty(batch.variance).count().max(1));
-    let correction = match variance {
-        Variance::Biased => of(1.0),
-        Variance::Unbiased => of(samples) / (samples - 1).max(1),
-    };
     let mut blend = |observed: Value, running: Value, factor| {
         b.track_statistic(running, |b| {
             let shape = b.shape(running).to_vec();
             let observed = b.reshape(observed, &shape)?;
-            let kept = of(running).cast(b.dtype(observed)) * momentum;
-            (kept + of(observed) * factor * (1.0 - momentum)).build(b)
+            let running = of(running).cast(b.dtype(observed));
+            moving_mean(running, of(observed) * factor, momentum).build(b)
         })
     };
     blend(batch.mean, stored.mean, of(1.0))?;
-    blend(batch.variance, stored.variance, correction)
+    blend(batch.variance, stored.variance, variance.correction(samples))
 }

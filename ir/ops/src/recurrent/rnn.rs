@@ -47,6 +47,27 @@ impl Cell {
     }
 }
 
+/// The arguments of the activations in one step of a standard LSTM.
+pub struct LstmGates {
+    /// How much of the candidate enters the memory.
+    pub input: Formula,
+    /// How much of the old memory stays.
+    pub forget: Formula,
+    /// What may enter the memory.
+    pub candidate: Formula,
+    /// How much of the new memory the hidden state shows.
+    pub output: Formula,
+}
+
+impl LstmGates {
+    /// The next hidden state and memory, for a caller that computes the gates' products itself.
+    pub fn step(self, b: &mut Builder, memory: Value) -> Result<[Value; 2]> {
+        let retained = self.forget.sigmoid() * memory;
+        let memory = (retained + self.input.sigmoid() * self.candidate.tanh()).build(b)?;
+        Ok([(self.output.sigmoid() * of(memory).tanh()).build(b)?, memory])
+    }
+}
+
 /// A cell with its weights.
 pub struct Layer {
     /// What a step computes.

@@ -2,10 +2,10 @@
 //! from `floor(i * length / count)` to `ceil((i + 1) * length / count)`.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Value};
+use pdc_ir::{Builder, Dim, ReduceOp, Result, Value};
 
 use crate::math::widen;
-use crate::nn::activation::attains;
+use crate::tensor::search::{attains, least_where};
 use crate::tensor::{collapse, image_sizes, serial_numbers};
 
 /// The bins over one axis. All have as many taps as the longest, and repeat their last element.
@@ -97,7 +97,5 @@ pub fn argmax(b: &mut Builder, x: Value, sizes: &[Dim]) -> Result<Value> {
     let (elements, _) = spread(b, x, sizes)?;
     let (numbers, _) = spread(b, numbers, sizes)?;
     let greatest = b.reduce(ReduceOp::Max, elements, &tap_axes(sizes))?;
-    let nowhere = b.scalar(DType::I64, i64::MAX);
-    let candidates = attains(elements, greatest).select(numbers, nowhere).build(b)?;
-    collapse(b, ReduceOp::Min, candidates, &tap_axes(sizes))
+    least_where(b, attains(elements, greatest), numbers, &tap_axes(sizes))
 }

@@ -1,11 +1,11 @@
 //! Pools over the spatial axes of `x[n, channels, spatial...]`.
 
 use pdc_ir::formula::{Formula, of};
-use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Type, Value, Window};
+use pdc_ir::{Builder, Dim, ReduceOp, Result, Type, Value, Window};
 
 use super::sliding::{Padding, Sliding, windows_over};
 use crate::math::widen;
-use crate::nn::activation::attains;
+use crate::tensor::search::{attains, least_where};
 use crate::tensor::{collapse, image_sizes, positions, serial_numbers, shaped};
 
 /// The windows of a pool over one input.
@@ -59,6 +59,11 @@ impl Pool {
         self.combine(b, ReduceOp::Max, self.x)
     }
 
+    /// The sum of each window, in the type of the input.
+    pub fn sum(&self, b: &mut Builder) -> Result<Value> {
+        self.combine(b, ReduceOp::Sum, self.x)
+    }
+
     /// The position in all of `x` of each window's first greatest element. With `column_major`,
     /// positions count the first spatial axis fastest.
     pub fn argmax(&self, b: &mut Builder, column_major: bool) -> Result<Value> {
@@ -68,9 +73,7 @@ impl Pool {
         let greatest = b.reduce(ReduceOp::Max, elements, &self.tap_axes())?;
         let numbers = serial_numbers(b, &shape)?;
         let numbers = self.unfold(b, ReduceOp::Min, numbers)?;
-        let nowhere = b.scalar(DType::I64, i64::MAX);
-        let candidates = attains(elements, greatest).select(numbers, nowhere).build(b)?;
-        let first = collapse(b, ReduceOp::Min, candidates, &self.tap_axes())?;
+        let first = least_where(b, attains(elements, greatest), numbers, &self.tap_axes())?;
         if !column_major {
             return Ok(first);
         }

@@ -1,6 +1,6 @@
 //! Finding elements by their values.
 
-use pdc_ir::formula::of;
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Type, Value};
 
 use super::indexing::take_along;
@@ -33,6 +33,35 @@ pub fn arg_extreme(
         if last { (Dim::ZERO, ReduceOp::Max) } else { (length - 1, ReduceOp::Min) };
     let candidates = wins.select(position, loser).build(b)?;
     b.reduce(choose, candidates, &[axis])
+}
+
+/// Whether `x` is the element that a maximum took, which is a NaN if it met one.
+pub(crate) fn attains(x: Value, greatest: Value) -> Formula {
+    of(x).equal(greatest) | is_nan(x)
+}
+
+/// The first position along an axis at which a condition holds, or the size of the axis if there is
+/// none. `positions` numbers that axis, which keeps size 1.
+pub fn first_where(
+    b: &mut Builder,
+    holds: Formula,
+    positions: Value,
+    axis: usize,
+) -> Result<Value> {
+    let candidates = holds.select(positions, b.size(positions, axis)?).build(b)?;
+    b.reduce(ReduceOp::Min, candidates, &[axis])
+}
+
+/// The least of the `numbers` at which a condition holds, along `axes`, which are removed.
+pub(crate) fn least_where(
+    b: &mut Builder,
+    holds: Formula,
+    numbers: Value,
+    axes: &[usize],
+) -> Result<Value> {
+    let nowhere = b.scalar(DType::I64, i64::MAX);
+    let candidates = holds.select(numbers, nowhere).build(b)?;
+    collapse(b, ReduceOp::Min, candidates, axes)
 }
 
 /// The `count` greatest or least elements along an axis, in order, and their positions.

@@ -1,6 +1,6 @@
-//! Losses for classification.
+//! Losses.
 
-use pdc_ir::formula::of;
+use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Value};
 
 use crate::math::widen;
@@ -71,4 +71,26 @@ pub fn negative_log_likelihood(
         }
     };
     loss.cast(b.dtype(log_probabilities)).build(b)
+}
+
+/// `r^2 / 2` where the residual `r` is within `delta`, and `delta * (|r| - delta / 2)` beyond.
+pub fn huber(residual: Value, delta: f64) -> Formula {
+    let near = of(residual) * residual * 0.5;
+    let far = (of(residual).abs() - delta / 2.0) * delta;
+    of(residual).abs().at_most(delta).select(near, far)
+}
+
+/// The scores, with their signs flipped where a label is 0 and not 1.
+pub fn agreement(scores: Value, labels: Value) -> Formula {
+    of(scores) * (of(labels) * 2.0 - 1.0)
+}
+
+/// `max(0, margin - lead)`: by how much a lead falls short of a margin.
+pub fn hinge(lead: impl Into<Formula>, margin: f64) -> Formula {
+    (margin - of(lead)).max(0.0)
+}
+
+/// Of an [`agreement`] `z`: `-4z` below -1, `(1 - z)^2` up to 1, and 0 from there.
+pub fn modified_huber(z: Value) -> Formula {
+    of(z).less(-1.0).select(of(z) * -4.0, hinge(z, 1.0) * hinge(z, 1.0))
 }

@@ -2,3 +2,4 @@
 
 pub mod gradient;
 pub mod loss;
+pub mod optimiser;

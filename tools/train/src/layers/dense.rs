@@ -1,7 +1,8 @@
 //! Products with weights, lookups, and the layers that act on each element.
 
 use pdc_ir::formula::of;
-use pdc_ir::{DType, Dim, ReduceOp, Result, Value};
+use pdc_ir::{DType, ReduceOp, Result, Value};
+use pdc_ops::tensor::{along, collapse, to_matrix};
 
 use super::Network;
 use crate::Init;
@@ -65,8 +66,7 @@ impl Network {
             let left = net.reshape(left, &[batch, outputs.into(), n.into()])?;
             let right = net.unsqueeze(y, 1)?;
             let terms = net.mul(left, right)?;
-            let sums = net.reduce(ReduceOp::Sum, terms, &[2])?;
-            let sums = net.squeeze(sums, &[2])?;
+            let sums = collapse(net, ReduceOp::Sum, terms, &[2])?;
             net.add(sums, bias)
         })
     }
@@ -76,7 +76,8 @@ impl Network {
     pub fn prelu(&mut self, name: &str, x: Value) -> Result<Value> {
         self.layer("prelu", name, |net| {
             let slopes = net.own("weight", x, &[net.width(x, 1)?], Init::Constant(0.25))?;
-            let slopes = net.per_channel(slopes, x)?;
+            let slopes = along(net, slopes, x, 1)?;
+            // The gradient at 0 is the slope, as in PyTorch. That of `pdc_ops`' `leaky` is 1.
             of(x).greater(0.0).select(x, of(x) * slopes).build(net)
         })
     }
@@ -95,8 +96,8 @@ impl Network {
 
     /// Makes one row of each member of the batch.
     pub fn flatten(&mut self, x: Value) -> Result<Value> {
-        let batch = self.size(x, 0)?;
-        let rest: Dim = self.shape(x)[1..].iter().product();
-        self.reshape(x, &[batch, rest])
+        // This refuses a scalar, which has no batch.
+        self.size(x, 0)?;
+        to_matrix(self, x, 1)
     }
 }

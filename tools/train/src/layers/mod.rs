@@ -34,7 +34,7 @@ use std::borrow::{Borrow, BorrowMut};
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 
-use pdc_ir::{Builder, DType, Dim, Origin, Result, Tensor, Value};
+use pdc_ir::{Builder, DType, Origin, Result, Tensor, Value};
 
 use crate::{Init, Model};
 pub use spatial::{Convolution, Sliding};
@@ -54,8 +54,13 @@ impl Model {
     /// Calls `define` twice: for the model as it trains, and as it infers. Each parameter's first
     /// value follows from its name and `seed`.
     pub fn build(seed: u64, define: impl Fn(&mut Network) -> Result<()>) -> Result<Model> {
-        let (builder, initial, statistics) = Default::default();
-        let mut net = Network { builder, is_training: true, seed, initial, statistics };
+        let mut net = Network {
+            builder: Builder::default(),
+            is_training: true,
+            seed,
+            initial: HashMap::new(),
+            statistics: HashMap::new(),
+        };
         define(&mut net)?;
         let training = std::mem::take(&mut net.builder).finish();
         net.is_training = false;
@@ -163,12 +168,5 @@ impl Network {
 
     fn last_axis(&self, x: Value) -> Result<usize> {
         self.rank(x).checked_sub(1).ok_or_else(|| self.error("the input is a scalar"))
-    }
-
-    /// Shapes a vector to broadcast along the channels of `x`.
-    fn per_channel(&mut self, vector: Value, x: Value) -> Result<Value> {
-        let mut shape = vec![Dim::ONE; self.rank(x)];
-        shape[1] = self.size(vector, 0)?;
-        self.reshape(vector, &shape)
     }
 }

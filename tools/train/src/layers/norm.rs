@@ -1,7 +1,10 @@
 //! Normalisations with a learned scale and shift, which start as 1 and 0.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Dim, Op, Origin, Result, Value};
+use pdc_ir::{Dim, Origin, Result, Value};
+use pdc_ops::nn::norm::{Affine, Moments, standardise};
+use pdc_ops::nn::running::Variance;
+use pdc_ops::tensor::along;
 
 use super::Network;
 use crate::Init;
@@ -17,8 +20,9 @@ impl Network {
     pub fn layer_norm(&mut self, name: &str, x: Value) -> Result<Value> {
         self.layer("layer_norm", name, |net| {
             let axis = net.last_axis(x)?;
-            let (scale, shift) = net.scale_and_shift(x, axis)?;
-            (of(net.standardise(x, vec![axis])?) * scale + shift).build(net)
+            let affine = net.affine(x, axis)?;
+            let normalised = standardise(net, x, &[axis], EPSILON)?;
+            affine.apply(net, normalised)?.build(net)
         })
     }
 
@@ -27,46 +31,37 @@ impl Network {
     /// uses those.
     pub fn batch_norm(&mut self, name: &str, x: Value) -> Result<Value> {
         self.layer("batch_norm", name, |net| {
-            let (scale, shift) = net.scale_and_shift(x, 1)?;
-            let scale = net.per_channel(scale, x)?;
-            let shift = net.per_channel(shift, x)?;
-            let names = ["running_mean", "running_var"].map(|role| format!("{name}.{role}"));
-            let mean = net.statistic(&names[0], x, 0.0)?;
-            let variance = net.statistic(&names[1], x, 1.0)?;
+            let affine = net.affine(x, 1)?.per_channel(net, x)?;
+            let mean_name = format!("{name}.running_mean");
+            let variance_name = format!("{name}.running_var");
+            let mean = net.statistic(&mean_name, x, 0.0)?;
+            let variance = net.statistic(&variance_name, x, 1.0)?;
             if !net.is_training {
-                let mean = net.per_channel(mean, x)?;
-                let variance = net.per_channel(variance, x)?;
-                let factor = (of(scale) / (of(variance) + EPSILON).sqrt()).build(net)?;
-                return (of(x) * factor + (of(shift) - of(mean) * factor)).build(net);
+                let running = Moments {
+                    mean: along(net, mean, x, 1)?,
+                    variance: along(net, variance, x, 1)?,
+                };
+                return running.normalise(net, x, affine, EPSILON)?.build(net);
             }
 
             let axes: Vec<usize> = (0..net.rank(x)).filter(|&axis| axis != 1).collect();
-            let (batch_mean, batch_variance) = net.moments(x, &axes)?;
-            net.track(&names[0], batch_mean)?;
-            net.track(&names[1], batch_variance)?;
-            (of(net.standardise(x, axes)?) * scale + shift).build(net)
+            let samples: Dim = axes.iter().map(|&axis| net.shape(x)[axis]).product();
+            let batch = Moments::in_own_type(net, x, &axes)?;
+            let unbiased =
+                (of(batch.variance) * Variance::Unbiased.correction(samples)).build(net)?;
+            net.track(&mean_name, batch.mean)?;
+            net.track(&variance_name, unbiased)?;
+            let normalised = standardise(net, x, &axes, EPSILON)?;
+            affine.apply(net, normalised)?.build(net)
         })
     }
 
-    fn scale_and_shift(&mut self, x: Value, axis: usize) -> Result<(Value, Value)> {
+    /// The layer's scale and shift, with an element for each position on an axis of `x`.
+    fn affine(&mut self, x: Value, axis: usize) -> Result<Affine> {
         let shape = [self.width(x, axis)?];
         let scale = self.own("weight", x, &shape, Init::Constant(1.0))?;
-        Ok((scale, self.own("bias", x, &shape, Init::Constant(0.0))?))
-    }
-
-    fn standardise(&mut self, x: Value, axes: Vec<usize>) -> Result<Value> {
-        self.apply(Op::LayerNorm { axes, epsilon: EPSILON.into() }, &[x])
-    }
-
-    /// The mean and the unbiased variance. The sums are those in the definition of `LayerNorm`, so
-    /// they are computed once for both.
-    fn moments(&mut self, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
-        let mean = self.mean(x, axes)?;
-        let centred = self.sub(x, mean)?;
-        let squares = self.mul(centred, centred)?;
-        let variance = self.mean(squares, axes)?;
-        let count: Dim = axes.iter().map(|&axis| self.shape(x)[axis]).product();
-        Ok((mean, (of(variance) * (of(count) / (count - 1).max(1))).build(self)?))
+        let shift = self.own("bias", x, &shape, Init::Constant(0.0))?;
+        Ok(Affine { scale, shift: Some(shift) })
     }
 
     /// A number for each channel of `x`: a state in training, and a constant in inference.

@@ -6,7 +6,9 @@
 
 use pdc_ir::formula::of;
 use pdc_ir::ragged::{Direction, Ragged, Recurrence};
-use pdc_ir::{Result, Span, Type, Value};
+use pdc_ir::{Result, Type, Value};
+use pdc_ops::recurrent::rnn::LstmGates;
+use pdc_ops::tensor::parts;
 
 use super::Network;
 use crate::Init;
@@ -78,10 +80,10 @@ impl Network {
     fn lstm_cell(&mut self, projected: Value, [hidden, cell]: [Value; 2]) -> Result<[Value; 2]> {
         let gates = self.gates::<4>(projected, hidden)?;
         let [input, forget, candidate, output] = gates.map(|(outer, inner)| of(outer) + inner);
-        let cell = (forget.sigmoid() * cell + input.sigmoid() * candidate.tanh()).build(self)?;
-        Ok([(output.sigmoid() * of(cell).tanh()).build(self)?, cell])
+        LstmGates { input, forget, candidate, output }.step(self, cell)
     }
 
+    /// The state is blended as PyTorch does it, which rounds otherwise than the GRU of `pdc_ops`.
     fn gru_cell(&mut self, projected: Value, [hidden]: [Value; 1]) -> Result<[Value; 1]> {
         let [reset, update, (outer, inner)] = self.gates(projected, hidden)?;
         let [reset, update] = [reset, update].map(|(outer, inner)| (of(outer) + inner).sigmoid());
@@ -108,11 +110,8 @@ impl Network {
             self.project(["weight_hh", "bias_hh"], hidden, N * width, Init::fan_in(width))?;
         let outer_axis = self.last_axis(outer)?;
         let inner_axis = self.last_axis(inner)?;
-        let mut gates = [(outer, inner); N];
-        for (position, gate) in gates.iter_mut().enumerate() {
-            let span = Span::new(position * width, width);
-            *gate = (self.slice(outer, outer_axis, span)?, self.slice(inner, inner_axis, span)?);
-        }
-        Ok(gates)
+        let outer = parts(self, outer, outer_axis, [width.into(); N])?;
+        let inner = parts(self, inner, inner_axis, [width.into(); N])?;
+        Ok(std::array::from_fn(|gate| (outer[gate], inner[gate])))
     }
 }

@@ -1,7 +1,9 @@
 //! Layers with no weights that compare, scale, choose or blend rows.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Dim, ReduceOp, Result, Value};
+use pdc_ir::{ReduceOp, Result, Value};
+use pdc_ops::nn::norm::l2_normalise;
+use pdc_ops::tensor::line;
 
 use super::Network;
 use crate::loss::require_classes;
@@ -12,9 +14,8 @@ const EPSILON: f64 = 1e-12;
 impl Network {
     /// Scales `x` to length 1 along an axis. A row of zeros stays so.
     pub fn l2_normalise(&mut self, x: Value, axis: usize) -> Result<Value> {
-        let squares = self.mul(x, x)?;
-        let sums = self.reduce(ReduceOp::Sum, squares, &[axis])?;
-        (of(x) / (of(sums) + EPSILON).sqrt()).build(self)
+        let [normalised, _] = l2_normalise(self, x, axis, EPSILON)?;
+        Ok(normalised)
     }
 
     /// The cosine of the angle between `x` and `y` along their last axis, which keeps size 1. The
@@ -23,8 +24,9 @@ impl Network {
         let x_axis = self.last_axis(x)?;
         let y_axis = self.last_axis(y)?;
         let message = format!("the rows of {} and {} differ in length", self.ty(x), self.ty(y));
-        let lengths = (self.size(x, x_axis)?, self.size(y, y_axis)?);
-        self.require_equal(lengths.0, lengths.1, &message)?;
+        let x_length = self.size(x, x_axis)?;
+        let y_length = self.size(y, y_axis)?;
+        self.require_equal(x_length, y_length, &message)?;
         let x = self.l2_normalise(x, x_axis)?;
         let y = self.l2_normalise(y, y_axis)?;
         let products = self.mul(x, y)?;
@@ -53,8 +55,7 @@ impl Network {
         let count = self.ty(numbers).count();
         let message = format!("{} is not one for each row of {}", self.ty(numbers), self.ty(x));
         self.require_equal(rows, count, &message)?;
-        let mut shape = vec![Dim::ONE; self.rank(x)];
-        shape[0] = rows;
+        let shape = line(self.rank(x), 0, rows);
         self.reshape(numbers, &shape)
     }
 }

@@ -1,6 +1,9 @@
 //! Convolution and pooling, over any number of spatial axes.
 
-use pdc_ir::{Conv, Dim, ReduceOp, Result, Value, Window};
+use pdc_ir::{Dim, Result, Value};
+use pdc_ops::spatial::conv::conv;
+use pdc_ops::spatial::pool::Pool;
+use pdc_ops::spatial::sliding::{self, Padding};
 
 use super::Network;
 use crate::Init;
@@ -9,7 +12,9 @@ use crate::Init;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sliding {
     size: usize,
-    window: Window,
+    stride: usize,
+    dilation: usize,
+    padding: usize,
 }
 
 /// The shape of a convolution. A plain [`Sliding`] serves for one group with a bias.
@@ -23,30 +28,33 @@ pub struct Convolution {
 impl Sliding {
     /// So many adjacent taps, at every position, with no padding.
     pub fn new(size: usize) -> Sliding {
-        Sliding { size, window: Window::DENSE }
+        Sliding { size, stride: 1, dilation: 1, padding: 0 }
     }
 
     /// Sets the distance between windows.
     pub fn stride(self, stride: usize) -> Sliding {
-        Sliding { window: Window { stride, ..self.window }, ..self }
+        Sliding { stride, ..self }
     }
 
     /// Sets the distance between taps.
     pub fn dilation(self, dilation: usize) -> Sliding {
-        Sliding { window: Window { dilation, ..self.window }, ..self }
+        Sliding { dilation, ..self }
     }
 
     /// Pads both ends of each axis.
     pub fn padding(self, padding: usize) -> Sliding {
-        Sliding {
-            window: Window { low: padding.into(), high: padding.into(), ..self.window },
-            ..self
-        }
+        Sliding { padding, ..self }
     }
 
     /// A convolution with no bias, as before a batch norm.
     pub fn without_bias(self) -> Convolution {
         Convolution { has_bias: false, ..self.into() }
+    }
+
+    /// How the window moves along each of so many axes.
+    fn per_axis(self, axes: usize) -> Vec<sliding::Sliding> {
+        let padding = Padding::Explicit(self.padding.into(), self.padding.into());
+        vec![sliding::Sliding { stride: self.stride, dilation: self.dilation, padding }; axes]
     }
 }
 
@@ -82,25 +90,19 @@ impl Network {
             let shape = [vec![outputs, channels / groups], vec![sliding.size; spatial]].concat();
             let init = Init::fan_in(shape[1..].iter().product());
             let filter = net.own("weight", x, &shape, init)?;
-            let conv = Conv { windows: vec![sliding.window; spatial], groups };
-            let y = net.builder.conv(x, filter, conv)?;
-            if !has_bias {
-                return Ok(y);
-            }
-            let bias = net.own("bias", x, &[outputs], init)?;
-            let bias = net.per_channel(bias, y)?;
-            net.add(y, bias)
+            let bias = has_bias.then(|| net.own("bias", x, &[outputs], init)).transpose()?;
+            conv(net, x, filter, bias, &sliding.per_axis(spatial), groups)
         })
     }
 
     /// The greatest element of each window.
     pub fn max_pool(&mut self, x: Value, sliding: Sliding) -> Result<Value> {
-        self.pool(ReduceOp::Max, x, sliding)
+        self.pool(x, sliding)?.max(self)
     }
 
     /// The mean of each window, in which padding counts as zeros.
     pub fn average_pool(&mut self, x: Value, sliding: Sliding) -> Result<Value> {
-        let sums = self.pool(ReduceOp::Sum, x, sliding)?;
+        let sums = self.pool(x, sliding)?.sum(self)?;
         let taps = (sliding.size as f64).powi(self.spatial_rank(x)? as i32);
         self.mul_scalar(sums, taps.recip())
     }
@@ -112,16 +114,10 @@ impl Network {
         self.squeeze(means, &axes)
     }
 
-    fn pool(&mut self, op: ReduceOp, x: Value, sliding: Sliding) -> Result<Value> {
+    fn pool(&self, x: Value, sliding: Sliding) -> Result<Pool> {
         let spatial = self.spatial_rank(x)?;
-        let rank = self.rank(x);
-        let dtype = self.dtype(x);
-        let fill = self.scalar(dtype, op.identity(dtype));
         let taps = vec![Dim::from(sliding.size); spatial];
-        let windows = self.windows(x, 2, &taps, &vec![sliding.window; spatial], fill)?;
-        let axes = Vec::from_iter(rank..rank + spatial);
-        let pooled = self.reduce(op, windows, &axes)?;
-        self.squeeze(pooled, &axes)
+        Pool::new(self, x, &taps, &sliding.per_axis(spatial), false)
     }
 
     fn spatial_rank(&self, x: Value) -> Result<usize> {

@@ -1,7 +1,9 @@
 //! Limits on gradients.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, DType, ReduceOp, Result, Value};
+use pdc_ir::{Builder, DType, Result, Value};
+use pdc_ops::nn::norm::clipping_factor;
+use pdc_ops::tensor::sum_of_squares;
 
 use super::setting;
 
@@ -35,7 +37,7 @@ impl Clip {
             }
             Clip::GlobalNorm(bound) => {
                 let scale =
-                    (bound / of(global_norm(b, gradients, is_sharded)?).max(bound)).build(b)?;
+                    clipping_factor(global_norm(b, gradients, is_sharded)?, bound).build(b)?;
                 gradients.iter().map(|&it| (of(scale).cast(b.dtype(it)) * it).build(b)).collect()
             }
         }
@@ -50,9 +52,7 @@ fn global_norm(
 ) -> Result<Value> {
     let mut total = b.scalar(DType::F64, 0);
     for (position, &gradient) in gradients.iter().enumerate() {
-        let squares = b.mul(gradient, gradient)?;
-        let sum = b.reduce(ReduceOp::Sum, squares, &Vec::from_iter(0..b.rank(squares)))?;
-        let sum = b.reshape(sum, &[])?;
+        let sum = sum_of_squares(b, gradient)?;
         let sum = if is_sharded(position) { b.all_reduce(sum)? } else { sum };
         total = (of(sum).cast(DType::F64) + total).build(b)?;
     }

@@ -2,6 +2,10 @@
 
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Result, Value};
+use pdc_ops::math::moving_mean;
+use pdc_ops::training::optimiser::{
+    Momentum, bias_correction, divisor, mean_squares, summed_squares,
+};
 
 use super::setting;
 
@@ -30,7 +34,7 @@ pub(super) struct Rates {
     /// The learning rate as scheduled.
     pub learning: Value,
     /// The factor on the rule's direction.
-    stride: Value,
+    step_size: Value,
     /// What is added to a root before dividing by it.
     epsilon: Value,
 }
@@ -39,7 +43,7 @@ impl Rates {
     pub fn cast(self, b: &mut Builder, dtype: DType) -> Result<Rates> {
         Ok(Rates {
             learning: b.cast(self.learning, dtype)?,
-            stride: b.cast(self.stride, dtype)?,
+            step_size: b.cast(self.step_size, dtype)?,
             epsilon: b.cast(self.epsilon, dtype)?,
         })
     }
@@ -89,13 +93,13 @@ impl Rule {
     pub(super) fn rates(self, b: &mut Builder, learning: Value, taken: Value) -> Result<Rates> {
         let epsilon = b.scalar(DType::F64, self.epsilon().unwrap_or(0.0));
         let Rule::Adam { beta1, beta2, .. } = self else {
-            return Ok(Rates { learning, stride: learning, epsilon });
+            return Ok(Rates { learning, step_size: learning, epsilon });
         };
         // Both corrections move into scalars, which spares two divisions for each element.
-        let weight = |beta: f64| 1.0 - of(beta).pow(of(taken) + 1.0);
+        let weight = |beta: f64| bias_correction(beta, of(taken) + 1.0);
         let root = weight(beta2).sqrt().build(b)?;
-        let stride = (of(learning) * root / weight(beta1)).build(b)?;
-        Ok(Rates { learning, stride, epsilon: b.mul(epsilon, root)? })
+        let step_size = (of(learning) * root / weight(beta1)).build(b)?;
+        Ok(Rates { learning, step_size, epsilon: b.mul(epsilon, root)? })
     }
 
     /// What to subtract from the parameter. Replaces `slots` by their next values.
@@ -106,28 +110,29 @@ impl Rule {
         slots: &mut [Value],
         rates: Rates,
     ) -> Result<Value> {
-        let square = || of(gradient) * gradient;
-        let root = |squares: Value| of(squares).sqrt() + rates.epsilon;
-        let direction = match self {
-            Rule::Sgd => of(gradient),
-            Rule::Momentum { momentum, nesterov } => {
-                slots[0] = (of(slots[0]) * momentum + gradient).build(b)?;
-                if nesterov { of(slots[0]) * momentum + gradient } else { of(slots[0]) }
+        let direction = match (self, slots) {
+            (Rule::Sgd, []) => of(gradient),
+            (Rule::Momentum { momentum, nesterov }, [velocity]) => {
+                let (next, direction) =
+                    Momentum { momentum, nesterov }.step(b, *velocity, of(gradient), gradient)?;
+                *velocity = next;
+                direction
             }
-            Rule::Adagrad { .. } => {
-                slots[0] = (of(slots[0]) + square()).build(b)?;
-                of(gradient) / root(slots[0])
+            (Rule::Adagrad { .. }, [squares]) => {
+                *squares = summed_squares(b, *squares, gradient)?;
+                of(gradient) / divisor(*squares, rates.epsilon)
             }
-            Rule::RmsProp { decay, .. } => {
-                slots[0] = (of(slots[0]) * decay + square() * (1.0 - decay)).build(b)?;
-                of(gradient) / root(slots[0])
+            (Rule::RmsProp { decay, .. }, [squares]) => {
+                *squares = mean_squares(b, *squares, gradient, decay)?;
+                of(gradient) / divisor(*squares, rates.epsilon)
             }
-            Rule::Adam { beta1, beta2, .. } => {
-                slots[0] = (of(slots[0]) * beta1 + of(gradient) * (1.0 - beta1)).build(b)?;
-                slots[1] = (of(slots[1]) * beta2 + square() * (1.0 - beta2)).build(b)?;
-                of(slots[0]) / root(slots[1])
+            (Rule::Adam { beta1, beta2, .. }, [mean, squares]) => {
+                *mean = moving_mean(*mean, gradient, beta1).build(b)?;
+                *squares = mean_squares(b, *squares, gradient, beta2)?;
+                of(*mean) / divisor(*squares, rates.epsilon)
             }
+            _ => unreachable!("a parameter has the slots that its rule lists"),
         };
-        (direction * rates.stride).build(b)
+        (direction * rates.step_size).build(b)
     }
 }

@@ -2,10 +2,10 @@
 
 use pdc_ir::formula::{Formula, of};
 use pdc_ir::{BinaryOp, Builder, Graph, Op, OpClass, ReduceOp, Result, UnaryOp, Value};
+use pdc_ops::math::working_type;
 
 use super::graphs::{behind, number, operands_of};
 use crate::Loss;
-use crate::loss::working_type;
 
 /// How a loss takes logits to probabilities.
 #[derive(Clone, Copy, PartialEq)]

@@ -18,13 +18,13 @@ mod whole_batch;
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type, Value};
-
-use crate::loss::working_type;
-use crate::optimiser::averaged;
-use crate::optimiser::setting::refusal;
 use graphs::{for_each_node, prepare};
 use objective::Objective;
+use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type, Value};
+use pdc_ops::math::working_type;
+
+use crate::optimiser::averaged;
+use crate::optimiser::setting::refusal;
 pub use recipe::{Recipe, Rules};
 pub use sharding::Table;
 use splice::Replacements;

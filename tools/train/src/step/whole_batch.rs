@@ -12,6 +12,7 @@ use pdc_ir::{
     BinaryOp, Builder, DType, Dim, Error, Graph, Node, Op, OpClass, Program, ReduceOp, Result,
     Rewriter, Symbol, Value,
 };
+use pdc_ops::math::working_type;
 
 use super::examples::{Sizes, Symbols, mentions};
 use super::graphs::{behind, find_node, number, rewrite};
@@ -19,7 +20,6 @@ use super::parallel::position_of;
 use super::weights::stored_inputs;
 use super::{Recipe, Step};
 use crate::Loss;
-use crate::loss::working_type;
 use crate::optimiser::setting::refusal;
 
 fn mixing(node: &Node) -> Error {
