@@ -1,66 +1,12 @@
 //! Branches whose results may be sequences and optionals, or differ in rank.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
-use pdc_ir::{Builder, Dim, Graph, Result, Symbol, Value};
+use pdc_ir::{Builder, Result, Symbol, Value};
 
+use super::arm::Arm;
 use super::item::{Item, local_symbols, same_count};
-use super::merge::{Merge, Side};
-
-/// One side of a branch that is being built. It takes outer values as it comes to need them.
-#[derive(Default)]
-pub struct Arm {
-    pub b: Builder,
-    /// The parameter for each value of the builder around it.
-    parameters: BTreeMap<Value, Value>,
-}
-
-impl Arm {
-    /// Starts the side on which a condition has the value `holds`. Its `flag` is the condition as a
-    /// dim, if it is known as one.
-    pub fn open(outer: &Builder, flag: Option<Dim>, holds: bool) -> Result<Arm> {
-        let mut b = outer.region().map_err(|error| error.at(outer.origin()))?;
-        if let Some(flag) = flag {
-            b.assume(flag, holds);
-        }
-        Ok(Arm::from(b))
-    }
-
-    /// What stands for an item of `outer` in here.
-    pub fn capture(&mut self, outer: &Builder, item: &Item) -> Item {
-        item.map(&mut |value| self.parameter(outer, value))
-    }
-
-    fn parameter(&mut self, outer: &Builder, value: Value) -> Value {
-        *self.parameters.entry(value).or_insert_with(|| self.b.parameter_for(outer, value))
-    }
-
-    /// The outer value that `value` is a reshape of, if there is one.
-    pub(super) fn source_of(&self, value: Value) -> Option<Value> {
-        let source = self.b.graph().aliases(value).pop()?;
-        self.parameters.iter().find(|&(_, &inner)| inner == source).map(|(&outer, _)| outer)
-    }
-
-    fn finish(mut self, outer: &Builder, captured: &[Value], outputs: &[Value]) -> Graph {
-        let inputs: Vec<Value> = captured.iter().map(|&it| self.parameter(outer, it)).collect();
-        self.b.finish_region(&inputs, outputs)
-    }
-}
-
-impl From<Builder> for Arm {
-    fn from(b: Builder) -> Arm {
-        Arm { b, parameters: BTreeMap::new() }
-    }
-}
-
-/// Which rank is the usual one of a result whose rank differs between the sides.
-#[derive(Clone, Copy)]
-pub enum Usual {
-    /// As after PyTorch's `squeeze`, whose axis is mostly of size 1.
-    Lower,
-    /// That of the side on which the condition holds.
-    Then,
-}
+use super::merge::{Merge, Side, Usual};
 
 /// Ends a branch on a `bool` scalar, and gives the items of the side that it chooses. Each side
 /// comes with its items, and the one for `false` is first.
@@ -81,7 +27,7 @@ pub fn join(
         merges.push(Merge::of(b, &mut sides, items.into(), usual)?);
     }
 
-    let captured = sides.iter().flat_map(|side| side.arm.parameters.keys().copied());
+    let captured = sides.iter().flat_map(|side| side.arm.captured());
     let captured = Vec::from_iter(BTreeSet::from_iter(captured));
     let [otherwise, then] = sides.map(|side| side.arm.finish(b, &captured, &side.outputs));
     let mut results = b.choose(condition, &captured, then, otherwise)?.into_iter();

@@ -6,8 +6,17 @@ use pdc_ir::{Builder, Dim, Result, Symbol, Value};
 use pdc_ops::tensor::flatten;
 
 use super::any_rank::{AnyRank, Candidate};
-use super::branches::{Arm, Usual};
+use super::arm::Arm;
 use super::item::{Item, Layout};
+
+/// Which rank is the usual one of a result whose rank differs between the sides.
+#[derive(Clone, Copy)]
+pub enum Usual {
+    /// As after PyTorch's `squeeze`, whose axis is mostly of size 1.
+    Lower,
+    /// That of the side on which the condition holds.
+    Then,
+}
 
 /// A side of a branch whose outputs are being listed.
 pub(super) struct Side {

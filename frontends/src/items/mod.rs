@@ -3,12 +3,17 @@
 //! and loops here take such items apart and put them together again.
 
 mod any_rank;
+mod arm;
 mod branches;
 mod item;
 pub mod loops;
 mod merge;
 pub mod sequence;
+mod squeeze;
 
-pub use any_rank::{squeeze_ones, wrong_rank};
-pub use branches::{Arm, Usual, branch, branch_of_any_rank, join};
+pub use any_rank::wrong_rank;
+pub use arm::Arm;
+pub use branches::{branch, branch_of_any_rank, join};
 pub use item::Item;
+pub use merge::Usual;
+pub use squeeze::squeeze_ones;

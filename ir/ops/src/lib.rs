@@ -10,7 +10,7 @@
 //! | [`tensor`] | slices, reshapes, indexing, padding, ranges, reductions, searches and checks of shapes |
 //! | [`math`] | elementwise functions and random numbers |
 //! | [`linalg`] | einsum, determinants, inverses and Fourier transforms |
-//! | [`loops`] | counted loops, and loops over time |
+//! | [`loops`] | counted loops |
 //! | [`nn`] | activations, normalisations and attention |
 //! | [`spatial`] | convolutions and pools |
 //! | [`vision`] | resizing, grid sampling, regions of interest and non-maximum suppression |

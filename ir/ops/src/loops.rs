@@ -31,7 +31,7 @@ pub fn repeat<const N: usize, const M: usize>(
 }
 
 /// What one step of a [`Recurrence`] reads.
-pub struct TimeStep<'a> {
+pub(crate) struct TimeStep<'a> {
     /// The position in time, as an `i64` scalar.
     pub time: Value,
     /// The states that the step before gave, or the initial ones.
@@ -48,7 +48,7 @@ impl TimeStep<'_> {
 }
 
 /// A loop over the steps of sequences, whose first axis is time.
-pub struct Recurrence<'a> {
+pub(crate) struct Recurrence<'a> {
     /// The length of the sequences.
     pub steps: Dim,
     /// Whether to run from the last step to the first.

@@ -30,7 +30,7 @@ pub fn join_heads(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 /// Repeats each head on an axis in turn, to make so many.
-pub fn repeat_heads(b: &mut Builder, x: Value, axis: usize, heads: Dim) -> Result<Value> {
+pub(super) fn repeat_heads(b: &mut Builder, x: Value, axis: usize, heads: Dim) -> Result<Value> {
     let given = b.size(x, axis)?;
     if given == heads {
         return Ok(x);

@@ -152,7 +152,7 @@ impl Layer {
     }
 
     /// Runs over sequences of `[rows, inputs]`. Returns the last states, and the outputs.
-    pub fn run_ragged(
+    fn run_ragged(
         &self,
         b: &mut Builder,
         x: &Ragged,

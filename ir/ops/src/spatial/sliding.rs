@@ -31,7 +31,7 @@ impl Sliding {
     }
 
     /// The part of a total padding that goes before the axis, if the padding is not explicit.
-    pub fn share_before(self, total: Dim) -> Dim {
+    pub(super) fn share_before(self, total: Dim) -> Dim {
         match self.padding {
             Padding::SameUpper => total.floor_div(2),
             Padding::SameLower | Padding::Explicit(..) => total - total.floor_div(2),

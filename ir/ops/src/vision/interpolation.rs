@@ -16,7 +16,7 @@ pub enum Filter {
 
 impl Filter {
     /// The distance at which weights reach 0.
-    pub fn radius(self) -> usize {
+    pub(super) fn radius(self) -> usize {
         match self {
             Filter::Linear => 1,
             Filter::Cubic(_) => 2,
@@ -38,7 +38,7 @@ impl Filter {
 
 /// For each point, some positions on one axis and their weights, as floats `[taps, points...]`.
 #[derive(Clone, Copy)]
-pub struct Taps {
+pub(super) struct Taps {
     /// Whole numbers, which may lie outside the axis.
     pub position: Value,
     /// The factor for the element at each position.
@@ -100,7 +100,7 @@ impl Taps {
 ///
 /// `image` says which of `x[n, channels, spatial...]` a point is in. It and the points of all
 /// `taps` have one rank, and broadcast together.
-pub fn weighted_neighbours(
+pub(super) fn weighted_neighbours(
     b: &mut Builder,
     x: Value,
     image: Value,

@@ -88,7 +88,7 @@ impl GridSampling {
 }
 
 /// The weighted sum of each point's neighbours, as `[points..., channels]`.
-pub fn interpolate(b: &mut Builder, x: Value, image: Value, taps: &[Taps]) -> Result<Value> {
+fn interpolate(b: &mut Builder, x: Value, image: Value, taps: &[Taps]) -> Result<Value> {
     let terms = weighted_neighbours(b, x, image, taps)?;
     collapse(b, ReduceOp::Sum, terms, &Vec::from_iter(0..taps.len()))
 }
