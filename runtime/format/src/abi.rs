@@ -139,6 +139,17 @@ pub enum Tile {
     /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
     /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
     DepthwiseF32,
+    /// `C = A B` in `f32`, for a [`BlockCall`](crate::blocks::BlockCall). Each group in turn sums
+    /// `a * (code - zero)` in order, and adds that times its scale to the result.
+    ProductF32Blocks,
+    /// The same from an A that [`RoundGroups`](Self::RoundGroups) has rounded. Each group in turn
+    /// sums the products of the codes exactly. It adds `(sum * A's scale + correction) * B's scale` to
+    /// the result, and for any but the usual zero point, `correction * ((zero / 8 - 1) * B's scale)`.
+    ProductRoundedBlocks,
+    /// Rounds `rows` contiguous groups of `depth` elements of A, from `f32` to their
+    /// [records](crate::blocks) in C. A code is `a * (127 / greatest magnitude)`, rounded to the
+    /// nearest even. If that magnitude is not finite, the codes are zeros and the scale is not finite.
+    RoundGroups,
 }
 
 impl Tile {
@@ -151,6 +162,9 @@ impl Tile {
         Tile::ProductU8I8,
         Tile::ProductI8,
         Tile::DepthwiseF32,
+        Tile::ProductF32Blocks,
+        Tile::ProductRoundedBlocks,
+        Tile::RoundGroups,
     ];
 
     /// The product whose A and B have these elements, if there is one.
@@ -176,6 +190,9 @@ impl Tile {
             Tile::ProductU8I8 => "product_u8_i8",
             Tile::ProductI8 => "product_i8",
             Tile::DepthwiseF32 => "depthwise_f32",
+            Tile::ProductF32Blocks => "product_f32_blocks",
+            Tile::ProductRoundedBlocks => "product_rounded_blocks",
+            Tile::RoundGroups => "round_groups",
         }
     }
 

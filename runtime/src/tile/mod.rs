@@ -4,6 +4,7 @@
 //! registers, and `product` and `depthwise` sum one such tile. `factors` lists a product's types.
 
 mod block;
+mod blockwise;
 mod depthwise;
 mod factors;
 #[cfg(target_arch = "aarch64")]
@@ -49,6 +50,10 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
             product::run::<S, factors::DotBytes<true>>
         }
         Tile::DepthwiseF32 => depthwise::run::<S>,
+        Tile::ProductF32Blocks => blockwise::multiply_floats::<S>,
+        Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
+        Tile::ProductRoundedBlocks => blockwise::multiply_rounded::<S, false>,
+        Tile::RoundGroups => blockwise::round_groups::<S>,
         _ => return None,
     };
     S::is_available().then_some(kernel)

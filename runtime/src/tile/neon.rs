@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
 use super::block::{Kernel, RegisterTile};
-use super::simd::Simd;
+use super::simd::{Simd, Work};
 
 /// Thirty-two registers of four lanes.
 pub(super) struct Neon;
@@ -101,6 +101,135 @@ impl Simd for Neon {
             asm!(".arch_extension dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
         }
         sum
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "neon")]
+    unsafe fn run<W: Work>(work: &W) {
+        // SAFETY: passed on from the caller.
+        unsafe { work.run::<Self>() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
+            vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(to: *mut u8, vector: float32x4_t) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let halves = vmovn_s32(vreinterpretq_s32_f32(vector));
+            let bytes = vmovn_s16(vcombine_s16(halves, halves));
+            to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(bytes)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn constant(word: u32) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vreinterpretq_f32_u32(vdupq_n_u32(word)) }
+    }
+
+    #[inline(always)]
+    unsafe fn and(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_right(vector: float32x4_t, bits: u32) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_u32(vshlq_u32(
+                vreinterpretq_u32_f32(vector),
+                vdupq_n_s32(-(bits as i32)),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn to_f32(vector: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vcvtq_f32_s32(vreinterpretq_s32_f32(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn to_i32(vector: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vreinterpretq_f32_s32(vcvtnq_s32_f32(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vmulq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_i32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_s32(vmaxq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i16(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_s16(vaddq_s16(vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_bytes(unsigned: float32x4_t, signed: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let unsigned = vreinterpretq_u8_f32(unsigned);
+            let signed = vreinterpretq_s8_f32(signed);
+            let low = vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(unsigned)));
+            let high = vreinterpretq_s16_u16(vmovl_high_u8(unsigned));
+            let low = vmulq_s16(low, vmovl_s8(vget_low_s8(signed)));
+            let high = vmulq_s16(high, vmovl_high_s8(signed));
+            vreinterpretq_f32_s16(vpaddq_s16(low, high))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn greatest_i32(vector: float32x4_t) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe { vmaxvq_s32(vreinterpretq_s32_f32(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn total_i32(vector: float32x4_t) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe { vaddvq_s32(vreinterpretq_s32_f32(vector)) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn pin(mut vector: float32x4_t) -> float32x4_t {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!("/* {:v} */", inout(vreg) vector, options(nomem, nostack, preserves_flags));
+        }
+        vector
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::array;
 use pdc_format::f16;
 
 use super::block::{Kernel, RegisterTile};
-use super::simd::Simd;
+use super::simd::{Simd, Work};
 
 /// Any register file, so that tests can stand in for hardware. It does not fuse `a * b + c`, which
 /// a CPU that needs it could do only in software.
@@ -103,6 +103,102 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
             sum[lane]
                 .wrapping_add_signed(pairs.map(|(a, b)| widen(a, SIGNED) * widen(b, true)).sum())
         })
+    }
+
+    #[inline(never)]
+    unsafe fn run<W: Work>(work: &W) {
+        // SAFETY: passed on from the caller.
+        unsafe { work.run::<Self>() }
+    }
+
+    #[inline]
+    unsafe fn load_u8(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        let bytes = unsafe { from.cast::<[u8; LANES]>().read() };
+        bytes.map(|byte| f32::from(byte).to_bits())
+    }
+
+    #[inline]
+    unsafe fn store_bytes(to: *mut u8, vector: Self::Vector) {
+        // SAFETY: passed on from the caller.
+        unsafe { to.cast::<[u8; LANES]>().write(vector.map(|word| word as u8)) }
+    }
+
+    #[inline]
+    unsafe fn constant(word: u32) -> Self::Vector {
+        [word; LANES]
+    }
+
+    #[inline]
+    unsafe fn and(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| a[lane] & b[lane])
+    }
+
+    #[inline]
+    unsafe fn shift_right(vector: Self::Vector, bits: u32) -> Self::Vector {
+        vector.map(|word| word >> bits)
+    }
+
+    #[inline]
+    unsafe fn to_f32(vector: Self::Vector) -> Self::Vector {
+        vector.map(|word| (word as i32 as f32).to_bits())
+    }
+
+    #[inline]
+    unsafe fn to_i32(vector: Self::Vector) -> Self::Vector {
+        vector.map(|word| f32::from_bits(word).round_ties_even() as i32 as u32)
+    }
+
+    #[inline]
+    unsafe fn mul_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (f32::from_bits(a[lane]) * f32::from_bits(b[lane])).to_bits())
+    }
+
+    #[inline]
+    unsafe fn max_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (a[lane] as i32).max(b[lane] as i32) as u32)
+    }
+
+    #[inline]
+    unsafe fn sum_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| a[lane].wrapping_add(b[lane]))
+    }
+
+    #[inline]
+    unsafe fn sum_i16(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| {
+            let half =
+                |shift: u32| ((a[lane] >> shift) as u16).wrapping_add((b[lane] >> shift) as u16);
+            u32::from(half(0)) | u32::from(half(16)) << 16
+        })
+    }
+
+    #[inline]
+    unsafe fn pair_bytes(unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| {
+            let product = |shift: u32| {
+                i16::from((unsigned[lane] >> shift) as u8)
+                    * i16::from((signed[lane] >> shift) as i8)
+            };
+            // It saturates as x86 does, so that tests of this version find what would overflow there.
+            let pair = |shift| product(shift).saturating_add(product(shift + 8)) as u16;
+            u32::from(pair(0)) | u32::from(pair(16)) << 16
+        })
+    }
+
+    #[inline]
+    unsafe fn greatest_i32(vector: Self::Vector) -> i32 {
+        vector.into_iter().fold(i32::MIN, |greatest, word| greatest.max(word as i32))
+    }
+
+    #[inline]
+    unsafe fn total_i32(vector: Self::Vector) -> i32 {
+        vector.into_iter().fold(0, u32::wrapping_add) as i32
+    }
+
+    #[inline(always)]
+    unsafe fn pin(vector: Self::Vector) -> Self::Vector {
+        vector
     }
 
     #[inline(always)]

@@ -12,6 +12,12 @@ pub(super) const WORD: usize = 4;
 /// The size of one row of a panel.
 pub(super) const LINE: usize = PANEL * WORD;
 
+/// Code that is generic over the instruction set.
+pub(super) trait Work {
+    /// Must be `#[inline(always)]`, to be compiled for the instruction set.
+    unsafe fn run<S: Simd>(&self);
+}
+
 /// An instruction set.
 ///
 /// Every unsafe method needs [`is_available`](Self::is_available) to be true, and any pointer to be
@@ -90,6 +96,56 @@ pub(super) trait Simd: Sized {
         a: Self::Vector,
         b: Self::Vector,
     ) -> Self::Vector;
+
+    /// Does `work` in a function of its own, which is compiled for this instruction set.
+    unsafe fn run<W: Work>(work: &W);
+
+    /// Loads a `u8` for each lane, as `f32`.
+    unsafe fn load_u8(from: *const u8) -> Self::Vector;
+
+    /// Stores a byte for each lane, which must hold an `i32` from -128 to 127.
+    unsafe fn store_bytes(to: *mut u8, vector: Self::Vector);
+
+    /// The same bits in every lane.
+    unsafe fn constant(word: u32) -> Self::Vector;
+
+    /// `a & b`.
+    unsafe fn and(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Shifts zeros into each lane, by fewer than 32 bits.
+    unsafe fn shift_right(vector: Self::Vector, bits: u32) -> Self::Vector;
+
+    /// Converts from `i32`.
+    unsafe fn to_f32(vector: Self::Vector) -> Self::Vector;
+
+    /// Rounds to the nearest `i32`, ties to even. The result is unspecified if there is none.
+    unsafe fn to_i32(vector: Self::Vector) -> Self::Vector;
+
+    /// `a * b`.
+    unsafe fn mul_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// The greater of each two `i32`.
+    unsafe fn max_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a + b` in wrapping `i32`.
+    unsafe fn sum_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a + b` in wrapping `i16`.
+    unsafe fn sum_i16(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Multiplies bytes, and adds each two neighbouring products into an `i16`. The result is
+    /// unspecified if that overflows.
+    unsafe fn pair_bytes(unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
+
+    /// The greatest of the lanes.
+    unsafe fn greatest_i32(vector: Self::Vector) -> i32;
+
+    /// The wrapping sum of the lanes.
+    unsafe fn total_i32(vector: Self::Vector) -> i32;
+
+    /// The vector itself, which the compiler must hold in a register and cannot see through. That
+    /// keeps it from regrouping a chain of integer sums, for which it would need more registers.
+    unsafe fn pin(vector: Self::Vector) -> Self::Vector;
 
     /// Asks for a cache line to be brought to the second level. Any address will do.
     unsafe fn prefetch(address: *const u8);

@@ -6,7 +6,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::block::{Kernel, RegisterTile};
-use super::simd::Simd;
+use super::simd::{Simd, Work};
 
 /// Sixteen registers of eight lanes, with fused multiply-add.
 pub(super) struct Avx2;
@@ -117,6 +117,144 @@ impl Simd for Avx2 {
         sum
     }
 
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn run<W: Work>(work: &W) {
+        // SAFETY: passed on from the caller.
+        unsafe { work.run::<Self>() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *const u8) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(to: *mut u8, vector: __m256) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let lanes = _mm256_castps_si256(vector);
+            let halves = _mm_packs_epi32(
+                _mm256_castsi256_si128(lanes),
+                _mm256_extracti128_si256::<1>(lanes),
+            );
+            _mm_storel_epi64(to.cast(), _mm_packs_epi16(halves, halves))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn constant(word: u32) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_castsi256_ps(_mm256_set1_epi32(word as i32)) }
+    }
+
+    #[inline(always)]
+    unsafe fn and(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_and_si256(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_right(vector: __m256, bits: u32) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_srl_epi32(
+                _mm256_castps_si256(vector),
+                _mm_cvtsi32_si128(bits as i32),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn to_f32(vector: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_cvtepi32_ps(_mm256_castps_si256(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn to_i32(vector: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_castsi256_ps(_mm256_cvtps_epi32(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_mul_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_i32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_max_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i16(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_add_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_bytes(unsigned: __m256, signed: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_maddubs_epi16(
+                _mm256_castps_si256(unsigned),
+                _mm256_castps_si256(signed),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn greatest_i32(vector: __m256) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let lanes = _mm256_castps_si256(vector);
+            let four =
+                _mm_max_epi32(_mm256_castsi256_si128(lanes), _mm256_extracti128_si256::<1>(lanes));
+            let two = _mm_max_epi32(four, _mm_shuffle_epi32::<0b1110>(four));
+            _mm_cvtsi128_si32(_mm_max_epi32(two, _mm_shuffle_epi32::<1>(two)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn total_i32(vector: __m256) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let lanes = _mm256_castps_si256(vector);
+            let four =
+                _mm_add_epi32(_mm256_castsi256_si128(lanes), _mm256_extracti128_si256::<1>(lanes));
+            let two = _mm_add_epi32(four, _mm_shuffle_epi32::<0b1110>(four));
+            _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32::<1>(two)))
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn pin(mut vector: __m256) -> __m256 {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!("/* {} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags));
+        }
+        vector
+    }
+
     #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
@@ -225,6 +363,125 @@ impl Simd for Avx512 {
             asm!("vpdpbusd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
         }
         sum
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "avx512f,avx512bw")]
+    unsafe fn run<W: Work>(work: &W) {
+        // SAFETY: passed on from the caller.
+        unsafe { work.run::<Self>() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *const u8) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(to: *mut u8, vector: __m512) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(_mm512_castps_si512(vector))) }
+    }
+
+    #[inline(always)]
+    unsafe fn constant(word: u32) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_castsi512_ps(_mm512_set1_epi32(word as i32)) }
+    }
+
+    #[inline(always)]
+    unsafe fn and(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_right(vector: __m512, bits: u32) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_srl_epi32(
+                _mm512_castps_si512(vector),
+                _mm_cvtsi32_si128(bits as i32),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn to_f32(vector: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_cvtepi32_ps(_mm512_castps_si512(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn to_i32(vector: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtps_epi32(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_mul_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_i32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_max_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_i16(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_add_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_bytes(unsigned: __m512, signed: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_maddubs_epi16(
+                _mm512_castps_si512(unsigned),
+                _mm512_castps_si512(signed),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn greatest_i32(vector: __m512) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_reduce_max_epi32(_mm512_castps_si512(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn total_i32(vector: __m512) -> i32 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_reduce_add_epi32(_mm512_castps_si512(vector)) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn pin(mut vector: __m512) -> __m512 {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!("/* {} */", inout(zmm_reg) vector, options(nomem, nostack, preserves_flags));
+        }
+        vector
     }
 
     #[inline(always)]
