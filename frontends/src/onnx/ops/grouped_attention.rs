@@ -1,13 +1,17 @@
 //! ONNX Runtime's attention for decoders, in which each sequence of a batch has its own length.
 
 use pdc_ir::formula::of;
+use pdc_ops::math::is_nan;
 use pdc_ops::nn::attention::{Attention, rotate, split_heads, swap_heads, write_cache};
-use pdc_ops::tensor::{flatten, line, parts, positions, read_size, require_all, shaped, sizes};
+use pdc_ops::tensor::{
+    collapse_all, flatten, line, parts, positions, read_size, require_all, shaped, sizes,
+};
 
 use super::attention::{heads_like, nonzero};
 use super::conv::positive;
 use super::microsoft::{DOMAIN, refuse_inputs};
 use super::prelude::*;
+use crate::items::{Item, branch};
 
 pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, group_query)
     .in_domain(DOMAIN)
@@ -110,20 +114,119 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let present_keys = sequences.fill_cache(b, n.optional(3)?, keys)?;
     let present_values = sequences.fill_cache(b, n.optional(4)?, values)?;
 
+    let operands = Operands {
+        queries,
+        keys: present_keys,
+        values: present_values,
+        start: sequences.start,
+        last: sequences.last,
+        bias: n.optional(10)?,
+        sinks: n.optional(11)?,
+    };
+    let y = attend(b, n, &sequences, operands)?;
+    Ok(vec![heads_like(b, y, n.input(0)?)?, present_keys, present_values])
+}
+
+/// The tensors that the attention itself reads.
+#[derive(Clone, Copy)]
+struct Operands {
+    queries: Value,
+    /// The caches, with the new tokens in them.
+    keys: Value,
+    values: Value,
+    /// As in [`Sequences`].
+    start: Value,
+    last: Value,
+    bias: Option<Value>,
+    sinks: Option<Value>,
+}
+
+impl Operands {
+    /// A result and these, for a branch to capture.
+    fn to_items(self, result: Value) -> Vec<Item> {
+        let required = [result, self.queries, self.keys, self.values, self.start, self.last];
+        let optional = [self.bias, self.sinks].map(|it| it.map_or(Item::Nothing, Item::from));
+        required.map(Item::from).into_iter().chain(optional).collect()
+    }
+
+    /// Undoes [`to_items`](Self::to_items), without the result.
+    fn from_items(items: &[Item]) -> Result<Operands> {
+        let [_, queries, keys, values, start, last, bias, sinks] = items else {
+            unreachable!("a branch keeps the items that it captures")
+        };
+        Ok(Operands {
+            queries: queries.tensor()?,
+            keys: keys.tensor()?,
+            values: values.tensor()?,
+            start: start.tensor()?,
+            last: last.tensor()?,
+            bias: bias.tensor().ok(),
+            sinks: sinks.tensor().ok(),
+        })
+    }
+}
+
+/// ONNX Runtime ignores the scores of the keys that are hidden from a query, so a NaN or an infinity
+/// in a later key does not reach it. The fused op adds minus infinity to them, which lets it through.
+/// Ignoring them is much slower, so it is done only if the fused op's result has a NaN.
+fn attend(b: &mut Builder, n: &Node, sequences: &Sequences, operands: Operands) -> Result<Value> {
+    let cap = n.get::<f64>("softcap")?.filter(|&cap| cap > 0.0);
+    let exact = |b: &mut Builder, operands: Operands| {
+        let mut attention = masked(b, n, sequences, operands)?;
+        attention.drop_hidden_scores();
+        attention.result(b, cap)
+    };
+    let is_causal = n.flag("causal", true)?;
+    if is_causal && cap.is_some() {
+        // Capped scores are in memory anyway.
+        return exact(b, operands);
+    }
+    let fused = masked(b, n, sequences, operands)?.result(b, cap)?;
+    // With no causality or one query, a hidden key is hidden from all, and `mask` has cleared it.
+    if !is_causal {
+        return Ok(fused);
+    }
+    let has_several_queries = b.dim(DType::Bool, Dim::ONE.less_flag(sequences.length))?;
+    replace_if(b, has_several_queries, &operands.to_items(fused), |b, items| {
+        let nans = is_nan(items[0].tensor()?).build(b)?;
+        let has_nan = collapse_all(b, ReduceOp::Max, nans)?;
+        replace_if(b, has_nan, items, |b, items| exact(b, Operands::from_items(items)?))
+    })
+}
+
+/// The first of the `items` or, if a condition holds, what `replace` makes of them.
+fn replace_if(
+    b: &mut Builder,
+    condition: Value,
+    items: &[Item],
+    replace: impl Fn(&mut Builder, &[Item]) -> Result<Value>,
+) -> Result<Value> {
+    let results = branch(b, condition, items, |b, holds, items| {
+        Ok(vec![if holds { replace(b, &items)?.into() } else { items[0].clone() }])
+    })?;
+    results[0].tensor()
+}
+
+/// The attention of the queries to the used part of the caches, with its mask and its sinks.
+fn masked(
+    b: &mut Builder,
+    n: &Node,
+    sequences: &Sequences,
+    operands: Operands,
+) -> Result<Attention> {
     let mut used = |cache: Value| {
         let used = b.slice(cache, 2, Span::new(0, sequences.total))?;
         swap_heads(b, used)
     };
-    let operands = [queries, used(present_keys)?, used(present_values)?];
-    let mut attention = Attention::new(b, operands, nonzero(n, "scale")?)?;
-    mask(b, n, &sequences, &mut attention)?;
+    let heads = [operands.queries, used(operands.keys)?, used(operands.values)?];
+    let mut attention = Attention::new(b, heads, nonzero(n, "scale")?)?;
+    mask(b, n, sequences, operands, &mut attention)?;
     // The smooth softmax is a sink whose score is 0.
     let is_smooth = n.int("smooth_softmax", 0)? == 1;
-    if let Some(sinks) = n.optional(11)?.or_else(|| is_smooth.then(|| b.scalar(DType::F32, 0))) {
+    if let Some(sinks) = operands.sinks.or_else(|| is_smooth.then(|| b.scalar(DType::F32, 0))) {
         attention.add_sinks(b, sinks)?;
     }
-    let y = attention.result(b, n.get("softcap")?.filter(|&cap| cap > 0.0))?;
-    Ok(vec![heads_like(b, y, n.input(0)?)?, present_keys, present_values])
+    Ok(attention)
 }
 
 /// The queries, keys and values, which may all be in the first input.
@@ -146,9 +249,15 @@ fn rotated(b: &mut Builder, n: &Node, heads: Value, positions: Value) -> Result<
 }
 
 /// Lets each query see its own part of its sequence, with the node's bias.
-fn mask(b: &mut Builder, n: &Node, sequences: &Sequences, attention: &mut Attention) -> Result<()> {
-    let start = sequences.spread(b, sequences.start)?;
-    let last = sequences.spread(b, sequences.last)?;
+fn mask(
+    b: &mut Builder,
+    n: &Node,
+    sequences: &Sequences,
+    operands: Operands,
+    attention: &mut Attention,
+) -> Result<()> {
+    let start = sequences.spread(b, operands.start)?;
+    let last = sequences.spread(b, operands.last)?;
     let (query, key) = attention.positions(b)?;
     let is_causal = n.flag("causal", true)?;
     let age = of(start) + query - key;
@@ -168,7 +277,7 @@ fn mask(b: &mut Builder, n: &Node, sequences: &Sequences, attention: &mut Attent
     }
     attention.clear_unused(b, is_used)?;
 
-    let Some(bias) = n.optional(10)? else { return attention.restrict(b, is_visible) };
+    let Some(bias) = operands.bias else { return attention.restrict(b, is_visible) };
     sizes::<4>(b, bias, "the attention bias")?;
     let bias = b.slice(bias, 3, Span::new(0, sequences.total))?;
     let bias = is_visible.select(bias, f64::NEG_INFINITY).build(b)?;

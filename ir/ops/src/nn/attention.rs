@@ -50,6 +50,8 @@ pub struct Attention {
     bias: Option<Value>,
     /// Whether the bias may hide every key from a query.
     may_hide_all: bool,
+    /// Whether the score of a hidden key is replaced before the bias is added.
+    drops_hidden_scores: bool,
 }
 
 /// The steps from scores to a result.
@@ -87,7 +89,15 @@ impl Attention {
             queries = (of(queries) / of(depth).sqrt()).build(b)?;
         }
         let scale = scale.unwrap_or(1.0);
-        Ok(Attention { queries, keys, values, scale, bias: None, may_hide_all: false })
+        Ok(Attention {
+            queries,
+            keys,
+            values,
+            scale,
+            bias: None,
+            may_hide_all: false,
+            drops_hidden_scores: false,
+        })
     }
 
     /// The shape of the scores.
@@ -136,6 +146,12 @@ impl Attention {
         Ok(())
     }
 
+    /// Keeps a NaN or an infinity in a key from the queries that it is hidden from. Otherwise it
+    /// reaches them, since its score plus minus infinity is NaN. This keeps the scores in memory.
+    pub fn drop_hidden_scores(&mut self) {
+        self.drops_hidden_scores = true;
+    }
+
     /// Gives each head one more key, whose value is 0 and whose score is the head's among `sinks`.
     /// Nothing can be added to the scores afterwards.
     pub fn add_sinks(&mut self, b: &mut Builder, sinks: Value) -> Result<()> {
@@ -152,9 +168,9 @@ impl Attention {
         Ok(())
     }
 
-    /// The result, from one op that keeps no scores in memory unless they are capped.
+    /// The result, from one op that keeps no scores in memory unless they are capped or dropped.
     pub fn result(&self, b: &mut Builder, cap: Option<f64>) -> Result<Value> {
-        if cap.is_some() {
+        if cap.is_some() || self.drops_hidden_scores {
             return Ok(self.stages(b, cap)?.result);
         }
         let (bias, blind) = self.safe_bias(b)?;
@@ -170,9 +186,14 @@ impl Attention {
         let scores = self.scores(b)?;
         let capped = cap.map_or(of(scores), |cap| (of(scores) / cap).tanh() * cap).build(b)?;
         let (safe_bias, blind) = self.safe_bias(b)?;
-        let with = |b: &mut Builder, bias: Option<Value>| match bias {
-            Some(bias) => b.broadcast(bias, &self.shape(b)).and_then(|bias| b.add(capped, bias)),
-            None => Ok(capped),
+        let with = |b: &mut Builder, bias: Option<Value>| {
+            let Some(bias) = bias else { return Ok(capped) };
+            let bias = b.broadcast(bias, &self.shape(b))?;
+            let scores = match self.drops_hidden_scores {
+                true => of(bias).equal(f64::NEG_INFINITY).select(0.0, capped),
+                false => of(capped),
+            };
+            (scores + bias).build(b)
         };
         let biased = with(b, self.bias)?;
         let logits = with(b, safe_bias)?;

@@ -67,6 +67,37 @@ fn what_lies_past_a_sequence_or_before_its_window_is_not_read() {
 }
 
 #[test]
+fn a_key_that_is_not_finite_reaches_only_the_queries_that_see_it() {
+    // Queries are 0, so the score of either key is NaN.
+    for spoiled in [NAN, INF] {
+        let keys = tokens(&[[0.0, 0.0, spoiled, 0.0, 0.0]]);
+        let values = tokens(&[[2.0, 4.0, 6.0, 8.0, 10.0]]);
+        let case =
+            grouped(1, [filled(&[1, 5, 1], 0.0), keys, values]).skip().skip().lengths(&[4], 5);
+        let means = [tokens(&[[2.0, 3.0, NAN, NAN, NAN]])];
+        case.gives(&means);
+        case.clone().with("softcap", 30.0).gives(&means);
+        case.clone().with("local_window_size", 2).gives(&[tokens(&[[2.0, 3.0, NAN, NAN, 9.0]])]);
+        let sunk = [tokens(&[[1.0, 2.0, NAN, NAN, NAN]])];
+        case.clone().with("smooth_softmax", 1).gives(&sunk);
+        let biased = case.skip().skip().skip().input(filled(&[1, 1, 1, 5], 0.0));
+        biased.input(vector(&[0.0])).gives(&sunk);
+
+        let case =
+            grouped(1, [tokens(&[[0.0; 2]]), tokens(&[[0.0, spoiled]]), tokens(&[[4.0; 2]])]);
+        let case = case.input(cache(&[[0.0]])).input(cache(&[[2.0]])).lengths(&[2], 3);
+        case.gives(&[tokens(&[[3.0, NAN]])]);
+    }
+}
+
+#[test]
+fn an_infinite_key_whose_score_is_minus_infinity_has_no_weight() {
+    let queries = tokens(&[[1.0, -1.0]]);
+    let case = grouped(1, [queries, tokens(&[[0.0, INF]]), tokens(&[[2.0, 4.0]])]);
+    case.skip().skip().lengths(&[1], 2).gives(&[tokens(&[[2.0, 2.0]])]);
+}
+
+#[test]
 fn lengths_that_do_not_fit_fail_the_run() {
     let step = grouped(1, [row(&[0.0]), row(&[7.0]), row(&[8.0])]);
     let step = step.input(cache(&[[5.0]])).input(cache(&[[1.0]]));
