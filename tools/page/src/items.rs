@@ -3,6 +3,7 @@
 use pdc_ir::{Graph, Node, Op, OpClass, Origin, Program, Value};
 use serde::Serialize;
 
+use crate::family::{Family, family};
 use crate::kernels::Kernels;
 use crate::wording::{Origins, statement};
 
@@ -17,18 +18,6 @@ pub(crate) enum Unit<'a> {
     Op,
     /// An op of the final program, but for a reshape, which costs nothing there.
     Kernel(&'a Kernels),
-}
-
-/// What gives an item its colour. Of several ops, the one that is latest here does.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Family {
-    Movement,
-    Elementwise,
-    Reduction,
-    Product,
-    Control,
-    Signature,
 }
 
 /// One scope on the path from the whole graph to an item.
@@ -210,23 +199,4 @@ fn parts(scope: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 fn last_part(name: &str) -> &str {
     parts(name).next_back().unwrap_or_default()
-}
-
-pub(crate) fn family(op: &Op) -> Family {
-    match op {
-        Op::Fused(body) => {
-            body.nodes().iter().map(|node| family(&node.op)).max().unwrap_or(Family::Movement)
-        }
-        Op::MatMul | Op::Conv(_) | Op::Attention { .. } | Op::GuardedAttention { .. } => {
-            Family::Product
-        }
-        _ if op.is_packed() => Family::Product,
-        Op::Gelu { .. } => Family::Elementwise,
-        _ => match op.class() {
-            OpClass::Elementwise => Family::Elementwise,
-            OpClass::Reduction | OpClass::Composite => Family::Reduction,
-            OpClass::Nested => Family::Control,
-            _ => Family::Movement,
-        },
-    }
 }

@@ -8,7 +8,7 @@ use pdc_passes::memory::{RegionPlan, Reuse};
 use pdc_passes::{Boundary, MemoryPlan};
 use serde::Serialize;
 
-use crate::items::{Family, family};
+use crate::family::{Family, family};
 use crate::sizes::Sizes;
 use crate::timing::{Cost, Timing};
 use crate::wording::{Origins, computes, listing};

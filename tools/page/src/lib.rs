@@ -7,6 +7,7 @@
 //! the scripts in `web/` show it. They make only text nodes of it, so no name can become markup.
 
 mod arena;
+mod family;
 mod items;
 mod kernels;
 mod layout;
