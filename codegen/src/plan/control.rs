@@ -1,4 +1,4 @@
-//! Branches and loops as jumps. Values change hands by swapping slots, never by copying.
+//! Branches and loops as jumps. A value enters or leaves one by a swap of slots, with no copy.
 
 use std::collections::HashMap;
 

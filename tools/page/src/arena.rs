@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::kernels::Kernels;
 use crate::sizes::Sizes;
 
-/// Each buffer comes after those that it rests on.
+/// Each buffer comes after those that lie below it.
 pub(crate) struct Arena(Vec<Buffer>);
 
 #[derive(Serialize)]
