@@ -43,7 +43,14 @@ impl Builder {
             (Op::SegmentAttention { scale }, &[q, k, v, of_queries, of_keys]) => {
                 ragged::define_attention(self, [q, k, v, of_queries, of_keys], *scale)?
             }
-            (Op::StopGradient | Op::Barrier, &[x]) => x,
+            (&Op::Quantize(form), &[x, scale, zero]) => {
+                self.define_quantize(form, [x, scale, zero])?
+            }
+            (&Op::Dequantize(form), &[codes, scale, zero]) => {
+                self.define_dequantize(form, [codes, scale, zero])?
+            }
+            (&Op::Unpack { code, count }, &[bytes]) => self.define_unpack(code, count, bytes)?,
+            (Op::StopGradient | Op::Barrier | Op::MayQuantize { .. }, &[x]) => x,
             (&Op::PackedMatMul { columns, .. }, &[a, panels]) => {
                 let depth = self.shape(a)[self.rank(a) - 1];
                 let b = self.unpack(self.dtype(a), panels, depth, columns)?;

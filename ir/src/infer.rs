@@ -4,6 +4,7 @@ use pdc_format::abi::Tile;
 
 use crate::error::ensure;
 use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
+use crate::quantization::unpacked_type;
 use crate::{
     BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
     UnaryOp, Window,
@@ -36,8 +37,8 @@ impl Op {
             }
             (Op::Fused(body), _) => {
                 takes(body, operands)?;
-                ensure!(body.outputs().len() == 1, Type, "a fused region has one output");
-                vec![body.ty(body.outputs()[0]).clone()]
+                ensure!(!body.outputs().is_empty(), Type, "a fused region has no output");
+                body.types(body.outputs()).into_iter().cloned().collect()
             }
             (Op::Collective(collective), _) => Vec::from_iter(collective.infer(operands)?),
             _ => vec![self.infer_one(operands)?],
@@ -68,7 +69,12 @@ impl Op {
             (Op::RandomKey, []) => Type::scalar(DType::I64),
 
             (Op::Unary(_) | Op::WrapIndex(_) | Op::Gelu { .. }, [x]) => (*x).clone(),
-            (Op::StopGradient | Op::Barrier, [x]) => (*x).clone(),
+            (Op::StopGradient | Op::Barrier | Op::MayQuantize { .. }, [x]) => (*x).clone(),
+            (Op::Quantize(form), [x, scale, zero]) => form.codes_type([x, scale, zero])?,
+            (Op::Dequantize(form), [codes, scale, zero]) => {
+                form.floats_type([codes, scale, zero])?
+            }
+            (&Op::Unpack { code, count }, [bytes]) => unpacked_type(code, count, bytes)?,
             (Op::Binary(_) | Op::Compare(_), [a, b]) => {
                 ensure!(a == b, Type, "{name} needs equal types, not {a} and {b}");
                 a.with_dtype(if matches!(self, Op::Binary(_)) { a.dtype } else { DType::Bool })
@@ -227,6 +233,8 @@ impl Op {
             | Op::LogSoftmax { .. }
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
+            | Op::Quantize(_)
+            | Op::MayQuantize { .. }
             | Op::Attention { .. }
             | Op::GuardedAttention { .. }
             | Op::SegmentAttention { .. } => dtype.is_float(),

@@ -35,6 +35,7 @@ mod op;
 mod origin;
 pub mod packed;
 mod program;
+mod quantization;
 pub mod ragged;
 mod rewrite;
 mod stored;
@@ -56,6 +57,7 @@ pub use op::{BinaryOp, CompareOp, Op, OpClass, Real, ReduceOp, Requirement, Span
 pub use origin::Origin;
 pub use pdc_format::{Arithmetic, Class, DType, Element, Relation, bf16, f16};
 pub use program::{Input, Program, State};
+pub use quantization::{Code, Granularity, Quantization};
 pub use rewrite::Rewriter;
 pub use tensor::{Scalar, Tensor};
 pub use types::{MAX_RANK, Type, inverse_permutation};

@@ -4,7 +4,8 @@ use pdc_format::abi::Tile;
 
 use crate::custom::Custom;
 use crate::{
-    Collective, Condition, Conv, DType, Dim, Region, Scalar, Symbol, Tensor, Type, WinogradAxis,
+    Code, Collective, Condition, Conv, DType, Dim, Quantization, Region, Scalar, Symbol, Tensor,
+    Type, WinogradAxis,
 };
 
 /// Declares an enum whose variants have a name in the text form.
@@ -26,6 +27,7 @@ macro_rules! named_enum {
         }
     };
 }
+pub(crate) use named_enum;
 
 named_enum! {
     /// A function of one element. All but the first three take floats only.
@@ -276,6 +278,17 @@ pub enum Op {
     /// `(q[s, h, d], k[t, h, d], v[t, h, e], query offsets, key offsets)`: `Attention` of each
     /// segment of the queries to the same one of the keys, as `[s, h, e]`. With no keys it is zero.
     SegmentAttention { scale: Real },
+    /// `(x, scale, zero)`: the codes nearest to `x / scale + zero`, saturating. For an integer code
+    /// the quotient is rounded first, with ties to even. `zero` is as for `Dequantize`.
+    Quantize(Quantization),
+    /// `(codes, scale, zero)`: `(codes - zero) * scale`, in the scale's float type. `zero` has that
+    /// type too, or that of the codes if they are integers.
+    Dequantize(Quantization),
+    /// The first `count` codes in each row of bytes, low bits first, with one in each element.
+    Unpack { code: Code, count: usize },
+    /// The operand itself. A product that reads it may first round it to 8 bits, with a scale for
+    /// each `block` of so many elements along the last axis.
+    MayQuantize { block: usize },
     /// The operand itself, through which no gradient flows.
     StopGradient,
     /// The operand itself, which passes take for another value until they form kernels. What is
@@ -314,7 +327,7 @@ pub enum Op {
     /// A dim of a body input that differs from its operand's is a new symbol, which this node binds
     /// before each iteration and at the end.
     While(Region),
-    /// `(inputs...)`: a region with one output, which runs with no value inside it in memory.
+    /// `(inputs...)`: a region that runs with no value inside it in memory, but for its outputs.
     Fused(Region),
 }
 
@@ -373,6 +386,10 @@ impl Op {
             | Op::Attention { .. }
             | Op::GuardedAttention { .. }
             | Op::SegmentAttention { .. }
+            | Op::Quantize(_)
+            | Op::Dequantize(_)
+            | Op::Unpack { .. }
+            | Op::MayQuantize { .. }
             | Op::StopGradient
             | Op::Barrier
             | Op::PackedMatMul { .. }
@@ -420,6 +437,10 @@ impl Op {
             Op::Attention { .. } => "attention",
             Op::GuardedAttention { .. } => "guarded_attention",
             Op::SegmentAttention { .. } => "segment_attention",
+            Op::Quantize(_) => "quantize",
+            Op::Dequantize(_) => "dequantize",
+            Op::Unpack { .. } => "unpack",
+            Op::MayQuantize { .. } => "may_quantize",
             Op::StopGradient => "stop_gradient",
             Op::Barrier => "barrier",
             Op::PackedMatMul { .. } => "packed_matmul",

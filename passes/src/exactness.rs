@@ -18,6 +18,7 @@ pub(crate) fn is_step(op: &Op) -> bool {
     match op {
         Op::Unary(op) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round),
         Op::Cast(to) => !to.is_float(),
+        Op::Quantize(_) => true,
         Op::Binary(BinaryOp::Rem) | Op::Compare(_) | Op::Bitcast(_) | Op::ArgSort { .. } => true,
         _ => false,
     }
@@ -51,12 +52,18 @@ fn is_learned(graph: &Graph, mut value: Value) -> bool {
     while let Some(node) = graph.producer(value) {
         match &node.op {
             Op::Constant(weights) => return !has_exact_column(weights),
+            Op::Dequantize(_) => return graph.constant(node.operands[1]).is_some_and(is_fine),
             Op::Pad(_) | Op::Cast(_) => value = node.operands[0],
             op if op.class() == OpClass::View => value = node.operands[0],
             _ => break,
         }
     }
     false
+}
+
+/// Whether the scales of quantised values are learned ones, of which only a few are coarse by chance.
+fn is_fine(scales: &Tensor) -> bool {
+    scales.scalars().any(|scale| (scale.to_f64() * COARSE_STEPS).fract() != 0.0)
 }
 
 /// Whether some position on the last axis has only coarse weights, and not only zeros.

@@ -136,7 +136,7 @@ fn collect_ops(graph: &Graph, names: &mut BTreeSet<&'static str>) {
 fn every_differentiable_op_has_a_case() {
     const NO_RULE: &str = "constant dims iota not floor ceil round and or xor shift_left \
         shift_right equal less less_equal bitcast wrap_index arg_sort stop_gradient require bind \
-        random_key";
+        random_key quantize unpack";
     let mut all = BTreeSet::new();
     let every_op = text::parse(include_str!("../../ir/tests/programs/every_op.pdir")).unwrap();
     collect_ops(every_op.graph(), &mut all);

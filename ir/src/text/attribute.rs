@@ -7,7 +7,7 @@ use winnow::combinator::{alt, eof};
 use super::element::{element, spell_element};
 use super::failure::{Failure, Parsed};
 use super::token::{attempt, expect, integer, joined, list, skip_gap, string, word};
-use crate::{Condition, DType, Dim, Real, ReduceOp, Relation, Symbol};
+use crate::{Code, Condition, DType, Dim, Real, ReduceOp, Relation, Symbol};
 
 /// The key of the one attribute that a statement may give without a key.
 pub(super) const BARE: &str = "";
@@ -66,6 +66,17 @@ impl Attribute for ReduceOp {
     fn read<'s>(input: &mut &'s str) -> Parsed<'s, ReduceOp> {
         let named = |name| ReduceOp::ALL.iter().copied().find(|op| op.name() == name);
         expect(input, "sum, product, min or max", word.verify_map(named))
+    }
+}
+
+impl Attribute for Code {
+    fn spell(&self) -> String {
+        self.name().into()
+    }
+
+    fn read<'s>(input: &mut &'s str) -> Parsed<'s, Code> {
+        let named = |name| Code::ALL.iter().copied().find(|code| code.name() == name);
+        expect(input, "a code, such as u8 or i4", word.verify_map(named))
     }
 }
 

@@ -7,8 +7,8 @@ use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
 use crate::{
-    BinaryOp, Collective, CompareOp, Conv, Dim, Op, Requirement, Span, Type, UnaryOp, Window,
-    WinogradAxis,
+    BinaryOp, Collective, CompareOp, Conv, Dim, Granularity, Op, Quantization, Requirement, Span,
+    Type, UnaryOp, Window, WinogradAxis,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -60,6 +60,12 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         Op::Attention { scale }
         | Op::GuardedAttention { scale }
         | Op::SegmentAttention { scale } => out.put("scale", scale),
+        Op::Quantize(form) | Op::Dequantize(form) => spell_quantization(&mut out, form),
+        Op::Unpack { code, count } => {
+            out.put(BARE, code);
+            out.put("count", count);
+        }
+        Op::MayQuantize { block } => out.put("block", block),
         Op::PackedMatMul { kernel, .. } => out.put("kernel", kernel),
         Op::PackedConv { conv, taps, kernel, .. } => {
             out.put("taps", taps);
@@ -157,6 +163,10 @@ pub(super) fn read_op<'s>(
         "attention" => Op::Attention { scale: given.required("scale")? },
         "guarded_attention" => Op::GuardedAttention { scale: given.required("scale")? },
         "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
+        "quantize" => Op::Quantize(read_quantization(given)?),
+        "dequantize" => Op::Dequantize(read_quantization(given)?),
+        "unpack" => Op::Unpack { code: given.bare(CODE)?, count: given.required("count")? },
+        "may_quantize" => Op::MayQuantize { block: given.required("block")? },
         "stop_gradient" => Op::StopGradient,
         "barrier" => Op::Barrier,
         "packed_matmul" => Op::PackedMatMul {
@@ -217,6 +227,7 @@ pub(super) fn read_op<'s>(
 }
 
 const COMBINER: &str = "sum, product, min or max";
+const CODE: &str = "a code, such as u8 or i4";
 
 pub(super) fn untyped(op: &str) -> Failure<'_> {
     Failure::new(op, format!("{op} needs the type of its result, as in `: f32[2, 3]`"))
@@ -251,6 +262,25 @@ fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
     out.put_per_axis("dilation", windows.iter().map(|window| window.dilation), 1);
     spell_padding(out, windows.iter().map(|window| (window.low, window.high)));
     out.put_unless("groups", groups, 1);
+}
+
+fn spell_quantization(out: &mut Spelled, Quantization { code, granularity }: &Quantization) {
+    out.put(BARE, code);
+    if let Granularity::Axis(axis) | Granularity::Blocks { axis, .. } = granularity {
+        out.put("axis", axis);
+    }
+    if let Granularity::Blocks { size, .. } = granularity {
+        out.put("block", size);
+    }
+}
+
+fn read_quantization<'s>(given: &mut Attributes<'s>) -> Parsed<'s, Quantization> {
+    let code = given.bare(CODE)?;
+    let granularity = match given.optional("block")? {
+        Some(size) => Granularity::Blocks { axis: given.required("axis")?, size },
+        None => given.optional("axis")?.map_or(Granularity::Tensor, Granularity::Axis),
+    };
+    Ok(Quantization { code, granularity })
 }
 
 /// The tile kernel of a packed op, which defaults to the one `fitting` its operands. If none fits,

@@ -74,6 +74,7 @@ pub(super) fn responds_to(op: &Op, operand: usize) -> bool {
         Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
         Op::StopGradient | Op::Compare(_) | Op::ArgSort { .. } | Op::WrapIndex(_) => false,
         Op::Cast(to) => to.is_float(),
+        Op::Quantize(_) => false,
         Op::Select | Op::If { .. } | Op::While(_) => operand != 0,
         Op::Gather { .. } | Op::Scatter { .. } => operand != 1,
         _ => true,
@@ -84,7 +85,7 @@ pub(super) fn responds_to(op: &Op, operand: usize) -> bool {
 pub(super) fn is_linear_in(op: &Op, operand: usize) -> bool {
     let is_linear = match op {
         Op::Unary(UnaryOp::Neg) | Op::Binary(BinaryOp::Add | BinaryOp::Sub) => true,
-        Op::Select | Op::Cast(_) | Op::Barrier => true,
+        Op::Select | Op::Cast(_) | Op::Barrier | Op::MayQuantize { .. } => true,
         Op::Pad(_) | Op::Concat { .. } | Op::Gather { .. } => true,
         Op::Scatter { combine, .. } => matches!(combine, None | Some(ReduceOp::Sum)),
         Op::Reduce { op, .. } | Op::SegmentReduce(op) | Op::Scan { op, .. } => *op == ReduceOp::Sum,

@@ -25,7 +25,8 @@ pub(crate) fn family(op: &Op) -> Family {
             Family::Product
         }
         _ if op.is_packed() => Family::Product,
-        Op::Gelu { .. } => Family::Elementwise,
+        Op::Gelu { .. } | Op::Quantize(_) | Op::Dequantize(_) => Family::Elementwise,
+        Op::Unpack { .. } | Op::MayQuantize { .. } => Family::Movement,
         _ => match op.class() {
             OpClass::Elementwise => Family::Elementwise,
             OpClass::Reduction | OpClass::Composite => Family::Reduction,

@@ -3,7 +3,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
-use pdc_ir::{Builder, DType, Op, ReduceOp, Result, UnaryOp, Value};
+use pdc_ir::{
+    Builder, DType, Dim, Granularity, Op, Quantization, ReduceOp, Result, UnaryOp, Value,
+};
 
 use super::contraction::transposed;
 use super::elementwise::gaussian;
@@ -94,6 +96,40 @@ pub(super) fn gelu(b: &mut Builder, tanh: bool, x: Value, g: Value) -> Result<Va
     let half = b.mul_scalar(sum, 0.5)?;
     let slope = b.add_scalar(half, 0.5)?;
     b.mul(g, slope)
+}
+
+/// The sum of `g * (codes - zero)` for a scale, or of `-g * scale` for a zero point that is a float.
+pub(super) fn dequantize(
+    b: &mut Builder,
+    form: Quantization,
+    site: &Site,
+    at: usize,
+) -> Result<Value> {
+    let [codes, scale, zero] = [0, 1, 2].map(|position| site.operands[position]);
+    let slope = if at == 1 {
+        let ones = b.full(&b.ty(scale).clone(), 1)?;
+        b.apply(Op::Dequantize(form), &[codes, ones, zero])?
+    } else {
+        let negated = b.unary(UnaryOp::Neg, scale)?;
+        b.spread(negated, codes, form.granularity)?
+    };
+    let terms = b.mul(site.gradient, slope)?;
+    let mut shape = b.shape(scale).to_vec();
+    let all_axes = 0..b.rank(terms);
+    let sums = match form.granularity {
+        Granularity::Tensor => b.reduce(ReduceOp::Sum, terms, &Vec::from_iter(all_axes))?,
+        Granularity::Axis(axis) => {
+            b.reduce(ReduceOp::Sum, terms, &Vec::from_iter(all_axes.filter(|&it| it != axis)))?
+        }
+        Granularity::Blocks { axis, size } => {
+            let missing = shape[axis] * size - b.shape(terms)[axis];
+            let whole = b.pad_axis(terms, axis, Dim::ZERO, missing)?;
+            shape.insert(axis + 1, size.into());
+            let runs = b.reshape(whole, &shape)?;
+            b.reduce(ReduceOp::Sum, runs, &[axis + 1])?
+        }
+    };
+    b.reshape(sums, &b.ty(scale).shape.clone())
 }
 
 /// The weights, which grow with the square of the length, are computed again rather than held.

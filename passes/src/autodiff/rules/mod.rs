@@ -48,7 +48,7 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         (Op::Select, 1) => only_where(b, operands[0], g),
         (Op::Select, _) => except_where(b, operands[0], g),
         (Op::Cast(_), _) => b.cast(g, b.dtype(x)),
-        (Op::Barrier, _) => Ok(g),
+        (Op::Barrier | Op::MayQuantize { .. }, _) => Ok(g),
 
         (Op::Reshape(_), _) => b.reshape(g, &b.ty(x).shape.clone()),
         (Op::Transpose(permutation), _) => b.transpose(g, &inverse_permutation(permutation)),
@@ -79,6 +79,7 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
             composite::layer_norm(b, axes, epsilon.get(), x, y, g)
         }
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
+        (&Op::Dequantize(form), _) => composite::dequantize(b, form, site, at),
         (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
 
         // These are the gradients of the sum of all workers' losses.

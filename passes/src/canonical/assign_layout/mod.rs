@@ -5,7 +5,9 @@
 
 mod reshape;
 
-use pdc_ir::{Builder, Graph, Node, Op, OpClass, Result, Rewriter, Value, inverse_permutation};
+use pdc_ir::{
+    Builder, Granularity, Graph, Node, Op, OpClass, Result, Rewriter, Value, inverse_permutation,
+};
 
 use crate::rebuild::rebuild;
 
@@ -114,7 +116,13 @@ impl Layouts {
 
 /// Whether the operand at a position has the axes of the result, unlike a fill or indices.
 fn has_layout(op: &Op, position: usize) -> bool {
-    position != 1 || !matches!(op, Op::Pad(_) | Op::Gather { .. } | Op::Scatter { .. })
+    match op {
+        Op::Pad(_) | Op::Gather { .. } | Op::Scatter { .. } => position != 1,
+        Op::Quantize(form) | Op::Dequantize(form) => {
+            position == 0 || matches!(form.granularity, Granularity::Blocks { .. })
+        }
+        _ => true,
+    }
 }
 
 /// The op that does the same to operands whose axes are in `order`.
@@ -137,6 +145,8 @@ fn in_order(op: &Op, order: &[usize]) -> Option<Op> {
         | Op::ArgSort { axis, .. }
         | Op::Softmax { axis }
         | Op::LogSoftmax { axis } => *axis = place[*axis],
+        Op::Quantize(form) | Op::Dequantize(form) => *form = form.map_axis(|axis| place[axis]),
+        Op::MayQuantize { .. } if order.last() == Some(&order.len().wrapping_sub(1)) => {}
         Op::Gelu { .. } | Op::StopGradient | Op::Barrier => {}
         other if other.class() == OpClass::Elementwise => {}
         _ => return None,

@@ -1,6 +1,6 @@
 //! The interpreter's results, sooner, for the ops that whole weights go through.
 
-use pdc_ir::{BinaryOp, DType, Op, Result, Tensor};
+use pdc_ir::{BinaryOp, Code, DType, Granularity, Op, Quantization, Result, Tensor};
 
 pub(crate) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
     match (op, operands) {
@@ -14,6 +14,18 @@ pub(crate) fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
             _ => pdc_ir::evaluate(op, operands),
         },
         (Op::MatMul, [a, b]) if a.dtype() == DType::F32 && a.count() > 0 => matmul_f32(a, b),
+        (&Op::Unpack { code, count }, [bytes]) => code.unpack(bytes, count),
+        (&Op::Quantize(Quantization { code, granularity }), [x, scale, zero])
+            if x.dtype() == DType::F32 && matches!(code, Code::U8 | Code::I8) =>
+        {
+            match granularity {
+                Granularity::Tensor => quantize_f32([x, scale, zero], code, x.count()),
+                Granularity::Axis(axis) => {
+                    quantize_f32([x, scale, zero], code, x.shape()[axis + 1..].iter().product())
+                }
+                Granularity::Blocks { .. } => pdc_ir::evaluate(op, operands),
+            }
+        }
         (&Op::Cast(to), [x]) => match (x.dtype().size(), to.size()) {
             (1, 2) => cast_by_table::<1, 2>(x, to),
             (1, 4) => cast_by_table::<1, 4>(x, to),
@@ -62,6 +74,21 @@ fn zip_f32(a: &Tensor, b: &Tensor, combine: impl Fn(f32, f32) -> f32) -> Result<
     let element = |(&a, &b)| combine(f32::from_le_bytes(a), f32::from_le_bytes(b)).to_le_bytes();
     let elements: Vec<[u8; 4]> = pairs.map(element).collect();
     Tensor::from_bytes(DType::F32, a.shape(), elements.into_flattened())
+}
+
+/// Quantises to bytes, where each `run` of so many elements takes the next scale and zero point.
+fn quantize_f32([x, scale, zero]: [&Tensor; 3], code: Code, run: usize) -> Result<Tensor> {
+    let single = |parameter: &Tensor, at: usize| parameter.get(at).to_f64() as f32;
+    let parameters = (0..scale.count()).map(|at| (single(scale, at), single(zero, at)));
+    let runs = x.bytes().as_chunks().0.chunks(run.max(1));
+    let mut codes = Vec::with_capacity(x.count());
+    for (run, (scale, zero)) in runs.zip(Vec::from_iter(parameters).into_iter().cycle()) {
+        codes.extend(run.iter().map(|&bytes| {
+            let nearest = (f32::from_le_bytes(bytes) / scale).round_ties_even() + zero;
+            if code == Code::I8 { nearest as i8 as u8 } else { nearest as u8 }
+        }));
+    }
+    Tensor::from_bytes(code.dtype(), x.shape(), codes)
 }
 
 /// Sums in `f64` and in order, as the interpreter does, for a few columns at a time.

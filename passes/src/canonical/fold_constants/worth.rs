@@ -19,6 +19,9 @@ const GROWTH: usize = 2;
 /// The same for a product, which costs a run more than reading its result does.
 pub(crate) const MAX_PRODUCT_GROWTH: usize = 4;
 
+/// The same for new codes, as against all constants: a packed byte holds up to four.
+const MAX_QUANTIZED_GROWTH: usize = 4;
+
 /// The same for padding, which may fill one byte up to four rows of a whole panel.
 const PADDING_GROWTH: usize = 64;
 
@@ -53,7 +56,13 @@ pub(super) fn assess(graph: &Graph) -> Vec<Worth> {
             continue;
         }
         let sources = node.operands.iter().map(|operand| stored[operand.index()]).sum::<usize>();
+        // Nothing that is as large as weights may be stored from these, unless it is codes again.
+        if node.op.expands_weights(graph.ty(result)) {
+            worths[result.index()] = Worth::Computing;
+            continue;
+        }
         let allowed = match node.op {
+            Op::Quantize(_) => elements.min(MAX_QUANTIZED_GROWTH * all_elements + FEW_ELEMENTS),
             Op::Constant(_) | Op::Dims { .. } => elements,
             Op::Pad(_) => FEW_ELEMENTS.max(PADDING_GROWTH * sources),
             Op::MatMul => FEW_ELEMENTS.max(MAX_PRODUCT_GROWTH * sources),

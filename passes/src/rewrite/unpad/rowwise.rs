@@ -1,6 +1,8 @@
 //! The ops that keep tokens apart, and so apply to packed tensors as they do to padded ones.
 
-use pdc_ir::{Builder, Dim, Graph, Node, Op, OpClass, Result, Span, Value, inverse_permutation};
+use pdc_ir::{
+    Builder, Dim, Granularity, Graph, Node, Op, OpClass, Result, Span, Value, inverse_permutation,
+};
 
 use super::layout::{BATCH, Layout, SEQUENCE};
 
@@ -35,6 +37,14 @@ pub(super) fn operand_layouts(
     match &node.op {
         op if op.class() == OpClass::Elementwise => Some(all),
         Op::Gelu { .. } | Op::StopGradient | Op::Barrier => Some(all),
+        Op::MayQuantize { .. } | Op::Unpack { .. } => {
+            changes_no_digit(&|axis| axis + 1 == x.len()).then_some(all)
+        }
+        Op::Quantize(form) | Op::Dequantize(form) => match form.granularity {
+            Granularity::Axis(axis) | Granularity::Blocks { axis, .. } if layout.uses(axis) => None,
+            Granularity::Blocks { .. } => Some(all),
+            _ => Some(vec![Some(layout), None, None]),
+        },
         Op::Reshape(_) => Some(vec![Some(layout.reshaped(result, x)?)]),
         Op::Transpose(order) => Some(vec![Some(layout.with_axes(|axis| order[axis]))]),
         Op::Broadcast(_) => {
@@ -96,6 +106,7 @@ pub(super) fn build(
             }
             spans.insert(0, Span::new(0, shape[0]));
         }
+        Op::Quantize(form) | Op::Dequantize(form) => *form = form.map_axis(|axis| axis + 1),
         Op::Pad(amounts) => amounts.insert(0, (Dim::ZERO, Dim::ZERO)),
         Op::Reduce { axes, .. } | Op::LayerNorm { axes, .. } => {
             axes.iter_mut().for_each(|axis| *axis += 1)
