@@ -107,7 +107,8 @@ fn the_loss_is_taken_where_the_right_path_is_dropped() {
         numbers("b_gold", &[2, 99, 2]),
     ];
     let feed = [ragged_feed("a", &a, 1), ragged_feed("b", &b, 1), choices].concat();
-    let (a, b) = (|i: usize, j: usize| a[i][j][0], |i: usize, j: usize| b[i][j][0]);
+    let a = |i: usize, j: usize| a[i][j][0];
+    let b = |i: usize, j: usize| b[i][j][0];
     let right_one_first = [
         [a(0, 0) + b(1, 2), a(0, 0) + b(1, 0), a(0, 2) + b(0, 1)],
         [a(1, 2), a(1, 0), a(1, 1)],

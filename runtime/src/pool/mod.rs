@@ -36,9 +36,11 @@ type TaskFn<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 ///
 /// ```
 /// # let model = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docs/doubling.rs"));
-/// # let (encoder, decoder) = (model.clone(), model);
+/// # let encoder = model.clone();
+/// # let decoder = model;
 /// let pool = pdc_runtime::ThreadPool::new(4);
-/// let (encoder, decoder) = (encoder.with_pool(&pool), decoder.with_pool(&pool));
+/// let encoder = encoder.with_pool(&pool);
+/// let decoder = decoder.with_pool(&pool);
 /// assert_eq!((encoder.threads(), decoder.threads()), (4, 4));
 /// ```
 #[derive(Clone)]

@@ -78,7 +78,8 @@ fn a_state_can_be_set_to_a_value_of_its_type() {
 #[test]
 fn a_state_that_starts_as_zeros_needs_no_weights() {
     let mut builder = Builder::new();
-    let (_, total) = (builder.scalar_input("x"), Place::Slot(builder.state("total", &[0])));
+    builder.scalar_input("x");
+    let total = Place::Slot(builder.state("total", &[0]));
     let one = builder.register(1);
     builder.launch(kernels::add, &[total, total, Place::Input(0)], one);
     let y = builder.new_output("y", one);

@@ -21,8 +21,8 @@ pub fn blame(rank: usize, error: &Error) -> Error {
 /// Calls `work` on a new thread for each of `count` workers, with the worker and the number of
 /// threads that it may compute on. With `on_gpus`, each has the GPU of its own number.
 ///
-/// It returns the one result that a worker gives, or the error that ended the job. No worker waits for another
-/// longer than `patience`.
+/// It returns the one result that a worker gives, or the error that ended the job. No worker waits
+/// for another longer than `patience`.
 pub fn replicate<T: Send + 'static>(
     count: usize,
     patience: Duration,

@@ -83,7 +83,7 @@ impl Network {
         LstmGates { input, forget, candidate, output }.step(self, cell)
     }
 
-    /// The state is blended as PyTorch does it, which rounds otherwise than the GRU of `pdc_ops`.
+    /// The state is blended as PyTorch does it, so it rounds differently from the GRU of `pdc_ops`.
     fn gru_cell(&mut self, projected: Value, [hidden]: [Value; 1]) -> Result<[Value; 1]> {
         let [reset, update, (outer, inner)] = self.gates(projected, hidden)?;
         let [reset, update] = [reset, update].map(|(outer, inner)| (of(outer) + inner).sigmoid());
