@@ -1,7 +1,7 @@
 """Measures `pdc train` under `mpirun`, with a pdc that has the feature `mpi`.
 
 scaling: ResNet-18 on two ranks beside one, and whether its gradients leave early
-costs:   fits a step's time to its exchanges and bytes, and projects that to 256 workers
+costs:   fits a step's time to its exchanges and bytes
 table:   what each rank holds and sends of a sharded table, which needs no quiet machine
 """
 
@@ -213,19 +213,10 @@ def costs(args: argparse.Namespace) -> bool:
         for title, size, (one_ms, pair_ms) in zip(titles, sizes, times, strict=True)
     ]
 
-    projection = []
-    for workers in (8, 16, 32, 64, 128, 256):
-        size = terms(workers, exchanges, gradients)
-        wires = (np.array([0.05, 8e-6 / gigabits]) for gigabits in (100, 10, 1))
-        steps = [compute + size @ (prices + wire) for wire in wires]
-        cells = [f"{ms:.0f} ({workers * compute / ms:.1f})" for ms in steps]
-        projection.append([str(workers), f"{size[0]:.0f}", f"{size[1] / 1e6:.1f}", *cells])
-
-    columns = ["Rounds", "Sent, MB"]
+    header = ["Model", "Rounds", "Sent, MB", "One rank, ms", "Two, ms", "Two by the fit, ms"]
     parts = [
         f"α is {prices[0] * 1e3:.1f} µs a round, and β is {prices[1] * 1e6:.2f} ns a byte.\n",
-        table(["Model", *columns, "One rank, ms", "Two, ms", "Two by the fit, ms"], fit),
-        table(["ResNet-18 on", *columns, "100 Gb/s: ms (gain)", "10 Gb/s", "1 Gb/s"], projection),
+        table(header, fit),
     ]
     publish("\n".join(parts), args.page, "costs")
     return check_bytes(args) and bool((prices > 0).all())
