@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use pdc_ir::ragged::Ragged;
-use pdc_ir::{Builder, DType, Dim, Error, ErrorKind, Result, Symbol, Type, Value};
+use pdc_ir::{Builder, Code, DType, Dim, Error, ErrorKind, Result, Symbol, Type, Value};
 
 use super::any_rank::AnyRank;
 use super::sequence::{Element, Packed, Sequence};
@@ -12,6 +12,8 @@ use super::sequence::{Element, Packed, Sequence};
 #[derive(Clone, Debug)]
 pub enum Item {
     Tensor(Value),
+    /// A tensor whose element type is a code that no [`DType`] is, with a byte for each element.
+    Coded(Value, Code),
     AnyRank(AnyRank),
     Sequence(Sequence),
     /// Rows, and then the offsets of each level: all tensors, or all sequences of one length.
@@ -47,6 +49,10 @@ impl Item {
     pub fn tensor(&self) -> Result<Value> {
         match self {
             Item::Tensor(value) => Ok(*value),
+            Item::Coded(_, code) => Err(mismatch(format!(
+                "elements of {} can only be moved, dequantised or cast",
+                code.name()
+            ))),
             Item::AnyRank(_) => Err(needs_one_rank()),
             Item::Sequence(_) => Err(mismatch("a tensor is needed, not a sequence".into())),
             _ => Err(mismatch("a tensor is needed, not an optional".into())),
@@ -73,6 +79,7 @@ impl Item {
     pub(super) fn map(&self, map: &mut dyn FnMut(Value) -> Value) -> Item {
         match self {
             Item::Tensor(value) => Item::Tensor(map(*value)),
+            Item::Coded(codes, code) => Item::Coded(map(*codes), *code),
             Item::AnyRank(tensor) => {
                 Item::AnyRank(AnyRank { elements: map(tensor.elements), ..tensor.clone() })
             }
@@ -113,6 +120,7 @@ impl Item {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Layout {
     Tensor(DType, usize),
+    Coded(Code, usize),
     /// With nothing known of its elements if it is always empty.
     Sequence(Option<Element>),
     Ragged(Vec<Layout>),
@@ -125,6 +133,7 @@ impl Layout {
     pub fn of(b: &Builder, item: &Item, local: &HashSet<Symbol>) -> Result<Layout> {
         Ok(match item {
             &Item::Tensor(value) => Layout::Tensor(b.dtype(value), b.rank(value)),
+            &Item::Coded(codes, code) => Layout::Coded(code, b.rank(codes)),
             Item::AnyRank(_) => return Err(needs_one_rank()),
             Item::Sequence(sequence) => {
                 Layout::Sequence(sequence.element(b)?.map(|element| element.without(local)))
@@ -137,7 +146,7 @@ impl Layout {
 
     /// The layout that holds the items of both.
     pub fn join(&self, other: &Layout) -> Result<Layout> {
-        use Layout::{Maybe, Nothing, Ragged, Sequence, Tensor};
+        use Layout::{Coded, Maybe, Nothing, Ragged, Sequence, Tensor};
         Ok(match (self, other) {
             _ if self == other => self.clone(),
             (Maybe(a), Maybe(b)) => Maybe(a.join(b)?.into()),
@@ -159,6 +168,9 @@ impl Layout {
                 return Err(mismatch(format!(
                     "a value is {a} of rank {a_rank} on one path and {b} of rank {b_rank} on another"
                 )));
+            }
+            (Coded(..), _) | (_, Coded(..)) => {
+                return Err(mismatch("a value has another type or rank on each path".into()));
             }
             _ => return Err(mismatch("a value is a sequence on one path only".into())),
         })
@@ -193,6 +205,9 @@ impl Layout {
         Ok(match *self {
             Layout::Tensor(dtype, rank) => {
                 b.full(&Type::new(dtype, vec![Dim::ZERO; rank]), 0)?.into()
+            }
+            Layout::Coded(code, rank) => {
+                Item::Coded(Layout::Tensor(code.dtype(), rank).filler(b)?.tensor()?, code)
             }
             Layout::Sequence(_) => Item::Sequence(Sequence::List(Vec::new())),
             Layout::Ragged(ref parts) => {

@@ -2,8 +2,10 @@
 
 use pdc_ir::{DType, Result, Tensor};
 
+use super::coded::ElementType;
 use super::external::Storage;
 use super::proto::{AttributeProto, GraphProto, TypeProto, attribute_kind as kind};
+use super::tensor::Stored;
 use super::{invalid, tensor};
 
 /// A type that an attribute can be read as.
@@ -37,6 +39,7 @@ attributes! {
     usize, INT, "an integer", |proto, _| size(proto.i);
     bool, INT, "an integer", |proto, _| Ok(proto.i != 0);
     DType, INT, "an element type", |proto, _| tensor::dtype(proto.i);
+    ElementType, INT, "an element type", |proto, _| tensor::element_type(proto.i);
     f64, FLOAT, "a float", |proto, _| Ok(proto.f.into());
     &'a str, STRING, "a string", |proto, _| text(&proto.s);
     Vec<i64>, INTS, "a list of integers", |proto, _| Ok(proto.ints.clone());
@@ -44,6 +47,7 @@ attributes! {
     Vec<f64>, FLOATS, "a list of floats", |proto, _| Ok(proto.floats.iter().map(|&x| x.into()).collect());
     Vec<&'a str>, STRINGS, "a list of strings", |proto, _| proto.strings.iter().map(|s| text(s)).collect();
     Tensor, TENSOR, "a tensor", |proto, storage| tensor::dense(present(&proto.t)?, storage);
+    Stored, TENSOR, "a tensor", |proto, storage| Stored::read(present(&proto.t)?, storage);
     Sparse, SPARSE_TENSOR, "a sparse tensor", |proto, storage| {
         tensor::sparse(present(&proto.sparse_tensor)?, storage).map(Sparse)
     };

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use pdc_ir::custom::ShapeRules;
-use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Tensor, Value};
+use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Value};
 
 use super::external::Storage;
 use super::namesakes::{NamedAxes, Ties};
@@ -17,8 +17,9 @@ use super::pytorch::{Export, training};
 use super::signature::declare_inputs;
 use super::survey::{self, Functions, MAX_DEPTH};
 use super::table::{self, NEWEST_OPSET};
+use super::tensor::Stored;
 use super::walk::{self, FixedRanks};
-use super::{Options, custom, invalid, tensor};
+use super::{Options, coded, custom, invalid, tensor};
 use crate::Error;
 use crate::items::Item;
 
@@ -74,8 +75,8 @@ fn main_graph(
     let mut b = Builder::new();
     scope.store_initializers(graph);
     let inputs = declare_inputs(&mut b, graph, model.ir_version, storage, options, ties)?;
-    for &(name, value) in &inputs {
-        scope.names.insert(name, Binding::Item(value.into()));
+    for (name, item) in &inputs {
+        scope.names.insert(name, Binding::Item(item.clone()));
     }
     let names = output_names(graph);
     let outputs = scope.run(&mut b, &graph.node, &names, &declared_ranks(graph))?;
@@ -88,10 +89,11 @@ fn main_graph(
     let mut seen = HashSet::new();
     for (name, item) in names.into_iter().zip(outputs).filter(|(name, _)| seen.insert(*name)) {
         let not_tensor = |_| invalid("a model's outputs must be tensors");
-        let value = item.tensor().map_err(not_tensor);
+        let value = item.elements(&b).map(|(value, _)| value).map_err(not_tensor);
         b.output(name, value.map_err(|error| error.at(&Origin::new("output", name)))?)?;
     }
-    export.finish(&mut b, &inputs)?;
+    let plain = inputs.iter().filter_map(|(name, item)| Some((*name, item.tensor().ok()?)));
+    export.finish(&mut b, &Vec::from_iter(plain))?;
     Ok(b.finish())
 }
 
@@ -234,21 +236,22 @@ impl<'a> Scope<'a> {
     }
 
     pub fn lookup(&mut self, b: &mut Builder, name: &'a str) -> Result<Option<Item>> {
-        let tensor: Result<Tensor> = match self.names.get(name) {
+        let stored = match self.names.get(name) {
             _ if name.is_empty() => return Ok(None),
             None => return Err(invalid(format!("nothing defines {name:?}"))),
             Some(Binding::Absent) => return Ok(None),
             Some(Binding::Item(item)) => return Ok(Some(item.clone())),
-            Some(Binding::Dense(proto)) => tensor::dense(proto, self.storage()),
-            Some(Binding::Sparse(proto)) => tensor::sparse(proto, self.storage()),
+            Some(Binding::Dense(proto)) => Stored::read(proto, self.storage()),
+            Some(Binding::Sparse(proto)) => tensor::sparse(proto, self.storage()).map(Stored::from),
         };
         let origin = self.shared.export.origin(name);
         let user = b.origin().clone();
-        let tensor = tensor.map_err(|error| error.at(&origin))?;
+        let stored = stored.map_err(|error| error.at(&origin))?;
         b.set_origin(origin);
-        let constant = b.constant(tensor);
-        self.shared.export.note_name(b, name, constant)?;
-        let item = Item::from(constant);
+        let item = stored.build(b)?;
+        if let Item::Tensor(constant) = item {
+            self.shared.export.note_name(b, name, constant)?;
+        }
         self.label(b, name, &item);
         b.set_origin(user);
         self.names.insert(name, Binding::Item(item.clone()));
@@ -261,7 +264,7 @@ impl<'a> Scope<'a> {
         let name = called.as_deref().unwrap_or(name);
         match item {
             _ if self.is_nested => b.label_absent(name, "it exists only inside a loop or a branch"),
-            Item::Tensor(value) => b.label(name, *value),
+            Item::Tensor(value) | Item::Coded(value, _) => b.label(name, *value),
             Item::AnyRank(_) => b.label_absent(name, "its rank depends on the run"),
             _ => b.label_absent(name, "it is a sequence or an optional, and not a tensor"),
         }
@@ -308,7 +311,7 @@ impl<'a> Scope<'a> {
         &mut self,
         b: &mut Builder,
         proto: &'a NodeProto,
-        inputs: Vec<Option<Item>>,
+        mut inputs: Vec<Option<Item>>,
     ) -> Result<Vec<Item>> {
         let operator = table::find(&proto.domain, &proto.op_type);
         let operator = operator.ok_or_else(|| invalid("the operator is not supported"))?;
@@ -323,7 +326,13 @@ impl<'a> Scope<'a> {
 
         let opset = self.opset(operator.domain)?;
         let first_new = b.graph().nodes().len();
-        let results = operator.lower(b, &Node::new(proto, inputs, self, opset))?;
+        let code = coded::strip(operator, &mut inputs);
+        let mut results = operator.lower(b, &Node::new(proto, inputs, self, opset))?;
+        if let Some(code) = code {
+            for result in &mut results {
+                *result = Item::Coded(result.tensor()?, code);
+            }
+        }
         let added = || b.graph().nodes()[first_new..].iter().map(|node| &node.op);
         if added().any(|op| matches!(op, Op::Bind(_))) && !added().any(|op| *op == Op::RandomKey) {
             self.sized_by_data.extend(key.map(|key| (key, results.clone())));

@@ -5,6 +5,7 @@
 //! may have.
 
 mod attribute;
+mod coded;
 mod custom;
 mod external;
 mod graph;
@@ -102,7 +103,7 @@ pub fn read_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor), Error> {
     let foreign = |cause: String| Error::Format { expected: "an ONNX tensor", cause };
     let proto = TensorProto::decode(bytes.into()).map_err(|error| foreign(error.to_string()))?;
     let mut no_files = |_: &str| Err(io::Error::other("a lone tensor has no folder"));
-    let tensor = tensor::dense(&proto, &ExternalData::new(&mut no_files))?;
+    let tensor = tensor::Stored::read(&proto, &ExternalData::new(&mut no_files))?.elements()?;
     Ok((proto.name, tensor))
 }
 

@@ -42,13 +42,14 @@ impl<'a> Node<'a> {
         invalid(message)
     }
 
-    fn given(&self, index: usize) -> Option<&Item> {
+    /// An input of any kind that may be left out.
+    pub fn optional_item(&self, index: usize) -> Option<&Item> {
         self.inputs.get(index)?.as_ref().inspect(|_| self.ledger.read(index))
     }
 
     /// A required input of any kind.
     pub fn item(&self, index: usize) -> Result<&Item> {
-        self.given(index).ok_or_else(|| invalid(format!("input {index} is missing")))
+        self.optional_item(index).ok_or_else(|| invalid(format!("input {index} is missing")))
     }
 
     /// The inputs of any kind from `first` on, all required.
@@ -63,7 +64,7 @@ impl<'a> Node<'a> {
 
     /// An input that may be left out.
     pub fn optional(&self, index: usize) -> Result<Option<Value>> {
-        self.given(index).map(Item::tensor).transpose()
+        self.optional_item(index).map(Item::tensor).transpose()
     }
 
     /// The first `N` inputs, all required.

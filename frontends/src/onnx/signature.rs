@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::{Builder, Dim, Origin, Result, Symbol, Type, Value};
+use pdc_ir::{Builder, Dim, Origin, Result, Symbol, Type};
 
 use super::external::Storage;
 use super::namesakes::{NamedAxes, Ties};
 use super::proto::{DimensionProto, GraphProto, TensorProto, ValueInfoProto};
+use super::tensor::Stored;
 use super::{Options, invalid, tensor};
+use crate::items::Item;
 
 /// Before this version every initializer had to be listed as an input, and was still a constant.
 const OVERRIDABLE_SINCE_IR_VERSION: i64 = 4;
@@ -20,7 +22,7 @@ pub fn declare_inputs<'a>(
     storage: &dyn Storage,
     options: &Options,
     ties: &Ties,
-) -> Result<Vec<(&'a str, Value)>> {
+) -> Result<Vec<(&'a str, Item)>> {
     let defaults: HashMap<&str, &TensorProto> =
         graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
     let mut sizes = Sizes::new(graph, options, ties);
@@ -43,11 +45,12 @@ fn declare(
     default: Option<&TensorProto>,
     storage: &dyn Storage,
     sizes: &mut Sizes,
-) -> Result<Value> {
+) -> Result<Item> {
     let declared = input.ty.as_ref().and_then(|ty| ty.tensor_type.as_ref());
     let declared = declared.ok_or_else(|| invalid("a model's inputs must be tensors"))?;
-    let dtype = tensor::dtype(declared.elem_type.into())?;
-    let default = default.map(|proto| tensor::dense(proto, storage)).transpose()?;
+    let elements = tensor::element_type(declared.elem_type.into())?;
+    let dtype = elements.dtype();
+    let default = default.map(|proto| Stored::read(proto, storage)?.elements()).transpose()?;
     let ty = match (&declared.shape, &default) {
         (Some(shape), _) => {
             let dims = shape.dim.iter().enumerate();
@@ -56,10 +59,10 @@ fn declare(
         (None, Some(default)) => default.ty().with_dtype(dtype),
         (None, None) => return Err(invalid("it has no shape, and its rank must be known")),
     };
-    match default {
-        Some(default) => b.optional_input(&input.name, ty, default),
-        None => b.input(&input.name, ty),
-    }
+    Ok(elements.item(match default {
+        Some(default) => b.optional_input(&input.name, ty, default)?,
+        None => b.input(&input.name, ty)?,
+    }))
 }
 
 impl ValueInfoProto {

@@ -1,12 +1,12 @@
 //! A first look at a model's operators, before anything is built.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use pdc_ir::ErrorKind;
 use pdc_ir::custom::ShapeRules;
 
 use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
-use super::{invalid, table, tensor};
+use super::{invalid, table};
 use crate::{Error, Unsupported};
 
 /// How deep calls of functions and subgraphs may nest, counted together.
@@ -45,14 +45,9 @@ pub fn check<'a>(
     functions: &'a Functions<'a>,
     custom: &'a ShapeRules,
 ) -> Result<usize, Error> {
-    let mut survey = Survey {
-        functions,
-        custom,
-        sizes: HashMap::new(),
-        unsupported: BTreeMap::new(),
-        widened: HashSet::new(),
-    };
-    let count = survey.count_graph(graph, 0)?;
+    let mut survey =
+        Survey { functions, custom, sizes: HashMap::new(), unsupported: BTreeMap::new() };
+    let count = survey.count(&graph.node, 0)?;
     if survey.unsupported.is_empty() {
         return Ok(count);
     }
@@ -74,26 +69,12 @@ struct Survey<'a> {
     /// How many nodes each function expands to, or `None` while it is being counted.
     sizes: HashMap<Key<'a>, Option<usize>>,
     unsupported: BTreeMap<String, Unsupported>,
-    /// The names of the tensors whose elements are widened to a byte.
-    widened: HashSet<&'a str>,
 }
 
 impl<'a> Survey<'a> {
-    fn count_graph(&mut self, graph: &'a GraphProto, depth: usize) -> pdc_ir::Result<usize> {
-        let narrow = graph.initializer.iter().filter(|stored| tensor::is_widened(stored));
-        self.widened.extend(narrow.map(|stored| stored.name.as_str()));
-        self.count(&graph.node, depth)
-    }
-
     fn count(&mut self, nodes: &'a [NodeProto], depth: usize) -> pdc_ir::Result<usize> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
-        }
-        for node in nodes {
-            if node.attribute.iter().filter_map(|value| value.t.as_deref()).any(tensor::is_widened)
-            {
-                self.widened.extend(node.output.first().map(String::as_str));
-            }
         }
         let mut total = 0;
         for node in nodes {
@@ -106,18 +87,12 @@ impl<'a> Survey<'a> {
     }
 
     fn expand(&mut self, node: &'a NodeProto, depth: usize) -> pdc_ir::Result<usize> {
-        // Any other operator might depend on the range or the bits of the type that was lost.
-        let reads_values_only = matches!(node.op_type.as_str(), "DequantizeLinear" | "Cast");
-        if !reads_values_only && node.input.iter().any(|name| self.widened.contains(name.as_str()))
-        {
-            return Err(invalid("integers of under 8 bits can only be dequantised or cast"));
-        }
         let mut total = 1;
         if self.custom.has(&table::full_name(node)) {
             return Ok(total);
         }
         for graph in node.subgraphs() {
-            total += self.count_graph(graph, depth + 1)?;
+            total += self.count(&graph.node, depth + 1)?;
         }
         let Some(function) = self.functions.called_by(node) else {
             self.note(node);

@@ -72,6 +72,11 @@ impl Operator {
         Operator { domain, ..self }
     }
 
+    /// The same operator, from another version of its domain on.
+    pub(super) const fn since(self, since: i64) -> Operator {
+        Operator { since, ..self }
+    }
+
     /// The same operator with its limits stated.
     pub(super) const fn with_note(self, note: &'static str) -> Operator {
         Operator { note, ..self }

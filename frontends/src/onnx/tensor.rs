@@ -1,75 +1,63 @@
 //! Element types, and the ways in which a file stores a tensor.
 
 use bytes::Bytes;
-use pdc_ir::{DType, Error, ErrorKind, MAX_RANK, Result, Tensor};
+use pdc_ir::{Builder, Code, DType, Error, ErrorKind, MAX_RANK, Result, Tensor};
 
+use super::coded::ElementType::{self, Coded, Plain};
 use super::external::Storage;
 use super::invalid;
 use super::proto::{SparseTensorProto, TensorProto};
+use crate::items::Item;
 
 /// The most bytes that a sparse tensor may take once it is dense.
 const MAX_SPARSE_BYTES: usize = 1 << 32;
 
-/// How a file holds the elements of a type.
-#[derive(Clone, Copy)]
-enum Encoding {
-    Whole(DType),
-    /// So many bits each, lowest first. They are widened to a byte.
-    Packed(DType, usize),
-    Unsupported,
-}
-
 /// Indexed by the number that the schema gives a type.
-const ELEMENT_TYPES: &[(&str, Encoding)] = &[
-    ("undefined", Encoding::Unsupported),
-    ("float", Encoding::Whole(DType::F32)),
-    ("uint8", Encoding::Whole(DType::U8)),
-    ("int8", Encoding::Whole(DType::I8)),
-    ("uint16", Encoding::Whole(DType::U16)),
-    ("int16", Encoding::Whole(DType::I16)),
-    ("int32", Encoding::Whole(DType::I32)),
-    ("int64", Encoding::Whole(DType::I64)),
-    ("string", Encoding::Unsupported),
-    ("bool", Encoding::Whole(DType::Bool)),
-    ("float16", Encoding::Whole(DType::F16)),
-    ("double", Encoding::Whole(DType::F64)),
-    ("uint32", Encoding::Whole(DType::U32)),
-    ("uint64", Encoding::Whole(DType::U64)),
-    ("complex64", Encoding::Unsupported),
-    ("complex128", Encoding::Unsupported),
-    ("bfloat16", Encoding::Whole(DType::BF16)),
-    ("float8e4m3fn", Encoding::Unsupported),
-    ("float8e4m3fnuz", Encoding::Unsupported),
-    ("float8e5m2", Encoding::Unsupported),
-    ("float8e5m2fnuz", Encoding::Unsupported),
-    ("uint4", Encoding::Packed(DType::U8, 4)),
-    ("int4", Encoding::Packed(DType::I8, 4)),
-    ("float4e2m1", Encoding::Unsupported),
-    ("float8e8m0", Encoding::Unsupported),
-    ("uint2", Encoding::Packed(DType::U8, 2)),
-    ("int2", Encoding::Packed(DType::I8, 2)),
+const ELEMENT_TYPES: &[(&str, Option<ElementType>)] = &[
+    ("undefined", None),
+    ("float", Some(Plain(DType::F32))),
+    ("uint8", Some(Plain(DType::U8))),
+    ("int8", Some(Plain(DType::I8))),
+    ("uint16", Some(Plain(DType::U16))),
+    ("int16", Some(Plain(DType::I16))),
+    ("int32", Some(Plain(DType::I32))),
+    ("int64", Some(Plain(DType::I64))),
+    ("string", None),
+    ("bool", Some(Plain(DType::Bool))),
+    ("float16", Some(Plain(DType::F16))),
+    ("double", Some(Plain(DType::F64))),
+    ("uint32", Some(Plain(DType::U32))),
+    ("uint64", Some(Plain(DType::U64))),
+    ("complex64", None),
+    ("complex128", None),
+    ("bfloat16", Some(Plain(DType::BF16))),
+    ("float8e4m3fn", Some(Coded(Code::F8E4M3))),
+    ("float8e4m3fnuz", Some(Coded(Code::F8E4M3Uz))),
+    ("float8e5m2", Some(Coded(Code::F8E5M2))),
+    ("float8e5m2fnuz", Some(Coded(Code::F8E5M2Uz))),
+    ("uint4", Some(Coded(Code::U4))),
+    ("int4", Some(Coded(Code::I4))),
+    ("float4e2m1", Some(Coded(Code::F4E2M1))),
+    ("float8e8m0", Some(Coded(Code::F8E8M0))),
+    ("uint2", Some(Coded(Code::U2))),
+    ("int2", Some(Coded(Code::I2))),
 ];
 
-fn lookup(code: i64) -> Option<(&'static str, Encoding)> {
-    ELEMENT_TYPES.get(usize::try_from(code).ok()?).copied()
-}
-
-fn unsupported(code: i64) -> Error {
-    let name = lookup(code).map_or(code.to_string(), |(name, _)| name.into());
-    invalid(format!("the element type {name} is not supported"))
-}
-
 /// The element type with this number.
-pub fn dtype(code: i64) -> Result<DType> {
-    match lookup(code) {
-        Some((_, Encoding::Whole(dtype))) => Ok(dtype),
-        _ => Err(unsupported(code)),
-    }
+pub fn element_type(number: i64) -> Result<ElementType> {
+    let entry = usize::try_from(number).ok().and_then(|number| ELEMENT_TYPES.get(number));
+    entry.and_then(|&(_, ty)| ty).ok_or_else(|| {
+        let name = entry.map_or(number.to_string(), |&(name, _)| name.into());
+        invalid(format!("the element type {name} is not supported"))
+    })
 }
 
-/// Whether reading the tensor widens its elements to a byte.
-pub fn is_widened(proto: &TensorProto) -> bool {
-    matches!(lookup(proto.data_type.into()), Some((_, Encoding::Packed(..))))
+/// The same, where it must not be coded.
+pub fn dtype(number: i64) -> Result<DType> {
+    match element_type(number)? {
+        Plain(dtype) => Ok(dtype),
+        Coded(code) => Err(invalid(format!("the element type {} is not supported", code.name()))),
+    }
 }
 
 /// The sizes, and their product if that many of the widest elements can be addressed.
@@ -87,24 +75,80 @@ fn shape(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     Ok((sizes, count))
 }
 
-/// Reads a tensor. Raw and external data is shared with the file, not copied.
-pub fn dense(proto: &TensorProto, storage: &dyn Storage) -> Result<Tensor> {
-    let (shape, count) = shape(&proto.dims)?;
-    let stored = |dtype: DType, length: usize| match proto.is_external {
-        true => storage.read(proto, length),
-        false if proto.raw_data.is_empty() => Ok(typed_field(proto, dtype)),
-        false => Ok(proto.raw_data.clone()),
-    };
-    match lookup(proto.data_type.into()) {
-        Some((_, Encoding::Whole(dtype))) => {
-            Tensor::from_bytes(dtype, &shape, stored(dtype, count * dtype.size())?)
-        }
-        Some((_, Encoding::Packed(dtype, bits))) => {
-            let bytes = stored(dtype, count.div_ceil(8 / bits))?;
-            Tensor::from_bytes(dtype, &shape, unpack(&bytes, bits, count, dtype == DType::I8)?)
-        }
-        _ => Err(unsupported(proto.data_type.into())),
+/// A tensor as a file stores it. Raw and external data is shared with the file, not copied.
+pub struct Stored {
+    ty: ElementType,
+    shape: Vec<usize>,
+    /// For codes of under 8 bits, a vector of the bytes that they are packed into, lowest first.
+    data: Tensor,
+}
+
+impl From<Tensor> for Stored {
+    fn from(data: Tensor) -> Stored {
+        Stored { ty: Plain(data.dtype()), shape: data.shape().to_vec(), data }
     }
+}
+
+impl Stored {
+    pub fn read(proto: &TensorProto, storage: &dyn Storage) -> Result<Stored> {
+        let (shape, count) = shape(&proto.dims)?;
+        let ty = element_type(proto.data_type.into())?;
+        let (dtype, data_shape, length) = match ty {
+            Plain(dtype) => (dtype, shape.clone(), count * dtype.size()),
+            Coded(code) if code.bits() == 8 => (DType::U8, shape.clone(), count),
+            Coded(code) => {
+                let length = count.div_ceil(code.per_byte());
+                (DType::U8, vec![length], length)
+            }
+        };
+        let bytes = match proto.is_external {
+            true => storage.read(proto, length)?,
+            false if proto.raw_data.is_empty() => typed_field(proto, dtype),
+            false => proto.raw_data.clone(),
+        };
+        if matches!(ty, Coded(_)) && bytes.len() != length {
+            let found = bytes.len();
+            return Err(invalid(format!(
+                "{found} bytes are not {count} elements of {}",
+                ty.name()
+            )));
+        }
+        Ok(Stored { ty, shape, data: Tensor::from_bytes(dtype, &data_shape, bytes)? })
+    }
+
+    fn packed_code(&self) -> Option<Code> {
+        self.ty.code().filter(|code| code.bits() < 8)
+    }
+
+    /// The tensor with at least a byte for each element.
+    pub fn elements(self) -> Result<Tensor> {
+        let Some(code) = self.packed_code() else { return Ok(self.data) };
+        code.unpack(&self.data, self.shape.iter().product())?.reshape(&self.shape)
+    }
+
+    /// Adds it to a graph, where the rows of a matrix stay packed.
+    pub fn build(self, b: &mut Builder) -> Result<Item> {
+        let ty = self.ty;
+        let elements = match (self.packed_code(), &self.shape.clone()[..]) {
+            (Some(code), [rows @ .., count]) if !rows.is_empty() => {
+                // In the file, a row may start in the middle of a byte.
+                let bytes = match count % code.per_byte() {
+                    0 => self.data.reshape(&[rows, &[count / code.per_byte()]].concat())?,
+                    _ => code.pack(&self.elements()?)?,
+                };
+                let bytes = b.constant(bytes);
+                b.unpack_codes(bytes, code, *count)?
+            }
+            _ => b.constant(self.elements()?),
+        };
+        Ok(ty.item(elements))
+    }
+}
+
+/// Reads a tensor whose elements must not be coded.
+pub fn dense(proto: &TensorProto, storage: &dyn Storage) -> Result<Tensor> {
+    dtype(proto.data_type.into())?;
+    Stored::read(proto, storage)?.elements()
 }
 
 /// The bytes of a tensor whose elements are in the repeated field for their type.
@@ -117,19 +161,6 @@ fn typed_field(proto: &TensorProto, dtype: DType) -> Bytes {
         DType::U32 | DType::U64 => proto.uint64_data.iter().flat_map(|&x| narrow(x)).collect(),
         _ => proto.int32_data.iter().flat_map(|&x| narrow(x as u64)).collect(),
     }
-}
-
-fn unpack(bytes: &[u8], bits: usize, count: usize, signed: bool) -> Result<Vec<u8>> {
-    let per_byte = 8 / bits;
-    if bytes.len() != count.div_ceil(per_byte) {
-        let found = bytes.len();
-        return Err(invalid(format!("{found} bytes are not {count} elements of {bits} bits")));
-    }
-    let element = |at: usize| {
-        let at_top = bytes[at / per_byte] << (8 - bits * (at % per_byte + 1));
-        if signed { (at_top as i8 >> (8 - bits)) as u8 } else { at_top >> (8 - bits) }
-    };
-    Ok((0..count).map(element).collect())
 }
 
 /// Reads a sparse tensor, whose indices are row-major positions or rows of coordinates.

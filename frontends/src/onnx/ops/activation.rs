@@ -142,14 +142,22 @@ fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast(x, dtype)
 }
 
-fn along_axis(
+type AlongAxis = fn(&mut Builder, Value, usize) -> Result<Value>;
+
+fn along_axis(b: &mut Builder, n: &Node, function: AlongAxis) -> Result<Value> {
+    along_axis_in(n.opset, b, n, n.input(0)?, function)
+}
+
+/// Applies a function such as softmax along the node's axis, as that `opset` defines it.
+pub fn along_axis_in(
+    opset: i64,
     b: &mut Builder,
     n: &Node,
-    function: fn(&mut Builder, Value, usize) -> Result<Value>,
+    x: Value,
+    function: AlongAxis,
 ) -> Result<Value> {
-    let x = n.input(0)?;
     let shape = b.shape(x).to_vec();
-    if n.opset >= 13 {
+    if opset >= 13 {
         return function(b, x, n.axis("axis", -1, shape.len())?);
     }
     // Before opset 13, all axes from `axis` on count as one.

@@ -4,23 +4,30 @@ use pdc_ir::formula::of;
 use pdc_ops::tensor::{positions, range, read_list, read_size, sizes, to_scalar};
 
 use super::prelude::*;
+use crate::items::Item;
 use crate::onnx::attribute::Sparse;
+use crate::onnx::table::items;
+use crate::onnx::tensor::Stored;
 
 pub const OPERATORS: &[Operator] = &[
-    one("Constant", 1, constant).with_note("no strings"),
+    items("Constant", 1, |b, n| Ok(vec![constant(b, n)?])).with_note("no strings"),
     one("ConstantOfShape", 9, constant_of_shape),
     one("Range", 11, arithmetic_range).ignoring("stash_type"),
     one("EyeLike", 9, eye_like),
     one("OneHot", 9, one_hot),
 ];
 
-fn constant(b: &mut Builder, n: &Node) -> Result<Value> {
+fn constant(b: &mut Builder, n: &Node) -> Result<Item> {
     if let Some(Sparse(tensor)) = n.get("sparse_value")? {
-        return Ok(b.constant(tensor));
+        return Ok(b.constant(tensor).into());
     }
-    let forms = ["value", "value_float", "value_floats", "value_int", "value_ints"];
+    if let Some(stored) = n.get::<Stored>("value")? {
+        return stored.build(b);
+    }
+    let forms = ["value_float", "value_floats", "value_int", "value_ints"];
     let form = forms.into_iter().find(|form| n.has(form)).unwrap_or("value");
-    n.operand(b, form, 0)?.ok_or_else(|| n.error("the constant has no value that is a number"))
+    let missing = || n.error("the constant has no value that is a number");
+    n.operand(b, form, 0)?.map(Item::from).ok_or_else(missing)
 }
 
 fn constant_of_shape(b: &mut Builder, n: &Node) -> Result<Value> {

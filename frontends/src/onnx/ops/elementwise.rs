@@ -5,10 +5,6 @@ use pdc_ops::math::{self, in_floats};
 
 use super::prelude::*;
 
-const CAST_NOTE: &str = "not to or from strings, or types of under 8 bits or 8-bit floats";
-/// The attributes that only matter to a cast to 8-bit floats.
-const TO_FLOAT8: &str = "saturate round_mode";
-
 pub const OPERATORS: &[Operator] = &[
     one("Abs", 1, |b, n| unary(b, n, UnaryOp::Abs)),
     one("Neg", 1, |b, n| unary(b, n, UnaryOp::Neg)),
@@ -62,13 +58,6 @@ pub const OPERATORS: &[Operator] = &[
     one("Max", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Max)),
     one("Sum", 1, |b, n| fold(b, &n.all_inputs()?, BinaryOp::Add)),
     one("Mean", 1, mean),
-    one("Cast", 6, |b, n| b.cast(n.input(0)?, n.required("to")?))
-        .ignoring(TO_FLOAT8)
-        .with_note(CAST_NOTE),
-    one("CastLike", 15, |b, n| b.cast(n.input(0)?, b.dtype(n.input(1)?)))
-        .ignoring(TO_FLOAT8)
-        .with_note(CAST_NOTE),
-    one("BitCast", 26, bit_cast),
 ];
 
 fn unary(b: &mut Builder, n: &Node, op: UnaryOp) -> Result<Value> {
@@ -152,13 +141,4 @@ fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
         (false, false) => return b.full(&b.ty(x).with_dtype(DType::Bool), false),
     };
     found.build(b)
-}
-
-fn bit_cast(b: &mut Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    let to: DType = n.required("to")?;
-    let as_number = |dtype| if dtype == DType::Bool { DType::U8 } else { dtype };
-    let number = b.cast(x, as_number(b.dtype(x)))?;
-    let bits = b.apply(Op::Bitcast(as_number(to)), &[number])?;
-    b.cast(bits, to)
 }

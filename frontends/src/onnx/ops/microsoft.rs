@@ -4,10 +4,9 @@ use pdc_ir::formula::of;
 use pdc_ops::math::widen;
 use pdc_ops::nn::activation::Activation;
 use pdc_ops::nn::norm::{Affine, Moments, inverse_deviation, layer_norm, mean_square, rms_norm};
-use pdc_ops::quantize::{Quantization, per_block, unpack_bits};
+use pdc_ops::quantize::Scaling;
 use pdc_ops::tensor::{add_bias, broadcast_like, collapse, shaped, sizes};
 
-use super::conv::positive;
 use super::prelude::*;
 
 pub const DOMAIN: &str = "com.microsoft";
@@ -20,10 +19,7 @@ pub const OPERATORS: &[Operator] = &[
     many("SkipLayerNormalization", 1, |b, n| skip_norm(b, n, true)).in_domain(DOMAIN),
     many("SkipSimplifiedLayerNormalization", 1, |b, n| skip_norm(b, n, false)).in_domain(DOMAIN),
     many("EmbedLayerNormalization", 1, embed).ignoring("4 mask_index_type").in_domain(DOMAIN),
-    one("MatMulNBits", 1, matmul_n_bits)
-        .ignoring("accuracy_level weight_prepacked=0")
-        .in_domain(DOMAIN)
-        .with_note("2, 4 or 8 bits, not prepacked"),
+    many("QEmbedLayerNormalization", 1, quantized_embed).ignoring("4 10 15").in_domain(DOMAIN),
 ];
 
 const DEFAULT_EPSILON: f64 = 1e-12;
@@ -38,7 +34,7 @@ pub fn refuse_inputs(n: &Node, first: usize, names: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn last_axis(b: &Builder, x: Value) -> Result<usize> {
+pub fn last_axis(b: &Builder, x: Value) -> Result<usize> {
     wrap_axis(-1, b.rank(x))
 }
 
@@ -82,19 +78,38 @@ fn skip_norm(b: &mut Builder, n: &Node, centred: bool) -> Result<Vec<Value>> {
 }
 
 fn embed(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    embed_by(b, n, n.optional(8)?, |_, index| n.input(index))
+}
+
+/// Inputs 2 to 6 are bytes, whose scales and then zero points follow the mask.
+fn quantized_embed(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    embed_by(b, n, None, |b, index| {
+        let scaling = Scaling::per_tensor(b, n.input(index + 6)?, n.optional(index + 11)?)?;
+        scaling.to_f32(b, n.input(index)?)
+    })
+}
+
+/// `weights` gives the floats of the table or the norm's parameter that is an input of the node.
+fn embed_by(
+    b: &mut Builder,
+    n: &Node,
+    positions: Option<Value>,
+    weights: impl Fn(&mut Builder, usize) -> Result<Value>,
+) -> Result<Vec<Value>> {
     let ids = n.input(0)?;
     let [batch, length] = sizes(b, ids, "the token ids")?;
-    let mut sum = b.gather(n.input(2)?, 0, ids)?;
-    let positions = n.optional(8)?.map_or_else(|| b.iota(&[length], 0), Ok)?;
-    let mut lookups = vec![(n.input(3)?, positions)];
+    let words = weights(b, 2)?;
+    let mut sum = b.gather(words, 0, ids)?;
+    let positions = positions.map_or_else(|| b.iota(&[length], 0), Ok)?;
+    let mut lookups = vec![(weights(b, 3)?, positions)];
     if let Some(segments) = n.optional(1)? {
-        lookups.push((n.input(4)?, segments));
+        lookups.push((weights(b, 4)?, segments));
     }
     for (table, indices) in lookups {
         let rows = b.gather(table, 0, indices)?;
         sum = (of(sum) + broadcast_like(b, rows, sum)?).build(b)?;
     }
-    let affine = Affine { scale: n.input(5)?, shift: Some(n.input(6)?) };
+    let affine = Affine { scale: weights(b, 5)?, shift: Some(weights(b, 6)?) };
     let y = layer_norm(b, sum, &[2], affine, n.float("epsilon", DEFAULT_EPSILON)?)?;
 
     let lengths = match n.optional(7)? {
@@ -106,40 +121,4 @@ fn embed(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         None => b.full(&Type::new(DType::I32, [batch]), 0)?,
     };
     Ok(vec![y, lengths, sum])
-}
-
-fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
-    let [x, packed, scales] = n.inputs()?;
-    let bits @ (2 | 4 | 8) = n.get("bits")?.unwrap_or(4usize) else {
-        return Err(n.error("only weights of 2, 4 or 8 bits are supported"));
-    };
-    let depth = Dim::from(positive(n, "K", None)?);
-    let columns = Dim::from(positive(n, "N", None)?);
-    let block = positive(n, "block_size", None)?;
-    let blocks = depth.ceil_div(block);
-    let unpack = |b: &mut Builder, bytes: Value, stored: Dim, count: Dim| {
-        let rows = b.reshape(bytes, &[columns, (stored * bits).ceil_div(8)])?;
-        unpack_bits(b, rows, bits, count)
-    };
-    let weights = unpack(b, packed, blocks * block, depth)?;
-
-    let spread = |b: &mut Builder, parameter: Value| {
-        let parameter = b.reshape(parameter, &[columns, blocks])?;
-        match n.optional(4)? {
-            Some(block_of_row) => b.gather(parameter, 1, block_of_row),
-            None => per_block(b, parameter, weights, 1, block),
-        }
-    };
-    let zero = match n.optional(3)? {
-        Some(zeros) if b.dtype(zeros).is_float() => spread(b, zeros)?,
-        Some(zeros) => unpack(b, zeros, blocks, blocks).and_then(|zeros| spread(b, zeros))?,
-        None => b.scalar(DType::U8, 1 << (bits - 1)),
-    };
-    let wide = widen(b, x)?;
-    let quantization = Quantization { scale: spread(b, scales)?, zero: Some(zero) };
-    let weights = quantization.dequantize(b, weights, b.dtype(wide))?;
-    let weights = b.transpose(weights, &[1, 0])?;
-    let y = b.matmul(wide, weights)?;
-    let y = b.cast(y, b.dtype(x))?;
-    add_bias(b, y, n.optional(5)?, last_axis(b, y)?)
 }

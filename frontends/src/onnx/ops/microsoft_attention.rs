@@ -2,12 +2,15 @@
 
 use pdc_ir::formula::of;
 use pdc_ops::nn::attention::{Attention, rotate, split_heads, swap_heads};
+use pdc_ops::quantize::Scaling;
 use pdc_ops::tensor::{add_bias, line, parts, pick, positions, sizes, stack, to_scalar};
 
 use super::attention::{extend_cache, heads_like, heads_of, nonzero, rotated_pairs};
 use super::conv::positive;
 use super::microsoft::{DOMAIN, refuse_inputs};
 use super::prelude::*;
+use super::qlinear::linear;
+use super::quantized::by_columns;
 
 pub const OPERATORS: &[Operator] = &[
     many("Attention", 1, attention)
@@ -16,6 +19,10 @@ pub const OPERATORS: &[Operator] = &[
         )
         .in_domain(DOMAIN)
         .with_note("no rotation, shared cache buffer or 4-D mask"),
+    many("QAttention", 1, quantized_attention)
+        .ignoring("mask_filter_value do_rotary=0 past_present_share_buffer=0")
+        .in_domain(DOMAIN)
+        .with_note("as for Attention"),
     many("MultiHeadAttention", 1, multi_head)
         .ignoring("mask_filter_value")
         .in_domain(DOMAIN)
@@ -27,30 +34,29 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Attends from `queries` to the caches `present`, in which they follow so many `past` keys.
-/// The node's mask and bias are the inputs at these `places`.
+/// The result is split into heads.
 fn attend(
     b: &mut Builder,
     n: &Node,
     queries: Value,
     present: [Value; 2],
     past: Dim,
-    places: [usize; 2],
+    [mask, bias]: [Option<Value>; 2],
 ) -> Result<Value> {
     let operands = [queries, swap_heads(b, present[0])?, swap_heads(b, present[1])?];
     let mut attention = Attention::new(b, operands, nonzero(n, "scale")?)?;
-    if let Some(mask) = n.optional(places[0])? {
+    if let Some(mask) = mask {
         let visible = visible_keys(b, &attention, mask)?;
         let penalty = n.float("mask_filter_value", -10000.0)?;
         attention.add_finite(b, of(visible).select(0.0, penalty))?;
     }
-    if let Some(bias) = n.optional(places[1])? {
+    if let Some(bias) = bias {
         attention.add_finite(b, of(bias))?;
     }
     if n.flag("unidirectional", false)? {
         look_back(b, &mut attention, past)?;
     }
-    let y = attention.result(b, None)?;
-    heads_like(b, y, n.input(0)?)
+    attention.result(b, None)
 }
 
 /// Hides the keys after each query, but none from the last, even if more keys than queries are new.
@@ -94,24 +100,48 @@ fn visible_keys(b: &mut Builder, attention: &Attention, mask: Value) -> Result<V
 
 fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let [x, weights] = n.inputs()?;
-    let [_, columns] = sizes(b, weights, "the weights")?;
+    sizes::<2>(b, weights, "the weights")?;
+    let projected = b.matmul(x, weights)?;
+    let projected = add_bias(b, projected, n.optional(2)?, 2)?;
+    self_attention(b, n, projected, n.optional(4)?, [n.optional(3)?, n.optional(5)?])
+}
+
+/// Only the projection is quantised.
+fn quantized_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let [x, weights, bias, input_scale, weight_scale] = n.inputs()?;
+    sizes::<2>(b, weights, "the weights")?;
+    let x = Scaling::per_tensor(b, input_scale, n.optional(6)?)?.to_f32(b, x)?;
+    let weights = by_columns(b, weights, weight_scale, n.optional(7)?)?;
+    let projected = linear(b, x, weights, Some(bias))?;
+    let projected = b.cast(projected, b.dtype(bias))?;
+    self_attention(b, n, projected, n.optional(8)?, [n.optional(5)?, None])
+}
+
+/// The queries, keys and values lie side by side in `projected`, and both caches in `past`.
+fn self_attention(
+    b: &mut Builder,
+    n: &Node,
+    projected: Value,
+    past: Option<Value>,
+    mask_and_bias: [Option<Value>; 2],
+) -> Result<Vec<Value>> {
+    let [_, length, columns] = sizes(b, projected, "the input")?;
     let widths = match n.get::<Vec<usize>>("qkv_hidden_sizes")?.as_deref() {
         None | Some([]) => [columns.floor_div(3); 3],
         Some(&[q, k, v]) => [q, k, v].map(Dim::from),
         Some(_) => return Err(n.error("attribute \"qkv_hidden_sizes\" must be three integers")),
     };
-    let projected = b.matmul(x, weights)?;
-    let projected = add_bias(b, projected, n.optional(2)?, 2)?;
     let heads = positive(n, "num_heads", None)?.into();
     let [q, k, v] = parts(b, projected, 2, widths)?.map(|part| split_heads(b, part, heads));
 
     let mut cache = |index: usize, new: Value| {
-        let past = n.optional(4)?.map(|both| pick(b, both, 0, index)).transpose()?;
+        let past = past.map(|both| pick(b, both, 0, index)).transpose()?;
         extend_cache(b, past, new)
     };
     let present = [cache(0, k?)?, cache(1, v?)?];
-    let past = b.shape(present[0])[2] - b.shape(x)[1];
-    let mut outputs = vec![attend(b, n, q?, present, past, [3, 5])?];
+    let past = b.shape(present[0])[2] - length;
+    let y = attend(b, n, q?, present, past, mask_and_bias)?;
+    let mut outputs = vec![heads_like(b, y, projected)?];
     if n.wants(1) {
         outputs.push(stack(b, &present, 0)?);
     }
@@ -138,7 +168,8 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let v = v?;
     let present = [extend_cache(b, n.optional(6)?, k)?, extend_cache(b, n.optional(7)?, v)?];
     let past = b.shape(present[0])[2] - b.shape(k)[1];
-    Ok(vec![attend(b, n, q, present, past, [4, 5])?, present[0], present[1]])
+    let y = attend(b, n, q, present, past, [n.optional(4)?, n.optional(5)?])?;
+    Ok(vec![heads_like(b, y, inputs[0])?, present[0], present[1]])
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {

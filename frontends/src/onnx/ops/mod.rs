@@ -2,6 +2,8 @@
 
 mod activation;
 mod attention;
+mod blockwise;
+mod cast;
 mod constant;
 mod control;
 mod conv;
@@ -17,6 +19,7 @@ mod microsoft_attention;
 mod norm;
 mod optimizer;
 mod pool;
+mod qlinear;
 mod quantized;
 mod random;
 mod recurrent;
@@ -35,6 +38,8 @@ use super::Operator;
 pub const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
+    blockwise::OPERATORS,
+    cast::OPERATORS,
     constant::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,
@@ -50,6 +55,7 @@ pub const FAMILIES: &[&[Operator]] = &[
     norm::OPERATORS,
     optimizer::OPERATORS,
     pool::OPERATORS,
+    qlinear::OPERATORS,
     quantized::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,

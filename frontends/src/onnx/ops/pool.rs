@@ -27,8 +27,13 @@ fn taps(n: &Node) -> Result<Vec<Dim>> {
 }
 
 fn pool(b: &Builder, n: &Node) -> Result<Pool> {
+    pool_of(b, n, n.input(0)?)
+}
+
+/// The windows of `x` that the node's attributes describe.
+pub fn pool_of(b: &Builder, n: &Node, x: Value) -> Result<Pool> {
     let taps = taps(n)?;
-    Pool::new(b, n.input(0)?, &taps, &sliding(n, taps.len())?, n.flag("ceil_mode", false)?)
+    Pool::new(b, x, &taps, &sliding(n, taps.len())?, n.flag("ceil_mode", false)?)
 }
 
 /// The order of a norm, which only the first opset gives as a float.

@@ -2,16 +2,19 @@
 
 use pdc_ops::math::widen;
 use pdc_ops::nn::activation::Activation;
+use pdc_ops::quantize::Scaling;
 use pdc_ops::recurrent::rnn::{Cell, Layer};
-use pdc_ops::tensor::{parts, pick, shaped, sizes, stack};
+use pdc_ops::tensor::{parts, pick, shaped, sizes, stack, transpose_matrices};
 
 use super::activation::by_name;
+use super::microsoft::DOMAIN;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     many("RNN", 1, rnn).ignoring("output_sequence"),
     many("GRU", 1, gru).ignoring("output_sequence"),
     many("LSTM", 1, lstm).ignoring("output_sequence"),
+    many("DynamicQuantizeLSTM", 1, lstm).in_domain(DOMAIN),
 ];
 
 fn rnn(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
@@ -71,7 +74,13 @@ fn layers<const N: usize>(
     let x = widen(b, input)?;
     let x = time_first(b, x)?;
     let [_, batch, width] = sizes(b, x, "the input")?;
-    let [_, _, hidden] = sizes(b, n.input(2)?, "the recurrent weights")?;
+    // Quantised weights are stored transposed, and their parameters follow the other inputs.
+    let is_quantized = n.proto.op_type == "DynamicQuantizeLSTM";
+    let mut weights = [n.input(1)?, n.input(2)?];
+    if is_quantized {
+        weights = [transpose_matrices(b, weights[0])?, transpose_matrices(b, weights[1])?];
+    }
+    let [_, _, hidden] = sizes(b, weights[1], "the recurrent weights")?;
     let hidden = n.get::<usize>("hidden_size")?.map_or(hidden, Dim::from);
     let rows = hidden * cells[0].gates();
 
@@ -82,7 +91,18 @@ fn layers<const N: usize>(
         let own = |b: &mut Builder, all: Value, shape: &[Dim], role: &str| {
             let all = shaped(b, all, &[&[directions], shape].concat(), role)?;
             let own = pick(b, all, 0, direction)?;
-            widen(b, own)
+            if b.dtype(own).is_float() { widen(b, own) } else { Ok(own) }
+        };
+        let input_weights = own(b, weights[0], &[rows, width], "the weights")?;
+        let state_weights = own(b, weights[1], &[rows, hidden], "the recurrent weights")?;
+        let mut scaling = |first: usize, codes: Value| {
+            let scale = pick(b, n.input(first)?, 0, direction)?;
+            let zero = pick(b, n.input(first + 1)?, 0, direction)?;
+            Scaling::along(b, scale, Some(zero), codes, 0)
+        };
+        let scalings = match is_quantized {
+            true => Some([scaling(8, input_weights)?, scaling(10, state_weights)?]),
+            false => None,
         };
         let biases =
             n.optional(3)?.map(|all| own(b, all, &[rows * 2], "the biases")).transpose()?;
@@ -90,8 +110,9 @@ fn layers<const N: usize>(
             cell,
             reverse,
             clip: n.get("clip")?,
-            input_weights: own(b, n.input(1)?, &[rows, width], "the weights")?,
-            state_weights: own(b, n.input(2)?, &[rows, hidden], "the recurrent weights")?,
+            input_weights,
+            state_weights,
+            scalings,
             biases: biases.map(|both| parts(b, both, 0, [rows; 2])).transpose()?,
             peepholes: peepholes
                 .map(|all| own(b, all, &[hidden * 3], "the peepholes"))

@@ -90,7 +90,7 @@ fn tensors_come_in_every_encoding() {
 }
 
 #[test]
-fn a_widened_tensor_is_not_mistaken_for_bytes() {
+fn short_integers_are_not_mistaken_for_bytes() {
     let nibble = TensorProto {
         name: "w".into(),
         data_type: 22,
@@ -103,7 +103,8 @@ fn a_widened_tensor_is_not_mistaken_for_bytes() {
         case
     };
     with_nibble(node("DequantizeLinear", "w x", "y")).gives(&[scalar(-100f32)]);
-    with_nibble(node("QuantizeLinear", "x x w", "y")).fails("under 8 bits");
+    with_nibble(node("QuantizeLinear", "x x w", "y")).gives(&[scalar(0i8)]);
+    with_nibble(node("Abs", "w", "y")).fails("can only be moved, dequantised or cast");
 }
 
 #[test]

@@ -70,8 +70,16 @@ fn rnn(b: &mut Builder, n: &Node) -> Result<Vec<Vec<Value>>> {
             let reverse = at > first;
             let clip = None;
             let peepholes = None;
-            let layer =
-                Layer { cell, reverse, clip, input_weights, state_weights, biases, peepholes };
+            let layer = Layer {
+                cell,
+                reverse,
+                clip,
+                input_weights,
+                state_weights,
+                biases,
+                peepholes,
+                scalings: None,
+            };
             let shape = [b.size(x, 1)?, b.size(state_weights, 1)?];
             let initial = states.iter().map(|&all| {
                 let state = pick(b, all, 0, at)?;

@@ -8,6 +8,7 @@ use pdc_ir::{Builder, Result, Span, Value};
 
 use crate::loops::Recurrence;
 use crate::nn::activation::Activation;
+use crate::quantize::{Scaling, rounded_to_bytes};
 use crate::tensor::{add_bias, parts, shaped, sizes};
 
 /// What a step computes. Its activations are for the gates, the candidate state and the output.
@@ -84,19 +85,36 @@ pub struct Layer {
     pub biases: Option<[Value; 2]>,
     /// `[3 * hidden]`: how the cell state of an LSTM feeds its gates.
     pub peepholes: Option<Value>,
+    /// For a dynamically quantised layer, which is no GRU: the scalings of the two weights, which are
+    /// then bytes. Each product rounds its other operand to bytes too.
+    pub scalings: Option<[Scaling; 2]>,
+}
+
+/// `x` times the transpose of `weights`, which are bytes if they have a `scaling`.
+fn project(b: &mut Builder, x: Value, weights: Value, scaling: Option<Scaling>) -> Result<Value> {
+    let (x, weights) = match scaling {
+        Some(scaling) => (rounded_to_bytes(b, x)?, scaling.to_f32(b, weights)?),
+        None => (x, weights),
+    };
+    let weights = b.transpose(weights, &[1, 0])?;
+    b.matmul(x, weights)
 }
 
 /// The values that a step reads from outside the loop.
 struct Operands {
     projected: Value,
+    /// Floats are transposed once, here. Bytes stay as they are, for each step to dequantise.
     state_weights: Value,
+    state_scaling: Option<Scaling>,
     state_bias: Option<Value>,
     peepholes: Option<Value>,
 }
 
 impl Operands {
     fn list(&self) -> Vec<Value> {
-        let optional = [self.state_bias, self.peepholes].into_iter().flatten();
+        let scale = self.state_scaling.map(|scaling| scaling.scale);
+        let zero = self.state_scaling.and_then(|scaling| scaling.zero);
+        let optional = [scale, zero, self.state_bias, self.peepholes].into_iter().flatten();
         [self.projected, self.state_weights].into_iter().chain(optional).collect()
     }
 
@@ -104,11 +122,23 @@ impl Operands {
     fn inside(&self, captured: &[Value]) -> Operands {
         let mut optional = captured[2..].iter().copied();
         let mut handle = |outer: Option<Value>| outer.and_then(|_| optional.next());
+        let state_scaling = self.state_scaling.and_then(|outer| {
+            Some(Scaling { scale: handle(Some(outer.scale))?, zero: handle(outer.zero), ..outer })
+        });
         Operands {
             projected: captured[0],
             state_weights: captured[1],
+            state_scaling,
             state_bias: handle(self.state_bias),
             peepholes: handle(self.peepholes),
+        }
+    }
+
+    /// The state's part of the gates.
+    fn recall(&self, b: &mut Builder, state: Value) -> Result<Value> {
+        match self.state_scaling {
+            None => b.matmul(state, self.state_weights),
+            scaling => project(b, state, self.state_weights, scaling),
         }
     }
 }
@@ -187,12 +217,16 @@ impl Layer {
             }
             (Some([input, state]), _) => (Some(b.add(input, state)?), None),
         };
-        let input_weights = b.transpose(input_weights, &[1, 0])?;
-        let projected = b.matmul(x, input_weights)?;
+        let [input_scaling, state_scaling] = self.scalings.map_or([None; 2], |both| both.map(Some));
+        let projected = project(b, x, input_weights, input_scaling)?;
         let projected = add_bias(b, projected, input_bias, features)?;
         Ok(Operands {
             projected,
-            state_weights: b.transpose(state_weights, &[1, 0])?,
+            state_weights: match state_scaling {
+                Some(_) => state_weights,
+                None => b.transpose(state_weights, &[1, 0])?,
+            },
+            state_scaling,
             state_bias,
             peepholes: self.peepholes,
         })
@@ -208,14 +242,14 @@ impl Layer {
         let state = states[0];
         match self.cell {
             Cell::Plain(activation) => {
-                let product = b.matmul(state, operands.state_weights)?;
+                let product = operands.recall(b, state)?;
                 Ok(vec![self.activate(b, activation, of(input) + product)?])
             }
             Cell::Gru { activations, reset_after } => {
                 Ok(vec![self.gru(b, [input, state], operands, activations, reset_after)?])
             }
             Cell::Lstm { activations, coupled } => {
-                let product = b.matmul(state, operands.state_weights)?;
+                let product = operands.recall(b, state)?;
                 let gates = b.add(input, product)?;
                 self.lstm(b, [gates, states[1]], operands.peepholes, activations, coupled)
             }

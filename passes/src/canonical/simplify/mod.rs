@@ -4,6 +4,7 @@
 //! already. A rule builds what it needs the same way, so one sweep reaches a normal form.
 
 mod arithmetic;
+mod lookups;
 mod movement;
 mod views;
 
@@ -29,6 +30,8 @@ const RULES: &[Rule] = &[
     arithmetic::exact_cast,
     arithmetic::before_broadcast,
     arithmetic::along_unit_axes,
+    lookups::before_dequantize,
+    lookups::before_unpack,
     movement::gather_as_slice,
     movement::empty_parts,
     movement::empty_padding,
