@@ -121,6 +121,22 @@ fn a_batch_norm_trains_in_the_mode_of_its_call_though_its_node_infers() {
 }
 
 #[test]
+fn workers_share_a_batch_norm_in_a_model_with_a_fixed_batch_size() {
+    for (model, data) in [("norm.torchscript.onnx", "norm"), ("moving.plain.onnx", "moving")] {
+        let folder = folder(data);
+        let train = format!("train {model} --data data.npz {FLAGS}").replace("batch 4", "batch 10");
+        folder.succeed(&format!("{train} --epochs 3 -o one.pdir"));
+        folder.succeed(&format!("{train} --epochs 3 --dim batch=2 --replicas 5 -o five.pdir"));
+        let x = folder.array("data.npz", "x");
+        folder.save("x.npy", [("x", crate::support::tensor(&[2, 2, 4], &x[..16]))]);
+        assert_near(&folder.infer("five.pdir"), &folder.infer("one.pdir"));
+
+        let one_each = format!("{train} --dim batch=1 --replicas 10");
+        folder.refuse(&one_each, &["reduces over the batch", "batch size of 1", "\n  in "]);
+    }
+}
+
+#[test]
 fn merged_statistics_move_apart() {
     folder("merged").assert_trains_as_pytorch("merged.optimised.onnx", "merged", "");
 }

@@ -11,6 +11,11 @@ use crate::support::Folder;
 with_each_launcher!(dense, ragged_with_a_table_on_every_worker, sharded);
 
 fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
+    compare_with(launcher, folder, "model.pdir", flags, counts);
+}
+
+/// Workers that train `model` must agree with one that trains `model.pdir`.
+fn compare_with(launcher: Launcher, folder: &Folder, model: &str, flags: &str, counts: &[usize]) {
     let train = format!("train model.pdir --data data.npz {flags}");
     let epochs = |report: String| {
         Vec::from_iter(report.lines().filter(|it| it.starts_with("epoch")).map(numbers))
@@ -19,6 +24,7 @@ fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
     let moved = distances(folder, "model.pdir", "1.pdir");
     assert!(moved.values().all(|&distance| distance > 1e-3), "{moved:?}");
 
+    let train = train.replace("model.pdir", model);
     for &workers in counts {
         let found =
             epochs(launcher.succeed(folder, workers, &format!("{train} -o {workers}.pdir")));
@@ -225,14 +231,183 @@ fn a_loss_that_workers_cannot_share_is_refused() {
     for loss in [contrastive, flipped, shifted, looked_up, rolled] {
         with_own_loss(Dim::named("batch"), loss).refuse(train, &["mixes examples"]);
     }
+}
 
+/// 0 or 1 for each example, from its data.
+fn choice(b: &mut Builder, x: Value) -> ir::Result<Value> {
+    let first = b.slice(x, 1, ir::Span::new(0, 1))?;
+    of(b.squeeze(first, &[1])?).greater(0.0).cast(DType::I64).build(b)
+}
+
+fn numbers_of(b: &mut Builder, y: Value) -> ir::Result<Value> {
+    b.iota(&[b.size(y, 0)?], 0)
+}
+
+fn flat(b: &mut Builder, y: Value) -> ir::Result<Value> {
+    b.reshape(y, &[b.ty(y).count()])
+}
+
+fn mean(b: &mut Builder, terms: impl Into<ir::formula::Formula>) -> ir::Result<Value> {
+    let terms = of(terms).build(b)?;
+    b.mean(terms, &Vec::from_iter(0..b.rank(terms)))
+}
+
+/// The mean square of `y.flatten()[positions]`.
+fn picked(b: &mut Builder, y: Value, positions: ir::formula::Formula) -> ir::Result<Value> {
+    let positions = positions.build(b)?;
+    let elements = flat(b, y)?;
+    let elements = b.gather(elements, 0, positions)?;
+    mean(b, of(elements) * elements)
+}
+
+/// `model.pdir` has a symbolic batch size, and `fixed.pdir` is the same for so many `examples`.
+fn with_both_sizes(examples: usize, loss: OwnLoss) -> Folder {
+    let folder = with_own_loss(Dim::named("batch"), loss);
+    let fixed = text::load(&with_own_loss(examples.into(), loss).path("model.pdir")).unwrap();
+    text::save(&fixed, &folder.path("fixed.pdir")).unwrap();
+    let x = folder.load("data.npz").remove(0).1.to_vec::<f32>().unwrap();
+    folder.save("data.npz", [("x", crate::support::tensor(&[12, 6], &x[..72]))]);
+    folder
+}
+
+const THREE_PAIRS: &str = "--loss output --optimizer sgd --lr 0.05 --batch 6 --epochs 2 --threads 1 \
+                           --validation data.npz";
+
+fn compare_both_sizes(loss: OwnLoss) {
+    let folder = with_both_sizes(2, loss);
+    for model in ["model.pdir", "fixed.pdir"] {
+        compare_with(Launcher::Replicas, &folder, model, THREE_PAIRS, &[3]);
+    }
+}
+
+#[track_caller]
+fn refuse_both_sizes(loss: OwnLoss, causes: &[&str]) {
+    let folder = with_both_sizes(2, loss);
+    for model in ["model.pdir", "fixed.pdir"] {
+        folder.refuse(&format!("train {model} --data data.npz {THREE_PAIRS} --replicas 3"), causes);
+    }
+}
+
+#[test]
+fn an_index_may_stay_in_its_own_example() {
+    let losses: [OwnLoss; 3] = [
+        // With the examples on the second axis, as in `y.T[chosen, arange(batch)]`.
+        |b, x, y| {
+            let positions = of(choice(b, x)?) * b.size(y, 0)? + numbers_of(b, y)?;
+            let columns = b.transpose(y, &[1, 0])?;
+            picked(b, columns, positions)
+        },
+        |b, _, y| {
+            let positions = of(numbers_of(b, y)?) * 6.0 + 5.0;
+            picked(b, y, positions)
+        },
+        // `y[arange(batch), chosen] = 0`
+        |b, x, y| {
+            let positions = (of(numbers_of(b, y)?) * 6.0 + choice(b, x)?).build(b)?;
+            let zeros = b.full(&Type::new(DType::F32, [b.size(y, 0)?]), 0)?;
+            let elements = flat(b, y)?;
+            let cleared = b.scatter(elements, 0, positions, zeros, None)?;
+            mean(b, of(cleared) * cleared)
+        },
+    ];
+    losses.into_iter().for_each(compare_both_sizes);
+}
+
+#[test]
+fn an_index_that_may_reach_another_example_is_refused() {
+    let losses: [OwnLoss; 6] = [
+        // A roll by a shift from the data.
+        |b, x, y| {
+            let order = ((of(numbers_of(b, y)?) + choice(b, x)?) % b.size(y, 0)?).build(b)?;
+            let others = b.gather(y, 0, order)?;
+            mean(b, of(y) * others)
+        },
+        |b, x, y| {
+            let order = (of(numbers_of(b, y)?) * choice(b, x)?).build(b)?;
+            let moved = b.scatter(y, 0, order, y, Some(ReduceOp::Sum))?;
+            mean(b, of(y) * moved)
+        },
+        // The stride is not the examples'.
+        |b, x, y| {
+            let positions = of(numbers_of(b, y)?) * 3.0 + choice(b, x)?;
+            picked(b, y, positions)
+        },
+        |b, x, y| {
+            let positions = of(numbers_of(b, y)?) * 6.0 + choice(b, x)?;
+            let columns = b.transpose(y, &[1, 0])?;
+            picked(b, columns, positions)
+        },
+        // A weight for each position in the batch.
+        |b, _, y| {
+            let positions = b.iota(&b.ty(y).clone().shape, 0)?;
+            mean(b, of(y) * y * of(positions).cast(DType::F32))
+        },
+        |b, x, y| {
+            let x = flat(b, x)?;
+            let y = flat(b, y)?;
+            let others = b.reverse(x, 0)?;
+            mean(b, of(y) * others)
+        },
+    ];
+    for loss in losses {
+        refuse_both_sizes(loss, &["mixes examples"]);
+    }
+}
+
+#[test]
+fn an_offset_from_the_data_that_leaves_its_example_fails_the_run() {
+    let loss: OwnLoss = |b, x, y| {
+        let positions = of(numbers_of(b, y)?) * 6.0 - choice(b, x)?;
+        picked(b, y, positions)
+    };
+    refuse_both_sizes(loss, &["an index reaches another example"]);
+}
+
+#[test]
+fn means_and_extremes_are_the_whole_batchs_with_a_fixed_size_too() {
+    let losses: [OwnLoss; 4] = [
+        |b, x, y| {
+            let standard = b.apply(Op::LayerNorm { axes: vec![0], epsilon: 0.1.into() }, &[y])?;
+            mean(b, of(standard) * x + of(y) * y)
+        },
+        |b, _, y| {
+            let greatest = b.reduce(ReduceOp::Max, y, &[0, 1])?;
+            of(mean(b, (of(y) - greatest).exp() * y * y)?).sqrt().build(b)
+        },
+        |b, x, y| {
+            let mask = of(x).greater(0.3).cast(DType::F32).build(b)?;
+            let count = of(total(b, mask)?).max(1.0);
+            (of(total(b, of(y) * y * mask)?) / count).build(b)
+        },
+        // A summary that is no float.
+        |b, x, y| {
+            let greatest = b.reduce(ReduceOp::Max, x, &[0])?;
+            mean(b, of(greatest).greater(0.6).select(of(y) * y, y))
+        },
+    ];
+    losses.into_iter().for_each(compare_both_sizes);
+}
+
+#[test]
+fn a_sum_that_a_fixed_size_leaves_in_doubt_is_refused() {
+    let train = |workers: usize| {
+        format!("train fixed.pdir --data data.npz {THREE_PAIRS} --replicas {workers}")
+    };
     let sum: OwnLoss = |b, _, y| total(b, of(y) * y);
-    let mean: OwnLoss = |b, _, y| (of(total(b, of(y) * y)?) / 12.0).build(b);
-    let [sum, mean] = [sum, mean].map(|loss| {
-        let folder = with_own_loss(2.into(), loss);
-        folder.save("data.npz", [("x", crate::support::tensor(&[4, 6], &[0.5_f32; 24]))]);
-        folder
-    });
-    sum.refuse(train, &["no plain mean", "symbolic first axis"]);
-    mean.succeed(&format!("{train} -o out.pdir"));
+    let unbiased: OwnLoss = |b, _, y| {
+        let terms = b.ty(y).count();
+        (of(total(b, of(y) * y)?) / (terms - 1)).build(b)
+    };
+    for (examples, loss) in [(2, sum), (2, unbiased), (1, sum)] {
+        let causes = ["no plain mean", "symbolic first axis"];
+        with_both_sizes(examples, loss).refuse(&train(6 / examples), &causes);
+    }
+
+    let centred: OwnLoss = |b, _, y| {
+        let centre = b.mean(y, &[0])?;
+        mean(b, (of(y) - centre) * y)
+    };
+    with_both_sizes(1, centred).refuse(&train(6), &["reduces over the batch", "batch size of 1"]);
+    let folder = with_both_sizes(1, |b, _, y| mean(b, of(y) * y));
+    compare_with(Launcher::Replicas, &folder, "fixed.pdir", THREE_PAIRS, &[6]);
 }

@@ -3,10 +3,13 @@
 use pdc_ir::{Builder, Graph, Origin, Program, Result, Value};
 use pdc_passes::autodiff::{self, Gradient};
 
+use super::names::{COUNTER, TERMS};
 use super::parallel::{Share, add_up, share_rows};
+use super::parameter::Parameter;
+use super::recipe::Recipe;
+use super::sharding::Table;
 use super::splice::{self, Replacements, Spliced};
 use super::weights::likewise;
-use super::{Parameter, Recipe, Step, Table};
 use crate::optimiser::setting::refusal;
 use crate::optimiser::{Trained, Update};
 
@@ -33,7 +36,7 @@ pub(super) fn with_update(
         }
     }
 
-    b.set_origin(Origin::new("update", Step::COUNTER));
+    b.set_origin(Origin::new("update", COUNTER));
     let update = Update::new(&mut b, recipe.optimiser, counter)?;
     let options = autodiff::Options { recompute: recipe.recompute };
     refuse_obstacles(b.graph(), outputs[0], weights, names)?;
@@ -65,11 +68,11 @@ pub(super) fn with_update(
     }
     update.apply(&mut b, &trained)?;
 
-    b.set_origin(Origin::new("update", Step::COUNTER));
+    b.set_origin(Origin::new("update", COUNTER));
     let next = b.add_scalar(counter, 1)?;
     b.update(counter, next)?;
     forward.outputs().iter().zip(outputs).try_for_each(|(name, it)| b.output(name, it))?;
-    share.map_or(Ok(()), |share| b.output(Step::TERMS, share.total))?;
+    share.map_or(Ok(()), |share| b.output(TERMS, share.total))?;
     Ok((b.finish(), parameters))
 }
 

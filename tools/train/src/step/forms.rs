@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use pdc_ir::{BinaryOp, Builder, CompareOp, Graph, Node, Op, Origin, Program, Result, Rewriter};
 
 use super::graphs::{behind, find_node, number, operands_of, prune, rewrite};
-use super::name_outputs;
-use super::splice::{self, Replacements};
+use super::splice::{self, Replacements, name_outputs};
 use super::weights::stored_inputs;
 use crate::optimiser::setting::refusal;
 

@@ -1,12 +1,13 @@
 //! One program that holds a forward pass, its backward pass and the update.
 
 mod backward;
-mod examples;
 mod forms;
 mod graphs;
 mod logits;
+mod names;
 mod objective;
 mod parallel;
+mod parameter;
 mod recipe;
 mod restore;
 mod routing;
@@ -18,16 +19,17 @@ mod whole_batch;
 
 use std::collections::{HashMap, HashSet};
 
-use graphs::{for_each_node, prepare};
-use objective::Objective;
-use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type, Value};
+use pdc_ir::{Builder, DType, Origin, Program, Result, Scalar, State, Tensor, Type};
 use pdc_ops::math::working_type;
 
 use crate::optimiser::averaged;
 use crate::optimiser::setting::refusal;
+use graphs::{for_each_node, prepare};
+use objective::Objective;
+pub use parameter::Parameter;
 pub use recipe::{Recipe, Rules};
 pub use sharding::Table;
-use splice::Replacements;
+use splice::{Replacements, name_outputs};
 
 /// A model whose weights are constants that bear an initializer's name, or the defaults of inputs.
 ///
@@ -67,22 +69,6 @@ impl From<Program> for Model {
     }
 }
 
-/// A weight that a step trains.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Parameter {
-    /// Its name, which is also that of its state.
-    pub name: String,
-    /// Its whole type. A 16-bit float trains as `f32`.
-    pub ty: Type,
-    /// Whether a step updates only the rows that it looks up.
-    pub is_lazy: bool,
-    /// Whether it is a [`Table`], of which each worker has a part.
-    pub is_sharded: bool,
-    /// Whether averaging keeps the age of each row.
-    pub(crate) has_ages: bool,
-}
-
 /// One step of training, as a program like any other.
 ///
 /// Its inputs are the model's and the label. Its outputs are the scalars [`LOSS`](Self::LOSS) and,
@@ -110,18 +96,18 @@ pub struct Step {
 
 impl Step {
     /// The output that holds the batch's mean loss.
-    pub const LOSS: &str = "loss";
+    pub const LOSS: &str = names::LOSS;
     /// The `f32` output that holds the share of the batch's labels that the model predicts.
-    pub const ACCURACY: &str = "accuracy";
+    pub const ACCURACY: &str = names::ACCURACY;
     /// The `f64` output with the number of labels that all workers have, or else of examples.
-    pub const TERMS: &str = "@terms";
+    pub const TERMS: &str = names::TERMS;
     /// The `i64` state that counts the steps taken.
-    pub const COUNTER: &str = "@step";
+    pub const COUNTER: &str = names::COUNTER;
     /// The `i64` scalar input with a worker's number, from 0, which its random numbers follow from.
-    pub const RANK: &str = "@rank";
+    pub const RANK: &str = names::RANK;
     /// The `i64` scalar input with the number of a worker's examples. A worker that has none takes
     /// 0 here, and any example of the batch as its other inputs.
-    pub const EXAMPLES: &str = "@examples";
+    pub const EXAMPLES: &str = names::EXAMPLES;
 
     /// Builds the step that trains a model by a recipe.
     pub fn new(model: &Model, recipe: &Recipe) -> Result<Step> {
@@ -306,16 +292,10 @@ fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
 
 /// Prepares a model and its loss for the recipe's workers. `weights` are among its inputs.
 fn for_workers(objective: &Program, recipe: &Recipe, weights: &[String]) -> Result<Program> {
-    let prepared = prepare(objective)?;
     if recipe.workers == 1 || recipe.rules == Rules::V1 {
-        return Ok(prepared);
+        return prepare(objective);
     }
-    graphs::prune(whole_batch::share_sums(&prepared, recipe, weights)?)
-}
-
-fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Program> {
-    like.outputs().iter().zip(outputs).try_for_each(|(name, &value)| b.output(name, value))?;
-    Ok(b.finish())
+    whole_batch::share_sums(objective, recipe, weights)
 }
 
 /// The model and its loss. Its first states are the counter, and then the `trainable` weights.

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use pdc_format::ragged::levels;
 use pdc_ir::ragged::Ragged;
 use pdc_ir::{Builder, DType, Dim, Origin, Program, Result, Type, Value};
 
+use super::recipe::{Recipe, Rules};
 use super::splice::{self, Replacements};
-use super::{Recipe, Rules, Step, logits};
+use super::{logits, names};
 use crate::Loss;
 use crate::optimiser::setting::refusal;
+
+/// The kind of the origin of a loss's nodes.
+pub(super) const LOSS_ORIGIN: &str = "loss";
 
 /// A model with a loss on one output, of which only the inputs are built so far.
 pub(super) struct Objective<'a> {
@@ -20,21 +23,8 @@ pub(super) struct Objective<'a> {
     /// The positions of the output and of its offsets.
     output: usize,
     offsets: Vec<usize>,
-    /// The input [`Step::RANK`], if there are several workers.
+    /// The input [`names::RANK`], if there are several workers.
     pub rank: Option<Value>,
-}
-
-/// The position of the output that the loss is of, and those of its offsets.
-pub(super) fn scored(model: &Program, recipe: &Recipe) -> Result<(usize, Vec<usize>)> {
-    let names = model.outputs();
-    let is_chosen = |name| recipe.output.as_ref().is_none_or(|chosen| chosen == name);
-    let output = names.iter().position(is_chosen).ok_or_else(|| {
-        let chosen = recipe.output.as_deref().unwrap_or_default();
-        refusal(format!("the model has no output {chosen:?}: its outputs are {names:?}"))
-    })?;
-    let typed = names.iter().zip(model.graph().types(model.graph().outputs()));
-    let mut offsets = levels(typed.map(|(name, ty)| (name.as_str(), ty.dtype, ty.rank())));
-    Ok((output, offsets.swap_remove(output)))
 }
 
 impl<'a> Objective<'a> {
@@ -45,7 +35,7 @@ impl<'a> Objective<'a> {
         recipe: &'a Recipe,
         weights: &HashSet<&str>,
     ) -> Result<Objective<'a>> {
-        let (output, offsets) = scored(model, recipe)?;
+        let (output, offsets) = recipe.scored(model)?;
         let type_of = |position: usize| model.graph().ty(model.graph().outputs()[position]);
         let ty = type_of(output);
         let origin = Origin::new("output", &model.outputs()[output]);
@@ -84,8 +74,8 @@ impl<'a> Objective<'a> {
         }
         let mut rank = None;
         if recipe.workers > 1 {
-            rank = Some(b.input(Step::RANK, Type::scalar(DType::I64))?);
-            b.input(Step::EXAMPLES, Type::scalar(DType::I64))?;
+            rank = Some(b.input(names::RANK, Type::scalar(DType::I64))?);
+            b.input(names::EXAMPLES, Type::scalar(DType::I64))?;
         }
         Ok(Objective { model, recipe, inputs, label, output, offsets, rank })
     }
@@ -93,15 +83,15 @@ impl<'a> Objective<'a> {
     /// Adds the model and the loss.
     pub fn finish(self, mut b: Builder, replacements: &Replacements) -> Result<Program> {
         let outputs = splice::program(&mut b, self.model, &self.inputs, replacements)?.outputs;
-        b.set_origin(Origin::new("loss", &self.model.outputs()[self.output]));
+        b.set_origin(Origin::new(LOSS_ORIGIN, &self.model.outputs()[self.output]));
         let scored = match self.recipe.rules {
             Rules::V1 => outputs[self.output],
             Rules::V2 => logits::for_loss(&mut b, self.recipe.loss, outputs[self.output])?,
         };
         let output = Ragged::new(scored, self.offsets.iter().map(|&at| outputs[at]));
         let (loss, accuracy) = self.recipe.loss.measure(&mut b, &output, self.label.as_ref())?;
-        b.output(Step::LOSS, loss)?;
-        accuracy.map_or(Ok(()), |accuracy| b.output(Step::ACCURACY, accuracy))?;
+        b.output(names::LOSS, loss)?;
+        accuracy.map_or(Ok(()), |accuracy| b.output(names::ACCURACY, accuracy))?;
         Ok(b.finish())
     }
 }

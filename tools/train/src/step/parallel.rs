@@ -7,9 +7,10 @@ use pdc_format::ragged::offsets_name;
 use pdc_ir::formula::of;
 use pdc_ir::{Amendment, Builder, DType, Dim, Origin, Program, Result, Span, Value};
 
+use super::names;
+use super::recipe::Recipe;
 use super::routing::Route;
-use super::splice::{self, Replacements};
-use super::{Recipe, Step, name_outputs};
+use super::splice::{self, Replacements, name_outputs};
 use crate::Loss;
 
 /// How much of the batch is this worker's.
@@ -29,8 +30,8 @@ impl Share {
         inputs: &[Option<Value>],
         recipe: &Recipe,
     ) -> Result<Share> {
-        let examples = inputs[position_of(forward, Step::EXAMPLES)].expect("no input is left out");
-        b.set_origin(Origin::new("share", Step::EXAMPLES));
+        let examples = inputs[position_of(forward, names::EXAMPLES)].expect("no input is left out");
+        b.set_origin(Origin::new("share", names::EXAMPLES));
         let terms = terms(forward, recipe).map_or(Ok(examples), |it| b.dim(DType::I64, it))?;
         let own = of(examples).greater(0.0).select(terms, 0.0).cast(DType::F64).build(b)?;
         Ok(Share { own, total: b.all_reduce(own)?, workers: recipe.workers })
@@ -38,7 +39,7 @@ impl Share {
 
     /// This worker's part of the whole batch's mean, given the `mean` of its own examples.
     pub fn weigh(self, b: &mut Builder, mean: Value) -> Result<Value> {
-        b.set_origin(Origin::new("share", Step::EXAMPLES));
+        b.set_origin(Origin::new("share", names::EXAMPLES));
         // If no worker has a term, all count alike.
         let alike = 1.0 / self.workers as f64;
         let share = of(self.total).greater(0.0).select(of(self.own) / self.total, alike);

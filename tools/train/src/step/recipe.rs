@@ -1,9 +1,8 @@
 //! What the user chooses about a step.
 
-use pdc_format::ragged::offsets_name;
+use pdc_format::ragged::{levels, offsets_name};
 use pdc_ir::{Program, Result};
 
-use super::objective::scored;
 use crate::optimiser::setting::refusal;
 use crate::{Loss, Optimiser};
 
@@ -122,9 +121,22 @@ impl Recipe {
         if self.loss == Loss::Output {
             return Ok(Vec::new());
         }
-        let levels = self.loss.label_levels(scored(model, self)?.1.len());
+        let levels = self.loss.label_levels(self.scored(model)?.1.len());
         let offsets = (0..levels).map(|level| offsets_name(&self.label, level));
         Ok([self.label.clone()].into_iter().chain(offsets).collect())
+    }
+
+    /// The position of the output that the loss is of, and those of its offsets.
+    pub(super) fn scored(&self, model: &Program) -> Result<(usize, Vec<usize>)> {
+        let names = model.outputs();
+        let is_chosen = |name| self.output.as_ref().is_none_or(|chosen| chosen == name);
+        let output = names.iter().position(is_chosen).ok_or_else(|| {
+            let chosen = self.output.as_deref().unwrap_or_default();
+            refusal(format!("the model has no output {chosen:?}: its outputs are {names:?}"))
+        })?;
+        let typed = names.iter().zip(model.graph().types(model.graph().outputs()));
+        let mut offsets = levels(typed.map(|(name, ty)| (name.as_str(), ty.dtype, ty.rank())));
+        Ok((output, offsets.swap_remove(output)))
     }
 
     /// Whether a step updates just the rows that it looks up of a table.

@@ -8,9 +8,10 @@ use std::ops::Range;
 use pdc_ir::formula::of;
 use pdc_ir::{Builder, DType, Dim, Op, Program, ReduceOp, Result, Rewriter, Tensor, Type, Value};
 
+use super::recipe::Recipe;
 use super::routing::{Route, total};
+use super::splice::name_outputs;
 use super::weights::matches;
-use super::{Recipe, name_outputs};
 use crate::optimiser::setting::refusal;
 
 /// A parameter whose rows are divided between the workers, in consecutive blocks.

@@ -64,6 +64,12 @@ pub(super) fn program(
     Ok(Spliced { outputs, states, updates })
 }
 
+/// Ends a program whose outputs have the names of those of another.
+pub(super) fn name_outputs(mut b: Builder, like: &Program, outputs: &[Value]) -> Result<Program> {
+    like.outputs().iter().zip(outputs).try_for_each(|(name, &value)| b.output(name, value))?;
+    Ok(b.finish())
+}
+
 fn graph(
     b: &mut Builder,
     source: &Graph,

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use pdc_ir::{BinaryOp, Graph, Node, Op, Origin, Program, Result, Tensor, Value};
 
 use super::graphs::{behind, for_each_node};
-use super::{Recipe, Rules, uses};
+use super::recipe::{Recipe, Rules};
+use super::uses;
 use crate::optimiser::setting::refusal;
 
 /// The inputs that are weights, with their values: those with a default and a fixed size. Some
