@@ -1,7 +1,7 @@
 //! Expressions that work lane by lane. Each is written once, for scalar and packed registers alike.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{I32, I32X4};
+use cranelift_codegen::ir::types::{I8X16, I32, I32X4};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use pdc_ir::{BinaryOp, CompareOp, DType, UnaryOp};
 
@@ -95,9 +95,10 @@ impl Emitter<'_> {
                 }
                 self.cast(x, from, dtype)
             }
-            (Expr::Bitcast(_), &[x]) => {
+            (Expr::Bitcast(source), &[x]) => {
                 let bits = self.reinterpret(x, self.type_like(x, dtype));
-                self.normalize(bits, dtype)
+                let is_extended = is_signed(self.kernel.kind(source).dtype) == is_signed(dtype);
+                if is_extended { bits } else { self.normalize(bits, dtype) }
             }
             _ => return Err(unsupported(&format!("{expr:?}"), dtype)),
         })
@@ -107,9 +108,23 @@ impl Emitter<'_> {
     pub fn reduce_lanes(&mut self, op: BinaryOp, x: Var) -> Result<Value, Error> {
         let dtype = self.kernel.kind(x).dtype;
         let registers = self.registers(x);
-        let register = self.fold_halves(op, dtype, registers)?;
-        let lanes = self.unpack(register, dtype);
-        self.fold_halves(op, dtype, lanes)
+        let mut register = self.fold_halves(op, dtype, registers)?;
+        if self.type_of(register).is_vector() {
+            for distance in [2, 1] {
+                let upper = self.lanes_from(register, distance);
+                register = self.fold_halves(op, dtype, vec![register, upper])?;
+            }
+        }
+        Ok(self.unpack(register, dtype)[0])
+    }
+
+    /// Rotates a packed register, so that it starts with the lane `first`.
+    fn lanes_from(&mut self, register: Value, first: u8) -> Value {
+        let sources: Vec<u8> = (0..16).map(|byte| (byte + 4 * first) % 16).collect();
+        let sources = self.builder.func.dfg.immediates.push(sources.into());
+        let bytes = self.reinterpret(register, I8X16);
+        let rotated = self.builder.ins().shuffle(bytes, bytes, sources);
+        self.reinterpret(rotated, self.type_of(register))
     }
 
     fn fold_halves(
@@ -230,10 +245,7 @@ impl Emitter<'_> {
     ) -> Option<Value> {
         let x = a.value;
         let y = b.value;
-        let signed = is_signed(dtype);
         let result = match op {
-            BinaryOp::Add => self.builder.ins().iadd(x, y),
-            BinaryOp::Sub => self.builder.ins().isub(x, y),
             BinaryOp::Mul if a.known.is_some() => self.multiply(y, a),
             BinaryOp::Mul => self.multiply(x, b),
             BinaryOp::Div => self.divide(dtype, x, b),
@@ -242,21 +254,37 @@ impl Emitter<'_> {
                 let multiple = self.multiply(quotient, b);
                 self.builder.ins().isub(x, multiple)
             }
-            BinaryOp::Min if signed => self.builder.ins().smin(x, y),
-            BinaryOp::Min => self.builder.ins().umin(x, y),
-            BinaryOp::Max if signed => self.builder.ins().smax(x, y),
-            BinaryOp::Max => self.builder.ins().umax(x, y),
-            BinaryOp::And => self.builder.ins().band(x, y),
-            BinaryOp::Or => self.builder.ins().bor(x, y),
-            BinaryOp::Xor => self.builder.ins().bxor(x, y),
             BinaryOp::ShiftLeft | BinaryOp::ShiftRight => self.shift(op, dtype, x, b),
-            _ => return None,
+            _ => self.lanewise_integers(op, dtype, x, y)?,
         };
         let may_overflow = matches!(
             op,
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div | BinaryOp::ShiftLeft
         );
         Some(if may_overflow { self.normalize(result, dtype) } else { result })
+    }
+
+    /// The result of `op`, if that is one instruction for lanes of any width.
+    pub fn lanewise_integers(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        x: Value,
+        y: Value,
+    ) -> Option<Value> {
+        let ins = self.builder.ins();
+        Some(match op {
+            BinaryOp::Add => ins.iadd(x, y),
+            BinaryOp::Sub => ins.isub(x, y),
+            BinaryOp::Min if is_signed(dtype) => ins.smin(x, y),
+            BinaryOp::Min => ins.umin(x, y),
+            BinaryOp::Max if is_signed(dtype) => ins.smax(x, y),
+            BinaryOp::Max => ins.umax(x, y),
+            BinaryOp::And => ins.band(x, y),
+            BinaryOp::Or => ins.bor(x, y),
+            BinaryOp::Xor => ins.bxor(x, y),
+            _ => return None,
+        })
     }
 
     fn multiply(&mut self, x: Value, factor: Operand) -> Value {

@@ -49,24 +49,54 @@ impl Emitter<'_> {
     }
 
     /// Clamps a float to the range of an 8-bit or 16-bit integer, and converts it.
-    fn saturate_to_narrow(&mut self, mut x: Value, (least, greatest): (i128, i128)) -> Value {
-        let ty = self.type_of(x);
-        let [zero, low, high] = [0, least, greatest].map(|bound| match ty.lane_type() {
-            F32 => self.constant(ty, (bound as f32).to_bits().into()),
-            _ => self.constant(ty, (bound as f64).to_bits()),
-        });
+    fn saturate_to_narrow(&mut self, x: Value, (least, greatest): (i128, i128)) -> Value {
         // The clamp turns NaN into the lower bound, which is right only if that is zero.
-        if least != 0 {
-            let is_number = self.builder.ins().fcmp(FloatCC::Ordered, x, x);
-            x = self.select(is_number, x, zero);
-        }
+        let x = if least == 0 { x } else { self.nan_to_zero(x) };
+        let low = self.float_like(x, least);
+        let high = self.float_like(x, greatest);
         let x = self.select_if_less((low, x), x, low);
         let x = self.select_if_less((x, high), x, high);
+        self.truncate(x)
+    }
+
+    /// Converts packed `f32` to `i32` lanes that give the cast to `dtype` once they are saturated.
+    pub fn truncate_for_narrowing(&mut self, mut x: Value, dtype: DType) -> Value {
+        // x86 gives the least `i32` for NaN, and for all that is out of range.
+        if self.isa.is_x86 {
+            if is_signed(dtype) {
+                x = self.nan_to_zero(x);
+            }
+            let high = self.float_like(x, i16::MAX.into());
+            x = self.select_if_less((high, x), high, x);
+        }
+        self.truncate(x)
+    }
+
+    /// Converts to `i32` in one instruction, which on x86 does not saturate a vector.
+    fn truncate(&mut self, x: Value) -> Value {
         let integer = self.type_like(x, DType::I32);
-        if ty.is_vector() && self.isa.is_x86 {
+        if integer.is_vector() && self.isa.is_x86 {
             self.builder.ins().x86_cvtt2dq(integer, x)
         } else {
             self.builder.ins().fcvt_to_sint_sat(integer, x)
+        }
+    }
+
+    fn nan_to_zero(&mut self, x: Value) -> Value {
+        let ty = self.type_of(x);
+        let is_number = self.builder.ins().fcmp(FloatCC::Ordered, x, x);
+        if ty.is_vector() {
+            let mask = self.reinterpret(is_number, ty);
+            return self.builder.ins().band(x, mask);
+        }
+        let zero = self.constant(ty, 0);
+        self.select(is_number, x, zero)
+    }
+
+    fn float_like(&mut self, x: Value, number: i128) -> Value {
+        match self.type_of(x).lane_type() {
+            F32 => self.constant_like(x, (number as f32).to_bits().into()),
+            _ => self.constant_like(x, (number as f64).to_bits()),
         }
     }
 }

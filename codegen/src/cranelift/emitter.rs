@@ -7,7 +7,7 @@ use cranelift_frontend::{FunctionBuilder, Variable};
 use pdc_format::abi::Tile;
 
 use super::isa::Isa;
-use crate::kernel::{Buffer, Expr, Kernel};
+use crate::kernel::{Buffer, Expr, Kernel, Var};
 
 /// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
 pub(super) struct Parameters {
@@ -27,11 +27,14 @@ pub(super) struct Emitter<'a> {
     pub definitions: Vec<Option<Expr>>,
     /// The registers of each variable, unless it is a constant.
     pub values: Vec<Vec<Value>>,
+    /// The [dense form](super::bytes) of each vector of bytes, unless it is a constant.
+    pub dense_values: HashMap<Var, Value>,
     /// The constants of the current statement. Its parts share them, and no later statement does,
     /// so a constant never holds a register for long.
     pub constants: HashMap<(Type, u64), Value>,
     /// The address of each buffer.
     pub buffers: HashMap<Buffer, Value>,
+    /// The registers of each local. A vector of bytes has only its dense one.
     pub locals: Vec<Vec<Variable>>,
     pub live: Vec<bool>,
     pub imports: &'a [Tile],

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{I8X16, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, Function, InstBuilder, Signature, StackSlotData, StackSlotKind, UserFuncName,
     Value,
@@ -12,6 +12,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use pdc_format::abi::{Tile, TileCall};
 use pdc_ir::DType;
 
+use super::bytes::has_dense_form;
 use super::emitter::{Emitter, Parameters};
 use super::isa::Isa;
 use super::memory::ACCESS;
@@ -39,7 +40,7 @@ pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<
         _ => unreachable!("the signature has six parameters"),
     };
     let declare = |&kind| {
-        let (ty, count) = registers_of(kind);
+        let (ty, count) = if has_dense_form(kind) { (I8X16, 1) } else { registers_of(kind) };
         (0..count).map(|_| builder.declare_var(ty)).collect()
     };
     let locals = kernel.locals.iter().map(declare).collect();
@@ -50,6 +51,7 @@ pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<
         isa,
         definitions: kernel.definitions(),
         values: vec![Vec::new(); kernel.vars.len()],
+        dense_values: HashMap::new(),
         constants: HashMap::new(),
         buffers: HashMap::new(),
         locals,
@@ -72,6 +74,10 @@ impl Emitter<'_> {
         self.constants.clear();
         match *statement {
             Statement::Let(var, _) if !self.live[var.0 as usize] => {}
+            Statement::Let(_, Expr::Constant(_) | Expr::Ramp) => {}
+            Statement::Let(var, expr) if has_dense_form(self.kernel.kind(var)) => {
+                self.define_bytes(var, expr)?;
+            }
             Statement::Let(var, expr) => self.values[var.0 as usize] = self.define(var, expr)?,
             Statement::Buffer(buffer, storage) => {
                 let address = match storage {
@@ -88,7 +94,8 @@ impl Emitter<'_> {
                 self.buffers.insert(buffer, address);
             }
             Statement::Assign(local, var) => {
-                let registers = self.registers(var);
+                let is_dense = has_dense_form(self.kernel.kind(var));
+                let registers = if is_dense { vec![self.dense(var)] } else { self.registers(var) };
                 for (&variable, register) in self.locals[local.0 as usize].iter().zip(registers) {
                     self.builder.def_var(variable, register);
                 }
@@ -126,7 +133,6 @@ impl Emitter<'_> {
     fn define(&mut self, var: Var, expr: Expr) -> Result<Vec<Value>, Error> {
         let kind = self.kernel.kind(var);
         Ok(match expr {
-            Expr::Constant(_) | Expr::Ramp => Vec::new(),
             Expr::Parameter(position) => {
                 vec![self.word(self.parameters.arguments, self.kernel.arguments + position)]
             }
@@ -138,7 +144,20 @@ impl Emitter<'_> {
         })
     }
 
-    fn read(&mut self, local: Local) -> Vec<Value> {
+    /// Defines a vector of bytes in both its forms.
+    fn define_bytes(&mut self, var: Var, expr: Expr) -> Result<(), Error> {
+        let kind = self.kernel.kind(var);
+        let dense = self.define_dense(expr, kind);
+        self.values[var.0 as usize] = match dense {
+            Some(bytes) => self.widen_dense(bytes, kind),
+            None => self.define(var, expr)?,
+        };
+        let dense = dense.unwrap_or_else(|| self.make_dense(var, expr));
+        self.dense_values.insert(var, dense);
+        Ok(())
+    }
+
+    pub fn read(&mut self, local: Local) -> Vec<Value> {
         let variables = &self.locals[local.0 as usize];
         variables.iter().map(|&variable| self.builder.use_var(variable)).collect()
     }

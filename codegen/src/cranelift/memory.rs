@@ -1,10 +1,11 @@
 //! Loads and stores. None touches a byte outside the elements that it names.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8X16, I32, I32X4, I64X2};
-use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::types::{I8, I8X16, I32, I32X4, I64X2};
+use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Type, Value};
 use pdc_ir::DType;
 
+use super::bytes::has_dense_form;
 use super::emitter::Emitter;
 use super::values::{is_packed, is_signed, lane_type, registers_of};
 use crate::kernel::{Address, Buffer, Kind, Var};
@@ -30,6 +31,15 @@ fn stored(dtype: DType) -> DType {
     if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
+/// The type whose first lane has so many bytes, if they are less than a register.
+fn partial_register(bytes: usize) -> Option<Type> {
+    match bytes {
+        4 => Some(I32X4),
+        8 => Some(I64X2),
+        _ => None,
+    }
+}
+
 impl Emitter<'_> {
     pub fn load(&mut self, buffer: Buffer, address: Address, kind: Kind) -> Vec<Value> {
         let in_memory = Kind { dtype: stored(kind.dtype), ..kind };
@@ -44,11 +54,23 @@ impl Emitter<'_> {
         registers.into_iter().map(|value| self.cast(value, in_memory.dtype, kind.dtype)).collect()
     }
 
+    /// Loads a vector of bytes in its dense form.
+    pub fn load_dense(&mut self, buffer: Buffer, address: Address, kind: Kind) -> Value {
+        let registers = self.access(buffer, address, kind, |emitter, layout| {
+            vec![match layout {
+                Layout::Packed(start) => emitter.load_bytes(start, kind.lanes),
+                Layout::Lanes(places) => emitter.gather_bytes(places),
+            }]
+        });
+        registers[0]
+    }
+
     pub fn store(&mut self, buffer: Buffer, address: Address, var: Var) {
         let kind = self.kernel.kind(var);
         self.access(buffer, address, kind, |emitter, layout| {
             match layout {
                 Layout::Packed(start) => emitter.store_packed(start, var),
+                Layout::Lanes(places) if has_dense_form(kind) => emitter.scatter_bytes(places, var),
                 Layout::Lanes(places) => {
                     for (place, lane) in places.into_iter().zip(emitter.lanes(var)) {
                         emitter.store_scalar(place, kind.dtype, lane);
@@ -104,8 +126,8 @@ impl Emitter<'_> {
             let arguments: Vec<BlockArg> = results.iter().map(|&value| value.into()).collect();
             self.builder.ins().jump(after, &arguments);
         }
-        let (ty, _) = registers_of(kind);
-        let merged = results.iter().map(|_| self.builder.append_block_param(after, ty)).collect();
+        let types: Vec<_> = results.iter().map(|&value| self.type_of(value)).collect();
+        let merged = types.iter().map(|&ty| self.builder.append_block_param(after, ty)).collect();
         self.enter(after);
         merged
     }
@@ -165,68 +187,62 @@ impl Emitter<'_> {
 
     fn load_packed(&mut self, start: Value, kind: Kind) -> Vec<Value> {
         let size = kind.dtype.size();
-        let signed = is_signed(kind.dtype);
-        let bytes = (kind.lanes * size) as i32;
-        // A widening load reads half a register, and doubles the width of its lanes.
-        let step = if size == 4 { REGISTER_BYTES } else { REGISTER_BYTES / 2 };
-        let mut registers = Vec::new();
-        for offset in (0..bytes).step_by(step as usize) {
-            let ins = self.builder.ins();
-            match size {
-                4 => registers.push(ins.load(registers_of(kind).0, ACCESS, start, offset)),
-                2 if signed => registers.push(ins.sload16x4(ACCESS, start, offset)),
-                2 => registers.push(ins.uload16x4(ACCESS, start, offset)),
-                _ if bytes < step => {
-                    let word = ins.load(I32, ACCESS, start, offset);
-                    let lanes = self.builder.ins().scalar_to_vector(I32X4, word);
-                    let lanes = self.reinterpret(lanes, I8X16);
-                    let [lanes, _] = self.widen(lanes, signed);
-                    registers.push(self.widen(lanes, signed)[0]);
-                }
-                _ => {
-                    let lanes = if signed {
-                        ins.sload8x8(ACCESS, start, offset)
-                    } else {
-                        ins.uload8x8(ACCESS, start, offset)
-                    };
-                    registers.extend(self.widen(lanes, signed));
-                }
-            }
+        if size == 1 {
+            let bytes = self.load_bytes(start, kind.lanes);
+            return self.widen_dense(bytes, kind);
         }
-        registers
+        let (ty, count) = registers_of(kind);
+        let load = |register: usize| {
+            let ins = self.builder.ins();
+            let offset = (register * ty.lane_count() as usize * size) as i32;
+            match size {
+                2 if is_signed(kind.dtype) => ins.sload16x4(ACCESS, start, offset),
+                2 => ins.uload16x4(ACCESS, start, offset),
+                _ => ins.load(ty, ACCESS, start, offset),
+            }
+        };
+        (0..count).map(load).collect()
     }
 
-    /// The lower and the upper lanes, at twice their width.
-    fn widen(&mut self, x: Value, signed: bool) -> [Value; 2] {
-        if signed {
-            [self.builder.ins().swiden_low(x), self.builder.ins().swiden_high(x)]
-        } else {
-            [self.builder.ins().uwiden_low(x), self.builder.ins().uwiden_high(x)]
+    /// A register that starts with `count` adjacent bytes.
+    fn load_bytes(&mut self, start: Value, count: usize) -> Value {
+        let Some(words) = partial_register(count) else {
+            return self.builder.ins().load(I8X16, ACCESS, start, 0);
+        };
+        let word = self.builder.ins().load(words.lane_type(), ACCESS, start, 0);
+        let words = self.builder.ins().scalar_to_vector(words, word);
+        self.reinterpret(words, I8X16)
+    }
+
+    /// A register that starts with the bytes from these places.
+    fn gather_bytes(&mut self, places: Vec<Place>) -> Value {
+        let mut bytes = self.constant(I8X16, 0);
+        for (lane, (address, offset)) in (0..).zip(places) {
+            let byte = self.builder.ins().load(I8, ACCESS, address, offset);
+            bytes = self.builder.ins().insertlane(bytes, byte, lane);
+        }
+        bytes
+    }
+
+    fn scatter_bytes(&mut self, places: Vec<Place>, var: Var) {
+        let bytes = self.dense(var);
+        for (lane, (address, offset)) in (0..).zip(places) {
+            let byte = self.builder.ins().extractlane(bytes, lane);
+            self.builder.ins().store(ACCESS, byte, address, offset);
         }
     }
 
     fn store_packed(&mut self, start: Value, var: Var) {
-        let Kind { dtype, lanes } = self.kernel.kind(var);
-        let registers = self.registers(var);
-        let mut registers: Vec<Value> =
-            registers.into_iter().map(|value| self.cast(value, dtype, stored(dtype))).collect();
-
-        // Each lane is in its type's range, so narrowing never saturates.
-        while self.type_of(registers[0]).lane_bits() as usize > 8 * dtype.size() {
-            let narrow = |pair: &[Value]| {
-                let ins = self.builder.ins();
-                let low = pair[0];
-                let high = pair[pair.len() - 1];
-                if is_signed(dtype) { ins.snarrow(low, high) } else { ins.unarrow(low, high) }
-            };
-            registers = registers.chunks(2).map(narrow).collect();
-        }
-        let partial = match lanes * dtype.size() {
-            4 => Some(I32X4),
-            8 => Some(I64X2),
-            _ => None,
+        let kind @ Kind { dtype, lanes } = self.kernel.kind(var);
+        let mut registers = if has_dense_form(kind) {
+            vec![self.dense(var)]
+        } else {
+            let registers = self.registers(var).into_iter();
+            let words = registers.map(|value| self.cast(value, dtype, stored(dtype))).collect();
+            // Each lane is in its type's range, so narrowing never saturates.
+            self.narrow(words, stored(dtype))
         };
-        if let Some(words) = partial {
+        if let Some(words) = partial_register(lanes * dtype.size()) {
             let words = self.reinterpret(registers[0], words);
             registers = vec![self.builder.ins().extractlane(words, 0)];
         }

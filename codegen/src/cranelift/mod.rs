@@ -4,6 +4,7 @@
 //! arrive with invariants hoisted and nothing repeated, and it would reorder them and spill.
 
 mod arithmetic;
+mod bytes;
 mod cast;
 mod emitter;
 mod function;

@@ -2,7 +2,8 @@
 //!
 //! Every lane has 32 or 64 bits. Narrower integers are extended by their signedness, and 16-bit
 //! floats with zeros. A vector of 32-bit lanes is *packed* four to a register, and any other is a
-//! list of scalars. `true` is 1 in a scalar, and all ones in a packed lane.
+//! list of scalars. `true` is 1 in a scalar, and all ones in a packed lane. A vector of bytes has
+//! [another form](super::bytes) as well.
 
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I32, I64};

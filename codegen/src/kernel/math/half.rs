@@ -8,12 +8,14 @@ use super::formula::Formula;
 const EXTRA_BITS: i32 = 13;
 /// The difference of their exponents' biases, as bits of an `f32`.
 const REBIAS: i32 = (127 - 15) << 23;
+/// The factor that undoes adding [`REBIAS`] to the bits of a float.
+const UNBIAS: f64 = 1.0 / (1_u128 << (127 - 15)) as f64;
 
 const F32_INFINITY: i32 = 0x7f80_0000;
 const F16_INFINITY: i32 = 0x7c00;
 const F16_NAN: i32 = 0x7e00;
 const F16_LEAST_NORMAL: i32 = 0x0400;
-const F16_LEAST_SUBNORMAL: f64 = 1.0 / (1 << 24) as f64;
+const F16_LEAST_NORMAL_VALUE: f64 = 1.0 / (1 << 14) as f64;
 const BF16_NAN: i32 = 0x7fc0;
 const HALF_SIGN: i32 = 0x8000;
 
@@ -38,13 +40,13 @@ pub(super) fn to_bf16(x: Formula) -> Formula {
 
 pub(super) fn from_f16(x: Formula) -> Formula {
     let bits = widened_bits(x);
-    let magnitude = bits & (HALF_SIGN - 1);
-    let normal = (magnitude << EXTRA_BITS) + REBIAS;
-    let subnormal = magnitude.cast(DType::F32) * F16_LEAST_SUBNORMAL;
-    let unsigned = normal
-        .except(magnitude.above(F16_INFINITY - 1), normal | F32_INFINITY)
-        .except(magnitude.below(F16_LEAST_NORMAL), subnormal.bits());
-    (unsigned | ((bits & HALF_SIGN) << 16)).as_float()
+    // With twice the difference of the biases, the greatest exponent becomes that of infinity.
+    let too_large = (((bits & (HALF_SIGN - 1)) << EXTRA_BITS) + 2 * REBIAS).as_float();
+    let normal = too_large * UNBIAS;
+    // A subnormal number has no leading 1, and the least normal exponent. For any other number this
+    // is no less than `normal`.
+    let subnormal = too_large.mul_add(2.0 * UNBIAS, -F16_LEAST_NORMAL_VALUE);
+    (normal.bits().min(subnormal.bits()) | ((bits & HALF_SIGN) << 16)).as_float()
 }
 
 pub(super) fn to_f16(x: Formula) -> Formula {
