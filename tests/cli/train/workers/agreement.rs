@@ -111,6 +111,25 @@ fn ctc() {
 }
 
 #[test]
+fn ctc_of_a_dense_batch_of_either_kind_of_size() {
+    let folder = Folder::new();
+    let model = "pdir 1\n%x = input \"x\" : f32[batch, 4, 1]\n\
+                 %w = constant [0.5, -1, 0.2] : f32[1, 3] @ initializer \"w\"\n\
+                 %y = matmul %x, %w\noutput \"y\", %y\n";
+    folder.write("model.pdir", model);
+    folder.write("fixed.pdir", model.replace("batch", "2"));
+    let frames = Vec::from_iter((0..24).map(|it| (it % 5) as f32 - 1.5));
+    let x = crate::support::tensor(&[6, 4, 1], &frames);
+    let label = ir::Tensor::vector(&[1_i64, 2, 2, 1, 1, 2, 1]);
+    let offsets = ir::Tensor::vector(&[0_i64, 1, 2, 4, 4, 5, 7]);
+    folder.save("data.npz", [("x", x), ("label", label), ("label.lod0", offsets)]);
+    for model in ["model.pdir", "fixed.pdir"] {
+        let flags = "--loss ctc --optimizer sgd --lr 0.1 --batch 6 --epochs 2 --threads 1";
+        compare_with(Launcher::Replicas, &folder, model, flags, &[3]);
+    }
+}
+
+#[test]
 fn a_loss_of_the_models_own_in_batches_smaller_than_the_team() {
     let folder = super::super::folder();
     let model = "pdir 1\n%x = input \"x\" : f32[batch, 2]\n\

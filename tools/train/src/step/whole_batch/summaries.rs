@@ -98,9 +98,10 @@ impl<'a> Summaries<'a> {
         let is_arithmetic = |trace: &Trace| {
             self.from_data.contains(&operand)
                 && !matches!(node.op, Op::While(_))
-                && !node.results.iter().any(|result| trace.mixed.contains(result))
+                && !node.results.iter().any(|result| trace.own.contains(result))
         };
         self.summaries.contains(&operand)
+            && !self.trace.is_some_and(|trace| trace.own.contains(&operand))
             && (self.graph.ty(operand).dtype.is_float() || self.trace.is_some_and(is_arithmetic))
             && node.results.iter().any(|&result| self.has_local_axis(result))
     }

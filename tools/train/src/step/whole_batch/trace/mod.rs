@@ -28,8 +28,9 @@ const MAX_DEPTH: usize = 256;
 pub(super) struct Trace {
     /// The values of the main graph that are computed from the batch, and are no sums over it.
     pub batch: HashSet<Value>,
-    /// Those that differ from one worker's, and that only checks and sizes read.
-    pub mixed: HashSet<Value>,
+    /// Those that are each worker's own affair: the parts of a ragged loss, and the mixed values,
+    /// which only checks and sizes read.
+    pub own: HashSet<Value>,
     /// The results of its composites that work along the batch.
     pub composites: HashSet<Value>,
     /// The indices that only a run can check, by the graph and the result of the node that has each.
@@ -67,7 +68,7 @@ impl Trace {
             }
         }
         trace.batch.extend(known.keys().filter(|it| known[it].layout.is_some()));
-        trace.mixed.extend(known.keys().filter(|it| known[it].elements.is_mixed()));
+        trace.own.extend(known.keys().filter(|it| known[it].elements.is_mixed()));
         Ok(trace)
     }
 }
@@ -127,6 +128,9 @@ impl<'a> Tracer<'a> {
         for node in graph.nodes().iter().filter(|node| !node.results.is_empty()) {
             let results = match node.op {
                 _ if self.has_ragged_loss && node.origin.kind() == LOSS_ORIGIN => {
+                    if scope == 0 {
+                        self.trace.own.extend(&node.results);
+                    }
                     let mut operands = node.operands.iter().map(|&it| self.known(scope, it));
                     let plain = Known { layout: None, elements: Elements::plain() };
                     vec![
