@@ -147,10 +147,15 @@ impl KernelBuilder {
 
     /// A mutable variable, set to `initial`.
     pub fn local(&mut self, initial: Var) -> Local {
-        let local = Local(self.kernel.locals.len() as u32);
-        self.kernel.locals.push(self.kind(initial));
+        let local = self.unset_local(self.kind(initial));
         self.assign(local, initial);
         local
+    }
+
+    /// A mutable variable that the caller sets, in a block around all its uses.
+    pub fn unset_local(&mut self, kind: Kind) -> Local {
+        self.kernel.locals.push(kind);
+        Local(self.kernel.locals.len() as u32 - 1)
     }
 
     pub fn assign(&mut self, local: Local, value: Var) {
@@ -185,6 +190,26 @@ impl KernelBuilder {
             self.available.remove(key);
         }
         block.statements
+    }
+
+    /// Adds code to the start and to the end of each of the `count` tasks, once those are written.
+    pub fn around_tasks(
+        &mut self,
+        count: Dim,
+        start: impl FnOnce(&mut Self),
+        end: impl FnOnce(&mut Self, Dim),
+    ) {
+        let top = &mut self.blocks[0].statements;
+        let position = top.iter().rposition(|it| matches!(it, Statement::Tasks { .. }));
+        let Some(Statement::Tasks { index, body }) = position.map(|at| top.remove(at)) else {
+            unreachable!("a kernel has tasks")
+        };
+        let start = self.block(false, start);
+        let end = self.block(false, |k| {
+            let task = k.position(index, count);
+            end(k, task);
+        });
+        self.push(Statement::Tasks { index, body: [start, body, end].concat() });
     }
 
     /// The index of the loop whose block has just begun.

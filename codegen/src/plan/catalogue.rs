@@ -16,6 +16,7 @@ use crate::schedule::{Scheduled, schedule};
 struct RegionKey {
     inputs: Vec<(Value, Type)>,
     weights: Vec<Value>,
+    outputs: Vec<Value>,
     nodes: Vec<(Op, Vec<Value>)>,
 }
 
@@ -61,6 +62,7 @@ impl Catalogue {
         let structure = RegionKey {
             inputs: body.inputs().iter().map(|&input| (input, body.ty(input).clone())).collect(),
             weights: weights.to_vec(),
+            outputs: body.outputs().to_vec(),
             nodes: body
                 .nodes()
                 .iter()

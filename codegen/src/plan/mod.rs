@@ -47,15 +47,15 @@ pub(crate) fn lower(
     processor: Processor,
     weights: Weights,
 ) -> Result<Lowered, Error> {
-    let mut lowering = Lowering { processor, ..Lowering::default() };
+    let mut lowering = Lowering { processor, first_partials: memory.slots, ..Lowering::default() };
     lowering.catalogue.weights = weights;
     let inputs = lowering.inputs(program);
     let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
     lowering.region(program.graph(), &memory.main, borrowed)?;
     let (outputs, states) = lowering.results(program, &memory.main);
-    let Lowering { writer, catalogue, mut source_map, .. } = lowering;
+    let Lowering { writer, catalogue, mut source_map, partials, .. } = lowering;
     source_map.symbols = writer.symbols.clone();
-    let plan = writer.finish(memory.slots);
+    let plan = writer.finish(memory.slots + partials);
     Ok(Lowered { inputs, outputs, states, plan, catalogue, source_map })
 }
 
@@ -65,6 +65,11 @@ struct Lowering {
     writer: PlanWriter,
     catalogue: Catalogue,
     source_map: SourceMap,
+    /// The first slot after those of the memory plan. All kernels keep their tasks' partial results
+    /// in the slots from there on, since only a schedule knows how many tasks there are.
+    first_partials: usize,
+    /// How many such slots there are.
+    partials: usize,
 }
 
 /// A graph that is being lowered.
@@ -241,7 +246,7 @@ impl Lowering {
             .reduce(|a, b| self.writer.compute(Arithmetic::Max, a, b))
     }
 
-    /// Computes the result of `node` as `body` says.
+    /// Computes the results of `node` as `body` says.
     fn launch(
         &mut self,
         frame: &Frame,
@@ -249,24 +254,34 @@ impl Lowering {
         body: &Graph,
         reuse: Option<Reuse>,
     ) -> Result<(), Error> {
-        let result = node.results[0];
-        let target = self.place(frame, result);
-        if let Place::Slot(slot) = target
-            && reuse.is_none_or(|reuse| reuse.grows)
-        {
-            let bytes = self.writer.dim(frame.graph.ty(result).bytes());
-            self.writer.push(PlanStep::Allocate { slot, bytes, keep: reuse.is_some() });
+        let targets = Vec::from_iter(node.results.iter().map(|&result| self.place(frame, result)));
+        for (position, (&result, &target)) in node.results.iter().zip(&targets).enumerate() {
+            let reuse = reuse.filter(|_| position == 0);
+            if let Place::Slot(slot) = target
+                && reuse.is_none_or(|reuse| reuse.grows)
+            {
+                let bytes = self.writer.dim(frame.graph.ty(result).bytes());
+                self.writer.push(PlanStep::Allocate { slot, bytes, keep: reuse.is_some() });
+            }
         }
 
         let origins = origins(node, body);
         let inputs = body.inputs().iter().zip(&node.operands);
         let weights = inputs.filter(|&(_, &operand)| frame.is_weight(operand));
         let weights = Vec::from_iter(weights.map(|(&input, _)| input));
-        for (kernel, launch) in self.catalogue.launches(body, &weights, self.processor)?.iter() {
+        let launches = self.catalogue.launches(body, &weights, self.processor)?;
+        let partial_bytes = launches.iter().flat_map(|(_, launch)| &launch.partial_bytes);
+        for (total, &bytes) in partial_bytes.enumerate() {
+            let slot = self.partials_slot(total);
+            let bytes = self.writer.dim(bytes);
+            self.writer.push(PlanStep::Allocate { slot, bytes, keep: false });
+        }
+        for (kernel, launch) in launches.iter() {
             let buffers: Vec<Place> = (launch.ports.iter())
                 .map(|port| match *port {
                     Port::Operand(position) => self.place(frame, node.operands[position]),
-                    Port::Result => target,
+                    Port::Result(position) => targets[position],
+                    Port::Partials(total) => Place::Slot(self.partials_slot(total)),
                 })
                 .collect();
             if launch.cost.tasks == Dim::ZERO || (launch.is_skipped_in_place && reuse.is_some()) {
@@ -290,12 +305,17 @@ impl Lowering {
             };
             let step = writer.push(PlanStep::Launch(step));
             // After a failed run, the runtime tells by this which states are still whole.
-            if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (target, reuse) {
+            if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (targets[0], reuse) {
                 writer.note_overwrite(step, slot);
             }
             self.source_map.add_launch(node, step, *kernel);
         }
         Ok(())
+    }
+
+    fn partials_slot(&mut self, total: usize) -> Slot {
+        self.partials = self.partials.max(total + 1);
+        Slot((self.first_partials + total) as u32)
     }
 
     /// The runtime draws the key into a register, and a kernel stores that like any dim.

@@ -11,13 +11,16 @@
 //! ```
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Node, Op, OpClass, ReduceOp, UnaryOp, Value};
+use pdc_passes::Outputs;
 
 use super::Port;
 use super::loops::Fold;
 use super::nest::Nest;
+use super::outputs::Partial;
 use super::probe::Probe;
 use super::views::{operand_index, ravel};
 use crate::kernel::{Buffer, KernelBuilder, Var};
@@ -34,6 +37,9 @@ pub(super) enum Resident {
 
 pub(super) struct Evaluator<'a> {
     pub body: &'a Graph,
+    pub outputs: Rc<Outputs>,
+    /// The accumulators of the totals.
+    pub partials: Vec<Partial>,
     pub residents: HashMap<Value, Resident>,
     /// The vector width of a reduction along its reduced axes. It is 1 if a loop around the
     /// reduction is vectorised instead.
@@ -50,6 +56,8 @@ impl<'a> Evaluator<'a> {
     pub fn new(body: &'a Graph) -> Evaluator<'a> {
         Evaluator {
             body,
+            outputs: Outputs::of(body).into(),
+            partials: Vec::new(),
             residents: HashMap::new(),
             reduction_lanes: 1,
             buffers: Vec::new(),
@@ -69,23 +77,25 @@ impl<'a> Evaluator<'a> {
         self.buffer(k, Port::Operand(position), input)
     }
 
+    /// The buffer of the region's first output.
     pub fn output(&mut self, k: &mut KernelBuilder) -> Buffer {
-        self.buffer(k, Port::Result, self.body.outputs()[0])
+        self.result(k, self.body.outputs()[0])
     }
 
-    fn buffer(&mut self, k: &mut KernelBuilder, port: Port, value: Value) -> Buffer {
+    /// The buffer of any of its outputs.
+    pub fn result(&mut self, k: &mut KernelBuilder, output: Value) -> Buffer {
+        let position = self.body.outputs().iter().position(|&other| other == output);
+        self.buffer(k, Port::Result(position.expect("the value is an output")), output)
+    }
+
+    /// The buffer at a port, whose elements have the type of `value`'s.
+    pub fn buffer(&mut self, k: &mut KernelBuilder, port: Port, value: Value) -> Buffer {
         if let Some(&(_, buffer)) = self.buffers.iter().find(|(other, _)| *other == port) {
             return buffer;
         }
-        let buffer = k.argument(self.body.ty(value).dtype, port == Port::Result);
+        let buffer = k.argument(self.body.ty(value).dtype, !matches!(port, Port::Operand(_)));
         self.buffers.push((port, buffer));
         buffer
-    }
-
-    /// Writes the output's element at `index`.
-    pub fn store(&mut self, k: &mut KernelBuilder, index: &[Dim], element: Var) {
-        let output = self.output(k);
-        k.store(output, ravel(index, self.body.shape(self.body.outputs()[0])), element);
     }
 
     /// The element of `value` at `index`.

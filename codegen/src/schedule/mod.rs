@@ -1,6 +1,6 @@
 //! Schedules: how the region of a `Fused` node becomes loops.
 //!
-//! A region is a small graph with one output. A *schedule* writes the loops over that output, and
+//! A region is a small graph. A *schedule* writes the loops over its first output, and
 //! the [`Evaluator`] writes the code that computes one element inside them. Each loop nest is one
 //! kernel, which the plan runs as a *launch* of independent *tasks*.
 //!
@@ -10,6 +10,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`evaluator`], [`views`], [`joins`], [`segments`] | compute one element of a region |
+//! | [`outputs`] | store it, with whatever else the region gives |
 //! | [`probe`], [`transposed_reads`] | find the strides of a region's reads |
 //! | [`loops`], [`nest`] | write one vectorised loop, and a nest of loops |
 //! | [`lines`] | write the sequential loop of a scan or a scatter |
@@ -26,6 +27,7 @@ mod joins;
 mod lines;
 mod loops;
 mod nest;
+mod outputs;
 mod parts;
 mod probe;
 mod segments;
@@ -34,8 +36,9 @@ mod transposed_reads;
 mod views;
 
 use pdc_format::FaultKind;
-use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
-use pdc_passes::processor::{FusionClass, Processor};
+use pdc_ir::{Dim, Graph, Node, Op, Value};
+use pdc_passes::Outputs;
+use pdc_passes::processor::{FUNCTION_WORK, FusionClass, Processor, work_of};
 
 use crate::Error;
 use crate::kernel::{BuiltKernel, KernelBuilder};
@@ -47,7 +50,9 @@ use parts::Part;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Port {
     Operand(usize),
-    Result,
+    Result(usize),
+    /// The tasks' results for the total with this position, which only the node's launches see.
+    Partials(usize),
 }
 
 /// One launch, of those that compute a `Fused` node in turn.
@@ -63,6 +68,8 @@ pub(crate) struct Scheduled {
     /// Whether the launch only copies an operand to the start of the result. The copy is not needed
     /// if the result has taken over that operand's buffer.
     pub is_skipped_in_place: bool,
+    /// The size of each buffer of partial results that it combines.
+    pub partial_bytes: Vec<Dim>,
 }
 
 /// The size of a launch, as formulas over the sizes of a run.
@@ -94,15 +101,17 @@ pub(crate) fn schedule(
     if body.ty(output).count() == Dim::ZERO {
         return Ok(Vec::new());
     }
-    let launches = |part| match processor {
-        Processor::Cpu(target) => cpu::schedule(body, part, target),
-        Processor::Gpu(target) => gpu::schedule(body, weights, part, target),
-    };
-    Ok(parts::parts(body, processor).into_iter().flat_map(launches).collect())
+    Ok(match processor {
+        Processor::Cpu(target) => cpu::schedule(body, target),
+        Processor::Gpu(target) => {
+            let parts = parts::parts(body, processor).into_iter();
+            parts.flat_map(|part| gpu::schedule(body, weights, part, target)).collect()
+        }
+    })
 }
 
 /// Whether a node can be compiled where it stands. Some ops must be the region's *root*, the node
-/// that gives its output, because they decide how the output is written.
+/// that gives its first output, because they decide how the output is written.
 fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
     let is_supported = match &node.op {
         Op::Constant(tensor) => tensor.count() == 1,
@@ -111,7 +120,11 @@ fn has_schedule(body: &Graph, node: &Node, processor: Processor) -> bool {
         }
         _ => true,
     };
-    let may_stand_here = |class| class != FusionClass::Root || node.results == body.outputs();
+    // A product writes the operand that it stages as a kernel writes its output.
+    let staged = body.nodes().iter().filter(|it| it.op.is_packed()).map(|it| it.operands[0]);
+    let mut written = staged.flat_map(|left| body.aliases(left)).chain([body.outputs()[0]]);
+    let may_stand_here =
+        |class| class != FusionClass::Root || written.any(|value| value == node.results[0]);
     is_supported && processor.fusion_class(node).is_some_and(may_stand_here)
 }
 
@@ -133,6 +146,7 @@ fn launch_from<'a>(
 ) -> Scheduled {
     let mut evaluator = Evaluator::new(body);
     let cost = build(&mut k, &mut evaluator);
+    evaluator.store_partials(&mut k, cost.tasks);
     let (ports, faults) = evaluator.finish();
     Scheduled {
         name: name.into(),
@@ -141,36 +155,30 @@ fn launch_from<'a>(
         faults,
         cost,
         is_skipped_in_place: false,
+        partial_bytes: Vec::new(),
     }
 }
 
-/// The cost model counts *work* in simple operations on one element. A CPU does about this many in
-/// a cycle, given one instruction of four lanes.
+/// A CPU does about this much [work](work_of) in a cycle, given one instruction of four lanes.
 const WORK_PER_CYCLE: i64 = 4;
-
-/// The work of a function such as `exp`, which expands into a polynomial.
-const FUNCTION_WORK: i64 = 16;
-
-/// The work of an op for each element. Views and sources count as free.
-fn work_of(op: &Op) -> i64 {
-    use UnaryOp::*;
-    match op {
-        Op::Unary(Neg | Abs | Not | Floor | Ceil | Round) => 1,
-        Op::Unary(_) | Op::Binary(BinaryOp::Pow | BinaryOp::Rem) => FUNCTION_WORK,
-        _ => i64::from(matches!(op.class(), OpClass::Elementwise | OpClass::Reduction)),
-    }
-}
 
 /// The work of computing and storing one element of a region. Each reduction counts as one step, so
 /// callers multiply by its length.
 fn element_work(body: &Graph) -> i64 {
-    2 + body.nodes().iter().map(|node| work_of(&node.op)).sum::<i64>()
+    2 + works(body).sum::<i64>()
+}
+
+/// The work of each op that runs for every element, and not just once the totals are known.
+fn works(body: &Graph) -> impl Iterator<Item = i64> {
+    let outputs = Outputs::of(body);
+    let is_early = move |node: &&Node| node.operands.iter().all(|&x| !outputs.is_late(x));
+    body.nodes().iter().filter(is_early).map(|node| work_of(&node.op))
 }
 
 impl Cost {
     /// The cost of a launch that does `work` for each of its `elements`.
     fn of_elements(body: &Graph, tasks: Dim, elements: Dim, work: Dim) -> Cost {
-        let operations = body.nodes().iter().filter(|node| work_of(&node.op) > 0).count();
+        let operations = works(body).filter(|&work| work > 0).count();
         Cost {
             tasks,
             cycles: (elements * work).floor_div(WORK_PER_CYCLE),

@@ -5,15 +5,15 @@
 //! there each is usually one part. A scatter is a copy, and then its updates.
 
 use pdc_ir::{Dim, Graph, Node, Op, ReduceOp, Value};
-use pdc_passes::Processor;
 use pdc_passes::memory::may_append;
 use pdc_passes::processor::gpu::SECTOR_ELEMENTS;
+use pdc_passes::{Outputs, Processor};
 
 use super::evaluator::Evaluator;
 use super::nest::Nest;
 use super::probe::Probe;
 use super::transposed_reads::TransposedReads;
-use crate::kernel::KernelBuilder;
+use crate::kernel::{KernelBuilder, Var};
 
 /// A piece of work with its own loop nest. The parts of a region run one after another.
 pub(super) enum Part<'a> {
@@ -81,8 +81,9 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
         _ if processor.inlines_join(root) && !may_append(body) && !transposes(body, root) => {
             vec![Part::Piece(Piece::of(root.op.name(), body, output))]
         }
-        Op::Pad(ref amounts) => pad(body, root, amounts).into_iter().map(Part::Piece).collect(),
-        Op::Concat { axis } => concat(body, root, axis).into_iter().map(Part::Piece).collect(),
+        Op::Pad(_) | Op::Concat { .. } => {
+            pieces(body, output).into_iter().map(Part::Piece).collect()
+        }
         Op::Scatter { axis, combine } => {
             vec![copy(root.operands[0]), Part::Scatter { root, axis, combine }]
         }
@@ -97,6 +98,15 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
     }
 }
 
+/// The pieces in which a value that needs no reduction is written.
+pub(super) fn pieces(body: &Graph, value: Value) -> Vec<Piece> {
+    match body.producer(value).map(|node| (node, &node.op)) {
+        Some((node, Op::Pad(amounts))) => pad(body, node, amounts),
+        Some((node, &Op::Concat { axis })) => concat(body, node, axis),
+        _ => vec![Piece::of("map", body, value)],
+    }
+}
+
 /// Whether a join reads an operand across its rows. Only a piece of its own can do that in tiles.
 fn transposes(body: &Graph, join: &Node) -> bool {
     join.operands.iter().any(|&operand| {
@@ -106,8 +116,9 @@ fn transposes(body: &Graph, join: &Node) -> bool {
 }
 
 fn map_or_reduction(body: &Graph, output: Value) -> Part<'_> {
-    let reductions: Vec<&Node> =
-        body.nodes().iter().filter(|node| matches!(node.op, Op::Reduce { .. })).collect();
+    let outputs = Outputs::of(body);
+    let reductions = body.nodes().iter().filter(|node| matches!(node.op, Op::Reduce { .. }));
+    let reductions = Vec::from_iter(reductions.filter(|it| outputs.leads_to_main(it.results[0])));
     match reductions.first().map(|&node| (node, &node.op)) {
         Some((node, Op::Reduce { axes, .. }))
             if body.shape(node.operands[0]) == body.shape(output) =>
@@ -173,10 +184,15 @@ impl Piece {
             .with_array(body.shape(body.outputs()[0]))
     }
 
-    /// Computes and stores the element at `index` in the box.
-    pub fn fill(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]) {
+    /// The element at `index` in the box.
+    pub fn element(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]) -> Var {
         let rank = evaluator.body.ty(self.value).rank();
-        let element = evaluator.at(k, self.value, &index[..rank]);
+        evaluator.at(k, self.value, &index[..rank])
+    }
+
+    /// Computes and stores that element.
+    pub fn fill(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, index: &[Dim]) {
+        let element = self.element(k, evaluator, index);
         let mut target = index.to_vec();
         target.iter_mut().zip(&self.corner).for_each(|(at, &start)| *at = *at + start);
         evaluator.store(k, &target, element);

@@ -12,5 +12,6 @@ pub(crate) mod fold_shapes;
 pub(crate) mod infer_shapes;
 pub(crate) mod recognise;
 pub(crate) mod simplify;
+pub(crate) mod sink;
 pub(crate) mod specialise;
 pub(crate) mod widen_halves;

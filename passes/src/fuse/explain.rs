@@ -11,10 +11,11 @@ use pdc_ir::{Graph, Node, Op, Program, Region, Value};
 
 use super::boundary::Boundary;
 use super::grouping::{Grouping, Role, reads_memory};
+use super::join;
 use crate::Processor;
 
 /// Given a program before and after the pass `fuse`, the boundary of each kernel that the pass
-/// made. Later passes keep the kernels' regions.
+/// made. Later passes keep the regions of the kernels that they do not join.
 pub fn fusion_boundaries(
     before: &Program,
     after: &Program,
@@ -23,6 +24,34 @@ pub fn fusion_boundaries(
     let mut found = HashMap::new();
     explain([before.graph(), after.graph()], before.states().len(), processor, &mut found);
     found
+}
+
+/// Given a program before and after the pass `join-kernels`, adds the kernels that the pass made.
+/// Each ends where the one that gave its first output did.
+pub fn add_joined_boundaries(
+    before: &Program,
+    after: &Program,
+    processor: Processor,
+    found: &mut HashMap<Region, Boundary>,
+) {
+    let mut inherit = |new: &Region, old: &Region| {
+        found.extend(found.get(old).map(|&boundary| (new.clone(), boundary)));
+    };
+    // A second run makes other regions, in the same places.
+    if let Ok(again) =
+        join::observed(before.graph(), before.states().len(), processor, &mut inherit)
+    {
+        pair_regions(after.graph(), &again, &mut inherit);
+    }
+}
+
+fn pair_regions(first: &Graph, second: &Graph, visit: join::Observer) {
+    for (first, second) in first.nodes().iter().zip(second.nodes()) {
+        for (first, second) in first.op.regions().into_iter().zip(second.op.regions()) {
+            visit(first, second);
+            pair_regions(first, second, visit);
+        }
+    }
 }
 
 /// Adds the boundaries of one graph's kernels to `found`, and those within its control flow.

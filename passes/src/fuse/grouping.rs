@@ -177,6 +177,28 @@ impl Grouping {
         Grouping { roles, inlined }
     }
 
+    /// Whether a region with several outputs would be one kernel if it had only its first, and that
+    /// kernel would pass each of the others at a point where it can store it.
+    pub(super) fn is_one_kernel(body: &Graph, processor: Processor) -> bool {
+        let (&main, others) = body.outputs().split_first().expect("a region has an output");
+        let mut sweep = Sweep::new(body, 0, processor);
+        others.iter().for_each(|other| sweep.demands[other.index()] = Demand::Unread);
+        for node in body.nodes().iter().rev() {
+            let wanted = if node.results[0] == main { Role::Kernel } else { Role::Inlined };
+            let mut operands = node.operands.iter().enumerate();
+            let needs_buffer =
+                operands.any(|(at, &x)| reads_memory(&node.op, at) && body.producer(x).is_some());
+            if needs_buffer || sweep.decide(node, &mut |_, _| {}) != wanted {
+                return false;
+            }
+        }
+        others.iter().all(|other| {
+            use ReadPattern::{Reshaped, Row, Same};
+            let demand = sweep.demands[other.index()];
+            matches!(demand, Demand::One(Access { pattern: Same | Reshaped | Row, .. }))
+        })
+    }
+
     pub(super) fn role(&self, node: &Node) -> Role {
         node.results.first().map_or(Role::Host, |result| self.roles[result.index()])
     }

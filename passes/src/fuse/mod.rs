@@ -1,6 +1,6 @@
 //! Fusion: grouping ops into kernels, so that the values between them are never stored.
 //!
-//! A kernel is one `Fused` node with one result. Its region holds all the ops that the result is
+//! A kernel is a `Fused` node, here with one result. Its region holds all the ops that the result is
 //! computed from, back to values that are in memory, which become the region's parameters:
 //!
 //! ```text
@@ -12,15 +12,18 @@
 //!
 //! [`grouping`] decides which values are stored, and this file builds a kernel for each of them.
 //! [`gpu`] has what differs there, [`overwrites`] keeps reads ahead of in-place updates, and
-//! [`explain`] reports why each kernel ends. The passes [`order_kernels`] and [`outline`] then
-//! prepare the kernels for the memory planner.
+//! [`explain`] reports why each kernel ends. The passes [`order_kernels`], [`join`] and
+//! [`outline`] then prepare the kernels for the memory planner. A joined kernel may have several
+//! [`outputs`].
 
 mod boundary;
 mod explain;
 mod gpu;
 mod grouping;
+pub(crate) mod join;
 pub(crate) mod order_kernels;
 pub(crate) mod outline;
+mod outputs;
 mod overwrites;
 
 use std::collections::{BTreeSet, HashMap};
@@ -30,8 +33,9 @@ use pdc_ir::{Builder, Graph, Node, Op, Result, Rewriter, Value};
 use crate::Processor;
 use crate::canonical::widen_halves;
 pub use boundary::Boundary;
-pub use explain::fusion_boundaries;
+pub use explain::{add_joined_boundaries, fusion_boundaries};
 use grouping::{Grouping, Role};
+pub use outputs::{Outputs, Total};
 
 /// Merges ops into kernels. The last `states` inputs and outputs of the graph are states.
 pub(crate) fn fuse(graph: &Graph, states: usize, processor: Processor) -> Result<Graph> {

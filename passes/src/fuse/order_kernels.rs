@@ -24,14 +24,22 @@ pub(crate) fn run(graph: &Graph, states: usize) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph);
     for position in Order::new(graph, states).finish() {
         let node = &graph.nodes()[position];
-        for &operand in &node.operands {
-            for alias in graph.aliases(operand).into_iter().rev() {
-                copy_once(&mut rewriter, graph.producer(alias))?;
-            }
-        }
-        copy_once(&mut rewriter, Some(node))?;
+        copy_with_aliases(&mut rewriter, &node.operands, Some(node))?;
     }
     Ok(rewriter.finish())
+}
+
+/// Copies the constants and reshapes that give `values`, and then `node`, each unless it is there.
+pub(super) fn copy_with_aliases(
+    rewriter: &mut Rewriter,
+    values: &[Value],
+    node: Option<&Node>,
+) -> Result<()> {
+    let graph = rewriter.source;
+    for alias in values.iter().flat_map(|&value| graph.aliases(value).into_iter().rev()) {
+        copy_once(rewriter, graph.producer(alias))?;
+    }
+    copy_once(rewriter, node)
 }
 
 fn copy_once(rewriter: &mut Rewriter, node: Option<&Node>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Decides when a kernel may run in place, writing its output over one of its operands.
+//! Decides when a kernel may run in place, writing its first output over one of its operands.
 //!
 //! The operand's buffer must belong to the region, have no later reader, and hold elements of the
 //! same size as the output's. The kernel must also read it *in step* with its writes, which means
@@ -15,6 +15,7 @@
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::{Home, RegionPlan};
+use crate::Outputs;
 use crate::rebuild::buffer;
 
 /// How a kernel's output takes over the buffer of an operand.
@@ -65,8 +66,16 @@ fn candidates(body: &Graph) -> Vec<Reuse> {
 /// For each value of a kernel's body, whether all its readers read it in step with the writes.
 fn read_in_step(body: &Graph) -> Vec<bool> {
     let output = body.outputs()[0];
+    let outputs = Outputs::of(body);
     let mut in_step = vec![true; body.value_count()];
     for node in body.nodes().iter().rev() {
+        // Totals, and what follows from them, are computed after the writes. They find the kernel's
+        // other outputs in those outputs' own buffers.
+        if !outputs.leads_to_main(node.results[0]) {
+            let inputs = node.operands.iter().filter(|&&operand| body.producer(operand).is_none());
+            inputs.for_each(|input| in_step[input.index()] = false);
+            continue;
+        }
         let result_in_step = in_step[node.results[0].index()];
         for (position, &operand) in node.operands.iter().enumerate() {
             in_step[operand.index()] &= match node.op {

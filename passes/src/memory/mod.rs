@@ -215,8 +215,10 @@ impl Planner {
                     }
                     // A result takes over its initial value's buffer. Operand 0 is the condition.
                     (Op::While(_), _) => plan.hand_over(node.operands[1 + position], result, dies),
-                    (_, Some(reuse)) => plan.hand_over(node.operands[reuse.operand], result, dies),
-                    (_, None) => plan.add_buffer(graph, result, Home::Arena, index, dies),
+                    (_, Some(reuse)) if position == 0 => {
+                        plan.hand_over(node.operands[reuse.operand], result, dies);
+                    }
+                    _ => plan.add_buffer(graph, result, Home::Arena, index, dies),
                 }
             }
             plan.reuses.extend(reuse.map(|reuse| (index, reuse)));

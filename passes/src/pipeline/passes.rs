@@ -3,9 +3,9 @@
 use super::Pass;
 use crate::canonical::{
     assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
-    simplify, specialise, widen_halves,
+    simplify, sink, specialise, widen_halves,
 };
-use crate::fuse::{self, order_kernels, outline};
+use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{multiply_bytes, pack_weights, winograd};
 use crate::lower::decompose;
 use crate::lower::gpu::{
@@ -57,6 +57,12 @@ pub(super) const DCE: Pass = Pass {
     summary: "removes what no output or check needs",
     optional: true,
     transform: |graph, _| dce::run(graph),
+};
+pub(super) const SINK: Pass = Pass {
+    name: "sink",
+    summary: "moves work into the one branch that needs it",
+    optional: true,
+    transform: |graph, _| sink::run(graph),
 };
 pub(super) const FOLD_POSITIONS: Pass = Pass {
     name: "fold-positions",
@@ -165,6 +171,12 @@ pub(super) const ORDER_KERNELS: Pass = Pass {
     summary: "runs a kernel early if it frees as much memory as it takes",
     optional: true,
     transform: |graph, context| order_kernels::run(graph, context.states),
+};
+pub(super) const JOIN_KERNELS: Pass = Pass {
+    name: "join-kernels",
+    summary: "gives a CPU's kernels several outputs, and lets products compute their operands",
+    optional: true,
+    transform: |graph, context| join::run(graph, context.states, context.processor),
 };
 pub(super) const OUTLINE: Pass = Pass {
     name: "outline",

@@ -22,7 +22,7 @@ const SHAPES: Phase = &[&[INFER_SHAPES, SPECIALISE, FOLD_SHAPES, SIMPLIFY], CLEA
 
 /// Brings the graph to one form, however its exporter spelled it.
 const CANONICALISE: Phase = &[
-    &[FOLD_POSITIONS, RECOGNISE, ASSIGN_LAYOUT],
+    &[SINK, FOLD_POSITIONS, RECOGNISE, ASSIGN_LAYOUT],
     // Before any constant folds, so that a chain of constants rounds as any other does.
     &[WIDEN_HALVES, DCE],
     &[SIMPLIFY, FOLD_CONSTANTS],
@@ -58,7 +58,7 @@ const FORM_KERNELS: Phase = &[
     // Barriers stop `cse` and `fold-constants`, so they stay until those have run for the last
     // time.
     &[DROP_BARRIERS],
-    &[FUSE, ORDER_KERNELS],
+    &[FUSE, ORDER_KERNELS, JOIN_KERNELS],
     // It is last because the copies that it adds depend on the final uses of each value.
     &[OUTLINE],
 ];

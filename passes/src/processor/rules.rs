@@ -39,9 +39,10 @@ impl Processor {
     pub fn schedules(self, op: &Op, result: &Type) -> bool {
         match (self, op) {
             (Processor::Cpu(_), _) if op.is_packed() => true,
-            (Processor::Cpu(_), Op::Attention { .. } | Op::SegmentAttention { .. }) => {
-                result.dtype == DType::F32
-            }
+            (
+                Processor::Cpu(_),
+                Op::MatMul | Op::Attention { .. } | Op::SegmentAttention { .. },
+            ) => result.dtype == DType::F32,
             (Processor::Gpu(_), Op::Conv(_)) => true,
             // A product with one column reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu(_), Op::MatMul) => {

@@ -30,6 +30,11 @@ pub fn size(size: Dim) -> i64 {
     with_symbols_near(size, SYMBOL_IN_WORK).unwrap_or(HUGE).clamp(1, HUGE)
 }
 
+/// A size when each symbol is 1, as a batch often is.
+pub(crate) fn small(size: Dim) -> Option<i64> {
+    with_symbols_near(size, BATCH)
+}
+
 /// A guess at the size of a buffer, or `None` if that overflows.
 pub(crate) fn bytes(bytes: Dim) -> Option<i64> {
     with_symbols_near(bytes, SYMBOL_IN_MEMORY)

@@ -43,7 +43,10 @@ fn products_are_packed_or_decomposed() {
                 b.matmul(left, right)
             });
             let result = after("pack-weights decompose simplify dce", &program);
-            assert_eq!((count(&result, "packed_matmul"), count(&result, "matmul")), (packed, 0));
+            // A batch of right operands is packed as it is multiplied.
+            let whole = usize::from(dtype == F32 && right == "n 4 m");
+            assert_eq!(count(&result, "matmul"), whole);
+            assert_eq!(count(&result, "packed_matmul"), packed - whole);
             assert_eq!(count(&after("infer-shapes", &result), "matmul"), packed);
         }
     }

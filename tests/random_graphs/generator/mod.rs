@@ -123,6 +123,7 @@ const RECIPES: &[(usize, Recipe)] = &[
     (2, movement::scatter),
     (4, reduction::reduce),
     (3, reduction::rows),
+    (3, reduction::range),
     (2, reduction::softmax),
     (2, reduction::layer_norm),
     (2, reduction::scan),

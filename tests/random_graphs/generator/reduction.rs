@@ -15,6 +15,21 @@ pub(super) fn reduce(s: &mut Scope) -> Made {
     }
 }
 
+/// The least and the greatest element of a whole tensor, as dynamic quantising takes them.
+pub(super) fn range(s: &mut Scope) -> Made {
+    let (x, _) = s.pick_axis()?;
+    let axes = Vec::from_iter(0..s.b.rank(x.value));
+    let mut extreme = |op| {
+        let value = s.b.reduce(op, x.value, &axes)?;
+        s.with_finite_extremes(op, Item { value, ..x })
+    };
+    let least = extreme(ReduceOp::Min)?;
+    let greatest = extreme(ReduceOp::Max)?;
+    let range = s.blend(least, greatest)?;
+    s.keep(range);
+    s.blend(x, range)
+}
+
 /// Reductions that spread back over their rows, most often all along the same axes.
 pub(super) fn rows(s: &mut Scope) -> Made {
     let (mut x, _) = s.pick_axis()?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::family::{Family, family};
 use crate::sizes::Sizes;
 use crate::timing::{Cost, Timing};
-use crate::wording::{Origins, computes, listing};
+use crate::wording::{Origins, computes, listing, types};
 
 /// The `Fused` nodes of a program and of its control flow, in order.
 #[derive(Default)]
@@ -29,7 +29,7 @@ struct Kernel {
     family: Family,
     ty: String,
     ops: Vec<String>,
-    /// Why its result goes to memory.
+    /// Why its first result goes to memory.
     boundary: String,
     #[serde(skip)]
     body: Region,
@@ -94,7 +94,7 @@ impl Kernels {
                 origins: computed,
                 views,
                 family: family(&node.op),
-                ty: graph.ty(node.results[0]).to_string(),
+                ty: types(graph, &node.results).join(", "),
                 ops: listing(body),
                 boundary: match boundaries.get(body) {
                     Some(boundary) => boundary.to_string(),
@@ -139,7 +139,7 @@ impl Kernel {
         let result = self.body.outputs()[0];
         let count = |value: Value| sizes.of(body.ty(value).count());
         let mut needed = vec![0_u64; body.value_count()];
-        needed[result.index()] = count(result);
+        body.outputs().iter().for_each(|&output| needed[output.index()] = count(output));
         for node in body.nodes().iter().rev() {
             let wanted = needed[node.results[0].index()];
             let picks = matches!(node.op, Op::Gather { .. })
@@ -158,6 +158,11 @@ impl Kernel {
             |value: Value| needed[value.index()].saturating_mul(body.ty(value).dtype.size() as u64);
         let inputs = body.inputs().iter().enumerate().filter(|&(at, _)| Some(at) != spared);
         let read = inputs.map(|(_, &input)| bytes(input)).fold(0, u64::saturating_add);
-        read.saturating_add(if spared.is_some() { read } else { bytes(result) })
+        let written = body.outputs().iter().map(|&output| bytes(output));
+        read.saturating_add(if spared.is_some() {
+            read
+        } else {
+            written.fold(0, u64::saturating_add)
+        })
     }
 }

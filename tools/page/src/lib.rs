@@ -23,7 +23,9 @@ use std::fmt;
 
 use pdc_codegen::{Module, SourceMap};
 use pdc_ir::{Program, Region};
-use pdc_passes::{Boundary, MemoryPlan, PLAN_MEMORY, Processor, fusion_boundaries};
+use pdc_passes::{
+    Boundary, MemoryPlan, PLAN_MEMORY, Processor, add_joined_boundaries, fusion_boundaries,
+};
 use serde::Serialize;
 
 use arena::Arena;
@@ -136,6 +138,8 @@ impl<'a> Recorder<'a> {
         self.history.record(pass, result, &mut self.origins);
         if pass == "fuse" {
             self.boundaries = fusion_boundaries(&self.latest, result, self.processor);
+        } else if pass == "join-kernels" {
+            add_joined_boundaries(&self.latest, result, self.processor, &mut self.boundaries);
         }
         if self.opening_at == Some(pass) {
             self.chosen = Some((pass, result.clone()));

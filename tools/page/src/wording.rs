@@ -57,7 +57,8 @@ pub(crate) fn summary(graph: &Graph, node: &Node) -> String {
 pub(crate) fn listing(body: &Graph) -> Vec<String> {
     let parameter = |&input: &Value| format!("%{} = parameter : {}", input.index(), body.ty(input));
     let nodes = body.nodes().iter().map(|node| statement(body, node));
-    body.inputs().iter().map(parameter).chain(nodes).collect()
+    let outputs = (body.outputs().len() > 1).then(|| part("yield ", &names(body.outputs()), ""));
+    body.inputs().iter().map(parameter).chain(nodes).chain(outputs).collect()
 }
 
 /// Whether an op does more than make up elements or find them.
@@ -72,9 +73,13 @@ fn application(graph: &Graph, node: &Node, mut arguments: Vec<String>) -> String
         let ops = body.nodes().iter().map(|inner| &inner.op).filter(|op| computes(op));
         inside.extend(ops.map(|op| op.name().to_owned()));
     }
-    let types: Vec<_> = graph.types(&node.results).iter().map(ToString::to_string).collect();
+    let types = types(graph, &node.results);
     let parts = [part(" ", &arguments, ""), part(" {", &inside, "}"), part(" : ", &types, "")];
     node.op.name().to_owned() + &parts.concat()
+}
+
+pub(crate) fn types(graph: &Graph, values: &[Value]) -> Vec<String> {
+    graph.types(values).iter().map(ToString::to_string).collect()
 }
 
 fn names(values: &[Value]) -> Vec<String> {

@@ -13,12 +13,13 @@
 //!             output[query] = sums[query] / sum(scores[query])
 //! ```
 
-use pdc_format::abi::{PANEL, Tile};
+use pdc_format::abi::PANEL;
 use pdc_ir::{DType, Dim, Graph, Node};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
+use super::operands::{Panels, padded};
 use super::{Widths, parallel_for, softmax};
-use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::sequences::{Operands, Sequences, Tokens};
@@ -31,14 +32,6 @@ const BLOCK_QUERIES: i64 = 24;
 /// The blocks of queries in a task. A task packs its head's keys and values once for all of them,
 /// so more blocks mean less packing, but fewer tasks to share among threads.
 const BLOCKS_PER_TASK: i64 = 12;
-
-/// A matrix in scratch memory, packed as a tile kernel's right operand: `[panels, rows, PANEL]`.
-#[derive(Clone, Copy)]
-struct Panels {
-    buffer: Buffer,
-    rows: Dim,
-    columns: Dim,
-}
 
 /// A row-major matrix in scratch memory, with a row for each query of a block. Rows are padded to
 /// whole panels, because a tile kernel writes whole panels.
@@ -118,33 +111,6 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) ->
         let cycles = products + packing + pairs * (FUNCTION_WORK / WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: pairs * (key_width + value_width) * 2 }
     })
-}
-
-impl Panels {
-    fn new(k: &mut KernelBuilder, rows: Dim, columns: Dim) -> Panels {
-        Panels { buffer: k.scratch(DType::F32, rows * padded(columns)), rows, columns }
-    }
-
-    fn store(self, k: &mut KernelBuilder, row: Dim, column: Dim, element: Var) {
-        let panel = column.floor_div(PANEL);
-        let within = column.modulo(PANEL);
-        k.store(self.buffer, (panel * self.rows + row) * PANEL + within, element);
-    }
-
-    /// Zeroes the last panel if the columns will not fill it.
-    fn clear_padding(self, k: &mut KernelBuilder) {
-        let zero = k.constant(DType::F32, 0);
-        let panels = self.columns.ceil_div(PANEL);
-        k.for_range(self.columns.floor_div(PANEL), panels, panels, |k, panel| {
-            let lane = k.lane(PANEL);
-            k.for_each(self.rows, |k, row| self.store(k, row, panel * PANEL + lane, zero));
-        });
-    }
-}
-
-/// Rounds a number of columns up to whole panels.
-fn padded(columns: Dim) -> Dim {
-    columns.ceil_div(PANEL) * PANEL
 }
 
 impl BlockMatrix {
@@ -250,19 +216,6 @@ impl Head {
             let offset = k.index(row * a.stride);
             k.store(self.offsets, row, offset);
         });
-        let call = TileProduct {
-            tile: Tile::ProductF32,
-            a: (a.buffer, k.index(Dim::ZERO)),
-            offsets: self.offsets,
-            b: (b.buffer, k.index(Dim::ZERO)),
-            c: (c.buffer, k.index(Dim::ZERO)),
-            c_stride: k.index(c.stride),
-            rows: k.index(rows),
-            columns: k.index(b.columns),
-            taps: k.index(Dim::ONE),
-            depth: k.index(b.rows),
-            upcoming: Vec::new(),
-        };
-        k.push(Statement::Tile(call.into()));
+        b.multiply(k, rows, (a.buffer, self.offsets), (c.buffer, c.stride));
     }
 }

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! The *epilogue* is the ops fused after the product. It reads each block from scratch memory while
-//! that is still in cache.
+//! that is still in cache. Ops that are fused before the product are [staged](super::operands) once
+//! for each task.
 //!
 //! In a convolution, a row is one output position, a column is one output channel, a *tap* is one
 //! position of the filter, and the batch is the groups. The tile kernel reads the input in place,
@@ -20,8 +21,9 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
-use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
+use pdc_passes::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, STAGED_ROWS, staged_column_groups};
 
+use super::operands::Rows;
 use super::windows::Windows;
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
@@ -66,7 +68,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
         Op::PackedMatMul { kernel, .. } => ("matmul", Product::of_matmul(body, node, *kernel)),
         _ => unreachable!("a CPU schedules only packed products"),
     };
-    launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths.map))
+    launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths))
 }
 
 /// The block height that cuts `rows` into nearly equal blocks, so that tasks take about the same
@@ -128,19 +130,25 @@ impl Product {
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         node: &Node,
-        lanes: usize,
+        widths: Widths,
     ) -> Cost {
         let body = evaluator.body;
         let (lines, width) = match self.depthwise_windows() {
             Some(windows) => (windows.lines(), windows.width()),
             None => (Dim::ONE, self.rows),
         };
-        let block_rows = even_block_rows(width, BLOCK_ROWS.into());
+        let left = node.operands[0];
+        let staged = body.producer(left).map(|_| Rows::new(k, body, left, STAGED_ROWS.into()));
+        let max_rows = if staged.is_some() { STAGED_ROWS } else { BLOCK_ROWS };
+        let block_rows = even_block_rows(width, max_rows.into());
         let row_blocks = width.ceil_div(block_rows);
         let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
         // A depthwise task takes all the channels of its rows.
         let blocks_per_task = match self.tile {
             Tile::DepthwiseF32 => column_blocks.max(1),
+            _ if staged.is_some() => {
+                column_blocks.ceil_div(staged_column_groups(self.rows, self.columns)).max(1)
+            }
             _ => (self.batch * row_blocks * column_blocks)
                 .floor_div(TARGET_TASKS)
                 .min(column_blocks)
@@ -156,17 +164,19 @@ impl Product {
             let rows_in_line = LoopRange::piece(width, block_rows, row_block);
             let [start, end] = [rows_in_line.start, rows_in_line.end].map(|row| line * width + row);
             let rows = LoopRange { start, end, extent: self.rows };
-            match self.depthwise_windows() {
-                Some(windows) => windows.locate_line(k, offsets, line, rows_in_line.start),
-                None => self.locate_rows(k, offsets, rows),
+            match (staged, self.depthwise_windows()) {
+                (Some(staged), _) => staged.stage(k, evaluator, widths, rows, offsets),
+                (_, Some(windows)) => windows.locate_line(k, offsets, line, rows_in_line.start),
+                (None, None) => self.locate_rows(k, offsets, rows),
             }
+            let left = staged.map_or_else(|| evaluator.input(k, left), |staged| staged.buffer);
             LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
                 k,
                 |k, block| {
                     let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
-                    let block = Block { item, rows, columns, offsets, results };
+                    let block = Block { item, rows, columns, left, offsets, results };
                     self.multiply(k, evaluator, node, &block);
-                    self.epilogue(k, evaluator, node, &block, lanes);
+                    self.epilogue(k, evaluator, node, &block, widths.map);
                 },
             );
         });
@@ -219,7 +229,7 @@ impl Product {
         };
         let call = TileProduct {
             tile: self.tile,
-            a: (evaluator.input(k, node.operands[0]), k.index(a_offset)),
+            a: (block.left, k.index(a_offset)),
             offsets: block.offsets,
             b: (evaluator.input(k, node.operands[1]), k.index(b_offset)),
             c: (block.results, k.index(Dim::ZERO)),
@@ -306,7 +316,9 @@ struct Block {
     item: Dim,
     rows: LoopRange,
     columns: LoopRange,
-    /// Where the rows are in the left operand.
+    /// The left operand, or the scratch memory in which its rows are staged.
+    left: Buffer,
+    /// Where the rows are in that.
     offsets: Buffer,
     /// Scratch memory for the sums, with a row stride of [`BLOCK_COLUMNS`].
     results: Buffer,

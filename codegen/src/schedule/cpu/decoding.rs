@@ -17,7 +17,7 @@
 
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp};
 
-use super::{Widths, parallel_for, softmax};
+use super::{Widths, either, parallel_for, softmax};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
@@ -34,8 +34,7 @@ const MIN_CONTIGUOUS_ELEMENTS: i64 = 384;
 /// Queries, keys and values are `[batch, tokens, heads, features]`.
 const TOKEN_AXIS: usize = 1;
 
-/// The launches of an attention: this schedule for few queries, and `general` for more. If only the
-/// run can tell which applies, both are compiled, and the one that does not apply gets no tasks.
+/// The launches of an attention: this schedule for few queries, and `general` for more.
 pub(super) fn or_else(
     body: &Graph,
     widths: Widths,
@@ -49,15 +48,7 @@ pub(super) fn or_else(
     // under either schedule, so only the general one is compiled.
     let has_few_queries =
         if queries == keys { Dim::ZERO } else { queries.less_flag(MAX_QUERIES + 1) };
-    let only_if = |flag: Dim, mut launch: Scheduled| {
-        launch.cost.tasks = launch.cost.tasks * flag;
-        launch
-    };
-    let few = (has_few_queries != Dim::ZERO)
-        .then(|| only_if(has_few_queries, schedule(body, widths, root, scale)));
-    let many =
-        (has_few_queries != Dim::ONE).then(|| only_if(Dim::ONE - has_few_queries, general()));
-    few.into_iter().chain(many).collect()
+    either(has_few_queries, || schedule(body, widths, root, scale), general)
 }
 
 /// The work of one task: one query, in some adjacent heads.

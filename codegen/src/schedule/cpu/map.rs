@@ -145,6 +145,9 @@ pub(super) fn rows(
                     if across_rows { Vec::new() } else { worth_saving(evaluator, reduction) };
                 reduce_row(k, evaluator, reduction, index, axes, &saved);
             }
+            for &output in &evaluator.outputs.clone().per_row {
+                evaluator.compute_and_store(k, output, index);
+            }
             columns.sweep(k, lanes(&columns, widths.map, !across_rows), index, &mut |k, index| {
                 let element = evaluator.at(k, output, index);
                 evaluator.store(k, index, element);

@@ -5,23 +5,31 @@
 //! |---|---|
 //! | [`map`], [`transposing`] | elementwise ops, reductions, softmax and the norms |
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
+//! | [`unpacked`] | products whose right operand is new in each run |
+//! | [`operands`] | the blocks of their operands that products stage |
 //! | [`winograd`] | convolutions with fewer multiplications |
 //! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
 //! | [`serial`] | scans, scatters and sorts |
+//! | [`totals`] | the least and greatest elements of whole tensors |
 
 mod attention;
 mod contraction;
 mod decoding;
 mod map;
+mod operands;
 mod serial;
 mod softmax;
+mod totals;
 mod transposing;
+mod unpacked;
 mod windows;
 mod winograd;
 
 use pdc_ir::{Dim, Graph, Op};
 use pdc_passes::processor::CpuTarget;
+use pdc_passes::{Outputs, Processor};
 
+use super::parts::parts;
 use super::{Part, Scheduled};
 use crate::kernel::{KernelBuilder, MAX_LANES};
 
@@ -44,9 +52,27 @@ impl Widths {
     }
 }
 
-/// The launches for one part of a region.
-pub(super) fn schedule(body: &Graph, part: Part, target: CpuTarget) -> Vec<Scheduled> {
+/// The launches of a region.
+pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     let widths = Widths::of(target.register_bytes);
+    let outputs = Outputs::of(body);
+    let mut launches = Vec::new();
+    if outputs.main.is_some() {
+        let parts = parts(body, Processor::Cpu(target)).into_iter();
+        launches.extend(parts.flat_map(|part| schedule_part(body, widths, part)));
+    } else {
+        launches.push(totals::sweep(body, widths));
+    }
+    if !outputs.totals.is_empty() {
+        // If there are two launches so far, then only one of them has tasks in any run.
+        let tasks = launches.iter().map(|launch| launch.cost.tasks).sum();
+        launches.push(totals::finish(body, widths, tasks));
+    }
+    launches
+}
+
+/// The launches for one part of a region.
+fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
     vec![match part {
         Part::Piece(piece) => map::piece(body, widths, &piece),
         Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),
@@ -55,6 +81,7 @@ pub(super) fn schedule(body: &Graph, part: Part, target: CpuTarget) -> Vec<Sched
             Op::WinogradConv { conv, axes, .. } => {
                 winograd::schedule(body, widths, node, &conv.windows, axes)
             }
+            Op::MatMul => return unpacked::schedule(body, widths, node),
             _ => contraction::schedule(body, widths, node),
         },
         Part::Attention { root, scale } if matches!(root.op, Op::SegmentAttention { .. }) => {
@@ -70,6 +97,22 @@ pub(super) fn schedule(body: &Graph, part: Part, target: CpuTarget) -> Vec<Sched
             serial::arg_sort(body, widths, root, axis, descending)
         }
     }]
+}
+
+/// The launch `then` if a flag is 1, and `otherwise` if it is 0. If only the run can tell, both are
+/// compiled, and the one that does not apply gets no tasks.
+fn either(
+    flag: Dim,
+    then: impl FnOnce() -> Scheduled,
+    otherwise: impl FnOnce() -> Scheduled,
+) -> Vec<Scheduled> {
+    let only_if = |flag: Dim, mut launch: Scheduled| {
+        launch.cost.tasks = launch.cost.tasks * flag;
+        launch
+    };
+    let then = (flag != Dim::ZERO).then(|| only_if(flag, then()));
+    let otherwise = (flag != Dim::ONE).then(|| only_if(Dim::ONE - flag, otherwise()));
+    then.into_iter().chain(otherwise).collect()
 }
 
 /// Runs `body` as one task for each index of `grid`, and returns the number of tasks.

@@ -5,8 +5,9 @@
 
 use pdc_format::abi::Tile;
 use pdc_ir::packed::interleaved_rows;
-use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value, Window};
+use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, OpClass, Result, Value, Window};
 
+use crate::processor::cpu::MAX_STREAMING_ROWS;
 use crate::rebuild::rebuild;
 use crate::rewrite::narrow::widened_from;
 
@@ -26,6 +27,9 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             DType::I8 | DType::U8 | DType::I16 => DType::I16,
             _ => return Ok(None),
         };
+        if node.op == Op::MatMul && dtype == DType::F32 && stays_unpacked(b, x, weights) {
+            return Ok(None);
+        }
         let x = b.cast(x, dtype)?;
         let weights = b.cast(weights, dtype)?;
         let Op::Conv(conv) = &node.op else { return matmul(b, x, weights).map(Some) };
@@ -33,6 +37,23 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
         let filter = forms.into_iter().find(|&filter| conv_kernel(b, conv, x, filter).is_some());
         filter.map(|filter| packed_conv(b, conv.clone(), x, filter)).transpose()
     })
+}
+
+/// Whether a product is left to the schedule that packs its right operand block by block, or not at
+/// all. That suits an operand that is new in each run, and that few rows share.
+fn stays_unpacked(b: &Builder, left: Value, right: Value) -> bool {
+    let graph = b.graph();
+    let rows: Dim = b.shape(left)[..b.rank(left) - 1].iter().product();
+    let is_new = graph.constant(right).is_none() && stored_form(b, right).is_none();
+    // Its tile kernel reads the left operand's rows where they lie.
+    let views =
+        std::iter::successors(graph.producer(left), |view| graph.producer(*view.operands.first()?));
+    let has_whole_rows =
+        views.take_while(|node| node.op.class() == OpClass::View).all(|view| match &view.op {
+            Op::Transpose(permutation) => permutation.last() == Some(&(permutation.len() - 1)),
+            op => matches!(op, Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_)),
+        });
+    is_new && has_whole_rows && (b.rank(right) > 2 || rows.range().1 <= MAX_STREAMING_ROWS)
 }
 
 fn last_size(b: &Builder, x: Value) -> Dim {

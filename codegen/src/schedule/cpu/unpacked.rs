@@ -1,0 +1,321 @@
+//! Products whose right operand is not packed beforehand, because each run brings a new one. Those
+//! of an attention that also gives its weights are an example.
+//!
+//! With many rows, a task packs the block of it that the task needs:
+//!
+//! ```text
+//! parallel for product of the batch, group of row blocks, block of columns:
+//!     pack right[columns] into panels
+//!     for block of rows in group:
+//!         results = left[rows] . panels                   (tile kernel)
+//!         for row, column in block:  output[row, column] = epilogue(results[row, column])
+//! ```
+//!
+//! With a row or two, packing would cost more than multiplying. The right operand is then streamed
+//! in the order in which it lies in memory:
+//!
+//! ```text
+//! parallel for product of the batch, block of columns, row:
+//!     either  for column:  results[column] = left[row] . right[column]
+//!     or      for step of the depth, column:  results[column] += left[row, step] * right[step, column]
+//!     for column:  output[row, column] = epilogue(results[column])
+//! ```
+
+use pdc_format::abi::PANEL;
+use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, Value};
+use pdc_passes::processor::cpu::{MAX_STREAMING_ROWS, MULTIPLY_ADDS_PER_CYCLE};
+
+use super::contraction::even_block_rows;
+use super::operands::{Panels, Rows};
+use super::{Widths, either, parallel_for};
+use crate::kernel::{Buffer, KernelBuilder, Var, stride_of};
+use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::loops::{Fold, LoopRange};
+use crate::schedule::probe::{Probe, Regularity};
+use crate::schedule::views::reshape_index;
+use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
+
+/// The most rows in a block. With [`BLOCK_COLUMNS`], their results fill most of an L1 cache.
+const BLOCK_ROWS: i64 = 96;
+
+/// The columns that a task packs.
+const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
+
+/// A task that shares its columns with others takes at least this many blocks of rows, since each
+/// of them packs those columns.
+const MIN_BLOCKS_PER_TASK: i64 = 3;
+
+/// Rows are split between tasks only until there are about this many.
+const TARGET_TASKS: i64 = 32;
+
+/// The columns of a task that streams. A CPU prefetches shorter runs badly.
+const STREAMED_COLUMNS: i64 = 256;
+
+/// The steps of the depth that are added to the results between loading and storing those.
+const UNROLLED_STEPS: i64 = 4;
+
+/// A batch of products of `[rows, depth]` by `[depth, columns]`.
+struct Product<'a> {
+    body: &'a Graph,
+    node: &'a Node,
+    widths: Widths,
+    batch: Dim,
+    rows: Dim,
+    depth: Dim,
+    columns: Dim,
+    /// Whether the right operand is contiguous along the depth, as a transposed one is.
+    is_by_columns: bool,
+}
+
+pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Scheduled> {
+    let right = node.operands[1];
+    let (batch, &[depth, columns]) = body.shape(right).split_last_chunk().expect("it is a matrix");
+    let left = body.shape(node.operands[0]);
+    let probe = Probe::of(body, &[right], body.shape(right));
+    let runs_along = |axis| probe.regularity(batch.len() + axis) == Regularity::Contiguous;
+    let product = Product {
+        body,
+        node,
+        widths,
+        batch: batch.iter().product(),
+        rows: left[batch.len()..left.len() - 1].iter().product(),
+        depth,
+        columns,
+        is_by_columns: runs_along(0)
+            && depth != Dim::ONE
+            && (!runs_along(1) || columns == Dim::ONE),
+    };
+    either(
+        product.rows.less_flag(MAX_STREAMING_ROWS + 1),
+        || launch("streaming", body, |k, evaluator| product.stream(k, evaluator)),
+        || launch("matmul", body, |k, evaluator| product.pack_and_multiply(k, evaluator)),
+    )
+}
+
+impl Product<'_> {
+    fn pack_and_multiply(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
+        let block_rows = even_block_rows(self.rows, BLOCK_ROWS.into());
+        let row_blocks = self.rows.ceil_div(block_rows);
+        let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
+        let blocks_per_task = (self.batch * row_blocks * column_blocks)
+            .floor_div(TARGET_TASKS)
+            .max(MIN_BLOCKS_PER_TASK);
+        let grid = [self.batch, row_blocks.ceil_div(blocks_per_task), column_blocks];
+
+        let left = self.node.operands[0];
+        let staged = (!has_whole_rows(self.body, left))
+            .then(|| Rows::new(k, self.body, left, BLOCK_ROWS.into()));
+        let panels = Panels::new(k, self.depth, self.columns.min(BLOCK_COLUMNS));
+        let offsets = k.scratch(DType::I64, BLOCK_ROWS.into());
+        let results = k.scratch(DType::F32, (BLOCK_ROWS * BLOCK_COLUMNS).into());
+        let tasks = parallel_for(k, grid, |k, [item, row_group, column_block]| {
+            let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), column_block);
+            let panels = Panels { columns: columns.len(), ..panels };
+            self.pack(k, evaluator, item, columns, panels);
+            LoopRange::piece(row_blocks, blocks_per_task, row_group).for_each(k, |k, block| {
+                let rows = LoopRange::piece(self.rows, block_rows, block);
+                let a = self.left_rows(k, evaluator, item, rows, staged, offsets);
+                let c = (results, BLOCK_COLUMNS.into());
+                panels.multiply(k, rows.len(), (a, offsets), c);
+                rows.for_each(k, |k, row| {
+                    let start = (row - rows.start) * BLOCK_COLUMNS;
+                    self.epilogue(k, evaluator, [item, row], columns, (results, start));
+                });
+            });
+        });
+        let packed = self.batch * self.depth * self.columns;
+        self.cost(tasks, packed + (packed * self.rows).floor_div(MULTIPLY_ADDS_PER_CYCLE))
+    }
+
+    /// Copies some columns of the right operand into panels, reading it in its own order.
+    fn pack(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        item: Dim,
+        columns: LoopRange,
+        panels: Panels,
+    ) {
+        panels.clear_padding(k);
+        let mut copy = |k: &mut KernelBuilder, step: Dim, column: Dim| {
+            let element = self.right(k, evaluator, item, step, column);
+            panels.store(k, step, column - columns.start, element);
+        };
+        let steps = LoopRange::whole(self.depth);
+        if self.is_by_columns {
+            columns.for_each(k, |k, column| {
+                steps.for_vectors(k, self.widths.map, |k, step| copy(k, step, column));
+            });
+        } else {
+            // A vector is one row of a panel, so that its store is contiguous.
+            k.for_each(self.depth, |k, step| {
+                columns.for_vectors(k, PANEL, |k, column| copy(k, step, column));
+            });
+        }
+    }
+
+    /// Fills `offsets` with where some rows of the left operand start, in the buffer that it returns.
+    fn left_rows(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        item: Dim,
+        rows: LoopRange,
+        staged: Option<Rows>,
+        offsets: Buffer,
+    ) -> Buffer {
+        let left = self.node.operands[0];
+        if let Some(staged) = staged {
+            let [start, end] = [rows.start, rows.end].map(|row| item * self.rows + row);
+            let rows = LoopRange { start, end, extent: self.batch * self.rows };
+            staged.stage(k, evaluator, self.widths, rows, offsets);
+            return staged.buffer;
+        }
+        let mut locate = |k: &mut KernelBuilder, row: Dim| {
+            let index = self.index_in(k, left, [item, row, Dim::ZERO]);
+            evaluator.locate(k, left, &index).expect("its rows are in memory")
+        };
+        rows.for_each(k, |k, row| {
+            let (_, offset) = locate(k, row);
+            let offset = k.index(offset);
+            k.store(offsets, row - rows.start, offset);
+        });
+        locate(k, rows.start).0
+    }
+
+    fn stream(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
+        let grid = [self.batch, self.columns.ceil_div(STREAMED_COLUMNS), self.rows];
+        let results = k.scratch(DType::F32, STREAMED_COLUMNS.into());
+        let tasks = parallel_for(k, grid, |k, [item, column_block, row]| {
+            let columns = LoopRange::piece(self.columns, STREAMED_COLUMNS.into(), column_block);
+            if self.is_by_columns {
+                self.dot_columns(k, evaluator, [item, row], columns, results);
+            } else {
+                self.add_rows(k, evaluator, [item, row], columns, results);
+            }
+            self.epilogue(k, evaluator, [item, row], columns, (results, Dim::ZERO));
+        });
+        // Loading the right operand takes most of the time, at about one element a cycle.
+        self.cost(tasks, self.batch * self.rows * self.depth * self.columns)
+    }
+
+    fn dot_columns(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        [item, row]: [Dim; 2],
+        columns: LoopRange,
+        results: Buffer,
+    ) {
+        let sum = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
+        columns.for_each(k, |k, column| {
+            let result = sum.reduce_axis(k, self.depth, self.widths.fold, &mut |k, step| {
+                let factor = self.left(k, evaluator, item, row, step);
+                let element = self.right(k, evaluator, item, step, column);
+                k.mul(factor, element)
+            });
+            k.store(results, column - columns.start, result);
+        });
+    }
+
+    fn add_rows(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        [item, row]: [Dim; 2],
+        columns: LoopRange,
+        results: Buffer,
+    ) {
+        let zero = k.constant(DType::F32, 0);
+        let lanes = self.widths.fold;
+        columns.for_vectors(k, lanes, |k, column| k.store(results, column - columns.start, zero));
+        let mut add = |k: &mut KernelBuilder, first: Dim, count: i64| {
+            columns.for_vectors(k, lanes, |k, column| {
+                let mut sum = k.load(results, column - columns.start);
+                for step in (0..count).map(|step| first + step) {
+                    let factor = self.left(k, evaluator, item, row, step);
+                    let element = self.right(k, evaluator, item, step, column);
+                    sum = k.mul_add(factor, element, sum);
+                }
+                k.store(results, column - columns.start, sum);
+            });
+        };
+        let runs = self.depth.floor_div(UNROLLED_STEPS);
+        k.for_each(runs, |k, run| add(k, run * UNROLLED_STEPS, UNROLLED_STEPS));
+        let rest = self.depth.modulo(UNROLLED_STEPS);
+        k.for_each(rest, |k, step| add(k, runs * UNROLLED_STEPS + step, 1));
+    }
+
+    /// Computes and stores the output for some columns of one row, whose sums are at `results`.
+    fn epilogue(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        [item, row]: [Dim; 2],
+        columns: LoopRange,
+        (results, start): (Buffer, Dim),
+    ) {
+        let output = self.body.outputs()[0];
+        let sizes = [self.batch, self.rows, self.columns];
+        columns.for_vectors(k, self.widths.map, |k, column| {
+            let sum = k.load(results, start + column - columns.start);
+            evaluator.residents.insert(self.node.results[0], Resident::Var(sum));
+            let index = reshape_index(k, &[item, row, column], &sizes, self.body.shape(output));
+            let element = evaluator.at(k, output, &index);
+            evaluator.store(k, &index, element);
+        });
+    }
+
+    fn left(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        item: Dim,
+        row: Dim,
+        step: Dim,
+    ) -> Var {
+        let index = self.index_in(k, self.node.operands[0], [item, row, step]);
+        evaluator.at(k, self.node.operands[0], &index)
+    }
+
+    fn right(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        item: Dim,
+        step: Dim,
+        column: Dim,
+    ) -> Var {
+        let index = self.index_in(k, self.node.operands[1], [item, step, column]);
+        evaluator.at(k, self.node.operands[1], &index)
+    }
+
+    /// The index in an operand of an element of one of its matrices.
+    fn index_in(
+        &self,
+        k: &KernelBuilder,
+        operand: Value,
+        [item, row, column]: [Dim; 3],
+    ) -> Vec<Dim> {
+        let batch_rank = self.body.ty(self.node.operands[1]).rank() - 2;
+        let shape = self.body.shape(operand);
+        let (batch, rows) = shape[..shape.len() - 1].split_at(batch_rank);
+        [k.unravel(item, batch), k.unravel(row, rows), vec![column]].concat()
+    }
+
+    fn cost(&self, tasks: Dim, cycles: Dim) -> Cost {
+        let elements = self.batch * self.rows * self.columns;
+        let epilogue = (elements * element_work(self.body)).floor_div(WORK_PER_CYCLE);
+        Cost { tasks, cycles: cycles + epilogue, flops: elements * self.depth * 2 }
+    }
+}
+
+/// Whether each row of a value is a contiguous run of an input.
+fn has_whole_rows(body: &Graph, value: Value) -> bool {
+    let k = &mut KernelBuilder::new();
+    let index = Vec::from_iter(body.shape(value).iter().map(|&size| k.any_position(size)));
+    let along_row = index[index.len() - 1].as_symbol();
+    Evaluator::new(body).locate(k, value, &index).is_some_and(|(_, offset)| {
+        along_row.is_none_or(|step| stride_of(offset, step) == Some(Dim::ONE))
+    })
+}

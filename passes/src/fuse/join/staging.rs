@@ -1,0 +1,91 @@
+//! Decides whether a product computes its own left operand.
+//!
+//! A task then *stages* its block of rows in scratch memory, just before it multiplies them, and the
+//! operand is never stored whole. Tasks that share rows each stage them, so that pays only if there
+//! are few such tasks or the work is slight.
+//!
+//! This is decided for whole kernels, and not by fusion, so that no op is taken out of an epilogue,
+//! where it costs less still.
+
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
+
+use super::{Group, Kernels, body_of};
+use crate::processor::cpu::{L2_BYTES, STAGED_ROWS, staged_column_groups};
+use crate::processor::{typical, work_of};
+use crate::rebuild::buffer;
+
+/// The work of storing an element in memory and loading it again, beyond that of using scratch.
+const ROUND_TRIP_WORK: i64 = 2;
+
+/// A shorter row does not repay the arithmetic that finds it.
+const MIN_DEPTH: i64 = 16;
+
+/// Whether `reader` should stage the result of `earlier`, which nothing else reads.
+pub(super) fn pays(kernels: &Kernels, earlier: &Group, reader: &Node) -> bool {
+    let graph = kernels.graph;
+    let &[member] = &earlier.members[..] else { return false };
+    let producer = &graph.nodes()[member];
+    let (Some(staged), Some(body)) = (body_of(producer), body_of(reader)) else { return false };
+    let Some(product) = body.nodes().iter().find(|node| takes_whole_rows(body, node)) else {
+        return false;
+    };
+
+    let left = product.operands[0];
+    let uses = body.use_counts();
+    let mut reads = body.inputs().iter().zip(&reader.operands);
+    let is_only_left = reads.all(|(&input, &operand)| {
+        let is_staged = buffer(graph, operand) == producer.results[0];
+        is_staged == (input == left) && (!is_staged || uses[input.index()] == 1)
+    });
+    let (&depth, rows) = body.shape(left).split_last().expect("it is a matrix");
+    let block_bytes = depth * STAGED_ROWS * body.ty(left).dtype.size();
+    let fits = depth.range().0 >= MIN_DEPTH && block_bytes.range().1 <= L2_BYTES / 2;
+    if !is_only_left || !fits || !goes_by_rows(staged, depth) {
+        return false;
+    }
+
+    let columns = *body.shape(product.results[0]).last().expect("it is a matrix");
+    // The fewer the rows, the more tasks share each.
+    let repeats = typical::small(staged_column_groups(rows.iter().product(), columns));
+    let work = 1 + staged.nodes().iter().map(|node| work_of(&node.op)).sum::<i64>();
+    columns.as_size().and(repeats).is_some_and(|repeats| (repeats - 1) * work <= ROUND_TRIP_WORK)
+}
+
+/// Whether a node is one product, each of whose rows reads just that row of its left operand.
+fn takes_whole_rows(body: &Graph, node: &Node) -> bool {
+    match &node.op {
+        Op::PackedMatMul { .. } => body.ty(node.operands[1]).rank() == 3,
+        Op::PackedConv { conv, taps, .. } => {
+            let is_plain = |window: &pdc_ir::Window| {
+                (window.stride, window.low, window.high) == (1, Dim::ZERO, Dim::ZERO)
+            };
+            conv.groups == 1
+                && taps.iter().all(|&taps| taps == Dim::ONE)
+                && conv.windows.iter().all(is_plain)
+        }
+        _ => false,
+    }
+}
+
+/// Whether a kernel has rows of `depth`, which it computes one at a time from contiguous runs.
+fn goes_by_rows(body: &Graph, depth: Dim) -> bool {
+    let output = body.outputs()[0];
+    let last_axis = |value: Value| body.ty(value).rank().wrapping_sub(1);
+    let keeps_runs = |node: &Node| {
+        let last = last_axis(node.results[0]);
+        match &node.op {
+            Op::Reshape(_) | Op::Broadcast(_) => true,
+            Op::Transpose(permutation) => permutation.last() == Some(&last),
+            Op::Slice(spans) => spans.last().is_none_or(|span| span.step == Dim::ONE),
+            &Op::Gather { axis } => axis != last,
+            &Op::Concat { axis } => axis == last && node.results[0] == output,
+            Op::Pad(amounts) => {
+                let is_outer_plain =
+                    amounts.iter().rev().skip(1).all(|&it| it == (Dim::ZERO, Dim::ZERO));
+                is_outer_plain && node.results[0] == output
+            }
+            op => matches!(op.class(), OpClass::Source | OpClass::Elementwise),
+        }
+    };
+    body.shape(output).last() == Some(&depth) && body.nodes().iter().all(keeps_runs)
+}
