@@ -98,6 +98,8 @@ impl<const BITS: usize> Floats<BITS> {
 impl<const BITS: usize> Arithmetic for Floats<BITS> {
     const BITS: usize = BITS;
     const MAX_ROWS: usize = FEW_FLOAT_ROWS;
+    /// The codes, and the zero points.
+    const OPERANDS: usize = 2;
 
     #[inline(always)]
     fn activation_bytes(group: usize) -> usize {

@@ -19,6 +19,8 @@ pub(super) trait Arithmetic {
     const BITS: usize;
     /// The height of the tallest tile, if there are registers enough.
     const MAX_ROWS: usize = 6;
+    /// The registers that each vector of columns needs beside its sums.
+    const OPERANDS: usize = 0;
 
     /// The size of one row's activations for a group.
     fn activation_bytes(group: usize) -> usize;
@@ -41,7 +43,7 @@ pub(super) const fn tallest<S: Simd, A: Arithmetic>() -> usize {
 /// The panels of a tile of this height. It divides [`MAX_PANELS`].
 pub(super) const fn panels_for<S: Simd, A: Arithmetic>(rows: usize) -> usize {
     let mut panels = MAX_PANELS;
-    while panels > 1 && rows * panels * S::VECTORS > S::SUMS {
+    while panels > 1 && (rows + A::OPERANDS) * panels * S::VECTORS > S::SUMS {
         panels /= 2;
     }
     panels
