@@ -241,7 +241,7 @@ impl Emitter<'_> {
     }
 
     fn call_tile(&mut self, product: &TileProduct) -> Result<(), Error> {
-        let size = size_of::<TileCall>() as u32;
+        let size = tile_call::size(product) as u32;
         let alignment = align_of::<TileCall>().ilog2();
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
         let slot = self.builder.create_sized_stack_slot(slot);

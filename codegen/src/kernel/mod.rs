@@ -124,6 +124,28 @@ pub(crate) struct TileProduct {
     pub depth: Var,
     /// At most [`UPCOMING`](pdc_format::abi::UPCOMING).
     pub upcoming: Vec<Prefetch>,
+    /// The fields of a longer call that starts with a `TileCall`. Those not listed are zero.
+    pub more: Vec<TileField>,
+}
+
+/// A field of a tile kernel's call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TileField {
+    pub name: &'static str,
+    /// Its place in the call, in bytes.
+    pub offset: usize,
+    pub word: Word,
+}
+
+/// What a field of a tile kernel's call holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Word {
+    Zero,
+    Number(Var),
+    /// The address of a buffer.
+    Start(Buffer),
+    /// The address of the element at an offset.
+    Element(Buffer, Var),
 }
 
 /// Memory for a tile kernel to prefetch, as in [`Upcoming`](pdc_format::abi::Upcoming).

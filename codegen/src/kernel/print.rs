@@ -8,7 +8,8 @@ use std::fmt::{self, Display, Formatter};
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Scalar, Tensor};
 
 use super::{
-    Address, Async, Buffer, Expr, GpuExpr, Kernel, Kind, Statement, Storage, TileProduct, Var,
+    Address, Async, Buffer, Expr, GpuExpr, Kernel, Kind, Statement, Storage, TileField,
+    TileProduct, Var, Word,
 };
 
 impl Kernel {
@@ -260,11 +261,20 @@ impl Printer<'_, '_> {
             .iter()
             .map(|block| format!(", prefetch: {}", tail(block.start)))
             .collect();
+        let field = |field: &TileField| match field.word {
+            Word::Zero => String::new(),
+            Word::Number(var) => format!(", {}: {}", field.name, self.name(var)),
+            Word::Start(buffer) => format!(", {}: {buffer}", field.name),
+            Word::Element(buffer, offset) => {
+                format!(", {}: {}", field.name, tail((buffer, offset)))
+            }
+        };
+        let more: String = product.more.iter().map(field).collect();
         let [c_stride, rows, columns, taps, depth] =
             [c_stride, rows, columns, taps, depth].map(|var| self.name(var));
         format!(
             "{}(a: {a}, offsets: {offsets}, b: {b}, c: {c}, c_stride: {c_stride}, \
-             rows: {rows}, columns: {columns}, taps: {taps}, depth: {depth}{upcoming})",
+             rows: {rows}, columns: {columns}, taps: {taps}, depth: {depth}{upcoming}{more})",
             tile.name()
         )
     }

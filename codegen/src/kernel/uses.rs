@@ -1,6 +1,6 @@
 //! What defines each variable of a kernel, and which variables matter.
 
-use super::{Expr, Kernel, Statement, Storage, TileProduct, Var};
+use super::{Expr, Kernel, Statement, Storage, TileProduct, Var, Word};
 
 impl Kernel {
     /// The expression of each variable. A loop's index has none.
@@ -78,7 +78,14 @@ impl Statement {
                 let upcoming = product.upcoming.iter();
                 let hints =
                     upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
-                hints.chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth]).collect()
+                let more = product.more.iter().filter_map(|field| match field.word {
+                    Word::Number(var) | Word::Element(_, var) => Some(var),
+                    Word::Zero | Word::Start(_) => None,
+                });
+                hints
+                    .chain(more)
+                    .chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth])
+                    .collect()
             }
         }
     }

@@ -7,7 +7,7 @@ use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::values::{FunctionValue, InstructionOpcode};
 use inkwell::{AddressSpace, IntPredicate};
-use pdc_format::abi::{Tile, TileCall};
+use pdc_format::abi::Tile;
 use pdc_format::{Architecture, Cpu};
 use pdc_ir::DType;
 
@@ -235,7 +235,7 @@ impl<'c> Emitter<'_, 'c> {
 
     fn call_tile(&self, product: &TileProduct) -> Result<(), Error> {
         const WORD: usize = size_of::<i64>();
-        let call = self.ins.variable(INDEX, size_of::<TileCall>() / WORD);
+        let call = self.ins.variable(INDEX, tile_call::size(product) / WORD);
         for (offset, word) in tile_call::fields(product) {
             let value = match word {
                 Word::Zero => self.ins.constant(INDEX, 0),

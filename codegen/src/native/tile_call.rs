@@ -5,17 +5,16 @@ use std::mem::offset_of;
 use pdc_format::abi::{Tile, TileCall, UPCOMING, Upcoming};
 
 use crate::Error;
-use crate::kernel::{Buffer, Prefetch, TileProduct, Var};
+pub(crate) use crate::kernel::Word;
+use crate::kernel::{Prefetch, TileProduct};
 
-/// A field of a [`TileCall`].
-#[derive(Clone, Copy)]
-pub(crate) enum Word {
-    Zero,
-    Number(Var),
-    /// The address of a buffer.
-    Start(Buffer),
-    /// The address of the element at an offset.
-    Element(Buffer, Var),
+/// The size of the call in bytes.
+pub(crate) fn size(product: &TileProduct) -> usize {
+    if product.more.is_empty() {
+        size_of::<TileCall>()
+    } else {
+        size_of::<pdc_format::blocks::BlockCall>()
+    }
 }
 
 /// Every field of the call, with its offset in bytes.
@@ -45,6 +44,10 @@ pub(crate) fn fields(product: &TileProduct) -> Vec<(usize, Word)> {
             offset_of!(Upcoming, panel_bytes),
         ];
         fields.extend(offsets.map(|offset| block + offset).into_iter().zip(words));
+    }
+    for offset in (size_of::<TileCall>()..size(product)).step_by(size_of::<i64>()) {
+        let field = product.more.iter().find(|field| field.offset == offset);
+        fields.push((offset, field.map_or(Word::Zero, |field| field.word)));
     }
     fields
 }

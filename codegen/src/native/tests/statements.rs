@@ -226,6 +226,7 @@ fn tile_caller() -> Kernel {
         taps,
         depth,
         upcoming,
+        more: Vec::new(),
     };
     k.push(Statement::Tile(Box::new(product)));
     let recorded = k.load(c, lane);

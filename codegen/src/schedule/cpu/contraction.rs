@@ -40,24 +40,24 @@ const BLOCK_ROWS: i64 = 144;
 pub(super) const ROW_MULTIPLE: i64 = 6;
 
 /// The columns in a block. The results of a full block take 36 KiB, about the size of an L1 cache.
-const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
+pub(super) const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
 
 /// A block of rows is split by columns only until there are about this many tasks, since each task
 /// computes the offsets of its rows again.
 const TARGET_TASKS: i64 = 32;
 
 /// A batch of products of `[rows, taps * depth]` by `[taps * depth, columns]`.
-struct Product {
-    tile: Tile,
-    batch: Dim,
-    rows: Dim,
-    columns: Dim,
-    taps: Dim,
-    depth: Dim,
+pub(super) struct Product {
+    pub tile: Tile,
+    pub batch: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
+    pub taps: Dim,
+    pub depth: Dim,
     /// The stride between the left operands of the batch, in elements.
-    batch_stride: Dim,
+    pub batch_stride: Dim,
     /// For a convolution, whose batch is its groups.
-    windows: Option<Windows>,
+    pub windows: Option<Windows>,
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
@@ -78,7 +78,7 @@ pub(super) fn even_block_rows(rows: Dim, max_rows: Dim) -> Dim {
 }
 
 impl Product {
-    fn of_matmul(body: &Graph, node: &Node, tile: Tile) -> Product {
+    pub fn of_matmul(body: &Graph, node: &Node, tile: Tile) -> Product {
         let a = body.ty(node.operands[0]);
         let result = body.shape(node.results[0]);
         // The packed right operand is `[batch..., panels, depth, PANEL]`.
@@ -97,7 +97,7 @@ impl Product {
         }
     }
 
-    fn of_conv(body: &Graph, node: &Node, tile: Tile, conv: &Conv, taps: &[Dim]) -> Product {
+    pub fn of_conv(body: &Graph, node: &Node, tile: Tile, conv: &Conv, taps: &[Dim]) -> Product {
         let x = body.ty(node.operands[0]);
         let (&outputs, positions) =
             body.shape(node.results[0]).split_last().expect("the result has channels");
@@ -239,13 +239,14 @@ impl Product {
             taps: k.index(self.taps),
             depth: k.index(self.depth),
             upcoming: self.upcoming(k, evaluator, node, block),
+            more: Vec::new(),
         };
         k.push(Statement::Tile(call.into()));
     }
 
     /// The memory that the tile kernel should prefetch for the block's epilogue: the output, and
     /// the first other input with as many elements, such as a residual.
-    fn upcoming(
+    pub fn upcoming(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
@@ -272,7 +273,7 @@ impl Product {
 
     /// An element's index in the whole result seen as one matrix, and that matrix's shape. A
     /// convolution's groups lie side by side in it, and a matrix product's batch is stacked.
-    fn result_index(&self, item: Dim, row: Dim, column: Dim) -> ([Dim; 2], [Dim; 2]) {
+    pub fn result_index(&self, item: Dim, row: Dim, column: Dim) -> ([Dim; 2], [Dim; 2]) {
         match self.windows {
             Some(_) => {
                 ([row, item * self.columns + column], [self.rows, self.batch * self.columns])
@@ -283,7 +284,7 @@ impl Product {
 
     /// Computes and stores the output for one block. Only reshapes and elementwise ops follow the
     /// product, so each element of the output needs just one of the block's.
-    fn epilogue(
+    pub fn epilogue(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
@@ -311,15 +312,15 @@ impl Product {
 }
 
 /// What one call of the tile kernel computes.
-struct Block {
+pub(super) struct Block {
     /// Which product of the batch.
-    item: Dim,
-    rows: LoopRange,
-    columns: LoopRange,
+    pub item: Dim,
+    pub rows: LoopRange,
+    pub columns: LoopRange,
     /// The left operand, or the scratch memory in which its rows are staged.
-    left: Buffer,
+    pub left: Buffer,
     /// Where the rows are in that.
-    offsets: Buffer,
+    pub offsets: Buffer,
     /// Scratch memory for the sums, with a row stride of [`BLOCK_COLUMNS`].
-    results: Buffer,
+    pub results: Buffer,
 }

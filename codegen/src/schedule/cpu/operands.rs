@@ -131,6 +131,7 @@ impl Panels {
             taps: k.index(Dim::ONE),
             depth: k.index(self.rows),
             upcoming: Vec::new(),
+            more: Vec::new(),
         };
         k.push(Statement::Tile(call.into()));
     }

@@ -158,6 +158,7 @@ impl Convolution<'_> {
                                 taps: k.index(Dim::ONE),
                                 depth: k.index(channels),
                                 upcoming: Vec::new(),
+                                more: Vec::new(),
                             };
                             k.push(Statement::Tile(call.into()));
                         });
@@ -337,6 +338,7 @@ impl Convolution<'_> {
                     taps: k.index(tap_count),
                     depth: k.index(channels),
                     upcoming: Vec::new(),
+                    more: Vec::new(),
                 };
                 k.push(Statement::Tile(call.into()));
             });
