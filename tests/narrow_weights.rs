@@ -1,4 +1,4 @@
-//! Weights that are stored as `f16` or `i8`, and quantised products that stay in bytes.
+//! Weights that are stored as `f16`, `i8` or 4 bits, and quantised products that stay in bytes.
 
 mod support;
 
@@ -10,7 +10,7 @@ use pdc_compiler::{Options, Source, WeightFormat};
 use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
 use support::{Feed, assert_agrees, base, difference, feed, parse};
 
-const FORMATS: [WeightFormat; 2] = [WeightFormat::F16, WeightFormat::Int8];
+const FORMATS: [WeightFormat; 3] = [WeightFormat::F16, WeightFormat::Int8, WeightFormat::Int4];
 
 /// Parses statements, and makes a constant of the input `w`.
 fn with_weights(statements: &str, mut element: impl FnMut(usize) -> Scalar) -> Program {
@@ -86,6 +86,41 @@ fn each_kind_of_weight_shrinks_and_changes_results_a_little() {
 }
 
 #[test]
+fn matrices_and_tables_go_to_4_bits_at_any_magnitude() {
+    for (x, w, statements, magnitude) in [
+        ("f32[n, 125]", "f32[125, 160]", "%y = matmul %x, %w", 1.0),
+        ("f32[n, 128]", "f32[160, 128]", "%t = transpose %w, [1, 0]; %y = matmul %x, %t", 1e-9),
+        ("f32[128, n]", "f32[160, 128]", "%y = matmul %w, %x", 1e9),
+        ("i64[n]", "f32[160, 125]", "%y = gather %w, %x, axis=0", 1.0),
+    ] {
+        let mut random = Rng::with_seed(0);
+        let element = |_| ((random.f64() - 0.5) * magnitude).into();
+        let program = with_weights(&layer(x, w, statements), element);
+        let source = narrowed(&program, WeightFormat::Int4);
+        let [weight] = source.narrowed_weights() else { panic!("{w}") };
+        // Evenly spread weights are off by about a 16th of their norm.
+        assert!((0.055..0.07).contains(&weight.error.unwrap()), "{w}: {weight:?}");
+        assert!(weight.bytes_after * 6 < weight.bytes_before, "{w}: {weight:?}");
+        let model = source.compile().unwrap().model().unwrap();
+        assert!(model.weight_bytes() * 6 < weight.bytes_before, "{w}");
+
+        let feed = feed(&program, &[("n", 7)]);
+        let rounded = interpret(source.program(), &feed);
+        assert_eq!(difference(&rounded, &interpret(&program, &feed), 1.1 * magnitude), None, "{w}");
+        let found = support::run(&mut model.session(), &feed).unwrap().remove(0);
+        assert_eq!(difference(&found, &rounded, 0.08 * magnitude), None, "{w}");
+    }
+}
+
+#[test]
+fn convolutions_get_8_bits_where_4_are_asked_for() {
+    let statements = layer("f32[n, 5, 80]", "f32[3, 80, 32]", "%y = conv %x, %w");
+    let program = with_weights(&statements, |at| (at as f64).sin().into());
+    let [four, eight] = [WeightFormat::Int4, WeightFormat::Int8].map(|it| narrowed(&program, it));
+    assert_eq!(four.narrowed_weights(), eight.narrowed_weights());
+}
+
+#[test]
 fn each_output_channel_has_its_own_scale() {
     // Column `j` is a multiple of `j / 64` of up to 127 times, so 8 bits hold it exactly.
     let element = |at: usize| ((at / 64 * 2 + 1) as f64 * (at % 64) as f64 / 64.0).into();
@@ -112,13 +147,14 @@ fn a_model_in_f16_sums_its_steps_in_f32() {
 fn a_weight_that_the_format_cannot_hold_stays_and_is_reported() {
     let statements = layer("f32[1, 64]", "f32[64, 64]", "%y = matmul %x, %w");
     for (odd_one, fits) in
-        [(1e5, [false, true]), (f64::NEG_INFINITY, [false; 2]), (f64::NAN, [false; 2])]
+        [(1e5, [false, true, true]), (f64::NEG_INFINITY, [false; 3]), (f64::NAN, [false; 3])]
     {
         let program = with_weights(&statements, |at| if at == 9 { odd_one } else { 0.5 }.into());
         for (format, fits) in FORMATS.into_iter().zip(fits) {
             let source = narrowed(&program, format);
             assert_eq!(source.narrowed_weights()[0].error.is_some(), fits, "{odd_one} {format:?}");
-            assert_eq!(text::print(source.program()).contains("barrier"), fits);
+            let printed = text::print(source.program());
+            assert_eq!(printed.contains("barrier") || printed.contains("dequantize"), fits);
         }
     }
 }

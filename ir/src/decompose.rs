@@ -64,6 +64,10 @@ impl Builder {
             (Op::WinogradConv { conv, axes, outputs }, &[x, panels, ..]) => {
                 return self.decompose(&direct_form(conv, axes, *outputs), &[x, panels]);
             }
+            (&Op::BlockMatMul(weights), &[a, ref stored @ ..]) => {
+                self.define_block_matmul(weights, a, stored)?
+            }
+            (&Op::RoundGroups { group }, &[x]) => self.define_round_groups(group, x)?,
             (Op::Conv(conv), &[x, filter]) => self.conv_as_matmul(conv, x, filter)?,
             (Op::MatMul, &[a, b]) => self.matmul_as_sum(a, b)?,
             _ => return Ok(None),

@@ -2,6 +2,7 @@
 
 use pdc_format::abi::Tile;
 
+use crate::blockwise::records_type;
 use crate::error::ensure;
 use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
 use crate::quantization::unpacked_type;
@@ -178,6 +179,10 @@ impl Op {
                 is_kernel(kernel, Tile::product(a.dtype, panels.dtype), [a, panels])?;
                 result
             }
+            (Op::BlockMatMul(weights), [a, codes, parameters @ ..]) => {
+                weights.product_type(a, codes, parameters)?
+            }
+            (&Op::RoundGroups { group }, [x]) => records_type(group, x)?,
             (Op::WinogradConv { conv, axes, outputs }, [x, panels, points, is_suitable]) => {
                 let taps: Vec<usize> = axes.iter().map(|axis| axis.taps()).collect();
                 ensure!(conv.suits_winograd(&taps), Type, "{name} does not take these windows");

@@ -16,6 +16,7 @@
 //! # Ok::<(), pdc_ir::Error>(())
 //! ```
 
+mod blockwise;
 mod builder;
 mod collective;
 mod condition;
@@ -44,6 +45,7 @@ pub mod text;
 mod types;
 mod verify;
 
+pub use blockwise::BlockWeights;
 pub use builder::{Builder, MAX_NESTING, Spread};
 pub use collective::Collective;
 pub use condition::Condition;

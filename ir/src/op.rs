@@ -4,8 +4,8 @@ use pdc_format::abi::Tile;
 
 use crate::custom::Custom;
 use crate::{
-    Code, Collective, Condition, Conv, DType, Dim, Quantization, Region, Scalar, Symbol, Tensor,
-    Type, WinogradAxis,
+    BlockWeights, Code, Collective, Condition, Conv, DType, Dim, Quantization, Region, Scalar,
+    Symbol, Tensor, Type, WinogradAxis,
 };
 
 /// Declares an enum whose variants have a name in the text form.
@@ -306,6 +306,12 @@ pub enum Op {
     /// same weights, as the `winograd` pass transforms them. Only a schedule reads those: the
     /// interpreter computes the `PackedConv`.
     WinogradConv { conv: Conv, axes: Vec<WinogradAxis>, outputs: usize },
+    /// `(a, codes, scales, zeros?)`: `MatMul` by a matrix in [blocks](pdc_format::blocks). `a` is
+    /// `f32`, or what `RoundGroups` has made of that.
+    BlockMatMul(BlockWeights),
+    /// Rounds each `group` of `f32` along the last axis to 8 bits, and gives its
+    /// [record](pdc_format::blocks) of `u32` along a new one.
+    RoundGroups { group: usize },
 
     /// `()`, no result: fails the run unless a condition on sizes holds.
     Require(Box<Requirement>),
@@ -393,6 +399,8 @@ impl Op {
             | Op::StopGradient
             | Op::Barrier
             | Op::PackedMatMul { .. }
+            | Op::BlockMatMul(_)
+            | Op::RoundGroups { .. }
             | Op::PackedConv { .. }
             | Op::WinogradConv { .. } => OpClass::Composite,
             Op::Require(_) | Op::Bind(_) | Op::RandomKey | Op::Collective(_) | Op::Custom(_) => {
@@ -446,6 +454,8 @@ impl Op {
             Op::PackedMatMul { .. } => "packed_matmul",
             Op::PackedConv { .. } => "packed_conv",
             Op::WinogradConv { .. } => "winograd_conv",
+            Op::BlockMatMul(_) => "block_matmul",
+            Op::RoundGroups { .. } => "round_groups",
             Op::Require(_) => "require",
             Op::Bind(_) => "bind",
             Op::RandomKey => "random_key",
@@ -459,7 +469,13 @@ impl Op {
 
     /// Whether it is a product by weights that are laid out for the CPU's tile kernels.
     pub fn is_packed(&self) -> bool {
-        matches!(self, Op::PackedMatMul { .. } | Op::PackedConv { .. } | Op::WinogradConv { .. })
+        matches!(
+            self,
+            Op::BlockMatMul(_)
+                | Op::PackedMatMul { .. }
+                | Op::PackedConv { .. }
+                | Op::WinogradConv { .. }
+        )
     }
 
     /// Whether it is a matrix product or a convolution, packed or not.

@@ -46,6 +46,11 @@ pub(super) enum Part<'a> {
         op: ReduceOp,
         axis: usize,
     },
+    /// Rounds the left operand of products by weights in blocks.
+    Rounding {
+        root: &'a Node,
+        group: usize,
+    },
     Sort {
         root: &'a Node,
         axis: usize,
@@ -88,6 +93,7 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
             vec![copy(root.operands[0]), Part::Scatter { root, axis, combine }]
         }
         Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
+        Op::RoundGroups { group } => vec![Part::Rounding { root, group }],
         Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
         Op::Attention { scale }
         | Op::GuardedAttention { scale }

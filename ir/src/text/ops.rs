@@ -7,8 +7,8 @@ use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
 use crate::{
-    BinaryOp, Collective, CompareOp, Conv, Dim, Granularity, Op, Quantization, Requirement, Span,
-    Type, UnaryOp, Window, WinogradAxis,
+    BinaryOp, BlockWeights, Collective, CompareOp, Conv, Dim, Granularity, Op, Quantization,
+    Requirement, Span, Type, UnaryOp, Window, WinogradAxis,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -66,6 +66,11 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put("count", count);
         }
         Op::MayQuantize { block } => out.put("block", block),
+        Op::BlockMatMul(weights) => {
+            out.put("bits", &weights.bits);
+            out.put("block", &weights.block);
+        }
+        Op::RoundGroups { group } => out.put("group", group),
         Op::PackedMatMul { kernel, .. } => out.put("kernel", kernel),
         Op::PackedConv { conv, taps, kernel, .. } => {
             out.put("taps", taps);
@@ -169,6 +174,12 @@ pub(super) fn read_op<'s>(
         "may_quantize" => Op::MayQuantize { block: given.required("block")? },
         "stop_gradient" => Op::StopGradient,
         "barrier" => Op::Barrier,
+        "block_matmul" => Op::BlockMatMul(BlockWeights {
+            bits: given.required("bits")?,
+            block: given.required("block")?,
+            columns: last_size()?.as_size().unwrap_or(0),
+        }),
+        "round_groups" => Op::RoundGroups { group: given.required("group")? },
         "packed_matmul" => Op::PackedMatMul {
             columns: last_size()?,
             kernel: read_kernel(given, operands, |x, panels| Tile::product(x.dtype, panels.dtype))?,

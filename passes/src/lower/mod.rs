@@ -3,3 +3,4 @@
 pub(crate) mod cpu;
 pub(crate) mod decompose;
 pub(crate) mod gpu;
+pub(crate) mod widen_weights;

@@ -6,11 +6,13 @@ use crate::canonical::{
     simplify, sink, specialise, widen_halves,
 };
 use crate::fuse::{self, join, order_kernels, outline};
-use crate::lower::cpu::{multiply_bytes, pack_weights, winograd};
-use crate::lower::decompose;
+use crate::lower::cpu::{
+    keep_halves, multiply_blocks, multiply_bytes, pack_weights, share_tables, winograd,
+};
 use crate::lower::gpu::{
     fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
 };
+use crate::lower::{decompose, widen_weights};
 use crate::processor::{CpuTarget, Processor};
 
 pub(super) const INFER_SHAPES: Pass = Pass {
@@ -110,6 +112,30 @@ pub(super) const MULTIPLY_BYTES: Pass = Pass {
         }
         _ => Ok(graph.clone()),
     },
+};
+pub(super) const KEEP_HALVES: Pass = Pass {
+    name: "keep-halves",
+    summary: "keeps f16 weights in 16 bits on a CPU",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, keep_halves::run),
+};
+pub(super) const MULTIPLY_BLOCKS: Pass = Pass {
+    name: "multiply-blocks",
+    summary: "hands products by 2-, 4- and 8-bit weights to a CPU's tile kernels, as codes",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, multiply_blocks::run),
+};
+pub(super) const WIDEN_WEIGHTS: Pass = Pass {
+    name: "widen-weights",
+    summary: "multiplies floats by 8-bit weights as they are stored, and scales the result",
+    optional: true,
+    transform: |graph, _| widen_weights::run(graph),
+};
+pub(super) const SHARE_TABLES: Pass = Pass {
+    name: "share-tables",
+    summary: "looks a table up in the packed weights of a CPU's product, if those are the same",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, share_tables::run),
 };
 pub(super) const PACK_WEIGHTS: Pass = Pass {
     name: "pack-weights",

@@ -24,7 +24,7 @@ const SHAPES: Phase = &[&[INFER_SHAPES, SPECIALISE, FOLD_SHAPES, SIMPLIFY], CLEA
 const CANONICALISE: Phase = &[
     &[SINK, FOLD_POSITIONS, RECOGNISE, ASSIGN_LAYOUT],
     // Before any constant folds, so that a chain of constants rounds as any other does.
-    &[WIDEN_HALVES, DCE],
+    &[WIDEN_HALVES, DCE, KEEP_HALVES],
     &[SIMPLIFY, FOLD_CONSTANTS],
     CLEAN_UP,
     // It needs folded weights with one user, and products that have not been lowered yet.
@@ -34,6 +34,8 @@ const CANONICALISE: Phase = &[
 /// Hands products and convolutions to a CPU's tile kernels. Each lowering takes only those that
 /// the earlier ones left, so the most general comes last.
 const LOWER_FOR_CPU: Phase = &[
+    // The second runs for a GPU as well.
+    &[MULTIPLY_BLOCKS, WIDEN_WEIGHTS],
     &[WINOGRAD],
     // These two run for a GPU as well.
     &[DCE, FOLD_CONSTANTS],
@@ -45,7 +47,7 @@ const DECOMPOSITION: Phase = &[
     &[DECOMPOSE, SIMPLIFY],
     CLEAN_UP,
     // Packing is made of ordinary ops, so this is where constant weights are packed.
-    &[FOLD_CONSTANTS],
+    &[FOLD_CONSTANTS, SHARE_TABLES],
     CLEAN_UP,
 ];
 

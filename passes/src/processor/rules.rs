@@ -43,6 +43,7 @@ impl Processor {
                 Processor::Cpu(_),
                 Op::MatMul | Op::Attention { .. } | Op::SegmentAttention { .. },
             ) => result.dtype == DType::F32,
+            (Processor::Cpu(_), Op::RoundGroups { .. }) => true,
             (Processor::Gpu(_), Op::Conv(_)) => true,
             // A product with one column reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu(_), Op::MatMul) => {
@@ -71,6 +72,7 @@ impl Processor {
             | Op::Concat { .. }
             | Op::Scatter { .. }
             | Op::Scan { .. }
+            | Op::RoundGroups { .. }
             | Op::ArgSort { .. } => FusionClass::Root,
             _ if op.is_attention() => FusionClass::Root,
             _ => return None,

@@ -14,6 +14,8 @@ enum WeightFormatName {
     F16,
     /// A quarter of the size, with a scale for each output channel
     Int8,
+    /// A seventh of the size, with a scale for each 32 weights
+    Int4,
 }
 
 #[derive(Args, Default)]
@@ -50,6 +52,7 @@ impl Rewriting {
         options.weights = self.weights.map(|name| match name {
             WeightFormatName::F16 => WeightFormat::F16,
             WeightFormatName::Int8 => WeightFormat::Int8,
+            WeightFormatName::Int4 => WeightFormat::Int4,
         });
     }
 }

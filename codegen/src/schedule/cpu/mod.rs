@@ -7,16 +7,19 @@
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
 //! | [`unpacked`] | products whose right operand is new in each run |
 //! | [`operands`] | the blocks of their operands that products stage |
+//! | [`blocks`], [`rounding`] | products by weights in blocks, and their 8-bit activations |
 //! | [`winograd`] | convolutions with fewer multiplications |
 //! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
 //! | [`serial`] | scans, scatters and sorts |
 //! | [`totals`] | the least and greatest elements of whole tensors |
 
 mod attention;
+mod blocks;
 mod contraction;
 mod decoding;
 mod map;
 mod operands;
+mod rounding;
 mod serial;
 mod softmax;
 mod totals;
@@ -82,6 +85,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
                 winograd::schedule(body, widths, node, &conv.windows, axes)
             }
             Op::MatMul => return unpacked::schedule(body, widths, node),
+            &Op::BlockMatMul(weights) => blocks::schedule(body, widths, node, weights),
             _ => contraction::schedule(body, widths, node),
         },
         Part::Attention { root, scale } if matches!(root.op, Op::SegmentAttention { .. }) => {
@@ -92,6 +96,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
             return decoding::or_else(body, widths, root, scale, general);
         }
         Part::Scatter { root, axis, combine } => serial::scatter(body, widths, root, axis, combine),
+        Part::Rounding { root, group } => rounding::schedule(body, widths, root, group),
         Part::Scan { root, op, axis } => serial::scan(body, widths, root, op, axis),
         Part::Sort { root, axis, descending } => {
             serial::arg_sort(body, widths, root, axis, descending)

@@ -62,6 +62,7 @@ pub(super) fn schedule(
         Part::Product(node) => return product::schedule(body, weights, node, target),
         Part::Attention { root, scale } => return attention::schedule(body, root, scale, target),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
+        Part::Rounding { .. } => unreachable!("only a CPU has tile kernels"),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),
         Part::Sort { root, axis, descending } => sort::arg_sort(body, root, axis, descending),
     }]

@@ -3,7 +3,7 @@
 mod quick;
 mod worth;
 
-use pdc_ir::{Graph, Node, Result, Rewriter, Tensor, Value};
+use pdc_ir::{Graph, Node, Op, OpClass, Result, Rewriter, Tensor, Value};
 
 use crate::rebuild::copy;
 pub(crate) use quick::evaluate;
@@ -28,6 +28,18 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
         folder.release(&node.operands);
     }
     Ok(folder.rewriter.finish())
+}
+
+/// The elements of a value that is a constant, or is a view, a cast or an unpacking of one.
+pub(crate) fn viewed_constant(graph: &Graph, value: Value) -> Option<Tensor> {
+    let node = graph.producer(value)?;
+    match &node.op {
+        Op::Constant(tensor) => Some(tensor.clone()),
+        op if op.class() == OpClass::View || matches!(op, Op::Unpack { .. } | Op::Cast(_)) => {
+            evaluate(op, &[viewed_constant(graph, node.operands[0])?]).ok()
+        }
+        _ => None,
+    }
 }
 
 /// When a value is needed.

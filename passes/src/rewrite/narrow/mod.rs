@@ -1,17 +1,19 @@
 //! Stores weights in fewer bits. That changes results, so it is no pass, and runs only on request.
 //!
-//! A weight becomes `cast(barrier(narrow))`, and its scales multiply the product's result. The
-//! barrier keeps the cast from folding, so any backend can run that; a CPU's tile kernels take the
-//! narrow constant itself.
+//! A weight becomes `dequantize(codes, ..)`, as in a model that was quantised elsewhere, or for
+//! `f16`, `cast(barrier(narrow))`. The barrier keeps the cast from folding.
 
 mod rounding;
 
 use std::collections::HashMap;
 
-use pdc_ir::{Builder, DType, Graph, Node, Op, Origin, Program, Result, Rewriter, Tensor, Value};
+use pdc_ir::{
+    Builder, Code, DType, Graph, Node, Op, Origin, Program, Quantization, Result, Rewriter, Tensor,
+    Value,
+};
 
 use crate::canonical::{dce, fold_constants};
-use rounding::{Channels, Rounded};
+use rounding::{BLOCK, Channels, Rounded, Stored};
 
 /// A smaller weight stays as it is: it would save next to nothing.
 const FEW_ELEMENTS: usize = 4096;
@@ -19,7 +21,7 @@ const FEW_ELEMENTS: usize = 4096;
 /// So does one with fewer elements than this for each channel, whose scales would undo the saving.
 const SHORT_CHANNEL: usize = 16;
 
-/// How weights are stored. Arithmetic is in `f32` either way.
+/// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WeightFormat {
@@ -27,6 +29,9 @@ pub enum WeightFormat {
     F16,
     /// Each is a whole multiple, from -127 to 127, of its output channel's scale.
     Int8,
+    /// Each is a whole multiple, from -8 to 7, of a scale that 32 share. A product may round its
+    /// other operand to 8 bits. Convolutions and batches of matrices get [`Int8`](Self::Int8).
+    Int4,
 }
 
 /// What became of one weight.
@@ -97,6 +102,14 @@ fn weight_of(b: &Builder, op: &Op, operands: &[Value]) -> Option<(usize, Channel
     }
 }
 
+/// What signed codes stand for, in `f32`.
+fn dequantized(b: &mut Builder, codes: Value, scales: Tensor, form: Quantization) -> Result<Value> {
+    let scales = b.constant(scales);
+    let scales = b.cast(scales, DType::F32)?;
+    let zeros = b.full(&b.ty(scales).with_dtype(DType::I8), 0)?;
+    b.dequantize(codes, scales, zeros, form)
+}
+
 impl Narrower {
     fn rewrite(
         &mut self,
@@ -107,40 +120,66 @@ impl Narrower {
         let Some((position, channels)) = weight_of(b, &node.op, operands) else { return Ok(None) };
         let weight = b.graph().constant(operands[position]).expect("a weight is a constant");
         let dtype = weight.dtype();
-        let Some(Rounded { elements, scales, .. }) = self.round(weight, channels, node) else {
+        let is_matrix = weight.shape().len() == 2 && !matches!(node.op, Op::Conv(_));
+        let format = match self.format {
+            WeightFormat::Int4 if !is_matrix => WeightFormat::Int8,
+            format => format,
+        };
+        let Some(Rounded { stored, .. }) = self.round(weight, channels, format, node) else {
             return Ok(None);
         };
-        let narrow = b.constant(elements);
-        let other = operands[1 - position];
-        let mut scales = scales.map(|scales| b.constant(scales));
-
-        let mut result = if let Op::Gather { .. } = node.op {
-            let mut pick = |table| b.apply(node.op.clone(), &[table, other]);
-            scales = scales.map(&mut pick).transpose()?;
-            let rows = pick(narrow)?;
-            b.cast(rows, DType::F32)?
-        } else {
-            let unfolded = b.apply(Op::Barrier, &[narrow])?;
-            let mut factors = [b.cast(other, DType::F32)?; 2];
-            factors[position] = b.cast(unfolded, DType::F32)?;
-            b.apply(node.op.clone(), &factors)?
-        };
-        if let Some(scales) = scales {
-            result = b.mul(result, scales)?;
+        let mut operands = operands.to_vec();
+        if !matches!(node.op, Op::Gather { .. }) {
+            operands[1 - position] = b.cast(operands[1 - position], DType::F32)?;
         }
+        operands[position] = match stored {
+            Stored::Halves(halves) => {
+                let halves = b.constant(halves);
+                if let Op::Gather { .. } = node.op {
+                    let rows = b.apply(node.op.clone(), &[halves, operands[1]])?;
+                    return b.cast(rows, dtype).map(Some);
+                }
+                let unfolded = b.apply(Op::Barrier, &[halves])?;
+                b.cast(unfolded, DType::F32)?
+            }
+            Stored::Bytes { codes, scales, granularity } => {
+                let codes = b.constant(codes);
+                dequantized(b, codes, scales, Quantization { code: Code::I8, granularity })?
+            }
+            Stored::Nibbles { bytes, scales } => {
+                let bytes = b.constant(bytes);
+                let codes = b.unpack_codes(bytes, Code::I4, channels.length)?;
+                let rows =
+                    dequantized(b, codes, scales, Quantization::per_block(Code::I4, 1, BLOCK))?;
+                if position == 0 {
+                    rows
+                } else {
+                    operands[0] = b.apply(Op::MayQuantize { block: BLOCK }, &operands[..1])?;
+                    b.transpose(rows, &[1, 0])?
+                }
+            }
+        };
+        let result = b.apply(node.op.clone(), &operands)?;
         b.cast(result, dtype).map(Some)
     }
 
-    fn round(&mut self, weight: &Tensor, channels: Channels, user: &Node) -> Option<Rounded> {
+    fn round(
+        &mut self,
+        weight: &Tensor,
+        channels: Channels,
+        format: WeightFormat,
+        user: &Node,
+    ) -> Option<Rounded> {
         let is_float = weight.dtype() == DType::F32 || weight.dtype().is_half();
         if !is_float || weight.count() < FEW_ELEMENTS || channels.length < SHORT_CHANNEL {
             return None;
         }
         let entry = self.rounded.entry((weight.clone(), channels));
         let rounded = entry.or_insert_with(|| {
-            let rounded = match self.format {
+            let rounded = match format {
                 WeightFormat::F16 => rounding::to_f16(weight),
                 WeightFormat::Int8 => rounding::to_int8(weight, channels),
+                WeightFormat::Int4 => rounding::to_int4(weight, channels),
             };
             let bytes_before = weight.bytes().len();
             self.report.push(NarrowedWeight {

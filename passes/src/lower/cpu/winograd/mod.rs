@@ -39,12 +39,23 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             // Whoever asks for small weights does not want them transformed into larger ones.
             return Ok(None);
         }
-        let model = CostModel::of(b, conv, filter, result, is_constant[node.operands[1].index()]);
-        let Some(axes) = model.and_then(|model| model.best()) else { return Ok(None) };
+        let axes = tiling(b, conv, filter, result, is_constant[node.operands[1].index()]);
+        let Some(axes) = axes else { return Ok(None) };
         // The method would make an exact count inexact, and NaN of an infinity.
         let Some(is_suitable) = learned_flag(b, filter, MAX_WEIGHT)? else { return Ok(None) };
         winograd_conv(b, x, filter, is_suitable, conv.clone(), axes).map(Some)
     })
+}
+
+/// The tiles for a convolution with a result of this shape, if any make it faster.
+pub(super) fn tiling(
+    b: &Builder,
+    conv: &Conv,
+    filter: Value,
+    result: &[Dim],
+    has_constant_weights: bool,
+) -> Option<Vec<WinogradAxis>> {
+    CostModel::of(b, conv, filter, result, has_constant_weights)?.best()
 }
 
 /// Builds the op. The filter's transform is ordinary ops, so it folds if the filter is constant.
@@ -82,7 +93,7 @@ fn winograd_conv(
 }
 
 /// For each value, whether it depends on constants alone.
-fn constant_values(graph: &Graph) -> Vec<bool> {
+pub(super) fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut is_constant = vec![false; graph.value_count()];
     for node in graph.nodes() {
         let is_closed = node.operands.iter().all(|operand| is_constant[operand.index()]);

@@ -1,0 +1,142 @@
+//! Matrix products by weights in [blocks](pdc_format::blocks).
+//!
+//! ```text
+//! parallel for block of rows, block of columns:
+//!     results = left[rows] . weights[columns]             (tile kernel)
+//!     for row, column in block:
+//!         output[row, column] = epilogue(results[row, column])
+//! ```
+//!
+//! The epilogue is that of [`contraction`](super::contraction). A thread gets consecutive tasks, so
+//! what the tile kernel prefetches past the end of one block is the start of its next.
+
+use std::mem::offset_of;
+
+use pdc_format::abi::{PANEL, Tile};
+use pdc_format::blocks::BlockCall;
+use pdc_ir::{BlockWeights, DType, Dim, Graph, Node, Value};
+use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
+
+use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE, even_block_rows};
+use super::{Widths, parallel_for};
+use crate::kernel::{KernelBuilder, Statement, TileField, TileProduct, Word};
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::loops::LoopRange;
+use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
+
+/// The most rows in a block. The weights are unpacked once for so many.
+const MAX_BLOCK_ROWS: i64 = 144;
+
+/// A matrix of few columns has lower blocks, to make more tasks, but none lower than this.
+const MIN_BLOCK_ROWS: i64 = 48;
+
+/// The tasks that the most rows of one block should make.
+const TARGET_TASKS: i64 = 16;
+
+/// About how many times as fast a product of rounded activations is.
+const ROUNDED_SPEED: i64 = 2;
+
+pub(super) fn schedule(
+    body: &Graph,
+    widths: Widths,
+    node: &Node,
+    weights: BlockWeights,
+) -> Scheduled {
+    let a = body.ty(node.operands[0]);
+    let (rows, depth) = weights.rows_and_depth(a).expect("the type rule has found them");
+    let rows: Dim = rows.iter().product();
+    let columns = Dim::from(weights.columns);
+    let (tile, speed) = match a.dtype {
+        DType::F32 => (Tile::ProductF32Blocks, MULTIPLY_ADDS_PER_CYCLE),
+        _ => (Tile::ProductRoundedBlocks, MULTIPLY_ADDS_PER_CYCLE * ROUNDED_SPEED),
+    };
+    let product = Product {
+        tile,
+        batch: Dim::ONE,
+        rows,
+        columns,
+        taps: Dim::ONE,
+        depth: depth.into(),
+        batch_stride: Dim::ZERO,
+        windows: None,
+    };
+    launch("matmul", body, |k, evaluator| {
+        let column_blocks = columns.ceil_div(BLOCK_COLUMNS);
+        let max_rows =
+            (column_blocks * (MAX_BLOCK_ROWS / TARGET_TASKS)).ceil_div(ROW_MULTIPLE) * ROW_MULTIPLE;
+        let max_rows = max_rows.max(MIN_BLOCK_ROWS).min(MAX_BLOCK_ROWS);
+        let block_rows = even_block_rows(rows, max_rows);
+        let results = k.scratch(DType::F32, max_rows * BLOCK_COLUMNS);
+        let grid = [rows.ceil_div(block_rows), column_blocks];
+        let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
+            let block = Block {
+                item: Dim::ZERO,
+                rows: LoopRange::piece(rows, block_rows, row_block),
+                columns: LoopRange::piece(columns, BLOCK_COLUMNS.into(), column_block),
+                left: evaluator.input(k, node.operands[0]),
+                // The tile kernel reads none.
+                offsets: results,
+                results,
+            };
+            multiply(k, evaluator, node, weights, &product, &block);
+            product.epilogue(k, evaluator, node, &block, widths.map);
+        });
+        // With few rows the time goes to loading the weights.
+        let cycles = (rows.max(ROW_MULTIPLE) * columns * depth).floor_div(speed)
+            + (rows * columns * element_work(body)).floor_div(WORK_PER_CYCLE);
+        Cost { tasks, cycles, flops: rows * columns * depth * 2 }
+    })
+}
+
+/// Calls the tile kernel for one block.
+fn multiply(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    node: &Node,
+    weights: BlockWeights,
+    product: &Product,
+    block: &Block,
+) {
+    let body = evaluator.body;
+    let upcoming = product.upcoming(k, evaluator, node, block);
+    // The address of an element of an operand, of which so many last axes make one step.
+    let mut address = |k: &mut KernelBuilder, operand: Value, axes: usize, step: Dim| {
+        let stride: Dim = body.shape(operand).iter().rev().take(axes).product();
+        (evaluator.input(k, operand), k.index(step * stride))
+    };
+    let panel = block.columns.start.floor_div(PANEL);
+    let parameters = &node.operands[2..];
+    let format = weights.format(&body.types(parameters)).expect("the type rule has checked it");
+
+    let mut more = Vec::new();
+    let places =
+        [("scales", offset_of!(BlockCall, scales)), ("zeros", offset_of!(BlockCall, zeros))];
+    for ((name, offset), &parameter) in places.into_iter().zip(parameters) {
+        let (buffer, start) = address(k, parameter, 2, panel);
+        more.push(TileField { name, offset, word: Word::Element(buffer, start) });
+    }
+    for (name, offset, number) in [
+        ("bits", offset_of!(BlockCall, format.bits), format.bits),
+        ("block", offset_of!(BlockCall, format.block), format.block),
+        ("scale_bytes", offset_of!(BlockCall, format.scale_bytes), format.scale_bytes),
+        ("zero_bytes", offset_of!(BlockCall, format.zero_bytes), format.zero_bytes),
+    ] {
+        more.push(TileField { name, offset, word: Word::Number(k.index(number.into())) });
+    }
+    let row_axes = if product.tile == Tile::ProductF32Blocks { 1 } else { 2 };
+    let call = TileProduct {
+        tile: product.tile,
+        a: address(k, node.operands[0], row_axes, block.rows.start),
+        offsets: block.offsets,
+        b: address(k, node.operands[1], 3, panel),
+        c: (block.results, k.index(Dim::ZERO)),
+        c_stride: k.index(BLOCK_COLUMNS.into()),
+        rows: k.index(block.rows.len()),
+        columns: k.index(block.columns.len()),
+        taps: k.index(Dim::ONE),
+        depth: k.index(product.depth),
+        upcoming,
+        more,
+    };
+    k.push(Statement::Tile(call.into()));
+}
