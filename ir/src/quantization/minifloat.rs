@@ -84,11 +84,15 @@ impl Minifloat {
 
         let sign_bit = f64::from(self.sign_bit());
         let mut is_negative = of(b.apply(Op::Bitcast(DType::I32), &[x])?).less(0.0);
-        let mut not_a_number = sign_bit - 1.0;
         if self.specials == Specials::NegativeZeroIsNan {
             is_negative = is_negative & of(unsigned).greater(0.0);
-            not_a_number = sign_bit;
         }
+        let not_a_number = match self.specials {
+            Specials::TopIsNan => sign_bit - 1.0,
+            Specials::Ieee => sign_bit - 2.0,
+            // With no NaN to give, ONNX's tests expect negative zero.
+            Specials::NegativeZeroIsNan | Specials::None => sign_bit,
+        };
         let signed = is_negative.select(of(unsigned) + sign_bit, unsigned);
         of(is_number).select(signed, not_a_number).cast(DType::U8).build(b)
     }
