@@ -14,4 +14,5 @@ pub(crate) mod recognise;
 pub(crate) mod simplify;
 pub(crate) mod sink;
 pub(crate) mod specialise;
+pub(crate) mod straight_through;
 pub(crate) mod widen_halves;

@@ -3,7 +3,7 @@
 use super::Pass;
 use crate::canonical::{
     assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
-    simplify, sink, specialise, widen_halves,
+    simplify, sink, specialise, straight_through, widen_halves,
 };
 use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{
@@ -77,6 +77,12 @@ pub(super) const RECOGNISE: Pass = Pass {
     summary: "finds layer norm, softmax, GELU and attention in their formulas",
     optional: true,
     transform: |graph, context| recognise::run(graph, context.processor),
+};
+pub(super) const STRAIGHT_THROUGH: Pass = Pass {
+    name: "straight-through",
+    summary: "removes the arithmetic that takes a gradient past a quantisation",
+    optional: true,
+    transform: |graph, _| straight_through::run(graph),
 };
 pub(super) const ASSIGN_LAYOUT: Pass = Pass {
     name: "assign-layout",

@@ -22,7 +22,7 @@ const SHAPES: Phase = &[&[INFER_SHAPES, SPECIALISE, FOLD_SHAPES, SIMPLIFY], CLEA
 
 /// Brings the graph to one form, however its exporter spelled it.
 const CANONICALISE: Phase = &[
-    &[SINK, FOLD_POSITIONS, RECOGNISE, ASSIGN_LAYOUT],
+    &[SINK, FOLD_POSITIONS, RECOGNISE, STRAIGHT_THROUGH, ASSIGN_LAYOUT],
     // Before any constant folds, so that a chain of constants rounds as any other does.
     &[WIDEN_HALVES, DCE, KEEP_HALVES],
     &[SIMPLIFY, FOLD_CONSTANTS],

@@ -1,8 +1,11 @@
-//! What PaddleSlim puts around quantised layers. The steps stay floats, as they do in Paddle.
+//! What PaddleSlim puts around quantised layers.
+//!
+//! Paddle holds steps in floats. Here those of 8 bits or fewer are a cast of bytes, which the
+//! operators that dequantise see through. So a layer between them has the form of any quantised one.
 
-use pdc_ir::formula::{Formula, of};
-use pdc_ir::{Builder, ReduceOp, Result, Value};
-use pdc_ops::quantize::per_axis;
+use pdc_ir::formula::of;
+use pdc_ir::{Builder, Code, DType, Op, ReduceOp, Result, Value};
+use pdc_ops::quantize::{Scaling, per_axis};
 use pdc_ops::tensor::flatten;
 
 use crate::paddle::invalid;
@@ -14,13 +17,13 @@ const INFERENCE_ONLY: &str = "As at inference only.";
 
 pub const OPERATORS: &[Operator] = &[
     one("quantize_linear", LINEAR, |b, n| match stored_scale(b, n)? {
-        Some(scale) => steps(n, scale, 0)?.build(b),
+        Some(scale) => steps(b, n, scale, 0),
         None => n.x(),
     })
     .ignoring("qmin qmax round_type moving_rate is_test=1")
     .with_note(INFERENCE_ONLY),
     one("dequantize_linear", LINEAR, |b, n| match stored_scale(b, n)? {
-        Some(scale) => (of(n.x()?).cast(b.dtype(scale)) * scale / greatest_step(n)?).build(b),
+        Some(scale) => dequantize(b, n.x()?, scale, greatest_step(n)?),
         None => n.x(),
     })
     .ignoring("qmin qmax round_type moving_rate"),
@@ -34,17 +37,16 @@ pub const OPERATORS: &[Operator] = &[
     one(
         "fake_quantize_moving_average_abs_max fake_quantize_range_abs_max",
         "x scale|in_scale _in_accum|iter _in_state",
-        |b, n| steps(n, n.tensor("scale")?, 1)?.build(b),
+        |b, n| steps(b, n, n.tensor("scale")?, 1),
     )
     .ignoring("moving_rate window_size is_test=1")
     .with_note(INFERENCE_ONLY),
     many("fake_quantize_abs_max", "x -> out out_scale", |b, n| {
         let scale = magnitude(b, n, None)?;
-        Ok(vec![steps(n, scale, 1)?.build(b)?, flatten(b, scale)?])
+        Ok(vec![steps(b, n, scale, 1)?, flatten(b, scale)?])
     }),
     one("fake_dequantize_max_abs dequantize_abs_max", "x scale", |b, n| {
-        let scale = n.tensor("scale")?;
-        (of(n.x()?).cast(b.dtype(scale)) * scale / n.float("max_range", 127.0)?).build(b)
+        dequantize(b, n.x()?, n.tensor("scale")?, n.float("max_range", 127.0)?)
     }),
     one("fake_channel_wise_dequantize_max_abs", "x scales", dequantize_channels)
         .ignoring("quant_axis x_num_col_dims"),
@@ -73,22 +75,59 @@ fn greatest_step(n: &Node) -> Result<f64> {
 }
 
 /// Rounding 0 takes ties to even, and has one more step below zero. Rounding 1 takes them outwards.
-fn steps(n: &Node, scale: Value, default_rounding: i64) -> Result<Formula> {
+fn steps(b: &mut Builder, n: &Node, scale: Value, default_rounding: i64) -> Result<Value> {
+    let x = n.x()?;
     let most = greatest_step(n)?;
     let scale = of(scale).max(1e-30);
-    let exact = of(n.x()?) * (1.0 / scale) * most;
-    Ok(match n.int("round_type", default_rounding)? {
+    // Paddle multiplies by a reciprocal, which decides its ties.
+    let exact = of(x) * (1.0 / scale) * most;
+    let nearest = match n.int("round_type", default_rounding)? {
+        0 if most == f64::from(i8::MAX) => exact,
         0 => exact.round().clamp(-most - 1.0, most),
         _ => {
             let size = (exact.abs().min(most) + 0.5).floor();
-            of(n.x()?).less(0.0).select(-size.clone(), size)
+            of(x).less(0.0).select(-size.clone(), size)
         }
-    })
+    };
+    let nearest = nearest.build(b)?;
+    if most > f64::from(i8::MAX) {
+        return Ok(nearest);
+    }
+    let bytes = to_bytes(b, nearest)?;
+    b.cast(bytes, b.dtype(x))
+}
+
+fn to_bytes(b: &mut Builder, steps: Value) -> Result<Value> {
+    Scaling::unit(b, b.dtype(steps)).quantize(b, steps, Code::I8)
+}
+
+/// The bytes that some steps are known to be: a cast of bytes, or weights that fit them.
+fn as_bytes(b: &mut Builder, steps: Value) -> Result<Option<Value>> {
+    let cast = b.graph().producer(steps).filter(|node| matches!(node.op, Op::Cast(_)));
+    let source = cast.map_or(steps, |cast| cast.operands[0]);
+    if b.dtype(source) == DType::I8 && (source == steps || b.dtype(steps).is_float()) {
+        return Ok(Some(source));
+    }
+    let is_byte = |step: f32| f32::from(step as i8) == step;
+    let weights = b.graph().constant(steps).and_then(|weights| weights.to_vec());
+    let are_bytes = weights.is_some_and(|weights| weights.into_iter().all(is_byte));
+    are_bytes.then(|| to_bytes(b, steps)).transpose()
+}
+
+/// `steps * scale / most`, where `scale` broadcasts against the steps.
+fn dequantize(b: &mut Builder, steps: Value, scale: Value, most: f64) -> Result<Value> {
+    let Some(bytes) = as_bytes(b, steps)? else {
+        return (of(steps).cast(b.dtype(scale)) * scale / most).build(b);
+    };
+    let step = (of(scale) / most).build(b)?;
+    Scaling::broadcasting(b, step, None, bytes)?.dequantize(b, bytes, Code::I8)
 }
 
 /// The gradient passes as if nothing were rounded.
 fn round_trip(b: &mut Builder, n: &Node, scale: Value) -> Result<Value> {
-    let error = (steps(n, scale, 1)? * scale / greatest_step(n)? - n.x()?).build(b)?;
+    let steps = steps(b, n, scale, 1)?;
+    let rounded = dequantize(b, steps, scale, greatest_step(n)?)?;
+    let error = b.sub(rounded, n.x()?)?;
     (of(n.x()?) + b.stop_gradient(error)?).build(b)
 }
 
@@ -114,10 +153,10 @@ fn dequantize_channels(b: &mut Builder, n: &Node) -> Result<Value> {
         1 => n.axis("quant_axis", 0, b.rank(x))?,
         _ => n.axis("x_num_col_dims", 1, b.rank(x))?,
     };
-    let mut result = of(x);
+    let mut result = x;
     for (at, &scale) in scales.iter().enumerate() {
         let scale = flatten(b, scale).and_then(|scale| per_axis(b, scale, b.rank(x), axis))?;
-        result = result * scale / ((bits.get(at).unwrap_or(&8.0) - 1.0).exp2() - 1.0);
+        result = dequantize(b, result, scale, (bits.get(at).unwrap_or(&8.0) - 1.0).exp2() - 1.0)?;
     }
-    result.build(b)
+    Ok(result)
 }

@@ -227,6 +227,14 @@ fn scales_may_be_one_for_each_channel() {
 }
 
 #[test]
+fn steps_round_ties_to_even_and_saturate_as_bytes() {
+    let script = "quantize_linear X=x Scale=s -> Y=q ; quant_axis=-1
+        dequantize_linear X=q Scale=s -> Y=y ; quant_axis=-1";
+    let case = desc(script, "y").given("x", floats(&[0.5, -2.0, 2.0]));
+    case.weight("s", floats(&[1.0])).gives(&[floats(&[64.0 / 127.0, -128.0 / 127.0, 1.0])]);
+}
+
+#[test]
 fn frames_are_outermost_or_innermost() {
     let case = |axis: i64| {
         let script = format!("frame x -> y ; frame_length=2 hop_length=3 axis={axis}");
