@@ -17,7 +17,7 @@ same_verdicts() {
 }
 
 step same_verdicts "$cases/zoo" "$cases/reports"
-step same_verdicts "$cases/faults" --at-least 33
+step same_verdicts "$cases/faults" --at-least 38
 step same_verdicts "$cases/gradients" --grad
 step same_verdicts "$cases/onnx/node" --at-least 1420
 step same_verdicts "$cases/onnx/node" --at-least 1380 --variant symbolic

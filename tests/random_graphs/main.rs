@@ -80,7 +80,7 @@ fn the_programs_hold_every_op_and_element_type() {
     let others = "constant dims iota select cast bitcast wrap_index reshape transpose broadcast \
         slice unfold pad concat gather scatter reduce scan arg_sort matmul conv softmax \
         log_softmax layer_norm gelu attention require bind random_key if while \
-        stop_gradient barrier segment_reduce";
+        stop_gradient barrier segment_reduce quantize dequantize unpack may_quantize";
     let missing: Vec<&str> = (others.split(' '))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))

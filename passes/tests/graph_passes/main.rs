@@ -9,6 +9,7 @@ mod infer_shapes;
 mod lowering;
 mod order_kernels;
 mod pipeline;
+mod quantized;
 mod random;
 mod recognise;
 mod simplify;

@@ -144,6 +144,14 @@ impl Scope<'_> {
         let is_tiled = [DType::F32, DType::F32, DType::F32, DType::I16, DType::I8, DType::U8];
         let dtype = if self.one_in(4) { self.one_of(DType::ALL) } else { self.one_of(&is_tiled) };
         suits(dtype != DType::Bool)?;
+        if self.world.quantizes_factors {
+            let x = self.factor_of(DType::F32, rank)?;
+            return self.quantized_factor(x);
+        }
+        self.factor_of(dtype, rank)
+    }
+
+    fn factor_of(&mut self, dtype: DType, rank: usize) -> Made {
         if self.one_in(2)
             && let Ok(x) = self.pick_where(|ty| ty.rank() == rank)
         {
@@ -157,7 +165,13 @@ impl Scope<'_> {
     fn weights(&mut self, dtype: DType, shape: Vec<Dim>) -> Made {
         let ty = Type { dtype, shape };
         self.has_room(&ty.shape)?;
-        if self.one_in(3) {
+        if self.world.quantizes_factors && ty.rank() > 1 {
+            if self.one_in(6) {
+                let computed = self.operand(&ty)?;
+                return self.quantized_factor(computed);
+            }
+            self.quantized_weights(&ty)
+        } else if self.one_in(3) {
             self.operand(&ty)
         } else {
             self.constant(&ty).or_else(|_| self.data(&ty))

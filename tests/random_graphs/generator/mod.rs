@@ -9,6 +9,7 @@ mod contraction;
 mod control;
 mod movement;
 mod operands;
+mod quantized;
 mod reduction;
 
 use std::collections::{BTreeMap, HashSet};
@@ -82,6 +83,8 @@ struct World {
     /// The greatest values of the symbols that a run binds. No size falls as one of these grows.
     limits: BTreeMap<&'static str, Sizes>,
     states: Vec<Value>,
+    /// Whether the product that is being built takes quantised operands.
+    quantizes_factors: bool,
     /// Outputs that nothing may be built on.
     outputs: Vec<Item>,
 }
@@ -133,6 +136,11 @@ const RECIPES: &[(usize, Recipe)] = &[
     (4, contraction::conv),
     (2, contraction::tiled_conv),
     (2, contraction::attention),
+    (6, quantized::product),
+    (2, quantized::round_trip),
+    (2, quantized::pair),
+    (2, quantized::pool),
+    (1, quantized::lookup),
     (1, control::bind),
     (2, control::branch),
     (3, control::repeat),
