@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use fastrand::Rng;
 use pdc_compiler::ir::{Builder, DType, Interpreter, Program, Rewriter, Scalar, Tensor, text};
 use pdc_compiler::{Options, Source, WeightFormat};
-use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
+use pdc_passes::processor::{CpuTarget, Processor};
 use support::{Feed, assert_agrees, base, difference, feed, parse};
 
 const FORMATS: [WeightFormat; 3] = [WeightFormat::F16, WeightFormat::Int8, WeightFormat::Int4];
@@ -200,8 +200,8 @@ fn quantised_products_are_exact_in_bytes() {
         });
         assert_agrees(&statements, &program, &feeds);
 
-        for dot_product in [DotProduct::UnsignedBySigned, DotProduct::SignedBySigned] {
-            let processor = Processor::Cpu(CpuTarget::baseline(Some(dot_product)));
+        for has_dot_product in [false, true] {
+            let processor = Processor::Cpu(CpuTarget::baseline(has_dot_product));
             let options = pdc_passes::Options { processor, ..Default::default() };
             let lowered =
                 pdc_passes::run(program.clone(), &options, |_, _| ControlFlow::Continue(()))

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use pdc_compiler::ir::{Program, text};
 use pdc_compiler::{Backend, Options, Source, Stage};
-use pdc_passes::processor::{CpuTarget, DotProduct, GpuTarget, Processor};
+use pdc_passes::processor::{CpuTarget, GpuTarget, Processor};
 
 use support::{assert_agrees, feed};
 
@@ -51,7 +51,7 @@ fn cases(stage: &str) -> Vec<(String, Program)> {
 /// The program before and after the first run of a graph pass.
 fn around_pass(program: &Program, name: &str) -> [String; 2] {
     let mut before = program.clone();
-    let cpu = CpuTarget::baseline(Some(DotProduct::UnsignedBySigned));
+    let cpu = CpuTarget::baseline(true);
     let mut options = pdc_passes::Options { processor: Processor::Cpu(cpu), ..Default::default() };
     if FOR_GPU.contains(&name) {
         options.processor = Processor::Gpu(GpuTarget::portable(false));

@@ -58,6 +58,10 @@ impl Op {
                 convolvable(conv, taps, channels[1])
             }
             Op::PackedConv { conv, taps, outputs, .. } => convolvable(conv, taps, *outputs),
+            Op::ByteProduct(product) => {
+                let of_conv = |(conv, taps): &(_, Vec<_>)| convolvable(conv, taps, product.columns);
+                product.conv.as_ref().map_or(Vec::new(), of_conv)
+            }
             Op::SegmentReduce(_) => divisible(operands[0], operands[1]).to_vec(),
             Op::SegmentAttention { .. } => {
                 [0, 1].map(|side| divisible(operands[side], operands[3 + side])).concat()
@@ -83,7 +87,11 @@ impl Op {
                 format!("cannot {} {x} to {result}", self.name())
             }
             (
-                Op::Conv(_) | Op::PackedConv { .. } | Op::WinogradConv { .. } | Op::Unfold { .. },
+                Op::Conv(_)
+                | Op::PackedConv { .. }
+                | Op::ByteProduct(_)
+                | Op::WinogradConv { .. }
+                | Op::Unfold { .. },
                 [x, ..],
             ) => {
                 format!("the window does not fit {x}: it needs {condition}")

@@ -61,6 +61,7 @@ impl Builder {
                 let filter = self.unpack_filter(panels, conv, &ty)?;
                 self.in_one_type(Op::Conv(conv.clone()), [x, filter])?
             }
+            (Op::ByteProduct(product), _) => self.define_byte_product(product, operands)?,
             (Op::WinogradConv { conv, axes, outputs }, &[x, panels, ..]) => {
                 return self.decompose(&direct_form(conv, axes, *outputs), &[x, panels]);
             }

@@ -194,6 +194,7 @@ impl Op {
                 is_flag(is_suitable)?;
                 result
             }
+            (Op::ByteProduct(product), _) => product.infer(operands)?,
             (Op::PackedConv { conv, taps, outputs, kernel }, [x, panels]) => {
                 let filter = filter_type(conv, x, taps, *outputs);
                 let result = convolution(conv, x, &filter)?;
@@ -299,7 +300,7 @@ pub(crate) fn accumulator(dtype: DType) -> DType {
     if dtype.is_integer() && dtype.size() < 4 { DType::I32 } else { dtype }
 }
 
-fn matmul(a: &Type, b: &Type) -> Result<Type> {
+pub(crate) fn matmul(a: &Type, b: &Type) -> Result<Type> {
     let refusal =
         |cause| Error::new(ErrorKind::Type, format!("cannot multiply {a} by {b}: {cause}"));
     let ([batch @ .., _, depth], [b_batch @ .., b_depth, columns]) = (&a.shape[..], &b.shape[..])
@@ -317,7 +318,7 @@ fn matmul(a: &Type, b: &Type) -> Result<Type> {
     }
 }
 
-fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> {
+pub(crate) fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> {
     let spatial = conv.windows.len();
     let fits = x.rank() == spatial + 2 && filter.rank() == x.rank() && x.dtype == filter.dtype;
     ensure!(fits, Type, "cannot convolve {x} with {filter} over {spatial} axes");

@@ -18,6 +18,7 @@
 
 mod blockwise;
 mod builder;
+mod byte_product;
 mod collective;
 mod condition;
 mod convolution;
@@ -47,6 +48,9 @@ mod verify;
 
 pub use blockwise::BlockWeights;
 pub use builder::{Builder, MAX_NESTING, Spread};
+pub use byte_product::{
+    ByteOperands, ByteOutput, ByteProduct, ByteRounding, Requantization, ResidualSum,
+};
 pub use collective::Collective;
 pub use condition::Condition;
 pub use convolution::{Conv, Window, WinogradAxis};

@@ -4,8 +4,8 @@ use pdc_format::abi::Tile;
 
 use crate::custom::Custom;
 use crate::{
-    BlockWeights, Code, Collective, Condition, Conv, DType, Dim, Quantization, Region, Scalar,
-    Symbol, Tensor, Type, WinogradAxis,
+    BlockWeights, ByteProduct, Code, Collective, Condition, Conv, DType, Dim, Quantization, Region,
+    Scalar, Symbol, Tensor, Type, WinogradAxis,
 };
 
 /// Declares an enum whose variants have a name in the text form.
@@ -301,6 +301,9 @@ pub enum Op {
     /// `(x, panels)`: `Conv` with a window of `taps` and so many `outputs`, by weights in the
     /// layout of [`Builder::pack_filter`](crate::Builder::pack_filter), and by this tile `kernel`.
     PackedConv { conv: Conv, taps: Vec<Dim>, outputs: Dim, kernel: Tile },
+    /// A `MatMul` or a `Conv` of bytes less their zero points, and then the steps that rescale its
+    /// sums. [`ByteOperands`](crate::ByteOperands) lists its operands.
+    ByteProduct(Box<ByteProduct>),
     /// `(x, panels, points, is_suitable)`: `PackedConv` with so many `outputs`, which may be
     /// computed in tiles along its `axes` if the `bool` scalar is set. The `points` must be the
     /// same weights, as the `winograd` pass transforms them. Only a schedule reads those: the
@@ -402,6 +405,7 @@ impl Op {
             | Op::BlockMatMul(_)
             | Op::RoundGroups { .. }
             | Op::PackedConv { .. }
+            | Op::ByteProduct(_)
             | Op::WinogradConv { .. } => OpClass::Composite,
             Op::Require(_) | Op::Bind(_) | Op::RandomKey | Op::Collective(_) | Op::Custom(_) => {
                 OpClass::Effect
@@ -453,6 +457,7 @@ impl Op {
             Op::Barrier => "barrier",
             Op::PackedMatMul { .. } => "packed_matmul",
             Op::PackedConv { .. } => "packed_conv",
+            Op::ByteProduct(_) => "byte_product",
             Op::WinogradConv { .. } => "winograd_conv",
             Op::BlockMatMul(_) => "block_matmul",
             Op::RoundGroups { .. } => "round_groups",
@@ -474,6 +479,7 @@ impl Op {
             Op::BlockMatMul(_)
                 | Op::PackedMatMul { .. }
                 | Op::PackedConv { .. }
+                | Op::ByteProduct(_)
                 | Op::WinogradConv { .. }
         )
     }
@@ -531,6 +537,7 @@ impl Op {
             Op::PackedConv { conv, taps, outputs, .. } => {
                 conv.paddings_mut().chain(taps).chain([outputs]).collect()
             }
+            Op::ByteProduct(product) => product.dims_mut(),
             Op::Require(requirement) => {
                 vec![&mut requirement.condition.left, &mut requirement.condition.right]
             }

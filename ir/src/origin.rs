@@ -12,12 +12,18 @@ struct SourceNode {
     kind: String,
     name: String,
     scope: Option<String>,
+    note: Option<&'static str>,
 }
 
 impl Origin {
     /// The source node of this kind, such as `MatMul`, with this name.
     pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Origin {
-        Origin(Some(Arc::new(SourceNode { kind: kind.into(), name: name.into(), scope: None })))
+        Origin(Some(Arc::new(SourceNode {
+            kind: kind.into(),
+            name: name.into(),
+            scope: None,
+            note: None,
+        })))
     }
 
     /// The same node in a [scope](Self::scope) that its name does not show.
@@ -27,6 +33,20 @@ impl Origin {
             Arc::make_mut(node).scope = Some(scope.into());
         }
         self
+    }
+
+    /// The same node with a [note](Self::note).
+    #[must_use]
+    pub fn noted(mut self, note: &'static str) -> Origin {
+        if let Some(node) = &mut self.0 {
+            Arc::make_mut(node).note = Some(note);
+        }
+        self
+    }
+
+    /// Why a product with a quantised operand does not run in 8 bits, as a clause.
+    pub fn note(&self) -> Option<&'static str> {
+        self.0.as_ref()?.note
     }
 
     /// Whether there is a source node.

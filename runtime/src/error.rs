@@ -39,11 +39,14 @@ pub enum Error {
     Cuda(#[from] crate::cuda::CudaError),
     /// The artifact uses instructions that this CPU lacks.
     #[error(
-        "the artifact needs CPU features that this executor lacks ({}): \
+        "the artifact needs CPU features that this machine lacks ({}): \
          compile the model again here, or with --cpu all",
         .0.join(", ")
     )]
     MissingFeatures(Vec<String>),
+    /// The cap on the instruction set names no level.
+    #[error(transparent)]
+    UnknownCap(#[from] pdc_format::UnknownCap),
     /// The artifact calls a tile kernel that this release does not have.
     #[error(
         "the artifact needs version {version} of the tile kernel {name:?}, which this release \

@@ -2,7 +2,7 @@
 
 use pdc_format::abi::Tile;
 use pdc_format::{Architecture, Cpu};
-use pdc_passes::processor::{CpuTarget, DotProduct, Processor};
+use pdc_passes::processor::{CpuTarget, Processor};
 use target_lexicon::Triple;
 
 use super::features::X86_FEATURES;
@@ -10,11 +10,7 @@ use super::names;
 use crate::Error;
 
 /// The extensions that have a dot product of bytes, best first.
-const DOT_PRODUCTS: &[(&str, DotProduct)] = &[
-    ("avx512vnni", DotProduct::UnsignedBySigned),
-    ("avxvnni", DotProduct::UnsignedBySigned),
-    ("dotprod", DotProduct::SignedBySigned),
-];
+const DOT_PRODUCTS: &[&str] = &["avx512vnni", "avxvnni", "dotprod"];
 
 /// What turns kernels into code for a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +31,7 @@ pub struct Machine {
     pub(crate) generator: Generator,
     /// It has only the features that the generator uses, which are those that the code needs.
     pub(crate) cpu: Cpu,
-    dot_product: Option<(&'static str, DotProduct)>,
+    dot_product: Option<&'static str>,
 }
 
 impl Machine {
@@ -73,7 +69,7 @@ impl Machine {
             Architecture::Aarch64 => &[],
             _ => return refuse("there is no backend for its instruction set"),
         };
-        let dot_product = DOT_PRODUCTS.iter().copied().find(|(feature, _)| cpu.has(feature));
+        let dot_product = DOT_PRODUCTS.iter().copied().find(|feature| cpu.has(feature));
         cpu.features.retain(|name| {
             known.contains(&name.as_str())
                 && (generator == Generator::Llvm || crate::cranelift::uses(name))
@@ -92,18 +88,16 @@ impl Machine {
 
     /// What the passes and the schedules need to know of it.
     pub fn processor(&self) -> Processor {
-        let dot_product = self.dot_product.map(|(_, dot_product)| dot_product);
-        Processor::Cpu(CpuTarget { register_bytes: self.register_bytes(), dot_product })
+        let has_dot_product = self.dot_product.is_some();
+        Processor::Cpu(CpuTarget { register_bytes: self.register_bytes(), has_dot_product })
     }
 
-    /// What an artifact with these tile kernels needs. Those for bytes are slow without their
-    /// extension.
+    /// What an artifact with these tile kernels needs. Weights that were laid out for a dot
+    /// product are slow without it.
     pub(crate) fn needs(&self, tiles: &[Tile]) -> Cpu {
         let mut cpu = self.cpu.clone();
-        if let Some((feature, dot_product)) = self.dot_product
-            && dot_product.kernels().iter().any(|tile| tiles.contains(tile))
-        {
-            cpu.features.push(feature.into());
+        if tiles.contains(&Tile::ProductBytes) {
+            cpu.features.extend(self.dot_product.map(Into::into));
         }
         cpu
     }

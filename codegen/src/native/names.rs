@@ -1,23 +1,10 @@
 //! The names of machines: target triples, and levels of an instruction set.
 
 use pdc_format::Architecture::{self, Aarch64, X86_64};
-use pdc_format::Cpu;
+use pdc_format::{Cpu, CpuLevel};
 use target_lexicon::{Aarch64Architecture, Environment, OperatingSystem, PointerWidth, Triple};
 
-use super::features::X86_FEATURES;
 use crate::Error;
-
-/// The levels of each instruction set, lowest first, with how many of [`X86_FEATURES`] they have.
-/// What follows a `+` is one more feature.
-const LEVELS: &[(&str, Architecture, usize)] = &[
-    ("x86-64-v2", X86_64, 4),
-    ("x86-64-v3", X86_64, 10),
-    ("x86-64-v3+avxvnni", X86_64, 10),
-    ("x86-64-v4", X86_64, 14),
-    ("x86-64-v4+avx512vnni", X86_64, 14),
-    ("armv8-a", Aarch64, 0),
-    ("armv8-a+dotprod", Aarch64, 0),
-];
 
 const NATIVE: &str = "native";
 const ALL: &str = "all";
@@ -34,13 +21,15 @@ pub(super) fn cpus(
     let suits = |architecture| platform.is_none_or(|(wanted, _)| wanted == architecture);
     let os = platform.map_or(std::env::consts::OS, |(_, os)| os);
 
+    if let Err(cause) = CpuLevel::cap() {
+        return Err(Error::Target { target: "this machine".into(), cause: cause.to_string() });
+    }
     let host = Cpu::host().filter(|host| suits(host.architecture));
     let host = host.filter(|_| levels.is_some() || triple.is_none_or(|it| *it == Triple::host()));
     let native = host.map(|host| (NATIVE, Cpu { os: os.into(), ..host }));
-    let fixed = LEVELS.iter().filter(|&&(_, architecture, _)| suits(architecture));
-    let fixed = fixed.map(|&(name, architecture, count)| {
-        let features = X86_FEATURES[..count].iter().copied().chain(name.split('+').skip(1));
-        (name, Cpu { architecture, os: os.into(), features: features.map(Into::into).collect() })
+    let fixed = CpuLevel::ALL.iter().filter(|level| suits(level.architecture)).map(|level| {
+        let features = level.features().map(Into::into).collect();
+        (level.name, Cpu { architecture: level.architecture, os: os.into(), features })
     });
     let choices = Vec::from_iter(native.into_iter().chain(fixed));
 

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use pdc_format::abi::{Tile, TileCall, UPCOMING, Upcoming};
+use pdc_format::abi::{BytesCall, Tile, TileCall, UPCOMING, Upcoming};
 
 use crate::Error;
 pub(crate) use crate::kernel::Word;
@@ -10,10 +10,13 @@ use crate::kernel::{Prefetch, TileProduct};
 
 /// The size of the call in bytes.
 pub(crate) fn size(product: &TileProduct) -> usize {
-    if product.more.is_empty() {
-        size_of::<TileCall>()
-    } else {
-        size_of::<pdc_format::blocks::BlockCall>()
+    match product.tile {
+        _ if product.more.is_empty() => size_of::<TileCall>(),
+        Tile::ProductBytes
+        | Tile::ProductChainedBytes
+        | Tile::DepthwiseBytes
+        | Tile::DepthwiseSmallBytes => size_of::<BytesCall>(),
+        _ => size_of::<pdc_format::blocks::BlockCall>(),
     }
 }
 

@@ -12,6 +12,7 @@
 //! ```
 
 mod attribute;
+mod byte_product;
 mod custom;
 mod dim;
 mod element;

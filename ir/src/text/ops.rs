@@ -3,6 +3,7 @@
 use pdc_format::abi::Tile;
 
 use super::attribute::{Attributes, BARE, Spelled};
+use super::byte_product;
 use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
@@ -77,6 +78,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             spell_conv(&mut out, conv);
             out.put("kernel", kernel);
         }
+        Op::ByteProduct(product) => byte_product::spell(&mut out, product),
         Op::WinogradConv { conv, axes, .. } => {
             out.put("taps", &Vec::from_iter(axes.iter().map(|axis| axis.taps())));
             out.put("tile", &Vec::from_iter(axes.iter().map(|axis| axis.results())));
@@ -193,6 +195,7 @@ pub(super) fn read_op<'s>(
             })?;
             Op::PackedConv { conv, taps, outputs, kernel }
         }
+        "byte_product" => Op::ByteProduct(byte_product::read(given, result()?)?.into()),
         "winograd_conv" => {
             let taps: Vec<_> = given.required("taps")?;
             let tile: Vec<_> = given.required("tile")?;
@@ -268,7 +271,7 @@ fn read_padding<'s>(given: &mut Attributes<'s>, axes: usize) -> Parsed<'s, Vec<(
     Ok(lows.into_iter().zip(given.per_axis("high", axes, Dim::ZERO)?).collect())
 }
 
-fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
+pub(super) fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
     out.put_per_axis("stride", windows.iter().map(|window| window.stride), 1);
     out.put_per_axis("dilation", windows.iter().map(|window| window.dilation), 1);
     spell_padding(out, windows.iter().map(|window| (window.low, window.high)));
@@ -305,7 +308,7 @@ fn read_kernel<'s>(
     Ok(given.optional("kernel")?.or(default).unwrap_or(Tile::ProductF32))
 }
 
-fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'s, Conv> {
+pub(super) fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'s, Conv> {
     let axes = rank.saturating_sub(2);
     let strides = given.per_axis("stride", axes, 1)?;
     let dilations = given.per_axis("dilation", axes, 1)?;

@@ -7,13 +7,14 @@ use crate::canonical::{
 };
 use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{
-    keep_halves, multiply_blocks, multiply_bytes, pack_weights, share_tables, winograd,
+    keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early, share_tables,
+    winograd,
 };
 use crate::lower::gpu::{
     fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
 };
 use crate::lower::{decompose, widen_weights};
-use crate::processor::{CpuTarget, Processor};
+use crate::processor::Processor;
 
 pub(super) const INFER_SHAPES: Pass = Pass {
     name: "infer-shapes",
@@ -108,15 +109,19 @@ pub(super) const WINOGRAD: Pass = Pass {
     optional: true,
     transform: |graph, context| context.on_cpu(graph, winograd::run),
 };
+pub(super) const QUANTIZE_EARLY: Pass = Pass {
+    name: "quantize-early",
+    summary: "keeps quantised values in bytes through views, pads, concats and max pools",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, quantize_early::run),
+};
 pub(super) const MULTIPLY_BYTES: Pass = Pass {
     name: "multiply-bytes",
-    summary: "keeps quantised products in 8 bits, if the CPU has a dot product for those",
+    summary: "runs products and convolutions of 8-bit values in integers, with their requantising",
     optional: true,
     transform: |graph, context| match context.processor {
-        Processor::Cpu(CpuTarget { dot_product: Some(dot_product), .. }) => {
-            multiply_bytes::run(graph, dot_product)
-        }
-        _ => Ok(graph.clone()),
+        Processor::Cpu(cpu) => multiply_bytes::run(graph, cpu),
+        Processor::Gpu(_) => Ok(graph.clone()),
     },
 };
 pub(super) const KEEP_HALVES: Pass = Pass {

@@ -34,12 +34,15 @@ const CANONICALISE: Phase = &[
 /// Hands products and convolutions to a CPU's tile kernels. Each lowering takes only those that
 /// the earlier ones left, so the most general comes last.
 const LOWER_FOR_CPU: Phase = &[
+    &[QUANTIZE_EARLY],
+    CLEAN_UP,
+    &[MULTIPLY_BYTES, DCE],
     // The second runs for a GPU as well.
     &[MULTIPLY_BLOCKS, WIDEN_WEIGHTS],
     &[WINOGRAD],
     // These two run for a GPU as well.
     &[DCE, FOLD_CONSTANTS],
-    &[MULTIPLY_BYTES, PACK_WEIGHTS],
+    &[PACK_WEIGHTS],
 ];
 
 /// Replaces the ops that still have no schedule, on either processor, by simpler ones.

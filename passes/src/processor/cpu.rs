@@ -1,7 +1,6 @@
 //! A CPU. The constants are those of a modest core, and they affect only speed.
 
-use pdc_format::abi::Tile;
-use pdc_ir::{DType, Dim};
+use pdc_ir::Dim;
 
 /// The size of a core's first-level data cache.
 pub const L1_BYTES: i64 = 32 << 10;
@@ -14,6 +13,9 @@ pub const L2_BYTES: i64 = 512 << 10;
 
 /// The multiply-adds that cost models expect of a tile kernel in one cycle.
 pub const MULTIPLY_ADDS_PER_CYCLE: i64 = 16;
+
+/// The same for bytes, between a CPU without a dot product and one with.
+pub const BYTE_MULTIPLY_ADDS_PER_CYCLE: i64 = 48;
 
 /// The `f32` weights that one core can stream from memory in one cycle.
 pub(crate) const WEIGHTS_PER_CYCLE: f64 = 0.7;
@@ -39,40 +41,13 @@ pub fn staged_column_groups(rows: Dim, columns: Dim) -> Dim {
 pub struct CpuTarget {
     /// The width of the vector registers that generated code uses. Only schedules see it.
     pub register_bytes: usize,
-    /// Its dot product of bytes, if it has one.
-    pub dot_product: Option<DotProduct>,
+    /// Whether it has an instruction that adds four products of bytes to each 32-bit lane.
+    pub has_dot_product: bool,
 }
 
 impl CpuTarget {
     /// A CPU with the registers that every one has.
-    pub fn baseline(dot_product: Option<DotProduct>) -> CpuTarget {
-        CpuTarget { register_bytes: 16, dot_product }
-    }
-}
-
-/// An instruction that adds four products of bytes to each 32-bit lane. The weights are `i8`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum DotProduct {
-    /// It multiplies `u8` by `i8`, as x86's VNNI does.
-    UnsignedBySigned,
-    /// It multiplies `i8` by `i8`, as Arm's does.
-    SignedBySigned,
-}
-
-impl DotProduct {
-    /// The type of the bytes that it multiplies by the weights.
-    pub fn left(self) -> DType {
-        match self {
-            DotProduct::UnsignedBySigned => DType::U8,
-            DotProduct::SignedBySigned => DType::I8,
-        }
-    }
-
-    /// The tile kernels that are slow without it. An artifact that calls one of them requires it.
-    pub fn kernels(self) -> &'static [Tile] {
-        match self {
-            DotProduct::UnsignedBySigned => &[Tile::ProductU8I8],
-            DotProduct::SignedBySigned => &[Tile::ProductI8],
-        }
+    pub fn baseline(has_dot_product: bool) -> CpuTarget {
+        CpuTarget { register_bytes: 16, has_dot_product }
     }
 }

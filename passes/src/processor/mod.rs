@@ -13,7 +13,7 @@ mod rules;
 pub mod typical;
 mod work;
 
-pub use cpu::{CpuTarget, DotProduct};
+pub use cpu::CpuTarget;
 pub use gpu::GpuTarget;
 pub use rules::FusionClass;
 pub use work::{FUNCTION_WORK, work_of};
@@ -30,7 +30,7 @@ pub enum Processor {
 impl Default for Processor {
     /// A CPU with only what every one has.
     fn default() -> Processor {
-        Processor::Cpu(CpuTarget::baseline(None))
+        Processor::Cpu(CpuTarget::baseline(false))
     }
 }
 
@@ -39,7 +39,7 @@ impl Processor {
     /// of the passes, and differ only in their schedules.
     pub fn for_passes(self) -> Processor {
         match self {
-            Processor::Cpu(cpu) => Processor::Cpu(CpuTarget::baseline(cpu.dot_product)),
+            Processor::Cpu(cpu) => Processor::Cpu(CpuTarget::baseline(cpu.has_dot_product)),
             Processor::Gpu(gpu) => Processor::Gpu(GpuTarget::portable(gpu.tf32)),
         }
     }

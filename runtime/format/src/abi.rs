@@ -18,6 +18,10 @@
 //! [`MOST_GPU_SCRATCH_BYTES`]. Such blocks may read one another's scratch, and count their arrivals
 //! in the `unsigned` counters at `status + 4`, which each kernel must leave at zero.
 
+mod bytes;
+
+pub use bytes::{BytesCall, Residual, Rounding, chain, output};
+
 use crate::DType;
 
 /// The most blocks of a launch that may exchange values through its scratch, and the number of
@@ -139,6 +143,17 @@ pub enum Tile {
     /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
     /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
     DepthwiseF32,
+    /// The product that a [`BytesCall`] describes. Each panel of B is
+    /// `[ceil(taps * depth / 4)][PANEL][4]`, padded with zeros.
+    ProductBytes,
+    /// The same with each panel's lines in the order of a [`chain`], which is faster on x86 without
+    /// VNNI.
+    ProductChainedBytes,
+    /// The depthwise convolution that a [`BytesCall`] describes: column `j` reads byte `j` of each
+    /// tap's run. `depth` is 1, and B is `[taps][columns]`.
+    DepthwiseBytes,
+    /// The same for weights of which each two taps, from an even one on, would fit in a [`chain`].
+    DepthwiseSmallBytes,
     /// `C = A B` in `f32`, for a [`BlockCall`](crate::blocks::BlockCall). Each group in turn sums
     /// `a * (code - zero)` in order, and adds that times its scale to the result.
     ProductF32Blocks,
@@ -162,6 +177,10 @@ impl Tile {
         Tile::ProductU8I8,
         Tile::ProductI8,
         Tile::DepthwiseF32,
+        Tile::ProductBytes,
+        Tile::ProductChainedBytes,
+        Tile::DepthwiseBytes,
+        Tile::DepthwiseSmallBytes,
         Tile::ProductF32Blocks,
         Tile::ProductRoundedBlocks,
         Tile::RoundGroups,
@@ -180,6 +199,21 @@ impl Tile {
         })
     }
 
+    /// Whether it is a product or a convolution that multiplies integers.
+    pub const fn is_integer(self) -> bool {
+        matches!(
+            self,
+            Tile::ProductI16
+                | Tile::ProductU8I8
+                | Tile::ProductI8
+                | Tile::ProductBytes
+                | Tile::ProductChainedBytes
+                | Tile::DepthwiseBytes
+                | Tile::DepthwiseSmallBytes
+                | Tile::ProductRoundedBlocks
+        )
+    }
+
     /// The name under which artifacts import it.
     pub const fn name(self) -> &'static str {
         match self {
@@ -190,6 +224,10 @@ impl Tile {
             Tile::ProductU8I8 => "product_u8_i8",
             Tile::ProductI8 => "product_i8",
             Tile::DepthwiseF32 => "depthwise_f32",
+            Tile::ProductBytes => "product_bytes",
+            Tile::ProductChainedBytes => "product_chained_bytes",
+            Tile::DepthwiseBytes => "depthwise_bytes",
+            Tile::DepthwiseSmallBytes => "depthwise_small_bytes",
             Tile::ProductF32Blocks => "product_f32_blocks",
             Tile::ProductRoundedBlocks => "product_rounded_blocks",
             Tile::RoundGroups => "round_groups",

@@ -8,6 +8,7 @@
 pub mod abi;
 pub mod blocks;
 mod container;
+mod cpu_levels;
 mod cuda;
 pub mod custom;
 mod dtype;
@@ -25,6 +26,7 @@ mod version_1;
 
 pub use abi::COOPERATING_BLOCKS;
 pub use container::{Artifact, Level, WeightsLayout, write};
+pub use cpu_levels::{CpuLevel, UnknownCap, X86_FEATURES};
 pub use cuda::{
     ComputeCapability, CudaImage, CudaModule, CudaVersion, ImageKind, UnknownArchitecture,
 };

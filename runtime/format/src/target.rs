@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::CudaImage;
+use crate::{CpuLevel, CudaImage};
 
 /// What an artifact's code runs on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,18 @@ pub enum Architecture {
     Aarch64,
 }
 
+impl Architecture {
+    pub(crate) fn host() -> Option<Architecture> {
+        match std::env::consts::ARCH {
+            // Both have variants with short pointers, and Arm has a big-endian one.
+            _ if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) => None,
+            "x86_64" => Some(Architecture::X86_64),
+            "aarch64" => Some(Architecture::Aarch64),
+            _ => None,
+        }
+    }
+}
+
 /// What machine code needs of the machine that runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpu {
@@ -38,19 +50,12 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// This machine, with those of its features that generated code can use, or `None` if pdc
-    /// has no backend for its instruction set.
+    /// This machine, with those of its features that generated code can use and that the
+    /// [cap](CpuLevel::cap) allows, or `None` if pdc has no backend for its instruction set.
     pub fn host() -> Option<Cpu> {
-        let architecture = match std::env::consts::ARCH {
-            // Both have variants with short pointers, and Arm has a big-endian one.
-            _ if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) => {
-                return None;
-            }
-            "x86_64" => Architecture::X86_64,
-            "aarch64" => Architecture::Aarch64,
-            _ => return None,
-        };
-        Some(Cpu { architecture, os: std::env::consts::OS.into(), features: host_features() })
+        let mut features = host_features();
+        features.retain(|name| CpuLevel::allows(name));
+        Some(Cpu { architecture: Architecture::host()?, os: std::env::consts::OS.into(), features })
     }
 
     /// Whether it has the named feature.

@@ -1,7 +1,7 @@
 //! Matches an artifact's code with this CPU, and with the tile kernels that it imports.
 
 use pdc_format::abi::{KernelFn, Tile, TileFn};
-use pdc_format::{Cpu, Import, Manifest};
+use pdc_format::{Cpu, CpuLevel, Import, Manifest};
 
 use super::code::Code;
 use crate::loaded::LoadedLevel;
@@ -31,6 +31,7 @@ impl Kernels {
 pub(crate) fn check(target: &Cpu) -> Result<(), Error> {
     use std::env::consts::{ARCH, OS};
 
+    CpuLevel::cap()?;
     let same_platform =
         |host: &Cpu| host.architecture == target.architecture && host.os == target.os;
     let Some(host) = Cpu::host().filter(same_platform) else {

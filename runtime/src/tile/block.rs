@@ -3,12 +3,12 @@
 use std::array;
 use std::ops::Range;
 
-use pdc_format::abi::{PANEL, TileCall, ZERO_ROW};
+use pdc_format::abi::{PANEL, TileCall, Upcoming, ZERO_ROW};
 
 use super::simd::{LINE, Simd, WORD};
 
 /// The height of the tallest tile. With more, x86-64 has too few registers for the row pointers.
-const MAX_ROWS: usize = 6;
+pub(super) const MAX_ROWS: usize = 6;
 
 /// What a [`ZERO_ROW`] points at. Longer runs are read in pieces of this size.
 pub(super) static ZEROS: [u32; 1024] = [0; 1024];
@@ -83,19 +83,8 @@ impl RegisterTile<'_> {
     #[inline(always)]
     unsafe fn prefetch_upcoming<S: Simd>(&self, rows: usize, panels: usize) {
         for block in &self.call.upcoming {
-            let row_stride = block.row_stride as usize;
-            let panel_bytes = block.panel_bytes as usize;
-            let first = self.column / PANEL * panel_bytes + self.row.wrapping_mul(row_stride);
-            let mut line = 0;
-            while line < panels * panel_bytes {
-                let mut address = (block.start as *const u8).wrapping_add(first + line);
-                for _ in 0..rows {
-                    // SAFETY: the CPU has `S`, and a prefetch never faults.
-                    unsafe { S::prefetch(address) };
-                    address = address.wrapping_add(row_stride);
-                }
-                line += LINE;
-            }
+            // SAFETY: passed on from the caller.
+            unsafe { prefetch_block::<S>(block, self.row..self.row + rows, self.column, panels) };
         }
     }
 
@@ -120,6 +109,33 @@ impl RegisterTile<'_> {
                 }
             }
         }
+    }
+}
+
+/// Asks for some rows of an upcoming block, for so many panels from a column on.
+///
+/// # Safety
+///
+/// The CPU must have `S`.
+#[inline(always)]
+pub(super) unsafe fn prefetch_block<S: Simd>(
+    block: &Upcoming,
+    rows: Range<usize>,
+    column: usize,
+    panels: usize,
+) {
+    let row_stride = block.row_stride as usize;
+    let panel_bytes = block.panel_bytes as usize;
+    let first = column / PANEL * panel_bytes + rows.start.wrapping_mul(row_stride);
+    let mut line = 0;
+    while line < panels * panel_bytes {
+        let mut address = (block.start as *const u8).wrapping_add(first + line);
+        for _ in 0..rows.end - rows.start {
+            // SAFETY: the CPU has `S`, and a prefetch never faults.
+            unsafe { S::prefetch(address) };
+            address = address.wrapping_add(row_stride);
+        }
+        line += LINE;
     }
 }
 

@@ -2,9 +2,11 @@
 //!
 //! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
 //! registers, and `product` and `depthwise` sum one such tile. `factors` lists a product's types.
+//! `bytes` has the kernels for 8-bit models, which also requantise their sums.
 
 mod block;
 mod blockwise;
+mod bytes;
 mod depthwise;
 mod factors;
 #[cfg(target_arch = "aarch64")]
@@ -54,7 +56,7 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
         Tile::ProductRoundedBlocks => blockwise::multiply_rounded::<S, false>,
         Tile::RoundGroups => blockwise::round_groups::<S>,
-        _ => return None,
+        _ => bytes::kernel::<S>(tile)?,
     };
     S::is_available().then_some(kernel)
 }

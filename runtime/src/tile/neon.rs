@@ -3,6 +3,8 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
+use pdc_format::CpuLevel;
+
 use super::block::{Kernel, RegisterTile};
 use super::simd::{Simd, Work};
 
@@ -22,7 +24,7 @@ impl Simd for Neon {
     }
 
     fn has_dot() -> bool {
-        is_aarch64_feature_detected!("dotprod")
+        is_aarch64_feature_detected!("dotprod") && CpuLevel::allows("dotprod")
     }
 
     #[inline(never)]
@@ -230,6 +232,117 @@ impl Simd for Neon {
             asm!("/* {:v} */", inout(vreg) vector, options(nomem, nostack, preserves_flags));
         }
         vector
+    }
+
+    #[inline(always)]
+    unsafe fn xor(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_u32(veorq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_i32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_s32(vmulq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn min_i32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_s32(vminq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vaddq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn div_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vdivq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn even_i8(bytes: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            Self::odd_i8(vreinterpretq_f32_s16(vshlq_n_s16::<8>(vreinterpretq_s16_f32(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn odd_i8(bytes: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vreinterpretq_f32_s16(vshrq_n_s16::<8>(vreinterpretq_s16_f32(bytes))) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_8(a: float32x4_t, b: float32x4_t) -> [float32x4_t; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = vreinterpretq_u8_f32(a);
+            let b = vreinterpretq_u8_f32(b);
+            [vreinterpretq_f32_u8(vzip1q_u8(a, b)), vreinterpretq_f32_u8(vzip2q_u8(a, b))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_16(a: float32x4_t, b: float32x4_t) -> [float32x4_t; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = vreinterpretq_u16_f32(a);
+            let b = vreinterpretq_u16_f32(b);
+            [vreinterpretq_f32_u16(vzip1q_u16(a, b)), vreinterpretq_f32_u16(vzip2q_u16(a, b))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(words: [float32x4_t; 4], zero: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let [a, b, c, d] = words.map(|vector| vreinterpretq_s32_f32(vector));
+            let zero = vreinterpretq_s16_f32(zero);
+            let first = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), zero);
+            let second = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(c), d), zero);
+            vreinterpretq_f32_u8(vqmovun_high_s16(vqmovun_s16(first), second))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn order_narrowed(bytes: float32x4_t) -> float32x4_t {
+        bytes
+    }
+
+    #[inline(always)]
+    unsafe fn clamp_u8(bytes: float32x4_t, low: float32x4_t, high: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let raised = vmaxq_u8(vreinterpretq_u8_f32(bytes), vreinterpretq_u8_f32(low));
+            vreinterpretq_f32_u8(vminq_u8(raised, vreinterpretq_u8_f32(high)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(table: *const u8, bytes: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let bytes = vreinterpretq_u8_f32(bytes);
+            let mut picked = bytes;
+            // A position beyond a part's 64 entries leaves what was picked before.
+            for start in [0, 64, 128, 192] {
+                let within = vsubq_u8(bytes, vdupq_n_u8(start));
+                picked = vqtbx4q_u8(picked, vld1q_u8_x4(table.add(start.into())), within);
+            }
+            vreinterpretq_f32_u8(picked)
+        }
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::array;
 
+use bytemuck::Pod;
 use pdc_format::f16;
 
 use super::block::{Kernel, RegisterTile};
@@ -201,6 +202,108 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         vector
     }
 
+    #[inline]
+    unsafe fn xor(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| a[lane] ^ b[lane])
+    }
+
+    #[inline]
+    unsafe fn mul_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| a[lane].wrapping_mul(b[lane]))
+    }
+
+    #[inline]
+    unsafe fn min_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (a[lane] as i32).min(b[lane] as i32) as u32)
+    }
+
+    #[inline]
+    unsafe fn sum_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (f32::from_bits(a[lane]) + f32::from_bits(b[lane])).to_bits())
+    }
+
+    #[inline]
+    unsafe fn div_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (f32::from_bits(a[lane]) / f32::from_bits(b[lane])).to_bits())
+    }
+
+    #[inline]
+    unsafe fn even_i8(mut bytes: Self::Vector) -> Self::Vector {
+        elements::<i16>(&mut bytes).iter_mut().for_each(|pair| *pair = *pair << 8 >> 8);
+        bytes
+    }
+
+    #[inline]
+    unsafe fn odd_i8(mut bytes: Self::Vector) -> Self::Vector {
+        elements::<i16>(&mut bytes).iter_mut().for_each(|pair| *pair >>= 8);
+        bytes
+    }
+
+    #[inline(never)]
+    unsafe fn zip_8(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
+        zip::<u8, LANES>([a, b])
+    }
+
+    #[inline(never)]
+    unsafe fn zip_16(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
+        zip::<u16, LANES>([a, b])
+    }
+
+    #[inline(never)]
+    unsafe fn narrow(words: [Self::Vector; 4], zero: Self::Vector) -> Self::Vector {
+        let byte =
+            |word: u32| (word as i32).saturating_add((zero[0] & 255) as i32).clamp(0, 255) as u8;
+        array::from_fn(|lane| {
+            u32::from_le_bytes(array::from_fn(|at| byte(words[lane % 4][lane / 4 * 4 + at])))
+        })
+    }
+
+    #[inline]
+    unsafe fn order_narrowed(bytes: Self::Vector) -> Self::Vector {
+        let pieces = LANES / 4;
+        array::from_fn(|lane| bytes[lane % pieces * 4 + lane / pieces])
+    }
+
+    #[inline(never)]
+    unsafe fn clamp_u8(
+        mut bytes: Self::Vector,
+        mut low: Self::Vector,
+        mut high: Self::Vector,
+    ) -> Self::Vector {
+        let bounds = elements::<u8>(&mut low).iter().zip(elements::<u8>(&mut high));
+        for (byte, (low, high)) in elements::<u8>(&mut bytes).iter_mut().zip(bounds) {
+            *byte = (*byte).max(*low).min(*high);
+        }
+        bytes
+    }
+
+    #[inline(never)]
+    unsafe fn look_up(table: *const u8, mut bytes: Self::Vector) -> Self::Vector {
+        for byte in elements::<u8>(&mut bytes) {
+            // SAFETY: the table has an entry for each byte.
+            *byte = unsafe { *table.add(usize::from(*byte)) };
+        }
+        bytes
+    }
+
     #[inline(always)]
     unsafe fn prefetch(_: *const u8) {}
+}
+
+#[inline]
+fn elements<T: Pod>(vector: &mut [u32]) -> &mut [T] {
+    bytemuck::cast_slice_mut(vector)
+}
+
+#[inline]
+fn zip<T: Pod, const LANES: usize>(mut sources: [[u32; LANES]; 2]) -> [[u32; LANES]; 2] {
+    let piece = 16 / size_of::<T>();
+    array::from_fn(|half| {
+        let mut zipped = [0; LANES];
+        for (at, element) in elements::<T>(&mut zipped).iter_mut().enumerate() {
+            let from = at / piece * piece + half * piece / 2 + at % piece / 2;
+            *element = elements(&mut sources[at % 2])[from];
+        }
+        zipped
+    })
 }

@@ -17,11 +17,11 @@ pub(super) unsafe extern "C" fn run<S: Simd, F: Factors>(call: *const TileCall) 
 }
 
 /// A tile of up to this many rows mostly waits for B, which it is the only one to read.
-const FEW_ROWS: usize = 3;
+pub(super) const FEW_ROWS: usize = 3;
 
 /// How many bytes ahead such a tile prefetches in each panel. This hides the memory's latency, and
 /// is faster than fetching the next panels whole, which taller tiles have the time for.
-const AHEAD: usize = 2048;
+pub(super) const AHEAD: usize = 2048;
 
 struct Product<F>(PhantomData<F>);
 

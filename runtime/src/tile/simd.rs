@@ -38,6 +38,8 @@ pub(super) trait Simd: Sized {
     /// The types of A that [`dot_bytes`](Self::dot_bytes) takes.
     const DOT_U8: bool = false;
     const DOT_I8: bool = false;
+    /// Whether [`pair_bytes`](Self::pair_bytes) is one instruction.
+    const PAIRS_BYTES: bool = false;
 
     fn is_available() -> bool;
 
@@ -146,6 +148,47 @@ pub(super) trait Simd: Sized {
     /// The vector itself, which the compiler must hold in a register and cannot see through. That
     /// keeps it from regrouping a chain of integer sums, for which it would need more registers.
     unsafe fn pin(vector: Self::Vector) -> Self::Vector;
+
+    /// `a ^ b`.
+    unsafe fn xor(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a * b` in wrapping `i32`.
+    unsafe fn mul_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// The lesser of each two `i32`.
+    unsafe fn min_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a + b`.
+    unsafe fn sum_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a / b`.
+    unsafe fn div_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// The first `i8` of each two, as `i16`.
+    unsafe fn even_i8(bytes: Self::Vector) -> Self::Vector;
+
+    /// The second `i8` of each two, as `i16`.
+    unsafe fn odd_i8(bytes: Self::Vector) -> Self::Vector;
+
+    /// Within each 128 bits, takes bytes from `a` and `b` in turn: from their first halves for the
+    /// first result, and from their second halves for the second.
+    unsafe fn zip_8(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
+    /// The same for 16-bit elements.
+    unsafe fn zip_16(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
+    /// Adds `zero`, which is one byte's value in each `i16`, to `i32` lanes and saturates them to
+    /// `u8`. Each 128 bits of the result come from the same 128 bits of the four vectors in turn.
+    unsafe fn narrow(words: [Self::Vector; 4], zero: Self::Vector) -> Self::Vector;
+
+    /// Moves the bytes that [`narrow`](Self::narrow) gave, so that each vector's are together.
+    unsafe fn order_narrowed(bytes: Self::Vector) -> Self::Vector;
+
+    /// `min(max(bytes, low), high)` for each `u8`.
+    unsafe fn clamp_u8(bytes: Self::Vector, low: Self::Vector, high: Self::Vector) -> Self::Vector;
+
+    /// Replaces each byte by the one that it picks from a table of 256.
+    unsafe fn look_up(table: *const u8, bytes: Self::Vector) -> Self::Vector;
 
     /// Asks for a cache line to be brought to the second level. Any address will do.
     unsafe fn prefetch(address: *const u8);

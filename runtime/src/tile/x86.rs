@@ -5,6 +5,8 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use pdc_format::CpuLevel;
+
 use super::block::{Kernel, RegisterTile};
 use super::simd::{Simd, Work};
 
@@ -18,15 +20,17 @@ impl Simd for Avx2 {
     const LANES: usize = 8;
     const SUMS: usize = 12;
     const DOT_U8: bool = true;
+    const PAIRS_BYTES: bool = true;
 
     fn is_available() -> bool {
         is_x86_feature_detected!("avx2")
+            && CpuLevel::allows("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c")
     }
 
     fn has_dot() -> bool {
-        is_x86_feature_detected!("avxvnni")
+        is_x86_feature_detected!("avxvnni") && CpuLevel::allows("avxvnni")
     }
 
     #[inline(never)]
@@ -256,6 +260,134 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn xor(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_xor_si256(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_i32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_mullo_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn min_i32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_min_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_add_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn div_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_div_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn even_i8(bytes: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            Self::odd_i8(_mm256_castsi256_ps(_mm256_slli_epi16::<8>(_mm256_castps_si256(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn odd_i8(bytes: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_castsi256_ps(_mm256_srai_epi16::<8>(_mm256_castps_si256(bytes))) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_8(a: __m256, b: __m256) -> [__m256; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = _mm256_castps_si256(a);
+            let b = _mm256_castps_si256(b);
+            [
+                _mm256_castsi256_ps(_mm256_unpacklo_epi8(a, b)),
+                _mm256_castsi256_ps(_mm256_unpackhi_epi8(a, b)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_16(a: __m256, b: __m256) -> [__m256; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = _mm256_castps_si256(a);
+            let b = _mm256_castps_si256(b);
+            [
+                _mm256_castsi256_ps(_mm256_unpacklo_epi16(a, b)),
+                _mm256_castsi256_ps(_mm256_unpackhi_epi16(a, b)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow([a, b, c, d]: [__m256; 4], zero: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let zero = _mm256_castps_si256(zero);
+            let first = _mm256_packs_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b));
+            let second = _mm256_packs_epi32(_mm256_castps_si256(c), _mm256_castps_si256(d));
+            let first = _mm256_adds_epi16(first, zero);
+            let second = _mm256_adds_epi16(second, zero);
+            _mm256_castsi256_ps(_mm256_packus_epi16(first, second))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn order_narrowed(bytes: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_permutevar8x32_ps(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)) }
+    }
+
+    #[inline(always)]
+    unsafe fn clamp_u8(bytes: __m256, low: __m256, high: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let raised = _mm256_max_epu8(_mm256_castps_si256(bytes), _mm256_castps_si256(low));
+            _mm256_castsi256_ps(_mm256_min_epu8(raised, _mm256_castps_si256(high)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(table: *const u8, bytes: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let bytes = _mm256_castps_si256(bytes);
+            let within = _mm256_and_si256(bytes, _mm256_set1_epi8(15));
+            let mut picks = [within; 16];
+            for (part, pick) in picks.iter_mut().enumerate() {
+                let entries =
+                    _mm256_broadcastsi128_si256(_mm_loadu_si128(table.add(16 * part).cast()));
+                *pick = _mm256_shuffle_epi8(entries, within);
+            }
+            // Each of the upper four bits in turn moves to the top, and halves the candidates.
+            let mut chooser = bytes;
+            for half in [8, 4, 2, 1] {
+                for part in 0..half {
+                    picks[part] = _mm256_blendv_epi8(picks[part], picks[part + half], chooser);
+                }
+                chooser = _mm256_add_epi8(chooser, chooser);
+            }
+            _mm256_castsi256_ps(picks[0])
+        }
+    }
+
+    #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
@@ -272,13 +404,16 @@ impl Simd for Avx512 {
     const LANES: usize = 16;
     const SUMS: usize = 24;
     const DOT_U8: bool = true;
+    const PAIRS_BYTES: bool = true;
 
     fn is_available() -> bool {
-        is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw")
+        is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && CpuLevel::allows("avx512bw")
     }
 
     fn has_dot() -> bool {
-        is_x86_feature_detected!("avx512vnni")
+        is_x86_feature_detected!("avx512vnni") && CpuLevel::allows("avx512vnni")
     }
 
     #[inline(never)]
@@ -482,6 +617,130 @@ impl Simd for Avx512 {
             asm!("/* {} */", inout(zmm_reg) vector, options(nomem, nostack, preserves_flags));
         }
         vector
+    }
+
+    #[inline(always)]
+    unsafe fn xor(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_xor_si512(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_i32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_mullo_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn min_i32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_min_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_add_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn div_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_div_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn even_i8(bytes: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            Self::odd_i8(_mm512_castsi512_ps(_mm512_slli_epi16::<8>(_mm512_castps_si512(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn odd_i8(bytes: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_castsi512_ps(_mm512_srai_epi16::<8>(_mm512_castps_si512(bytes))) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_8(a: __m512, b: __m512) -> [__m512; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = _mm512_castps_si512(a);
+            let b = _mm512_castps_si512(b);
+            [
+                _mm512_castsi512_ps(_mm512_unpacklo_epi8(a, b)),
+                _mm512_castsi512_ps(_mm512_unpackhi_epi8(a, b)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_16(a: __m512, b: __m512) -> [__m512; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let a = _mm512_castps_si512(a);
+            let b = _mm512_castps_si512(b);
+            [
+                _mm512_castsi512_ps(_mm512_unpacklo_epi16(a, b)),
+                _mm512_castsi512_ps(_mm512_unpackhi_epi16(a, b)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow([a, b, c, d]: [__m512; 4], zero: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let zero = _mm512_castps_si512(zero);
+            let first = _mm512_packs_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b));
+            let second = _mm512_packs_epi32(_mm512_castps_si512(c), _mm512_castps_si512(d));
+            let first = _mm512_adds_epi16(first, zero);
+            let second = _mm512_adds_epi16(second, zero);
+            _mm512_castsi512_ps(_mm512_packus_epi16(first, second))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn order_narrowed(bytes: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let sources = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            _mm512_permutexvar_ps(sources, bytes)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn clamp_u8(bytes: __m512, low: __m512, high: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let raised = _mm512_max_epu8(_mm512_castps_si512(bytes), _mm512_castps_si512(low));
+            _mm512_castsi512_ps(_mm512_min_epu8(raised, _mm512_castps_si512(high)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(table: *const u8, bytes: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let bytes = _mm512_castps_si512(bytes);
+            let within = _mm512_and_si512(bytes, _mm512_set1_epi8(15));
+            let part_start = _mm512_xor_si512(bytes, within);
+            let mut picked = within;
+            for start in (0..256).step_by(16) {
+                let entries = _mm512_broadcast_i32x4(_mm_loadu_si128(table.add(start).cast()));
+                let is_here = _mm512_cmpeq_epi8_mask(part_start, _mm512_set1_epi8(start as i8));
+                picked = _mm512_mask_shuffle_epi8(picked, is_here, entries, within);
+            }
+            _mm512_castsi512_ps(picked)
+        }
     }
 
     #[inline(always)]

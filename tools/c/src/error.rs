@@ -84,9 +84,11 @@ impl From<Error> for Failure {
             Format(_) | UnknownImport { .. } | MissingFunction { .. } | NoCommunicator => {
                 PdcCode::Artifact
             }
-            OtherPlatform { .. } | CudaDisabled | MissingFeatures(_) | Executable(_) => {
-                PdcCode::Machine
-            }
+            OtherPlatform { .. }
+            | CudaDisabled
+            | MissingFeatures(_)
+            | UnknownCap(_)
+            | Executable(_) => PdcCode::Machine,
             #[cfg(feature = "cuda")]
             Cuda(_) => PdcCode::Machine,
             UnknownName { .. } | MissingInputs(_) | RepeatedInput(_) => PdcCode::Name,

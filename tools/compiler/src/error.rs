@@ -172,6 +172,7 @@ impl From<pdc_runtime::Error> for Error {
             | UnknownImport { .. }
             | MissingFunction { .. }
             | Executable(_) => ErrorKind::Model,
+            UnknownCap(_) => ErrorKind::Usage,
             WorkerLost { .. } => ErrorKind::Worker,
             InconsistentPlan(_) => ErrorKind::Internal,
             _ => ErrorKind::Data,

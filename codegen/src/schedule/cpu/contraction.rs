@@ -103,7 +103,8 @@ impl Product {
             body.shape(node.results[0]).split_last().expect("the result has channels");
         let channels = x.shape[x.rank() - 1];
         // The depthwise kernel takes all the groups at once, as its columns.
-        let batch = if tile == Tile::DepthwiseF32 { Dim::ONE } else { conv.groups.into() };
+        let batch =
+            if conv.is_depthwise(channels, outputs) { Dim::ONE } else { conv.groups.into() };
         let mut taps = taps.to_vec();
         let mut depth = channels.floor_div(conv.groups);
         // Without groups, dilation or padding, the taps along the last axis are contiguous in
@@ -197,15 +198,17 @@ impl Product {
         self.windows.as_ref().filter(|_| self.tile == Tile::DepthwiseF32)
     }
 
+    /// The distance between rows of the left operand, unless those are windows.
+    pub fn row_stride(&self) -> Dim {
+        self.windows.as_ref().map_or(self.depth, Windows::channels)
+    }
+
     /// Fills `offsets` with the start of each tap of each row in the left operand.
     fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
-        let stride = match &self.windows {
-            Some(windows) if !windows.is_pointwise() => {
-                return windows.locate_rows(k, offsets, rows);
-            }
-            Some(windows) => windows.channels(),
-            None => self.depth,
-        };
+        if let Some(windows) = self.windows.as_ref().filter(|windows| !windows.is_pointwise()) {
+            return windows.locate_rows(k, offsets, rows);
+        }
+        let stride = self.row_stride();
         rows.for_each(k, |k, row| {
             let offset = k.index(row * stride);
             k.store(offsets, row - rows.start, offset);
@@ -256,7 +259,7 @@ impl Product {
         let body = evaluator.body;
         let output = body.ty(body.outputs()[0]);
         let is_residual =
-            |x: &&Value| !node.operands.contains(x) && body.ty(**x).count() == output.count();
+            |x: &&Value| !node.operands[..2].contains(x) && body.ty(**x).count() == output.count();
         let mut arrays = vec![(evaluator.output(k), output.dtype)];
         if let Some(&residual) = body.inputs().iter().find(is_residual) {
             arrays.push((evaluator.input(k, residual), body.ty(residual).dtype));

@@ -8,6 +8,7 @@
 //! | [`unpacked`] | products whose right operand is new in each run |
 //! | [`operands`] | the blocks of their operands that products stage |
 //! | [`blocks`], [`rounding`] | products by weights in blocks, and their 8-bit activations |
+//! | [`bytes`] | products and convolutions of 8-bit models |
 //! | [`winograd`] | convolutions with fewer multiplications |
 //! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
 //! | [`serial`] | scans, scatters and sorts |
@@ -15,6 +16,7 @@
 
 mod attention;
 mod blocks;
+mod bytes;
 mod contraction;
 mod decoding;
 mod map;
@@ -86,6 +88,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
             }
             Op::MatMul => return unpacked::schedule(body, widths, node),
             &Op::BlockMatMul(weights) => blocks::schedule(body, widths, node, weights),
+            Op::ByteProduct(op) => bytes::schedule(body, widths, node, op),
             _ => contraction::schedule(body, widths, node),
         },
         Part::Attention { root, scale } if matches!(root.op, Op::SegmentAttention { .. }) => {

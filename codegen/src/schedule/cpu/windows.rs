@@ -12,7 +12,8 @@
 //! ```
 //!
 //! The depthwise kernel stays within one line. It gets the stride, and for each tap its start and
-//! the range of results for which it is inside the input.
+//! the range of results for which it is inside the input. The kernels for bytes get the same for
+//! each line of their rows.
 
 use pdc_format::abi::ZERO_ROW;
 use pdc_ir::{DType, Dim, Window};
@@ -56,6 +57,15 @@ pub(super) fn is_inside(k: &mut KernelBuilder, position: Dim, size: Dim) -> Var 
         k.bitcast(signed, DType::U64)
     });
     k.less(position, size)
+}
+
+/// Describes rows of a plain matrix as [`Windows::locate_lines`] would: one line, with one tap.
+pub(super) fn locate_matrix(k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange, stride: Dim) {
+    let words = [stride, rows.len(), rows.start * stride, Dim::ZERO, rows.len()];
+    for (place, word) in (0_i64..).zip(words) {
+        let word = k.index(word);
+        k.store(offsets, place.into(), word);
+    }
 }
 
 fn is_padded(window: &Window) -> bool {
@@ -117,15 +127,10 @@ impl Windows {
     /// Fills `offsets` with the `[taps, rows]` table that the tile kernels for products take.
     pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
         let width = self.width();
-        let lines = self.lines();
         let line_window = self.line_window();
         let LoopRange { start, end, .. } = rows;
-        let (first_line, _) = k.split(start, width);
-        let (last_line, _) = k.split(end - 1, width);
-        k.for_range(first_line, last_line + 1, lines, |k, line| {
+        self.for_each_line(k, rows, |k, line, first, past_last| {
             let line_start = line * width;
-            let first = (start - line_start).max(0);
-            let past_last = (end - line_start).min(width);
             self.for_each_tap(k, line, &mut |k, tap| {
                 k.for_range(first, past_last, width, |k, result| {
                     let mut inside = tap.is_inside;
@@ -152,8 +157,55 @@ impl Windows {
     /// [`Tile::DepthwiseF32`]: pdc_format::abi::Tile::DepthwiseF32
     pub fn locate_line(&self, k: &mut KernelBuilder, offsets: Buffer, line: Dim, first: Dim) {
         let step = k.index(self.input_stride());
-        let stride = self.line_window().stride;
         k.store(offsets, Dim::ZERO, step);
+        self.describe_taps(k, offsets, Dim::ONE, line, first);
+    }
+
+    /// The most lines that so many consecutive rows can lie on.
+    pub fn most_lines(&self, rows: Dim) -> Dim {
+        rows.floor_div(self.width().max(1)) + 2
+    }
+
+    /// Fills `offsets` as a [`BytesCall`](pdc_format::abi::BytesCall) takes it.
+    pub fn locate_lines(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
+        let step = k.index(self.input_stride());
+        k.store(offsets, Dim::ZERO, step);
+        let words = self.taps.iter().product::<Dim>() * WORDS_PER_TAP + 1;
+        let (first_line, _) = k.split(rows.start, self.width());
+        self.for_each_line(k, rows, |k, line, first, past_last| {
+            let place = (line - first_line) * words + 1;
+            let count = k.index(past_last - first);
+            k.store(offsets, place, count);
+            self.describe_taps(k, offsets, place + 1, line, first);
+        });
+    }
+
+    /// Runs `body` for each line that some rows lie on, with the range of its results that they are.
+    fn for_each_line(
+        &self,
+        k: &mut KernelBuilder,
+        LoopRange { start, end, .. }: LoopRange,
+        body: impl FnOnce(&mut KernelBuilder, Dim, Dim, Dim),
+    ) {
+        let width = self.width();
+        let (first_line, _) = k.split(start, width);
+        let (last_line, _) = k.split(end - 1, width);
+        k.for_range(first_line, last_line + 1, self.lines(), |k, line| {
+            body(k, line, (start - line * width).max(0), (end - line * width).min(width));
+        });
+    }
+
+    /// Writes the offset, start and end of each tap from `place` on, for the results of a line from
+    /// `first` on.
+    fn describe_taps(
+        &self,
+        k: &mut KernelBuilder,
+        offsets: Buffer,
+        place: Dim,
+        line: Dim,
+        first: Dim,
+    ) {
+        let stride = self.line_window().stride;
         self.for_each_tap(k, line, &mut |k, tap| {
             // The first result, counted from `first`, that reads at or beyond a coordinate.
             let first_reaching =
@@ -166,8 +218,8 @@ impl Windows {
             .map(|dim| k.index(dim));
             // A tap that is in the padding of another axis gets an empty range.
             let end = k.select(tap.is_inside, end, start);
-            for (field, word) in (1_i64..).zip([offset, start, end]) {
-                k.store(offsets, tap.number * WORDS_PER_TAP + field, word);
+            for (field, word) in (0_i64..).zip([offset, start, end]) {
+                k.store(offsets, place + tap.number * WORDS_PER_TAP + field, word);
             }
         });
     }

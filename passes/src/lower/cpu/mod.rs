@@ -1,8 +1,10 @@
 //! Lowering for a CPU, where products and convolutions call the runtime's tile kernels.
 
+mod codes;
 pub(crate) mod keep_halves;
 pub(crate) mod multiply_blocks;
 pub(crate) mod multiply_bytes;
 pub(crate) mod pack_weights;
+pub(crate) mod quantize_early;
 pub(crate) mod share_tables;
 pub(crate) mod winograd;

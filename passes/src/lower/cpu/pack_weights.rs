@@ -95,7 +95,7 @@ fn matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
 }
 
 /// A product of operands that have the types of a tile kernel.
-pub(super) fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
+fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
     let dtype = b.dtype(left);
     let columns = last_size(b, right);
     let left = in_words(b, left, b.rank(left) - 1, dtype)?;
@@ -106,12 +106,7 @@ pub(super) fn packed_matmul(b: &mut Builder, left: Value, right: Value) -> Resul
 }
 
 /// The same for a convolution.
-pub(super) fn packed_conv(
-    b: &mut Builder,
-    mut conv: Conv,
-    mut x: Value,
-    filter: Value,
-) -> Result<Value> {
+fn packed_conv(b: &mut Builder, mut conv: Conv, mut x: Value, filter: Value) -> Result<Value> {
     let dtype = b.dtype(x);
     let spatial = conv.windows.len();
     let taps = b.shape(filter)[..spatial].to_vec();
@@ -124,8 +119,7 @@ pub(super) fn packed_conv(
         let whole = in_words(b, grouped, spatial + 2, dtype)?;
         x = b.reshape(whole, &[&positions[..], &[groups * last_size(b, whole)]].concat())?;
     }
-    if conv.groups == 1 && last_size(b, x).as_size().is_some_and(|size| size < FEW_CHANNELS) {
-        // Each row of taps is then one run in memory.
+    if has_few_channels(b, &conv, x) {
         let zero = b.scalar_like(x, 0);
         x = pad_explicitly(b, &mut conv.windows, x, zero)?;
     }
@@ -133,6 +127,12 @@ pub(super) fn packed_conv(
     let kernel = conv_kernel(b, &conv, x, filter).ok_or_else(|| b.error(NO_KERNEL))?;
     let panels = b.pack_filter(dtype, filter, &conv)?;
     b.apply(Op::PackedConv { conv, taps, outputs, kernel }, &[x, panels])
+}
+
+/// Whether a convolution should have its padding in its input, so that each row of its taps is one
+/// run in memory.
+pub(super) fn has_few_channels(b: &Builder, conv: &Conv, x: Value) -> bool {
+    conv.groups == 1 && last_size(b, x).as_size().is_some_and(|size| size < FEW_CHANNELS)
 }
 
 /// Moves the windows' padding into the input, as copies of `fill`.
