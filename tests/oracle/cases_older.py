@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import paddle
 from exporting import Feed, flags, floats, fractions, given, integers, legacy, op
 
@@ -164,6 +165,34 @@ for axis, scales in ((-1, 1), (1, 6)):
 
     legacy(f"op_quantize_{scales}", fake_quantize, ROWS, floats(scales, low=1, high=2))
 
+
+def constant(values: Any) -> Any:
+    return paddle.assign(np.asarray(values, np.float32))
+
+
+def whole_numbers(*shape: int) -> Any:
+    return constant(np.random.default_rng(0).integers(-127, 128, shape))
+
+
+def quantized_layers(image: Any) -> Any:
+    """A convolution in the newer form, and then a product in the oldest."""
+
+    def linear(kind: str, x: Any, scales: list[float], axis: int) -> Any:
+        rest = {"Scale": constant(scales), "ZeroPoint": constant([0] * len(scales))}
+        return op(kind, {"X": x} | rest, "Y", quant_axis=axis)
+
+    image = linear("dequantize_linear", linear("quantize_linear", image, [1.9], -1), [1.9], -1)
+    weights = linear("dequantize_linear", whole_numbers(3, 4, 3, 3), [0.1, 0.2, 0.3], 0)
+    features = op("conv2d", {"Input": image, "Filter": weights}, "Output")
+    inputs = {"X": features, "InScale": constant([4])}
+    rounded = op("fake_quantize_range_abs_max", inputs, "Out OutScale?", is_test=True)
+    sums = op(
+        "mul", {"X": paddle.utils.flatten(rounded)[0], "Y": whole_numbers(6, 5)}, x_num_col_dims=3
+    )
+    return op("fake_dequantize_max_abs", {"X": sums, "Scale": constant([4])}, max_range=127.0**2)
+
+
+legacy("quantized_layers", quantized_layers, IMAGE)
 SCALE = floats(1, low=1, high=2)
 single("fake_quantize_abs_max", X, "Out OutScale")
 single(

@@ -40,7 +40,7 @@ NOISE = {"plain": 1e-3, "dynamic": 5e-3, "free": 3e-2}
 # The share of a node's codes that may be one step off. ONNX Runtime's softmax is only that exact.
 TIES = 0.02
 # On AVX2, ONNX Runtime's sums saturate unless 8-bit weights keep to 7 bits.
-SAFE = {"reduce_range": True}
+SAFE: dict[str, Any] = {"reduce_range": True}
 
 
 class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -141,7 +141,7 @@ def run_peer(path: Path, feed: Feed, level: Any, saved: Path | None = None) -> F
 def distance(found: np.ndarray, expected: np.ndarray) -> float:
     if found.shape != expected.shape:
         return np.inf
-    return float(np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30))
+    return float(np.linalg.norm(found - expected)) / max(float(np.linalg.norm(expected)), 1e-30)
 
 
 class Fault(Exception):

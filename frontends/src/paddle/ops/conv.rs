@@ -10,6 +10,7 @@ use pdc_ops::tensor::indexing::wrapped;
 use pdc_ops::tensor::{image_sizes, serial_numbers, sizes};
 use pdc_ops::vision::warp::{Deformation, deform_conv};
 
+use super::quantized::layer_weights;
 use super::{on_images, to_dims};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, many, one};
@@ -25,7 +26,8 @@ pub const OPERATORS: &[Operator] = &[
         |b, n| {
             on_images(b, n, |b, x| {
                 let sliding = sliding(b, n, x)?;
-                conv(b, x, n.tensor("filter")?, n.optional("bias")?, &sliding, n.count("groups")?)
+                let filter = layer_weights(b, n, "filter")?;
+                conv(b, x, filter, n.optional("bias")?, &sliding, n.count("groups")?)
             })
         },
     ),

@@ -7,6 +7,7 @@ use pdc_ops::math::scaled;
 use pdc_ops::tensor::axes::wrap_axes;
 use pdc_ops::tensor::{add_bias, collapse, flatten, transpose_matrices};
 
+use super::quantized::layer_weights;
 use super::{activation, as_matrix};
 use crate::paddle::node::Node;
 use crate::paddle::table::{Operator, one};
@@ -16,13 +17,8 @@ const MATMUL: &str = "x y|vec ; transpose_x|trans_x transpose_y|trans_y";
 pub const OPERATORS: &[Operator] = &[
     one("matmul bmm mv / matmul_v2 matmul bmm mv", MATMUL, matmul).ignoring("head_number=1"),
     one("matmul_with_flatten / mul", "x y", |b, n| {
-        flat_product(
-            b,
-            n.x()?,
-            n.int("x_num_col_dims", 1)?,
-            n.tensor("y")?,
-            n.int("y_num_col_dims", 1)?,
-        )
+        let y = layer_weights(b, n, "y")?;
+        flat_product(b, n.x()?, n.int("x_num_col_dims", 1)?, y, n.int("y_num_col_dims", 1)?)
     }),
     one("fc", "x|input w bias", fully_connected),
     one("linear_v2", "x|input y|weight bias ; transpose_y|transpose_weight", |b, n| {
@@ -63,12 +59,12 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
-    let mut operand = |name: &str, transposes: &str| {
-        let x = n.tensor(name)?;
+    let y = layer_weights(b, n, "y")?;
+    let mut operand = |x: Value, transposes: &str| {
         if n.flag(transposes, false)? { transpose_matrices(b, x) } else { Ok(x) }
     };
-    let x = operand("x", "transpose_x")?;
-    let y = operand("y", "transpose_y")?;
+    let x = operand(n.x()?, "transpose_x")?;
+    let y = operand(y, "transpose_y")?;
     let product = b.matmul(x, y)?;
     scaled(b, product, n.float("alpha", 1.0)?)
 }

@@ -1,10 +1,10 @@
 //! What PaddleSlim puts around quantised layers.
 //!
-//! Paddle holds steps in floats. Here those of 8 bits or fewer are a cast of bytes, which the
-//! operators that dequantise see through. So a layer between them has the form of any quantised one.
+//! Paddle holds steps in floats. Here those of 8 bits or fewer are bytes that are dequantised with a
+//! scale of 1, which later operators see through. So a layer has the form of any quantised one.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, Code, DType, Op, ReduceOp, Result, Value};
+use pdc_ir::{Builder, Code, DType, Op, Quantization, ReduceOp, Result, Value};
 use pdc_ops::quantize::{Scaling, per_axis};
 use pdc_ops::tensor::flatten;
 
@@ -94,19 +94,42 @@ fn steps(b: &mut Builder, n: &Node, scale: Value, default_rounding: i64) -> Resu
         return Ok(nearest);
     }
     let bytes = to_bytes(b, nearest)?;
-    b.cast(bytes, b.dtype(x))
+    Scaling::unit(b, b.dtype(x)).dequantize(b, bytes, Code::I8)
+}
+
+/// The operand `name` of a layer. In the oldest form, a layer on quantised input has steps for
+/// weights, and only its result is dequantised.
+pub fn layer_weights(b: &mut Builder, n: &Node, name: &str) -> Result<Value> {
+    let weights = n.tensor(name)?;
+    let source = b.graph().producer(n.x()?);
+    let is_quantized = source.is_some_and(|node| node.origin.kind().starts_with("fake_quantize"));
+    if is_quantized
+        && b.graph().constant(weights).is_some()
+        && let Some(bytes) = as_bytes(b, weights)?
+    {
+        return Scaling::unit(b, DType::F32).dequantize(b, bytes, Code::I8);
+    }
+    Ok(weights)
 }
 
 fn to_bytes(b: &mut Builder, steps: Value) -> Result<Value> {
     Scaling::unit(b, b.dtype(steps)).quantize(b, steps, Code::I8)
 }
 
-/// The bytes that some steps are known to be: a cast of bytes, or weights that fit them.
+/// The bytes that some steps are known to be, or to fit if they are weights.
 fn as_bytes(b: &mut Builder, steps: Value) -> Result<Option<Value>> {
-    let cast = b.graph().producer(steps).filter(|node| matches!(node.op, Op::Cast(_)));
-    let source = cast.map_or(steps, |cast| cast.operands[0]);
-    if b.dtype(source) == DType::I8 && (source == steps || b.dtype(steps).is_float()) {
-        return Ok(Some(source));
+    if b.dtype(steps) == DType::I8 {
+        return Ok(Some(steps));
+    }
+    let is = |parameter: Value, number: f64| {
+        b.known_splat(parameter).is_some_and(|it| it.to_f64() == number)
+    };
+    if let Some(node) = b.graph().producer(steps)
+        && node.op == Op::Dequantize(Quantization::per_tensor(Code::I8))
+        && is(node.operands[1], 1.0)
+        && is(node.operands[2], 0.0)
+    {
+        return Ok(Some(node.operands[0]));
     }
     let is_byte = |step: f32| f32::from(step as i8) == step;
     let weights = b.graph().constant(steps).and_then(|weights| weights.to_vec());
