@@ -38,17 +38,26 @@ pub const GREATEST_CODE: f32 = 127.0;
 /// reciprocal of its scale could overflow.
 pub const LEAST_ROUNDED: f32 = 1e-36;
 
+/// The most columns of one call, and the distance between the rows of its C.
+pub const CALL_COLUMNS: usize = 4 * PANEL;
+
+/// The rows that C must have beyond those of its call. A tile that is too tall overwrites them.
+pub const SPARE_ROWS: usize = 2;
+
 /// The words in the record of a group of rounded activations.
+#[inline]
 pub const fn record_words(group: usize) -> usize {
     group / 4 + 2
 }
 
 /// The rows in each group of a block of so many rows.
+#[inline]
 pub const fn group_of(block: usize) -> usize {
     if block.is_multiple_of(GROUP) { GROUP } else { SHORT_GROUP }
 }
 
 /// The bytes of codes that a panel has for so many rows.
+#[inline]
 pub const fn code_bytes(rows: usize, bits: usize) -> usize {
     rows * PANEL * bits / 8
 }
@@ -57,8 +66,9 @@ pub const fn code_bytes(rows: usize, bits: usize) -> usize {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct BlockCall {
-    /// Its B is the codes, and its `depth` is whole groups. The rows of A are contiguous, so
-    /// `offsets` and `taps` are not read.
+    /// Its B is the codes, and its `depth` is whole groups. The rows of A are contiguous, and C
+    /// has [`CALL_COLUMNS`] and [`SPARE_ROWS`]. So `offsets`, `taps` and
+    /// `c_stride` are not read.
     pub tile: TileCall,
     /// The scales of B's first panel.
     pub scales: *const u8,
@@ -96,10 +106,5 @@ impl BlockFormat {
             scale_bytes: scales.size() as i64,
             zero_bytes: zeros.map_or(0, DType::size) as i64,
         })
-    }
-
-    /// Its fields, in order.
-    pub fn words(self) -> [i64; 4] {
-        [self.bits, self.block, self.scale_bytes, self.zero_bytes]
     }
 }

@@ -13,7 +13,7 @@
 use std::mem::offset_of;
 
 use pdc_format::abi::{PANEL, Tile};
-use pdc_format::blocks::BlockCall;
+use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS};
 use pdc_ir::{BlockWeights, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
@@ -66,7 +66,8 @@ pub(super) fn schedule(
             (column_blocks * (MAX_BLOCK_ROWS / TARGET_TASKS)).ceil_div(ROW_MULTIPLE) * ROW_MULTIPLE;
         let max_rows = max_rows.max(MIN_BLOCK_ROWS).min(MAX_BLOCK_ROWS);
         let block_rows = even_block_rows(rows, max_rows);
-        let results = k.scratch(DType::F32, max_rows * BLOCK_COLUMNS);
+        const { assert!(BLOCK_COLUMNS == CALL_COLUMNS as i64) };
+        let results = k.scratch(DType::F32, (max_rows + SPARE_ROWS) * BLOCK_COLUMNS);
         let grid = [rows.ceil_div(block_rows), column_blocks];
         let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
             let block = Block {

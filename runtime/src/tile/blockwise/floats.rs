@@ -1,7 +1,6 @@
 //! Sums a group of `f32` activations by codes less their zero points.
 
-use super::tile::{Arithmetic, Codes, Parameters};
-use super::{FEW_FLOAT_ROWS, Unpack};
+use super::tile::{Arithmetic, Codes, Parameters, Totals, Unpack};
 use crate::tile::block::Sums;
 use crate::tile::simd::{LINE, Simd, WORD};
 
@@ -46,7 +45,7 @@ unsafe fn negated<S: Simd>(mut line: S::Line) -> S::Line {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
 unsafe fn add_scaled<S: Simd, const ROWS: usize, const PANELS: usize>(
-    totals: &mut Sums<S, ROWS, PANELS>,
+    totals: Totals,
     sums: &Sums<S, ROWS, PANELS>,
     scales: &[S::Line; PANELS],
 ) {
@@ -55,8 +54,11 @@ unsafe fn add_scaled<S: Simd, const ROWS: usize, const PANELS: usize>(
         unsafe {
             for row in 0..ROWS {
                 for vector in 0..S::VECTORS {
-                    let total = &mut totals[row][panel][vector];
-                    *total = S::add_f32(*total, sums[row][panel][vector], scales[panel][vector]);
+                    totals.add::<S>(
+                        [row, panel, vector],
+                        sums[row][panel][vector],
+                        scales[panel][vector],
+                    );
                 }
             }
         }
@@ -97,7 +99,7 @@ impl<const BITS: usize> Floats<BITS> {
 
 impl<const BITS: usize> Arithmetic for Floats<BITS> {
     const BITS: usize = BITS;
-    const MAX_ROWS: usize = FEW_FLOAT_ROWS;
+    const HEIGHTS: &[usize] = &[];
     /// The codes, and the zero points.
     const OPERANDS: usize = 2;
 
@@ -108,7 +110,7 @@ impl<const BITS: usize> Arithmetic for Floats<BITS> {
 
     #[inline(always)]
     unsafe fn add_group<S: Simd, const ROWS: usize, const PANELS: usize>(
-        totals: &mut Sums<S, ROWS, PANELS>,
+        totals: Totals,
         a: &[*const u8; ROWS],
         codes: Codes,
         scales: &[S::Line; PANELS],
@@ -188,6 +190,7 @@ impl UnpackedFloats {
 
 impl Arithmetic for UnpackedFloats {
     const BITS: usize = 32;
+    const HEIGHTS: &[usize] = &[4, 6];
 
     #[inline(always)]
     fn activation_bytes(group: usize) -> usize {
@@ -196,7 +199,7 @@ impl Arithmetic for UnpackedFloats {
 
     #[inline(always)]
     unsafe fn add_group<S: Simd, const ROWS: usize, const PANELS: usize>(
-        totals: &mut Sums<S, ROWS, PANELS>,
+        totals: Totals,
         a: &[*const u8; ROWS],
         codes: Codes,
         scales: &[S::Line; PANELS],

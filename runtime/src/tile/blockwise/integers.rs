@@ -4,8 +4,7 @@
 
 use pdc_format::blocks::{GROUP, SHORT_GROUP, USUAL_ZERO, record_words};
 
-use super::Unpack;
-use super::tile::{Arithmetic, Codes, Parameters};
+use super::tile::{Arithmetic, Codes, Parameters, Totals, Unpack};
 use crate::tile::block::Sums;
 use crate::tile::simd::{LINE, Simd, WORD};
 
@@ -22,6 +21,7 @@ pub(super) struct FullBytes;
 /// How the products of a step are summed. The methods are unsafe as those of [`Simd`] are.
 trait Steps {
     const BITS: usize;
+    const HEIGHTS: &[usize];
 
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector;
 
@@ -48,6 +48,8 @@ unsafe fn field<S: Simd>(packed: S::Vector, bits: usize, step: usize) -> S::Vect
 
 impl<const BITS: usize, const DOT: bool> Steps for SmallCodes<BITS, DOT> {
     const BITS: usize = BITS;
+    // Only unpacked codes meet many rows.
+    const HEIGHTS: &[usize] = if BITS == 8 { &[4, 6] } else { &[2, 4] };
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector {
@@ -73,6 +75,7 @@ impl<const BITS: usize, const DOT: bool> Steps for SmallCodes<BITS, DOT> {
 
 impl Steps for FullBytes {
     const BITS: usize = 8;
+    const HEIGHTS: &[usize] = &[4];
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector {
@@ -128,6 +131,8 @@ unsafe fn step<S: Simd, T: Steps, const ROWS: usize, const PANELS: usize>(
 
 impl<T: Steps> Arithmetic for T {
     const BITS: usize = T::BITS;
+    const HEIGHTS: &[usize] = T::HEIGHTS;
+    const WAITING_ROWS: usize = 2;
 
     #[inline(always)]
     fn activation_bytes(group: usize) -> usize {
@@ -137,7 +142,7 @@ impl<T: Steps> Arithmetic for T {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     unsafe fn add_group<S: Simd, const ROWS: usize, const PANELS: usize>(
-        totals: &mut Sums<S, ROWS, PANELS>,
+        totals: Totals,
         a: &[*const u8; ROWS],
         codes: Codes,
         scales: &[S::Line; PANELS],
@@ -166,8 +171,7 @@ impl<T: Steps> Arithmetic for T {
                     for vector in 0..S::VECTORS {
                         let sum = S::to_f32(T::finish::<S>(sums[row][panel][vector]));
                         let sum = S::add_f32(correction, sum, a_scale);
-                        let total = &mut totals[row][panel][vector];
-                        *total = S::pin(S::add_f32(*total, sum, scales[panel][vector]));
+                        totals.add::<S>([row, panel, vector], sum, scales[panel][vector]);
                     }
                 }
             }
@@ -182,8 +186,11 @@ impl<T: Steps> Arithmetic for T {
                         S::add_f32(S::constant(minus_one), zeros[vector], S::constant(factor));
                     let weight = S::mul_f32(excess, scales[panel][vector]);
                     for row in 0..ROWS {
-                        let total = &mut totals[row][panel][vector];
-                        *total = S::add_f32(*total, S::splat(a[row].add(group + WORD)), weight);
+                        totals.add::<S>(
+                            [row, panel, vector],
+                            S::splat(a[row].add(group + WORD)),
+                            weight,
+                        );
                     }
                 }
             }

@@ -8,7 +8,8 @@ use std::ptr;
 use fastrand::Rng;
 use pdc_format::abi::{PANEL, TileCall, TileFn};
 use pdc_format::blocks::{
-    BlockCall, BlockFormat, GROUP, LEAST_ROUNDED, SHORT_GROUP, group_of, record_words,
+    BlockCall, BlockFormat, CALL_COLUMNS, GROUP, LEAST_ROUNDED, SHORT_GROUP, SPARE_ROWS, group_of,
+    record_words,
 };
 use pdc_format::{DType, f16};
 
@@ -115,21 +116,16 @@ impl Case {
         Case { shape, a, codes, scales, zeros }
     }
 
-    /// Wider than C needs, and odd, so that its rows are not aligned.
-    fn stride(&self) -> usize {
-        self.codes.len() + 3
-    }
-
-    /// C, with a spare row.
+    /// C, with one row more than it needs.
     fn blank(&self) -> Vec<u32> {
-        vec![UNTOUCHED; (self.shape.rows + 1) * self.stride()]
+        vec![UNTOUCHED; (self.shape.rows + SPARE_ROWS + 1) * CALL_COLUMNS]
     }
 
     fn expected(&self, is_rounded: bool, fused: bool) -> Vec<u32> {
         let Shape { rows, depth, bits, block, .. } = self.shape;
         let add = |sum: f32, a: f32, b: f32| if fused { a.mul_add(b, sum) } else { a * b + sum };
         let group = group_of(block);
-        let mut c = self.blank();
+        let mut c = Vec::new();
         for row in 0..rows {
             let mut totals = vec![0.0; self.codes.len()];
             for start in (0..depth).step_by(group) {
@@ -155,9 +151,7 @@ impl Case {
                     }
                 }
             }
-            for (column, total) in totals.into_iter().enumerate() {
-                c[row * self.stride() + column] = total.to_bits();
-            }
+            c.extend(totals.into_iter().map(f32::to_bits));
         }
         c
     }
@@ -188,7 +182,6 @@ impl Case {
             a: if is_rounded { records.as_ptr().cast() } else { self.a.as_ptr().cast() },
             b: packed.as_ptr(),
             c: c.as_mut_ptr().cast(),
-            c_stride: self.stride() as i64,
             rows: rows as i64,
             columns: columns as i64,
             depth: depth as i64,
@@ -199,7 +192,9 @@ impl Case {
         let call = BlockCall { tile, scales, zeros, format };
         // SAFETY: the call describes the vectors above.
         unsafe { kernel(ptr::from_ref(&call).cast()) };
-        c
+        let rows_of_c = Vec::from_iter(c.chunks(CALL_COLUMNS));
+        assert_eq!(rows_of_c[rows + SPARE_ROWS], [UNTOUCHED; CALL_COLUMNS]);
+        rows_of_c[..rows].iter().flat_map(|row| &row[..self.codes.len()]).copied().collect()
     }
 }
 
@@ -213,7 +208,7 @@ fn shapes(rng: &mut Rng) -> Vec<Shape> {
     for bits in [2, 4, 8] {
         for rows in (0..=14).chain([25]) {
             for (block, depth) in depths {
-                let columns = if depth < 100 { 112 } else { [0, 1, 17, 64, 75][rng.usize(..5)] };
+                let columns = if depth < 100 { 64 } else { [0, 1, 17, 40, 64][rng.usize(..5)] };
                 let scales = [DType::F16, DType::F32][rng.usize(..2)];
                 let zeros = zero_types[rng.usize(..zero_types.len())];
                 shapes.push(Shape { rows, columns, depth, bits, block, scales, zeros });

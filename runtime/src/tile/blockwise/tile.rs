@@ -5,29 +5,32 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 
 use pdc_format::abi::PANEL;
-use pdc_format::blocks::{BlockCall, USUAL_ZERO, code_bytes, group_of};
+use pdc_format::blocks::{BlockCall, CALL_COLUMNS, USUAL_ZERO, code_bytes, group_of};
 
-use crate::tile::block::Sums;
 use crate::tile::simd::{LINE, Simd, WORD, Work};
 
-/// The most panels that a tile spans.
-pub(super) const MAX_PANELS: usize = 4;
+/// The height of the tallest tile.
+pub(super) const MAX_HEIGHT: usize = 6;
 
 /// The sum of one group. The methods are unsafe as those of [`Simd`] are.
 pub(super) trait Arithmetic {
     /// The bits that a code takes in memory.
     const BITS: usize;
-    /// The height of the tallest tile, if there are registers enough.
-    const MAX_ROWS: usize = 6;
+    /// The heights of its tiles besides 1, where there are registers enough. Each costs code, so
+    /// there are few. A tile may then be too tall, by at most the spare rows of C.
+    const HEIGHTS: &[usize];
     /// The registers that each vector of columns needs beside its sums.
     const OPERANDS: usize = 0;
+    /// A tile of up to this many rows waits for memory, which is fastest if it is read in order. So
+    /// it takes one panel at a time.
+    const WAITING_ROWS: usize = 0;
 
     /// The size of one row's activations for a group.
     fn activation_bytes(group: usize) -> usize;
 
     /// Adds the scaled products of one group to `totals`.
     unsafe fn add_group<S: Simd, const ROWS: usize, const PANELS: usize>(
-        totals: &mut Sums<S, ROWS, PANELS>,
+        totals: Totals,
         a: &[*const u8; ROWS],
         codes: Codes,
         scales: &[S::Line; PANELS],
@@ -36,17 +39,29 @@ pub(super) trait Arithmetic {
     );
 }
 
-pub(super) const fn tallest<S: Simd, A: Arithmetic>() -> usize {
-    if S::SUMS / S::VECTORS < A::MAX_ROWS { S::SUMS / S::VECTORS } else { A::MAX_ROWS }
+/// An arithmetic whose codes can be unpacked once, for many tiles.
+pub(super) trait Unpack: Arithmetic {
+    /// The arithmetic on what [`unpack`](Self::unpack) writes.
+    type Unpacked: Arithmetic;
+
+    /// Unpacks one panel's codes for one group of so many rows.
+    unsafe fn unpack<S: Simd>(from: *const u8, to: *mut u8, group: usize, zeros: S::Line);
 }
 
-/// The panels of a tile of this height. It divides [`MAX_PANELS`].
-pub(super) const fn panels_for<S: Simd, A: Arithmetic>(rows: usize) -> usize {
-    let mut panels = MAX_PANELS;
-    while panels > 1 && (rows + A::OPERANDS) * panels * S::VECTORS > S::SUMS {
-        panels /= 2;
+/// A tile's corner of C. The totals stay there, to leave the registers to the sums of a group.
+#[derive(Clone, Copy)]
+pub(super) struct Totals(*mut u8);
+
+impl Totals {
+    /// Adds `a * b` to one vector of them.
+    #[inline(always)]
+    pub unsafe fn add<S: Simd>(self, [row, panel, vector]: [usize; 3], a: S::Vector, b: S::Vector) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let total = self.0.add((row * CALL_COLUMNS + panel * PANEL + vector * S::LANES) * WORD);
+            S::store(total, S::add_f32(S::load(total), a, b));
+        }
     }
-    panels
 }
 
 /// A position in the codes of some panels.
@@ -57,6 +72,12 @@ pub(super) struct Codes {
 }
 
 impl Codes {
+    /// The same position so many panels on.
+    #[inline(always)]
+    fn of_panel(self, panel: usize) -> Codes {
+        Codes { start: self.start.wrapping_add(panel * self.panel_bytes), ..self }
+    }
+
     /// One vector of a line, counted from this position.
     #[inline(always)]
     pub unsafe fn load<S: Simd>(self, panel: usize, line: usize, vector: usize) -> S::Vector {
@@ -84,9 +105,8 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    /// The top of the panels from this one on.
-    #[inline(always)]
-    pub fn of_panel(call: &BlockCall, panel: usize) -> Parameters {
+    /// The top of the first panel.
+    pub fn of(call: &BlockCall) -> Parameters {
         let format = call.format;
         let block = format.block as usize;
         let scale_bytes = format.scale_bytes as usize;
@@ -95,8 +115,8 @@ impl Parameters {
         let groups_in_block = block / group_of(block);
         let middle = (1 << (format.bits - 1)) as f32;
         Parameters {
-            scales: call.scales.wrapping_add(panel * panel_elements * scale_bytes),
-            zeros: call.zeros.wrapping_add(panel * panel_elements * zero_bytes),
+            scales: call.scales,
+            zeros: call.zeros,
             scale_bytes,
             zero_bytes,
             middle,
@@ -104,6 +124,21 @@ impl Parameters {
             panel_elements,
             groups_in_block,
             groups_left: groups_in_block,
+        }
+    }
+
+    /// The same position so many panels on.
+    #[inline]
+    pub fn of_panel(self, panel: usize) -> Parameters {
+        self.skipping(panel * self.panel_elements)
+    }
+
+    #[inline]
+    fn skipping(self, elements: usize) -> Parameters {
+        Parameters {
+            scales: self.scales.wrapping_add(elements * self.scale_bytes),
+            zeros: self.zeros.wrapping_add(elements * self.zero_bytes),
+            ..self
         }
     }
 
@@ -122,19 +157,17 @@ impl Parameters {
     #[inline(always)]
     pub fn after(self, groups: usize) -> Parameters {
         let passed = self.groups_in_block - self.groups_left + groups;
-        let elements = passed / self.groups_in_block * PANEL;
-        Parameters {
-            scales: self.scales.wrapping_add(elements * self.scale_bytes),
-            zeros: self.zeros.wrapping_add(elements * self.zero_bytes),
-            groups_left: self.groups_in_block - passed % self.groups_in_block,
-            ..self
-        }
+        let groups_left = self.groups_in_block - passed % self.groups_in_block;
+        Parameters { groups_left, ..self.skipping(passed / self.groups_in_block * PANEL) }
     }
 
-    pub fn scales_start(&self) -> *const u8 {
-        self.scales
+    /// The bytes from these scales to others.
+    #[inline]
+    pub fn distance_to(&self, other: &Parameters) -> usize {
+        other.scales.addr().wrapping_sub(self.scales.addr())
     }
 
+    #[inline]
     pub fn has_usual_zeros(&self) -> bool {
         self.has_usual_zeros
     }
@@ -190,139 +223,181 @@ impl Parameters {
     }
 }
 
-/// Some groups of some panels, with the parts of A and C that go with them. Strides are in bytes.
+/// Some rows against some groups of some panels. Its shape is in the function that computes it.
 #[derive(Clone, Copy)]
-pub(super) struct Chunk {
+pub(super) struct Tile {
     pub a: *const u8,
+    /// The size of a row of A.
     pub a_stride: usize,
+    /// The rows of the call from this tile's first on. A taller tile repeats the last.
+    pub rows: usize,
     pub codes: Codes,
     pub parameters: Parameters,
     pub c: *mut u8,
-    pub c_stride: usize,
     /// The rows of B in a group.
     pub group: usize,
     pub groups: usize,
-    /// Whether C has no sums of earlier chunks yet.
-    pub is_first: bool,
-    /// The next chunk, as it is stored.
-    pub next_codes: Codes,
-    pub next_scales: *const u8,
-    /// The size of the stored codes for one group of one panel.
-    pub stored_bytes: usize,
-}
-
-/// Where a tile lies in its chunk.
-pub(super) struct Tile<'a> {
-    pub chunk: &'a Chunk,
-    pub row: usize,
-    /// Where its share starts in each panel of the next chunk.
-    pub prefetch_offset: usize,
+    /// This tile's share of the next chunk, as that is stored.
+    pub prefetch: Codes,
     /// How far the prefetching moves on with each group.
     pub prefetch_step: usize,
+    /// The bytes from this chunk's scales to the next one's.
+    pub scales_ahead: usize,
 }
 
-impl Tile<'_> {
-    /// Turns a shape into constants. Only the shapes that can occur are compiled.
-    ///
-    /// # Safety
-    ///
-    /// The CPU must have `S`, and a tile of this shape must lie within a valid call.
-    #[inline(always)]
-    pub unsafe fn dispatch<S: Simd, A: Arithmetic>(&self, rows: usize, panels: usize) {
-        macro_rules! shapes {
-            ($($rows:literal x $panels:literal),*) => {
-                match (rows, panels) {
-                    $(($rows, $panels) if const { occurs::<S, A>($rows, $panels) } => {
-                        // SAFETY: passed on from the caller.
-                        unsafe { S::run(&Shaped::<A, $rows, $panels>(self, PhantomData)) }
-                    })*
-                    _ => unreachable!("no tile has {rows} rows of {panels} panels"),
-                }
-            };
-        }
-        shapes! {
-            1 x 1, 2 x 1, 3 x 1, 4 x 1, 5 x 1, 6 x 1,
-            1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2,
-            1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4
+impl Tile {
+    /// The same from one of its panels on.
+    #[inline]
+    pub fn of_panel(&self, panel: usize) -> Tile {
+        Tile {
+            codes: self.codes.of_panel(panel),
+            parameters: self.parameters.of_panel(panel),
+            c: self.c.wrapping_add(panel * LINE),
+            prefetch: self.prefetch.of_panel(panel),
+            ..*self
         }
     }
 }
 
-/// A tile has the width that suits its height or its taller neighbour's, or is the last panels.
-const fn occurs<S: Simd, A: Arithmetic>(rows: usize, panels: usize) -> bool {
-    let is_beside_taller = rows < tallest::<S, A>() && 2 * rows >= tallest::<S, A>();
-    rows <= tallest::<S, A>()
-        && (panels == 1
-            || panels == panels_for::<S, A>(rows)
-            || is_beside_taller && panels == panels_for::<S, A>(rows + 1))
+/// The functions for tiles of one height. They need their instruction set, and a valid tile.
+pub(super) struct Shape {
+    pub rows: usize,
+    /// The panels that `wide` takes. `narrow` takes one.
+    pub panels: usize,
+    pub wide: unsafe fn(&Tile),
+    pub narrow: unsafe fn(&Tile),
 }
 
-struct Shaped<'a, A, const ROWS: usize, const PANELS: usize>(&'a Tile<'a>, PhantomData<A>);
+impl Shape {
+    /// Only the shapes that occur are compiled.
+    pub fn of<S: Simd, A: Arithmetic>(height: usize) -> Option<Shape> {
+        match height {
+            1 => Some(Shape::of_height::<S, A, 1>()),
+            2 if const { has_height::<S, A>(2) } => Some(Shape::of_height::<S, A, 2>()),
+            4 if const { has_height::<S, A>(4) } => Some(Shape::of_height::<S, A, 4>()),
+            6 if const { has_height::<S, A>(6) } => Some(Shape::of_height::<S, A, 6>()),
+            _ => None,
+        }
+    }
+
+    fn of_height<S: Simd, A: Arithmetic, const ROWS: usize>() -> Shape {
+        let wide = if const { panels_for::<S, A>(ROWS) == 4 } {
+            multiply::<S, A, ROWS, 4>
+        } else if const { panels_for::<S, A>(ROWS) == 2 } {
+            multiply::<S, A, ROWS, 2>
+        } else {
+            multiply::<S, A, ROWS, 1>
+        };
+        let panels = const { panels_for::<S, A>(ROWS) };
+        Shape { rows: ROWS, panels, wide, narrow: multiply::<S, A, ROWS, 1> }
+    }
+}
+
+const fn has_height<S: Simd, A: Arithmetic>(rows: usize) -> bool {
+    let mut heights = A::HEIGHTS;
+    while let [height, others @ ..] = heights {
+        if *height == rows {
+            return rows * S::VECTORS <= S::SUMS;
+        }
+        heights = others;
+    }
+    false
+}
+
+const fn panels_for<S: Simd, A: Arithmetic>(rows: usize) -> usize {
+    let mut panels = if rows <= A::WAITING_ROWS { 1 } else { CALL_COLUMNS / PANEL };
+    while panels > 1 && (rows + A::OPERANDS) * panels * S::VECTORS > S::SUMS {
+        panels /= 2;
+    }
+    panels
+}
+
+unsafe fn multiply<S: Simd, A: Arithmetic, const ROWS: usize, const PANELS: usize>(tile: &Tile) {
+    // SAFETY: passed on from the caller.
+    unsafe { S::run(&Shaped::<A, ROWS, PANELS>(tile, PhantomData)) }
+}
+
+struct Shaped<'a, A, const ROWS: usize, const PANELS: usize>(&'a Tile, PhantomData<A>);
 
 impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, A, ROWS, PANELS> {
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     unsafe fn run<S: Simd>(&self) {
-        let Tile { chunk, row: first_row, prefetch_offset, prefetch_step } = *self.0;
-        let Chunk { mut codes, mut parameters, group, next_codes, c_stride, .. } = *chunk;
+        let tile = self.0;
+        let Tile {
+            mut codes,
+            mut parameters,
+            mut prefetch,
+            group,
+            c,
+            prefetch_step,
+            scales_ahead,
+            ..
+        } = *tile;
         let mut a: [_; ROWS] =
-            array::from_fn(|row| chunk.a.wrapping_add((first_row + row) * chunk.a_stride));
-        let corner = chunk.c.wrapping_add(first_row * c_stride);
-        let c = |row: usize, panel: usize, vector: usize| {
-            corner.wrapping_add(row * c_stride + panel * LINE + vector * S::LANES * WORD)
-        };
-        let mut prefetch = next_codes.start.wrapping_add(prefetch_offset);
-        // Tall tiles mostly have neighbours to share the prefetching with.
+            array::from_fn(|row| tile.a.wrapping_add(row.min(tile.rows - 1) * tile.a_stride));
+        // The tallest tiles mostly have neighbours to share the prefetching with.
         let prefetch_lines = match A::BITS {
-            8 if ROWS > 3 => 2,
+            8 if ROWS == MAX_HEIGHT => 2,
             32 => 4,
             bits => bits,
         };
-        let scales_ahead = chunk.next_scales.addr().wrapping_sub(parameters.scales.addr());
-        let panel_scale_bytes = parameters.panel_elements * parameters.scale_bytes;
 
-        // SAFETY: passed on from the caller. C has room for whole panels, and no prefetch faults.
+        // SAFETY: passed on from the caller, and no prefetch faults.
         unsafe {
-            // These stay in memory, to leave the registers to the sums of a group. The compiler
-            // would otherwise move them back and forth.
-            let mut totals = [[S::zeros(); PANELS]; ROWS];
-            let totals = black_box(&mut totals);
+            // These stay in memory too. The compiler would otherwise move them back and forth.
             let mut scales = [S::zeros(); PANELS];
             let scales = black_box(&mut scales);
-            if !chunk.is_first {
-                for row in 0..ROWS {
-                    for panel in 0..PANELS {
-                        for vector in 0..S::VECTORS {
-                            totals[row][panel][vector] = S::load(c(row, panel, vector));
-                        }
-                    }
-                }
-            }
-            for _ in 0..chunk.groups {
+            for _ in 0..tile.groups {
                 for panel in 0..PANELS {
-                    let scales = parameters.scales.wrapping_add(panel * panel_scale_bytes);
-                    S::prefetch(scales.wrapping_add(scales_ahead));
+                    S::prefetch(parameters.of_panel(panel).scales.wrapping_add(scales_ahead));
                     for line in 0..prefetch_lines {
-                        S::prefetch(
-                            prefetch.wrapping_add(panel * next_codes.panel_bytes + line * LINE),
-                        );
+                        S::prefetch(prefetch.of_panel(panel).start.wrapping_add(line * LINE));
                     }
                 }
-                prefetch = prefetch.wrapping_add(prefetch_step);
+                prefetch.start = prefetch.start.wrapping_add(prefetch_step);
                 parameters.load_scales::<S, PANELS>(scales);
-                A::add_group::<S, ROWS, PANELS>(totals, &a, codes, scales, &parameters, group);
+                A::add_group::<S, ROWS, PANELS>(Totals(c), &a, codes, scales, &parameters, group);
                 for row in &mut a {
                     *row = row.wrapping_add(A::activation_bytes(group));
                 }
                 codes.start = codes.start.wrapping_add(code_bytes(group, A::BITS));
                 parameters.advance();
             }
-            for row in 0..ROWS {
-                for panel in 0..PANELS {
-                    for vector in 0..S::VECTORS {
-                        S::store(c(row, panel, vector), totals[row][panel][vector]);
-                    }
-                }
+        }
+    }
+}
+
+/// Unpacks so many panels of a tile's codes, one after another.
+///
+/// # Safety
+///
+/// The CPU must have `S`, the tile must be valid, and there must be room at `to`.
+pub(super) unsafe fn unpack<S: Simd, A: Unpack>(tile: &Tile, panels: usize, to: *mut u8) {
+    // SAFETY: passed on from the caller.
+    unsafe { S::run(&Unpacking::<A> { tile, panels, to, arithmetic: PhantomData }) }
+}
+
+struct Unpacking<'a, A> {
+    tile: &'a Tile,
+    panels: usize,
+    to: *mut u8,
+    arithmetic: PhantomData<A>,
+}
+
+impl<A: Unpack> Work for Unpacking<'_, A> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let Tile { codes, groups, group, .. } = *self.tile;
+        let mut to = self.to;
+        for panel in 0..self.panels {
+            let mut from = codes.of_panel(panel).start;
+            let mut parameters = self.tile.parameters;
+            for _ in 0..groups {
+                // SAFETY: the chunk has this group and panel, and the caller has room for them.
+                unsafe { A::unpack::<S>(from, to, group, parameters.zeros::<S>(panel)) };
+                from = from.wrapping_add(code_bytes(group, A::BITS));
+                to = to.wrapping_add(code_bytes(group, A::Unpacked::BITS));
+                parameters.advance();
             }
         }
     }

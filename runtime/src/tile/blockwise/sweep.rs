@@ -1,0 +1,163 @@
+//! Cuts a call into chunks of the weights and tiles of rows. It is compiled once for all
+//! instruction sets and formats.
+
+use std::mem::MaybeUninit;
+
+use pdc_format::abi::PANEL;
+use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS, code_bytes, group_of};
+
+use super::tile::{Arithmetic, Codes, MAX_HEIGHT, Parameters, Shape, Tile, Unpack, unpack};
+use crate::tile::simd::{LINE, Simd, WORD};
+
+/// The room for unpacked codes. It leaves half of an L1 cache to the activations.
+const UNPACKED_BYTES: usize = 16 << 10;
+
+/// The codes in a chunk that is read as it is. This is how far ahead the memory is prefetched.
+const STREAMED_BYTES: usize = 6 << 10;
+
+/// The size of a row of C.
+const C_ROW: usize = CALL_COLUMNS * WORD;
+
+/// Unpacks so many panels of a tile's codes to an address.
+type UnpackFn = unsafe fn(&Tile, usize, *mut u8);
+
+/// The functions for one instruction set and format.
+pub(super) struct Method {
+    stored_bits: usize,
+    /// How to unpack, and the bits that a code takes then.
+    unpacking: Option<(UnpackFn, usize)>,
+    activation_bytes: fn(usize) -> usize,
+    /// The tile of a height, if there is one. There is always one of a single row.
+    shape: fn(usize) -> Option<Shape>,
+}
+
+impl Method {
+    /// Multiplies by the codes as they are stored.
+    pub fn streaming<S: Simd, A: Arithmetic>() -> Method {
+        Method {
+            stored_bits: A::BITS,
+            unpacking: None,
+            activation_bytes: A::activation_bytes,
+            shape: Shape::of::<S, A>,
+        }
+    }
+
+    /// Unpacks each chunk of the codes, and then multiplies by that.
+    pub fn unpacking<S: Simd, A: Unpack>() -> Method {
+        let unpacking = Some((unpack::<S, A> as UnpackFn, A::Unpacked::BITS));
+        Method { stored_bits: A::BITS, unpacking, ..Method::streaming::<S, A::Unpacked>() }
+    }
+
+    /// # Safety
+    ///
+    /// The CPU must have the method's instruction set, and the call must be valid and in its format.
+    #[inline(never)]
+    pub unsafe fn sweep(&self, call: &BlockCall) {
+        #[repr(align(64))]
+        struct Buffer {
+            _bytes: [u8; UNPACKED_BYTES],
+        }
+        let mut buffer = MaybeUninit::<Buffer>::uninit();
+        let buffer = buffer.as_mut_ptr().cast::<u8>();
+
+        let rows = call.tile.rows as usize;
+        if rows == 0 {
+            return;
+        }
+        // SAFETY: C has so many rows.
+        unsafe { call.tile.c.write_bytes(0, (rows + SPARE_ROWS) * C_ROW) };
+        let shapes = Shapes(std::array::from_fn(|height| (self.shape)(height)));
+        let first_shape = shapes.next(rows);
+        let tiles = rows.div_ceil(first_shape.rows);
+
+        let group = group_of(call.format.block as usize);
+        let groups = call.tile.depth as usize / group;
+        let group_bytes = code_bytes(group, self.stored_bits);
+        let panel_bytes = groups * group_bytes;
+        let a_bytes = (self.activation_bytes)(group);
+        let most_groups = match self.unpacking {
+            Some((_, bits)) => UNPACKED_BYTES / code_bytes(group, bits),
+            None => STREAMED_BYTES / group_bytes,
+        } / first_shape.panels;
+        let chunk_groups = groups.div_ceil(groups.div_ceil(most_groups).max(1)).max(1);
+        let all_panels = (call.tile.columns as usize).div_ceil(PANEL);
+        let codes_at = |panel: usize, first: usize| Codes {
+            start: call.tile.b.wrapping_add(panel * panel_bytes + first * group_bytes),
+            panel_bytes,
+        };
+
+        let top = Parameters::of(call);
+        for panel in (0..all_panels).step_by(first_shape.panels) {
+            let panels = first_shape.panels.min(all_panels - panel);
+            let mut parameters = top.of_panel(panel);
+            for first in (0..groups).step_by(chunk_groups) {
+                let count = chunk_groups.min(groups - first);
+                let (next_codes, next_parameters) = match first + count < groups {
+                    true => (codes_at(panel, first + count), parameters.after(count)),
+                    false => (codes_at(panel + panels, 0), top.of_panel(panel + panels)),
+                };
+                let mut tile = Tile {
+                    a: call.tile.a.wrapping_add(first * a_bytes),
+                    a_stride: groups * a_bytes,
+                    rows,
+                    codes: codes_at(panel, first),
+                    parameters,
+                    c: call.tile.c.wrapping_add(panel * LINE),
+                    group,
+                    groups: count,
+                    prefetch: next_codes,
+                    prefetch_step: group_bytes.div_ceil(tiles),
+                    scales_ahead: parameters.distance_to(&next_parameters),
+                };
+                // SAFETY: the chunk lies within the call, and fits in the buffer once it is unpacked.
+                unsafe {
+                    if let Some((unpack, bits)) = self.unpacking {
+                        unpack(&tile, panels, buffer);
+                        tile.codes =
+                            Codes { start: buffer, panel_bytes: count * code_bytes(group, bits) };
+                    }
+                    shapes.multiply(&mut tile, panels);
+                }
+                parameters = next_parameters;
+            }
+        }
+    }
+}
+
+/// The tiles of a method, by height.
+struct Shapes([Option<Shape>; MAX_HEIGHT + 1]);
+
+impl Shapes {
+    /// The tile to take when so many rows are left.
+    fn next(&self, rows: usize) -> &Shape {
+        let mut shapes = self.0.iter().flatten();
+        if let Some(shape) = shapes.clone().find(|shape| shape.rows >= rows) {
+            return shape;
+        }
+        let tallest = shapes.next_back().expect("there is a tile of one row");
+        // Two equal tiles waste no rows.
+        let halves = shapes.find(|shape| 2 * shape.rows == rows);
+        halves.unwrap_or(tallest)
+    }
+
+    /// Multiplies the rows from a tile's first on by so many panels of its chunk.
+    #[inline(always)]
+    unsafe fn multiply(&self, tile: &mut Tile, panels: usize) {
+        while tile.rows > 0 {
+            let shape = self.next(tile.rows);
+            // SAFETY: passed on from the caller. C has spare rows for a tile that is too tall.
+            unsafe {
+                if panels == shape.panels {
+                    (shape.wide)(tile);
+                } else {
+                    (0..panels).for_each(|panel| (shape.narrow)(&tile.of_panel(panel)));
+                }
+            }
+            tile.rows = tile.rows.saturating_sub(shape.rows);
+            tile.a = tile.a.wrapping_add(shape.rows * tile.a_stride);
+            tile.c = tile.c.wrapping_add(shape.rows * C_ROW);
+            tile.prefetch.start =
+                tile.prefetch.start.wrapping_add(tile.prefetch_step * tile.groups);
+        }
+    }
+}
