@@ -68,12 +68,13 @@ fn around_pass(program: &Program, name: &str) -> [String; 2] {
 
 fn dump(program: &Program, stage: &str) -> String {
     if pdc_passes::Pass::named(stage).is_none() {
-        // Kernels depend on the backend's vector width, and Cranelift has the same everywhere.
         let backend = if stage == "cuda" { Backend::Cuda } else { Backend::Cranelift };
         let mut options = Options::default().with_backend(backend);
-        // With none named, they would depend on this machine's GPU.
+        // With none named, the kernels would depend on this machine.
         if backend == Backend::Cuda {
             options = options.with_architecture("sm_80".parse().unwrap());
+        } else {
+            options = options.with_target("x86_64-unknown-linux-gnu").with_cpu("x86-64-v3");
         }
         let source = Source::new(program.clone(), &options).unwrap();
         let text = source.dump_after(stage).unwrap().to_string();

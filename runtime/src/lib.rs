@@ -65,6 +65,7 @@ mod memory;
 mod model;
 mod outputs;
 mod pool;
+mod products;
 mod profile;
 mod session;
 mod signature;
@@ -95,6 +96,7 @@ pub use pdc_format::{
     Architecture, Cpu, DType, Element, FaultKind, FormatError, Target, bf16, f16,
 };
 pub use pool::ThreadPool;
+pub use products::ProductInfo;
 pub use profile::{CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile};
 pub use session::Session;
 pub use signature::{Size, TensorInfo};

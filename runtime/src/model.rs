@@ -209,6 +209,11 @@ impl Model {
         self.level().manifest.kernels.iter().map(|kernel| kernel.name.as_str())
     }
 
+    /// The products, in the order of the plan. An artifact from version 0.1 lists none.
+    pub fn products(&self) -> impl Iterator<Item = crate::ProductInfo<'_>> {
+        crate::products::of(&self.level().manifest)
+    }
+
     /// The name and the version of each custom operator that the model calls.
     pub fn custom_operators(&self) -> impl ExactSizeIterator<Item = (&str, u32)> {
         let operators = self.loaded.custom_calls.iter().map(|call| &call.operator);

@@ -17,6 +17,7 @@ mod mapped;
 mod onnx;
 mod paddle;
 mod page;
+mod products;
 mod ragged;
 mod rewriting;
 mod support;

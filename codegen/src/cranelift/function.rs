@@ -18,8 +18,8 @@ use super::isa::Isa;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
-use crate::kernel::{Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
-use crate::native::tile_call::{self, Word};
+use crate::kernel::{Expr, Kernel, Local, Statement, Storage, Var};
+use crate::native::tile_call::{Call, Word};
 
 pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<Function, Error> {
     let mut signature = Signature::new(isa.backend.default_call_conv());
@@ -122,7 +122,10 @@ impl Emitter<'_> {
                 self.enter(after);
             }
             Statement::Check { holds, fault, details } => self.check(holds, fault, details),
-            Statement::Tile(ref product) => self.call_tile(product)?,
+            Statement::Tile(ref product) => self.call_tile(&Call::of_product(product))?,
+            Statement::Routine { tile, ref fields } => {
+                self.call_tile(&Call::of_routine(tile, fields))?
+            }
             Statement::Unrolled { .. } | Statement::Barrier | Statement::Async(_) => {
                 return Err(Error::for_gpu());
             }
@@ -240,13 +243,13 @@ impl Emitter<'_> {
         self.enter(after);
     }
 
-    fn call_tile(&mut self, product: &TileProduct) -> Result<(), Error> {
-        let size = tile_call::size(product) as u32;
+    fn call_tile(&mut self, operands: &Call) -> Result<(), Error> {
+        let size = (operands.fields.len() * size_of::<i64>()) as u32;
         let alignment = align_of::<TileCall>().ilog2();
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, alignment as u8);
         let slot = self.builder.create_sized_stack_slot(slot);
         let call = self.builder.ins().stack_addr(I64, slot, 0);
-        for (offset, word) in tile_call::fields(product) {
+        for &(offset, word) in &operands.fields {
             let value = match word {
                 Word::Zero => self.constant(I64, 0),
                 Word::Number(var) => self.scalar(var),
@@ -259,7 +262,7 @@ impl Emitter<'_> {
         let mut signature = Signature::new(self.isa.backend.default_call_conv());
         signature.params.push(AbiParam::new(I64));
         let signature = self.builder.import_signature(signature);
-        let callee = self.word(self.parameters.imports, tile_call::import(product, self.imports)?);
+        let callee = self.word(self.parameters.imports, operands.import(self.imports)?);
         self.builder.ins().call_indirect(signature, callee, &[call]);
         Ok(())
     }

@@ -207,7 +207,9 @@ impl Function<'_> {
             }
             Statement::Barrier => self.line("__syncthreads();"),
             Statement::Async(statement) => self.line(&format!("{};", self.asynchronous(statement))),
-            Statement::Tile(_) => unreachable!("only a CPU has tile kernels"),
+            Statement::Tile(_) | Statement::Routine { .. } => {
+                unreachable!("only a CPU has tile kernels")
+            }
         }
     }
 

@@ -171,8 +171,10 @@ impl KernelBuilder {
     // Control.
 
     pub fn push(&mut self, statement: Statement) {
-        if let Statement::Tile(product) = &statement {
-            self.kernel.tiles.push(product.tile);
+        match &statement {
+            Statement::Tile(product) => self.kernel.tiles.push(product.tile),
+            Statement::Routine { tile, .. } => self.kernel.tiles.push(*tile),
+            _ => {}
         }
         self.blocks.last_mut().expect("the top block stays").statements.push(statement);
     }

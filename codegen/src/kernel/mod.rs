@@ -202,6 +202,12 @@ pub(crate) enum Statement {
         details: [Var; 2],
     },
     Tile(Box<TileProduct>),
+    /// Calls a routine, with these fields of a [`RoutineCall`](pdc_format::routines::RoutineCall).
+    /// Those not listed are zero.
+    Routine {
+        tile: Tile,
+        fields: Vec<TileField>,
+    },
     /// Waits for all the threads of a GPU's block, and then sees what they have stored.
     Barrier,
     Async(Async),

@@ -134,6 +134,9 @@ impl Printer<'_, '_> {
                 format!("check {} else fault {fault}({first}, {second})", self.name(holds))
             }
             Statement::Tile(ref product) => self.tile(product),
+            Statement::Routine { tile, ref fields } => {
+                format!("{}({})", tile.name(), Vec::from_iter(self.fields(fields)).join(", "))
+            }
         };
         self.line(&last_line)
     }
@@ -251,6 +254,15 @@ impl Printer<'_, '_> {
         }
     }
 
+    fn fields(&self, fields: &[TileField]) -> impl Iterator<Item = String> {
+        fields.iter().filter_map(|TileField { name, word, .. }| match *word {
+            Word::Zero => None,
+            Word::Number(var) => Some(format!("{name}: {}", self.name(var))),
+            Word::Start(buffer) => Some(format!("{name}: {buffer}")),
+            Word::Element(buffer, at) => Some(format!("{name}: {buffer}[{}..]", self.name(at))),
+        })
+    }
+
     fn tile(&self, product: &TileProduct) -> String {
         let TileProduct { tile, a, offsets, b, c, c_stride, rows, columns, taps, depth, .. } =
             *product;
@@ -261,15 +273,7 @@ impl Printer<'_, '_> {
             .iter()
             .map(|block| format!(", prefetch: {}", tail(block.start)))
             .collect();
-        let field = |field: &TileField| match field.word {
-            Word::Zero => String::new(),
-            Word::Number(var) => format!(", {}: {}", field.name, self.name(var)),
-            Word::Start(buffer) => format!(", {}: {buffer}", field.name),
-            Word::Element(buffer, offset) => {
-                format!(", {}: {}", field.name, tail((buffer, offset)))
-            }
-        };
-        let more: String = product.more.iter().map(field).collect();
+        let more: String = self.fields(&product.more).map(|field| format!(", {field}")).collect();
         let [c_stride, rows, columns, taps, depth] =
             [c_stride, rows, columns, taps, depth].map(|var| self.name(var));
         format!(

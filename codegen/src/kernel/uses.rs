@@ -1,6 +1,6 @@
 //! What defines each variable of a kernel, and which variables matter.
 
-use super::{Expr, Kernel, Statement, Storage, TileProduct, Var, Word};
+use super::{Expr, Kernel, Statement, Storage, TileField, TileProduct, Var, Word};
 
 impl Kernel {
     /// The expression of each variable. A loop's index has none.
@@ -73,20 +73,29 @@ impl Statement {
             }
             Statement::For { start, end, .. } => vec![start, end],
             Statement::Check { holds, details: [first, second], .. } => vec![holds, first, second],
+            Statement::Routine { ref fields, .. } => {
+                fields.iter().filter_map(TileField::var).collect()
+            }
             Statement::Tile(ref product) => {
                 let TileProduct { a, b, c, c_stride, rows, columns, taps, depth, .. } = **product;
                 let upcoming = product.upcoming.iter();
                 let hints =
                     upcoming.flat_map(|block| [block.start.1, block.row_stride, block.panel_bytes]);
-                let more = product.more.iter().filter_map(|field| match field.word {
-                    Word::Number(var) | Word::Element(_, var) => Some(var),
-                    Word::Zero | Word::Start(_) => None,
-                });
+                let more = product.more.iter().filter_map(TileField::var);
                 hints
                     .chain(more)
                     .chain([a.1, b.1, c.1, c_stride, rows, columns, taps, depth])
                     .collect()
             }
+        }
+    }
+}
+
+impl TileField {
+    fn var(&self) -> Option<Var> {
+        match self.word {
+            Word::Number(var) | Word::Element(_, var) => Some(var),
+            Word::Zero | Word::Start(_) => None,
         }
     }
 }

@@ -14,8 +14,8 @@ use pdc_ir::DType;
 use super::instructions::{INDEX, Instructions, Pointer, Value};
 use super::machine;
 use crate::Error;
-use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, TileProduct, Var};
-use crate::native::tile_call::{self, Word};
+use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, Var};
+use crate::native::tile_call::{Call, Word};
 
 /// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
 struct Parameters<'c> {
@@ -144,7 +144,10 @@ impl<'c> Emitter<'_, 'c> {
                 self.ins.enter(after);
             }
             Statement::Check { holds, fault, details } => self.check(holds, fault, details),
-            Statement::Tile(ref product) => self.call_tile(product)?,
+            Statement::Tile(ref product) => self.call_tile(&Call::of_product(product))?,
+            Statement::Routine { tile, ref fields } => {
+                self.call_tile(&Call::of_routine(tile, fields))?
+            }
             Statement::Unrolled { .. } | Statement::Barrier | Statement::Async(_) => {
                 return Err(Error::for_gpu());
             }
@@ -233,10 +236,10 @@ impl<'c> Emitter<'_, 'c> {
         self.ins.enter(after);
     }
 
-    fn call_tile(&self, product: &TileProduct) -> Result<(), Error> {
+    fn call_tile(&self, operands: &Call) -> Result<(), Error> {
         const WORD: usize = size_of::<i64>();
-        let call = self.ins.variable(INDEX, tile_call::size(product) / WORD);
-        for (offset, word) in tile_call::fields(product) {
+        let call = self.ins.variable(INDEX, operands.fields.len());
+        for &(offset, word) in &operands.fields {
             let value = match word {
                 Word::Zero => self.ins.constant(INDEX, 0),
                 Word::Number(var) => self.value(var),
@@ -245,7 +248,7 @@ impl<'c> Emitter<'_, 'c> {
             };
             self.ins.store(self.word(call, offset / WORD), value);
         }
-        let position = tile_call::import(product, self.imports)?;
+        let position = operands.import(self.imports)?;
         self.ins.call(self.address_in(self.parameters.imports, position), call);
         Ok(())
     }

@@ -12,6 +12,9 @@ use crate::Error;
 /// The extensions that have a dot product of bytes, best first.
 const DOT_PRODUCTS: &[&str] = &["avx512vnni", "avxvnni", "dotprod"];
 
+/// The width of a register in AVX2.
+const AVX2_BYTES: usize = 32;
+
 /// What turns kernels into code for a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -89,7 +92,9 @@ impl Machine {
     /// What the passes and the schedules need to know of it.
     pub fn processor(&self) -> Processor {
         let has_dot_product = self.dot_product.is_some();
-        Processor::Cpu(CpuTarget { register_bytes: self.register_bytes(), has_dot_product })
+        let register_bytes = self.register_bytes();
+        let has_wider_runtime = register_bytes < AVX2_BYTES && self.cpu.has("avx2");
+        Processor::Cpu(CpuTarget { register_bytes, has_wider_runtime, has_dot_product })
     }
 
     /// What an artifact with these tile kernels needs. Weights that were laid out for a dot
@@ -106,7 +111,7 @@ impl Machine {
     pub(crate) fn register_bytes(&self) -> usize {
         match self.generator {
             Generator::Llvm if self.cpu.has("avx512f") => 64,
-            Generator::Llvm if self.cpu.has("avx2") => 32,
+            Generator::Llvm if self.cpu.has("avx2") => AVX2_BYTES,
             _ => 16,
         }
     }

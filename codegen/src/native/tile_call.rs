@@ -1,15 +1,17 @@
 //! What a kernel passes to a tile kernel.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use pdc_format::abi::{BytesCall, Tile, TileCall, UPCOMING, Upcoming};
+use pdc_format::routines::RoutineCall;
 
 use crate::Error;
 pub(crate) use crate::kernel::Word;
-use crate::kernel::{Prefetch, TileProduct};
+use crate::kernel::{Prefetch, TileField, TileProduct};
 
 /// The size of the call in bytes.
-pub(crate) fn size(product: &TileProduct) -> usize {
+fn size(product: &TileProduct) -> usize {
     match product.tile {
         _ if product.more.is_empty() => size_of::<TileCall>(),
         Tile::ProductBytes
@@ -20,8 +22,30 @@ pub(crate) fn size(product: &TileProduct) -> usize {
     }
 }
 
-/// Every field of the call, with its offset in bytes.
-pub(crate) fn fields(product: &TileProduct) -> Vec<(usize, Word)> {
+/// The call of a tile kernel, as an emitter needs it.
+pub(crate) struct Call {
+    pub tile: Tile,
+    /// Every field, with its offset in bytes. Each is a 64-bit word.
+    pub fields: Vec<(usize, Word)>,
+}
+
+impl Call {
+    pub fn of_product(product: &TileProduct) -> Call {
+        Call { tile: product.tile, fields: fields(product) }
+    }
+
+    pub fn of_routine(tile: Tile, fields: &[TileField]) -> Call {
+        Call { tile, fields: or_zeros(fields, 0..size_of::<RoutineCall>()).collect() }
+    }
+
+    /// The position of the tile kernel among the imports.
+    pub fn import(&self, imports: &[Tile]) -> Result<usize, Error> {
+        let position = imports.iter().position(|&tile| tile == self.tile);
+        position.ok_or_else(|| Error::Internal(format!("{} is not imported", self.tile.name())))
+    }
+}
+
+fn fields(product: &TileProduct) -> Vec<(usize, Word)> {
     let mut fields = vec![
         (offset_of!(TileCall, a), Word::Element(product.a.0, product.a.1)),
         (offset_of!(TileCall, offsets), Word::Start(product.offsets)),
@@ -48,15 +72,14 @@ pub(crate) fn fields(product: &TileProduct) -> Vec<(usize, Word)> {
         ];
         fields.extend(offsets.map(|offset| block + offset).into_iter().zip(words));
     }
-    for offset in (size_of::<TileCall>()..size(product)).step_by(size_of::<i64>()) {
-        let field = product.more.iter().find(|field| field.offset == offset);
-        fields.push((offset, field.map_or(Word::Zero, |field| field.word)));
-    }
+    fields.extend(or_zeros(&product.more, size_of::<TileCall>()..size(product)));
     fields
 }
 
-/// The position of the tile kernel among the imports.
-pub(crate) fn import(product: &TileProduct, imports: &[Tile]) -> Result<usize, Error> {
-    let position = imports.iter().position(|&tile| tile == product.tile);
-    position.ok_or_else(|| Error::Internal(format!("{} is not imported", product.tile.name())))
+/// Each word in a range of bytes, which is zero unless it is one of the `given`.
+fn or_zeros(given: &[TileField], bytes: Range<usize>) -> impl Iterator<Item = (usize, Word)> {
+    bytes.step_by(size_of::<i64>()).map(|offset| {
+        let field = given.iter().find(|field| field.offset == offset);
+        (offset, field.map_or(Word::Zero, |field| field.word))
+    })
 }

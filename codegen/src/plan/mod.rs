@@ -5,6 +5,7 @@ mod control;
 mod custom;
 mod display;
 mod exchanges;
+mod products;
 mod registers;
 mod signature;
 mod source_map;
@@ -304,6 +305,7 @@ impl Lowering {
                 faults: faults.collect(),
             };
             let step = writer.push(PlanStep::Launch(step));
+            writer.note_product(products::describe(body, launch, step, self.processor));
             // After a failed run, the runtime tells by this which states are still whole.
             if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (targets[0], reuse) {
                 writer.note_overwrite(step, slot);

@@ -55,6 +55,10 @@ impl PlanWriter {
         self.plan.overwrites.push((step, slot));
     }
 
+    pub fn note_product(&mut self, product: Option<pdc_format::Product>) {
+        self.plan.products.extend(product);
+    }
+
     /// The number of the next step.
     pub fn here(&self) -> u32 {
         self.plan.steps.len() as u32

@@ -15,7 +15,7 @@ use crate::kernel::{KernelBuilder, Var};
 
 /// A longer float sum is taken in blocks of this many elements, whose totals are then added. That
 /// keeps its rounding error small.
-const SUM_BLOCK: i64 = 1 << 12;
+pub(super) const SUM_BLOCK: i64 = 1 << 12;
 
 /// The positions `start..end` of an axis of size `extent`.
 ///

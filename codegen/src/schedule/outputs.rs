@@ -64,6 +64,11 @@ impl Evaluator<'_> {
     /// Adds the element at `index` to the task's partial result for a total.
     pub fn accumulate(&mut self, k: &mut KernelBuilder, total: usize, index: &[Dim]) {
         let element = self.at(k, self.outputs.totals[total].elements, index);
+        self.accumulate_element(k, total, element);
+    }
+
+    /// The same for an element, or the extreme of several, that the schedule has found itself.
+    pub fn accumulate_element(&mut self, k: &mut KernelBuilder, total: usize, element: Var) {
         let kind = k.kind(element);
         let known = self.partials.iter().find(|it| (it.total, it.lanes) == (total, kind.lanes));
         let accumulator = known.map(|partial| partial.accumulator).unwrap_or_else(|| {

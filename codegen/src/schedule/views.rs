@@ -27,13 +27,7 @@ pub(super) fn operand_index(
         Op::Transpose(permutation) => {
             permutation.iter().zip(index).for_each(|(&axis, &position)| inner[axis] = position);
         }
-        Op::Broadcast(to) => {
-            // The factor is 0 if the operand has size 1 on the axis, and 1 if it is larger. Which
-            // holds may be known only at run time.
-            for axis in (0..to.len()).filter(|&axis| from[axis] != to[axis]) {
-                inner[axis] = index[axis] * (from[axis] - 1).clamp(0, 1);
-            }
-        }
+        Op::Broadcast(to) => inner = broadcast_index(index, from, to),
         Op::Slice(spans) => {
             inner
                 .iter_mut()
@@ -52,6 +46,17 @@ pub(super) fn operand_index(
             let var = k.index(*position);
             *position = k.position(var, size);
         }
+    }
+    inner
+}
+
+/// The index in the shape `from` of the element at `index` in its broadcast to `to`.
+pub(super) fn broadcast_index(index: &[Dim], from: &[Dim], to: &[Dim]) -> Vec<Dim> {
+    let mut inner = index.to_vec();
+    // The factor is 0 if the operand has size 1 on the axis, and 1 if it is larger. Which holds may
+    // be known only at run time.
+    for axis in (0..to.len()).filter(|&axis| from[axis] != to[axis]) {
+        inner[axis] = index[axis] * (from[axis] - 1).clamp(0, 1);
     }
     inner
 }

@@ -41,6 +41,8 @@ pub fn staged_column_groups(rows: Dim, columns: Dim) -> Dim {
 pub struct CpuTarget {
     /// The width of the vector registers that generated code uses. Only schedules see it.
     pub register_bytes: usize,
+    /// Whether the runtime's vectors are wider than those, so that its routines pay.
+    pub has_wider_runtime: bool,
     /// Whether it has an instruction that adds four products of bytes to each 32-bit lane.
     pub has_dot_product: bool,
 }
@@ -48,6 +50,6 @@ pub struct CpuTarget {
 impl CpuTarget {
     /// A CPU with the registers that every one has.
     pub fn baseline(has_dot_product: bool) -> CpuTarget {
-        CpuTarget { register_bytes: 16, has_dot_product }
+        CpuTarget { register_bytes: 16, has_wider_runtime: false, has_dot_product }
     }
 }

@@ -65,7 +65,7 @@ pub type KernelFn = unsafe extern "C" fn(
     details: *mut [i64; 2],
 ) -> u32;
 
-/// A tile kernel.
+/// A tile kernel. Some take a longer call, and a [routine](crate::routines) has its own.
 pub type TileFn = unsafe extern "C" fn(call: *const TileCall);
 
 /// The width of a packed panel, in columns, on every instruction set.
@@ -165,6 +165,24 @@ pub enum Tile {
     /// [records](crate::blocks) in C. A code is `a * (127 / greatest magnitude)`, rounded to the
     /// nearest even. If that magnitude is not finite, the codes are zeros and the scale is not finite.
     RoundGroups,
+    /// A [routine](crate::routines), as all that follow are: `x * (erf(x / sqrt(2)) + 1) / 2`.
+    Gelu,
+    /// The same, with a [tanh](crate::routines::GELU_TANH_TERMS) for the erf.
+    GeluTanh,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// `tanh(x)`.
+    Tanh,
+    /// `exp(x - the row's greatest)`. The summary gets `1 / max(their sum, 1)` for each row.
+    SoftmaxParts,
+    /// `(x - mean) * (1 / sqrt(variance + epsilon)) * scale[column] + shift[column]` along each row.
+    /// The scale and the shift may be null.
+    LayerNorm,
+    /// The `u8` that `round(source / *scale) + *shift` saturates to, with ties to even, or 0 for NaN.
+    /// The shift is a whole number from 0 to 255. The addend and the summary are not used.
+    QuantizeU8,
 }
 
 impl Tile {
@@ -184,6 +202,14 @@ impl Tile {
         Tile::ProductF32Blocks,
         Tile::ProductRoundedBlocks,
         Tile::RoundGroups,
+        Tile::Gelu,
+        Tile::GeluTanh,
+        Tile::Silu,
+        Tile::Sigmoid,
+        Tile::Tanh,
+        Tile::SoftmaxParts,
+        Tile::LayerNorm,
+        Tile::QuantizeU8,
     ];
 
     /// The product whose A and B have these elements, if there is one.
@@ -231,6 +257,14 @@ impl Tile {
             Tile::ProductF32Blocks => "product_f32_blocks",
             Tile::ProductRoundedBlocks => "product_rounded_blocks",
             Tile::RoundGroups => "round_groups",
+            Tile::Gelu => "gelu",
+            Tile::GeluTanh => "gelu_tanh",
+            Tile::Silu => "silu",
+            Tile::Sigmoid => "sigmoid",
+            Tile::Tanh => "tanh",
+            Tile::SoftmaxParts => "softmax_parts",
+            Tile::LayerNorm => "layer_norm",
+            Tile::QuantizeU8 => "quantize_u8",
         }
     }
 

@@ -13,10 +13,12 @@ mod cuda;
 pub mod custom;
 mod dtype;
 mod error;
+pub mod functions;
 mod manifest;
 mod place;
 mod plan;
 pub mod ragged;
+pub mod routines;
 mod sections;
 mod target;
 mod transfer;
@@ -39,7 +41,7 @@ pub use manifest::{
 pub use place::{Place, Register, Slot};
 pub use plan::{
     ArenaBuffer, Arithmetic, CustomCall, Fault, FaultKind, Launch, Operand, Plan, PlanStep,
-    Relation, random_key,
+    Product, Relation, random_key,
 };
 pub use sections::{ALIGNMENT, MAGIC};
 pub use target::{Architecture, Cpu, Target};

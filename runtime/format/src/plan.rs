@@ -19,6 +19,17 @@ pub struct Plan {
     /// The launches that change what a slot held, each as its step and that slot, in order. Any
     /// other launch writes only to bytes that [`PlanStep::Allocate`] has added.
     pub overwrites: Vec<(u32, Slot)>,
+    /// The launches that compute a matrix product, a convolution or an attention, in order.
+    pub products: Vec<Product>,
+}
+
+/// The arithmetic of one launch's product, for people.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    /// The position of the launch.
+    pub step: u32,
+    /// A clause that says why it multiplies floats, or `None` if it multiplies integers.
+    pub why_floats: Option<String>,
 }
 
 impl Plan {

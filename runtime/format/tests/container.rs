@@ -32,6 +32,10 @@ fn manifest() -> Manifest {
             steps: vec![launch(|_| {})],
             origins: vec![],
             overwrites: vec![(0, Slot(1))],
+            products: vec![pdc_format::Product {
+                step: 0,
+                why_floats: Some("it is not quantised".into()),
+            }],
         },
         kernels: vec![KernelEntry {
             name: "k".into(),

@@ -10,6 +10,9 @@ use super::simd::{LINE, Simd, WORD};
 /// The height of the tallest tile. With more, x86-64 has too few registers for the row pointers.
 pub(super) const MAX_ROWS: usize = 6;
 
+/// The panels of the widest tile.
+pub(super) const MAX_PANELS: usize = 4;
+
 /// What a [`ZERO_ROW`] points at. Longer runs are read in pieces of this size.
 pub(super) static ZEROS: [u32; 1024] = [0; 1024];
 
@@ -23,8 +26,8 @@ pub(super) trait Kernel {
     const ELEMENT: usize;
     /// The size of an element of B.
     const WEIGHT: usize = Self::ELEMENT;
-    /// The most panels that a tile may span.
-    const MAX_PANELS: usize = 4;
+    /// Whether a tile may span 1, 2, 3 and 4 panels. Each width is more code in every program.
+    const WIDTHS: [bool; MAX_PANELS];
 
     /// Adds the products of all taps and all depth to `sums`, in order.
     ///
@@ -74,20 +77,6 @@ impl RegisterTile<'_> {
         })
     }
 
-    /// Asks for the parts of the upcoming blocks that lie under this tile, so that their cache misses
-    /// pass while it computes.
-    ///
-    /// # Safety
-    ///
-    /// The CPU must have `S`.
-    #[inline(always)]
-    unsafe fn prefetch_upcoming<S: Simd>(&self, rows: usize, panels: usize) {
-        for block in &self.call.upcoming {
-            // SAFETY: passed on from the caller.
-            unsafe { prefetch_block::<S>(block, self.row..self.row + rows, self.column, panels) };
-        }
-    }
-
     /// # Safety
     ///
     /// The CPU must have `S`, and a tile of this shape must lie within a valid call.
@@ -97,7 +86,6 @@ impl RegisterTile<'_> {
         let c = self.call.c.wrapping_offset(self.row as isize * stride);
         // SAFETY: passed on from the caller. C has room for whole panels.
         unsafe {
-            self.prefetch_upcoming::<S>(ROWS, PANELS);
             let mut sums = [[S::zeros(); PANELS]; ROWS];
             K::accumulate::<S, ROWS, PANELS>(self, &mut sums);
             for (row, lines) in sums.iter().enumerate() {
@@ -139,8 +127,52 @@ pub(super) unsafe fn prefetch_block<S: Simd>(
     }
 }
 
-const fn fits<S: Simd, K: Kernel>(rows: usize, panels: usize) -> bool {
-    panels <= K::MAX_PANELS && rows * panels * S::VECTORS <= S::SUMS
+/// Asks for the parts of the upcoming blocks that lie under a tile, so that their cache misses
+/// pass while it computes.
+///
+/// # Safety
+///
+/// The CPU must have `S`.
+unsafe fn prefetch_upcoming<S: Simd>(tile: &RegisterTile, rows: usize, panels: usize) {
+    for block in &tile.call.upcoming {
+        // SAFETY: passed on from the caller.
+        unsafe { prefetch_block::<S>(block, tile.row..tile.row + rows, tile.column, panels) };
+    }
+}
+
+/// The versions of one kernel for one instruction set. With these in a table, one [`sweep`] serves
+/// them all.
+pub(super) struct Shapes {
+    /// The function for each number of rows and of panels, less one, if that shape fits in registers.
+    compute: [[Option<unsafe fn(&RegisterTile)>; MAX_PANELS]; MAX_ROWS],
+    prefetch_upcoming: unsafe fn(&RegisterTile, usize, usize),
+    tallest: usize,
+    /// The size of an element of B, and of one of its lines.
+    weight_bytes: usize,
+    line_bytes: usize,
+}
+
+impl Shapes {
+    pub const fn of<S: Simd, K: Kernel>() -> Shapes {
+        macro_rules! table {
+            ($($rows:literal)*) => { [$(table!($rows x 1 2 3 4)),*] };
+            ($rows:literal x $($panels:literal)*) => {
+                [$(if K::WIDTHS[$panels - 1] && $rows * $panels * S::VECTORS <= S::SUMS {
+                    Some(S::compute::<K, $rows, $panels>)
+                } else {
+                    None
+                }),*]
+            };
+        }
+        let fitting = S::SUMS / S::VECTORS;
+        Shapes {
+            compute: table!(1 2 3 4 5 6),
+            prefetch_upcoming: prefetch_upcoming::<S>,
+            tallest: if fitting < MAX_ROWS { fitting } else { MAX_ROWS },
+            weight_bytes: K::WEIGHT,
+            line_bytes: LINE / K::ELEMENT * K::WEIGHT,
+        }
+    }
 }
 
 /// Computes these panels of C, for all rows.
@@ -151,25 +183,24 @@ const fn fits<S: Simd, K: Kernel>(rows: usize, panels: usize) -> bool {
 ///
 /// # Safety
 ///
-/// The CPU must have `S`, and the panels must lie within a valid call.
-pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Range<usize>) {
+/// The CPU must have the instruction set of the shapes, and the panels must lie within a valid call.
+pub(super) unsafe fn sweep(shapes: &Shapes, call: &TileCall, mut panels: Range<usize>) {
     let rows = call.rows as usize;
     if rows == 0 {
         return;
     }
     // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
-    let tiles = rows.div_ceil(MAX_ROWS.min(S::SUMS / S::VECTORS));
+    let tiles = rows.div_ceil(shapes.tallest);
     let short = rows / tiles;
     let tall_tiles = rows % tiles;
     let tallest = short + usize::from(tall_tiles > 0);
-    let panel_bytes = (call.taps * call.depth) as usize * PANEL * K::WEIGHT;
-    let line_bytes = LINE / K::ELEMENT * K::WEIGHT;
+    let panel_bytes = (call.taps * call.depth) as usize * PANEL * shapes.weight_bytes;
     let share = panel_bytes / tiles;
-    let prefetch_step = line_bytes.div_ceil(tiles);
+    let prefetch_step = shapes.line_bytes.div_ceil(tiles);
 
     while !panels.is_empty() {
-        let suits = |&width: &usize| width <= panels.len() && fits::<S, K>(tallest, width);
-        let width = [4, 3, 2].into_iter().find(suits).unwrap_or(1);
+        let fits = |&width: &usize| shapes.compute[tallest - 1][width - 1].is_some();
+        let width = (2..=panels.len().min(MAX_PANELS)).rev().find(fits).unwrap_or(1);
         let b = call.b.wrapping_add(panels.start * panel_bytes);
         let mut tile = RegisterTile {
             call,
@@ -182,33 +213,15 @@ pub(super) unsafe fn sweep<S: Simd, K: Kernel>(call: &TileCall, mut panels: Rang
         };
         for index in 0..tiles {
             let height = short + usize::from(index < tall_tiles);
+            let compute = shapes.compute[height - 1][width - 1].expect("a taller tile fits");
             // SAFETY: the heights add up to the call's rows, and the widths to the panels.
-            unsafe { dispatch::<S, K>(&tile, height, width) };
+            unsafe {
+                (shapes.prefetch_upcoming)(&tile, height, width);
+                compute(&tile);
+            }
             tile.row += height;
             tile.prefetch = tile.prefetch.wrapping_add(width * share);
         }
         panels.start += width;
-    }
-}
-
-/// Turns a shape into constants. Only the shapes that fit are compiled.
-#[inline(always)]
-unsafe fn dispatch<S: Simd, K: Kernel>(tile: &RegisterTile, rows: usize, panels: usize) {
-    macro_rules! shapes {
-        ($($rows:literal x $panels:literal),*) => {
-            match (rows, panels) {
-                $(($rows, $panels) if const { fits::<S, K>($rows, $panels) } => {
-                    // SAFETY: passed on from the caller.
-                    unsafe { S::compute::<K, $rows, $panels>(tile) }
-                })*
-                _ => unreachable!("{rows} rows of {panels} panels do not fit in registers"),
-            }
-        };
-    }
-    shapes! {
-        1 x 1, 2 x 1, 3 x 1, 4 x 1, 5 x 1, 6 x 1,
-        1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2,
-        1 x 3, 2 x 3, 3 x 3, 4 x 3, 5 x 3, 6 x 3,
-        1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4
     }
 }

@@ -4,7 +4,7 @@ use std::array;
 
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, RegisterTile, Sums, ZEROS, sweep};
+use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, sweep};
 use super::simd::{LINE, Simd, WORD};
 
 /// # Safety
@@ -15,9 +15,9 @@ pub(super) unsafe extern "C" fn run<S: Simd>(call: *const TileCall) {
     unsafe {
         let columns = (*call).columns as usize;
         let whole = columns / PANEL;
-        sweep::<S, Depthwise<false>>(&*call, 0..whole);
+        sweep(const { &Shapes::of::<S, Depthwise<false>>() }, &*call, 0..whole);
         if columns > whole * PANEL {
-            sweep::<S, Depthwise<true>>(&*call, whole..whole + 1);
+            sweep(const { &Shapes::of::<S, Depthwise<true>>() }, &*call, whole..whole + 1);
         }
     }
 }
@@ -51,7 +51,7 @@ struct Depthwise<const RAGGED: bool>;
 
 impl<const RAGGED: bool> Kernel for Depthwise<RAGGED> {
     const ELEMENT: usize = WORD;
-    const MAX_PANELS: usize = if RAGGED { 1 } else { 4 };
+    const WIDTHS: [bool; MAX_PANELS] = [true, !RAGGED, false, !RAGGED];
 
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(

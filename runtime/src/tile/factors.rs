@@ -1,5 +1,6 @@
 //! The element types that a product can have.
 
+use super::block::MAX_PANELS;
 use super::simd::Simd;
 
 /// The elements of A and B. The methods are unsafe as those of [`Simd`] are.
@@ -8,6 +9,9 @@ pub(super) trait Factors {
     const B_BYTES: usize;
     /// Whether to take four steps a turn.
     const UNROLL: bool = true;
+    /// As in [`Kernel`](super::block::Kernel). Most calls have four panels, and only the last of a
+    /// product has fewer.
+    const WIDTHS: [bool; MAX_PANELS] = [true, false, false, true];
 
     /// Loads a vector of B, in the form that [`add`](Self::add) takes.
     #[inline(always)]
@@ -25,6 +29,7 @@ pub(super) struct F32;
 impl Factors for F32 {
     const A_BYTES: usize = 4;
     const B_BYTES: usize = 4;
+    const WIDTHS: [bool; MAX_PANELS] = [true; MAX_PANELS];
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {
@@ -39,6 +44,7 @@ pub(super) struct F32F16;
 impl Factors for F32F16 {
     const A_BYTES: usize = 4;
     const B_BYTES: usize = 2;
+    const WIDTHS: [bool; MAX_PANELS] = [true, true, false, true];
 
     #[inline(always)]
     unsafe fn load<S: Simd>(from: *const u8) -> S::Vector {
@@ -59,6 +65,7 @@ pub(super) struct F32I8;
 impl Factors for F32I8 {
     const A_BYTES: usize = 4;
     const B_BYTES: usize = 1;
+    const WIDTHS: [bool; MAX_PANELS] = [true, true, false, true];
 
     #[inline(always)]
     unsafe fn load<S: Simd>(from: *const u8) -> S::Vector {

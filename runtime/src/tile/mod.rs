@@ -13,6 +13,7 @@ mod factors;
 mod neon;
 mod portable;
 mod product;
+mod routines;
 mod simd;
 #[cfg(test)]
 mod tests;
@@ -32,9 +33,15 @@ pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
         kernel::<x86::Avx2>,
         #[cfg(target_arch = "aarch64")]
         kernel::<neon::Neon>,
+        float_fallback,
         kernel::<portable::Fallback>,
     ];
     fastest_first.into_iter().find_map(|version| version(tile))
+}
+
+/// The one kernel that is worth its many shapes on a CPU with none of the instruction sets.
+fn float_fallback(tile: Tile) -> Option<TileFn> {
+    (tile == Tile::ProductF32).then_some(product::run::<portable::FallbackForFloats, factors::F32>)
 }
 
 /// A tile kernel for one instruction set, if this CPU has that.
@@ -56,7 +63,7 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
         Tile::ProductRoundedBlocks => blockwise::multiply_rounded::<S, false>,
         Tile::RoundGroups => blockwise::round_groups::<S>,
-        _ => bytes::kernel::<S>(tile)?,
+        _ => bytes::kernel::<S>(tile).or_else(|| routines::kernel::<S>(tile))?,
     };
     S::is_available().then_some(kernel)
 }

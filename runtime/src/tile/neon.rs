@@ -346,6 +346,62 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn or(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_u32(vorrq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_left(vector: float32x4_t, bits: u32) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            vreinterpretq_f32_u32(vshlq_u32(
+                vreinterpretq_u32_f32(vector),
+                vdupq_n_s32(bits as i32),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn difference_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vsubq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn min_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vbslq_f32(vcltq_f32(a, b), a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_f32(a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vbslq_f32(vcgtq_f32(a, b), a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(
+        x: float32x4_t,
+        then: float32x4_t,
+        otherwise: float32x4_t,
+    ) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vbslq_f32(vcltzq_f32(x), then, otherwise) }
+    }
+
+    #[inline(always)]
+    unsafe fn swap_lanes(vector: float32x4_t, distance: usize) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let pairs = if distance & 2 == 0 { vector } else { vextq_f32::<2>(vector, vector) };
+            if distance & 1 == 0 { pairs } else { vrev64q_f32(pairs) }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
         unsafe {

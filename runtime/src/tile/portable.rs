@@ -13,7 +13,11 @@ use super::simd::{Simd, Work};
 pub(super) struct Portable<const LANES: usize, const VECTORS: usize, const SUMS: usize>;
 
 /// Compilers turn this into the 128-bit vectors that every 64-bit CPU has, and x86-64 has sixteen.
-pub(super) type Fallback = Portable<4, 4, 12>;
+pub(super) type FallbackForFloats = Portable<4, 4, 12>;
+
+/// For the other kernels, which compilers vectorise badly. Every program carries them and few CPUs
+/// need them, so they are small: there is one shape of tile, and long primitives are calls.
+pub(super) type Fallback = Portable<16, 1, 1>;
 
 impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
     for Portable<LANES, VECTORS, SUMS>
@@ -51,14 +55,14 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn load_f16(from: *const u8) -> Self::Vector {
         // SAFETY: passed on from the caller.
         let halves = unsafe { from.cast::<[f16; LANES]>().read_unaligned() };
         halves.map(|half| half.to_f32().to_bits())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn load_i8(from: *const u8) -> Self::Vector {
         // SAFETY: passed on from the caller.
         let bytes = unsafe { from.cast::<[i8; LANES]>().read() };
@@ -83,7 +87,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| (float(sum[lane]) + float(a[lane]) * float(b[lane])).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| {
             let half = |word: u32, shift: u32| i32::from((word >> shift) as i16);
@@ -92,7 +96,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         })
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn dot_bytes<const SIGNED: bool>(
         sum: Self::Vector,
         a: Self::Vector,
@@ -112,14 +116,14 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         unsafe { work.run::<Self>() }
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn load_u8(from: *const u8) -> Self::Vector {
         // SAFETY: passed on from the caller.
         let bytes = unsafe { from.cast::<[u8; LANES]>().read() };
         bytes.map(|byte| f32::from(byte).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn store_bytes(to: *mut u8, vector: Self::Vector) {
         // SAFETY: passed on from the caller.
         unsafe { to.cast::<[u8; LANES]>().write(vector.map(|word| word as u8)) }
@@ -145,7 +149,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         vector.map(|word| (word as i32 as f32).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn to_i32(vector: Self::Vector) -> Self::Vector {
         vector.map(|word| f32::from_bits(word).round_ties_even() as i32 as u32)
     }
@@ -165,7 +169,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| a[lane].wrapping_add(b[lane]))
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn sum_i16(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| {
             let half =
@@ -174,7 +178,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         })
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn pair_bytes(unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| {
             let product = |shift: u32| {
@@ -207,7 +211,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| a[lane] ^ b[lane])
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn mul_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| a[lane].wrapping_mul(b[lane]))
     }
@@ -227,13 +231,13 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| (f32::from_bits(a[lane]) / f32::from_bits(b[lane])).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn even_i8(mut bytes: Self::Vector) -> Self::Vector {
         elements::<i16>(&mut bytes).iter_mut().for_each(|pair| *pair = *pair << 8 >> 8);
         bytes
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn odd_i8(mut bytes: Self::Vector) -> Self::Vector {
         elements::<i16>(&mut bytes).iter_mut().for_each(|pair| *pair >>= 8);
         bytes
@@ -258,7 +262,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         })
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn order_narrowed(bytes: Self::Vector) -> Self::Vector {
         let pieces = LANES / 4;
         array::from_fn(|lane| bytes[lane % pieces * 4 + lane / pieces])
@@ -284,6 +288,51 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
             *byte = unsafe { *table.add(usize::from(*byte)) };
         }
         bytes
+    }
+
+    #[inline]
+    unsafe fn or(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| a[lane] | b[lane])
+    }
+
+    #[inline]
+    unsafe fn shift_left(vector: Self::Vector, bits: u32) -> Self::Vector {
+        vector.map(|word| word << bits)
+    }
+
+    #[inline]
+    unsafe fn difference_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| (f32::from_bits(a[lane]) - f32::from_bits(b[lane])).to_bits())
+    }
+
+    #[inline]
+    unsafe fn min_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| {
+            if f32::from_bits(a[lane]) < f32::from_bits(b[lane]) { a[lane] } else { b[lane] }
+        })
+    }
+
+    #[inline]
+    unsafe fn max_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        array::from_fn(|lane| {
+            if f32::from_bits(a[lane]) > f32::from_bits(b[lane]) { a[lane] } else { b[lane] }
+        })
+    }
+
+    #[inline]
+    unsafe fn if_negative(
+        x: Self::Vector,
+        then: Self::Vector,
+        otherwise: Self::Vector,
+    ) -> Self::Vector {
+        array::from_fn(
+            |lane| if f32::from_bits(x[lane]) < 0.0 { then[lane] } else { otherwise[lane] },
+        )
+    }
+
+    #[inline]
+    unsafe fn swap_lanes(vector: Self::Vector, distance: usize) -> Self::Vector {
+        array::from_fn(|lane| vector[lane ^ distance])
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, RegisterTile, Sums, ZEROS, sweep};
+use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, sweep};
 use super::factors::Factors;
 use super::simd::{LINE, Simd, WORD};
 
@@ -13,7 +13,10 @@ use super::simd::{LINE, Simd, WORD};
 /// The CPU must have `S`, and the call must be valid.
 pub(super) unsafe extern "C" fn run<S: Simd, F: Factors>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
-    unsafe { sweep::<S, Product<F>>(&*call, 0..((*call).columns as usize).div_ceil(PANEL)) }
+    unsafe {
+        let panels = ((*call).columns as usize).div_ceil(PANEL);
+        sweep(const { &Shapes::of::<S, Product<F>>() }, &*call, 0..panels);
+    }
 }
 
 /// A tile of up to this many rows mostly waits for B, which it is the only one to read.
@@ -28,6 +31,7 @@ struct Product<F>(PhantomData<F>);
 impl<F: Factors> Kernel for Product<F> {
     const ELEMENT: usize = F::A_BYTES;
     const WEIGHT: usize = F::B_BYTES;
+    const WIDTHS: [bool; MAX_PANELS] = F::WIDTHS;
 
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(

@@ -190,6 +190,45 @@ pub(super) trait Simd: Sized {
     /// Replaces each byte by the one that it picks from a table of 256.
     unsafe fn look_up(table: *const u8, bytes: Self::Vector) -> Self::Vector;
 
+    /// Stores up to `words` lanes, and leaves the memory of the rest untouched.
+    #[inline(always)]
+    unsafe fn store_first(to: *mut u8, vector: Self::Vector, words: usize) {
+        let mut lanes = [0_u32; PANEL];
+        // SAFETY: a vector is no longer than a line.
+        unsafe { Self::store(lanes.as_mut_ptr().cast(), vector) };
+        for (index, &lane) in lanes.iter().enumerate().take(Self::LANES) {
+            if index < words {
+                // SAFETY: this is one of the words that the caller vouches for.
+                unsafe { to.cast::<u32>().add(index).write_unaligned(lane) };
+            }
+        }
+    }
+
+    /// `a | b`.
+    unsafe fn or(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Shifts each lane left, by fewer than 32 bits.
+    unsafe fn shift_left(vector: Self::Vector, bits: u32) -> Self::Vector;
+
+    /// `a - b`.
+    unsafe fn difference_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `if a < b { a } else { b }`.
+    unsafe fn min_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `if a > b { a } else { b }`.
+    unsafe fn max_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `if x < 0.0 { then } else { otherwise }`.
+    unsafe fn if_negative(
+        x: Self::Vector,
+        then: Self::Vector,
+        otherwise: Self::Vector,
+    ) -> Self::Vector;
+
+    /// Gives each lane `i` the value of lane `i ^ distance`. The distance is less than the lanes.
+    unsafe fn swap_lanes(vector: Self::Vector, distance: usize) -> Self::Vector;
+
     /// Asks for a cache line to be brought to the second level. Any address will do.
     unsafe fn prefetch(address: *const u8);
 }

@@ -210,6 +210,7 @@ fn check<S: Simd>(fused: bool) {
     check_tile::<S, f32, i8>(Tile::ProductF32I8, fused);
     check_tile::<S, i16, i16>(Tile::ProductI16, fused);
     check_tile::<S, f32, f32>(Tile::DepthwiseF32, fused);
+    super::routines::tests::check::<S>();
     if S::has_dot() {
         // That has hidden the version for CPUs without.
         compare::<i16, i16>(Tile::ProductI16, product::run::<S, factors::I16>, fused);
@@ -255,7 +256,8 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
 
 #[test]
 fn the_fallback() {
-    check::<super::portable::Fallback>(false);
+    check::<Fallback>(false);
+    compare::<f32, f32>(Tile::ProductF32, super::float_fallback(Tile::ProductF32).unwrap(), false);
 }
 
 #[test]

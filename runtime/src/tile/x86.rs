@@ -55,11 +55,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn load_first(from: *const u8, words: usize) -> __m256 {
         // SAFETY: passed on from the caller.
-        unsafe {
-            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-            let wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(words.min(8) as i32), lanes);
-            _mm256_maskload_ps(from.cast(), wanted)
-        }
+        unsafe { _mm256_maskload_ps(from.cast(), first_of_8(words)) }
     }
 
     #[inline(always)]
@@ -388,6 +384,67 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn store_first(to: *mut u8, vector: __m256, words: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_maskstore_ps(to.cast(), first_of_8(words), vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn or(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_or_si256(_mm256_castps_si256(a), _mm256_castps_si256(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_left(vector: __m256, bits: u32) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_castsi256_ps(_mm256_sll_epi32(
+                _mm256_castps_si256(vector),
+                _mm_cvtsi32_si128(bits as i32),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn difference_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_sub_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn min_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_min_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_f32(a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_max_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(x: __m256, then: __m256, otherwise: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps::<_CMP_LT_OQ>(x, _mm256_setzero_ps()))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn swap_lanes(vector: __m256, distance: usize) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            let sources = _mm256_xor_si256(lanes, _mm256_set1_epi32(distance as i32));
+            _mm256_permutevar8x32_ps(vector, sources)
+        }
+    }
+
+    #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
@@ -438,7 +495,7 @@ impl Simd for Avx512 {
     #[inline(always)]
     unsafe fn load_first(from: *const u8, words: usize) -> __m512 {
         // SAFETY: passed on from the caller.
-        unsafe { _mm512_maskz_loadu_ps(((1_u32 << words.min(16)) - 1) as __mmask16, from.cast()) }
+        unsafe { _mm512_maskz_loadu_ps(first_of_16(words), from.cast()) }
     }
 
     #[inline(always)]
@@ -744,8 +801,86 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn store_first(to: *mut u8, vector: __m512, words: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_mask_storeu_ps(to.cast(), first_of_16(words), vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn or(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(a), _mm512_castps_si512(b)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shift_left(vector: __m512, bits: u32) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_castsi512_ps(_mm512_sll_epi32(
+                _mm512_castps_si512(vector),
+                _mm_cvtsi32_si128(bits as i32),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn difference_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_sub_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn min_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_min_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn max_f32(a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_max_ps(a, b) }
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(x: __m512, then: __m512, otherwise: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm512_mask_blend_ps(
+                _mm512_cmp_ps_mask::<_CMP_LT_OQ>(x, _mm512_setzero_ps()),
+                otherwise,
+                then,
+            )
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn swap_lanes(vector: __m512, distance: usize) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let sources = _mm512_xor_si512(lanes, _mm512_set1_epi32(distance as i32));
+            _mm512_permutexvar_ps(sources, vector)
+        }
+    }
+
+    #[inline(always)]
     unsafe fn prefetch(address: *const u8) {
         // SAFETY: passed on from the caller.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
+}
+
+/// The mask that has up to so many of the first lanes.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn first_of_8(lanes: usize) -> __m256i {
+    let positions = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes.min(8) as i32), positions)
+}
+
+#[inline(always)]
+fn first_of_16(lanes: usize) -> __mmask16 {
+    ((1_u32 << lanes.min(16)) - 1) as __mmask16
 }

@@ -14,6 +14,7 @@ use crate::destinations::Destinations;
 use crate::flags::{Compiling, Running};
 use crate::inputs::{self, Feed, InputFiles};
 use crate::mapped::unless_rewritten;
+use crate::products::{self, Arithmetic};
 
 /// The first run pages in the weights and grows the arena; the second fills the caches.
 const WARM_UP_RUNS: usize = 2;
@@ -59,6 +60,9 @@ struct Timings {
     threads: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<Vec<KernelTiming>>,
+    /// What the text says of the products, after a profile.
+    #[serde(skip)]
+    products: String,
 }
 
 /// One kernel's part in an average run.
@@ -71,6 +75,9 @@ struct KernelTiming {
     ms: f64,
     share: f64,
     gflops: f64,
+    /// Only a product has this.
+    #[serde(flatten)]
+    arithmetic: Option<Arithmetic>,
 }
 
 impl Arguments {
@@ -117,8 +124,9 @@ impl Arguments {
             threads: model.threads(),
             profile: self
                 .profile
-                .then(|| profile(&mut session, &feed, self.seconds, grows))
+                .then(|| profile(&model, &mut session, &feed, self.seconds, grows))
                 .transpose()?,
+            products: products::text(&model),
         })
     }
 }
@@ -160,6 +168,7 @@ fn trace(session: &mut Session, feed: &Feed, reset: bool) -> Result<Trace> {
 
 /// Every kernel that ran, the slowest first.
 fn profile(
+    model: &Model,
     session: &mut Session,
     feed: &Feed,
     time: Duration,
@@ -171,13 +180,15 @@ fn profile(
         ms: f64,
         flops: f64,
     }
+    let products = BTreeMap::from_iter(model.products().map(|it| (it.step, Arithmetic::of(&it))));
     let mut totals = BTreeMap::<_, Totals>::new();
     let runs = repeat(MIN_RUNS, time, || {
         if reset {
             session.reset();
         }
         for launch in session.profile(feed.views())?.launches {
-            let total = totals.entry((launch.kernel, launch.origins)).or_default();
+            let arithmetic = products.get(&launch.step);
+            let total = totals.entry((launch.kernel, launch.origins, arithmetic)).or_default();
             total.calls += launch.calls as f64;
             total.ms += milliseconds(launch.time);
             total.flops += launch.flops as f64;
@@ -188,13 +199,14 @@ fn profile(
     let runs = runs.len() as f64;
     let all_ms: f64 = totals.values().map(|total| total.ms).sum();
     let per_ms = |amount: f64, ms: f64| if ms > 0.0 { amount / ms } else { 0.0 };
-    let kernels = totals.into_iter().map(|((kernel, nodes), total)| KernelTiming {
+    let kernels = totals.into_iter().map(|((kernel, nodes, arithmetic), total)| KernelTiming {
         kernel,
         nodes,
         calls: total.calls / runs,
         ms: total.ms / runs,
         share: per_ms(total.ms, all_ms),
         gflops: per_ms(total.flops, total.ms) / 1e6,
+        arithmetic: arithmetic.cloned(),
     });
     let mut kernels: Vec<KernelTiming> = kernels.collect();
     kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
@@ -208,15 +220,21 @@ impl Timings {
         let threads = counted(self.threads, "thread");
         let headline = format!("median {median_ms:.4} ms, min {min_ms:.4} ms, {runs}, {threads}");
         let Some(kernels) = &self.profile else { return headline };
-        let mut rows =
-            vec![["ms", "share", "GFLOP/s", "calls", "kernel", "source nodes"].map(String::from)];
+        let mut rows = vec![
+            ["ms", "share", "GFLOP/s", "calls", "kernel", "product in", "source nodes"]
+                .map(String::from),
+        ];
         rows.extend(kernels.iter().map(KernelTiming::row));
-        format!("{headline}\n\n{}", console::table(&rows, 4))
+        let mut parts = vec![headline, console::table(&rows, 4)];
+        if !self.products.is_empty() {
+            parts.push(format!("products:\n{}", console::indent(&self.products)));
+        }
+        parts.join("\n\n")
     }
 }
 
 impl KernelTiming {
-    fn row(&self) -> [String; 6] {
+    fn row(&self) -> [String; 7] {
         let nodes = match &self.nodes[..] {
             [main, rest @ ..] if rest.len() > 1 => format!("{main} and {} more", rest.len()),
             few => few.join(", "),
@@ -227,6 +245,7 @@ impl KernelTiming {
             format!("{:.1}", self.gflops),
             format!("{}", (10.0 * self.calls).round() / 10.0),
             self.kernel.clone(),
+            self.arithmetic.as_ref().map_or("", Arithmetic::name).into(),
             nodes,
         ]
     }

@@ -7,10 +7,10 @@ use pdc_driver::Result;
 use pdc_runtime::{LevelInfo, MemoryProfile, Model, Size, Target, TensorInfo};
 use serde_json::{Value, json};
 
-use crate::console;
 use crate::flags::{Compiling, Running};
 use crate::inputs::{Feed, InputFiles};
 use crate::mapped::unless_rewritten;
+use crate::{console, products};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -94,6 +94,7 @@ impl Description {
             "target": self.model.target().to_string(),
             "levels": self.model.levels().iter().map(level).collect::<Value>(),
             "custom_operators": self.model.custom_operators().map(operator).collect::<Value>(),
+            "products": products::list(&self.model),
             "kernels": self.model.kernels().collect::<Vec<_>>(),
         });
         for (key, tensors) in self.signature() {
@@ -120,6 +121,7 @@ impl Description {
             sizes.map(|(_, bytes, what)| [bytes.to_string(), what.into()]).collect();
         sections.push(("bytes", console::table(&sizes, 1)));
         sections.push(("custom operators", console::table(&self.custom_operators(), 0)));
+        sections.push(("products", products::text(&self.model)));
         sections.push(("kernels", self.model.kernels().collect::<Vec<_>>().join("\n")));
 
         let filled = sections.iter().filter(|(_, body)| !body.is_empty());

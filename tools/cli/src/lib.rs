@@ -16,6 +16,7 @@ mod inspect;
 #[cfg(unix)]
 mod interrupts;
 mod mapped;
+mod products;
 mod progress;
 mod rewriting;
 mod run;

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::{mem, ops};
 
+use pdc_format::functions::Real;
 use pdc_ir::{BinaryOp, CompareOp, DType, Scalar, UnaryOp};
 
 use crate::kernel::{KernelBuilder, Var};
@@ -116,11 +117,6 @@ impl<'k> Formula<'k> {
         self.builder.borrow().kind(self.var).dtype
     }
 
-    /// `single` if this has 32 bits, and `double` if it has 64.
-    pub fn by_width<T>(self, single: T, double: T) -> T {
-        if self.dtype().size() == 4 { single } else { double }
-    }
-
     pub fn abs(self) -> Self {
         self.unary(UnaryOp::Abs)
     }
@@ -139,11 +135,6 @@ impl<'k> Formula<'k> {
 
     pub fn max(self, other: impl Operand<'k>) -> Self {
         self.binary(BinaryOp::Max, other)
-    }
-
-    /// Keeps a NaN.
-    pub fn clamp(self, low: f64, high: f64) -> Self {
-        self.max(low).min(high)
     }
 
     pub fn mul_add(self, factor: impl Operand<'k>, addend: impl Operand<'k>) -> Self {
@@ -188,11 +179,6 @@ impl<'k> Formula<'k> {
         self.bitcast(self.by_width(DType::F32, DType::F64))
     }
 
-    /// How many bits a float of this width has below its exponent.
-    pub fn fraction_bits(self) -> i64 {
-        self.by_width(23, 52)
-    }
-
     /// The bit that holds the sign in a number of this width.
     pub fn sign_bit(self) -> i64 {
         self.by_width(i32::MIN.into(), i64::MIN)
@@ -202,37 +188,38 @@ impl<'k> Formula<'k> {
     pub fn times_sign_of(self, other: Self) -> Self {
         (self.bits() ^ (other.bits() & self.sign_bit())).as_float()
     }
-
-    /// The polynomial with these coefficients, lowest power first.
-    pub fn polynomial(self, coefficients: &[f64]) -> Self {
-        let (&highest, others) = coefficients.split_last().expect("there is a coefficient");
-        others.iter().rfold(highest.like(self), |sum, &next| sum.mul_add(self, next))
-    }
-
-    /// The integer nearest to `self * factor`, as a float. Also gives an integer whose low bits are
-    /// those of that number plus `bias`.
-    pub fn round_product(self, factor: f64, bias: f64) -> (Self, Self) {
-        // Floats near this are one apart, so adding it rounds.
-        let rounder = 1.5 * (1i64 << self.fraction_bits()) as f64 + bias;
-        let sum = self.mul_add(factor, rounder);
-        (sum - rounder, sum.bits())
-    }
-
-    /// Subtracts `count` times the sum of `pieces`. All but the last piece have so few bits that
-    /// their multiples are exact, which keeps the low bits of a small difference.
-    pub fn minus_multiple(self, count: Self, pieces: &[f64]) -> Self {
-        pieces.iter().fold(self, |rest, &piece| count.mul_add(-piece, rest))
-    }
 }
 
-/// A ratio of polynomials, each with its lowest power first.
-pub(super) struct Rational {
-    pub numerator: &'static [f64],
-    pub denominator: &'static [f64],
-}
+impl Real for Formula<'_> {
+    fn by_width<T: Copy>(self, single: T, double: T) -> T {
+        if self.dtype().size() == 4 { single } else { double }
+    }
 
-impl Rational {
-    pub fn at<'k>(&self, x: Formula<'k>) -> Formula<'k> {
-        x.polynomial(self.numerator) / x.polynomial(self.denominator)
+    fn number(self, value: f64) -> Self {
+        value.like(self)
+    }
+
+    fn times_plus(self, factor: Self, addend: Self) -> Self {
+        self.mul_add(factor, addend)
+    }
+
+    fn at_least(self, bound: f64) -> Self {
+        self.max(bound)
+    }
+
+    fn at_most(self, bound: f64) -> Self {
+        self.min(bound)
+    }
+
+    fn negative_magnitude(self) -> Self {
+        (self.bits() | self.sign_bit()).as_float()
+    }
+
+    fn if_negative(self, then: Self, otherwise: Self) -> Self {
+        otherwise.except(self.below(0.0), then)
+    }
+
+    fn low_bits_as_exponent(self) -> Self {
+        (self.bits() << self.fraction_bits()).as_float()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
+use pdc_format::functions::{Real, ln_2};
+
 use super::formula::{Formula, Operand};
 
 /// `(log((1 + s) / (1 - s)) - 2s) / s^3` in terms of `s^2 <= 0.0295`, within 3.5e-7. It makes up a
@@ -18,14 +20,6 @@ const TAIL_F64: &[f64] = &[
     0.13270224917883722,
     0.1307369404459857,
 ];
-
-/// Two pieces that sum to `ln 2`. The first has 15 or 40 bits, so any exponent times it is exact.
-pub(super) fn ln_2(like: Formula) -> [f64; 2] {
-    like.by_width(
-        [0.693145751953125, 1.4286068203094173e-6],
-        [0.6931471805592082, 7.371002565167799e-13],
-    )
-}
 
 /// `(e, m)` such that a positive finite `x` is `2^e * m`, with `m` from `sqrt(1/2)` to `sqrt(2)`.
 pub(super) fn split_exponent(x: Formula) -> (Formula, Formula) {

@@ -1,12 +1,10 @@
 //! Functions that no instruction computes, expanded inline for any number of lanes. A GPU's
 //! compiler has its own functions of floats, which suit its hardware better.
 //!
-//! Each approximation was fitted in 70-digit arithmetic: it interpolates its function at zero and
-//! at further nodes, which were moved until the peaks of relative error between them were level.
-//! The errors noted with the coefficients are the fit's, before any rounding. The tests bound the
-//! whole error, with and without a fused multiply-add.
+//! The exponential and the S-shaped functions are in [`pdc_format::functions`], which also tells how
+//! the approximations were fitted. The tests bound the whole error, with and without a fused
+//! multiply-add.
 
-mod exponential;
 mod formula;
 mod half;
 mod iterative;
@@ -16,6 +14,9 @@ mod power;
 mod quarter_turns;
 mod trigonometric;
 
+use std::f64::consts::LN_2;
+
+use pdc_format::functions;
 use pdc_ir::{BinaryOp, DType, UnaryOp};
 
 use super::{KernelBuilder, Var};
@@ -29,11 +30,11 @@ impl KernelBuilder {
         }
         let function: fn(Formula) -> Formula = match op {
             _ if self.is_for_gpu() => return None,
-            UnaryOp::Exp => exponential::exp,
-            UnaryOp::Expm1 => exponential::expm1,
-            UnaryOp::Sigmoid => exponential::sigmoid,
-            UnaryOp::Tanh => exponential::tanh,
-            UnaryOp::Erf => exponential::erf,
+            UnaryOp::Exp => |x| functions::exp(x),
+            UnaryOp::Expm1 => expm1,
+            UnaryOp::Sigmoid => |x| functions::sigmoid(x),
+            UnaryOp::Tanh => |x| functions::tanh(x),
+            UnaryOp::Erf => |x| functions::erf(x),
             UnaryOp::Log => logarithm::log,
             UnaryOp::Log1p => logarithm::log1p,
             UnaryOp::Sin => return Some(self.shifted_sine(x, 0)),
@@ -84,4 +85,8 @@ impl KernelBuilder {
         let result = compute(self, singles);
         self.cast(result, self.kind(operands[0]).dtype)
     }
+}
+
+fn expm1(x: Formula) -> Formula {
+    (functions::exp(x) - 1.0).except(x.abs().below(LN_2), functions::growth(x) * x)
 }

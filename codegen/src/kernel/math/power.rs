@@ -3,11 +3,11 @@
 //! That multiplies the logarithm's error by up to 745, and a power that a float can hold, such as
 //! `3^6`, must come out exactly. So `f32` works in `f64`, and `f64` in pairs of `f64`.
 
+use pdc_format::functions::{Real, exp, ln_2, split_exponential};
 use pdc_ir::DType;
 
-use super::exponential::{exp, split_exponential};
 use super::formula::{Formula, Operand};
-use super::logarithm::{ln_2, log, split_exponent, with_special_logs};
+use super::logarithm::{log, split_exponent, with_special_logs};
 use super::pair::Pair;
 
 /// With the special cases of C's `pow`.

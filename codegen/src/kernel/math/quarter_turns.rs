@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
+use pdc_format::functions::Real;
 use pdc_ir::{CompareOp, DType, Dim, ReduceOp};
 
 use super::formula::Formula;
@@ -35,7 +36,8 @@ impl KernelBuilder {
     pub(super) fn quarter_turns(&mut self, x: Var) -> [Var; 2] {
         let [quadrant, rest, is_huge] = self.formulas([x], |[x]| {
             let wide = x.cast(DType::F64);
-            let (count, bits) = wide.round_product(FRAC_2_PI, 0.0);
+            let (count, biased) = wide.round_product(FRAC_2_PI, 0.0);
+            let bits = biased.bits();
             let rest = wide.minus_multiple(count, QUARTER_TURN);
             [bits.cast(DType::I32), rest.cast(x.dtype()), x.abs().above(MAX_PLAIN_ANGLE)]
         });

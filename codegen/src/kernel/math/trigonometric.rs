@@ -2,7 +2,9 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use super::formula::{Formula, Operand, Rational};
+use pdc_format::functions::{Rational, Real};
+
+use super::formula::{Formula, Operand};
 use crate::kernel::{KernelBuilder, Var};
 
 /// `sin(r) / r` in terms of `r^2 <= 0.62`, within 3.9e-9.

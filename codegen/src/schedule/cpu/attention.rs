@@ -18,7 +18,9 @@ use pdc_ir::{DType, Dim, Graph, Node};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
 use super::operands::{Panels, padded};
-use super::{Widths, parallel_for, softmax};
+use super::routines::Rows;
+use super::softmax::{QUERY_AXIS, Softmax};
+use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
@@ -172,8 +174,20 @@ impl Head {
             });
         });
         self.multiply(k, queries.len(), self.queries, self.keys, self.scores);
-        queries
-            .for_each(k, |k, query| self.exponentiate(k, evaluator, query, query - queries.start));
+        let softmax = Softmax {
+            scores: Rows {
+                buffer: self.scores.buffer,
+                start: Dim::ZERO,
+                stride: self.scores.stride,
+            },
+            rows: queries,
+            row_axis: QUERY_AXIS,
+            first: [self.sequence, self.head, queries.start],
+            keys: self.keys.columns,
+            bias: self.operands.bias,
+            reciprocals: self.reciprocals,
+        };
+        softmax.exponentiate(k, evaluator, self.widths);
         self.multiply(k, queries.len(), self.scores, self.values, self.sums);
         queries.for_each(k, |k, query| {
             let row = query - queries.start;
@@ -184,23 +198,6 @@ impl Head {
                 evaluator.store(k, &self.query_tokens.index(query, self.head, feature), element);
             });
         });
-    }
-
-    /// Turns a row of scores into softmax's numerators, and keeps the reciprocal of their sum.
-    fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, query: Dim, row: Dim) {
-        let start = row * self.scores.stride;
-        let bias = |k: &mut KernelBuilder, key: Dim| {
-            Some(evaluator.at(k, self.operands.bias?, &[self.sequence, self.head, query, key]))
-        };
-        let reciprocal = softmax::exponentiate(
-            k,
-            self.widths,
-            self.scores.buffer,
-            start,
-            self.keys.columns,
-            bias,
-        );
-        k.store(self.reciprocals, row, reciprocal);
     }
 
     /// Calls the tile kernel for `c = a . b`, on the first `rows` rows.

@@ -80,7 +80,7 @@ pub(super) fn schedule(
                 results,
             };
             multiply(k, evaluator, node, weights, &product, &block);
-            product.epilogue(k, evaluator, node, &block, widths.map);
+            product.epilogue(k, evaluator, node, &block, widths);
         });
         // With few rows the time goes to loading the weights.
         let cycles = (rows.max(ROW_MULTIPLE) * columns * depth).floor_div(speed)

@@ -50,7 +50,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node, op: &ByteProdu
     let is_result = |&output: &Value| body.aliases(output).contains(&node.results[0]);
     let has_epilogue = !matches!(body.outputs(), [output] if is_result(output));
     let bytes = Bytes { node, op, operands, product, has_epilogue };
-    launch(name, body, |k, evaluator| bytes.write(k, evaluator, widths.map))
+    launch(name, body, |k, evaluator| bytes.write(k, evaluator, widths))
 }
 
 struct Bytes<'a> {
@@ -62,7 +62,7 @@ struct Bytes<'a> {
 }
 
 impl Bytes<'_> {
-    fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, lanes: usize) -> Cost {
+    fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, widths: Widths) -> Cost {
         let body = evaluator.body;
         let Product { batch, rows, columns, taps, depth, .. } = self.product;
         let is_cached = self.has_epilogue || self.op.is_depthwise();
@@ -105,7 +105,7 @@ impl Bytes<'_> {
                 let columns = LoopRange::piece(columns, BLOCK_COLUMNS.into(), block);
                 let block = Block { item, rows, columns, left, offsets, results };
                 self.multiply(k, evaluator, &block, scratch);
-                self.product.epilogue(k, evaluator, self.node, &block, lanes);
+                self.product.epilogue(k, evaluator, self.node, &block, widths);
             });
         });
 

@@ -24,12 +24,13 @@ use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
 use pdc_passes::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, STAGED_ROWS, staged_column_groups};
 
 use super::operands::Rows;
+use super::routines::{self, Area};
 use super::windows::Windows;
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
-use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
-use crate::schedule::views::{ravel, reshape_index};
+use crate::schedule::views::ravel;
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
 /// The most rows in a block. Each panel of weights is read once for this many, and their part of
@@ -177,7 +178,7 @@ impl Product {
                     let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
                     let block = Block { item, rows, columns, left, offsets, results };
                     self.multiply(k, evaluator, node, &block);
-                    self.epilogue(k, evaluator, node, &block, widths.map);
+                    self.epilogue(k, evaluator, node, &block, widths);
                 },
             );
         });
@@ -293,24 +294,17 @@ impl Product {
         evaluator: &mut Evaluator,
         node: &Node,
         block: &Block,
-        lanes: usize,
+        widths: Widths,
     ) {
-        let output = evaluator.body.outputs()[0];
-        let shape = evaluator.body.shape(output);
-        let Block { item, rows, columns, .. } = *block;
-        rows.for_each(k, |k, row| {
-            columns.for_vectors(k, lanes, |k, column| {
-                let sum = k.load(
-                    block.results,
-                    (row - rows.start) * BLOCK_COLUMNS + column - columns.start,
-                );
-                evaluator.residents.insert(node.results[0], Resident::Var(sum));
-                let (index, sizes) = self.result_index(item, row, column);
-                let index = reshape_index(k, &index, &sizes, shape);
-                let element = evaluator.at(k, output, &index);
-                evaluator.store(k, &index, element);
-            });
-        });
+        let (origin, sizes) = self.result_index(block.item, Dim::ZERO, Dim::ZERO);
+        let sums = routines::Rows {
+            buffer: block.results,
+            start: Dim::ZERO,
+            stride: BLOCK_COLUMNS.into(),
+        };
+        let held = Some((node.results[0], sums));
+        let area = Area { sizes, origin, rows: block.rows, columns: block.columns, held };
+        routines::epilogue(k, evaluator, area, BLOCK_COLUMNS.into(), widths);
     }
 }
 

@@ -17,7 +17,9 @@
 
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp};
 
-use super::{Widths, either, parallel_for, softmax};
+use super::routines::Rows;
+use super::softmax::{HEAD_AXIS, Softmax};
+use super::{Widths, either, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
@@ -122,10 +124,7 @@ fn schedule(body: &Graph, widths: Widths, root: &Node, scale: f64) -> Scheduled 
                 Query { sequence, query, heads, heads_per_task, operands, keys, scores, widths };
             query.score(k, evaluator, key_width, scale);
             let reciprocals = PerHead::new(k, heads, heads_per_task, Dim::ONE);
-            heads.for_each(k, |k, head| {
-                let reciprocal = query.exponentiate(k, evaluator, head);
-                reciprocals.store(k, head, Dim::ZERO, reciprocal);
-            });
+            query.softmax(reciprocals).exponentiate(k, evaluator, widths);
             query.sum_values(k, evaluator, value_width, reciprocals);
         });
         // Loading the keys and values takes most of the time, at about one element a cycle.
@@ -172,12 +171,16 @@ impl Query {
         });
     }
 
-    /// Turns a head's scores into softmax's numerators, and gives the reciprocal of their sum.
-    fn exponentiate(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, head: Dim) -> Var {
-        let start = self.scores.start(head);
-        softmax::exponentiate(k, self.widths, self.scores.buffer, start, self.keys, |k, key| {
-            Some(evaluator.at(k, self.operands.bias?, &[self.sequence, head, self.query, key]))
-        })
+    fn softmax(&self, reciprocals: PerHead) -> Softmax {
+        Softmax {
+            scores: Rows { buffer: self.scores.buffer, start: Dim::ZERO, stride: self.keys },
+            rows: self.heads,
+            row_axis: HEAD_AXIS,
+            first: [self.sequence, self.heads.start, self.query],
+            keys: self.keys,
+            bias: self.operands.bias,
+            reciprocals: reciprocals.buffer,
+        }
     }
 
     /// Sums the values, weighted by softmax's numerators, then normalises and stores the result.
@@ -197,8 +200,7 @@ impl Query {
                     evaluator.at(k, self.operands.values, &[self.sequence, key, head, feature]);
                 let weight = self.scores.load(k, head, key);
                 let sum = sums.load(k, head, feature);
-                let term = k.mul(weight, element);
-                let sum = k.add(sum, term);
+                let sum = k.mul_add(weight, element, sum);
                 sums.store(k, head, feature, sum);
             });
         });

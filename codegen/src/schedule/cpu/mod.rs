@@ -11,6 +11,7 @@
 //! | [`bytes`] | products and convolutions of 8-bit models |
 //! | [`winograd`] | convolutions with fewer multiplications |
 //! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
+//! | [`routines`] | activations, norms and quantising, where the runtime has wider vectors |
 //! | [`serial`] | scans, scatters and sorts |
 //! | [`totals`] | the least and greatest elements of whole tensors |
 
@@ -22,6 +23,7 @@ mod decoding;
 mod map;
 mod operands;
 mod rounding;
+mod routines;
 mod serial;
 mod softmax;
 mod totals;
@@ -48,18 +50,25 @@ struct Widths {
     /// Four registers, for reductions. Each step of an accumulator waits for the one before, so
     /// several must run side by side.
     fold: usize,
+    /// Whether costly functions go to the runtime's [`routines`], whose vectors are wider.
+    has_routines: bool,
 }
 
 impl Widths {
-    fn of(register_bytes: usize) -> Widths {
-        let register = register_bytes / size_of::<f32>();
-        Widths { register, map: MAX_LANES.min(2 * register), fold: MAX_LANES.min(4 * register) }
+    fn of(target: CpuTarget) -> Widths {
+        let register = target.register_bytes / size_of::<f32>();
+        Widths {
+            register,
+            map: MAX_LANES.min(2 * register),
+            fold: MAX_LANES.min(4 * register),
+            has_routines: target.has_wider_runtime,
+        }
     }
 }
 
 /// The launches of a region.
 pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
-    let widths = Widths::of(target.register_bytes);
+    let widths = Widths::of(target);
     let outputs = Outputs::of(body);
     let mut launches = Vec::new();
     if outputs.main.is_some() {
@@ -79,9 +88,12 @@ pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
 /// The launches for one part of a region.
 fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
     vec![match part {
-        Part::Piece(piece) => map::piece(body, widths, &piece),
+        Part::Piece(piece) => {
+            routines::map(body, widths, &piece).unwrap_or_else(|| map::piece(body, widths, &piece))
+        }
         Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),
-        Part::Rows { reductions, axes } => map::rows(body, widths, &reductions, axes),
+        Part::Rows { reductions, axes } => routines::layer_norm(body, widths, reductions.len())
+            .unwrap_or_else(|| map::rows(body, widths, &reductions, axes)),
         Part::Product(node) => match &node.op {
             Op::WinogradConv { conv, axes, .. } => {
                 winograd::schedule(body, widths, node, &conv.windows, axes)

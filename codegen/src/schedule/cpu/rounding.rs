@@ -13,7 +13,7 @@ use pdc_format::abi::Tile;
 use pdc_format::blocks::record_words;
 use pdc_ir::{DType, Dim, Graph, Node};
 
-use super::{Widths, parallel_for};
+use super::{Widths, parallel_for, routines};
 use crate::kernel::{KernelBuilder, Statement, TileProduct};
 use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Scheduled, element_work, launch};
@@ -55,11 +55,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, group: usize) 
                 return round(k, (input, block.start * depth), block.start, block.len());
             };
             block.for_each(k, |k, row| {
-                let position = k.unravel(row, leading);
-                LoopRange::whole(depth).for_vectors(k, widths.map, |k, column| {
-                    let element = evaluator.at(k, x, &[&position[..], &[column]].concat());
-                    k.store(floats, column, element);
-                });
+                routines::fill_row(k, evaluator, (x, floats), [rows, depth], row, widths);
                 round(k, (floats, Dim::ZERO), row, Dim::ONE);
             });
         });

@@ -27,12 +27,12 @@ use pdc_passes::processor::cpu::{MAX_STREAMING_ROWS, MULTIPLY_ADDS_PER_CYCLE};
 
 use super::contraction::even_block_rows;
 use super::operands::{Panels, Rows};
+use super::routines::{self, Area};
 use super::{Widths, either, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Var, stride_of};
-use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
 use crate::schedule::probe::{Probe, Regularity};
-use crate::schedule::views::reshape_index;
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
 /// The most rows in a block. With [`BLOCK_COLUMNS`], their results fill most of an L1 cache.
@@ -117,10 +117,7 @@ impl Product<'_> {
                 let a = self.left_rows(k, evaluator, item, rows, staged, offsets);
                 let c = (results, BLOCK_COLUMNS.into());
                 panels.multiply(k, rows.len(), (a, offsets), c);
-                rows.for_each(k, |k, row| {
-                    let start = (row - rows.start) * BLOCK_COLUMNS;
-                    self.epilogue(k, evaluator, [item, row], columns, (results, start));
-                });
+                self.epilogue(k, evaluator, item, [rows, columns], (results, BLOCK_COLUMNS));
             });
         });
         let packed = self.batch * self.depth * self.columns;
@@ -193,7 +190,8 @@ impl Product<'_> {
             } else {
                 self.add_rows(k, evaluator, [item, row], columns, results);
             }
-            self.epilogue(k, evaluator, [item, row], columns, (results, Dim::ZERO));
+            let rows = LoopRange::piece(self.rows, Dim::ONE, row);
+            self.epilogue(k, evaluator, item, [rows, columns], (results, STREAMED_COLUMNS));
         });
         // Loading the right operand takes most of the time, at about one element a cycle.
         self.cost(tasks, self.batch * self.rows * self.depth * self.columns)
@@ -246,24 +244,24 @@ impl Product<'_> {
         k.for_each(rest, |k, step| add(k, runs * UNROLLED_STEPS + step, 1));
     }
 
-    /// Computes and stores the output for some columns of one row, whose sums are at `results`.
+    /// Computes and stores the output for a block, whose sums are in rows of `stride` elements.
     fn epilogue(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        [item, row]: [Dim; 2],
-        columns: LoopRange,
-        (results, start): (Buffer, Dim),
+        item: Dim,
+        [rows, columns]: [LoopRange; 2],
+        (buffer, stride): (Buffer, i64),
     ) {
-        let output = self.body.outputs()[0];
-        let sizes = [self.batch, self.rows, self.columns];
-        columns.for_vectors(k, self.widths.map, |k, column| {
-            let sum = k.load(results, start + column - columns.start);
-            evaluator.residents.insert(self.node.results[0], Resident::Var(sum));
-            let index = reshape_index(k, &[item, row, column], &sizes, self.body.shape(output));
-            let element = evaluator.at(k, output, &index);
-            evaluator.store(k, &index, element);
-        });
+        let sums = routines::Rows { buffer, start: Dim::ZERO, stride: stride.into() };
+        let area = Area {
+            sizes: [self.batch * self.rows, self.columns],
+            origin: [item * self.rows, Dim::ZERO],
+            rows,
+            columns,
+            held: Some((self.node.results[0], sums)),
+        };
+        routines::epilogue(k, evaluator, area, stride.into(), self.widths);
     }
 
     fn left(

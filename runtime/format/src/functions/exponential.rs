@@ -1,9 +1,8 @@
 //! The exponential, and the S-shaped functions.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_2_SQRT_PI, LOG2_E};
 
-use super::formula::{Formula, Operand, Rational};
-use super::logarithm::ln_2;
+use super::{Rational, Real};
 
 /// `(e^r - 1) / r` for `|r| <= ln 2`, within 3.3e-8.
 const GROWTH_F32: &[f64] =
@@ -103,50 +102,70 @@ const ERF_F64: Rational = Rational {
     ],
 };
 
-fn growth(r: Formula) -> Formula {
+/// Two pieces that sum to `ln 2`. The first has 15 or 40 bits, so any exponent times it is exact.
+#[inline(always)]
+pub fn ln_2(like: impl Real) -> [f64; 2] {
+    like.by_width(
+        [0.693145751953125, 1.4286068203094173e-6],
+        [0.6931471805592082, 7.371002565167799e-13],
+    )
+}
+
+/// `(e^r - 1) / r`, for `|r| <= ln 2`.
+#[inline(always)]
+pub fn growth<R: Real>(r: R) -> R {
     r.polynomial(r.by_width(GROWTH_F32, GROWTH_F64))
 }
 
 /// The integer `n` nearest to `x / (2 ln 2)`, and `2^n`, so that `e^x = e^r * 2^n * 2^n` with
 /// `|r| <= ln 2`. Two factors reach the subnormal numbers and infinity with no special case.
-pub(super) fn split_exponential(x: Formula) -> (Formula, Formula) {
+#[inline(always)]
+pub fn split_exponential<R: Real>(x: R) -> (R, R) {
     let (count, biased) = x.round_product(LOG2_E / 2.0, x.by_width(127.0, 1023.0));
-    (count, (biased << x.fraction_bits()).as_float())
+    (count, biased.low_bits_as_exponent())
 }
 
 /// `e^x`, where `x` is not far above the point of overflow.
-fn exp_of_bounded(x: Formula) -> Formula {
+#[inline(always)]
+pub fn exp_of_bounded<R: Real>(x: R) -> R {
     // Here the bits of `2^n` become those of zero, so masked scores meet no slow subnormal number.
-    let x = x.max(x.by_width(-176.0, -1418.0));
+    let x = x.at_least(x.by_width(-176.0, -1418.0));
     let (count, root) = split_exponential(x);
-    let r = x.minus_multiple(count, &ln_2(x).map(|piece| 2.0 * piece));
-    growth(r).mul_add(r, 1.0) * root * root
+    let [high, low] = ln_2(x);
+    let r = x.minus_multiple(count, &[2.0 * high, 2.0 * low]);
+    growth(r).times_plus(r, x.number(1.0)) * root * root
 }
 
-pub(super) fn exp(x: Formula) -> Formula {
-    exp_of_bounded(x.min(x.by_width(89.0, 710.0)))
+/// `e^x`.
+#[inline(always)]
+pub fn exp<R: Real>(x: R) -> R {
+    exp_of_bounded(x.at_most(x.by_width(89.0, 710.0)))
 }
 
-pub(super) fn expm1(x: Formula) -> Formula {
-    (exp(x) - 1.0).except(x.abs().below(LN_2), growth(x) * x)
+/// `1 / (1 + e^-x)`. It works from `e^-|x|`, which cannot overflow, so tiny results keep their
+/// precision.
+#[inline(always)]
+pub fn sigmoid<R: Real>(x: R) -> R {
+    let one = x.number(1.0);
+    let decay = exp_of_bounded(x.negative_magnitude());
+    x.if_negative(decay, one) / (decay + one)
 }
 
-/// Works from `e^-|x|`, which cannot overflow, so tiny results keep their precision.
-pub(super) fn sigmoid(x: Formula) -> Formula {
-    let decay = exp_of_bounded((x.bits() | x.sign_bit()).as_float());
-    1.0.like(x).except(x.below(0.0), decay) / (decay + 1.0)
-}
-
-pub(super) fn tanh(x: Formula) -> Formula {
+/// The hyperbolic tangent.
+#[inline(always)]
+pub fn tanh<R: Real>(x: R) -> R {
     saturating(x, x.by_width(&TANH_F32, &TANH_F64), x.by_width(81.0, 361.0))
 }
 
-pub(super) fn erf(x: Formula) -> Formula {
+/// The error function.
+#[inline(always)]
+pub fn erf<R: Real>(x: R) -> R {
     saturating(x, x.by_width(&ERF_F32, &ERF_F64), x.by_width(15.4, 35.0))
 }
 
 /// An odd function that rounds to 1 once `x^2` is past `limit`. From there the ratio stays fixed,
 /// so the product grows and the clamp gives exactly 1.
-fn saturating<'k>(x: Formula<'k>, ratio: &Rational, limit: f64) -> Formula<'k> {
-    (ratio.at((x * x).min(limit)) * x).clamp(-1.0, 1.0)
+#[inline(always)]
+fn saturating<R: Real>(x: R, ratio: &Rational, limit: f64) -> R {
+    (ratio.at((x * x).at_most(limit)) * x).at_least(-1.0).at_most(1.0)
 }

@@ -1,0 +1,190 @@
+//! Finds, in a region, the formulas that routines compute. They are the definitions of the
+//! composites, as `decompose` writes them.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use pdc_format::abi::Tile;
+use pdc_format::routines::GELU_TANH_TERMS;
+use pdc_ir::BinaryOp::{self, Add, Div, Mul, Sub};
+use pdc_ir::{DType, Graph, Op, OpClass, ReduceOp, UnaryOp, Value};
+
+/// A part of a region that a routine can compute.
+#[derive(Clone, Copy)]
+pub struct Formula {
+    pub tile: Tile,
+    pub operand: Value,
+    pub result: Value,
+    pub parameters: Parameters,
+}
+
+#[derive(Clone, Copy)]
+pub enum Parameters {
+    None,
+    /// Both are the same for every element, and the zero point is a `u8` as a float.
+    Quantize {
+        scale: Value,
+        zero: Option<Value>,
+    },
+    /// The scale and the shift are inputs with an element for each column.
+    Norm {
+        scale: Option<Value>,
+        shift: Option<Value>,
+        epsilon: f32,
+    },
+}
+
+/// Each method takes a value apart, if it has the form that the method names.
+#[derive(Clone, Copy)]
+pub struct Matcher<'a>(pub &'a Graph);
+
+impl<'a> Matcher<'a> {
+    /// An elementwise formula that ends with `result`.
+    pub fn elementwise(self, result: Value) -> Option<Formula> {
+        let activation = self.activation(result).map(|(tile, operand)| Formula {
+            tile,
+            operand,
+            result,
+            parameters: Parameters::None,
+        });
+        let formula = activation.or_else(|| self.quantize(result));
+        formula.filter(|formula| self.0.ty(formula.operand).dtype == DType::F32)
+    }
+
+    fn activation(self, result: Value) -> Option<(Tile, Value)> {
+        let gated = |[x, gate]: [Value; 2]| Some((self.gate(gate, x)?, x));
+        (self.either_way(result, Mul).find_map(gated))
+            .or_else(|| Some((Tile::Sigmoid, self.unary(result, UnaryOp::Sigmoid)?)))
+            .or_else(|| Some((Tile::Tanh, self.unary(result, UnaryOp::Tanh)?)))
+    }
+
+    /// The activation that `x * gate` is.
+    fn gate(self, gate: Value, x: Value) -> Option<Tile> {
+        if self.unary(gate, UnaryOp::Sigmoid) == Some(x) {
+            return Some(Tile::Silu);
+        }
+        let odd_part = self.with_number(self.with_number(gate, Add, 0.5)?, Mul, 0.5)?;
+        if let Some(scaled) = self.unary(odd_part, UnaryOp::Erf) {
+            return (self.with_number(scaled, Mul, FRAC_1_SQRT_2)? == x).then_some(Tile::Gelu);
+        }
+        let [linear, cubic] = GELU_TANH_TERMS;
+        let argument = self.unary(odd_part, UnaryOp::Tanh)?;
+        let [_, slope] = self.either_way(argument, Mul).find(|&[factor, _]| factor == x)?;
+        let square = self.with_number(self.with_number(slope, Add, linear)?, Mul, cubic)?;
+        (self.binary(square, Mul)? == [x, x]).then_some(Tile::GeluTanh)
+    }
+
+    /// `u8(round(x / scale) + zero)`
+    fn quantize(self, result: Value) -> Option<Formula> {
+        let &[shifted] = self.operands(result, &Op::Cast(DType::U8))? else { return None };
+        let (rounded, zero) = match self.either_way(shifted, Add).find(|&[_, z]| self.is_byte(z)) {
+            Some([rounded, zero]) => (rounded, Some(zero)),
+            None => (shifted, None),
+        };
+        let [operand, scale] = self.binary(self.unary(rounded, UnaryOp::Round)?, Div)?;
+        self.scalar(scale)?;
+        let parameters = Parameters::Quantize { scale, zero };
+        Some(Formula { tile: Tile::QuantizeU8, operand, result, parameters })
+    }
+
+    /// Whether every element of a float value is the same `u8`.
+    fn is_byte(self, value: Value) -> bool {
+        if let Some(number) = self.number(value) {
+            return number == f64::from(number as u8);
+        }
+        let cast = |value| self.operands(value, &Op::Cast(DType::F32)).map(|operands| operands[0]);
+        let source = cast(self.viewed(value)).filter(|&source| self.scalar(source).is_some());
+        source.is_some_and(|source| self.0.ty(source).dtype == DType::U8)
+    }
+
+    /// A layer norm along the last axis that ends with `result`, with any scale and shift.
+    pub fn layer_norm(self, result: Value) -> Option<Formula> {
+        let peel = |value: Value, op: BinaryOp| {
+            let split = |[rest, term]: [Value; 2]| Some((rest, Some(self.per_column(term)?)));
+            self.either_way(value, op).find_map(split).unwrap_or((value, None))
+        };
+        let (scaled, shift) = peel(result, Add);
+        let (normalised, scale) = peel(scaled, Mul);
+        let [centred, deviation] = self.binary(normalised, Div)?;
+        let [operand, mean] = self.binary(centred, Sub)?;
+        let padded = self.unary(self.broadcast(deviation)?, UnaryOp::Sqrt)?;
+        let with_epsilon =
+            |[variance, epsilon]: [Value; 2]| Some((variance, self.number(epsilon)?));
+        let (variance, epsilon) = self.either_way(padded, Add).find_map(with_epsilon)?;
+        let is_norm = self.0.ty(operand).dtype == DType::F32
+            && self.mean(self.broadcast(mean)?)? == operand
+            && self.binary(self.mean(variance)?, Mul)? == [centred, centred];
+        let parameters = Parameters::Norm { scale, shift, epsilon: epsilon as f32 };
+        is_norm.then_some(Formula { tile: Tile::LayerNorm, operand, result, parameters })
+    }
+
+    /// What `value` is the mean of, along the last axis.
+    fn mean(self, value: Value) -> Option<Value> {
+        let last = self.0.ty(value).rank().checked_sub(1)?;
+        // A division by a power of two has become a multiplication.
+        let ([sum, count], is_divided) = match self.binary(value, Div) {
+            Some(operands) => (operands, true),
+            None => (self.binary(value, Mul)?, false),
+        };
+        let x = self.operands(sum, &Op::Reduce { op: ReduceOp::Sum, axes: vec![last] })?[0];
+        let length = self.0.shape(x)[last].as_size()? as f64;
+        (self.number(count)? == if is_divided { length } else { length.recip() }).then_some(x)
+    }
+
+    /// The input of which `value` has a copy in each row.
+    pub fn per_column(self, value: Value) -> Option<Value> {
+        let row = self.broadcast(value).unwrap_or(value);
+        let length = *self.0.shape(value).last()?;
+        let is_row = self.0.shape(row).last() == Some(&length) && self.0.ty(row).count() == length;
+        self.input(row).filter(|_| is_row)
+    }
+
+    /// The input that `value` is, or is a reshape of.
+    pub fn input(self, value: Value) -> Option<Value> {
+        self.0.aliases(value).pop().filter(|&source| self.0.producer(source).is_none())
+    }
+
+    /// The operands of a commutative op, in both orders.
+    pub fn either_way(self, value: Value, op: BinaryOp) -> impl Iterator<Item = [Value; 2]> {
+        self.binary(value, op).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
+    }
+
+    /// The other operand of a commutative op, one of whose operands is this `f32`.
+    fn with_number(self, value: Value, op: BinaryOp, number: f64) -> Option<Value> {
+        let number = Some(f64::from(number as f32));
+        self.either_way(value, op).find(|&[_, other]| self.number(other) == number).map(|[x, _]| x)
+    }
+
+    fn number(self, value: Value) -> Option<f64> {
+        Some(self.0.constant(self.scalar(value)?)?.get(0).to_f64())
+    }
+
+    /// The value with one element that `value` repeats.
+    pub fn scalar(self, value: Value) -> Option<Value> {
+        Some(self.viewed(value)).filter(|&source| self.0.ty(source).count().as_size() == Some(1))
+    }
+
+    /// What `value` is a view of, through any number of them.
+    fn viewed(self, mut value: Value) -> Value {
+        while let Some(node) = self.0.producer(value).filter(|it| it.op.class() == OpClass::View) {
+            value = node.operands[0];
+        }
+        value
+    }
+
+    pub fn broadcast(self, value: Value) -> Option<Value> {
+        let node = self.0.producer(value)?;
+        matches!(node.op, Op::Broadcast(_)).then(|| node.operands[0])
+    }
+
+    fn unary(self, value: Value, op: UnaryOp) -> Option<Value> {
+        Some(self.operands(value, &Op::Unary(op))?[0])
+    }
+
+    fn binary(self, value: Value, op: BinaryOp) -> Option<[Value; 2]> {
+        self.operands(value, &Op::Binary(op))?.try_into().ok()
+    }
+
+    fn operands(self, value: Value, op: &Op) -> Option<&'a [Value]> {
+        self.0.producer(value).filter(|node| node.op == *op).map(|node| &node.operands[..])
+    }
+}

@@ -1,0 +1,217 @@
+//! Leaves a region's costliest function to a [routine](pdc_format::routines) of the runtime, whose
+//! vectors are wider than those of generated code.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`formulas`] | finds what a routine can compute |
+//! | [`stages`] | computes a block of the output around it |
+//! | [`call`] | writes the call |
+//!
+//! A product's [`epilogue`] takes each block in strips. A [`map`] and a [`layer_norm`] make a task of
+//! each block, and [`fill_row`] serves schedules that stage an operand.
+
+mod call;
+mod formulas;
+mod stages;
+
+use std::collections::HashSet;
+
+use pdc_format::abi::{PANEL, Tile};
+use pdc_ir::{Dim, Graph, Op, OpClass, Value};
+use pdc_passes::Outputs;
+
+use super::{Widths, parallel_for};
+use crate::kernel::{Buffer, KernelBuilder};
+use crate::schedule::evaluator::Evaluator;
+use crate::schedule::loops::{LoopRange, SUM_BLOCK};
+use crate::schedule::nest::Nest;
+use crate::schedule::parts::Piece;
+use crate::schedule::probe::{Probe, Regularity};
+use crate::schedule::{Cost, Scheduled, element_work, launch};
+pub(super) use call::{Call, Rows};
+use formulas::Formula;
+pub(super) use formulas::Matcher;
+pub(super) use stages::Area;
+use stages::Goal;
+
+/// The rows of a product's block that go through the stages together. They take 4 KiB, which leaves
+/// most of the first-level cache to the block.
+const STRIP_ROWS: i64 = 16;
+
+/// The elements in a task of a map or a norm. Two stages of them fit in the first-level cache.
+const TASK_ELEMENTS: i64 = 3 << 10;
+
+/// About how many times quicker a routine is than generated code.
+const SPEED_UP: i64 = 2;
+
+/// Computes and stores the output for an area of at most `most_columns`, in which the schedule
+/// holds a value. Only reshapes and elementwise ops follow that.
+pub(super) fn epilogue(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    area: Area,
+    most_columns: Dim,
+    widths: Widths,
+) {
+    let Some((formula, (value, held))) =
+        activation(evaluator.body, stored(evaluator.body), &area, widths).zip(area.held)
+    else {
+        return area.compute(k, evaluator, Goal::Outputs, widths.map, None);
+    };
+    let LoopRange { start, end, extent } = area.rows;
+    let capacity = most_columns * area.rows.len().range().1.clamp(1, STRIP_ROWS);
+    let strips = area.rows.len().ceil_div(STRIP_ROWS);
+    k.for_range(Dim::ZERO, strips, extent.ceil_div(STRIP_ROWS), |k, strip| {
+        let first = start + strip * STRIP_ROWS;
+        let rows = LoopRange { start: first, end: (first + STRIP_ROWS).min(end), extent };
+        let held = Rows { start: held.offset(strip * STRIP_ROWS, Dim::ZERO), ..held };
+        let strip = Area { rows, held: Some((value, held)), ..area };
+        formula.write(k, evaluator, &strip, Goal::Outputs, capacity, widths.map);
+    });
+}
+
+/// Computes one row of a value into scratch memory. The value is seen as a matrix of these `sizes`.
+pub(super) fn fill_row(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    (value, buffer): (Value, Buffer),
+    sizes @ [rows, columns]: [Dim; 2],
+    row: Dim,
+    widths: Widths,
+) {
+    let area = Area {
+        sizes,
+        origin: [Dim::ZERO; 2],
+        rows: LoopRange::piece(rows, Dim::ONE, row),
+        columns: LoopRange::whole(columns),
+        held: None,
+    };
+    let goal = Goal::Scratch(value, Rows { buffer, start: Dim::ZERO, stride: columns });
+    match activation(evaluator.body, vec![value], &area, widths) {
+        Some(formula) => formula.write(k, evaluator, &area, goal, columns, widths.map),
+        None => area.compute(k, evaluator, goal, widths.map, None),
+    }
+}
+
+/// The activation to leave to a routine, if there is one on the way to the `goals`.
+fn activation(body: &Graph, goals: Vec<Value>, area: &Area, widths: Widths) -> Option<Formula> {
+    if !widths.has_routines || area.columns.extent.range().1 < PANEL as i64 {
+        return None;
+    }
+    let mut formulas =
+        in_order(body, goals).into_iter().filter_map(|it| Matcher(body).elementwise(it));
+    formulas.find(|formula| formula.tile != Tile::QuantizeU8)
+}
+
+/// The launch of a region of elementwise ops, if a routine makes it quicker.
+pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Scheduled> {
+    let output = Some(body.outputs()[0]).filter(|&output| output == piece.value)?;
+    let shape = body.shape(output);
+    let formula =
+        in_order(body, stored(body)).into_iter().find_map(|it| Matcher(body).elementwise(it))?;
+    // Quantising gains too little to repay a stage in generated code.
+    let is_alone = Matcher(body).input(formula.operand).is_some()
+        && body.aliases(output).contains(&formula.result);
+    if formula.tile == Tile::QuantizeU8 && !is_alone {
+        return None;
+    }
+    let probe = Probe::of(body, &[output], shape).with_array(shape);
+    let nest = Nest::over(&probe, 0..shape.len());
+    let (axis, columns) = nest.innermost()?;
+    let suits = nest.depth() <= 2
+        && probe.regularity(axis) == Regularity::Contiguous
+        && columns.range().1 >= PANEL as i64;
+    let rows = nest.extents()[..nest.depth() - 1].iter().product();
+    let columns_per_task = columns.min(TASK_ELEMENTS).max(1);
+    (widths.has_routines && suits)
+        .then(|| in_blocks("map", body, widths, formula, [rows, columns], columns_per_task))
+}
+
+/// The launch of a region whose only reductions are those of a layer norm.
+pub(super) fn layer_norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Scheduled> {
+    let formula =
+        in_order(body, stored(body)).into_iter().find_map(|it| Matcher(body).layer_norm(it))?;
+    let (&columns, outer) = body.shape(formula.result).split_last()?;
+    // A routine does not cut a long sum into blocks.
+    let suits = (PANEL..=SUM_BLOCK as usize).contains(&columns.as_size()?)
+        && reductions == 2
+        && !reduces_apart_from(body, formula.result)
+        && Outputs::of(body).per_row.is_empty();
+    let sizes = [outer.iter().product(), columns];
+    (widths.has_routines && suits).then(|| in_blocks("rows", body, widths, formula, sizes, columns))
+}
+
+/// A launch with a task for each block of the output, which is seen as a matrix of these `sizes`.
+fn in_blocks(
+    name: &str,
+    body: &Graph,
+    widths: Widths,
+    formula: Formula,
+    sizes @ [rows, columns]: [Dim; 2],
+    columns_per_task: Dim,
+) -> Scheduled {
+    let rows_per_task = Dim::from(TASK_ELEMENTS).floor_div(columns_per_task).max(1);
+    let grid = [rows.ceil_div(rows_per_task), columns.ceil_div(columns_per_task)];
+    launch(name, body, |k, evaluator| {
+        let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
+            let area = Area {
+                sizes,
+                origin: [Dim::ZERO; 2],
+                rows: LoopRange::piece(rows, rows_per_task, row_block),
+                columns: match grid[1] {
+                    Dim::ONE => LoopRange::whole(columns),
+                    _ => LoopRange::piece(columns, TASK_ELEMENTS.into(), column_block),
+                },
+                held: None,
+            };
+            formula.write(
+                k,
+                evaluator,
+                &area,
+                Goal::Outputs,
+                rows_per_task * columns_per_task,
+                widths.map,
+            );
+        });
+        Cost::of_elements(body, tasks, rows * columns, (element_work(body) / SPEED_UP).into())
+    })
+}
+
+/// The values that the `goals` read only at their own position in row-major order, latest first.
+/// A schedule can supply such a value's element with no regard to its index.
+fn in_order(body: &Graph, goals: Vec<Value>) -> Vec<Value> {
+    let mut aligned = HashSet::<Value>::from_iter(goals);
+    let mut moved = HashSet::new();
+    let mut values = Vec::new();
+    for node in body.nodes().iter().rev() {
+        let result = node.results[0];
+        let keeps_order =
+            node.op.class() == OpClass::Elementwise || matches!(node.op, Op::Reshape(_));
+        let is_aligned = aligned.contains(&result);
+        if is_aligned && keeps_order {
+            aligned.extend(&node.operands);
+        }
+        if moved.contains(&result) || (is_aligned && !keeps_order) {
+            moved.extend(node.operands.iter().copied());
+        } else if is_aligned {
+            values.push(result);
+        }
+    }
+    values
+}
+
+/// What a schedule computes at each position of the output.
+fn stored(body: &Graph) -> Vec<Value> {
+    let Outputs { main, in_step, totals, .. } = Outputs::of(body);
+    main.into_iter().chain(in_step).chain(totals.iter().map(|total| total.elements)).collect()
+}
+
+/// Whether anything that is stored needs a reduction, other than by way of `result`.
+fn reduces_apart_from(body: &Graph, result: Value) -> bool {
+    let mut needed = HashSet::<Value>::from_iter(stored(body));
+    body.nodes().iter().rev().any(|node| {
+        let is_needed = node.results[0] != result && needed.contains(&node.results[0]);
+        needed.extend(node.operands.iter().filter(|_| is_needed));
+        is_needed && matches!(node.op, Op::Reduce { .. })
+    })
+}

@@ -1,0 +1,59 @@
+//! The [routines](pdc_format::routines): costly functions of rows, at the CPU's full width.
+
+mod activations;
+mod floats;
+mod norm;
+mod quantize;
+mod rows;
+mod softmax;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::marker::PhantomData;
+
+use pdc_format::abi::{Tile, TileCall, TileFn};
+use pdc_format::routines::RoutineCall;
+
+use super::simd::{Simd, Work};
+
+/// The version for `S` of a tile kernel, if that is a routine.
+pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
+    Some(match tile {
+        Tile::Gelu => run::<S, activations::Gelu>,
+        Tile::GeluTanh => run::<S, activations::GeluTanh>,
+        Tile::Silu => run::<S, activations::Silu>,
+        Tile::Sigmoid => run::<S, activations::Sigmoid>,
+        Tile::Tanh => run::<S, activations::Tanh>,
+        Tile::SoftmaxParts => run::<S, softmax::SoftmaxParts>,
+        Tile::LayerNorm => run::<S, norm::LayerNorm>,
+        Tile::QuantizeU8 => run::<S, quantize::QuantizeU8>,
+        _ => return None,
+    })
+}
+
+trait Routine {
+    /// Must be `#[inline(always)]`, to be compiled for the instruction set.
+    ///
+    /// # Safety
+    ///
+    /// The CPU must have `S`, and the call must be valid.
+    unsafe fn apply<S: Simd>(call: &RoutineCall);
+}
+
+/// # Safety
+///
+/// The CPU must have `S`, and `call` must point to a valid [`RoutineCall`].
+unsafe extern "C" fn run<S: Simd, R: Routine>(call: *const TileCall) {
+    // SAFETY: passed on from the caller.
+    unsafe { S::run(&Calling::<R>(*call.cast::<RoutineCall>(), PhantomData)) }
+}
+
+struct Calling<R>(RoutineCall, PhantomData<R>);
+
+impl<R: Routine> Work for Calling<R> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        // SAFETY: passed on from the caller.
+        unsafe { R::apply::<S>(&self.0) }
+    }
+}

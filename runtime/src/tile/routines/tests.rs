@@ -1,0 +1,202 @@
+//! Each routine is compared with its definition in `f64`, at widths on both sides of each vector.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+use std::ptr;
+
+use fastrand::Rng;
+use pdc_format::abi::Tile;
+use pdc_format::routines::{GELU_TANH_TERMS, RoutineCall};
+
+use crate::tile::simd::Simd;
+
+const WIDTHS: [usize; 12] = [0, 1, 3, 4, 9, 15, 16, 17, 33, 64, 65, 131];
+const ROWS: usize = 7;
+/// What the gaps between rows of results hold, and must keep.
+const UNTOUCHED: f32 = -7.5;
+const GAP: usize = 3;
+
+/// Rows of one width. The first few each have one unusual element.
+struct Case {
+    columns: usize,
+    source: Vec<f32>,
+    /// One row, for all.
+    addend: Option<Vec<f32>>,
+}
+
+impl Case {
+    fn all() -> impl Iterator<Item = Case> {
+        let mut rng = Rng::with_seed(1);
+        let kinds = WIDTHS.into_iter().flat_map(|columns| [(columns, false), (columns, true)]);
+        kinds.map(move |(columns, has_addend)| {
+            let mut source = random(&mut rng, ROWS * columns);
+            let unusual = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e15];
+            for (row, element) in source.chunks_mut(columns.max(1)).zip(unusual) {
+                row[rng.usize(..columns)] = element;
+            }
+            Case { columns, source, addend: has_addend.then(|| random(&mut rng, columns)) }
+        })
+    }
+
+    fn x(&self, row: usize) -> Vec<f64> {
+        let addend = |column| self.addend.as_ref().map_or(0.0, |addend: &Vec<f32>| addend[column]);
+        let element = |column| f64::from(self.source[row * self.columns + column] + addend(column));
+        (0..self.columns).map(element).collect()
+    }
+
+    /// The call for the rows from `first` on, with nothing to write to.
+    fn call(&self, first: usize) -> RoutineCall {
+        RoutineCall {
+            source: self.source[first * self.columns..].as_ptr(),
+            source_stride: self.columns as i64,
+            addend: self.addend.as_ref().map_or(ptr::null(), Vec::as_ptr),
+            addend_stride: 0,
+            target: ptr::null_mut(),
+            target_stride: (self.columns + GAP) as i64,
+            rows: (ROWS - first) as i64,
+            columns: self.columns as i64,
+            scale: ptr::null(),
+            shift: ptr::null(),
+            epsilon: 0,
+            summary: ptr::null_mut(),
+        }
+    }
+}
+
+fn random(rng: &mut Rng, count: usize) -> Vec<f32> {
+    (0..count).map(|_| 12.0 * rng.f32() - 6.0).collect()
+}
+
+/// The rows of results, and the summary.
+fn run<S: Simd, T: Copy + PartialEq>(
+    tile: Tile,
+    call: RoutineCall,
+    gap: T,
+) -> (Vec<Vec<T>>, [f32; ROWS]) {
+    let stride = call.target_stride as usize;
+    let mut target = vec![gap; call.rows as usize * stride];
+    let mut summary = [UNTOUCHED; ROWS];
+    let call =
+        RoutineCall { target: target.as_mut_ptr().cast(), summary: summary.as_mut_ptr(), ..call };
+    let routine = crate::tile::kernel::<S>(tile).expect("the CPU has the instruction set");
+    // SAFETY: the call describes the arrays of a case, and those above.
+    unsafe { routine(ptr::from_ref(&call).cast()) };
+    let rows = target.chunks(stride).map(|row| {
+        let (results, rest) = row.split_at(call.columns as usize);
+        assert!(rest == [gap; GAP], "{tile:?} wrote outside its rows");
+        results.to_vec()
+    });
+    (rows.collect(), summary)
+}
+
+fn assert_near(found: f32, expected: f64, tile: Tile) {
+    let is_same = f64::from(found) == expected || (found.is_nan() && expected.is_nan());
+    let is_near = (f64::from(found) - expected).abs() <= 4e-6 * expected.abs().max(1.0);
+    assert!(is_same || (is_near && expected.is_finite()), "{tile:?} gave {found}, not {expected}");
+}
+
+/// Checks a routine that gives its extremes, from each row on, so that those meet each unusual element.
+fn check_rows<S: Simd>(
+    tile: Tile,
+    case: &Case,
+    adjust: impl Fn(RoutineCall) -> RoutineCall,
+    define: impl Fn(Vec<f64>) -> Vec<f64>,
+) {
+    for first in 0..ROWS {
+        let (rows, summary) = run::<S, _>(tile, adjust(case.call(first)), UNTOUCHED);
+        for (row, results) in (first..).zip(&rows) {
+            for (&found, expected) in results.iter().zip(define(case.x(row))) {
+                assert_near(found, expected, tile);
+            }
+        }
+        let results = rows.concat();
+        if results.iter().any(|result| result.is_nan()) {
+            assert!(summary[0].is_nan() && summary[1].is_nan());
+        } else {
+            let least = results.iter().copied().fold(f32::INFINITY, f32::min);
+            let greatest = results.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            assert_eq!(summary[..3], [least, greatest, UNTOUCHED]);
+        }
+    }
+}
+
+/// By Simpson's rule, which has nothing in common with the routine.
+fn erf(x: f64) -> f64 {
+    const STEPS: usize = 200;
+    let step = x.clamp(-6.0, 6.0) / STEPS as f64;
+    let density = |at: f64| (-(at * step).powi(2)).exp();
+    let slice = |at: f64| density(at) + 4.0 * density(at + 0.5) + density(at + 1.0);
+    let area = (0..STEPS).map(|at| slice(at as f64)).sum::<f64>() * step / 6.0;
+    if x.abs() >= 6.0 { x.signum() } else { area * std::f64::consts::FRAC_2_SQRT_PI }
+}
+
+fn check_activations<S: Simd>(case: &Case) {
+    type Function = fn(f64) -> f64;
+    let functions: [(Tile, Function); 5] = [
+        (Tile::Gelu, |x| x * (0.5 + 0.5 * erf(x * FRAC_1_SQRT_2))),
+        (Tile::GeluTanh, |x| {
+            let [linear, cubic] = GELU_TANH_TERMS;
+            x * (0.5 + 0.5 * (linear * x + cubic * x.powi(3)).tanh())
+        }),
+        (Tile::Silu, |x| x * (1.0 + (-x).exp()).recip()),
+        (Tile::Sigmoid, |x| (1.0 + (-x).exp()).recip()),
+        (Tile::Tanh, f64::tanh),
+    ];
+    for (tile, function) in functions {
+        check_rows::<S>(tile, case, |call| call, |x| x.into_iter().map(function).collect());
+    }
+}
+
+fn check_norm<S: Simd>(case: &Case) {
+    const EPSILON: f32 = 0.25;
+    let mut rng = Rng::with_seed(2);
+    let scale = random(&mut rng, case.columns);
+    let shift = random(&mut rng, case.columns);
+    let normalise = |x: Vec<f64>| -> Vec<f64> {
+        let mean = x.iter().sum::<f64>() / x.len() as f64;
+        let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / x.len() as f64;
+        x.iter().map(|x| (x - mean) / (variance + f64::from(EPSILON)).sqrt()).collect()
+    };
+    let plain = |call| RoutineCall { epsilon: EPSILON.to_bits().into(), ..call };
+    check_rows::<S>(Tile::LayerNorm, case, plain, normalise);
+
+    let affine = |call| RoutineCall { scale: scale.as_ptr(), shift: shift.as_ptr(), ..plain(call) };
+    check_rows::<S>(Tile::LayerNorm, case, affine, |x| {
+        let element = |(at, x): (usize, f64)| x * f64::from(scale[at]) + f64::from(shift[at]);
+        normalise(x).into_iter().enumerate().map(element).collect()
+    });
+}
+
+fn check_softmax<S: Simd>(case: &Case) {
+    let tile = Tile::SoftmaxParts;
+    let (rows, reciprocals) = run::<S, _>(tile, case.call(0), UNTOUCHED);
+    for (row, numerators) in rows.iter().enumerate() {
+        let x = case.x(row);
+        let greatest = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let expected = Vec::from_iter(x.iter().map(|x| (x - greatest).exp()));
+        let total = if x.is_empty() { 1.0 } else { expected.iter().sum() };
+        assert_near(reciprocals[row], total.recip(), tile);
+        for (&found, expected) in numerators.iter().zip(expected) {
+            assert_near(found, expected, tile);
+        }
+    }
+}
+
+fn check_quantize<S: Simd>(mut case: Case) {
+    // Halves of the first scale are ties.
+    case.source.iter_mut().step_by(2).for_each(|x| *x = (*x * 8.0).round() / 8.0);
+    for (scale, zero) in [(0.25, 3.0), (0.013, 128.0), (-0.02, 255.0), (0.0, 0.0), (1e-20, 9.0)] {
+        let call = RoutineCall { scale: &scale, shift: &zero, addend: ptr::null(), ..case.call(0) };
+        let (rows, _) = run::<S, u8>(Tile::QuantizeU8, call, 77);
+        let code = |x: &f32| ((x / scale).round_ties_even() + zero) as u8;
+        assert_eq!(rows.concat(), Vec::from_iter(case.source.iter().map(code)));
+    }
+}
+
+pub(in crate::tile) fn check<S: Simd>() {
+    for case in Case::all() {
+        check_activations::<S>(&case);
+        check_norm::<S>(&case);
+        check_softmax::<S>(&case);
+        check_quantize::<S>(case);
+    }
+}
