@@ -128,7 +128,22 @@ fn rows_are_stored_with_their_scales() {
 }
 
 #[test]
-fn a_product_stages_its_operand_unless_many_tasks_would_repeat_that() {
+fn rows_are_stored_with_both_ends_of_their_ranges() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %least = reduce %x, min, axes=[1]
+        %greatest = reduce %x, max, axes=[1]
+        %lows = broadcast %least : f32[n, m]
+        %highs = broadcast %greatest : f32[n, m]
+        %above = sub %x, %lows
+        %y = mul %above, %highs
+        output "y", %y
+        output "least", %least
+        output "greatest", %greatest"#;
+    check(statements, 1);
+}
+
+#[test]
+fn a_product_stages_its_operand_unless_its_tasks_would_repeat_that() {
     let operands = [
         "%g = input \"g\" : f32[m, 1, 20]\n%gates = broadcast %g : f32[m, n, 20]\n%left = mul %x, %gates",
         "%t = transpose %x, [1, 0, 2]\n%left = tanh %t",

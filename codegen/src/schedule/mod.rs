@@ -36,9 +36,9 @@ mod transposed_reads;
 mod views;
 
 use pdc_format::FaultKind;
-use pdc_ir::{Dim, Graph, Node, Op, Value};
+use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
 use pdc_passes::Outputs;
-use pdc_passes::processor::{FUNCTION_WORK, FusionClass, Processor, work_of};
+use pdc_passes::processor::{FusionClass, Processor};
 
 use crate::Error;
 use crate::kernel::{BuiltKernel, KernelBuilder};
@@ -159,8 +159,22 @@ fn launch_from<'a>(
     }
 }
 
-/// A CPU does about this much [work](work_of) in a cycle, given one instruction of four lanes.
+/// The cost model counts *work* in simple operations on one element. A CPU does about this many in
+/// a cycle, given one instruction of four lanes.
 const WORK_PER_CYCLE: i64 = 4;
+
+/// The work of a function such as `exp`, which expands into a polynomial.
+const FUNCTION_WORK: i64 = 16;
+
+/// The work of an op for each element. Views and sources count as free.
+fn work_of(op: &Op) -> i64 {
+    use UnaryOp::*;
+    match op {
+        Op::Unary(Neg | Abs | Not | Floor | Ceil | Round) => 1,
+        Op::Unary(_) | Op::Binary(BinaryOp::Pow | BinaryOp::Rem) => FUNCTION_WORK,
+        _ => i64::from(matches!(op.class(), OpClass::Elementwise | OpClass::Reduction)),
+    }
+}
 
 /// The work of computing and storing one element of a region. Each reduction counts as one step, so
 /// callers multiply by its length.

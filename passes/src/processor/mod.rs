@@ -11,12 +11,10 @@ pub mod cpu;
 pub mod gpu;
 mod rules;
 pub mod typical;
-mod work;
 
 pub use cpu::CpuTarget;
 pub use gpu::GpuTarget;
 pub use rules::FusionClass;
-pub use work::{FUNCTION_WORK, work_of};
 
 /// What a program is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

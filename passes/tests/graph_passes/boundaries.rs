@@ -2,7 +2,7 @@
 
 use pdc_ir::{Graph, Op};
 use pdc_passes::Boundary::*;
-use pdc_passes::{Options, Pass, Processor, fusion_boundaries};
+use pdc_passes::{Options, Pass, Processor, add_joined_boundaries, fusion_boundaries};
 
 use crate::harness::parse;
 
@@ -53,4 +53,21 @@ fn each_reason_has_a_case() {
         let found: Vec<_> = bodies.into_iter().map(|body| boundaries[body]).collect();
         assert_eq!(found, expected, "{statements}");
     }
+}
+
+#[test]
+fn a_joined_kernel_ends_where_its_first_output_does() {
+    let before = parse(
+        r#"%x = input "x" : f32[n, 4]; %a = exp %x; %m = reduce %a, max, axes=[0, 1]
+        %s = broadcast %m : f32[n, 4]; %y = div %a, %s"#,
+    );
+    let apply = |name, program| Pass::named(name).unwrap().apply(program, &Options::default());
+    let fused = apply("fuse", &before).unwrap();
+    let joined = apply("join-kernels", &fused).unwrap();
+    let mut boundaries = fusion_boundaries(&before, &fused, Processor::default());
+    add_joined_boundaries(&fused, &joined, Processor::default(), &mut boundaries);
+    let mut bodies = Vec::new();
+    kernels(joined.graph(), &mut bodies);
+    let found = bodies.into_iter().map(|body| (body.outputs().len(), boundaries[body]));
+    assert_eq!(Vec::from_iter(found), [(2, SeveralReads), (1, Output)]);
 }

@@ -15,44 +15,46 @@ use pdc_ir::{Dim, Op, Result};
 
 use super::super::grouping::Grouping;
 use super::{Group, Kernels, body_of, staging};
-use crate::rebuild::buffer;
 
 pub(super) fn groups(kernels: &Kernels) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
-    let mut open: Option<Group> = None;
+    // The groups since the last node that no kernel may join or pass.
+    let mut open: Vec<Group> = Vec::new();
     for (position, node) in kernels.graph.nodes().iter().enumerate() {
         if matches!(node.op, Op::Constant(_) | Op::Reshape(_) | Op::Require(_)) {
             continue;
         }
-        let is_candidate = body_of(node).is_some() && !kernels.is_update(node);
-        let joined = match open.as_ref().filter(|_| is_candidate) {
-            Some(earlier) => join(kernels, earlier, position)?,
-            None => None,
-        };
-        if joined.is_none() {
-            groups.extend(open.take());
+        if body_of(node).is_none() || kernels.is_update(node) {
+            groups.append(&mut open);
+            continue;
         }
-        open = joined.or_else(|| is_candidate.then(|| Group::of_one(position, node)));
+        let mut group = Group::of_one(position, node);
+        while let Some(earlier) = open.last()
+            && let Some(joined) = join(kernels, earlier, &group)?
+        {
+            open.pop();
+            group = joined;
+        }
+        open.push(group);
     }
-    groups.extend(open);
+    groups.append(&mut open);
     Ok(groups)
 }
 
-/// The group with the kernel at `position` added, if they can be one.
-fn join(kernels: &Kernels, earlier: &Group, position: usize) -> Result<Option<Group>> {
-    let graph = kernels.graph;
-    let reader = &graph.nodes()[position];
-    let is_read = reader.operands.iter().any(|&x| buffer(graph, x) == earlier.results[0]);
+/// Two groups as one, if they can be.
+fn join(kernels: &Kernels, earlier: &Group, later: &Group) -> Result<Option<Group>> {
+    let readers = &kernels.readers[earlier.results[0].index()];
+    let is_read = readers.iter().any(|reader| later.members.contains(reader));
     // A kernel whose first output is empty is never launched.
-    if !is_read || graph.ty(reader.results[0]).count() == Dim::ZERO {
+    if !is_read || kernels.graph.ty(later.results[0]).count() == Dim::ZERO {
         return Ok(None);
     }
-    let members = [&earlier.members[..], &[position]].concat();
+    let members = [&earlier.members[..], &later.members].concat();
     let kept = earlier.results.iter().filter(|&&result| kernels.is_read_outside(result, &members));
-    let results = Vec::from_iter(reader.results.iter().chain(kept).copied());
+    let results = Vec::from_iter(later.results.iter().chain(kept).copied());
 
     let body = kernels.merge(&members, &results)?.body;
     let is_one = Grouping::is_one_kernel(&body, kernels.processor)
-        || (results.len() == 1 && staging::pays(kernels, earlier, reader));
-    Ok(is_one.then_some(Group { members, results, host: position }))
+        || (results == later.results && staging::pays(kernels, earlier, later));
+    Ok(is_one.then_some(Group { members, results, host: later.host }))
 }

@@ -1,30 +1,29 @@
 //! Decides whether a product computes its own left operand.
 //!
 //! A task then *stages* its block of rows in scratch memory, just before it multiplies them, and the
-//! operand is never stored whole. Tasks that share rows each stage them, so that pays only if there
-//! are few such tasks or the work is slight.
+//! operand is never stored whole. Tasks that share rows would each stage them. Doing even one
+//! multiplication twice costs more than storing its result, so the product must have enough rows, or
+//! so few columns, that each task can take all the columns.
 //!
 //! This is decided for whole kernels, and not by fusion, so that no op is taken out of an epilogue,
 //! where it costs less still.
 
-use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value, Window};
 
 use super::{Group, Kernels, body_of};
 use crate::processor::cpu::{L2_BYTES, STAGED_ROWS, staged_column_groups};
-use crate::processor::{typical, work_of};
+use crate::processor::typical;
 use crate::rebuild::buffer;
-
-/// The work of storing an element in memory and loading it again, beyond that of using scratch.
-const ROUND_TRIP_WORK: i64 = 2;
 
 /// A shorter row does not repay the arithmetic that finds it.
 const MIN_DEPTH: i64 = 16;
 
-/// Whether `reader` should stage the result of `earlier`, which nothing else reads.
-pub(super) fn pays(kernels: &Kernels, earlier: &Group, reader: &Node) -> bool {
+/// Whether `later` should stage the result of `earlier`, which nothing else reads.
+pub(super) fn pays(kernels: &Kernels, earlier: &Group, later: &Group) -> bool {
     let graph = kernels.graph;
-    let &[member] = &earlier.members[..] else { return false };
-    let producer = &graph.nodes()[member];
+    let (&[first], &[second]) = (&earlier.members[..], &later.members[..]) else { return false };
+    let producer = &graph.nodes()[first];
+    let reader = &graph.nodes()[second];
     let (Some(staged), Some(body)) = (body_of(producer), body_of(reader)) else { return false };
     let Some(product) = body.nodes().iter().find(|node| takes_whole_rows(body, node)) else {
         return false;
@@ -46,9 +45,8 @@ pub(super) fn pays(kernels: &Kernels, earlier: &Group, reader: &Node) -> bool {
 
     let columns = *body.shape(product.results[0]).last().expect("it is a matrix");
     // The fewer the rows, the more tasks share each.
-    let repeats = typical::small(staged_column_groups(rows.iter().product(), columns));
-    let work = 1 + staged.nodes().iter().map(|node| work_of(&node.op)).sum::<i64>();
-    columns.as_size().and(repeats).is_some_and(|repeats| (repeats - 1) * work <= ROUND_TRIP_WORK)
+    let groups = staged_column_groups(rows.iter().product(), columns);
+    columns.as_size().is_some() && typical::small(groups) == Some(1)
 }
 
 /// Whether a node is one product, each of whose rows reads just that row of its left operand.
@@ -56,7 +54,7 @@ fn takes_whole_rows(body: &Graph, node: &Node) -> bool {
     match &node.op {
         Op::PackedMatMul { .. } => body.ty(node.operands[1]).rank() == 3,
         Op::PackedConv { conv, taps, .. } => {
-            let is_plain = |window: &pdc_ir::Window| {
+            let is_plain = |window: &Window| {
                 (window.stride, window.low, window.high) == (1, Dim::ZERO, Dim::ZERO)
             };
             conv.groups == 1
