@@ -35,6 +35,21 @@ fn transposes_cross_the_edges_of_tiles() {
 }
 
 #[test]
+fn the_planes_of_an_image_are_interleaved() {
+    for dtype in ["f32", "u8", "i64"] {
+        let statements = format!(
+            r#"%x = input "x" : f32[2, 3, n, m]
+               %pixels = transpose %x, [0, 2, 3, 1]
+               %y = cast %pixels : {dtype}[2, n, m, 3]
+               %one = constant 1 : {dtype}[]
+               %padded = pad %y, %one, low=[0, 1, 1, 0], high=[0, 0, 2, 1]
+               output "y", %padded"#
+        );
+        check(&statements, &[[0, 5], [1, 1], [3, 16], [70, 39]]);
+    }
+}
+
+#[test]
 fn winograd_and_its_definition_agree_with_the_convolution() {
     for (input, filter, windows, tile, sizes) in [
         ("2, n, m, 18", "3, 3, 18, 20", "low=[1, 1], high=[1, 1]", "[4, 4]", [[0, 3], [9, 6]]),

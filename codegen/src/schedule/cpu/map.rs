@@ -29,11 +29,11 @@
 
 use std::collections::BTreeSet;
 
-use pdc_ir::{Dim, Graph, Node, OpClass, Value};
+use pdc_ir::{DType, Dim, Graph, Node, OpClass, Value};
 
 use super::Widths;
 use super::transposing::Transposing;
-use crate::kernel::KernelBuilder;
+use crate::kernel::{KernelBuilder, MAX_LANES};
 use crate::schedule::evaluator::{Evaluator, Resident, within_row};
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
@@ -48,6 +48,9 @@ const SHORT_LOOP: i64 = 8;
 /// vector is loaded one lane at a time.
 const STRIDED_LANES: usize = 4;
 
+/// The most planes that one loop interleaves.
+const MAX_PLANES: usize = 4;
+
 /// Fills one box of the output, through tiles if it reads a transposed operand.
 pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     let probe = piece.probe(body);
@@ -55,15 +58,51 @@ pub(super) fn piece(body: &Graph, widths: Widths, piece: &Piece) -> Scheduled {
     let lanes = lanes_for(body, &probe, &nest, widths.map);
     let scheduled = launch(piece.name, body, |k, evaluator| {
         let work = rows_per_element(body) * element_work(body);
-        let tasks = match piece.read(body).and_then(|value| Transposing::of(body, value, &nest)) {
-            Some(tiles) => tiles.parallel(k, evaluator, widths.map, work, |k, evaluator, index| {
+        let tiles = piece.read(body).and_then(|value| Transposing::of(body, value, &nest));
+        let tasks = if let Some(tiles) = tiles {
+            tiles.parallel(k, evaluator, widths.map, work, |k, evaluator, index| {
                 piece.fill(k, evaluator, index)
-            }),
-            None => nest.parallel(k, lanes, work, &mut |k, index| piece.fill(k, evaluator, index)),
+            })
+        } else if let Some((axis, planes)) = interleaved_planes(body, piece, &nest) {
+            let pixels = Nest::over(&probe, 0..axis);
+            let lanes = contiguous_lanes(body, widths.map);
+            pixels.parallel(k, lanes, work * planes, &mut |k, index| {
+                let mut index = index.to_vec();
+                for plane in 0..planes {
+                    index[axis] = plane.into();
+                    piece.fill(k, evaluator, &index);
+                }
+            })
+        } else {
+            nest.parallel(k, lanes, work, &mut |k, index| piece.fill(k, evaluator, index))
         };
         Cost::of_elements(body, tasks, nest.count(), work)
     });
     Scheduled { is_skipped_in_place: piece.is_skipped_in_place, ..scheduled }
+}
+
+/// The innermost axis of a piece and its size, if the piece interleaves a few planes along it, as
+/// with the colours of an image. Its vectors then run along each plane, and are stored with gaps.
+fn interleaved_planes(body: &Graph, piece: &Piece, nest: &Nest) -> Option<(usize, usize)> {
+    let (axis, extent) = nest.innermost()?;
+    let planes = extent.as_size().filter(|&planes| planes <= MAX_PLANES)?;
+    let along_plane = nest.fastest_axis(nest.depth().checked_sub(2)?);
+    let reads = Probe::of(body, &[piece.read(body)?], &piece.shape);
+    let interleaves = extent == piece.shape[axis]
+        && reads.regularity(axis) == Regularity::Strided
+        && reads.regularity(along_plane) == Regularity::Contiguous;
+    interleaves.then_some((axis, planes))
+}
+
+/// The vector width of a loop with contiguous reads, given that one over `f32` takes `widest`.
+fn contiguous_lanes(body: &Graph, widest: usize) -> usize {
+    match body.ty(body.outputs()[0]).dtype {
+        // It takes the longest vector to fill a register with bytes.
+        DType::U8 | DType::I8 => MAX_LANES,
+        // Widths are counted in `f32` lanes, and an output of a wider type is not vectorised.
+        dtype if dtype.size() > size_of::<f32>() => 1,
+        _ => widest,
+    }
 }
 
 /// The vector width for the innermost loop of a nest, given that contiguous reads take `widest`.
@@ -71,10 +110,9 @@ pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize)
     let Some((axis, _)) = nest.innermost() else { return 1 };
     let is_compute_heavy = element_work(body) > FUNCTION_WORK;
     match probe.regularity(axis) {
-        // Widths are counted in `f32` lanes, and an output of a wider type is not vectorised.
-        _ if body.ty(body.outputs()[0]).dtype.size() > size_of::<f32>() => 1,
-        Regularity::Contiguous => widest,
-        Regularity::Strided => STRIDED_LANES,
+        _ if contiguous_lanes(body, widest) == 1 => 1,
+        Regularity::Contiguous => contiguous_lanes(body, widest),
+        Regularity::Strided => contiguous_lanes(body, STRIDED_LANES),
         // Each lane needs its own index arithmetic, which only a costly body repays.
         Regularity::Irregular if is_compute_heavy => STRIDED_LANES,
         Regularity::Irregular => 1,
