@@ -158,7 +158,7 @@ impl Scaling {
         let half = unit.quantize(b, half, code)?;
         let half = unit.dequantize(b, half, code)?;
         let overflows = of(half).abs().greater(f64::from(table[special - 1]) / 2.0);
-        overflows.select(of(codes) & 128.0 | special as f64, codes).build(b)
+        overflows.select((of(codes) & 128.0) | special as f64, codes).build(b)
     }
 
     /// The floats that the codes stand for, in the scale's type.

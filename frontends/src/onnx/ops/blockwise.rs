@@ -106,6 +106,16 @@ fn is_in_order(b: &Builder, owners: Value, block: usize) -> bool {
     known_integers(b, owners).is_some_and(|owners| owners.iter().enumerate().all(is_own))
 }
 
+/// Puts the first code of each byte in its low bits, where bitsandbytes has it in the high ones.
+fn swap_halves(b: &mut Builder, bytes: Value) -> Result<Value> {
+    // Constant folding would take far longer over a model's weights.
+    if let Some(stored) = b.known_tensor(bytes).filter(|stored| stored.dtype() == DType::U8) {
+        let swapped = Vec::from_iter(stored.bytes().iter().map(|byte| byte.rotate_left(4)));
+        return Ok(b.constant(Tensor::from_bytes(DType::U8, stored.shape(), swapped)?));
+    }
+    (of(bytes).shift_right(4.0) | (of(bytes) * 16.0)).build(b)
+}
+
 fn matmul_bnb4(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, packed, scale] = n.inputs()?;
     let code = match n.required("quant_type")? {
@@ -118,15 +128,12 @@ fn matmul_bnb4(b: &mut Builder, n: &Node) -> Result<Value> {
     let size = positive(n, "block_size", None)?;
     let count = columns * depth;
 
-    // The first code of a byte is in its high bits.
-    let packed = filling(b, packed, &[count.ceil_div(2), Dim::ONE], "the input B")?;
-    let pairs = b.unpack_codes(packed, code, 2)?;
-    let pairs = b.reverse(pairs, 1)?;
-    let codes = flatten(b, pairs)?;
-    let codes = b.slice(codes, 0, Span::new(0, count))?;
     // Blocks run on from one row into the next, unless they divide it.
-    let rows = if depth.modulo(size) == Dim::ZERO { [columns, depth] } else { [Dim::ONE, count] };
-    let codes = b.reshape(codes, &rows)?;
+    let has_whole_rows = depth.modulo(size) == Dim::ZERO && depth.modulo(2) == Dim::ZERO;
+    let rows = if has_whole_rows { [columns, depth] } else { [Dim::ONE, count] };
+    let packed = swap_halves(b, packed)?;
+    let packed = filling(b, packed, &[rows[0], rows[1].ceil_div(2)], "the input B")?;
+    let codes = unpack(b, packed, code, rows[1])?;
     let scale = filling(b, scale, &[rows[0], rows[1].ceil_div(size)], "the input absmax")?;
 
     let scaling = Scaling { scale, zero: None, granularity: Granularity::Blocks { axis: 1, size } };

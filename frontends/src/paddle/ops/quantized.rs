@@ -104,7 +104,7 @@ pub fn layer_weights(b: &mut Builder, n: &Node, name: &str) -> Result<Value> {
     let source = b.graph().producer(n.x()?);
     let is_quantized = source.is_some_and(|node| node.origin.kind().starts_with("fake_quantize"));
     if is_quantized
-        && b.graph().constant(weights).is_some()
+        && b.known_tensor(weights).is_some_and(|it| it.dtype() == DType::F32)
         && let Some(bytes) = as_bytes(b, weights)?
     {
         return Scaling::unit(b, DType::F32).dequantize(b, bytes, Code::I8);
@@ -132,7 +132,7 @@ fn as_bytes(b: &mut Builder, steps: Value) -> Result<Option<Value>> {
         return Ok(Some(node.operands[0]));
     }
     let is_byte = |step: f32| f32::from(step as i8) == step;
-    let weights = b.graph().constant(steps).and_then(|weights| weights.to_vec());
+    let weights = b.known_tensor(steps).and_then(|weights| weights.to_vec());
     let are_bytes = weights.is_some_and(|weights| weights.into_iter().all(is_byte));
     are_bytes.then(|| to_bytes(b, steps)).transpose()
 }
