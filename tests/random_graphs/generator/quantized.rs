@@ -3,6 +3,7 @@
 //! Most scales are powers of two. Everything is then exact, ties included, so no code may differ.
 //! Only a value that rounding has made inexact may fall on the next step.
 
+use pdc_compiler::ir::formula::of;
 use pdc_compiler::ir::{
     Code, DType, Dim, Granularity, Op, Quantization, ReduceOp, Scalar, Tensor, Type, UnaryOp, Value,
 };
@@ -111,7 +112,11 @@ impl Scope<'_> {
                 Ok(Item { value, bound: Bound { error, ..x.bound } })
             }
             2 | 3 if x.bound.is_exact() => {
-                let value = rounded_to_bytes(self.b, x.value)?;
+                // A planted NaN or infinity would become the scale. An integer sum times that is NaN
+                // even in a window of padding, whose floats are zeros.
+                let is_tame = of(x.value).abs().at_most(x.bound.magnitude);
+                let tame = is_tame.select(x.value, 0.0).build(self.b)?;
+                let value = rounded_to_bytes(self.b, tame)?;
                 let magnitude = 2.0 * x.bound.magnitude;
                 self.item(value, Bound { magnitude, ..x.bound }.inexact(2.0, DType::F32))
             }
