@@ -58,6 +58,8 @@ fn check_each_seed(check: Check) {
 /// Prints the shortest beginning of a seed's program that fails.
 fn report(check: Check, case: Case, fault: String) {
     let seed = case.seed;
+    // The search takes minutes for a long program.
+    println!("seed {seed} is being shortened: {fault}");
     let mut shorter = (1..case.steps).map(|steps| Case::beginning(seed, steps));
     let shortest = shorter.find_map(|case| check(&case).err().map(|fault| (case, fault)));
     let (case, fault) = shortest.unwrap_or((case, fault));
