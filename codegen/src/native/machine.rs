@@ -35,6 +35,8 @@ pub struct Machine {
     /// It has only the features that the generator uses, which are those that the code needs.
     pub(crate) cpu: Cpu,
     dot_product: Option<&'static str>,
+    /// Whether the runtime has routines for it.
+    has_routines: bool,
 }
 
 impl Machine {
@@ -73,11 +75,12 @@ impl Machine {
             _ => return refuse("there is no backend for its instruction set"),
         };
         let dot_product = DOT_PRODUCTS.iter().copied().find(|feature| cpu.has(feature));
+        let has_routines = ["avx2", "fma", "f16c"].iter().all(|feature| cpu.has(feature));
         cpu.features.retain(|name| {
             known.contains(&name.as_str())
                 && (generator == Generator::Llvm || crate::cranelift::uses(name))
         });
-        Ok(Machine { name, triple, generator, cpu, dot_product })
+        Ok(Machine { name, triple, generator, cpu, dot_product, has_routines })
     }
 
     /// Whether this process can run all that is compiled for it.
@@ -93,7 +96,7 @@ impl Machine {
     pub fn processor(&self) -> Processor {
         let has_dot_product = self.dot_product.is_some();
         let register_bytes = self.register_bytes();
-        let has_wider_runtime = register_bytes < AVX2_BYTES && self.cpu.has("avx2");
+        let has_wider_runtime = register_bytes < AVX2_BYTES && self.has_routines;
         Processor::Cpu(CpuTarget { register_bytes, has_wider_runtime, has_dot_product })
     }
 

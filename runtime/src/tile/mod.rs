@@ -61,7 +61,9 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::DepthwiseF32 => depthwise::run::<S>,
         Tile::ProductF32Blocks => blockwise::multiply_floats::<S>,
         Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
-        Tile::ProductRoundedBlocks => blockwise::multiply_rounded::<S, false>,
+        Tile::ProductRoundedBlocks if const { !S::ASSUMES_DOT } => {
+            blockwise::multiply_rounded::<S, false>
+        }
         Tile::RoundGroups => blockwise::round_groups::<S>,
         _ => bytes::kernel::<S>(tile).or_else(|| routines::kernel::<S>(tile))?,
     };

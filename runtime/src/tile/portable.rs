@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use pdc_format::f16;
 
 use super::block::{Kernel, RegisterTile};
-use super::simd::{Simd, Work};
+use super::simd::{Simd, WORD, Work};
 
 /// Any register file, so that tests can stand in for hardware. It does not fuse `a * b + c`, which
 /// a CPU that needs it could do only in software.
@@ -53,6 +53,14 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
     unsafe fn load(from: *const u8) -> Self::Vector {
         // SAFETY: passed on from the caller.
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    #[inline(never)]
+    unsafe fn load_first(from: *const u8, words: usize) -> Self::Vector {
+        let mut lanes = [0; LANES];
+        // SAFETY: the caller vouches for the words, and there is room for them.
+        unsafe { lanes.as_mut_ptr().cast::<u8>().copy_from(from, words.min(LANES) * WORD) };
+        lanes
     }
 
     #[inline(never)]
@@ -159,7 +167,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| (f32::from_bits(a[lane]) * f32::from_bits(b[lane])).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn max_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| (a[lane] as i32).max(b[lane] as i32) as u32)
     }
@@ -191,7 +199,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         })
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn greatest_i32(vector: Self::Vector) -> i32 {
         vector.into_iter().fold(i32::MIN, |greatest, word| greatest.max(word as i32))
     }
@@ -216,7 +224,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| a[lane].wrapping_mul(b[lane]))
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn min_i32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| (a[lane] as i32).min(b[lane] as i32) as u32)
     }
@@ -226,7 +234,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| (f32::from_bits(a[lane]) + f32::from_bits(b[lane])).to_bits())
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn div_f32(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| (f32::from_bits(a[lane]) / f32::from_bits(b[lane])).to_bits())
     }

@@ -41,6 +41,10 @@ pub(super) trait Simd: Sized {
     /// Whether [`pair_bytes`](Self::pair_bytes) is one instruction.
     const PAIRS_BYTES: bool = false;
 
+    /// Whether nearly every CPU that has it also has the dot product. The kernels that use that then
+    /// have no copy for the few others, which take a narrower instruction set's.
+    const ASSUMES_DOT: bool = false;
+
     fn is_available() -> bool;
 
     /// Whether the CPU also has the extension that the `dot` methods need.

@@ -461,6 +461,7 @@ impl Simd for Avx512 {
     const LANES: usize = 16;
     const SUMS: usize = 24;
     const DOT_U8: bool = true;
+    const ASSUMES_DOT: bool = true;
     const PAIRS_BYTES: bool = true;
 
     fn is_available() -> bool {

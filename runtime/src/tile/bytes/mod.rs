@@ -27,7 +27,9 @@ use methods::{Dot, Method, Pairs, Widening};
 
 /// The version of one of these kernels that suits this CPU.
 pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
-    if const { S::PAIRS_BYTES } {
+    if const { S::ASSUMES_DOT } {
+        by::<S, Dot<false>>(tile).filter(|_| S::has_dot())
+    } else if const { S::PAIRS_BYTES } {
         if S::has_dot() { by::<S, Dot<false>>(tile) } else { by::<S, Pairs>(tile) }
     } else if const { S::DOT_I8 && !S::DOT_U8 } && S::has_dot() {
         by::<S, Dot<true>>(tile)

@@ -21,7 +21,7 @@ impl<A: Activation> Routine for A {
             let mut extremes = Extremes::<S>::of(call);
             for row in 0..call.rows {
                 let row = Row::of(call, row);
-                for span in spans::<S>(call) {
+                for span in spans(call) {
                     let results = A::of(row.load::<S>(span));
                     row.store(span, results);
                     extremes.include(span, results);

@@ -9,15 +9,17 @@ use pdc_format::functions::Real;
 
 use crate::tile::simd::Simd;
 
-/// The most lanes and the most registers that there are. AVX2 and AVX-512 both have so many lanes.
-const MAX_WIDTH: usize = 32;
+/// How many lanes there are, on every instruction set.
+pub(super) const WIDTH: usize = 32;
+
+/// The registers that they take in AVX2.
 const MAX_REGISTERS: usize = 4;
 
 /// The position of each lane.
-static POSITIONS: [f32; MAX_WIDTH] = {
-    let mut positions = [0.0; MAX_WIDTH];
+static POSITIONS: [f32; WIDTH] = {
+    let mut positions = [0.0; WIDTH];
     let mut lane = 0;
-    while lane < MAX_WIDTH {
+    while lane < WIDTH {
         positions[lane] = lane as f32;
         lane += 1;
     }
@@ -71,14 +73,7 @@ operators! {
 
 impl<S: Simd> Floats<S> {
     /// How many of the registers are used.
-    const REGISTERS: usize = match MAX_WIDTH / S::LANES {
-        _ if S::SUMS < MAX_REGISTERS => 1,
-        MAX_REGISTERS.. => MAX_REGISTERS,
-        registers => registers,
-    };
-
-    /// How many lanes there are.
-    pub const WIDTH: usize = Self::REGISTERS * S::LANES;
+    const REGISTERS: usize = WIDTH / S::LANES;
 
     /// # Safety
     ///
@@ -98,7 +93,7 @@ impl<S: Simd> Floats<S> {
     pub unsafe fn load(from: *const f32, count: usize) -> Self {
         // SAFETY: passed on from the caller.
         let zeros = unsafe { Self::splat(0.0) };
-        if count >= Self::WIDTH {
+        if count >= WIDTH {
             return each_register!(zeros, |at| S::load(from.add(at * S::LANES).cast()));
         }
         each_register!(zeros, |at| {
@@ -131,11 +126,11 @@ impl<S: Simd> Floats<S> {
     /// The first `count` lanes, and then `fill`.
     #[inline(always)]
     pub fn padded(self, count: usize, fill: f32) -> Self {
-        if count >= Self::WIDTH {
+        if count >= WIDTH {
             return self;
         }
         // SAFETY: the CPU has `S`, and there is a position for each lane.
-        let positions = unsafe { Self::load(POSITIONS.as_ptr(), Self::WIDTH) };
+        let positions = unsafe { Self::load(POSITIONS.as_ptr(), WIDTH) };
         let beyond = positions - self.number(count as i32 as f64);
         beyond.if_negative(self, self.number(fill.into()))
     }
@@ -176,9 +171,9 @@ impl<S: Simd> Floats<S> {
 
     #[inline(always)]
     fn first(self) -> f32 {
-        let mut lanes = [0.0; MAX_WIDTH];
+        let mut lanes = [0.0; WIDTH];
         // SAFETY: there is room for every lane.
-        unsafe { self.store(lanes.as_mut_ptr(), Self::WIDTH) };
+        unsafe { self.store(lanes.as_mut_ptr(), WIDTH) };
         lanes[0]
     }
 }
@@ -190,7 +185,7 @@ macro_rules! across_lanes {
             #[inline(always)]
             pub fn $name(self) -> f32 {
                 let mut combined = self;
-                for level in (0..Self::WIDTH.ilog2()).rev() {
+                for level in (0..WIDTH.ilog2()).rev() {
                     combined = combined.$combine(combined.swapped(1 << level));
                 }
                 combined.first()

@@ -16,8 +16,12 @@ use pdc_format::routines::RoutineCall;
 
 use super::simd::{Simd, Work};
 
-/// The version for `S` of a tile kernel, if that is a routine.
+/// The version for `S` of a tile kernel, if that is a routine. Only code for AVX2 calls routines, so
+/// the instruction sets that are no wider than that code have none.
 pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
+    if const { !are_in::<S>() } {
+        return None;
+    }
     Some(match tile {
         Tile::Gelu => run::<S, activations::Gelu>,
         Tile::GeluTanh => run::<S, activations::GeluTanh>,
@@ -29,6 +33,10 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::QuantizeU8 => run::<S, quantize::QuantizeU8>,
         _ => return None,
     })
+}
+
+const fn are_in<S: Simd>() -> bool {
+    S::LANES >= 8 && S::SUMS > 1
 }
 
 trait Routine {

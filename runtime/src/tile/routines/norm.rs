@@ -20,19 +20,19 @@ impl Routine for LayerNorm {
             for row in 0..call.rows {
                 let row = Row::of(call, row);
                 let mut sums = Floats::<S>::splat(0.0);
-                for span in spans::<S>(call) {
+                for span in spans(call) {
                     sums = sums + row.load(span);
                 }
                 let mean = Floats::<S>::splat(sums.total() / length);
 
                 let mut squares = Floats::<S>::splat(0.0);
-                for span in spans::<S>(call) {
+                for span in spans(call) {
                     let centred = (row.load(span) - mean).padded(span.count, 0.0);
                     squares = squares + centred * centred;
                 }
                 let factor = Floats::splat(1.0 / (squares.total() / length + epsilon).sqrt());
 
-                for span @ Span { first, count } in spans::<S>(call) {
+                for span @ Span { first, count } in spans(call) {
                     let mut results = (row.load(span) - mean) * factor;
                     if !call.scale.is_null() {
                         results = results * Floats::load(call.scale.add(first), count);

@@ -2,7 +2,7 @@
 
 use pdc_format::routines::RoutineCall;
 
-use super::floats::Floats;
+use super::floats::{Floats, WIDTH};
 use crate::tile::simd::Simd;
 
 /// The adjacent columns that one [`Floats`] holds.
@@ -15,12 +15,10 @@ pub(super) struct Span {
 
 /// The spans of each row of a call.
 #[inline(always)]
-pub(super) fn spans<S: Simd>(call: &RoutineCall) -> impl Iterator<Item = Span> {
+pub(super) fn spans(call: &RoutineCall) -> impl Iterator<Item = Span> {
     let columns = call.columns as usize;
-    (0..columns.div_ceil(Floats::<S>::WIDTH)).map(move |at| Span {
-        first: at * Floats::<S>::WIDTH,
-        count: columns - at * Floats::<S>::WIDTH,
-    })
+    (0..columns.div_ceil(WIDTH))
+        .map(move |at| Span { first: at * WIDTH, count: columns - at * WIDTH })
 }
 
 /// One row of a call whose results are floats. Each method needs a CPU that has `S`, a valid call,

@@ -20,7 +20,7 @@ impl Routine for SoftmaxParts {
                 let row = Row::of(call, number);
                 // This may miss a NaN, whose exponential then spoils the total all the same.
                 let mut greatest = Floats::<S>::splat(f32::NEG_INFINITY);
-                for span in spans::<S>(call) {
+                for span in spans(call) {
                     greatest = row.load(span).padded(span.count, f32::NEG_INFINITY).max(greatest);
                 }
                 *call.summary.add(number as usize) = greatest.greatest();
@@ -30,7 +30,7 @@ impl Routine for SoftmaxParts {
                 let summary = call.summary.add(number as usize);
                 let greatest = Floats::<S>::splat(*summary);
                 let mut totals = Floats::splat(0.0);
-                for span in spans::<S>(call) {
+                for span in spans(call) {
                     let shifted = row.load(span) - greatest;
                     let numerators = exp_of_bounded(shifted.padded(span.count, f32::NEG_INFINITY));
                     row.store(span, numerators);

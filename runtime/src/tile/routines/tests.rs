@@ -193,7 +193,7 @@ fn check_quantize<S: Simd>(mut case: Case) {
 }
 
 pub(in crate::tile) fn check<S: Simd>() {
-    for case in Case::all() {
+    for case in Case::all().filter(|_| super::are_in::<S>()) {
         check_activations::<S>(&case);
         check_norm::<S>(&case);
         check_softmax::<S>(&case);
