@@ -1,5 +1,5 @@
 //! Attention for a query or two, as in each step of decoding. Packing the keys and values would
-//! cost more than using them, so they are read in place, and no tile kernel is called.
+//! cost more than using them, so they are read in place.
 //!
 //! ```text
 //! parallel for sequence, group of heads, query:

@@ -164,14 +164,8 @@ fn in_blocks(
                 },
                 held: None,
             };
-            formula.write(
-                k,
-                evaluator,
-                &area,
-                Goal::Outputs,
-                rows_per_task * columns_per_task,
-                widths.map,
-            );
+            let capacity = rows_per_task * columns_per_task;
+            formula.write(k, evaluator, &area, Goal::Outputs, capacity, widths.map);
         });
         Cost::of_elements(body, tasks, rows * columns, (element_work(body) / SPEED_UP).into())
     })
