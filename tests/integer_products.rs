@@ -105,7 +105,7 @@ impl Net {
 }
 
 fn n() -> Dim {
-    parse("%x = input \"x\" : u8[n]").typed_inputs().next().unwrap().1.shape[0]
+    parse("%x = input \"x\" : u8[n]\noutput \"y\", %x").typed_inputs().next().unwrap().1.shape[0]
 }
 
 fn nets() -> impl Iterator<Item = Net> {
@@ -252,4 +252,14 @@ fn sums_that_could_overflow_stay_in_floats_and_say_so() {
         notes.extend(node.op.is_product().then(|| node.origin.note()));
     });
     assert_eq!(notes, [Some("its sums could overflow 32 bits")]);
+}
+
+#[test]
+fn transposes_of_bytes() {
+    for (shape, order) in [("2, n, 300", "0, 2, 1"), ("3, 7, n, 2", "2, 3, 0, 1")] {
+        let program = parse(&format!(
+            "%x = input \"x\" : i8[{shape}]\n%y = transpose %x, [{order}]\noutput \"y\", %y"
+        ));
+        assert_agrees(shape, &program, &[0, 1, 17, 270].map(|n| feed(&program, &[("n", n)])));
+    }
 }

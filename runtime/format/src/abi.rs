@@ -154,6 +154,8 @@ pub enum Tile {
     DepthwiseBytes,
     /// The same for weights of which each two taps, from an even one on, would fit in a [`chain`].
     DepthwiseSmallBytes,
+    /// `C[j][r] = A[r][j]` in bytes, for `rows` and `columns` of an A whose rows are `depth` apart.
+    TransposeBytes,
     /// `C = A B` in `f32`, for a [`BlockCall`](crate::blocks::BlockCall). Each group in turn sums
     /// `a * (code - zero)` in order, and adds that times its scale to the result.
     ProductF32Blocks,
@@ -199,6 +201,7 @@ impl Tile {
         Tile::ProductChainedBytes,
         Tile::DepthwiseBytes,
         Tile::DepthwiseSmallBytes,
+        Tile::TransposeBytes,
         Tile::ProductF32Blocks,
         Tile::ProductRoundedBlocks,
         Tile::RoundGroups,
@@ -254,6 +257,7 @@ impl Tile {
             Tile::ProductChainedBytes => "product_chained_bytes",
             Tile::DepthwiseBytes => "depthwise_bytes",
             Tile::DepthwiseSmallBytes => "depthwise_small_bytes",
+            Tile::TransposeBytes => "transpose_bytes",
             Tile::ProductF32Blocks => "product_f32_blocks",
             Tile::ProductRoundedBlocks => "product_rounded_blocks",
             Tile::RoundGroups => "round_groups",

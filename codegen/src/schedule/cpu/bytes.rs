@@ -38,6 +38,12 @@ const MIN_BLOCK_ROWS: i64 = 60;
 /// and gathers its rows again.
 const TARGET_TASKS: i64 = 16;
 
+/// Nor are they split into tasks of fewer cycles than this.
+const MIN_TASK_CYCLES: i64 = 12_000;
+
+/// The CPU's own prefetching follows rows of the result that are shorter than this.
+const MIN_PREFETCHED_ROW: i64 = 256;
+
 /// The multiply-adds of a product that take as long as one of a depthwise convolution.
 const DEPTHWISE_COST: i64 = 4;
 
@@ -65,6 +71,13 @@ impl Bytes<'_> {
     fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, widths: Widths) -> Cost {
         let body = evaluator.body;
         let Product { batch, rows, columns, taps, depth, .. } = self.product;
+        let elements = batch * rows * columns;
+        // With few rows the time goes to loading the weights.
+        let padded = batch * rows.max(ROW_MULTIPLE) * columns * taps * depth;
+        let effort = if self.op.is_depthwise() { padded * DEPTHWISE_COST } else { padded };
+        let cycles = effort.floor_div(BYTE_MULTIPLY_ADDS_PER_CYCLE)
+            + (elements * element_work(body)).floor_div(WORK_PER_CYCLE);
+
         let is_cached = self.has_epilogue || self.op.is_depthwise();
         // The block's rows of the left operand stay in a quarter of the second-level cache.
         let max_rows = (Dim::from(L2_BYTES / 4 / ROW_MULTIPLE).floor_div((taps * depth).max(1))
@@ -74,7 +87,10 @@ impl Bytes<'_> {
         let block_rows = even_block_rows(rows, max_rows);
         let row_blocks = rows.ceil_div(block_rows);
         let column_blocks = columns.ceil_div(BLOCK_COLUMNS);
-        let splits = Dim::from(TARGET_TASKS).ceil_div((batch * row_blocks).max(1));
+        let splits = cycles
+            .ceil_div(MIN_TASK_CYCLES)
+            .min(TARGET_TASKS)
+            .ceil_div((batch * row_blocks).max(1));
         let blocks_per_task = column_blocks.ceil_div(splits.max(1)).max(1);
         let grid = [batch, row_blocks, column_blocks.ceil_div(blocks_per_task)];
 
@@ -109,12 +125,6 @@ impl Bytes<'_> {
             });
         });
 
-        let elements = batch * rows * columns;
-        // With few rows the time goes to loading the weights.
-        let padded = batch * rows.max(ROW_MULTIPLE) * columns * taps * depth;
-        let effort = if self.op.is_depthwise() { padded * DEPTHWISE_COST } else { padded };
-        let cycles = effort.floor_div(BYTE_MULTIPLY_ADDS_PER_CYCLE)
-            + (elements * element_work(body)).floor_div(WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: elements * taps * depth * 2 }
     }
 
@@ -182,6 +192,10 @@ impl Bytes<'_> {
             }
         }
         let more = fields.list;
+        let mut upcoming = Vec::new();
+        if row_length.range().1 >= MIN_PREFETCHED_ROW {
+            upcoming = self.product.upcoming(k, evaluator, self.node, block);
+        }
 
         let call = TileProduct {
             tile: self.op.kernel,
@@ -194,7 +208,7 @@ impl Bytes<'_> {
             columns: k.index(block.columns.len()),
             taps: k.index(taps),
             depth: k.index(depth),
-            upcoming: self.product.upcoming(k, evaluator, self.node, block),
+            upcoming,
             more,
         };
         k.push(Statement::Tile(call.into()));

@@ -3,7 +3,7 @@
 //!
 //! | Module | Schedules |
 //! |---|---|
-//! | [`map`], [`transposing`] | elementwise ops, reductions, softmax and the norms |
+//! | [`map`], [`transposing`], [`transpose_bytes`] | elementwise ops, reductions, softmax and the norms |
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
 //! | [`unpacked`] | products whose right operand is new in each run |
 //! | [`operands`] | the blocks of their operands that products stage |
@@ -27,6 +27,7 @@ mod routines;
 mod serial;
 mod softmax;
 mod totals;
+mod transpose_bytes;
 mod transposing;
 mod unpacked;
 mod windows;
@@ -69,6 +70,9 @@ impl Widths {
 /// The launches of a region.
 pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     let widths = Widths::of(target);
+    if let Some(transpose) = transpose_bytes::Transpose::of(body) {
+        return vec![transpose.schedule(body)];
+    }
     let outputs = Outputs::of(body);
     let mut launches = Vec::new();
     if outputs.main.is_some() {

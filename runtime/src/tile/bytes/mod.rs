@@ -8,6 +8,7 @@
 //! | `tiles` | sums one register tile |
 //! | `depthwise` | sums a depthwise convolution |
 //! | `output` | turns sums into what C gets |
+//! | `transpose` | turns a block of bytes |
 //!
 //! [`BytesCall`]: pdc_format::abi::BytesCall
 
@@ -19,6 +20,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 mod tiles;
+mod transpose;
 
 use pdc_format::abi::{Tile, TileFn};
 
@@ -44,6 +46,8 @@ fn by<S: Simd, M: Method>(tile: Tile) -> Option<TileFn> {
         Tile::ProductChainedBytes => product::run::<S, M, true>,
         Tile::DepthwiseBytes => depthwise::any_weights::<S, M>,
         Tile::DepthwiseSmallBytes => depthwise::small_weights::<S, M>,
+        // Wider vectors would leave more matrices too narrow for them.
+        Tile::TransposeBytes if const { S::LANES <= 8 } => transpose::run::<S>,
         _ => return None,
     })
 }

@@ -330,8 +330,34 @@ fn shapes(tile: Tile) -> Vec<Shape> {
     shapes
 }
 
+fn check_transpose(kernel: TileFn) {
+    for rows in [0, 3, 16, 37] {
+        for columns in [0, 15, 16, 32, 75] {
+            let a = Vec::from_iter((0..rows * columns).map(|at| (at * 7 % 251) as u8));
+            let fenced = Fenced::of(&a);
+            let mut c = vec![UNTOUCHED; columns * (rows + 1)];
+            let call = TileCall {
+                a: fenced.start,
+                c: c.as_mut_ptr(),
+                c_stride: rows as i64 + 1,
+                rows: rows as i64,
+                columns: columns as i64,
+                depth: columns as i64,
+                // SAFETY: every field is a number or a pointer.
+                ..unsafe { std::mem::zeroed() }
+            };
+            // SAFETY: the call describes the vectors above.
+            unsafe { kernel(&call) };
+            let turned =
+                |column| a.iter().copied().skip(column).step_by(columns).chain([UNTOUCHED]);
+            assert_eq!(c, Vec::from_iter((0..columns).flat_map(turned)), "{rows} by {columns}");
+        }
+    }
+}
+
 fn check<S: Simd, M: Method>() {
     assert!(S::is_available(), "this CPU lacks the instruction set");
+    by::<S, M>(Tile::TransposeBytes).into_iter().for_each(check_transpose);
     let rng = &mut Rng::with_seed(1);
     let tiles = [
         Tile::ProductBytes,

@@ -3,7 +3,7 @@
 //!
 //! This is bin packing, in which a line is an item with 64 sizes: the positive and the negative
 //! weight of each of its 32 pairs. Lines go largest first into the first chain that has room. Learned
-//! weights of 7 bits make chains of three to eight.
+//! weights of 7 bits make chains of three and more.
 
 use std::array;
 use std::cmp::Reverse;
@@ -14,7 +14,7 @@ use pdc_format::abi::{PANEL, chain};
 pub(super) type Line = [i8; 4 * PANEL];
 
 /// The most lines in a chain. Longer ones would gain little, and a kernel prefetches once for each.
-const MAX_LENGTH: usize = 8;
+const MAX_LENGTH: usize = 14;
 
 /// How many of the latest chains a line is offered to, which keeps the time linear.
 const OPEN_CHAINS: usize = 32;
