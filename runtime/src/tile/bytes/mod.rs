@@ -5,6 +5,7 @@
 //! | `rows` | finds each tap of each row in A, and gathers rows where that pays |
 //! | `methods` | the ways in which instruction sets multiply bytes |
 //! | `product` | cuts a product into blocks of sums, and those into register tiles |
+//! | `outliers` | clips rows to 7 bits, and makes up for what they lose |
 //! | `tiles` | sums one register tile |
 //! | `depthwise` | sums a depthwise convolution |
 //! | `output` | turns sums into what C gets |
@@ -14,6 +15,7 @@
 
 mod depthwise;
 mod methods;
+mod outliers;
 mod output;
 mod product;
 mod rows;

@@ -1,7 +1,7 @@
 //! Products of bytes.
 //!
 //! ```text
-//! locate the rows, and gather or widen them if the method needs that
+//! locate the rows, and gather, clip or widen them if the method needs that
 //! for group of 64 columns:
 //!     for block of up to 60 rows:
 //!         for the group's panels, as many at a time as fit in registers:
@@ -18,6 +18,7 @@ use std::ops::Range;
 use pdc_format::abi::{BytesCall, PANEL, TileCall, chain};
 
 use super::methods::{Method, shift_of};
+use super::outliers::{self, Clipped, Outlier};
 use super::output::{BLOCK_ROWS, Columns, Finish, GROUP, SumsRow};
 use super::rows::{Runs, Scratch};
 use super::tiles::{self, SumBlock, Tiles};
@@ -76,7 +77,7 @@ impl Work for Product<'_> {
             let mut runs = Runs::locate(call, depth, scratch);
             let mut row_sums = std::ptr::null();
             if !call.b_zeros.is_null() {
-                row_sums = runs.sums(shift, scratch);
+                row_sums = runs.sums(scratch);
             }
             // Only a dot product is so fast that a copy of the rows would show.
             let walks_taps = !(is_chained || sums_pairs || widens)
@@ -88,7 +89,14 @@ impl Work for Product<'_> {
             let is_worth_a_look =
                 !is_chained || runs.length * call.tile.columns as usize >= MIN_WEIGHTS_TO_LOOK;
             let is_small = sums_pairs && is_worth_a_look && runs.have_seven_bits();
-            let might_overflow = sums_pairs && !is_chained && !is_small;
+            let mut might_overflow = sums_pairs && !is_chained && !is_small;
+            let mut clipped = Clipped { shift, outliers: &[] };
+            if might_overflow
+                && let Some(rows) = outliers::clip::<S>(&runs, call.a_zero as i32, scratch.clone())
+            {
+                clipped = rows;
+                might_overflow = false;
+            }
             if widens || might_overflow {
                 runs.widen::<S>(scratch);
             }
@@ -96,7 +104,8 @@ impl Work for Product<'_> {
                 call,
                 runs,
                 row_sums,
-                shift,
+                shift: clipped.shift,
+                outliers: clipped.outliers,
                 steps: match is_chained {
                     true => call.steps as usize,
                     false => runs.taps * runs.length.div_ceil(WORD),
@@ -116,6 +125,7 @@ struct Blocks<'a> {
     row_sums: *const i32,
     /// What the bytes of the rows are less than those of A.
     shift: i32,
+    outliers: &'a [Outlier],
     /// The lines of a panel.
     steps: usize,
     /// The flag at which a chain ends.
@@ -154,7 +164,9 @@ impl Blocks<'_> {
                         starts: starts.cast(),
                         sums: sums.cast(),
                     };
-                    sum(tiles, block.len(), group.len().div_ceil(PANEL));
+                    let panels = group.len().div_ceil(PANEL);
+                    sum(tiles, block.len(), panels);
+                    outliers::add::<S>(self.outliers, block.clone(), sums, tiles.b, steps, panels);
                     self.complete::<S>(sums, block.clone(), group.clone());
                     S::run(&Finish { call, rows: block, columns: group.clone(), sums });
                 }
@@ -204,10 +216,11 @@ impl Blocks<'_> {
             if self.row_sums.is_null() {
                 return;
             }
+            let shifts = self.shift.wrapping_mul((self.runs.taps * self.runs.length) as i32);
             for first in group.clone().step_by(4 * S::LANES) {
                 let zeros = Columns::from::<S>(first, self.call).load::<S, _>(self.call.b_zeros);
                 for row in rows.clone() {
-                    let factor = S::constant((*self.row_sums.add(row)).wrapping_neg() as u32);
+                    let factor = S::constant(shifts.wrapping_sub(*self.row_sums.add(row)) as u32);
                     for (vector, &zero) in zeros.iter().enumerate() {
                         let sum = at(row, first - group.start + vector * S::LANES);
                         S::store(sum, S::sum_i32(S::load(sum), S::mul_i32(zero, factor)));

@@ -11,6 +11,7 @@ use super::methods::TOP_BITS;
 use crate::tile::simd::{LINE, Simd, WORD};
 
 /// What is left of a call's scratch memory.
+#[derive(Clone)]
 pub(super) struct Scratch(*mut u8);
 
 impl Scratch {
@@ -103,6 +104,13 @@ impl Runs {
         unsafe { *self.table.add(tap * self.rows + row) }
     }
 
+    /// Puts a copy in the place of a row's first run.
+    #[inline(always)]
+    pub unsafe fn replace(&self, row: usize, copy: *const u8) {
+        // SAFETY: the caller names a row of the table.
+        unsafe { *self.table.add(row) = copy };
+    }
+
     /// Joins the runs of each row into one, with each byte's top bit flipped if `flips`.
     #[inline(always)]
     pub unsafe fn gather<S: Simd>(self, flips: bool, scratch: &mut Scratch) -> Runs {
@@ -127,7 +135,7 @@ impl Runs {
                         done += S::LANES * WORD;
                     }
                 }
-                *self.table.add(row) = joined;
+                self.replace(row, joined);
                 joined = joined.add(pitch);
             }
         }
@@ -156,7 +164,7 @@ impl Runs {
                     let odd = S::and(S::shift_right(bytes, 8), low_bytes);
                     S::store(to.add(self.plane() + done), odd);
                 }
-                *self.table.add(row) = to;
+                self.replace(row, to);
             }
         }
     }
@@ -175,12 +183,12 @@ impl Runs {
         true
     }
 
-    /// For each row, the sum of its bytes, each less `shift`.
+    /// For each row, the sum of its bytes.
     #[inline(always)]
-    pub unsafe fn sums(&self, shift: i32, scratch: &mut Scratch) -> *const i32 {
+    pub unsafe fn sums(&self, scratch: &mut Scratch) -> *const i32 {
         let sums = scratch.take::<i32>(self.rows);
         for row in 0..self.rows {
-            let mut sum = ((self.taps * self.length) as i32).wrapping_mul(-shift);
+            let mut sum = 0_i32;
             // SAFETY: each run has this length, and there is room for each row's sum.
             unsafe {
                 for tap in 0..self.taps {

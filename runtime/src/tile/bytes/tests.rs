@@ -92,6 +92,12 @@ impl Case {
         }
         let a_bytes = starts.iter().flatten().flatten().max().map_or(0, |last| last + run);
         let greatest = if rng.u8(..3) == 0 { 127 } else { 255 };
+        let a_zero = extreme(rng, 0, greatest);
+        let has_few_outliers = rng.bool();
+        let byte = |rng: &mut Rng| match has_few_outliers && rng.u8(..64) > 0 {
+            true => (a_zero + extreme(rng, -64, 63)).clamp(0, greatest) as u8,
+            false => extreme(rng, 0, greatest) as u8,
+        };
         // The smaller limits make chains of one, two and four lines that just fit.
         let limit = match tile {
             Tile::DepthwiseSmallBytes => 64,
@@ -107,8 +113,8 @@ impl Case {
         Case {
             tile,
             shape,
-            a: (0..a_bytes).map(|_| extreme(rng, 0, greatest) as u8).collect(),
-            a_zero: extreme(rng, 0, greatest) as u8,
+            a: (0..a_bytes).map(|_| byte(rng)).collect(),
+            a_zero: a_zero as u8,
             lines,
             starts,
             b: (0..taps * depth).map(|_| (0..columns).map(|_| weight(rng)).collect()).collect(),
