@@ -16,6 +16,10 @@ pub(super) type Line = [i8; 4 * PANEL];
 /// The most lines in a chain. Longer ones would gain little, and a kernel prefetches once for each.
 const MAX_LENGTH: usize = 14;
 
+/// The most lines that are reordered among themselves, so that the parts of the rows that they
+/// multiply stay in the first-level cache.
+const WINDOW: usize = 64;
+
 /// How many of the latest chains a line is offered to, which keeps the time linear.
 const OPEN_CHAINS: usize = 32;
 
@@ -100,7 +104,12 @@ pub(super) fn chained(panels: &[Line], words: usize) -> Option<Chained> {
     for panel in panels.chunks(words) {
         let mut panel = split_overflows(panel);
         panel.resize_with(steps, || Step::new(0, [0; 4 * PANEL]));
-        let chains = pack(&mut panel);
+        let window = steps.div_ceil(steps.div_ceil(WINDOW));
+        let mut chains = Vec::new();
+        for (index, part) in panel.chunks_mut(window).enumerate() {
+            let in_panel = |members: Vec<usize>| members.into_iter().map(|at| index * window + at);
+            chains.extend(pack(part).into_iter().map(in_panel).map(Vec::from_iter));
+        }
         for (index, members) in chains.iter().enumerate() {
             result.lines.extend(members.iter().map(|&step| panel[step].line));
             result.order.extend(members.iter().map(|&step| panel[step].offset));
