@@ -263,3 +263,12 @@ fn transposes_of_bytes() {
         assert_agrees(shape, &program, &[0, 1, 17, 270].map(|n| feed(&program, &[("n", n)])));
     }
 }
+
+#[test]
+fn two_activations_of_any_depth() {
+    let program = parse(
+        "%x = input \"x\" : u8[3, n]\n%w = input \"w\" : u8[n, 18]\n%y = matmul %x, %w\n\
+         output \"y\", %y",
+    );
+    check("a symbolic depth", &program, 1, false);
+}

@@ -121,7 +121,7 @@ pub(super) const MULTIPLY_BYTES: Pass = Pass {
     optional: true,
     transform: |graph, context| match context.processor {
         Processor::Cpu(cpu) => multiply_bytes::run(graph, cpu),
-        Processor::Gpu(_) => Ok(graph.clone()),
+        Processor::Gpu(_) => multiply_bytes::run_for_gpu(graph),
     },
 };
 pub(super) const KEEP_HALVES: Pass = Pass {

@@ -135,7 +135,7 @@ pub(super) fn column_ranges(centred: &[i16], columns: usize) -> Vec<(i16, i16)> 
 }
 
 /// Integer weights whose zero points have been subtracted already, if they can have been bytes.
-fn centred_as_they_are(weights: &Tensor) -> Option<Vec<i16>> {
+pub(super) fn centred_as_they_are(weights: &Tensor) -> Option<Vec<i16>> {
     let centred = widened(weights).filter(|centred| !centred.is_empty())?;
     let ranges = column_ranges(&centred, *weights.shape().last()?);
     let fits = |&(least, greatest): &(i16, i16)| i64::from(greatest) - i64::from(least) <= SPAN;

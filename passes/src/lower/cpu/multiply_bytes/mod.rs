@@ -68,6 +68,18 @@ pub(crate) fn run(graph: &Graph, cpu: CpuTarget) -> Result<Graph> {
     )
 }
 
+/// On a GPU, integer products stay as they are, but their weights keep the size of the model's.
+pub(crate) fn run_for_gpu(graph: &Graph) -> Result<Graph> {
+    rebuild(graph, run_for_gpu, |rewriter, node, operands| {
+        let (Op::MatMul | Op::Conv(_), &[x, weights]) = (&node.op, operands) else {
+            return Ok(None);
+        };
+        let b = &mut rewriter.builder;
+        let weights = weights::kept_in_bytes(b, weights)?;
+        weights.map(|weights| b.apply(node.op.clone(), &[x, weights])).transpose()
+    })
+}
+
 impl Plan<'_> {
     fn build(self, rewriter: &mut Rewriter, cpu: CpuTarget) -> Result<Value> {
         let graph = rewriter.source;

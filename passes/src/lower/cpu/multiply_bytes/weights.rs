@@ -2,10 +2,10 @@
 
 use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, Conv, DType, Dim, ReduceOp, Result, Rewriter, Tensor, Value};
+use pdc_ir::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, Rewriter, Tensor, Value};
 
 use super::chains::{Line, chained, overflows};
-use super::factors::{Bytes, Weights, column_ranges};
+use super::factors::{Bytes, Weights, centred_as_they_are, column_ranges};
 use crate::lower::cpu::codes::with_sign_of;
 use crate::processor::CpuTarget;
 
@@ -81,6 +81,28 @@ pub(super) fn pack(
     let shape = [&batch[..], &[steps, WORD * PANEL]].concat();
     let weights = b.constant(Tensor::new(&shape, lines.as_flattened())?);
     Ok(Packed { kernel, weights, sums, order, zeros })
+}
+
+/// For a GPU, which has no such kernels: `i16` weights as the bytes that they came from, which each
+/// run widens.
+pub(super) fn kept_in_bytes(b: &mut Builder, weights: Value) -> Result<Option<Value>> {
+    let constant = b.graph().constant(weights).filter(|tensor| tensor.dtype() == DType::I16);
+    let Some((centred, shape)) =
+        constant.and_then(|it| Some((centred_as_they_are(it)?, it.shape())))
+    else {
+        return Ok(None);
+    };
+    let matrix = Matrix { centred: &centred, columns: shape[shape.len() - 1] };
+    let zeros = matrix.zeros();
+    let bytes = Tensor::new(shape, &matrix.bytes(&zeros))?;
+    let bytes = b.constant(bytes);
+    let unfolded = b.apply(Op::Barrier, &[bytes])?;
+    let wide = b.cast(unfolded, DType::I16)?;
+    if zeros.iter().all(|&zero| zero == 0) {
+        return Ok(Some(wide));
+    }
+    let zeros = b.constant(Tensor::vector(&zeros));
+    b.sub(wide, zeros).map(Some)
 }
 
 /// How many groups to take as one. A group's columns are padded to a panel anyway, so its
@@ -193,7 +215,8 @@ fn variable(
 
 fn in_panels(b: &mut Builder, matrices: Value, conv: Option<&Conv>) -> Result<Value> {
     let depth_axis = b.rank(matrices) - 2;
-    let padding = (-b.shape(matrices)[depth_axis]).modulo(WORD);
+    let depth = b.shape(matrices)[depth_axis];
+    let padding = depth.ceil_div(WORD) * WORD - depth;
     let mut matrices = b.pad_axis(matrices, depth_axis, Dim::ZERO, padding)?;
     if let Some(Conv { groups, .. }) = conv {
         let [rows, columns] = [0, 1].map(|axis| b.shape(matrices)[axis]);
