@@ -93,7 +93,8 @@ impl Net {
         let filter = self.weights(&[taps, taps, inputs, outputs]);
         let padding = Dim::from(taps / 2);
         let window = Window { stride, dilation: 1, low: padding, high: padding };
-        let sums = self.b.conv(x, filter, Conv { windows: vec![window; 2], groups }).unwrap();
+        let conv = Conv { windows: vec![window; 2], groups };
+        let sums = self.b.apply(Op::Conv(conv), &[x, filter]).unwrap();
         self.with_bias(sums)
     }
 
@@ -149,7 +150,6 @@ fn check(name: &str, program: &Program, products: usize, has_floats: bool) {
     let interpret = |program: &Program| Interpreter::new(program).run(feeds[1].clone()).unwrap();
     for has_dot_product in [false, true] {
         let lowered = lowered(program, has_dot_product);
-        let lowered = text::parse(&text::print(&lowered)).unwrap();
         assert_eq!(interpret(&lowered), interpret(program), "{name}");
         let mut found = (0, false);
         for_each_node(lowered.graph(), &mut |graph, node| {
@@ -252,6 +252,20 @@ fn sums_that_could_overflow_stay_in_floats_and_say_so() {
         notes.extend(node.op.is_product().then(|| node.origin.note()));
     });
     assert_eq!(notes, [Some("its sums could overflow 32 bits")]);
+}
+
+#[test]
+fn the_op_is_read_as_it_is_printed() {
+    const OP: &str = "taps=[3], low=[1], high=[1], kernel=product_chained_bytes, weight_zeros=true, \
+        rounding=[3, 1, 250], own_scale=0.5, residual_scale=0.25, residual_zero=7, sum_scale=0.75, \
+        sum_rounding=[0, 0, 255], table=true : u8[n, 5, 2]";
+    let operands = "u8[n, 5, 4]; i8[1, 1, 3, 64]; u8[]; i32[2]; u16[1, 1, 3]; i32[2]; f32[2]; \
+        f32[2]; u8[n, 5, 2]; u8[256]";
+    let input = |(at, ty): (usize, &str)| format!("%{at} = input \"x{at}\" : {ty}\n");
+    let inputs: String = operands.split("; ").enumerate().map(input).collect();
+    let names: String = (0..10).map(|at| format!("%{at}, ")).collect();
+    let program = parse(&format!("{inputs}%y = byte_product {names}{OP}\noutput \"y\", %y"));
+    assert!(text::print(&program).contains(OP));
 }
 
 #[test]
