@@ -6,11 +6,11 @@ use std::ops::ControlFlow;
 
 use fastrand::Rng;
 use pdc_compiler::ir::{
-    Builder, Code, DType, Dim, Granularity, Interpreter, Op, Program, Quantization, Symbol, Tensor,
-    Type, Value, text,
+    Builder, Code, DType, Dim, Granularity, Interpreter, Op, Program, Quantization, Span, Symbol,
+    Tensor, Type, Value, text,
 };
 use pdc_compiler::{Options, Source, WeightFormat};
-use pdc_passes::processor::{CpuTarget, Processor};
+use pdc_passes::processor::{CpuTarget, GpuTarget, Processor};
 use support::{Feed, assert_agrees, base, compile, difference, feed, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,7 +114,10 @@ fn interpret(program: &Program, feed: &Feed) -> Tensor {
 }
 
 fn lowered(program: &Program) -> Program {
-    let processor = Processor::Cpu(CpuTarget::baseline(None));
+    lowered_for(program, Processor::Cpu(CpuTarget::baseline(false)))
+}
+
+fn lowered_for(program: &Program, processor: Processor) -> Program {
     let options = pdc_passes::Options { processor, ..Default::default() };
     pdc_passes::run(program.clone(), &options, |_, _| ControlFlow::Continue(())).unwrap()
 }
@@ -234,6 +237,53 @@ fn what_no_tile_kernel_takes_is_right_and_small() {
         assert_agrees(&format!("{matrix:?}"), &program, &feeds(&program));
         let bits = weight_bytes(&program, &base()) * 8 / (matrix.depth * matrix.columns);
         assert!(bits <= matrix.code.bits() + 2, "{matrix:?} takes {bits} bits");
+    }
+}
+
+#[test]
+fn a_gpu_gets_the_same_results_from_weights_as_small() {
+    for matrix in formats() {
+        let program = matrix.layer(true);
+        let lowered = lowered_for(&program, Processor::Gpu(GpuTarget::portable(false)));
+        let feed = feed(&program, &[("n", 3)]);
+        let [found, expected] = [&lowered, &program].map(|program| interpret(program, &feed));
+        assert_eq!(difference(&found, &expected, 1e-4), None, "{matrix:?}");
+        // A zero point for a whole column may become an `f32`.
+        let limit = constant_bytes(&program) + 4 * matrix.columns + 64;
+        assert!(constant_bytes(&lowered) <= limit, "{matrix:?}");
+    }
+}
+
+fn constant_bytes(program: &Program) -> usize {
+    let graph = program.graph();
+    let constants = graph.nodes().iter().filter_map(|node| graph.constant(*node.results.first()?));
+    constants.map(|tensor| tensor.bytes().len()).sum()
+}
+
+#[test]
+fn scales_follow_bytes_through_views() {
+    let matrix = Matrix { code: Code::U8, block: None, depth: 24, columns: 40, ..USUAL };
+    let part = |start: i64, size: i64| Span { step: 2.into(), ..Span::new(start, size) };
+    let shape = |sizes: &[i64]| Op::Reshape(sizes.iter().map(|&size| size.into()).collect());
+    let transpose = Op::Transpose(vec![1, 0]);
+    // The last two mix the scales of several rows into one column.
+    for (views, is_widened_late) in [
+        (vec![Op::Slice(vec![part(1, 17), part(2, 10)]), transpose.clone()], true),
+        (vec![shape(&[40, 4, 6]), Op::Transpose(vec![2, 1, 0]), shape(&[24, 40])], true),
+        (vec![shape(&[20, 48]), transpose], false),
+        (vec![], false),
+    ] {
+        let mut b = Builder::new();
+        let stored = matrix.build(&mut b);
+        let weights = views.iter().fold(stored, |x, view| b.apply(view.clone(), &[x]).unwrap());
+        let depth = b.shape(weights)[0].as_size().unwrap();
+        let x = input(&mut b, DType::F32, &[depth]);
+        let y = b.matmul(x, weights).unwrap();
+        b.output("y", y).unwrap();
+        let program = b.finish();
+        let printed = text::print(&lowered(&program));
+        assert_eq!(printed.contains("product_f32_i8"), is_widened_late, "{printed}");
+        assert_agrees(&format!("{views:?}"), &program, &feeds(&program));
     }
 }
 

@@ -112,6 +112,8 @@ fn multiply(b: &mut Builder, x: Value, packed: &Packed, may_round: bool) -> Resu
     let mut a = b.pad_axis(x, b.rank(x) - 1, Dim::ZERO, padding.into())?;
     if may_round {
         a = b.apply(Op::RoundGroups { group }, &[a])?;
+    } else {
+        b.set_origin(b.origin().clone().noted("the model does not allow its input to be rounded"));
     }
     let operands = [vec![a], packed.constants(b)].concat();
     b.apply(Op::BlockMatMul(packed.weights), &operands)
