@@ -13,7 +13,8 @@
 //! let squares = x.with_rows(b.mul(x.rows, x.rows)?);
 //! squares.pool(&mut b, Pool::Sum)?.output(&mut b, "sums")?;
 //!
-//! let (x, offsets) = (Tensor::vector(&[1.0f32, 2.0, 3.0]), Tensor::vector(&[0i64, 2, 2, 3]));
+//! let x = Tensor::vector(&[1.0f32, 2.0, 3.0]);
+//! let offsets = Tensor::vector(&[0i64, 2, 2, 3]);
 //! let outputs = Interpreter::new(&b.finish()).run([("x", x), ("x.lod0", offsets)])?;
 //! assert_eq!(outputs[0].to_vec::<f32>(), Some(vec![5.0, 0.0, 9.0]));
 //! # Ok::<(), pdc_ir::Error>(())

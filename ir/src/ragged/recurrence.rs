@@ -28,7 +28,8 @@ pub enum Direction {
 /// # use pdc_ir::ragged::{Ragged, Recurrence};
 /// # use pdc_ir::{Builder, DType, Dim, Type};
 /// # let mut b = Builder::new();
-/// # let (rows, batch) = (Type::new(DType::F32, [Dim::named("rows")]), Dim::named("batch"));
+/// # let rows = Type::new(DType::F32, [Dim::named("rows")]);
+/// # let batch = Dim::named("batch");
 /// let x = Ragged::input(&mut b, "x", rows, &[batch])?;
 /// let zeros = b.full(&Type::new(DType::F32, [batch]), 0)?;
 /// let (totals, running) = Recurrence::over(&x).starting(&[zeros]).run(&mut b, |b, step| {

@@ -35,7 +35,8 @@ mod tape;
 use pdc_ir::{Builder, Dim, Error, ErrorKind, Graph, Origin, ReduceOp, Result, Type, Value};
 
 pub use check::{Comparison, Disagreement, check, weighted_sum};
-pub use initializers::{initializers, lift_initializers};
+pub use initializers::initializers;
+use initializers::lift_initializers;
 pub use obstacles::obstacles;
 pub use prepare::{prepare, prune};
 pub use program::{Request, differentiate};

@@ -38,14 +38,14 @@ impl SharedTile {
         contiguous_side: usize,
         stages: i64,
     ) -> SharedTile {
-        let buffer = k.shared(name, dtype, stages * room(dtype, shape, contiguous_side));
+        let buffer = k.shared(name, dtype, stages * tile_capacity(dtype, shape, contiguous_side));
         SharedTile { buffer, dtype, shape, contiguous_side, start: Dim::ZERO }
     }
 
     /// The tile that is so many stages after this one.
     pub fn stage(self, stage: Dim) -> SharedTile {
-        let room = room(self.dtype, self.shape, self.contiguous_side);
-        SharedTile { start: self.start + stage * room, ..self }
+        let capacity = tile_capacity(self.dtype, self.shape, self.contiguous_side);
+        SharedTile { start: self.start + stage * capacity, ..self }
     }
 
     /// Whether tensor cores must transpose it as they read, which they can for 16-bit elements.
@@ -95,7 +95,7 @@ impl SharedTile {
 }
 
 /// The elements of shared memory that a tile takes.
-pub(super) fn room(dtype: DType, shape: [i64; 2], contiguous_side: usize) -> i64 {
+pub(super) fn tile_capacity(dtype: DType, shape: [i64; 2], contiguous_side: usize) -> i64 {
     let line = LINE_BYTES / dtype.size() as i64;
     (shape[contiguous_side] + line - 1) / line * line * shape[1 - contiguous_side]
 }

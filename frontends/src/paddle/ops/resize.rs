@@ -48,7 +48,8 @@ fn factors(b: &mut Builder, n: &Node, axes: usize) -> Result<Option<Vec<Value>>>
         }
         _ => return Ok(None),
     };
-    let (stated, is_shared) = (b.cast(stated, DType::F32)?, b.shape(stated) == [Dim::ONE]);
+    let is_shared = b.shape(stated) == [Dim::ONE];
+    let stated = b.cast(stated, DType::F32)?;
     (0..axes)
         .map(|axis| pick(b, stated, 0, if is_shared { 0 } else { axis }))
         .collect::<Result<_>>()

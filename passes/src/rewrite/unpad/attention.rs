@@ -46,11 +46,16 @@ impl Unpadder<'_> {
 
     /// The batch leads its own axis or, where an exporter has merged the two, that of the heads.
     fn candidates(&self, node: &Node, sizes: [Dim; 2]) -> impl Iterator<Item = Layout> {
-        let [q, k] = [0, 1].map(|at| self.graph.shape(node.operands[at]));
-        let is_on_itself = [q[1], k[1]] == [sizes[SEQUENCE]; 2] && node.operands.len() == 4;
-        [0, 2].into_iter().filter(move |_| is_on_itself).filter_map(move |axis| {
-            let batch = Digit { axis, stride: quotient(q[axis], sizes[BATCH])? };
-            let layout = Layout::new(sizes, [batch, Digit { axis: 1, stride: Dim::ONE }]);
+        const ITEMS: usize = 0;
+        const POSITIONS: usize = 1;
+        const HEADS: usize = 2;
+        let queries = self.graph.shape(node.operands[0]);
+        let keys = self.graph.shape(node.operands[1]);
+        let is_on_itself = [queries[POSITIONS], keys[POSITIONS]] == [sizes[SEQUENCE]; 2]
+            && node.operands.len() == 4;
+        [ITEMS, HEADS].into_iter().filter(move |_| is_on_itself).filter_map(move |axis| {
+            let batch = Digit { axis, stride: quotient(queries[axis], sizes[BATCH])? };
+            let layout = Layout::new(sizes, [batch, Digit { axis: POSITIONS, stride: Dim::ONE }]);
             let mut wanted =
                 node.operands.iter().zip([Some(layout), Some(layout), Some(layout), None]);
             wanted.all(|(&operand, layout)| self.offers(operand, layout)).then_some(layout)

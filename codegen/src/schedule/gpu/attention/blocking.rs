@@ -14,7 +14,7 @@ use pdc_passes::processor::gpu::{
 use super::Attention;
 use crate::schedule::gpu::accumulator::{Engine, MathMode, UNIT};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
-use crate::schedule::gpu::tile::room;
+use crate::schedule::gpu::tile::tile_capacity;
 use crate::schedule::gpu::{COLUMNS, ROWS};
 use crate::schedule::sequences::{Operands, Sequences};
 
@@ -208,8 +208,9 @@ impl Blocking {
         const WORD: i64 = 4;
         /// What aligning the arrays can add.
         const SLACK: i64 = 1 << 10;
-        let bytes =
-            |lines: i64, length: i64| room(dtype, [lines, length], DEPTH) * dtype.size() as i64;
+        let bytes = |lines: i64, length: i64| {
+            tile_capacity(dtype, [lines, length], DEPTH) * dtype.size() as i64
+        };
         let key_stages = if self.holds_depth { self.stages } else { 1 };
         let queries_and_keys = bytes(self.queries + key_stages * self.keys, self.depth);
         let values = bytes(self.stages * self.keys, self.columns);
