@@ -140,11 +140,14 @@ unsafe fn prefetch_upcoming<S: Simd>(tile: &RegisterTile, rows: usize, panels: u
     }
 }
 
+/// Computes a tile of one shape.
+type Compute = unsafe fn(&RegisterTile);
+
 /// The versions of one kernel for one instruction set. With these in a table, one [`sweep`] serves
 /// them all.
 pub(super) struct Shapes {
     /// The function for each number of rows and of panels, less one, if that shape fits in registers.
-    compute: [[Option<unsafe fn(&RegisterTile)>; MAX_PANELS]; MAX_ROWS],
+    compute: [[Option<Compute>; MAX_PANELS]; MAX_ROWS],
     prefetch_upcoming: unsafe fn(&RegisterTile, usize, usize),
     tallest: usize,
     /// The size of an element of B, and of one of its lines.

@@ -161,8 +161,8 @@ impl<S: Simd> Floats<S> {
     fn swapped(self, distance: usize) -> Self {
         if distance >= S::LANES {
             let mut registers = self.0;
-            for at in 0..Self::REGISTERS {
-                registers[at] = self.0[at ^ (distance / S::LANES)];
+            for (at, register) in registers.iter_mut().enumerate().take(Self::REGISTERS) {
+                *register = self.0[at ^ (distance / S::LANES)];
             }
             return Floats(registers);
         }
