@@ -37,8 +37,10 @@ DRIFT = 1.5
 # How far one node's floats may be, as a share of their norm: as a rule, where it rounds to bytes
 # inside as the model says, and where each engine chooses how to.
 NOISE = {"plain": 1e-3, "dynamic": 5e-3, "free": 3e-2}
-# The share of a node's codes that may be one step off. ONNX Runtime's softmax is only that exact.
+# The share of a node's codes that may be one step off, and the operators that have more. ONNX
+# Runtime's softmax is only that exact, and the mean of an even number of codes is often a tie.
 TIES = 0.02
+MORE_TIES = {"QLinearSoftmax": 1, "QLinearAveragePool": 0.25, "AveragePool": 0.25}
 # On AVX2, ONNX Runtime's sums saturate unless 8-bit weights keep to 7 bits.
 SAFE: dict[str, Any] = {"reduce_range": True}
 
@@ -174,7 +176,7 @@ def compare(node: onnx.NodeProto, found: np.ndarray, expected: np.ndarray) -> No
         raise Fault(f"{node.op_type} gives {found.dtype}{found.shape}")
     if expected.dtype.kind != "f":
         steps = np.abs(found.astype(np.int64) - expected)
-        share = 1 if node.op_type == "QLinearSoftmax" else TIES
+        share = MORE_TIES.get(node.op_type, TIES)
         if steps.max() > 1 or steps.sum() > max(1, share * steps.size):
             raise Fault(
                 f"{node.op_type}: {np.count_nonzero(steps)} off by up to {steps.max()} steps"
@@ -219,7 +221,10 @@ def check_nodes(pdc: str, path: Path, feed: Feed) -> None:
     onnx.save(model, cut)
     found = run_pdc(pdc, cut, feed | {f"{name}.given": value for name, value in given.items()})
     for name, value in expected.items():
-        compare(makers[name], found[name], value)
+        node = makers[name]
+        if node.op_type == "QuantizeLinear":
+            node = makers.get(node.input[0], node)
+        compare(node, found[name], value)
 
 
 def from_case(folder: Path) -> Sample:
