@@ -14,7 +14,8 @@ impl<'a> Tracer<'a> {
         let is_loop = matches!(node.op, Op::While(_));
         let carried = if is_loop { node.results.len() } else { 0 };
         for input in &mut inputs[..carried] {
-            input.elements = Elements::opaque(std::slice::from_ref(&input.elements), node, &self.sizes);
+            input.elements =
+                Elements::opaque(std::slice::from_ref(&input.elements), node, &self.sizes);
         }
         loop {
             let regions = node.op.regions().into_iter();
