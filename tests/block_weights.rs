@@ -158,6 +158,24 @@ fn every_format_multiplies_as_codes() {
 }
 
 #[test]
+fn short_codes_that_are_read_as_bytes_keep_their_values() {
+    for (stored, read) in [(Code::U4, Code::U8), (Code::I4, Code::I8)] {
+        let mut b = Builder::new();
+        let x = input(&mut b, DType::F32, &[32]);
+        let pattern = |at: usize| ((at * 7 % 251) as i64).into();
+        let bytes = b.constant(Tensor::from_fn(DType::U8, &[32, 8], pattern));
+        let codes = b.unpack_codes(bytes, stored, 16).unwrap();
+        let scale = b.scalar(DType::F32, 0.015625);
+        let zero = b.scalar(read.dtype(), 7);
+        let weights = b.dequantize(codes, scale, zero, Quantization::per_tensor(read)).unwrap();
+        let y = b.matmul(x, weights).unwrap();
+        b.output("y", y).unwrap();
+        let program = b.finish();
+        assert_agrees(stored.name(), &program, &feeds(&program));
+    }
+}
+
+#[test]
 fn rounded_activations_follow_their_definition() {
     for matrix in formats() {
         let program = matrix.layer(true);

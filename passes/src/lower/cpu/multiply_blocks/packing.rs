@@ -5,7 +5,7 @@
 
 use pdc_format::abi::PANEL;
 use pdc_format::blocks::{GROUP, SHORT_GROUP};
-use pdc_ir::{BlockWeights, Builder, DType, Dim, Granularity, Graph, Op, Tensor, Value, f16};
+use pdc_ir::{BlockWeights, Builder, Code, DType, Dim, Granularity, Graph, Op, Tensor, Value, f16};
 
 use crate::canonical::fold_constants::{evaluate, viewed_constant};
 
@@ -37,7 +37,7 @@ impl Packed {
         let weights = BlockWeights { bits: form.code.bits(), block: blocks.size, columns };
         weights.format(&[graph.ty(scale)])?;
 
-        let codes = StoredCodes::of(graph, codes, depth_axis)?;
+        let codes = StoredCodes::of(graph, codes, form.code, depth_axis)?;
         let scales = floats(b, scale)?;
         // A kernel scales sums, and an infinity times a sum is not the sum of its products.
         if !scales.iter().all(|scale| scale.is_finite()) {
@@ -166,11 +166,14 @@ struct StoredCodes {
 }
 
 impl StoredCodes {
-    fn of(graph: &Graph, codes: Value, depth_axis: usize) -> Option<StoredCodes> {
+    fn of(graph: &Graph, codes: Value, code: Code, depth_axis: usize) -> Option<StoredCodes> {
         let (codes, depth_axis) = before_transposes(graph, codes, depth_axis)?;
         let node = graph.producer(codes)?;
         let (bytes, bits) = match node.op {
-            Op::Unpack { code, .. } => (viewed_constant(graph, node.operands[0])?, code.bits()),
+            // A cast may have made wider codes of those that are stored.
+            Op::Unpack { code: stored, .. } if stored == code => {
+                (viewed_constant(graph, node.operands[0])?, code.bits())
+            }
             _ => (viewed_constant(graph, codes)?, 8),
         };
         let strides = [bytes.shape()[1] * 8 / bits, 1];
