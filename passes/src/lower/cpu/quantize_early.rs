@@ -85,7 +85,7 @@ fn sources(graph: &Graph) -> Vec<Source> {
             || node.op.class() == OpClass::View;
         let stays_constant = match node.op {
             Op::Constant(ref tensor) => is_finite(tensor),
-            _ => reads_weights && is_weight(&node.operands[0]),
+            _ => reads_weights && node.operands.iter().all(is_weight),
         };
         let bound = Bound::of(graph, node);
         let moved = bound.as_ref().map(|bound| std::slice::from_ref(&bound.value));
