@@ -68,7 +68,15 @@ pub(crate) fn sink_known(inner: &mut Rewriter, outer: &Builder, captured: &[Valu
             && uses[input.index()] > 0
         {
             inner.builder.set_origin(producer.origin.clone());
-            let copy = inner.builder.import_known(outer, value)?;
+            let b = &mut inner.builder;
+            let copy = match producer.op {
+                // A product can take codes as they are stored only if its own region has them.
+                Op::Unpack { .. } => {
+                    let bytes = b.import_known(outer, producer.operands[0])?;
+                    bytes.map(|bytes| b.apply(producer.op.clone(), &[bytes])).transpose()?
+                }
+                _ => b.import_known(outer, value)?,
+            };
             inner.replace(&[input], copy.as_slice());
         }
     }
