@@ -260,6 +260,14 @@ fn the_fallback() {
     compare::<f32, f32>(Tile::ProductF32, super::float_fallback(Tile::ProductF32).unwrap(), false);
 }
 
+/// The routines come last, and only code for AVX2 calls them.
+#[test]
+fn every_cpu_has_every_kernel_but_the_routines() {
+    for &tile in Tile::ALL.iter().take_while(|&&tile| tile != Tile::Gelu) {
+        assert!(kernel::<Fallback>(tile).is_some(), "the fallback lacks {tile:?}");
+    }
+}
+
 #[test]
 fn four_lanes_with_the_registers_of_neon() {
     check::<Portable<4, 4, 24>>(false);

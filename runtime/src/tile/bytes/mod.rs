@@ -48,8 +48,8 @@ fn by<S: Simd, M: Method>(tile: Tile) -> Option<TileFn> {
         Tile::ProductChainedBytes => product::run::<S, M, true>,
         Tile::DepthwiseBytes => depthwise::any_weights::<S, M>,
         Tile::DepthwiseSmallBytes => depthwise::small_weights::<S, M>,
-        // Wider vectors would leave more matrices too narrow for them.
-        Tile::TransposeBytes if const { S::LANES <= 8 } => transpose::run::<S>,
+        // Wider registers would leave more matrices too narrow for them. The fallback has to serve.
+        Tile::TransposeBytes if const { S::LANES <= 8 || S::SUMS == 1 } => transpose::run::<S>,
         _ => return None,
     })
 }
