@@ -12,10 +12,10 @@ use pdc_ir::Program;
 use pdc_passes::processor::GpuTarget;
 use pdc_passes::{MemoryPlan, Processor};
 
+use crate::emit::nvrtc::{Build, ImageForm, Job, Nvrtc, UsageTable};
 use crate::executable::{CompiledLevel, Executable};
 use crate::kernel::BuiltKernel;
 use crate::module::entry;
-use crate::nvrtc::{Build, ImageForm, Job, Nvrtc, UsageTable};
 use crate::plan::{NamedKernel, Weights};
 use crate::{Error, Module};
 
@@ -152,11 +152,13 @@ impl<'a> LevelSource<'a> {
             let lowered = crate::plan::lower(program, memory, level.processor(), weights)?;
             weights = lowered.catalogue.weights.clone();
             let kernels = &lowered.catalogue.kernels;
-            let print = |part: Range<usize>| (part.clone(), crate::cuda::source(&kernels[part]));
+            let print =
+                |part: Range<usize>| (part.clone(), crate::emit::cuda::source(&kernels[part]));
             let mut parts: Vec<_> = split(kernels).into_iter().map(print).collect();
             let transfer = (!kernels.is_empty()).then(transfer_kernel);
-            parts
-                .extend(transfer.iter().map(|it| (0..0, crate::cuda::source(slice::from_ref(it)))));
+            parts.extend(
+                transfer.iter().map(|it| (0..0, crate::emit::cuda::source(slice::from_ref(it)))),
+            );
             sources.push(LevelSource { level, module: Module(lowered), parts, transfer });
         }
         Ok((sources, weights))
@@ -210,7 +212,7 @@ fn split(kernels: &[NamedKernel]) -> Vec<Range<usize>> {
     let mut first = 0;
     let mut source_bytes = 0;
     for (end, kernel) in (1..).zip(kernels) {
-        source_bytes += crate::cuda::print_kernel(kernel).len();
+        source_bytes += crate::emit::cuda::print_kernel(kernel).len();
         if source_bytes >= MODULE_SOURCE_BYTES || end == kernels.len() {
             parts.push(first..end);
             first = end;

@@ -3,24 +3,19 @@
 //! [`lower`] gives each fused region a schedule and writes the plan that launches them, and
 //! [`Module::emit`] turns the kernels into machine code.
 
-mod cranelift;
-mod cuda;
+mod emit;
 mod error;
 mod executable;
 mod gpu_levels;
 mod kernel;
-#[cfg(feature = "llvm")]
-mod llvm;
 mod module;
-mod native;
-mod nvrtc;
 mod object_file;
 mod plan;
 mod schedule;
 
+pub use emit::native::{Generator, Machine};
 pub use error::Error;
 pub use executable::Executable;
 pub use gpu_levels::GpuLevel;
 pub use module::{Module, lower};
-pub use native::{Generator, Machine};
 pub use plan::SourceMap;

@@ -33,14 +33,14 @@ impl Module {
 
     /// The kernels as CUDA C. The module must have been lowered for a GPU.
     pub fn cuda_source(&self) -> String {
-        crate::cuda::source(&self.0.catalogue.kernels)
+        crate::emit::cuda::source(&self.0.catalogue.kernels)
     }
 
     /// The name of each kernel, with its CUDA C if it is for a GPU, or else its kernel IR.
     pub fn listings(&self) -> impl Iterator<Item = (&str, String)> {
         self.0.catalogue.kernels.iter().map(|named| {
             let text = match named.kernel.threads {
-                Some(_) => crate::cuda::print_kernel(named),
+                Some(_) => crate::emit::cuda::print_kernel(named),
                 None => named.kernel.display(&named.name, &named.parameters).to_string(),
             };
             (named.name.as_str(), text)
@@ -63,7 +63,7 @@ impl Module {
             self.0.catalogue.kernels.iter().map(|named| named.kernel.clone()).collect();
         let is_called = |tile: &Tile| kernels.iter().any(|kernel| kernel.tiles.contains(tile));
         let tiles: Vec<Tile> = Tile::ALL.iter().copied().filter(is_called).collect();
-        let code = crate::native::emit(&kernels, &tiles, machine)?;
+        let code = crate::emit::native::emit(&kernels, &tiles, machine)?;
 
         let import = |tile: &Tile| Import { name: tile.name().into(), version: tile.version() };
         let imports = tiles.iter().map(import).collect();

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-HEADERS = Path(os.environ.get("PDC_HEADERS", Path(__file__).parent / "../../../codegen/src/cuda"))
+HEADERS = Path(
+    os.environ.get("PDC_HEADERS", Path(__file__).parent / "../../../codegen/src/emit/cuda")
+)
 
 
 def headers() -> str:

@@ -9,8 +9,8 @@ use pdc_ir::{BinaryOp, Class, CompareOp, DType, UnaryOp};
 use super::function::Emitter;
 use super::instructions::Value;
 use crate::Error;
+use crate::emit::native::features::has_fma;
 use crate::kernel::{Expr, Kind};
-use crate::native::features::has_fma;
 
 pub(super) fn is_signed(dtype: DType) -> bool {
     dtype.class() == Class::Signed

@@ -6,7 +6,7 @@ use target_lexicon::Triple;
 
 use super::{Generator, Machine, machine};
 use crate::Error;
-use crate::native::names;
+use crate::emit::native::names;
 
 on_each_generator! {
     the_code_needs_the_features_that_its_generator_uses,

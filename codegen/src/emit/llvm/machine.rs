@@ -9,7 +9,7 @@ use inkwell::targets::{
 use pdc_format::{Architecture, Cpu};
 
 use crate::Error;
-use crate::native::features::X86_FEATURES;
+use crate::emit::native::features::X86_FEATURES;
 
 /// The attributes of every kernel.
 pub(super) const ATTRIBUTES: &[(&str, &str)] = &[

@@ -78,7 +78,7 @@ impl Machine {
         let has_routines = ["avx2", "fma", "f16c"].iter().all(|feature| cpu.has(feature));
         cpu.features.retain(|name| {
             known.contains(&name.as_str())
-                && (generator == Generator::Llvm || crate::cranelift::uses(name))
+                && (generator == Generator::Llvm || crate::emit::cranelift::uses(name))
         });
         Ok(Machine { name, triple, generator, cpu, dot_product, has_routines })
     }

@@ -18,8 +18,8 @@ use super::isa::Isa;
 use super::memory::ACCESS;
 use super::values::registers_of;
 use crate::Error;
+use crate::emit::native::tile_call::{Call, Word};
 use crate::kernel::{Expr, Kernel, Local, Statement, Storage, Var};
-use crate::native::tile_call::{Call, Word};
 
 pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<Function, Error> {
     let mut signature = Signature::new(isa.backend.default_call_conv());

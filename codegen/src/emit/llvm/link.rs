@@ -14,7 +14,7 @@ use object::{
 };
 
 use crate::Error;
-use crate::native::ENTRY_ALIGNMENT;
+use crate::emit::native::ENTRY_ALIGNMENT;
 
 fn fault(cause: impl Display) -> Error {
     Error::Internal(format!("cannot link a kernel: {cause}"))

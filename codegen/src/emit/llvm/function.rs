@@ -14,8 +14,8 @@ use pdc_ir::DType;
 use super::instructions::{INDEX, Instructions, Pointer, Value};
 use super::machine;
 use crate::Error;
+use crate::emit::native::tile_call::{Call, Word};
 use crate::kernel::{Buffer, Expr, Kernel, Local, Statement, Storage, Var};
-use crate::native::tile_call::{Call, Word};
 
 /// The parameters of a [`KernelFn`](pdc_format::abi::KernelFn).
 struct Parameters<'c> {

@@ -5,7 +5,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use pdc_format::{Architecture, Cpu};
 
 use crate::Error;
-use crate::native::features::has_fma;
+use crate::emit::native::features::has_fma;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("opt_level", "none"),

@@ -35,9 +35,9 @@ pub(crate) fn emit(
     machine: &Machine,
 ) -> Result<MachineCode, Error> {
     let compile = match machine.generator {
-        Generator::Cranelift => crate::cranelift::compile,
+        Generator::Cranelift => crate::emit::cranelift::compile,
         #[cfg(feature = "llvm")]
-        Generator::Llvm => crate::llvm::compile,
+        Generator::Llvm => crate::emit::llvm::compile,
         #[cfg(not(feature = "llvm"))]
         Generator::Llvm => return Err(Error::NoLlvm),
     };
