@@ -121,8 +121,9 @@ def on_bytes(dtype: Any) -> Iterator[tuple[str, Sample]]:
     for opset in (12, 13):
         unit = (F32(1 / 256), dtype(np.iinfo(dtype).min))
         yield f"softmax_{opset}", vendor("QLinearSoftmax", *x, *unit, opset=opset, axis=2)
-    right = (weights(9, 4), scales(4), np.zeros(4, np.int8), integers(np.int32, 3, 1))
-    yield "gemm", vendor("QGemm", *tensor(9, 3), *right, alpha=0.5, transA=1)
+    columns = (weights(9, 4), scales(4), np.zeros(4, np.int8))
+    bias = integers(np.int32, 3, 1)
+    yield "gemm", vendor("QGemm", *tensor(9, 3), *columns, bias, alpha=0.5, transA=1)
     left = tensor(2, 3, 9)
     batch = (weights(2, 9, 4), left[1], scales(2, 1, 4), left[2], None, normal(4))
     yield "to_float", vendor("MatMulIntegerToFloat", left[0], *batch)
