@@ -121,7 +121,7 @@ def on_bytes(dtype: Any) -> Iterator[tuple[str, Sample]]:
     for opset in (12, 13):
         unit = (F32(1 / 256), dtype(np.iinfo(dtype).min))
         yield f"softmax_{opset}", vendor("QLinearSoftmax", *x, *unit, opset=opset, axis=2)
-    columns = (weights(9, 4), scales(4), np.zeros(4, np.int8))
+    columns: tuple[np.ndarray, ...] = (weights(9, 4), scales(4), np.zeros(4, np.int8))
     bias = integers(np.int32, 3, 1)
     yield "gemm", vendor("QGemm", *tensor(9, 3), *columns, bias, alpha=0.5, transA=1)
     left = tensor(2, 3, 9)
