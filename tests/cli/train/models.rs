@@ -8,7 +8,7 @@ use crate::support::Folder;
 
 pub const EXAMPLES: usize = 23;
 
-fn folder_with<'a>(
+pub fn folder_with<'a>(
     model: impl Fn(&mut Network) -> ir::Result<()>,
     data: impl IntoIterator<Item = (&'a str, Tensor)>,
 ) -> Folder {
@@ -18,18 +18,18 @@ fn folder_with<'a>(
     folder
 }
 
-fn floats(shape: &[usize]) -> Tensor {
+pub fn floats(shape: &[usize]) -> Tensor {
     let mut random = fastrand::Rng::with_seed(shape[0] as u64);
     Tensor::from_fn(DType::F32, shape, |_| (2.0 * random.f64() - 1.0).into())
 }
 
-fn integers(shape: &[usize], range: std::ops::Range<i64>) -> Tensor {
+pub fn integers(shape: &[usize], range: std::ops::Range<i64>) -> Tensor {
     let mut random = fastrand::Rng::with_seed(range.end as u64);
     Tensor::from_fn(DType::I64, shape, |_| random.i64(range.clone()).into())
 }
 
 /// The offsets of so many sequences, and the sum of their lengths.
-fn offsets(count: usize, length: impl Fn(usize) -> usize) -> (Tensor, usize) {
+pub fn offsets(count: usize, length: impl Fn(usize) -> usize) -> (Tensor, usize) {
     let ends: Vec<i64> =
         (0..=count).map(|end| (0..end).map(&length).sum::<usize>() as i64).collect();
     (Tensor::vector(&ends), ends[count] as usize)

@@ -10,7 +10,7 @@ use crate::support::Folder;
 
 with_each_launcher!(dense, ragged_with_a_table_on_every_worker, sharded);
 
-fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
+pub fn compare(launcher: Launcher, folder: &Folder, flags: &str, counts: &[usize]) {
     compare_with(launcher, folder, "model.pdir", flags, counts);
 }
 

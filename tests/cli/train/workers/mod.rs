@@ -26,7 +26,9 @@ mod bad_input;
 mod checkpoints;
 mod collectives;
 mod costs;
+mod fluid;
 mod lost;
+mod sequences;
 
 use std::collections::BTreeMap;
 use std::process::{Command, Output};

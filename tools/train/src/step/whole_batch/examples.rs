@@ -43,6 +43,13 @@ pub(super) fn reduced_axes(op: &Op) -> &[usize] {
     }
 }
 
+fn is_along(graph: &Graph, node: &Node, counts: &Symbols) -> bool {
+    reduced_axes(&node.op).iter().any(|&axis| {
+        let ty = graph.ty(node.operands[0]);
+        ty.dtype.is_float() && mentions(&[ty.shape[axis]], counts)
+    })
+}
+
 /// The sizes of a program that differ from worker to worker.
 #[derive(Clone, Default)]
 pub(super) struct Sizes {
@@ -79,10 +86,12 @@ impl Sizes {
 
     /// Whether a node works along the examples of a float.
     pub fn is_along_examples(&self, graph: &Graph, node: &Node) -> bool {
-        reduced_axes(&node.op).iter().any(|&axis| {
-            let ty = graph.ty(node.operands[0]);
-            ty.dtype.is_float() && mentions(&[ty.shape[axis]], &self.examples)
-        })
+        is_along(graph, node, &self.examples)
+    }
+
+    /// Whether it works along those, or along the rows of a ragged input.
+    pub fn is_along_batch(&self, graph: &Graph, node: &Node) -> bool {
+        self.is_along_examples(graph, node) || is_along(graph, node, &self.counts)
     }
 
     /// Whether a node sets examples against each other, as a contrastive loss does.

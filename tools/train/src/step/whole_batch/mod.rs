@@ -3,13 +3,14 @@
 //! A *summary* is a value that depends on the batch but has no axis of it, such as a batch norm's
 //! mean, a count of tokens or a loss. Each is computed twice. Sizes keep the worker's own, and
 //! arithmetic takes the whole batch's, in which every sum has been all-reduced. Any other way to
-//! mix examples is an error, which [`Trace`] finds.
+//! mix examples is an error, which [`Trace`] finds in a dense batch and [`ragged`] in a ragged one.
 
 mod affine;
 mod elements;
 mod examples;
 mod fixed;
 mod layout;
+mod ragged;
 mod summaries;
 mod trace;
 
@@ -48,6 +49,7 @@ pub(super) fn share_sums(
     let is_own_loss = recipe.loss == Loss::Output;
     if sizes.fixed.is_some_and(|examples| examples <= 1 || sizes.is_ragged) {
         fixed::refuse_sums(&prune(objective.clone())?, &program, &given, &sizes, is_own_loss)?;
+        ragged::refuse_mixing(&program, &given, &sizes)?;
         return Ok(program);
     }
 
@@ -56,6 +58,7 @@ pub(super) fn share_sums(
     };
     let program = expose_sums(&program, &sizes, &trace(&program)?.unwrap_or_default())?;
     let trace = trace(&program)?;
+    ragged::refuse_mixing(&program, &given, &sizes)?;
     let main = program.graph();
     let summaries = Summaries::new(main, &given, &sizes, trace.as_ref())?;
     let mixes = |graph: &Graph, node: &Node| {
@@ -93,7 +96,7 @@ fn expose_sums(program: &Program, sizes: &Sizes, trace: &Trace) -> Result<Progra
         if let Some(check) = trace.checks.get(&(std::ptr::from_ref(graph), result)) {
             check.build(&mut rewriter.builder, &operands)?;
         }
-        let is_along_batch = sizes.is_along_examples(graph, node)
+        let is_along_batch = sizes.is_along_batch(graph, node)
             || (std::ptr::eq(graph, program.graph()) && trace.composites.contains(&result));
         if node.op.class() != OpClass::Composite || !is_along_batch {
             return Ok(false);
