@@ -46,7 +46,7 @@ pub(super) type SumBlock = unsafe fn(tiles: Tiles, rows: usize, panels: usize);
 const fn tallest<S: Simd, M: Method, const CHAINED: bool>() -> usize {
     // Pairs that are widened at once need more registers.
     let spare = if M::SUMS_PAIRS && !CHAINED { 4 } else { 0 };
-    match (S::SUMS - spare) / S::VECTORS {
+    match S::SUMS.saturating_sub(spare) / S::VECTORS {
         MAX_ROWS.. => MAX_ROWS,
         4.. => 4,
         _ => 2,
