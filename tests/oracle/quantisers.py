@@ -191,6 +191,19 @@ def compare(node: onnx.NodeProto, found: np.ndarray, expected: np.ndarray) -> No
         raise Fault(f"{node.op_type} is off by {error:.4f} of its norm")
 
 
+def is_tie(node: onnx.NodeProto, tensors: Feed) -> np.ndarray:
+    """Where a QLinearAdd's exact sum is halfway between two codes.
+
+    That is not rare: if one scale is twice another, every other sum is a tie.
+    """
+    inputs: list[np.ndarray] = [
+        tensors[name.removesuffix(".given")].astype(float) for name in node.input[:7]
+    ]
+    a, a_scale, a_zero, b, b_scale, b_zero, scale = inputs
+    steps = ((a - a_zero) * a_scale + (b - b_zero) * b_scale) / scale
+    return np.asarray(np.abs(steps % 1 - 0.5) < 1e-4)
+
+
 def check_nodes(pdc: str, path: Path, feed: Feed) -> None:
     """Cuts the graph at each tensor that a node computes, but for the floats next to codes."""
     model, cut = onnx.load(path), path.with_name("cut.onnx")
@@ -220,8 +233,14 @@ def check_nodes(pdc: str, path: Path, feed: Feed) -> None:
         graph.input.append(onnx.helper.make_tensor_value_info(f"{name}.given", kind, value.shape))
     onnx.save(model, cut)
     found = run_pdc(pdc, cut, feed | {f"{name}.given": value for name, value in given.items()})
+    tensors = {it.name: onnx.numpy_helper.to_array(it) for it in graph.initializer} | expected
     for name, value in expected.items():
         node = makers[name]
+        if node.op_type == "QLinearAdd" and tensors.keys() >= {
+            it.removesuffix(".given") for it in node.input
+        }:
+            is_neighbour = np.abs(found[name].astype(np.int64) - value) == 1
+            found[name] = np.where(is_neighbour & is_tie(node, tensors), value, found[name])
         if node.op_type == "QuantizeLinear":
             node = makers.get(node.input[0], node)
         compare(node, found[name], value)
