@@ -12,7 +12,7 @@ pub struct Parameter {
     pub ty: Type,
     /// Whether a step updates only the rows that it looks up.
     pub is_lazy: bool,
-    /// Whether it is a [`Table`], of which each worker has a part.
+    /// Whether it is a [`Table`](crate::Table), of which each worker has a part.
     pub is_sharded: bool,
     /// Whether averaging keeps the age of each row.
     pub(crate) has_ages: bool,
