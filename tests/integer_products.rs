@@ -286,3 +286,27 @@ fn two_activations_of_any_depth() {
     );
     check("a symbolic depth", &program, 1, false);
 }
+
+#[test]
+fn a_scale_that_is_nan_passes_through_a_relu() {
+    let program = parse(
+        "%x = input \"x\" : u8[1, 2]
+        %scale = constant 0.5 : f32[]
+        %zero = constant 9 : u8[]
+        %floats = dequantize %x, %scale, %zero, u8
+        %codes = constant [-82, -35, 70, 40] : i8[2, 2]
+        %scales = constant [nan, 0.25] : f32[2]
+        %zeros = constant [0, 0] : i8[2]
+        %weights = dequantize %codes, %scales, %zeros, i8, axis=1
+        %sums = matmul %floats, %weights
+        %floor = constant [0.0] : f32[1, 1]
+        %floors = broadcast %floor : f32[1, 2]
+        %relu = max %sums, %floors
+        %y = quantize %relu, %scale, %zero, u8
+        output \"y\", %y",
+    );
+    let x = Tensor::new(&[1, 2], &[9_u8, 10]).unwrap();
+    let outputs = Interpreter::new(&lowered(&program, false)).run([("x", x)]).unwrap();
+    // NaN has the code 0, which is below the zero point that the ReLU would otherwise clamp to.
+    assert_eq!(outputs[0].to_vec::<u8>(), Some(vec![0, 19]));
+}
