@@ -33,6 +33,7 @@
 //! | Feature | On by default | What it adds |
 //! |---|---|---|
 //! | `cli` | yes | the `pdc` command |
+//! | `generate` | yes | the module `generate`, and compiling the folder of a language model |
 //! | `page` | yes | `Source::page` |
 //! | `tensor-files` | yes | reading and writing files with [`tensors`] |
 //! | `train` | yes | the module `train` |
@@ -46,6 +47,8 @@ pub use pdc_driver::{
     build, check, tensors,
 };
 pub use pdc_format::ComputeCapability;
+#[cfg(feature = "generate")]
+pub use pdc_generate as generate;
 pub use pdc_passes::{NarrowedWeight, Tie, WeightFormat, autodiff};
 #[cfg(feature = "train")]
 pub use pdc_train as train;

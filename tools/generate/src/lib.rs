@@ -1,0 +1,1 @@
+//! Text generation with language models that pdc has compiled.
