@@ -136,6 +136,14 @@ pub enum Error {
     #[error("state {:?} is {expected}, and cannot be set to {found}", expected.name)]
     #[non_exhaustive]
     StateType { expected: TensorInfo, found: String },
+    /// A state cannot be cut to so many rows.
+    #[error(
+        "state {:?} is {expected}, now of shape {shape:?}, and cannot be truncated to {rows} rows: \
+         its first axis must be dynamic, and at least that long",
+        expected.name
+    )]
+    #[non_exhaustive]
+    Truncation { expected: TensorInfo, shape: Vec<usize>, rows: usize },
     /// These states have no value, since a run failed after it had begun to write over them.
     #[error(
         "an earlier run failed while it was updating {}: reset the session, or set {}",

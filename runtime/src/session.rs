@@ -97,6 +97,16 @@ impl Session {
         self.run_with(inputs, None)
     }
 
+    /// Runs several sessions, each on its own inputs, and gives their results in order.
+    pub fn run_together<'s, 'a, I>(
+        runs: impl IntoIterator<Item = (&'s mut Session, I)>,
+    ) -> Vec<Result<Outputs, Error>>
+    where
+        I: IntoIterator<Item = (&'a str, TensorView<'a>)>,
+    {
+        runs.into_iter().map(|(session, inputs)| session.run(inputs)).collect()
+    }
+
     /// Does one [`run`](Self::run), and measures it. A first run also pays for paging in the
     /// weights, so warm up before reading the times.
     pub fn profile<'a>(
@@ -164,6 +174,14 @@ impl Session {
         }
         let (executor, loaded, controls) = self.parts()?;
         executor.write_state(loaded, controls, index, value)
+    }
+
+    /// Keeps only the first `rows` along the first axis of a state, which must be dynamic. Nothing
+    /// is copied, so this is how to take tokens back from a decoder's cache.
+    pub fn truncate_state(&mut self, name: &str, rows: usize) -> Result<(), Error> {
+        let index = self.loaded.states.position(name)?;
+        let (executor, loaded, controls) = self.parts()?;
+        executor.truncate_state(loaded, controls, index, rows)
     }
 
     /// Puts the states back to their initial values. The random keys go on as before.

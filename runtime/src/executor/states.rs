@@ -147,6 +147,29 @@ impl Executor {
         Ok(())
     }
 
+    /// Forgets all but the first `rows` of a state.
+    pub fn truncate_state(
+        &mut self,
+        loaded: &LoadedLevel,
+        controls: &Controls,
+        state: usize,
+        rows: usize,
+    ) -> Result<(), Error> {
+        self.states.check(loaded, [state])?;
+        self.restart_memory(loaded, controls);
+        self.place_states(loaded).inspect_err(|error| self.states.note_failure(error))?;
+        let declared = &loaded.manifest.states[state];
+        let shape = &mut self.states.shapes[state];
+        if !declared.varying.iter().any(|varying| varying.axis == 0) || rows > shape[0] {
+            let expected = loaded.states.entries[state].clone();
+            return Err(Error::Truncation { expected, shape: shape.clone(), rows });
+        }
+        shape[0] = rows;
+        let bytes = dense_bytes(declared.dtype, shape).ok_or_else(Error::size_overflow)?;
+        self.memory.truncate(Area::Slot(declared.slot), bytes);
+        Ok(())
+    }
+
     /// Gives the states' slots their initial values, unless they hold values already.
     pub(super) fn place_states(&mut self, loaded: &LoadedLevel) -> Result<(), Error> {
         if self.states.are_placed {
