@@ -4,4 +4,5 @@ pub mod activation;
 pub mod attention;
 pub mod linear_attention;
 pub mod norm;
+pub mod rotary;
 pub mod running;
