@@ -51,6 +51,7 @@ impl Op {
             Op::Reshape(_) => vec![Condition::equal(operands[0].count(), results[0].count())],
             Op::Broadcast(shape) => operands[0].shape.iter().zip(shape).map(stretchable).collect(),
             Op::Slice(spans) => spans.iter().zip(&operands[0].shape).flat_map(inside).collect(),
+            Op::FillCache { added } => vec![Condition::at_most(0, *added)],
             Op::Unfold { taps, .. } => vec![Condition::at_most(1, *taps)],
             Op::Pad(_) => self.dims().into_iter().map(|pad| Condition::at_most(0, pad)).collect(),
             Op::Conv(conv) => {

@@ -49,6 +49,9 @@ impl Builder {
             (&Op::Dequantize(form), &[codes, scale, zero]) => {
                 self.define_dequantize(form, [codes, scale, zero])?
             }
+            (&Op::FillCache { added }, &[cache, new, starts]) => {
+                self.define_fill_cache(added, [cache, new, starts])?
+            }
             (&Op::Unpack { code, count }, &[bytes]) => self.define_unpack(code, count, bytes)?,
             (Op::StopGradient | Op::Barrier | Op::MayQuantize { .. }, &[x]) => x,
             (&Op::PackedMatMul { columns, .. }, &[a, panels]) => {

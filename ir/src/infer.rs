@@ -3,6 +3,7 @@
 use pdc_format::abi::Tile;
 
 use crate::blockwise::records_type;
+use crate::cache::filled_type;
 use crate::error::ensure;
 use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
 use crate::quantization::unpacked_type;
@@ -129,6 +130,10 @@ impl Op {
                 let needed = picked(x, axis, indices)?;
                 ensure!(**updates == needed, Type, "the updates are {updates}, not {needed}");
                 (*x).clone()
+            }
+
+            (&Op::FillCache { added }, &[cache, new, starts]) => {
+                filled_type(added, [cache, new, starts])?
             }
 
             (Op::Reduce { axes, .. }, [x]) => {

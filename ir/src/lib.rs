@@ -19,6 +19,7 @@
 mod blockwise;
 mod builder;
 mod byte_product;
+mod cache;
 mod collective;
 mod condition;
 mod convolution;

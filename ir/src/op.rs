@@ -284,6 +284,10 @@ pub enum Op {
     /// `(codes, scale, zero)`: `(codes - zero) * scale`, in the scale's float type. `zero` has that
     /// type too, or that of the codes if they are integers.
     Dequantize(Quantization),
+    /// `(cache[b, h, t, d], new[b, h, s, d], starts[b])`: the cache with `added` more positions.
+    /// Each sequence keeps those before its `i64` start, then has the new ones, and then zeros. The
+    /// new ones must fit.
+    FillCache { added: Dim },
     /// The first `count` codes in each row of bytes, low bits first, with one in each element.
     Unpack { code: Code, count: usize },
     /// The operand itself. A product that reads it may first round it to 8 bits, with a scale for
@@ -397,6 +401,7 @@ impl Op {
             | Op::SegmentAttention { .. }
             | Op::Quantize(_)
             | Op::Dequantize(_)
+            | Op::FillCache { .. }
             | Op::Unpack { .. }
             | Op::MayQuantize { .. }
             | Op::StopGradient
@@ -451,6 +456,7 @@ impl Op {
             Op::SegmentAttention { .. } => "segment_attention",
             Op::Quantize(_) => "quantize",
             Op::Dequantize(_) => "dequantize",
+            Op::FillCache { .. } => "fill_cache",
             Op::Unpack { .. } => "unpack",
             Op::MayQuantize { .. } => "may_quantize",
             Op::StopGradient => "stop_gradient",
@@ -525,6 +531,7 @@ impl Op {
             | Op::Broadcast(dims) => dims.iter_mut().collect(),
             Op::WrapIndex(dim)
             | Op::Unfold { taps: dim, .. }
+            | Op::FillCache { added: dim }
             | Op::PackedMatMul { columns: dim, .. } => {
                 vec![dim]
             }

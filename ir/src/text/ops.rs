@@ -62,6 +62,7 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
         | Op::GuardedAttention { scale }
         | Op::SegmentAttention { scale } => out.put("scale", scale),
         Op::Quantize(form) | Op::Dequantize(form) => spell_quantization(&mut out, form),
+        Op::FillCache { added } => out.put("added", added),
         Op::Unpack { code, count } => {
             out.put(BARE, code);
             out.put("count", count);
@@ -172,6 +173,7 @@ pub(super) fn read_op<'s>(
         "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
         "quantize" => Op::Quantize(read_quantization(given)?),
         "dequantize" => Op::Dequantize(read_quantization(given)?),
+        "fill_cache" => Op::FillCache { added: given.required("added")? },
         "unpack" => Op::Unpack { code: given.bare(CODE)?, count: given.required("count")? },
         "may_quantize" => Op::MayQuantize { block: given.required("block")? },
         "stop_gradient" => Op::StopGradient,

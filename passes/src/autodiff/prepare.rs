@@ -39,6 +39,7 @@ fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
         op if op.is_packed() || matches!(op, Op::GuardedAttention { .. }) => {
             Ok(b.decompose(op, operands)?.map(|result| vec![result]))
         }
+        Op::FillCache { .. } => Ok(b.decompose(&node.op, operands)?.map(|result| vec![result])),
         _ => Ok(None),
     })
 }

@@ -220,7 +220,7 @@ impl Unrounded {
 fn only_moves(op: &Op) -> bool {
     match op {
         Op::Scatter { combine, .. } => combine.is_none(),
-        Op::Select | Op::Barrier => true,
+        Op::Select | Op::Barrier | Op::FillCache { .. } => true,
         _ => matches!(op.class(), OpClass::View | OpClass::Movement),
     }
 }

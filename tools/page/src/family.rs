@@ -26,7 +26,7 @@ pub(crate) fn family(op: &Op) -> Family {
         }
         _ if op.is_packed() => Family::Product,
         Op::Gelu { .. } | Op::Quantize(_) | Op::Dequantize(_) => Family::Elementwise,
-        Op::Unpack { .. } | Op::MayQuantize { .. } => Family::Movement,
+        Op::FillCache { .. } | Op::Unpack { .. } | Op::MayQuantize { .. } => Family::Movement,
         _ => match op.class() {
             OpClass::Elementwise => Family::Elementwise,
             OpClass::Reduction | OpClass::Composite => Family::Reduction,

@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod attention;
+pub mod cache;
 pub mod linear_attention;
 pub mod norm;
 pub mod rotary;
