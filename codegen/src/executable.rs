@@ -14,6 +14,8 @@ pub struct Executable {
     pub(crate) weights: Weights,
     /// The platform, unless the code is for a GPU.
     pub(crate) triple: Option<Triple>,
+    /// What the artifact is to hold that no run needs.
+    pub metadata: Option<Vec<u8>>,
 }
 
 /// The whole model, for one kind of machine.
@@ -28,7 +30,13 @@ impl Executable {
     pub fn write(&self, sink: impl Write) -> io::Result<()> {
         let levels =
             self.levels.iter().map(|level| (&*level.name, &level.manifest, &level.code[..]));
-        pdc_format::write(sink, &Vec::from_iter(levels), &self.weights.layout)
+        let metadata = self.metadata.as_deref();
+        pdc_format::write_with_metadata(
+            sink,
+            &Vec::from_iter(levels),
+            &self.weights.layout,
+            metadata,
+        )
     }
 
     /// The bytes of a `.pdc` file.

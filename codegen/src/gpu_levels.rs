@@ -95,7 +95,7 @@ impl Executable {
             sources.iter().flat_map(|source| source.jobs(source.level.images.iter().copied()));
         let builds = nvrtc.compile(&Vec::from_iter(jobs))?;
         let finished = sources.iter().map(|source| source.finish(nvrtc, &builds)).collect();
-        Ok(Executable { levels: finished, weights, triple: None })
+        Ok(Executable { levels: finished, weights, triple: None, metadata: None })
     }
 
     /// The registers, shared memory and spills of each kernel, in each cubin that

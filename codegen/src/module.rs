@@ -75,7 +75,7 @@ impl Module {
         }
         let levels = vec![CompiledLevel { name: machine.name.into(), manifest, code: code.bytes }];
         let weights = self.0.catalogue.weights.clone();
-        Ok(Executable { levels, weights, triple: Some(machine.triple.clone()) })
+        Ok(Executable { levels, weights, triple: Some(machine.triple.clone()), metadata: None })
     }
 
     /// The manifest, but for its imports and where each kernel's code is.

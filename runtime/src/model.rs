@@ -183,6 +183,12 @@ impl Model {
         Ok(Artifact::parse(image.bytes())?.verify_weights_by(crc32)?)
     }
 
+    /// What the artifact holds that no run needs. For a language model, that is the tokenizer and
+    /// the settings, which `pdc-generate` reads.
+    pub fn metadata(&self) -> Result<Option<&[u8]>, Error> {
+        Ok(Artifact::parse(self.loaded.image.bytes())?.metadata()?)
+    }
+
     /// What a run takes.
     ///
     /// ```

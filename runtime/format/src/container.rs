@@ -12,12 +12,14 @@ const NAME: Tag = *b"name";
 const MANIFEST: Tag = *b"MANI";
 const CODE: Tag = *b"CODE";
 const WEIGHTS: Tag = *b"WGHT";
+const METADATA: Tag = *b"meta";
 
 /// The parts of an artifact, borrowed from its bytes.
 #[derive(Debug)]
 pub struct Artifact<'a> {
     levels: Vec<Level<'a>>,
     weights: Section<'a>,
+    metadata: Option<Section<'a>>,
 }
 
 /// A model compiled for one kind of machine. A later release may have written one that this cannot
@@ -46,7 +48,7 @@ impl<'a> Artifact<'a> {
         let weights_bytes = weights.contents.len() as u64;
         let levels =
             by_level.into_values().map(|sections| Level { sections, weights_bytes, version });
-        Ok(Artifact { levels: levels.collect(), weights })
+        Ok(Artifact { levels: levels.collect(), weights, metadata: find(&shared, METADATA).ok() })
     }
 
     /// The levels, of which there is at least one. The first that a machine can run is its best.
@@ -57,6 +59,11 @@ impl<'a> Artifact<'a> {
     /// The weights of all levels, which start at a multiple of [`ALIGNMENT`].
     pub fn weights(&self) -> &'a [u8] {
         self.weights.contents
+    }
+
+    /// What no run needs, such as a language model's tokenizer, if it is intact.
+    pub fn metadata(&self) -> Result<Option<&'a [u8]>, FormatError> {
+        self.metadata.map(|it| it.checked("its metadata fails its checksum")).transpose()
     }
 
     /// Reads all the weights and compares them with their checksum.
@@ -162,6 +169,16 @@ pub fn write<T: AsRef<[u8]>>(
     levels: &[(&str, &Manifest, &[u8])],
     weights: &WeightsLayout<T>,
 ) -> io::Result<()> {
+    write_with_metadata(sink, levels, weights, None)
+}
+
+/// Like [`write()`], with the bytes that [`Artifact::metadata`] is to give.
+pub fn write_with_metadata<T: AsRef<[u8]>>(
+    sink: impl Write,
+    levels: &[(&str, &Manifest, &[u8])],
+    weights: &WeightsLayout<T>,
+    metadata: Option<&[u8]>,
+) -> io::Result<()> {
     let manifests = levels.iter().map(|(_, manifest, _)| sections::encode(manifest));
     let manifests = manifests.collect::<io::Result<Vec<_>>>()?;
     let mut sections = Vec::new();
@@ -171,6 +188,7 @@ pub fn write<T: AsRef<[u8]>>(
     }
     // All the code is together, so that an object file can repeat it as one executable section.
     sections.extend((0..).zip(levels).map(|(level, &(.., code))| (CODE, level, vec![code])));
+    sections.extend(metadata.map(|bytes| (METADATA, SHARED, vec![bytes])));
     sections.push((WEIGHTS, SHARED, weights.chunks().collect()));
     sections::write(sink, &sections)
 }

@@ -27,7 +27,7 @@ mod version;
 mod version_1;
 
 pub use abi::COOPERATING_BLOCKS;
-pub use container::{Artifact, Level, WeightsLayout, write};
+pub use container::{Artifact, Level, WeightsLayout, write, write_with_metadata};
 pub use cpu_levels::{CpuLevel, UnknownCap, X86_FEATURES};
 pub use cuda::{
     ComputeCapability, CudaImage, CudaModule, CudaVersion, ImageKind, UnknownArchitecture,
