@@ -2,7 +2,6 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use crate::formula::of;
 use crate::infer::accumulator;
 use crate::packed::{direct_form, filter_type};
 use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
@@ -29,17 +28,7 @@ impl Builder {
                 self.div(centred, deviation)?
             }
             (&Op::Gelu { tanh }, &[x]) => self.gelu_formula(x, tanh)?,
-            (Op::Attention { scale }, &[q, k, v, ref bias @ ..]) => {
-                self.attention_formula([q, k, v], bias.first().copied(), scale.get())?
-            }
-            (&Op::GuardedAttention { scale }, &[_, _, v, ..]) => {
-                let mixed = self.apply(Op::Attention { scale }, operands)?;
-                // A row of weights is NaN throughout or nowhere. Zeros in its place give this sum,
-                // which is NaN itself if the values were the cause.
-                let nothing = self.mul_scalar(v, 0)?;
-                let nothing = self.reduce(ReduceOp::Sum, nothing, &[1])?;
-                of(mixed).equal(mixed).select(mixed, nothing).build(self)?
-            }
+            (&Op::Attention(attention), _) => self.define_attention(attention, operands)?,
             (Op::SegmentAttention { scale }, &[q, k, v, of_queries, of_keys]) => {
                 ragged::define_attention(self, [q, k, v, of_queries, of_keys], *scale)?
             }
@@ -137,25 +126,6 @@ impl Builder {
         let half = self.mul_scalar(odd_part, 0.5)?;
         let probability = self.add_scalar(half, 0.5)?;
         self.mul(x, probability)
-    }
-
-    fn attention_formula(
-        &mut self,
-        [q, k, v]: [Value; 3],
-        bias: Option<Value>,
-        scale: f64,
-    ) -> Result<Value> {
-        let q = self.transpose(q, &[0, 2, 1, 3])?;
-        let k = self.transpose(k, &[0, 2, 3, 1])?;
-        let v = self.transpose(v, &[0, 2, 1, 3])?;
-        let products = self.matmul(q, k)?;
-        let mut scores = self.mul_scalar(products, scale)?;
-        if let Some(bias) = bias {
-            scores = self.add(scores, bias)?;
-        }
-        let weights = self.apply(Op::Softmax { axis: 3 }, &[scores])?;
-        let mixed = self.matmul(weights, v)?;
-        self.transpose(mixed, &[0, 2, 1, 3])
     }
 
     fn conv_as_matmul(&mut self, conv: &Conv, x: Value, filter: Value) -> Result<Value> {

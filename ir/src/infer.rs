@@ -8,8 +8,8 @@ use crate::error::ensure;
 use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
 use crate::quantization::unpacked_type;
 use crate::{
-    BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result, Type,
-    UnaryOp, Window,
+    Attention, BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result,
+    Type, UnaryOp, Window,
 };
 
 impl Op {
@@ -148,14 +148,16 @@ impl Op {
                 has_axes(x, &[0])?;
                 x.with_dim(0, segments(offsets)?)
             }
-            (Op::SegmentAttention { .. }, [q, k, v, of_queries, of_keys]) => {
+            (Op::SegmentAttention { scale }, [q, k, v, of_queries, of_keys]) => {
                 let count = segments(of_queries)?;
                 let other = segments(of_keys)?;
                 ensure!(count == other, Type, "{count} sequences cannot attend to {other}");
                 let batch = |x: &Type| Type::new(x.dtype, [&[Dim::ONE], &x.shape[..]].concat());
                 let refusal = || format!("{q} cannot attend to {k} and {v}");
-                let mixed = attention(&batch(q), &batch(k), &batch(v), None)
+                let mixed = Attention::new(scale.get())
+                    .result_type(&[&batch(q), &batch(k), &batch(v)])
                     .map_err(|_| Error::new(ErrorKind::Type, refusal()))?;
+                ensure!(k.shape[1] == q.shape[1], Type, "{}", refusal());
                 Type::new(q.dtype, mixed.shape[1..].iter().copied())
             }
             (Op::LayerNorm { axes, .. }, [x]) => {
@@ -168,11 +170,7 @@ impl Op {
             }
             (Op::MatMul, [a, b]) => matmul(a, b)?,
             (Op::Conv(conv), [x, filter]) => convolution(conv, x, filter)?,
-            (Op::Attention { .. } | Op::GuardedAttention { .. }, [q, k, v, bias @ ..])
-                if bias.len() <= 1 =>
-            {
-                attention(q, k, v, bias.first().copied())?
-            }
+            (Op::Attention(attention), _) => attention.result_type(operands)?,
             (&Op::PackedMatMul { columns, kernel }, [a, panels]) => {
                 ensure!(a.rank() >= 2, Type, "cannot multiply {a}: it is no matrix");
                 let batch = &a.shape[..a.rank() - 2];
@@ -246,8 +244,7 @@ impl Op {
             | Op::Gelu { .. }
             | Op::Quantize(_)
             | Op::MayQuantize { .. }
-            | Op::Attention { .. }
-            | Op::GuardedAttention { .. }
+            | Op::Attention(_)
             | Op::SegmentAttention { .. } => dtype.is_float(),
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
                 matches!(dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)
@@ -341,21 +338,6 @@ pub(crate) fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> 
     }
     shape.push(filter.shape[spatial + 1]);
     Ok(Type { dtype: accumulator(x.dtype), shape })
-}
-
-fn attention(q: &Type, k: &Type, v: &Type, bias: Option<&Type>) -> Result<Type> {
-    let refusal = || Error::new(ErrorKind::Type, format!("{q} cannot attend to {k} and {v}"));
-    let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (&q.shape[..], &v.shape[..])
-    else {
-        return Err(refusal());
-    };
-    let ty = |shape: [Dim; 4]| Type::new(q.dtype, shape);
-    if *k != ty([batch, keys, heads, depth]) || *v != ty([batch, keys, heads, width]) {
-        return Err(refusal());
-    }
-    let scores = ty([batch, heads, queries, keys]);
-    ensure!(bias.is_none_or(|bias| *bias == scores), Type, "the attention bias must be {scores}");
-    Ok(ty([batch, queries, heads, width]))
 }
 
 /// Whether a tile kernel multiplies `left` by these panels, as matrices of the given shape.

@@ -16,6 +16,7 @@
 //! # Ok::<(), pdc_ir::Error>(())
 //! ```
 
+mod attention;
 mod blockwise;
 mod builder;
 mod byte_product;
@@ -47,6 +48,7 @@ pub mod text;
 mod types;
 mod verify;
 
+pub use attention::{Attention, AttentionOperands};
 pub use blockwise::BlockWeights;
 pub use builder::{Builder, MAX_NESTING, Spread};
 pub use byte_product::{

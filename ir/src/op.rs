@@ -4,8 +4,8 @@ use pdc_format::abi::Tile;
 
 use crate::custom::Custom;
 use crate::{
-    BlockWeights, ByteProduct, Code, Collective, Condition, Conv, DType, Dim, Quantization, Region,
-    Scalar, Symbol, Tensor, Type, WinogradAxis,
+    Attention, BlockWeights, ByteProduct, Code, Collective, Condition, Conv, DType, Dim,
+    Quantization, Region, Scalar, Symbol, Tensor, Type, WinogradAxis,
 };
 
 /// Declares an enum whose variants have a name in the text form.
@@ -270,11 +270,8 @@ pub enum Op {
     LayerNorm { axes: Vec<usize>, epsilon: Real },
     /// `x` times the normal distribution function at `x`, or its `tanh` approximation.
     Gelu { tanh: bool },
-    /// `(q[b, s, h, d], k[b, t, h, d], v[b, t, h, e], bias[b, h, s, t]?)`: for each batch and head
-    /// `softmax(scale * q k^T + bias) v`, as `[b, s, h, e]`.
-    Attention { scale: Real },
-    /// `Attention` with zeros in place of any weights that are NaN, as PyTorch exports it.
-    GuardedAttention { scale: Real },
+    /// Scaled dot-product attention, of [`AttentionOperands`](crate::AttentionOperands).
+    Attention(Attention),
     /// `(q[s, h, d], k[t, h, d], v[t, h, e], query offsets, key offsets)`: `Attention` of each
     /// segment of the queries to the same one of the keys, as `[s, h, e]`. With no keys it is zero.
     SegmentAttention { scale: Real },
@@ -396,8 +393,7 @@ impl Op {
             | Op::LogSoftmax { .. }
             | Op::LayerNorm { .. }
             | Op::Gelu { .. }
-            | Op::Attention { .. }
-            | Op::GuardedAttention { .. }
+            | Op::Attention(_)
             | Op::SegmentAttention { .. }
             | Op::Quantize(_)
             | Op::Dequantize(_)
@@ -451,8 +447,7 @@ impl Op {
             Op::LogSoftmax { .. } => "log_softmax",
             Op::LayerNorm { .. } => "layer_norm",
             Op::Gelu { .. } => "gelu",
-            Op::Attention { .. } => "attention",
-            Op::GuardedAttention { .. } => "guarded_attention",
+            Op::Attention(_) => "attention",
             Op::SegmentAttention { .. } => "segment_attention",
             Op::Quantize(_) => "quantize",
             Op::Dequantize(_) => "dequantize",
@@ -497,10 +492,7 @@ impl Op {
 
     /// Whether it is one of the forms of attention.
     pub fn is_attention(&self) -> bool {
-        matches!(
-            self,
-            Op::Attention { .. } | Op::GuardedAttention { .. } | Op::SegmentAttention { .. }
-        )
+        matches!(self, Op::Attention(_) | Op::SegmentAttention { .. })
     }
 
     /// The regions that it holds.

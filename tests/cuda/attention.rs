@@ -16,10 +16,10 @@ fn target(architecture: &str, tf32: bool) -> Options {
     options
 }
 
-/// An `op` with `n` queries and `m` keys, whose `heads` have these features. `bias` has the
+/// An attention with some more `attributes`, `n` queries and `m` keys, whose `heads` have these features. `bias` has the
 /// statements that define `%bias`, if any.
 fn attention(
-    op: &str,
+    attributes: &str,
     dtype: &str,
     heads: usize,
     [depth, width]: [&str; 2],
@@ -31,7 +31,7 @@ fn attention(
         %k = input "k" : {dtype}[1, m, {heads}, {depth}]
         %v = input "v" : {dtype}[1, m, {heads}, {width}]
         {bias}
-        %y = {op} %q, %k, %v{last}, scale=0.125
+        %y = attention %q, %k, %v{last}, scale=0.125{attributes}
         output "y", %y"#
     ))
 }
@@ -93,7 +93,7 @@ fn each_engine_has_flat_split_and_tall_blocks() {
         ("sm_80", "f32", false, ["attention_fma_flat", "copy_async<16>"]),
     ] {
         let bias = stored_bias(dtype, 1, "1");
-        let program = attention("attention", dtype, 1, ["8"; 2], &bias);
+        let program = attention("", dtype, 1, ["8"; 2], &bias);
         check(&target(architecture, tf32), &program, &signs, &feeds(&program, &sizes));
     }
 }
@@ -155,7 +155,7 @@ fn heads_may_have_any_sizes() {
         ("sm_80", "f32", false, ["j", "1"]),
         ("sm_80", "f32", false, ["0", "3"]),
     ] {
-        let program = attention("attention", dtype, 2, features, "");
+        let program = attention("", dtype, 2, features, "");
         check(&target(architecture, tf32), &program, &[], &feeds(&program, &[[3, 0], [18, 133]]));
     }
 }
@@ -202,9 +202,9 @@ fn window_bias(heads: usize, window: usize) -> String {
 #[test]
 #[ignore = "needs tests/cuda/emulate"]
 fn a_mask_of_positions_holds_inside_and_along_its_edges() {
-    let program = attention("attention", "f16", 2, ["8"; 2], &window_bias(2, 100));
+    let program = attention("", "f16", 2, ["8"; 2], &window_bias(2, 100));
     check(&target("sm_90", false), &program, &[], &feeds(&program, &[[1, 700], [150, 200]]));
-    let program = attention("attention", "f16", 1, ["8"; 2], &window_bias(1, 100));
+    let program = attention("", "f16", 1, ["8"; 2], &window_bias(1, 100));
     check(&target("sm_90", false), &program, &[], &feeds(&program, &[[TALL, 130]]));
 }
 
@@ -212,7 +212,7 @@ fn a_mask_of_positions_holds_inside_and_along_its_edges() {
 #[ignore = "needs tests/cuda/emulate"]
 fn masked_rows_and_special_values_are_as_in_the_definition() {
     const KEYS: usize = 600;
-    for op in ["attention", "guarded_attention"] {
+    for op in ["", ", guarded=true"] {
         let program = attention(op, "f32", 1, ["8"; 2], &stored_bias("f32", 1, "n"));
         let [mut masked] = feeds(&program, &[[5, KEYS]]).try_into().unwrap();
         plant(&mut masked, "bias", |at| match (at / KEYS, at % KEYS) {
@@ -231,11 +231,10 @@ fn masked_rows_and_special_values_are_as_in_the_definition() {
 #[test]
 fn a_mask_is_neither_stored_nor_loaded_for_each_score() {
     let options = target("sm_90", false);
-    let window =
-        kernels(&attention("attention", "f16", 2, ["8"; 2], &window_bias(2, 100)), &options);
+    let window = kernels(&attention("", "f16", 2, ["8"; 2], &window_bias(2, 100)), &options);
     assert_eq!(window.matches("__global__").count(), 2, "{window}");
     let padding = stored_bias("f16", 2, "1");
-    let padding = kernels(&attention("attention", "f16", 2, ["8"; 2], &padding), &options);
+    let padding = kernels(&attention("", "f16", 2, ["8"; 2], &padding), &options);
     assert_eq!(padding.matches("bias = shared_array").count(), 2, "{padding}");
 }
 
@@ -275,7 +274,7 @@ mod nvrtc {
             ("f32", false, "128", "1"),
         ] {
             let bias = stored_bias(dtype, 12, rows);
-            let program = attention("guarded_attention", dtype, 12, [features; 2], &bias);
+            let program = attention(", guarded=true", dtype, 12, [features; 2], &bias);
             let options = target("sm_80", tf32).with_architecture("sm_90".parse().unwrap());
             let table =
                 Source::new(program, &options).unwrap().dump_after("cubin").unwrap().to_string();

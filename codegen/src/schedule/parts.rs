@@ -95,9 +95,7 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
         Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
         Op::RoundGroups { group } => vec![Part::Rounding { root, group }],
         Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
-        Op::Attention { scale }
-        | Op::GuardedAttention { scale }
-        | Op::SegmentAttention { scale } => {
+        Op::Attention(pdc_ir::Attention { scale, .. }) | Op::SegmentAttention { scale } => {
             vec![Part::Attention { root, scale: scale.get() }]
         }
         _ => vec![map_or_reduction(body, output)],

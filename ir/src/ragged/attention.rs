@@ -3,7 +3,7 @@
 use super::indices::{greatest, with_count};
 use super::{Ragged, require_same};
 use crate::formula::of;
-use crate::{Builder, DType, Op, Real, ReduceOp, Result, Type, Value};
+use crate::{Attention, Builder, DType, Op, Real, ReduceOp, Result, Type, Value};
 
 impl Ragged {
     /// Lets each sequence of queries `[rows, heads, depth]` attend to the same one of the `keys`
@@ -50,6 +50,6 @@ pub(crate) fn definition(b: &mut Builder, operands: [Value; 5], scale: Real) -> 
     let bias = is_seen.select(zero, f64::NEG_INFINITY).build(b)?;
     let bias = b.reshape(bias, &[count, 1.into(), 1.into(), keys])?;
     let bias = b.broadcast(bias, &[count, heads, queries, keys])?;
-    let mixed = b.apply(Op::Attention { scale }, &[q, k?, v?, bias])?;
+    let mixed = b.apply(Op::Attention(Attention::new(scale.get())), &[q, k?, v?, bias])?;
     Ok(ragged[0].with_padded(b, mixed)?.rows)
 }

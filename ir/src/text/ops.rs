@@ -8,8 +8,8 @@ use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
 use crate::{
-    BinaryOp, BlockWeights, Collective, CompareOp, Conv, Dim, Granularity, Op, Quantization,
-    Requirement, Span, Type, UnaryOp, Window, WinogradAxis,
+    Attention, BinaryOp, BlockWeights, Collective, CompareOp, Conv, Dim, Granularity, Op,
+    Quantization, Requirement, Span, Type, UnaryOp, Window, WinogradAxis,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -58,9 +58,14 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put("epsilon", epsilon);
         }
         Op::Gelu { tanh } => out.put_unless("tanh", tanh, false),
-        Op::Attention { scale }
-        | Op::GuardedAttention { scale }
-        | Op::SegmentAttention { scale } => out.put("scale", scale),
+        Op::Attention(attention) => {
+            out.put("scale", &attention.scale);
+            attention.cap.iter().for_each(|cap| out.put("cap", cap));
+            out.put_unless("ranges", &attention.has_ranges, false);
+            out.put_unless("sinks", &attention.has_sinks, false);
+            out.put_unless("guarded", &attention.is_guarded, false);
+        }
+        Op::SegmentAttention { scale } => out.put("scale", scale),
         Op::Quantize(form) | Op::Dequantize(form) => spell_quantization(&mut out, form),
         Op::FillCache { added } => out.put("added", added),
         Op::Unpack { code, count } => {
@@ -168,8 +173,13 @@ pub(super) fn read_op<'s>(
             Op::LayerNorm { axes: given.required("axes")?, epsilon: given.required("epsilon")? }
         }
         "gelu" => Op::Gelu { tanh: given.optional("tanh")?.unwrap_or(false) },
-        "attention" => Op::Attention { scale: given.required("scale")? },
-        "guarded_attention" => Op::GuardedAttention { scale: given.required("scale")? },
+        "attention" => Op::Attention(Attention {
+            scale: given.required("scale")?,
+            cap: given.optional("cap")?,
+            has_ranges: given.optional("ranges")?.unwrap_or(false),
+            has_sinks: given.optional("sinks")?.unwrap_or(false),
+            is_guarded: given.optional("guarded")?.unwrap_or(false),
+        }),
         "segment_attention" => Op::SegmentAttention { scale: given.required("scale")? },
         "quantize" => Op::Quantize(read_quantization(given)?),
         "dequantize" => Op::Dequantize(read_quantization(given)?),

@@ -35,7 +35,7 @@ pub(crate) fn run(graph: &Graph, states: usize) -> Result<Graph> {
 fn is_light(op: &Op) -> bool {
     match op {
         Op::Constant(tensor) => tensor.count() <= MAX_CONSTANT_ELEMENTS,
-        Op::MatMul | Op::Conv(_) | Op::Attention { .. } | Op::GuardedAttention { .. } => false,
+        Op::MatMul | Op::Conv(_) | Op::Attention(_) => false,
         Op::Require(_) | Op::Bind(_) => true,
         op => is_plain(op),
     }

@@ -99,7 +99,7 @@ fn tiled(graph: &Graph, uses: &[usize], masks: &[bool]) -> Vec<bool> {
 
 /// Whether it is an attention whose sequences lie along a batch axis, and which may have a bias.
 pub(super) fn is_batched_attention(op: &Op) -> bool {
-    matches!(op, Op::Attention { .. } | Op::GuardedAttention { .. })
+    matches!(op, Op::Attention(_))
 }
 
 /// For each value, whether it is a little elementwise work on positions that only goes into the

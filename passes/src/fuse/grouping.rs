@@ -445,10 +445,7 @@ fn pattern_through(
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             ReadPattern::Repeated
         }
-        (
-            Op::MatMul | Op::Conv(_) | Op::GuardedAttention { .. } | Op::SegmentAttention { .. },
-            _,
-        ) => ReadPattern::Repeated,
+        (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => ReadPattern::Repeated,
         // The padding value, the indices and the offsets each serve many elements.
         (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
             ReadPattern::Repeated

@@ -77,7 +77,7 @@ pub(super) const RECOGNISE: Pass = Pass {
     name: "recognise",
     summary: "finds layer norm, softmax, GELU and attention in their formulas",
     optional: true,
-    transform: |graph, context| recognise::run(graph, context.processor),
+    transform: |graph, _| recognise::run(graph),
 };
 pub(super) const STRAIGHT_THROUGH: Pass = Pass {
     name: "straight-through",

@@ -82,7 +82,7 @@ fn each_definition_is_recognised() {
         (Op::LayerNorm { axes: vec![1, 3], epsilon: 0.125.into() }, 1),
         (Op::Gelu { tanh: false }, 1),
         (Op::Gelu { tanh: true }, 1),
-        (Op::Attention { scale: 0.25.into() }, 3),
+        (Op::Attention(pdc_ir::Attention::new(0.25)), 3),
     ];
     for (op, operands) in cases {
         let program = build(|b| {

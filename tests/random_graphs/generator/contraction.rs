@@ -111,7 +111,7 @@ pub(super) fn attention(s: &mut Scope) -> Made {
         logits = logits.plus(bias.bound);
     }
     let value = if dtype.is_half() || s.one_in(2) {
-        s.b.apply(Op::Attention { scale: SCALE.into() }, &operands)?
+        s.b.apply(Op::Attention(pdc_ir::Attention::new(SCALE)), &operands)?
     } else {
         attention_formula(s, &operands, SCALE)?
     };

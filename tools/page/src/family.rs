@@ -21,9 +21,7 @@ pub(crate) fn family(op: &Op) -> Family {
         Op::Fused(body) => {
             body.nodes().iter().map(|node| family(&node.op)).max().unwrap_or(Family::Movement)
         }
-        Op::MatMul | Op::Conv(_) | Op::Attention { .. } | Op::GuardedAttention { .. } => {
-            Family::Product
-        }
+        Op::MatMul | Op::Conv(_) | Op::Attention(_) => Family::Product,
         _ if op.is_packed() => Family::Product,
         Op::Gelu { .. } | Op::Quantize(_) | Op::Dequantize(_) => Family::Elementwise,
         Op::FillCache { .. } | Op::Unpack { .. } | Op::MayQuantize { .. } => Family::Movement,

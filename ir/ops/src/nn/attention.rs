@@ -176,7 +176,7 @@ impl Attention {
         let (bias, blind) = self.safe_bias(b)?;
         let operands: Vec<Value> =
             [self.queries, self.keys, self.values].into_iter().chain(bias).collect();
-        let result = b.apply(Op::Attention { scale: self.scale.into() }, &operands)?;
+        let result = b.apply(Op::Attention(pdc_ir::Attention::new(self.scale)), &operands)?;
         let Some(blind) = blind else { return Ok(result) };
         of(swap_heads(b, blind)?).select(0.0, result).build(b)
     }

@@ -80,7 +80,7 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         }
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
         (&Op::Dequantize(form), _) => composite::dequantize(b, form, site, at),
-        (Op::Attention { scale }, _) => composite::attention(b, scale.get(), site, at),
+        (Op::Attention(op), _) => composite::attention(b, op.scale.get(), site, at),
 
         // These are the gradients of the sum of all workers' losses.
         (Op::Collective(Collective::AllReduce), _) => b.all_reduce(g),

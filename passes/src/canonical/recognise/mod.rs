@@ -6,9 +6,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use pdc_ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
 use pdc_ir::formula::of;
-use pdc_ir::{BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value};
+use pdc_ir::{
+    Attention, BinaryOp, Builder, Dim, Graph, Node, Op, ReduceOp, Result, Rewriter, Value,
+};
 
-use crate::Processor;
 use crate::canonical::dce;
 use crate::rebuild::{Recurse, rebuild};
 use pattern::Pattern::{self, *};
@@ -66,10 +67,10 @@ const SCORES: Pattern =
 const BIASED: Pattern = Private(&Sum(&[SCORES, Any(Slot::Bias)]));
 const LOGITS: Pattern = Either(&[SCORES, BIASED, Private(&Sum(&[BIASED, Any(Slot::SecondBias)]))]);
 
-pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
+pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     // Attention is built on softmax, and must see that the formula's nodes no longer use its
     // scores.
-    attentions(&dce::run(&formulas(graph)?)?, processor)
+    attentions(&dce::run(&formulas(graph)?)?)
 }
 
 /// Finds attention that hides keys by replacing their scores with -10,000 or less, and adds that
@@ -77,7 +78,7 @@ pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
 /// prove.
 pub(crate) fn filled_attentions(graph: &Graph) -> Result<Graph> {
     const WEIGHTS: Pattern = Softmax(&Private(&Filled(-1e4, &LOGITS)));
-    attentions_of(graph, &WEIGHTS, Processor::default(), |region: &Graph| Ok(region.clone()))
+    attentions_of(graph, &WEIGHTS, |region: &Graph| Ok(region.clone()))
 }
 
 fn formulas(graph: &Graph) -> Result<Graph> {
@@ -98,18 +99,11 @@ fn formulas(graph: &Graph) -> Result<Graph> {
     })
 }
 
-fn attentions(graph: &Graph, processor: Processor) -> Result<Graph> {
-    attentions_of(graph, &Softmax(&LOGITS), processor, |region: &Graph| {
-        attentions(region, processor)
-    })
+fn attentions(graph: &Graph) -> Result<Graph> {
+    attentions_of(graph, &Softmax(&LOGITS), attentions)
 }
 
-fn attentions_of(
-    graph: &Graph,
-    pattern: &Pattern,
-    processor: Processor,
-    in_region: impl Recurse,
-) -> Result<Graph> {
+fn attentions_of(graph: &Graph, pattern: &Pattern, in_region: impl Recurse) -> Result<Graph> {
     let uses = graph.use_counts();
     rebuild(graph, in_region, |rewriter, node, _| {
         if node.op != Op::MatMul {
@@ -121,7 +115,7 @@ fn attentions_of(
         let found = matcher.find(pattern, guarded.unwrap_or(weights));
         match found.filter(|found| matcher.is_private(weights) && (found.number as f32).is_normal())
         {
-            Some(found) => attention(rewriter, node, &found, guarded.is_some(), processor),
+            Some(found) => attention(rewriter, node, &found, guarded.is_some()),
             None => Ok(None),
         }
     })
@@ -133,7 +127,6 @@ fn attention(
     node: &Node,
     found: &Found,
     is_guarded: bool,
-    processor: Processor,
 ) -> Result<Option<Value>> {
     let new = |slot| rewriter.get(found.get(slot)?);
     let (Some(q), Some(k)) = (new(Slot::Query), new(Slot::Key)) else { return Ok(None) };
@@ -169,14 +162,8 @@ fn attention(
     if let Some(bias) = bias {
         operands.push(by_heads(b, bias, batch, [scores[0], scores[1]])?);
     }
-    let scale = found.number.into();
-    let op = if is_guarded { Op::GuardedAttention { scale } } else { Op::Attention { scale } };
-    // A guard that no schedule takes is written out now, so that later passes see its parts.
-    let is_written_out = is_guarded && !processor.schedules(&op, b.ty(operands[0]));
-    let mixed = match is_written_out {
-        true => b.decompose(&op, &operands)?.expect("it is a composite"),
-        false => b.apply(op, &operands)?,
-    };
+    let op = Op::Attention(Attention { is_guarded, ..Attention::new(found.number) });
+    let mixed = b.apply(op, &operands)?;
     b.transpose(mixed, &[0, 2, 1, 3]).map(Some)
 }
 

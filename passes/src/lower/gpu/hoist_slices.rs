@@ -126,9 +126,7 @@ fn operand_axes(
             let is_batch = axis + 2 < graph.ty(node.operands[1]).rank();
             vec![Some(axis), is_batch.then_some(axis)]
         }
-        Op::Attention { .. } | Op::GuardedAttention { .. } if axis == 1 => {
-            vec![Some(1), None, None, Some(2)]
-        }
+        Op::Attention(op) if axis == 1 => op.operand_axes(node.operands.len(), axis),
         _ => return None,
     };
     Some(axes)

@@ -86,7 +86,9 @@ impl Unpadder<'_> {
     }
 
     fn attend_ragged(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
-        let Op::Attention { scale } = node.op else { unreachable!("it is an attention") };
+        let Op::Attention(pdc_ir::Attention { scale, .. }) = node.op else {
+            unreachable!("it is an attention")
+        };
         let shape = self.graph.shape(node.results[0]);
         let (b, tokens) = self.at(node);
         let mut by_head: Vec<Ragged> = Vec::new();

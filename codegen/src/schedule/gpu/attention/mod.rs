@@ -66,7 +66,7 @@ pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, target: GpuTarget)
     let dtype = body.ty(root.results[0]).dtype;
     let units = Units::new(dtype, scale, sequences.bias().is_some());
     let bias = Bias::new(body, sequences.bias(), scale, units);
-    let is_guarded = matches!(root.op, Op::GuardedAttention { .. });
+    let is_guarded = matches!(root.op, Op::Attention(op) if op.is_guarded);
     let attention = Attention { body, sequences, dtype, bias, units, is_guarded };
 
     let Sequences { count, heads, key_width, value_width, .. } = sequences;

@@ -191,11 +191,7 @@ impl Walk<'_> {
             }
             Op::Unfold { axis, .. } if is_along(axis) => Err(Cause::Moves),
             Op::Conv(_) if (1..from.len()).any(is_along) => Err(Cause::Moves),
-            Op::Attention { .. } | Op::GuardedAttention { .. }
-                if self.is_rows(graph.shape(node.operands[1])[1]) =>
-            {
-                Err(Cause::Moves)
-            }
+            Op::Attention(_) if self.is_rows(graph.shape(node.operands[1])[1]) => Err(Cause::Moves),
             _ if reduces => Err(Cause::Moves),
             _ if is_float => Ok(Kind::last(kinds)),
             _ => {
