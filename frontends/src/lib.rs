@@ -24,6 +24,10 @@ pub struct Options {
     pub dims: std::collections::BTreeMap<String, usize>,
     /// The custom operators of an ONNX model, which come before pdc's own of the same name.
     pub custom: pdc_ir::custom::ShapeRules,
+    /// Makes each cache that a `GroupQueryAttention` cuts to its window take and give every token,
+    /// like any other. The model's other results are the same, and a run can append to the cache in
+    /// place.
+    pub whole_caches: bool,
 }
 
 impl Options {

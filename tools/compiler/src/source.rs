@@ -142,7 +142,7 @@ impl Source {
         options.validate()?;
         let dims = options.dims.clone();
         let custom = options.operators.clone();
-        let program = import(&pdc_frontends::Options { dims, custom })?;
+        let program = import(&pdc_frontends::Options { dims, custom, ..Default::default() })?;
         Source::rewritten(program.keeping(&options.keep)?, options)
     }
 
