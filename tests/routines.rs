@@ -147,28 +147,6 @@ fn quantising_with_a_scale_and_a_zero_point_of_the_run() {
     check("quantize_u8", statements, &SIZES);
 }
 
-#[test]
-fn attention_takes_its_bias_from_memory_or_adds_it_first() {
-    for (stored, bias) in [
-        ("1, 1, 1, m", "%bias = broadcast %mask : f32[2, 3, n, m]"),
-        ("2, 1, n, m", "%bias = broadcast %mask : f32[2, 3, n, m]"),
-        ("1, 3, 1, m", "%bias = broadcast %mask : f32[2, 3, n, m]"),
-        ("2, 3, n, 1", "%bias = broadcast %mask : f32[2, 3, n, m]"),
-        ("2, 3, m, n", "%bias = transpose %mask, [0, 1, 3, 2]"),
-    ] {
-        let statements = format!(
-            r#"%q = input "q" : f32[2, n, 3, 4]
-               %k = input "k" : f32[2, m, 3, 4]
-               %v = input "v" : f32[2, m, 3, 5]
-               %mask = input "mask" : f32[{stored}]
-               {bias}
-               %y = attention %q, %k, %v, %bias, scale=0.5
-               output "y", %y"#
-        );
-        check("softmax_parts", &statements, &[[3, 0], [1, 1], [2, 19], [26, 33]]);
-    }
-}
-
 fn unusual_floats() -> Feed {
     let special =
         [0.0, 1e-42, 1e-20, 3.9, 9.1, 88.0, 104.0, 1e19, f32::MAX, f32::INFINITY, f32::NAN];

@@ -107,16 +107,3 @@ fn convolutions_cross_the_ends_of_lines_and_blocks() {
         check(&statements, &sizes);
     }
 }
-
-#[test]
-fn attention_of_few_queries_reads_its_keys_in_place() {
-    check(
-        r#"%q = input "q" : f32[2, n, 5, 133]
-           %k = input "k" : f32[2, m, 5, 133]
-           %v = input "v" : f32[2, m, 5, 37]
-           %bias = input "bias" : f32[2, 5, n, m]
-           %y = attention %q, %k, %v, %bias, scale=0.0625
-           output "y", %y"#,
-        &[[0, 5], [1, 0], [1, 1], [1, 45], [2, 16], [3, 16]],
-    );
-}

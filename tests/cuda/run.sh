@@ -59,7 +59,7 @@ quick() {
 
   step "$emulate" cargo test --test cuda -- --ignored --skip nvrtc::
   step "$emulate" cargo test --test released -- --ignored emulated
-  step shared_suites --test={control_flow,kept_state,narrow_weights,exactness,failed_runs,schedules,snapshots,tempting_rewrites,random_graphs}
+  step shared_suites --test={attention,control_flow,kept_state,narrow_weights,exactness,failed_runs,schedules,snapshots,tempting_rewrites,random_graphs}
 
   step check_cases "$cases/reports" "$(one_data_set minilm 1x16)"
   step check_cases "$cases/gradients" --grad

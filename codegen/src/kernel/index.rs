@@ -55,7 +55,7 @@ impl KernelBuilder {
     }
 
     /// Like [`position`](Self::position), for a variable that has other extents elsewhere.
-    pub(super) fn distinct_position(&mut self, var: Var, extent: Dim) -> Dim {
+    pub fn distinct_position(&mut self, var: Var, extent: Dim) -> Dim {
         self.bind(format!("{INNER}{}.{}", var.0, self.indices.values.len()), var, extent)
     }
 

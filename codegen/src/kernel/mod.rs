@@ -137,6 +137,18 @@ pub(crate) struct TileField {
     pub word: Word,
 }
 
+/// The [`TileField`] for `Call.field = word`.
+macro_rules! tile_field {
+    ($call:ident.$field:ident = $word:expr) => {
+        $crate::kernel::TileField {
+            name: stringify!($field),
+            offset: std::mem::offset_of!($call, $field),
+            word: $word,
+        }
+    };
+}
+pub(crate) use tile_field;
+
 /// What a field of a tile kernel's call holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Word {
@@ -202,8 +214,8 @@ pub(crate) enum Statement {
         details: [Var; 2],
     },
     Tile(Box<TileProduct>),
-    /// Calls a routine, with these fields of a [`RoutineCall`](pdc_format::routines::RoutineCall).
-    /// Those not listed are zero.
+    /// Calls a tile kernel that has a call of its own, such as a routine, with these fields. Those
+    /// not listed are zero.
     Routine {
         tile: Tile,
         fields: Vec<TileField>,

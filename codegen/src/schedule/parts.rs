@@ -31,10 +31,7 @@ pub(super) enum Part<'a> {
     },
     /// A matrix product or a convolution. Only reshapes and elementwise ops follow it.
     Product(&'a Node),
-    Attention {
-        root: &'a Node,
-        scale: f64,
-    },
+    Attention(&'a Node),
     /// Applies the updates to an output that already holds the first operand.
     Scatter {
         root: &'a Node,
@@ -95,9 +92,7 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
         Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
         Op::RoundGroups { group } => vec![Part::Rounding { root, group }],
         Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
-        Op::Attention(pdc_ir::Attention { scale, .. }) | Op::SegmentAttention { scale } => {
-            vec![Part::Attention { root, scale: scale.get() }]
-        }
+        Op::Attention(_) | Op::SegmentAttention { .. } => vec![Part::Attention(root)],
         _ => vec![map_or_reduction(body, output)],
     }
 }

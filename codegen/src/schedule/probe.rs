@@ -63,10 +63,15 @@ impl Probe {
         })
     }
 
-    /// The greatest possible magnitude of the stride along `axis`, if there is exactly one read.
-    pub fn only_stride(&self, axis: usize) -> Option<i64> {
+    /// The stride along `axis`, if there is exactly one read and its steps are even.
+    pub fn stride(&self, axis: usize) -> Option<Dim> {
         let [strides] = &self.strides[..] else { return None };
-        let (least, greatest) = strides[axis]?.range();
+        strides[axis]
+    }
+
+    /// The greatest possible magnitude of that.
+    pub fn only_stride(&self, axis: usize) -> Option<i64> {
+        let (least, greatest) = self.stride(axis)?.range();
         Some(greatest.max(least.saturating_neg()))
     }
 

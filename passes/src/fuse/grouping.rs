@@ -331,8 +331,10 @@ impl<'a> Sweep<'a> {
             _ if self.processor.fusion_class(node) == Some(FusionClass::Anchor) => {
                 obstacle_as_anchor
             }
-            // Picking an element again costs less than a copy of a whole cache.
-            Op::Gather { .. } | Op::Select if pattern == ReadPattern::Streamed => None,
+            // Picking or widening an element again costs less than a copy of a whole cache.
+            Op::Gather { .. } | Op::Select | Op::Cast(_) if pattern == ReadPattern::Streamed => {
+                None
+            }
             // On a GPU these cost about what reading a copy of them would.
             _ if hints.is_cheap => None,
             Op::Pad(_) if self.processor.is_gpu() => None,
@@ -436,11 +438,12 @@ fn pattern_through(
 ) -> ReadPattern {
     let is_on_cpu = !processor.is_gpu();
     match (op, pattern) {
+        (Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_), ReadPattern::Streamed) => pattern,
         (_, ReadPattern::Repeated | ReadPattern::Streamed | ReadPattern::Row) => {
             ReadPattern::Repeated
         }
         (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => ReadPattern::Streamed,
-        _ if !is_on_cpu && gpu::is_batched_attention(op) && operand == 0 => ReadPattern::Once,
+        (Op::Attention(_), _) if operand == 0 => ReadPattern::Once,
         (Op::Reshape(_), ReadPattern::Same | ReadPattern::Reshaped) => ReadPattern::Reshaped,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             ReadPattern::Repeated

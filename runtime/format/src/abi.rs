@@ -167,6 +167,10 @@ pub enum Tile {
     /// [records](crate::blocks) in C. A code is `a * (127 / greatest magnitude)`, rounded to the
     /// nearest even. If that magnitude is not finite, the codes are zeros and the scale is not finite.
     RoundGroups,
+    /// Joins one run of keys to a mixture, for an [`AttendCall`](crate::attention::AttendCall).
+    Attend,
+    /// Joins several mixtures to one in order, for a [`JoinCall`](crate::attention::JoinCall).
+    JoinMixtures,
     /// A [routine](crate::routines), as all that follow are: `x * (erf(x / sqrt(2)) + 1) / 2`.
     Gelu,
     /// The same, with a [tanh](crate::routines::GELU_TANH_TERMS) for the erf.
@@ -177,8 +181,6 @@ pub enum Tile {
     Sigmoid,
     /// `tanh(x)`.
     Tanh,
-    /// `exp(x - the row's greatest)`. The summary gets `1 / max(their sum, 1)` for each row.
-    SoftmaxParts,
     /// `(x - mean) * (1 / sqrt(variance + epsilon)) * scale[column] + shift[column]` along each row.
     /// The scale and the shift may be null.
     LayerNorm,
@@ -205,12 +207,13 @@ impl Tile {
         Tile::ProductF32Blocks,
         Tile::ProductRoundedBlocks,
         Tile::RoundGroups,
+        Tile::Attend,
+        Tile::JoinMixtures,
         Tile::Gelu,
         Tile::GeluTanh,
         Tile::Silu,
         Tile::Sigmoid,
         Tile::Tanh,
-        Tile::SoftmaxParts,
         Tile::LayerNorm,
         Tile::QuantizeU8,
     ];
@@ -261,12 +264,13 @@ impl Tile {
             Tile::ProductF32Blocks => "product_f32_blocks",
             Tile::ProductRoundedBlocks => "product_rounded_blocks",
             Tile::RoundGroups => "round_groups",
+            Tile::Attend => "attend",
+            Tile::JoinMixtures => "join_mixtures",
             Tile::Gelu => "gelu",
             Tile::GeluTanh => "gelu_tanh",
             Tile::Silu => "silu",
             Tile::Sigmoid => "sigmoid",
             Tile::Tanh => "tanh",
-            Tile::SoftmaxParts => "softmax_parts",
             Tile::LayerNorm => "layer_norm",
             Tile::QuantizeU8 => "quantize_u8",
         }

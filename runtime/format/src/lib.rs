@@ -6,6 +6,7 @@
 //! version. The old struct then moves to a module like `version_1`, which migrates it.
 
 pub mod abi;
+pub mod attention;
 pub mod blocks;
 mod container;
 mod cpu_levels;

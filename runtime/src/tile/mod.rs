@@ -2,8 +2,10 @@
 //!
 //! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
 //! registers, and `product` and `depthwise` sum one such tile. `factors` lists a product's types.
-//! `bytes` has the kernels for 8-bit models, which also requantise their sums.
+//! `bytes` has the kernels for 8-bit models, which also requantise their sums, and `attention`
+//! those with a running softmax.
 
+mod attention;
 mod block;
 mod blockwise;
 mod bytes;
@@ -39,9 +41,12 @@ pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
     fastest_first.into_iter().find_map(|version| version(tile))
 }
 
-/// The one kernel that is worth its many shapes on a CPU with none of the instruction sets.
+/// The kernels that are worth their many shapes on a CPU with none of the instruction sets.
 fn float_fallback(tile: Tile) -> Option<TileFn> {
-    (tile == Tile::ProductF32).then_some(product::run::<portable::FallbackForFloats, factors::F32>)
+    match tile {
+        Tile::ProductF32 => Some(product::run::<portable::FallbackForFloats, factors::F32>),
+        _ => attention::kernel::<portable::FallbackForFloats>(tile),
+    }
 }
 
 /// A tile kernel for one instruction set, if this CPU has that.
@@ -65,6 +70,7 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
             blockwise::multiply_rounded::<S, false>
         }
         Tile::RoundGroups => blockwise::round_groups::<S>,
+        Tile::Attend | Tile::JoinMixtures if const { S::SUMS > 1 } => attention::kernel::<S>(tile)?,
         _ => bytes::kernel::<S>(tile).or_else(|| routines::kernel::<S>(tile))?,
     };
     S::is_available().then_some(kernel)

@@ -305,6 +305,18 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn zip_32(a: float32x4_t, b: float32x4_t) -> [float32x4_t; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe { [vzip1q_f32(a, b), vzip2q_f32(a, b)] }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quarters(from: [*const u8; 4]) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::load(from[0]) }
+    }
+
+    #[inline(always)]
     unsafe fn narrow(words: [float32x4_t; 4], zero: float32x4_t) -> float32x4_t {
         // SAFETY: passed on from the caller.
         unsafe {

@@ -261,6 +261,19 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         zip::<u16, LANES>([a, b])
     }
 
+    #[inline(always)]
+    unsafe fn zip_32(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
+        zip::<u32, LANES>([a, b])
+    }
+
+    #[inline(always)]
+    unsafe fn load_quarters(from: [*const u8; 4]) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        array::from_fn(|lane| unsafe {
+            from[lane / 4].cast::<u32>().add(lane % 4).read_unaligned()
+        })
+    }
+
     #[inline(never)]
     unsafe fn narrow(words: [Self::Vector; 4], zero: Self::Vector) -> Self::Vector {
         let byte =

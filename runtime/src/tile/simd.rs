@@ -181,6 +181,12 @@ pub(super) trait Simd: Sized {
     /// The same for 16-bit elements.
     unsafe fn zip_16(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
+    /// The same for whole lanes.
+    unsafe fn zip_32(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
+    /// Loads each 128 bits from the next of these addresses. Those left over are not read.
+    unsafe fn load_quarters(from: [*const u8; 4]) -> Self::Vector;
+
     /// Adds `zero`, which is one byte's value in each `i16`, to `i32` lanes and saturates them to
     /// `u8`. Each 128 bits of the result come from the same 128 bits of the four vectors in turn.
     unsafe fn narrow(words: [Self::Vector; 4], zero: Self::Vector) -> Self::Vector;

@@ -211,6 +211,7 @@ fn check<S: Simd>(fused: bool) {
     check_tile::<S, i16, i16>(Tile::ProductI16, fused);
     check_tile::<S, f32, f32>(Tile::DepthwiseF32, fused);
     super::routines::tests::check::<S>();
+    super::attention::tests::check::<S>();
     if S::has_dot() {
         // That has hidden the version for CPUs without.
         compare::<i16, i16>(Tile::ProductI16, product::run::<S, factors::I16>, fused);
@@ -258,13 +259,15 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
 fn the_fallback() {
     check::<Fallback>(false);
     compare::<f32, f32>(Tile::ProductF32, super::float_fallback(Tile::ProductF32).unwrap(), false);
+    super::attention::tests::check::<super::portable::FallbackForFloats>();
 }
 
 /// The routines come last, and only code for AVX2 calls them.
 #[test]
 fn every_cpu_has_every_kernel_but_the_routines() {
     for &tile in Tile::ALL.iter().take_while(|&&tile| tile != Tile::Gelu) {
-        assert!(kernel::<Fallback>(tile).is_some(), "the fallback lacks {tile:?}");
+        let version = super::float_fallback(tile).or_else(|| kernel::<Fallback>(tile));
+        assert!(version.is_some(), "the fallback lacks {tile:?}");
     }
 }
 

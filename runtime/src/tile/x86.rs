@@ -332,6 +332,18 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn zip_32(a: __m256, b: __m256) -> [__m256; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe { [_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b)] }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quarters(from: [*const u8; 4]) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_loadu2_m128(from[1].cast(), from[0].cast()) }
+    }
+
+    #[inline(always)]
     unsafe fn narrow([a, b, c, d]: [__m256; 4], zero: __m256) -> __m256 {
         // SAFETY: passed on from the caller.
         unsafe {
@@ -750,6 +762,23 @@ impl Simd for Avx512 {
                 _mm512_castsi512_ps(_mm512_unpacklo_epi16(a, b)),
                 _mm512_castsi512_ps(_mm512_unpackhi_epi16(a, b)),
             ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip_32(a: __m512, b: __m512) -> [__m512; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe { [_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b)] }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quarters(from: [*const u8; 4]) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let one = _mm512_broadcast_f32x4(_mm_loadu_ps(from[0].cast()));
+            let two = _mm512_insertf32x4::<1>(one, _mm_loadu_ps(from[1].cast()));
+            let three = _mm512_insertf32x4::<2>(two, _mm_loadu_ps(from[2].cast()));
+            _mm512_insertf32x4::<3>(three, _mm_loadu_ps(from[3].cast()))
         }
     }
 

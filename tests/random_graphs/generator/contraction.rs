@@ -1,6 +1,7 @@
 //! Recipes for matrix products, convolutions and attention.
 
-use pdc_compiler::ir::{Conv, DType, Dim, Op, Type, Value, Window};
+use pdc_compiler::ir::formula::of;
+use pdc_compiler::ir::{Attention, Conv, DType, Dim, Op, Type, Value, Window};
 
 use super::{Bound, Item, Made, RUNS, Scope, suits};
 
@@ -100,8 +101,9 @@ pub(super) fn attention(s: &mut Scope) -> Made {
     s.affords(&scores.shape, depth + width)?;
     s.has_room(&[batch, queries, heads, width])?;
 
-    let k = s.operand(&Type::new(dtype, [batch, keys, heads, depth]))?;
-    let v = s.operand(&Type::new(dtype, [batch, keys, heads, width]))?;
+    let groups = if heads.as_size() > Some(1) && s.one_in(3) { 1.into() } else { heads };
+    let k = s.operand(&Type::new(dtype, [batch, keys, groups, depth]))?;
+    let v = s.operand(&Type::new(dtype, [batch, keys, groups, width]))?;
     let mut operands = vec![q.value, k.value, v.value];
     let mut logits = q.bound.times(k.bound).summed(s.greatest(depth)?, dtype);
     logits = logits.times(Bound::exact(SCALE, 2));
@@ -110,8 +112,15 @@ pub(super) fn attention(s: &mut Scope) -> Made {
         operands.push(s.b.broadcast(bias.value, &scores.shape)?);
         logits = logits.plus(bias.bound);
     }
-    let value = if dtype.is_half() || s.one_in(2) {
-        s.b.apply(Op::Attention(pdc_ir::Attention::new(SCALE)), &operands)?
+    let has_ranges = s.one_in(3);
+    if has_ranges {
+        // A window of three keys that ends at the query's own.
+        let query = s.b.iota(&[batch, queries], 1)?;
+        let end = (of(query) + (keys - queries + 1)).build(s.b)?;
+        operands.extend([s.b.add_scalar(end, -3)?, end]);
+    }
+    let value = if dtype.is_half() || has_ranges || groups != heads || s.one_in(2) {
+        s.b.apply(Op::Attention(Attention { has_ranges, ..Attention::new(SCALE) }), &operands)?
     } else {
         attention_formula(s, &operands, SCALE)?
     };

@@ -4,6 +4,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use pdc_format::abi::{BytesCall, Tile, TileCall, UPCOMING, Upcoming};
+use pdc_format::attention::{AttendCall, JoinCall};
 use pdc_format::routines::RoutineCall;
 
 use crate::Error;
@@ -35,7 +36,12 @@ impl Call {
     }
 
     pub fn of_routine(tile: Tile, fields: &[TileField]) -> Call {
-        Call { tile, fields: or_zeros(fields, 0..size_of::<RoutineCall>()).collect() }
+        let size = match tile {
+            Tile::Attend => size_of::<AttendCall>(),
+            Tile::JoinMixtures => size_of::<JoinCall>(),
+            _ => size_of::<RoutineCall>(),
+        };
+        Call { tile, fields: or_zeros(fields, 0..size).collect() }
     }
 
     /// The position of the tile kernel among the imports.

@@ -10,7 +10,7 @@
 //! | [`blocks`], [`rounding`] | products by weights in blocks, and their 8-bit activations |
 //! | [`bytes`] | products and convolutions of 8-bit models |
 //! | [`winograd`] | convolutions with fewer multiplications |
-//! | [`attention`], [`decoding`], [`softmax`] | attention for many queries, and for a few |
+//! | [`attention`] | attention, for prompts and for steps |
 //! | [`routines`] | activations, norms and quantising, where the runtime has wider vectors |
 //! | [`serial`] | scans, scatters and sorts |
 //! | [`totals`] | the least and greatest elements of whole tensors |
@@ -19,13 +19,11 @@ mod attention;
 mod blocks;
 mod bytes;
 mod contraction;
-mod decoding;
 mod map;
 mod operands;
 mod rounding;
 mod routines;
 mod serial;
-mod softmax;
 mod totals;
 mod transpose_bytes;
 mod transposing;
@@ -107,13 +105,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
             Op::ByteProduct(op) => bytes::schedule(body, widths, node, op),
             _ => contraction::schedule(body, widths, node),
         },
-        Part::Attention { root, scale } if matches!(root.op, Op::SegmentAttention { .. }) => {
-            attention::schedule(body, widths, root, scale)
-        }
-        Part::Attention { root, scale } => {
-            let general = || attention::schedule(body, widths, root, scale);
-            return decoding::or_else(body, widths, root, scale, general);
-        }
+        Part::Attention(root) => return attention::schedule(body, widths, root),
         Part::Scatter { root, axis, combine } => serial::scatter(body, widths, root, axis, combine),
         Part::Rounding { root, group } => rounding::schedule(body, widths, root, group),
         Part::Scan { root, op, axis } => serial::scan(body, widths, root, op, axis),
@@ -130,13 +122,15 @@ fn either(
     then: impl FnOnce() -> Scheduled,
     otherwise: impl FnOnce() -> Scheduled,
 ) -> Vec<Scheduled> {
-    let only_if = |flag: Dim, mut launch: Scheduled| {
-        launch.cost.tasks = launch.cost.tasks * flag;
-        launch
-    };
     let then = (flag != Dim::ZERO).then(|| only_if(flag, then()));
     let otherwise = (flag != Dim::ONE).then(|| only_if(Dim::ONE - flag, otherwise()));
     then.into_iter().chain(otherwise).collect()
+}
+
+/// The same launch, but with no tasks if a flag is 0.
+fn only_if(flag: Dim, mut launch: Scheduled) -> Scheduled {
+    launch.cost.tasks = launch.cost.tasks * flag;
+    launch
 }
 
 /// Runs `body` as one task for each index of `grid`, and returns the number of tasks.

@@ -60,7 +60,7 @@ pub(super) fn schedule(
         Part::Reduction { node, axes } => reduction::reduction(body, node, axes),
         Part::Rows { reductions, axes } => reduction::rows(body, weights, &reductions, axes),
         Part::Product(node) => return product::schedule(body, weights, node, target),
-        Part::Attention { root, scale } => return attention::schedule(body, root, scale, target),
+        Part::Attention(root) => return attention::schedule(body, root, target),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
         Part::Rounding { .. } => unreachable!("only a CPU has tile kernels"),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),

@@ -10,10 +10,10 @@ use pdc_format::functions::Real;
 use crate::tile::simd::Simd;
 
 /// How many lanes there are, on every instruction set.
-pub(super) const WIDTH: usize = 32;
+pub(in crate::tile) const WIDTH: usize = 32;
 
-/// The registers that they take in AVX2.
-const MAX_REGISTERS: usize = 4;
+/// The registers that they take in NEON.
+const MAX_REGISTERS: usize = 8;
 
 /// The position of each lane.
 static POSITIONS: [f32; WIDTH] = {
@@ -27,7 +27,7 @@ static POSITIONS: [f32; WIDTH] = {
 };
 
 /// Making one is unsafe, and needs a CPU that has `S`. So computing with one is safe.
-pub(super) struct Floats<S: Simd>([S::Vector; MAX_REGISTERS]);
+pub(in crate::tile) struct Floats<S: Simd>([S::Vector; MAX_REGISTERS]);
 
 impl<S: Simd> Clone for Floats<S> {
     #[inline(always)]
@@ -126,13 +126,19 @@ impl<S: Simd> Floats<S> {
     /// The first `count` lanes, and then `fill`.
     #[inline(always)]
     pub fn padded(self, count: usize, fill: f32) -> Self {
+        self.spliced(count, self.number(fill.into()))
+    }
+
+    /// The first `count` lanes, and then the other lanes of `rest`.
+    #[inline(always)]
+    pub fn spliced(self, count: usize, rest: Self) -> Self {
         if count >= WIDTH {
             return self;
         }
         // SAFETY: the CPU has `S`, and there is a position for each lane.
         let positions = unsafe { Self::load(POSITIONS.as_ptr(), WIDTH) };
         let beyond = positions - self.number(count as i32 as f64);
-        beyond.if_negative(self, self.number(fill.into()))
+        beyond.if_negative(self, rest)
     }
 
     /// The greater of each two lanes, which is that of `other` if either is NaN.

@@ -1,11 +1,10 @@
 //! The [routines](pdc_format::routines): costly functions of rows, at the CPU's full width.
 
 mod activations;
-mod floats;
+pub(super) mod floats;
 mod norm;
 mod quantize;
 mod rows;
-mod softmax;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -28,7 +27,6 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::Silu => run::<S, activations::Silu>,
         Tile::Sigmoid => run::<S, activations::Sigmoid>,
         Tile::Tanh => run::<S, activations::Tanh>,
-        Tile::SoftmaxParts => run::<S, softmax::SoftmaxParts>,
         Tile::LayerNorm => run::<S, norm::LayerNorm>,
         Tile::QuantizeU8 => run::<S, quantize::QuantizeU8>,
         _ => return None,

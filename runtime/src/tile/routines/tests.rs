@@ -166,21 +166,6 @@ fn check_norm<S: Simd>(case: &Case) {
     });
 }
 
-fn check_softmax<S: Simd>(case: &Case) {
-    let tile = Tile::SoftmaxParts;
-    let (rows, reciprocals) = run::<S, _>(tile, case.call(0), UNTOUCHED);
-    for (row, numerators) in rows.iter().enumerate() {
-        let x = case.x(row);
-        let greatest = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let expected = Vec::from_iter(x.iter().map(|x| (x - greatest).exp()));
-        let total = if x.is_empty() { 1.0 } else { expected.iter().sum() };
-        assert_near(reciprocals[row], total.recip(), tile);
-        for (&found, expected) in numerators.iter().zip(expected) {
-            assert_near(found, expected, tile);
-        }
-    }
-}
-
 fn check_quantize<S: Simd>(mut case: Case) {
     // Halves of the first scale are ties.
     case.source.iter_mut().step_by(2).for_each(|x| *x = (*x * 8.0).round() / 8.0);
@@ -196,7 +181,6 @@ pub(in crate::tile) fn check<S: Simd>() {
     for case in Case::all().filter(|_| super::are_in::<S>()) {
         check_activations::<S>(&case);
         check_norm::<S>(&case);
-        check_softmax::<S>(&case);
         check_quantize::<S>(case);
     }
 }

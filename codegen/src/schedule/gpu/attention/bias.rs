@@ -1,5 +1,5 @@
-//! Turning products of queries and keys into scores: the scale, the bias, and minus infinity past
-//! the last key.
+//! Turning products of queries and keys into scores: the scale, the cap, the bias, and minus
+//! infinity past the last key and outside each query's range.
 //!
 //! A bias that is the same for every query, such as a mask of padding, is computed once for each
 //! key and kept in shared memory. Any other is computed for each score:
@@ -11,12 +11,12 @@
 //!     compute it in full
 //! ```
 //!
-//! So a causal mask or a window costs nothing but along its edges. Keys that it hides still take
-//! their turn: a NaN among them or their values must reach the result, as in the op's definition.
+//! Keys that such a bias hides still take their turn: a NaN among them or their values must reach
+//! the result, as in the op's definition.
 
 use std::cell::RefCell;
 
-use pdc_ir::{CompareOp, DType, Dim, Graph, Value};
+use pdc_ir::{Attention, CompareOp, DType, Dim, Graph, UnaryOp, Value};
 
 use super::Block;
 use super::blocking::KEYS_PER_THREAD;
@@ -32,7 +32,7 @@ pub(super) struct Bias<'a> {
     value: Option<Value>,
     is_per_key: bool,
     comparisons: Vec<Comparison>,
-    scale: f64,
+    form: Attention,
     units: Units,
 }
 
@@ -48,10 +48,10 @@ pub(super) struct StepBias<'a> {
 }
 
 impl<'a> Bias<'a> {
-    pub fn new(body: &'a Graph, value: Option<Value>, scale: f64, units: Units) -> Bias<'a> {
+    pub fn new(body: &'a Graph, value: Option<Value>, form: Attention, units: Units) -> Bias<'a> {
         let (is_per_key, comparisons) =
             value.map(|value| positions::analyse(body, value)).unwrap_or_default();
-        Bias { body, value, is_per_key, comparisons, scale, units }
+        Bias { body, value, is_per_key, comparisons, form, units }
     }
 
     /// Prepares for a `step`, which is counted from the block's `first`. A barrier must follow.
@@ -95,9 +95,54 @@ impl<'a> Bias<'a> {
 }
 
 impl StepBias<'_> {
-    /// Turns products into scores. Past the last key a product is zero, unless the query is not
-    /// finite. Its weights are then NaN in any case.
+    /// Turns products into scores.
     pub fn apply(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, scores: &Accumulator) {
+        self.scale_and_add(k, evaluator, scores);
+        if self.bias.form.has_ranges {
+            k.unrolled(scores.row_count(), |k, row| self.hide(k, evaluator, scores, row));
+        }
+    }
+
+    /// Replaces the scores of the keys that one of the thread's rows does not see. Only the steps at
+    /// the ends of its range have any.
+    fn hide(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        scores: &Accumulator,
+        row: Dim,
+    ) {
+        let block = self.block;
+        let start = block.keys.position(self.first_key);
+        let [first, end] = block.seen_keys(k, evaluator, scores.row(row));
+        let is_seen = |k: &mut KernelBuilder, key: Dim| {
+            let key = k.index(start + key);
+            let has_begun = k.compare(CompareOp::LessEqual, first, key);
+            let goes_on = k.less(key, end);
+            k.and(has_begun, goes_on)
+        };
+        let sees_first = is_seen(k, Dim::ZERO);
+        let sees_last = is_seen(k, (block.blocking.keys - 1).into());
+        let sees_all = k.and(sees_first, sees_last);
+        let replace = |k: &mut KernelBuilder| {
+            scores.update_row(k, row, |k, column, score| {
+                let key = block.key_at(k, scores.column(column));
+                let is_kept = is_seen(k, key);
+                let never = k.constant(DType::F32, f64::NEG_INFINITY);
+                k.select(is_kept, score, never)
+            });
+        };
+        k.if_else(sees_all, |_| {}, replace);
+    }
+
+    /// Past the last key a product is zero, unless the query is not finite. Its weights are then NaN
+    /// in any case.
+    fn scale_and_add(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        scores: &Accumulator,
+    ) {
         if let Some((buffer, first)) = self.stored {
             return self.add(k, scores, |k, _, pair, in_pair| {
                 let offset = first + pair + k.lane(2);
@@ -153,7 +198,7 @@ impl StepBias<'_> {
         evaluator.into_inner().residents.clear();
     }
 
-    /// Scales each product, and adds what `bias` gives for its row in the block, the first column
+    /// Scales and caps each product, and adds what `bias` gives for its row in the block, the first column
     /// of its pair, and its place in that.
     fn add(
         &self,
@@ -161,14 +206,20 @@ impl StepBias<'_> {
         scores: &Accumulator,
         mut bias: impl FnMut(&mut KernelBuilder, Dim, Dim, Dim) -> Var,
     ) {
-        let scale = k.constant(DType::F32, self.bias.scale * self.bias.units.factor());
+        let Attention { scale, cap, .. } = self.bias.form;
+        let factor = k.constant(DType::F32, cap.unwrap_or(scale).get() * self.bias.units.factor());
         k.unrolled(scores.units[COLUMNS], |k, unit| {
             k.unrolled(2, |k, in_pair| {
                 k.unrolled(scores.row_count(), |k, row| {
                     let added = bias(k, scores.row(row), scores.column(unit * 2), in_pair);
                     let at = scores.element([row, unit * 2]) + in_pair;
-                    let product = k.load(scores.elements, at);
-                    let score = k.mul_add(product, scale, added);
+                    let mut product = k.load(scores.elements, at);
+                    if let Some(cap) = cap {
+                        let slope = k.constant(DType::F32, scale.get() / cap.get());
+                        let argument = k.mul(product, slope);
+                        product = k.unary(UnaryOp::Tanh, argument);
+                    }
+                    let score = k.mul_add(product, factor, added);
                     k.store(scores.elements, at, score);
                 });
             });
@@ -180,7 +231,7 @@ impl StepBias<'_> {
     fn index(&self, k: &mut KernelBuilder, [query, key]: [Dim; 2]) -> [Dim; 4] {
         let block = self.block;
         let query = k.assume(block.row * block.blocking.queries + query, block.queries.count);
-        let key = k.assume(self.first_key + key, block.keys.count);
+        let key = k.assume(block.keys.position(self.first_key + key), block.all_keys.count);
         [block.sequence, block.head, query, key]
     }
 

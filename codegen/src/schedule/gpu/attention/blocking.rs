@@ -5,7 +5,7 @@
 //! queries, and take different keys. If there are still too few blocks, the keys are split between
 //! blocks as well.
 
-use pdc_ir::{DType, Dim};
+use pdc_ir::{AttentionOperands, DType, Dim};
 use pdc_passes::processor::GpuTarget;
 use pdc_passes::processor::gpu::{
     MAX_THREAD_REGISTERS, MULTIPROCESSORS, REGISTERS, VECTOR_BYTES, WARP,
@@ -16,7 +16,7 @@ use crate::schedule::gpu::accumulator::{Engine, MathMode, UNIT};
 use crate::schedule::gpu::operand::{DEPTH, OUTER};
 use crate::schedule::gpu::tile::tile_capacity;
 use crate::schedule::gpu::{COLUMNS, ROWS};
-use crate::schedule::sequences::{Operands, Sequences};
+use crate::schedule::sequences::Sequences;
 
 /// The numbers of value features that a block can sum, which are widths of `wgmma`.
 const WIDTHS: [i64; 6] = [32, 64, 96, 128, 192, 256];
@@ -152,7 +152,7 @@ fn fit(
 
 /// Whether the keys and the values can be read 16 bytes at a time along their features.
 fn has_whole_vectors(attention: &Attention) -> bool {
-    let Operands { keys, values, .. } = attention.sequences.operands();
+    let AttentionOperands { keys, values, .. } = attention.sequences.operands();
     [keys, values].into_iter().all(|x| {
         let matrix = attention.matrix(x, attention.sequences.max_keys, OUTER, |_, _| Vec::new());
         let lanes = if matrix.stored_lanes > 0 { matrix.stored_lanes } else { matrix.lanes };

@@ -38,12 +38,13 @@ pub(super) enum Units {
 
 impl Units {
     /// Binary units, unless they could make a finite score infinite. A mask is often the lowest
-    /// number of its type, and a query with only such scores has equal weights.
-    pub fn new(dtype: DType, scale: f64, has_bias: bool) -> Units {
+    /// number of its type, and a query with only such scores has equal weights. `is_adjusted` says
+    /// whether there is more to the scores than their scale.
+    pub fn new(dtype: DType, scale: f64, is_adjusted: bool) -> Units {
         let has_room = if dtype == DType::F16 {
             scale.abs() < 1e9
         } else {
-            !has_bias && scale.abs() * LOG2_E <= 1.0
+            !is_adjusted && scale.abs() * LOG2_E <= 1.0
         };
         if has_room { Units::Binary } else { Units::Natural }
     }
@@ -117,6 +118,15 @@ impl Mixture {
     pub fn total(&self, k: &mut KernelBuilder, row: Dim) -> Var {
         let own = self.totals.get(k, row);
         k.reduce_warp(ReduceOp::Sum, own, QUAD)
+    }
+
+    /// The weight in one of the thread's rows of one more `score`, which is in natural units.
+    pub fn weight_of(&self, k: &mut KernelBuilder, row: Dim, score: Var) -> Var {
+        let score = k.cast(score, DType::F32);
+        let factor = k.constant(DType::F32, self.units.factor());
+        let score = k.mul(score, factor);
+        let greatest = self.greatest.get(k, row);
+        self.units.weight(k, score, greatest)
     }
 
     /// Joins the mixtures of the warps that have the same queries, in a fixed order. Each of them

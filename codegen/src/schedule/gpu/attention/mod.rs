@@ -3,7 +3,7 @@
 //! ```text
 //! parallel for sequence, head, block of value features, block of queries, part of the keys:
 //!     mixture = nothing
-//!     for step along this part of the keys:
+//!     for step along this part of the keys that the block's queries see:
 //!         scores = scale * queries . keys + bias
 //!         add softmax(scores) . values to the mixture
 //!     if warps have taken different keys, join their mixtures
@@ -20,7 +20,7 @@ mod mixture;
 mod pipeline;
 mod positions;
 
-use pdc_ir::{CompareOp, DType, Dim, Graph, Node, Op, Value};
+use pdc_ir::{AttentionOperands, CompareOp, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::GpuTarget;
 
 use super::collapsed::lanes_dividing;
@@ -28,7 +28,8 @@ use super::operand::{DEPTH, OUTER, Operand};
 use super::{coordinates, if_below, launch, split};
 use crate::kernel::{KernelBuilder, Named, Var};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::sequences::{Operands, Sequences, Tokens};
+use crate::schedule::loops::LoopRange;
+use crate::schedule::sequences::{Sequences, Tokens};
 use crate::schedule::{Cost, Scheduled};
 use bias::Bias;
 use blocking::{Blocking, Choice};
@@ -41,8 +42,6 @@ struct Attention<'a> {
     dtype: DType,
     bias: Bias<'a>,
     units: Units,
-    /// Whether weights that are NaN count as zeros.
-    is_guarded: bool,
 }
 
 /// What one block works on.
@@ -52,7 +51,11 @@ struct Block<'a> {
     blocking: Blocking,
     sequence: Dim,
     head: Dim,
+    /// The head of the keys and the values.
+    group: Dim,
     queries: Tokens,
+    all_keys: Tokens,
+    /// Those from the first that any of its queries sees to the last.
     keys: Tokens,
     /// Which block of the queries it has, and which of the values' features.
     row: Dim,
@@ -61,13 +64,15 @@ struct Block<'a> {
 
 /// Returns a launch for each blocking that the attention may need. At any sizes, only one of them
 /// has tasks.
-pub(super) fn schedule(body: &Graph, root: &Node, scale: f64, target: GpuTarget) -> Vec<Scheduled> {
+pub(super) fn schedule(body: &Graph, root: &Node, target: GpuTarget) -> Vec<Scheduled> {
     let sequences = Sequences::of(body, root);
     let dtype = body.ty(root.results[0]).dtype;
-    let units = Units::new(dtype, scale, sequences.bias().is_some());
-    let bias = Bias::new(body, sequences.bias(), scale, units);
-    let is_guarded = matches!(root.op, Op::Attention(op) if op.is_guarded);
-    let attention = Attention { body, sequences, dtype, bias, units, is_guarded };
+    let form = sequences.form;
+    let bias = sequences.operands().bias;
+    let is_adjusted = bias.is_some() || form.has_sinks || form.cap.is_some();
+    let units = Units::new(dtype, form.scale.get(), is_adjusted);
+    let attention =
+        Attention { body, sequences, dtype, bias: Bias::new(body, bias, form, units), units };
 
     let Sequences { count, heads, key_width, value_width, .. } = sequences;
     let [queries, keys] = sequences.mean_lengths();
@@ -106,10 +111,26 @@ impl<'a> Attention<'a> {
             let [sequence, head, column, row] = coordinates(k, number, axes);
             k.await_previous();
             let [queries, keys] = self.sequences.tokens(k, evaluator, sequence);
-            let block =
-                Block { attention: self, blocking, sequence, head, queries, keys, row, column };
+            let group = head.floor_div(self.sequences.heads_per_group());
+            let block = Block {
+                attention: self,
+                blocking,
+                sequence,
+                head,
+                group,
+                queries,
+                all_keys: keys,
+                keys,
+                row,
+                column,
+            };
             if !self.sequences.is_ragged {
-                return block.attend(k, evaluator, [number, part], parts);
+                return block.without_hidden_keys(k, evaluator).attend(
+                    k,
+                    evaluator,
+                    [number, part],
+                    parts,
+                );
             }
             // Only the kernel learns how long a ragged sequence is. It has the blocks that an
             // average one needs, and those take turns.
@@ -144,6 +165,21 @@ impl<'a> Attention<'a> {
 }
 
 impl<'a> Block<'a> {
+    fn without_hidden_keys(self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Block<'a> {
+        let queries = LoopRange::piece(self.queries.count, self.blocking.queries.into(), self.row);
+        let sequences = self.attention.sequences;
+        match sequences.seen_by_any(k, evaluator, self.sequence, queries, self.all_keys) {
+            Some([first, end]) => Block { keys: self.all_keys.between(k, first, end), ..self },
+            None => self,
+        }
+    }
+
+    /// The bounds of the keys that one of its rows sees, among all the keys.
+    fn seen_keys(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, row: Dim) -> [Var; 2] {
+        let query = k.clamped(self.row * self.blocking.queries + row, self.queries.count);
+        self.attention.sequences.seen_keys(k, evaluator, self.sequence, query, self.all_keys)
+    }
+
     /// Takes one `part` of the keys, and stores the block's outputs unless another part will.
     fn attend(
         &self,
@@ -164,11 +200,13 @@ impl<'a> Block<'a> {
 
     /// The queries, the keys and the values. Only the last are summed along their tokens.
     fn operands(&self) -> [Operand<'a>; 3] {
-        let Operands { queries, keys, values, .. } = self.attention.sequences.operands();
-        let head = self.head;
-        let each =
-            [(queries, self.queries, OUTER), (keys, self.keys, OUTER), (values, self.keys, DEPTH)];
-        each.map(|(x, tokens, side)| {
+        let AttentionOperands { queries, keys, values, .. } = self.attention.sequences.operands();
+        let each = [
+            (queries, self.queries, self.head, OUTER),
+            (keys, self.keys, self.group, OUTER),
+            (values, self.keys, self.group, DEPTH),
+        ];
+        each.map(|(x, tokens, head, side)| {
             let index = move |token, feature| tokens.index(token, head, feature);
             self.attention.matrix(x, tokens.count, side, index)
         })
@@ -176,14 +214,20 @@ impl<'a> Block<'a> {
 
     /// Divides each query's sums by its total weight, and stores them.
     fn store(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, mixture: &Mixture) {
-        let Attention { sequences, dtype, is_guarded, .. } = *self.attention;
+        let Attention { sequences, dtype, .. } = *self.attention;
         let sums = &mixture.sums;
         let lanes = lanes_dividing(sequences.value_width, 2);
         let vectors = sums.column_count() / lanes as i64;
         let first_feature = self.column * self.blocking.columns;
         k.unrolled(sums.row_count(), |k, row| {
-            let total = mixture.total(k, row);
-            let share = self.share(k, total);
+            let mut total = mixture.total(k, row);
+            if let Some(sinks) = sequences.operands().sinks {
+                let score = evaluator.at(k, sinks, &[self.head]);
+                let weight = mixture.weight_of(k, row, score);
+                total = k.add(total, weight);
+            }
+            let seen = self.seen_keys(k, evaluator, sums.row(row));
+            let share = self.share(k, total, seen);
             let query = k.named_position("query", self.row * self.blocking.queries + sums.row(row));
             if_below(k, query, self.queries.count, |k, query| {
                 let mut store = |k: &mut KernelBuilder, vector: Dim, mix: ResultAt| {
@@ -203,12 +247,20 @@ impl<'a> Block<'a> {
                         k.mul(sum, share)
                     });
                 });
-                if is_guarded {
+                if sequences.form.is_guarded {
                     // A score that is NaN or infinite has spoilt the sums. That is rare.
                     let is_number = k.compare(CompareOp::Equal, total, total);
                     let start_again = |k: &mut KernelBuilder| {
                         k.for_each(vectors.into(), |k, vector| {
-                            store(k, vector, &|k, evaluator, at| self.unweighted(k, evaluator, at));
+                            store(k, vector, &|k, evaluator, at| {
+                                sequences.unweighted(
+                                    k,
+                                    evaluator,
+                                    self.all_keys,
+                                    seen,
+                                    [self.group, at],
+                                )
+                            });
                         });
                     };
                     k.if_else(is_number, |_| {}, start_again);
@@ -217,38 +269,17 @@ impl<'a> Block<'a> {
         });
     }
 
-    /// What a query's sums are multiplied by. A `total` of zero makes them NaN, unless there are no
-    /// keys or there is a guard.
-    fn share(&self, k: &mut KernelBuilder, total: Var) -> Var {
+    /// What a query's sums are multiplied by. A `total` of zero makes them NaN, unless it has
+    /// `seen` no keys or there is a guard.
+    fn share(&self, k: &mut KernelBuilder, total: Var, seen: [Var; 2]) -> Var {
         let zero = k.constant(DType::F32, 0);
         let one = k.constant(DType::F32, 1);
-        let has_weights = if self.attention.is_guarded {
-            k.less(zero, total)
-        } else {
-            let [none, keys] = [Dim::ZERO, self.keys.count].map(|count| k.index(count));
-            k.less(none, keys)
-        };
+        let is_guarded = self.attention.sequences.form.is_guarded;
+        let has_weights = if is_guarded { k.less(zero, total) } else { k.less(seen[0], seen[1]) };
         let divisor = k.select(has_weights, total, one);
         let share = k.div(one, divisor);
         k.name(Named::Var(share), "share");
         share
-    }
-
-    /// The mixture of one `feature` of the values by weights of zero, which is NaN unless they are
-    /// all finite.
-    fn unweighted(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, feature: Dim) -> Var {
-        let values = self.attention.sequences.operands().values;
-        let zero = k.constant(DType::F32, 0);
-        let zeros = k.splat(zero, k.lanes_of(feature));
-        let sum = k.named_local("nothing", zeros);
-        k.for_each(self.keys.count, |k, key| {
-            let value = evaluator.at(k, values, &self.keys.index(key, self.head, feature));
-            let value = k.cast(value, DType::F32);
-            let so_far = k.read(sum);
-            let next = k.mul_add(value, zero, so_far);
-            k.assign(sum, next);
-        });
-        k.read(sum)
     }
 }
 
