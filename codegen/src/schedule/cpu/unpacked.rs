@@ -54,6 +54,10 @@ const STREAMED_COLUMNS: i64 = 256;
 /// The steps of the depth that are added to the results between loading and storing those.
 const UNROLLED_STEPS: i64 = 4;
 
+/// The positions of the operands.
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
 /// A batch of products of `[rows, depth]` by `[depth, columns]`.
 struct Product<'a> {
     body: &'a Graph,
@@ -68,9 +72,9 @@ struct Product<'a> {
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Scheduled> {
-    let right = node.operands[1];
+    let right = node.operands[RIGHT];
     let (batch, &[depth, columns]) = body.shape(right).split_last_chunk().expect("it is a matrix");
-    let left = body.shape(node.operands[0]);
+    let left = body.shape(node.operands[LEFT]);
     let probe = Probe::of(body, &[right], body.shape(right));
     let runs_along = |axis| probe.regularity(batch.len() + axis) == Regularity::Contiguous;
     let product = Product {
@@ -102,7 +106,7 @@ impl Product<'_> {
             .max(MIN_BLOCKS_PER_TASK);
         let grid = [self.batch, row_blocks.ceil_div(blocks_per_task), column_blocks];
 
-        let left = self.node.operands[0];
+        let left = self.node.operands[LEFT];
         let staged = (!has_whole_rows(self.body, left))
             .then(|| Rows::new(k, self.body, left, BLOCK_ROWS.into()));
         let panels = Panels::new(k, self.depth, self.columns.min(BLOCK_COLUMNS));
@@ -135,7 +139,7 @@ impl Product<'_> {
     ) {
         panels.clear_padding(k);
         let mut copy = |k: &mut KernelBuilder, step: Dim, column: Dim| {
-            let element = self.right(k, evaluator, item, step, column);
+            let element = self.element(k, evaluator, RIGHT, [item, step, column]);
             panels.store(k, step, column - columns.start, element);
         };
         let steps = LoopRange::whole(self.depth);
@@ -161,7 +165,7 @@ impl Product<'_> {
         staged: Option<Rows>,
         offsets: Buffer,
     ) -> Buffer {
-        let left = self.node.operands[0];
+        let left = self.node.operands[LEFT];
         if let Some(staged) = staged {
             let [start, end] = [rows.start, rows.end].map(|row| item * self.rows + row);
             let rows = LoopRange { start, end, extent: self.batch * self.rows };
@@ -208,8 +212,8 @@ impl Product<'_> {
         let sum = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
         columns.for_each(k, |k, column| {
             let result = sum.reduce_axis(k, self.depth, self.widths.fold, &mut |k, step| {
-                let factor = self.left(k, evaluator, item, row, step);
-                let element = self.right(k, evaluator, item, step, column);
+                let factor = self.element(k, evaluator, LEFT, [item, row, step]);
+                let element = self.element(k, evaluator, RIGHT, [item, step, column]);
                 k.mul(factor, element)
             });
             k.store(results, column - columns.start, result);
@@ -231,8 +235,8 @@ impl Product<'_> {
             columns.for_vectors(k, lanes, |k, column| {
                 let mut sum = k.load(results, column - columns.start);
                 for step in (0..count).map(|step| first + step) {
-                    let factor = self.left(k, evaluator, item, row, step);
-                    let element = self.right(k, evaluator, item, step, column);
+                    let factor = self.element(k, evaluator, LEFT, [item, row, step]);
+                    let element = self.element(k, evaluator, RIGHT, [item, step, column]);
                     sum = k.mul_add(factor, element, sum);
                 }
                 k.store(results, column - columns.start, sum);
@@ -264,28 +268,17 @@ impl Product<'_> {
         routines::epilogue(k, evaluator, area, stride.into(), self.widths);
     }
 
-    fn left(
+    /// An element of one of the matrices of the left or the right operand.
+    fn element(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
-        item: Dim,
-        row: Dim,
-        step: Dim,
+        side: usize,
+        position: [Dim; 3],
     ) -> Var {
-        let index = self.index_in(k, self.node.operands[0], [item, row, step]);
-        evaluator.at(k, self.node.operands[0], &index)
-    }
-
-    fn right(
-        &self,
-        k: &mut KernelBuilder,
-        evaluator: &mut Evaluator,
-        item: Dim,
-        step: Dim,
-        column: Dim,
-    ) -> Var {
-        let index = self.index_in(k, self.node.operands[1], [item, step, column]);
-        evaluator.at(k, self.node.operands[1], &index)
+        let operand = self.node.operands[side];
+        let index = self.index_in(k, operand, position);
+        evaluator.at(k, operand, &index)
     }
 
     /// The index in an operand of an element of one of its matrices.
@@ -295,7 +288,7 @@ impl Product<'_> {
         operand: Value,
         [item, row, column]: [Dim; 3],
     ) -> Vec<Dim> {
-        let batch_rank = self.body.ty(self.node.operands[1]).rank() - 2;
+        let batch_rank = self.body.ty(self.node.operands[RIGHT]).rank() - 2;
         let shape = self.body.shape(operand);
         let (batch, rows) = shape[..shape.len() - 1].split_at(batch_rank);
         [k.unravel(item, batch), k.unravel(row, rows), vec![column]].concat()
