@@ -36,7 +36,7 @@ pub(super) fn choose(plan: &RegionPlan, node: &Node, index: usize) -> Option<Reu
     let free = candidates(body).into_iter().filter(|reuse| {
         let held = plan.buffer_of(node.operands[reuse.operand]);
         let buffer = &plan.buffers[held];
-        // Only states and loop-carried inputs have their slots by now, and only a slot can grow.
+        // Only the inputs that the region owns have their slots by now, and only a slot can grow.
         let is_own =
             matches!(buffer.home, Home::Slot(_)) || (buffer.home == Home::Arena && !reuse.grows);
         // If the same buffer is also another operand, the kernel may read that one out of step.

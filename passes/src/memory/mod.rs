@@ -10,7 +10,7 @@
 //!    segment.
 //! 3. **Give a slot to each buffer that outlives its segment.** A *slot* is a separate allocation.
 //!    It can grow, and it is handed to a loop or out of a branch by a swap, with no copy. States
-//!    and outputs are in slots too.
+//!    and outputs are in slots too, and a branch that is the last to read a state takes its slot.
 //! 4. **Pack the other buffers into the arena**, where those that are never live together may
 //!    overlap.
 //!
@@ -179,18 +179,41 @@ impl Planner {
         }
 
         for (index, node) in graph.nodes().iter().enumerate().filter(|(_, node)| branches(node)) {
-            // A loop's body finds the carried values in the slots of the loop's results. All other
-            // inputs of a region are borrowed.
-            let carried = if matches!(node.op, Op::While(_)) { &node.results[..] } else { &[] };
-            let regions = node.op.regions().into_iter().map(|region| {
-                let owned = carried.iter().map(|&result| plan.home(result).clone());
-                let borrowed = (carried.len()..region.inputs().len()).map(Home::Borrowed);
-                self.region(region, owned.chain(borrowed).collect())
-            });
-            let regions = regions.collect();
+            let homes = self.homes_inside(graph, &plan, node, index);
+            let regions = node.op.regions().into_iter();
+            let regions = regions.map(|region| self.region(region, homes.clone())).collect();
             plan.regions.insert(index, regions);
         }
         plan
+    }
+
+    /// Where the regions of the control flow at `index` find their inputs.
+    ///
+    /// A loop's body owns the carried values, in the slots of the loop's results. A branch owns each
+    /// state or carried value that nothing else needs, and so can update it in place. All other
+    /// inputs are borrowed.
+    fn homes_inside(
+        &self,
+        graph: &Graph,
+        plan: &RegionPlan,
+        node: &Node,
+        index: usize,
+    ) -> Vec<Home> {
+        let is_given_up = |operand: Value| {
+            let held = plan.buffer_of(operand);
+            let readers = || node.operands.iter().filter(|&&other| plan.buffer_of(other) == held);
+            // The buffers of the inputs come first.
+            held < graph.inputs().len()
+                && matches!(plan.home(operand), Home::Slot(_))
+                && plan.buffers[held].dies == index
+                && readers().count() == 1
+        };
+        let home = |(position, &operand): (usize, &Value)| match node.op {
+            Op::While(_) if position < node.results.len() => plan.home(operand).clone(),
+            Op::If { .. } if self.reuse && is_given_up(operand) => plan.home(operand).clone(),
+            _ => Home::Borrowed(position),
+        };
+        node.operands[1..].iter().enumerate().map(home).collect()
     }
 
     /// Gives each value a buffer. Those that the region itself writes start out in the arena, and
