@@ -2,13 +2,15 @@
 
 mod support;
 
+use std::fmt::Display;
+
 use pdc_compiler::ir::{self, Interpreter, Program, text};
 use pdc_compiler::runtime::{Error, Session, Tensor};
 use pdc_compiler::{Backend, Options, Source};
 use support::{Arguments, Feed, assert_agrees, base, compile, difference, feed, parse, run};
 
 /// One layer of a decoder, whose cache is laid out as exporters have it.
-fn decoder(batch: usize, heads: usize) -> Program {
+fn decoder(batch: impl Display, heads: usize) -> Program {
     parse(&format!(
         r#"%x = input "x" : f32[{batch}, new, {heads}, 20]
            %past = input "past.0" : f32[{batch}, {heads}, old, 20]
@@ -133,6 +135,143 @@ fn a_cache_can_be_cut_back_and_reset() {
     }
     session.set_memory_limit(usize::MAX);
     assert_eq!(run(&mut session, &token).unwrap(), second);
+}
+
+#[test]
+fn a_cache_takes_its_batch_from_the_first_run() {
+    let program = tied(&decoder("batch", 3));
+    let tokens = |batch, new| feed(&program, &[("batch", batch), ("new", new)]);
+    let mut session = compile(&program, &base()).unwrap().session();
+    for batch in [2, 1, 5] {
+        let feeds = [4, 1, 1].map(|new| tokens(batch, new));
+        let mut pinned = compile(&decoder(batch, 3), &keeping()).unwrap().session();
+        session.reset();
+        for feed in &feeds {
+            let expected = run(&mut pinned, feed).unwrap();
+            assert_eq!(difference(&run(&mut session, feed).unwrap()[0], &expected[0], 1e-5), None);
+        }
+        let error = run(&mut session, &tokens(batch + 1, 1)).unwrap_err().to_string();
+        assert!(error.contains("reset it first"), "{error}");
+        assert_eq!(cache(&session).1, [6, batch, 3, 20]);
+        assert_copies_nothing(&mut session, &["past.0"], |_| tokens(batch, 1));
+    }
+}
+
+/// Checks that, over many runs, the states stay where they are and nothing else grows with them.
+fn assert_copies_nothing(session: &mut Session, states: &[&str], feed: impl Fn(usize) -> Feed) {
+    let find = |session: &Session| {
+        let bytes =
+            states.iter().map(|name| session.state(name).unwrap().as_bytes().as_ptr_range());
+        Vec::from_iter(bytes.map(|bytes| bytes.start.addr()..bytes.end.addr()))
+    };
+    let mut moves = 0;
+    let mut other_bytes = Vec::new();
+    for step in 0..100 {
+        let before = find(session);
+        let memory = session.profile(Arguments::new(&feed(step)).views()).unwrap().memory;
+        let after = find(session);
+        moves += before.iter().zip(&after).filter(|(old, new)| old.start != new.start).count();
+        let kept: usize = after.iter().map(|bytes| bytes.len()).sum();
+        other_bytes.push((memory.arena_bytes + memory.slot_bytes).saturating_sub(kept as u64));
+    }
+    assert!(moves <= 6 || base().backend == Backend::Cuda, "{moves}");
+    assert_eq!(other_bytes[10], other_bytes[99]);
+}
+
+#[test]
+fn each_sequence_is_written_at_its_own_length() {
+    // As in ONNX Runtime GenAI's models, the cache's width is left open.
+    let program = parse(
+        r#"%x = input "x" : f32[batch, 2, new, 4]
+           %starts = input "starts" : i64[batch]
+           %past = input "past.0" : f32[batch, 2, old, width]
+           require width == 4
+           %cache = reshape %past : f32[batch, 2, old, 4]
+           %present = fill_cache %cache, %x, %starts, added=new
+           %y = reduce %present, sum, axes=[2]
+           output "y", %y
+           output "present.0", %present"#,
+    );
+    let tied = tied(&program);
+    let tokens = |new, starts: [i64; 2]| {
+        let mut feed = feed(&tied, &[("batch", 2), ("new", new)]);
+        feed[1].1 = ir::Tensor::vector(&starts);
+        feed
+    };
+    // The second sequence's prompt has one token of padding.
+    let feeds = [tokens(3, [0, 0]), tokens(1, [3, 2]), tokens(1, [4, 3])];
+    let mut session = compile(&tied, &base()).unwrap().session();
+    let mut past = ir::Tensor::new::<f32>(&[2, 2, 0, 4], &[]).unwrap();
+    for feed in feeds {
+        let all = feed.iter().cloned().chain([("past.0".into(), past)]);
+        let mut expected = Interpreter::new(&program).run(all).unwrap();
+        past = expected.pop().unwrap();
+        assert_eq!(difference(&run(&mut session, &feed).unwrap()[0], &expected[0], 1e-5), None);
+    }
+    assert_eq!(cache(&session).1, [5, 2, 2, 4]);
+    let step = |step| tokens(1, [5, 4].map(|start| start + step as i64));
+    assert_copies_nothing(&mut session, &["past.0"], step);
+}
+
+#[test]
+fn a_merged_decoder_keeps_both_of_its_caches() {
+    let parameters = |side: &str| {
+        format!(
+            "%{side}x = parameter : f32[batch, 2, new, 4]
+             %{side}source = parameter : f32[batch, 2, length, 4]
+             %{side}own = parameter : f32[batch, 2, old, 4]
+             %{side}cross = parameter : f32[batch, 2, length, 4]"
+        )
+    };
+    let program = parse(&format!(
+        r#"%x = input "x" : f32[batch, 2, new, 4]
+           %source = input "source" : f32[batch, 2, length, 4]
+           %own = input "past.0" : f32[batch, 2, old, 4]
+           %cross = input "past.cross" : f32[batch, 2, length, 4]
+           %is_later = input "is_later" : bool[]
+           %y, %next, %kept = if %is_later, %x, %source, %own, %cross : f32[batch, 2, 1, 4], f32[batch, 2, all, 4], f32[some, 2, few, 4] {{
+             {}
+             %grown = concat %aown, %ax, axis=2
+             %own_sum = reduce %grown, sum, axes=[2]
+             %cross_sum = reduce %across, sum, axes=[2]
+             %both = add %own_sum, %cross_sum
+             %placeholder = constant [] : f32[0, 2, 1, 4]
+             yield %both, %grown, %placeholder
+           }} else {{
+             {}
+             %made = neg %bsource
+             %first = reduce %bx, sum, axes=[2]
+             yield %first, %bx, %made
+           }}
+           output "y", %y
+           output "present.0", %next
+           output "present.cross", %kept"#,
+        parameters("a"),
+        parameters("b"),
+    ));
+    let tied = tied(&program);
+    let tokens = |new, is_later: bool| {
+        let mut feed = feed(&tied, &[("batch", 3), ("new", new), ("length", 7)]);
+        feed[2].1 = ir::Tensor::scalar(ir::DType::Bool, is_later);
+        feed
+    };
+    let feeds = [tokens(4, false), tokens(1, true), tokens(2, true)];
+    assert_agrees("a merged decoder", &tied, &feeds);
+
+    let mut session = compile(&tied, &base()).unwrap().session();
+    let mut caches = feed(&program, &[("batch", 3), ("new", 0), ("old", 0), ("length", 7)]);
+    caches.retain(|(name, _)| name.starts_with("past"));
+    for (step, feed) in feeds.iter().enumerate() {
+        let expected = Interpreter::new(&program).run([&feed[..], &caches].concat()).unwrap();
+        assert_eq!(difference(&run(&mut session, feed).unwrap()[0], &expected[0], 1e-5), None);
+        caches[0].1 = expected[1].clone();
+        if step == 0 {
+            caches[1].1 = expected[2].clone();
+        }
+    }
+    assert_eq!(cache(&session).1, [7, 3, 2, 4]);
+    assert_eq!(session.state("past.cross").unwrap().shape(), [3, 2, 7, 4]);
+    assert_copies_nothing(&mut session, &["past.0", "past.cross"], |_| tokens(1, true));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Finds the outputs and inputs that ties name, and checks that they suit each other.
 
-use pdc_ir::{Dim, Program, Type};
+use pdc_ir::Program;
 
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ pub(super) struct Pair {
     pub input: usize,
 }
 
-fn refusal(output: &str, input: &str, cause: impl Into<String>) -> Error {
+pub(super) fn refusal(output: &str, input: &str, cause: impl Into<String>) -> Error {
     Error::Tie { output: output.into(), input: input.into(), cause: cause.into() }
 }
 
@@ -60,7 +60,7 @@ pub(super) fn resolve(program: &Program, ties: &[Tie]) -> Result<Vec<Pair>> {
         }
     }
     for pair in &pairs {
-        if let Some(cause) = misfit(program, &pairs, pair) {
+        if let Some(cause) = misfit(program, pair) {
             return Err(refusal(&outputs[pair.output], inputs[pair.input], cause));
         }
     }
@@ -68,33 +68,13 @@ pub(super) fn resolve(program: &Program, ties: &[Tie]) -> Result<Vec<Pair>> {
 }
 
 /// Why a pair cannot be a state, if it cannot.
-fn misfit(program: &Program, pairs: &[Pair], pair: &Pair) -> Option<String> {
+fn misfit(program: &Program, pair: &Pair) -> Option<String> {
     let graph = program.graph();
     let ty = graph.ty(graph.inputs()[pair.input]);
     let next = graph.ty(graph.outputs()[pair.output]);
-    let sizes = || ty.shape.iter().zip(&next.shape);
+    let mut sizes = ty.shape.iter().zip(&next.shape);
     let differs =
-        sizes().any(|(now, &next)| now.as_size().is_some() && now.equals(next) == Some(false));
-    if differs || (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
-        return Some(format!("the output is {next}, but the input {ty}"));
-    }
-    if program.inputs()[pair.input].default.is_some() {
-        return None;
-    }
-    // A size such as the batch would be 0 for ever, or differ from the caller's.
-    let is_fed = |position: &usize| pairs.iter().all(|pair| pair.input != *position);
-    let fed: Vec<&Type> =
-        (0..program.inputs().len()).filter(is_fed).map(|at| graph.ty(graph.inputs()[at])).collect();
-    let (size, _) = sizes().find(|&(now, next)| {
-        now.as_size().is_none()
-            && (only_follows(*now, *next) || fed.iter().any(|ty| ty.shape.contains(now)))
-    })?;
-    Some(format!("its first value needs a size for {size}, so pin that dim"))
-}
-
-/// Whether `next` is the size `now`, perhaps broadcast with others, and so would never leave 0.
-fn only_follows(now: Dim, next: Dim) -> bool {
-    const LARGE: i64 = 1 << 20;
-    let when_empty = next.evaluate(&|symbol| Some(i64::from(now != symbol.into())));
-    when_empty == Some(0) && next.evaluate(&|_| Some(LARGE)) == Some(LARGE)
+        sizes.any(|(now, &next)| now.as_size().is_some() && now.equals(next) == Some(false));
+    let is_other_kind = (ty.dtype, ty.rank()) != (next.dtype, next.rank());
+    (differs || is_other_kind).then(|| format!("the output is {next}, but the input {ty}"))
 }
