@@ -41,6 +41,9 @@ pub enum Error {
         /// Why not.
         cause: String,
     },
+    /// The graphs are not those of a language model that can be run.
+    #[error("cannot generate with this model: {0}")]
+    Decoder(String),
     /// The model can never run, or passes a limit.
     #[error(transparent)]
     Model(pdc_ir::Error),

@@ -34,6 +34,7 @@ pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};
 pub use processor::Processor;
 pub use rewrite::compare_offsets::compare_offsets;
+pub use rewrite::decoder::{Decoder, DecoderGraphs, decoder};
 pub use rewrite::narrow::{NarrowedWeight, WeightFormat, narrow_weights};
 pub use rewrite::split::split;
 pub use rewrite::tie::{Tie, tie_states};
