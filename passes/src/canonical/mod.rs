@@ -9,6 +9,7 @@ pub(crate) mod dce;
 pub(crate) mod fold_batch_norm;
 pub(crate) mod fold_constants;
 pub(crate) mod fold_shapes;
+pub(crate) mod hoist_slices;
 pub(crate) mod infer_shapes;
 pub(crate) mod recognise;
 pub(crate) mod simplify;

@@ -2,17 +2,15 @@
 
 use super::Pass;
 use crate::canonical::{
-    assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, infer_shapes, recognise,
-    simplify, sink, specialise, straight_through, widen_halves,
+    assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, hoist_slices,
+    infer_shapes, recognise, simplify, sink, specialise, straight_through, widen_halves,
 };
 use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{
     keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early, share_tables,
     winograd,
 };
-use crate::lower::gpu::{
-    fold_positions, hoist_slices, lay_out_weights, merge_products, split_reductions,
-};
+use crate::lower::gpu::{fold_positions, lay_out_weights, merge_products, split_reductions};
 use crate::lower::{decompose, widen_weights};
 use crate::processor::Processor;
 
@@ -168,11 +166,9 @@ pub(super) const MERGE_PRODUCTS: Pass = Pass {
 };
 pub(super) const HOIST_SLICES: Pass = Pass {
     name: "hoist-slices",
-    summary: "computes only the rows that a later slice takes, for a GPU",
+    summary: "computes only the rows that a later slice takes",
     optional: true,
-    transform: |graph, context| {
-        context.on_gpu(graph, |graph| hoist_slices::run(graph, context.processor))
-    },
+    transform: |graph, context| hoist_slices::run(graph, context.processor),
 };
 pub(super) const LAY_OUT_WEIGHTS: Pass = Pass {
     name: "lay-out-weights",

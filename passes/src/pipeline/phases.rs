@@ -27,8 +27,8 @@ const CANONICALISE: Phase = &[
     &[WIDEN_HALVES, DCE, KEEP_HALVES],
     &[SIMPLIFY, FOLD_CONSTANTS],
     CLEAN_UP,
-    // It needs folded weights with one user, and products that have not been lowered yet.
-    &[FOLD_BATCH_NORM],
+    // These need to know each value's users, and products that have not been lowered yet.
+    &[HOIST_SLICES, FOLD_BATCH_NORM],
 ];
 
 /// Hands products and convolutions to a CPU's tile kernels. Each lowering takes only those that
@@ -56,7 +56,7 @@ const DECOMPOSITION: Phase = &[
 
 /// Gives a GPU fewer launches, and each enough parallel work. It follows decomposition, which makes
 /// new reductions, and the last folding of constants, which would undo the weights' layout.
-const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, HOIST_SLICES, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
+const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
 
 /// Puts every computing op in a kernel, and the kernels in the order in which they will run.
 const FORM_KERNELS: Phase = &[

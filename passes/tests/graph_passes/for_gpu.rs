@@ -125,37 +125,6 @@ fn siblings_merge_unless_one_has_an_epilogue_or_needs_a_buffer() {
 }
 
 #[test]
-fn slices_move_up_while_rows_are_independent_and_unused() {
-    let start = r#"%x = input "x" : f32[n, 3, 4]; %w = input "w" : f32[4, 4]; %a = tanh %x"#;
-    let cases = [
-        ("%b = matmul %a, %w", "slice tanh matmul"),
-        (
-            "%s = reduce %a, sum, axes=[2]; %t = broadcast %s : f32[n, 3, 4]; %b = sub %a, %t",
-            "slice tanh reduce broadcast sub",
-        ),
-        (
-            "%h = reshape %a : f32[n, 3, 2, 2]; %k = reshape %x : f32[n, 3, 2, 2]
-            %m = attention %h, %k, %k, scale=0.5; %b = reshape %m : f32[n, 3, 4]",
-            "slice tanh reshape reshape attention reshape",
-        ),
-        ("%b = scan %a, sum, axis=1", "tanh scan slice"),
-        ("output \"a\", %a; %b = matmul %a, %w", "tanh slice matmul"),
-        (
-            "%c = reshape %a : f32[3, n, 4]; %b = transpose %c, [1, 0, 2]",
-            "tanh reshape slice transpose",
-        ),
-    ];
-    for (statements, expected) in cases {
-        let last = "%y = slice %b, start=[0, 2, 0] : f32[n, 1, 4]";
-        let result = after("hoist-slices", &format!("{start}; {statements}; {last}"));
-        assert_eq!(ops(result.graph()), expected);
-    }
-    // Only the run can tell that this slice is in range.
-    let unchecked = format!("{start}; %y = slice %a, start=[1, 0, 0] : f32[1, 3, 4]");
-    assert!(ops(after("hoist-slices", &unchecked).graph()).starts_with("tanh"));
-}
-
-#[test]
 fn comparisons_of_positions_need_no_gathers_or_scans() {
     let start = r#"%x = input "x" : f32[m, n]; %i = iota axis=0 : i64[m, n]
         %j = iota axis=1 : i64[m, n]; %one = constant [1] : i64[1, 1]

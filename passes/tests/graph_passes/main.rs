@@ -5,6 +5,7 @@ mod boundaries;
 mod folding;
 mod for_gpu;
 mod harness;
+mod hoist_slices;
 mod infer_shapes;
 mod lowering;
 mod order_kernels;

@@ -2,7 +2,6 @@
 //! keep the device busy.
 
 pub(crate) mod fold_positions;
-pub(crate) mod hoist_slices;
 pub(crate) mod lay_out_weights;
 pub(crate) mod merge_products;
 pub(crate) mod split_reductions;

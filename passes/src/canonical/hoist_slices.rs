@@ -8,12 +8,12 @@
 //! So a decoder that gives the logits of its last token takes only that token through its last
 //! attention and feed-forward block.
 
-use pdc_ir::{Builder, Dim, Graph, Node, Op, OpClass, Result, Span, Value};
+use pdc_ir::{Builder, Dim, Granularity, Graph, Node, Op, OpClass, Result, Span, Value};
 
 use crate::Processor;
 use crate::canonical::dce;
 use crate::canonical::simplify::may_fail;
-use crate::rebuild::rebuild;
+use crate::rebuild::{any_op, rebuild};
 
 /// Some positions of one axis, and all of the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +31,9 @@ enum Need {
 }
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
+    if !any_op(graph, &|op| matches!(op, Op::Slice(_))) {
+        return Ok(graph.clone());
+    }
     let needs = needs(graph, processor);
     // Each value is still copied whole. Where its part has been computed here, that is dead code.
     let mut parts: Vec<Option<Value>> = vec![None; graph.value_count()];
@@ -40,13 +43,13 @@ pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
             return Ok(parts[node.operands[0].index()]);
         }
         let Need::Only(cut) = needs[node.results[0].index()] else { return Ok(None) };
-        let Some(axes) = operand_axes(graph, node, cut, processor) else { return Ok(None) };
+        let Some(axes) = operand_axes(graph, node, cut.axis) else { return Ok(None) };
         let b = &mut rewriter.builder;
         let mut pieces = Vec::new();
         for ((old, &whole), axis) in node.operands.iter().zip(operands).zip(axes) {
             pieces.push(match (parts[old.index()], axis) {
                 (Some(part), _) => part,
-                (None, Some(axis)) => b.slice(whole, axis, cut.span)?,
+                (None, Some(axis)) => take(b, whole, Cut { axis, ..cut })?,
                 (None, None) => whole,
             });
         }
@@ -61,9 +64,14 @@ fn needs(graph: &Graph, processor: Processor) -> Vec<Need> {
     graph.outputs().iter().for_each(|output| needs[output.index()] = Need::All);
     for node in graph.nodes().iter().rev() {
         let cuts = match (&node.op, node.results.first().map(|result| needs[result.index()])) {
-            (Op::Slice(spans), _) => vec![only_cut(spans, graph.shape(node.operands[0]))],
+            (Op::Slice(spans), _) => {
+                // A slice that ends up after a product parts it from its epilogue. On a CPU that
+                // would cost more than a crop saves.
+                let pays = |cut: &Cut| processor.is_gpu() || cut.span.size == Dim::ONE;
+                vec![only_cut(spans, graph.shape(node.operands[0])).filter(pays)]
+            }
             (_, Some(Need::Only(cut))) => {
-                let axes = operand_axes(graph, node, cut, processor).into_iter().flatten();
+                let axes = operand_axes(graph, node, cut.axis).into_iter().flatten();
                 axes.map(|axis| Some(Cut { axis: axis?, ..cut })).collect()
             }
             _ => Vec::new(),
@@ -94,12 +102,7 @@ fn only_cut(spans: &[Span], shape: &[Dim]) -> Option<Cut> {
 
 /// If each position of the result along the cut axis depends only on the same position of the
 /// operands, the axis that holds it in each. An operand without one is needed whole.
-fn operand_axes(
-    graph: &Graph,
-    node: &Node,
-    Cut { axis, span }: Cut,
-    processor: Processor,
-) -> Option<Vec<Option<usize>>> {
+fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<usize>>> {
     let first = graph.ty(*node.operands.first()?);
     let result = graph.shape(node.results[0]);
     let axes = match &node.op {
@@ -117,12 +120,22 @@ fn operand_axes(
             };
             vec![Some((0..first.rank()).find(is_same)?)]
         }
-        Op::Reduce { axes, .. } if !axes.contains(&axis) => vec![Some(axis)],
+        Op::Reduce { axes, .. } | Op::LayerNorm { axes, .. } if !axes.contains(&axis) => {
+            vec![Some(axis)]
+        }
+        Op::Softmax { axis: own } | Op::LogSoftmax { axis: own } if *own != axis => {
+            vec![Some(axis)]
+        }
+        Op::Gelu { .. } | Op::StopGradient => vec![Some(axis)],
+        Op::MayQuantize { .. } if axis + 1 < result.len() => vec![Some(axis)],
+        Op::Quantize(form) | Op::Dequantize(form) => match form.granularity {
+            Granularity::Tensor => vec![Some(axis), None, None],
+            Granularity::Axis(own) if own != axis => vec![Some(axis), None, None],
+            Granularity::Axis(_) => vec![Some(axis), Some(0), Some(0)],
+            Granularity::Blocks { axis: own, .. } if own != axis => vec![Some(axis); 3],
+            Granularity::Blocks { .. } => return None,
+        },
         Op::MatMul if axis + 1 < result.len() => {
-            // Decomposition is over, so a product must not become too small for its schedule.
-            let mut part = graph.ty(node.results[0]).clone();
-            part.shape[axis] = span.size;
-            processor.schedules(&node.op, &part).then_some(())?;
             let is_batch = axis + 2 < graph.ty(node.operands[1]).rank();
             vec![Some(axis), is_batch.then_some(axis)]
         }
@@ -130,6 +143,22 @@ fn operand_axes(
         _ => return None,
     };
     Some(axes)
+}
+
+/// A part of a value that is also needed whole. Lowering looks for some ops right before a product,
+/// so the slice goes ahead of those.
+fn take(b: &mut Builder, whole: Value, cut: Cut) -> Result<Value> {
+    let is_lowered_with_reader = |node: &&Node| {
+        matches!(node.op, Op::Broadcast(_) | Op::MayQuantize { .. } | Op::Dequantize(_))
+    };
+    let producer = b.graph().producer(whole).filter(is_lowered_with_reader).cloned();
+    let axes = producer.as_ref().and_then(|node| operand_axes(b.graph(), node, cut.axis));
+    let Some((node, axes)) = producer.zip(axes) else { return b.slice(whole, cut.axis, cut.span) };
+    let mut pieces = Vec::new();
+    for (&operand, axis) in node.operands.iter().zip(axes) {
+        pieces.push(axis.map_or(Ok(operand), |axis| take(b, operand, Cut { axis, ..cut }))?);
+    }
+    apply_to_part(b, &node.op, cut, &pieces)
 }
 
 fn apply_to_part(b: &mut Builder, op: &Op, cut: Cut, operands: &[Value]) -> Result<Value> {
