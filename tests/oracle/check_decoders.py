@@ -71,9 +71,8 @@ def difference(pdc: Path, folder: Path, references: list[dict[str, list[int]]]) 
     command = [str(pdc), "generate", str(folder), "--tokens", str(NEW_TOKENS)]
     for reference in references:
         command += ["--ids", ",".join(map(str, reference["prompt"]))]
-    result = subprocess.run(
-        [*command, "--ignore-end", "--greedy", "--json"], capture_output=True, text=True
-    )
+    command += ["--ignore-end", "--greedy", "--json"]
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode:
         return result.stderr.strip()
     for reference, added in zip(references, json.loads(result.stdout)["ids"], strict=True):
