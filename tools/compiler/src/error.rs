@@ -160,6 +160,21 @@ impl From<pdc_codegen::Error> for Error {
     }
 }
 
+#[cfg(feature = "generate")]
+impl From<pdc_generate::Error> for Error {
+    fn from(error: pdc_generate::Error) -> Error {
+        use pdc_generate::Error::{File, Metadata, NotLanguageModel, Option, Read, Runtime};
+        match error {
+            Runtime(error) => error.into(),
+            Read { .. } => Error::new(ErrorKind::File, error),
+            File { .. } => Error { names_file: true, ..Error::new(ErrorKind::Model, error) },
+            Metadata | NotLanguageModel => Error::new(ErrorKind::Model, error),
+            Option(_) => Error::new(ErrorKind::Usage, error),
+            _ => Error::new(ErrorKind::Data, error),
+        }
+    }
+}
+
 impl From<pdc_runtime::Error> for Error {
     fn from(error: pdc_runtime::Error) -> Error {
         use pdc_runtime::Error::*;

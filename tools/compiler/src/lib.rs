@@ -8,6 +8,7 @@ pub mod check;
 mod compiled;
 mod dump;
 mod error;
+mod folder;
 mod options;
 #[cfg(feature = "page")]
 mod page;

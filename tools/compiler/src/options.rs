@@ -55,6 +55,8 @@ pub struct Options {
     pub ties: Vec<Tie>,
     /// The input that masks an encoder's padding, which is then not computed, and comes out as zero.
     pub unpad: Option<String>,
+    /// Which [form](Self::with_precision) to take, of a language model whose folder has several.
+    pub precision: Option<String>,
 }
 
 impl Options {
@@ -84,6 +86,14 @@ impl Options {
     #[must_use]
     pub fn with_unpadding(mut self, mask: impl Into<String>) -> Options {
         self.unpad = Some(mask.into());
+        self
+    }
+
+    /// Chooses among the ONNX files in a language model's folder, by a suffix such as `q4`, `fp32`
+    /// for none, or a file's whole name without `.onnx`. The default is the most accurate.
+    #[must_use]
+    pub fn with_precision(mut self, name: impl Into<String>) -> Options {
+        self.precision = Some(name.into());
         self
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use pdc_files::Foreign;
 use pdc_format::MAGIC;
@@ -12,7 +13,7 @@ use pdc_ir::custom::{Failure, Operator};
 use pdc_ir::{Graph, Node, Program, text};
 use pdc_passes::{NarrowedWeight, compare_offsets, narrow_weights, tie_states, unpad};
 
-use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, pipeline};
+use crate::{Compiled, Dump, Error, ErrorKind, Options, Result, folder, pipeline};
 
 /// The kinds of file that hold a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub enum ModelFormat {
     Text,
     /// A compiled model, `.pdc`, which [`Model::load`](pdc_runtime::Model::load) takes.
     Artifact,
+    /// The folder of a language model, with its ONNX files, its settings and its tokenizer.
+    Folder,
 }
 
 impl ModelFormat {
@@ -35,6 +38,9 @@ impl ModelFormat {
     /// A file of another known kind, such as PyTorch's, is an error that says what to do with it.
     pub fn of(path: impl AsRef<Path>) -> Result<ModelFormat> {
         let path = path.as_ref();
+        if path.is_dir() && folder::is_language_model(path) {
+            return Ok(ModelFormat::Folder);
+        }
         let is_paddle = paddle::is_model(path);
         if is_paddle && !path.is_file() {
             return Ok(ModelFormat::Paddle);
@@ -60,7 +66,8 @@ fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
-type Importer = fn(&Path, &pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>;
+pub(crate) type Importer =
+    fn(&Path, &pdc_frontends::Options) -> Result<Program, pdc_frontends::Error>;
 
 /// A program, with the options to compile it by.
 #[derive(Clone, Debug)]
@@ -71,11 +78,14 @@ pub struct Source {
     pub(crate) options: Options,
     /// Where it came from, for errors.
     pub(crate) file: Option<PathBuf>,
+    /// What the artifact is to hold besides the model.
+    pub(crate) metadata: Option<Arc<[u8]>>,
+    pub(crate) notes: Vec<String>,
 }
 
 impl Source {
-    /// Imports an `.onnx` or `.pdir` file, or a Paddle model. Its files are read into memory, so
-    /// what happens to them afterwards does not matter.
+    /// Imports an `.onnx` or `.pdir` file, a Paddle model, or the folder of a language model. Its
+    /// files are read into memory, so what happens to them afterwards does not matter.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Source> {
         Source::load_with(path.as_ref(), options, onnx::load, paddle::load)
     }
@@ -101,6 +111,16 @@ impl Source {
         paddle: Importer,
     ) -> Result<Source> {
         let import = || match ModelFormat::of(path)? {
+            #[cfg(feature = "generate")]
+            ModelFormat::Folder => folder::import(path, options, onnx),
+            #[cfg(not(feature = "generate"))]
+            ModelFormat::Folder => {
+                let cause = "a language model's folder needs pdc-compiler's feature `generate`";
+                Err(Error::new(ErrorKind::Model, cause))
+            }
+            _ if options.precision.is_some() => {
+                Err(Error::new(ErrorKind::Usage, "--precision needs a language model's folder"))
+            }
             ModelFormat::Onnx => Source::imported(options, |pins| onnx(path, pins)),
             ModelFormat::Paddle => Source::imported(options, |pins| paddle(path, pins)),
             ModelFormat::Text => Source::new(text::load(path).map_err(Error::in_text)?, options),
@@ -171,7 +191,13 @@ impl Source {
         if let Some(format) = options.weights {
             (program, narrowed) = narrow_weights(&program, format)?;
         }
-        Ok(Source { program, narrowed, options: options.clone(), file: None })
+        let options = options.clone();
+        Ok(Source { program, narrowed, options, file: None, metadata: None, notes: Vec::new() })
+    }
+
+    /// What a user should be told of the import, such as which of a folder's models it took.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// The size and the error of each weight that [`Options::weights`] applies to.
@@ -211,7 +237,9 @@ impl Source {
             advance();
             ControlFlow::Continue(())
         });
-        self.located(compiled)
+        let mut compiled = self.located(compiled)?;
+        compiled.0.metadata = self.metadata.as_deref().map(Vec::from);
+        Ok(compiled)
     }
 
     /// Compiles as far as the last run of the [stage](crate::Stage::all) with this name.
