@@ -1,4 +1,4 @@
-"""Writes distilgpt2 as `model.onnx`, with its cache as inputs and outputs, and its `tokenizer.json`.
+"""Writes distilgpt2 as `model.onnx`, with an explicit cache, and its settings and tokenizer.
 
 Needs `pip install torch transformers onnxscript`.
 """
@@ -35,7 +35,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    hf_hub_download(REPOSITORY, "tokenizer.json", local_dir=folder)
+    for name in ("config.json", "tokenizer.json"):
+        hf_hub_download(REPOSITORY, name, local_dir=folder)
 
     decoder = Decoder().eval()
     config = decoder.model.config

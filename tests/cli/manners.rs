@@ -1,24 +1,15 @@
 //! Colour, progress and completions.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::fd::FromRawFd;
 use std::process::Command;
-use std::ptr::{null, null_mut};
 
 use pdc_compiler::{Options, Source};
 
-use crate::support::{Folder, assert_has};
+use crate::support::{Folder, assert_has, terminal};
 
 /// What a command writes to standard error if that is a terminal.
 fn on_terminal(mut command: Command, no_color: &str) -> String {
-    let mut screen = 0;
-    let mut device = 0;
-    // SAFETY: the call fills in two new descriptors, and each then has one owner.
-    let [mut screen, device] = unsafe {
-        assert_eq!(libc::openpty(&mut screen, &mut device, null_mut(), null(), null()), 0);
-        [File::from_raw_fd(screen), File::from_raw_fd(device)]
-    };
+    let [mut screen, device] = terminal();
     command.env_clear().env("TERM", "xterm").env("NO_COLOR", no_color);
     command.stderr(device).output().unwrap();
     drop(command);

@@ -107,3 +107,18 @@ pub fn assert_has(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
+
+/// The two sides of a new terminal: the user's, and the program's.
+#[cfg(unix)]
+pub fn terminal() -> [fs::File; 2] {
+    use std::os::fd::FromRawFd;
+    use std::ptr::{null, null_mut};
+
+    let mut screen = 0;
+    let mut device = 0;
+    // SAFETY: the call fills in two new descriptors, and each then has one owner.
+    unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut device, null_mut(), null(), null()), 0);
+        [screen, device].map(|descriptor| fs::File::from_raw_fd(descriptor))
+    }
+}

@@ -5,6 +5,7 @@
 use prost::encoding::{bytes, float, int64};
 
 const FLOAT: i64 = 1;
+pub const INT64: i64 = 7;
 
 #[derive(Default)]
 pub struct Message(Vec<u8>);
@@ -49,9 +50,14 @@ pub fn vector(name: &str, elements: &[f32]) -> Vec<u8> {
 
 /// A `ValueInfoProto` for an `f32` tensor, each of whose sizes is a number or a name.
 pub fn declaration(name: &str, sizes: &[&str]) -> Message {
+    typed(name, FLOAT, sizes)
+}
+
+/// The same for another type of element.
+pub fn typed(name: &str, element: i64, sizes: &[&str]) -> Message {
     let dim = |size: &str| size.parse().map_or(message().bytes(2, size), |n| message().int(1, n));
     let shape = sizes.iter().fold(message(), |shape, size| shape.bytes(1, dim(size)));
-    let ty = message().bytes(1, message().int(1, FLOAT).bytes(2, shape));
+    let ty = message().bytes(1, message().int(1, element).bytes(2, shape));
     message().bytes(1, name).bytes(2, ty)
 }
 
@@ -77,7 +83,11 @@ pub fn graph(inputs: &[&str], nodes: &[Node]) -> Message {
 
 /// The model that holds a graph, at opset 19.
 pub fn with_header(graph: Message) -> Vec<u8> {
-    message().int(1, 9).bytes(7, graph).bytes(8, message().int(2, 19)).0
+    at_opset(graph, 19)
+}
+
+pub fn at_opset(graph: Message, opset: i64) -> Vec<u8> {
+    message().int(1, 9).bytes(7, graph).bytes(8, message().int(2, opset)).0
 }
 
 /// A model from vectors to the output of its last node.

@@ -115,12 +115,11 @@ impl Arguments {
         if let Some(path) = &self.trace {
             trace(&mut session, &feed, grows)?.save(path)?;
         }
-        times.sort_unstable();
-        let runs = times.len();
+        let median = median(&mut times);
         Ok(Timings {
-            median_ms: milliseconds((times[(runs - 1) / 2] + times[runs / 2]) / 2),
+            median_ms: milliseconds(median),
             min_ms: milliseconds(times[0]),
-            runs,
+            runs: times.len(),
             threads: model.threads(),
             profile: self
                 .profile
@@ -146,7 +145,13 @@ fn repeat<T>(count: usize, time: Duration, mut run: impl FnMut() -> Result<T>) -
     Ok(results)
 }
 
-fn milliseconds(time: Duration) -> f64 {
+/// Sorts the times, of which there must be some.
+pub fn median(times: &mut [Duration]) -> Duration {
+    times.sort_unstable();
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 

@@ -14,7 +14,7 @@ use crate::{console, progress};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An ONNX, Paddle or .pdir model
+    /// An ONNX, Paddle or .pdir model, or a language model's folder
     model: PathBuf,
     /// The artifact to write. A failed compile leaves an existing one as it is
     #[arg(short, long, value_name = "OUT.pdc")]

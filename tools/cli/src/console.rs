@@ -9,11 +9,17 @@ use serde::Serialize;
 
 /// Prints whole lines. A reader that has gone, such as `head`, is no error.
 pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", text.to_string().trim_end_matches('\n')) {
+    stream(&format!("{}\n", text.to_string().trim_end_matches('\n'))).map(drop)
+}
+
+/// Prints a piece of text at once, and says whether there is still a reader.
+pub fn stream(text: &str) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::new(ErrorKind::File, format!("cannot write to standard output: {cause}")))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::{self, Component, Path, PathBuf};
 
 use pdc_driver::{Error, ModelFormat, Result};
 use pdc_files::draft::{Draft, behind_links, folder_of};
+use pdc_files::has_extension;
 use pdc_frontends::{onnx, paddle};
 use pdc_ir::{Op, Program, text};
 use pdc_train::Checkpoints;
@@ -121,6 +122,11 @@ fn files_of(model: &Path) -> Result<Vec<PathBuf>> {
         ModelFormat::Onnx => onnx::files_of(model).ok(),
         ModelFormat::Paddle => paddle::files_of(model).ok(),
         ModelFormat::Text => text::files_of(model).ok(),
+        ModelFormat::Folder => {
+            let folders = [model.into(), model.join("onnx")];
+            let entries = folders.iter().flat_map(|it| it.read_dir()).flatten().flatten();
+            Some(entries.map(|it| it.path()).filter(|it| !has_extension(it, "pdc")).collect())
+        }
         _ => None,
     };
     // If the model cannot be read, loading it will say why, before anything is written.

@@ -2,6 +2,7 @@
 
 pub const COMPILE: &str = "Examples:
   pdc compile model.onnx -o model.pdc
+  pdc compile SmolLM2-135M-Instruct -o model.pdc
   pdc compile paddle/inference.json -o model.pdc
   pdc compile model.onnx -o model.pdc --dim batch=1 --cpu all
   pdc compile model.onnx -o model.o --emit object --target aarch64-apple-ios
@@ -10,6 +11,12 @@ pub const COMPILE: &str = "Examples:
 pub const RUN: &str = "Examples:
   pdc run model.pdc --inputs in.npz --output out.npz
   pdc run model.onnx --input images=cat.npy --keep /layer1/Relu";
+
+pub const GENERATE: &str = "Examples:
+  pdc generate SmolLM2-135M-Instruct
+  pdc generate SmolLM2-135M-Instruct --precision q4 --chat Hello --greedy
+  pdc generate model.pdc --prompt Once --tokens 200 --temperature 0.8 --top-p 0.9
+  pdc generate model.pdc --ids 1,2,3 --ids 4,5 --tokens 32 --ignore-end --json";
 
 pub const BENCH: &str = "Examples:
   pdc bench model.pdc --inputs in.npz --seconds 5 --json

@@ -9,8 +9,8 @@ use pdc_driver::{Backend, Error, ErrorKind, ModelFormat, Options, Result, Source
 use pdc_format::ComputeCapability;
 use pdc_runtime::{Model, Session};
 
-use crate::progress;
 use crate::rewriting::{Rewriting, report_weights};
+use crate::{console, progress};
 
 pub fn usage(cause: impl Display) -> Error {
     Error::new(ErrorKind::Usage, cause)
@@ -50,6 +50,9 @@ pub struct Compiling {
     /// Pin a symbolic dim to one size
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
+    /// Which form of a language model to take from its folder, such as q4 [default: the most accurate]
+    #[arg(long, value_name = "NAME")]
+    pub precision: Option<String>,
     /// Leave out a pass that only optimises
     #[arg(long = "disable-pass", value_name = "NAME", value_parser = stage_names(|it| it.optional))]
     pub disabled_passes: Vec<String>,
@@ -100,6 +103,7 @@ impl Compiling {
         options.cpu.clone_from(&self.cpu);
         options.target.clone_from(&self.target);
         options.architectures.extend(&self.architectures);
+        options.precision.clone_from(&self.precision);
         options.tf32 = self.tf32;
         options.disabled_passes.extend(self.disabled_passes.iter().cloned());
         options.keep.clone_from(&self.kept);
@@ -115,6 +119,7 @@ impl Compiling {
     pub fn source(&self, path: &Path) -> Result<Source> {
         let options = self.all_options()?;
         let source = progress::showing("importing", |_| Source::load(path, &options))?;
+        source.notes().iter().for_each(|note| console::remark("note", note));
         if options.weights.is_some() {
             report_weights(source.narrowed_weights());
         }
@@ -127,6 +132,7 @@ impl Compiling {
             Compiling { backend: Some(_), .. } => "--backend",
             Compiling { cpu: Some(_), .. } => "--cpu",
             Compiling { target: Some(_), .. } => "--target",
+            Compiling { precision: Some(_), .. } => "--precision",
             Compiling { dims, .. } if !dims.is_empty() => "--dim",
             Compiling { disabled_passes, .. } if !disabled_passes.is_empty() => "--disable-pass",
             Compiling { architectures, .. } if !architectures.is_empty() => "--arch",
@@ -142,7 +148,9 @@ impl Compiling {
     /// Maps an artifact, or compiles any other model in memory.
     pub fn model(&self, path: &Path) -> Result<Model> {
         if ModelFormat::of(path)? != ModelFormat::Artifact {
-            return progress::compile(&self.source(path)?)?.model();
+            // The source's weights are freed before the model's are copied.
+            let compiled = progress::compile(&self.source(path)?)?;
+            return compiled.model();
         }
         self.forbid_for(path)?;
         // SAFETY: to name an artifact on the command line is to trust it, as with any program.

@@ -1,6 +1,8 @@
 //! Ending on a signal, with no draft left behind.
 
 use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::{io, mem, ptr, thread};
 
 use pdc_driver::{Error, ErrorKind, Result};
@@ -12,9 +14,21 @@ use signal_hook::low_level::emulate_default_handler;
 /// Makes Ctrl-C, `kill` and a closed terminal remove the drafts. The process then dies of the
 /// signal all the same, which is how a shell knows to stop its script.
 pub fn watch() -> Result<()> {
-    start().map_err(|cause| {
-        Error::new(ErrorKind::Data, format_args!("cannot watch for Ctrl-C: {cause}"))
-    })
+    start().map_err(failure)
+}
+
+/// Makes Ctrl-C only raise a `flag`, but while it `is_fatal`.
+pub fn raise_unless(flag: &Arc<AtomicBool>, is_fatal: &Arc<AtomicBool>) -> Result<()> {
+    if !is_ignored(SIGINT) {
+        signal_hook::flag::register_conditional_default(SIGINT, is_fatal.clone())
+            .map_err(failure)?;
+        signal_hook::flag::register(SIGINT, flag.clone()).map_err(failure)?;
+    }
+    Ok(())
+}
+
+fn failure(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Data, format_args!("cannot watch for Ctrl-C: {cause}"))
 }
 
 fn start() -> io::Result<()> {

@@ -10,9 +10,11 @@ mod dump;
 mod examples;
 mod fault;
 mod flags;
+mod generate;
 mod grad;
 mod inputs;
 mod inspect;
+mod interruptible;
 #[cfg(unix)]
 mod interrupts;
 mod mapped;
@@ -42,6 +44,9 @@ enum Command {
     /// Run a model once
     #[command(after_help = examples::RUN)]
     Run(run::Arguments),
+    /// Generate text with a language model
+    #[command(after_help = examples::GENERATE)]
+    Generate(Box<generate::Arguments>),
     /// Time a model
     #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
@@ -73,6 +78,7 @@ impl Command {
         match self {
             Command::Compile(arguments) => arguments.execute()?,
             Command::Run(arguments) => arguments.execute()?,
+            Command::Generate(arguments) => arguments.execute()?,
             Command::Bench(arguments) => arguments.execute()?,
             Command::Dump(arguments) => arguments.execute()?,
             Command::Inspect(arguments) => arguments.execute()?,
