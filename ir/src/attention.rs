@@ -1,8 +1,7 @@
-//! [`Op::Attention`]: its operands, its type and its definition.
+//! [`Op::Attention`]: its operands and its type.
 
 use crate::error::ensure;
-use crate::formula::{Formula, of};
-use crate::{Builder, DType, Dim, Error, ErrorKind, Op, Real, ReduceOp, Result, Span, Type, Value};
+use crate::{Builder, DType, Dim, Error, ErrorKind, Op, Real, Result, Type, Value};
 
 /// For each sequence and head, `softmax(scale * queries . keys + bias) . values`, as
 /// `[batch, queries, heads, value width]`. [`AttentionOperands`] lists its operands.
@@ -164,98 +163,5 @@ impl Builder {
         let has_sinks = operands.sinks.is_some();
         let op = Op::Attention(Attention { has_ranges, has_sinks, ..attention });
         self.apply(op, &operands.into_vec())
-    }
-
-    /// Whether each query sees each key, as `bool[batch, 1, queries, keys]`.
-    pub fn visible_keys(&mut self, ranges: [Value; 2], keys: Dim) -> Result<Value> {
-        let [first, end] = self.against_scores(ranges)?;
-        let key = self.iota(&[Dim::ONE, Dim::ONE, Dim::ONE, keys], 3)?;
-        (of(key).at_least(first) & of(key).less(end)).build(self)
-    }
-
-    /// The two bounds of ranges, as `[batch, 1, queries, 1]`.
-    fn against_scores(&mut self, [first, end]: [Value; 2]) -> Result<[Value; 2]> {
-        let shape = [self.shape(first)[0], Dim::ONE, self.shape(first)[1], Dim::ONE];
-        Ok([self.reshape(first, &shape)?, self.reshape(end, &shape)?])
-    }
-
-    pub(crate) fn define_attention(
-        &mut self,
-        attention: Attention,
-        operands: &[Value],
-    ) -> Result<Value> {
-        let operands = attention.operands(operands);
-        let heads = self.shape(operands.queries)[2];
-        let key_count = self.shape(operands.keys)[1];
-        let queries = self.transpose(operands.queries, &[0, 2, 1, 3])?;
-        let keys = self.for_each_head(operands.keys, heads)?;
-        let keys = self.transpose(keys, &[0, 2, 3, 1])?;
-        let values = self.for_each_head(operands.values, heads)?;
-        let mut values = self.transpose(values, &[0, 2, 1, 3])?;
-
-        let products = self.matmul(queries, keys)?;
-        let mut scores = self.mul_scalar(products, attention.scale.get())?;
-        if let Some(cap) = attention.cap {
-            scores = ((of(scores) / cap.get()).tanh() * cap.get()).build(self)?;
-        }
-        if let Some(bias) = operands.bias {
-            scores = self.add(scores, bias)?;
-        }
-        let mut has_keys = None;
-        if let Some(ranges) = operands.ranges {
-            let is_visible = self.visible_keys(ranges, key_count)?;
-            let sees_any = self.reduce(ReduceOp::Max, is_visible, &[3])?;
-            // A query that sees nothing gets finite scores, so that no NaN reaches a gradient.
-            let hidden = of(sees_any).select(f64::NEG_INFINITY, 0.0).cast(self.dtype(scores));
-            scores = of(is_visible).select(scores, hidden).build(self)?;
-            values = self.is_among_ranges(ranges, key_count)?.select(values, 0.0).build(self)?;
-            has_keys = Some(sees_any);
-        }
-
-        let mut weights = self.weights(scores, operands.sinks)?;
-        if attention.is_guarded {
-            weights = of(weights).equal(weights).select(weights, 0.0).build(self)?;
-        }
-        let mut mixed = self.matmul(weights, values)?;
-        if let Some(has_keys) = has_keys {
-            mixed = of(has_keys).select(mixed, 0.0).build(self)?;
-        }
-        self.transpose(mixed, &[0, 2, 1, 3])
-    }
-
-    /// Keys or values with each group repeated for its heads.
-    fn for_each_head(&mut self, x: Value, heads: Dim) -> Result<Value> {
-        let &[batch, keys, groups, width] = self.shape(x) else {
-            unreachable!("it has been typed")
-        };
-        if groups == heads {
-            return Ok(x);
-        }
-        let apart = self.unsqueeze(x, 3)?;
-        let repeated =
-            self.broadcast(apart, &[batch, keys, groups, heads.floor_div(groups), width])?;
-        self.reshape(repeated, &[batch, keys, heads, width])
-    }
-
-    /// Whether a key is neither before nor after all the ranges, as `[batch, 1, keys, 1]`.
-    fn is_among_ranges(&mut self, ranges: [Value; 2], keys: Dim) -> Result<Formula> {
-        let [first, end] = self.against_scores(ranges)?;
-        let first = self.reduce(ReduceOp::Min, first, &[2])?;
-        let end = self.reduce(ReduceOp::Max, end, &[2])?;
-        let key = self.iota(&[Dim::ONE, Dim::ONE, keys, Dim::ONE], 2)?;
-        Ok(of(key).at_least(first) & of(key).less(end))
-    }
-
-    /// The softmax of the scores, less the share of any sinks.
-    fn weights(&mut self, scores: Value, sinks: Option<Value>) -> Result<Value> {
-        let Some(sinks) = sinks else { return self.apply(Op::Softmax { axis: 3 }, &[scores]) };
-        let &[batch, heads, queries, keys] = self.shape(scores) else {
-            unreachable!("scores have four axes")
-        };
-        let sinks = self.reshape(sinks, &[Dim::ONE, heads, Dim::ONE, Dim::ONE])?;
-        let sinks = self.broadcast(sinks, &[batch, heads, queries, Dim::ONE])?;
-        let with_sinks = self.concat(&[scores, sinks], 3)?;
-        let weights = self.apply(Op::Softmax { axis: 3 }, &[with_sinks])?;
-        self.slice(weights, 3, Span::new(0, keys))
     }
 }

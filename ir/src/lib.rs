@@ -17,6 +17,7 @@
 //! ```
 
 mod attention;
+mod attention_stages;
 mod blockwise;
 mod builder;
 mod byte_product;
@@ -49,6 +50,7 @@ mod types;
 mod verify;
 
 pub use attention::{Attention, AttentionOperands};
+pub use attention_stages::AttentionStages;
 pub use blockwise::BlockWeights;
 pub use builder::{Builder, MAX_NESTING, Spread};
 pub use byte_product::{
