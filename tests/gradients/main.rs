@@ -1,5 +1,6 @@
 //! Differentiation: each rule, the conventions at kinks, what it costs, and its errors.
 
+mod attention;
 mod checker;
 mod conventions;
 mod cost;

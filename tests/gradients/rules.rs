@@ -84,7 +84,7 @@ fn compiled_gradients_match_the_interpreter() {
 }
 
 /// The gradients of the inputs, with no `prepare` to recognise composites again.
-fn unprepared_gradients(program: &Program) -> Program {
+pub fn unprepared_gradients(program: &Program) -> Program {
     let sum = weighted_sum(program).unwrap();
     let mut b = Builder::new();
     let inputs: Vec<_> =

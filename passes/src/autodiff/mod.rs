@@ -24,6 +24,7 @@ mod initializers;
 mod obstacles;
 mod prepare;
 mod program;
+mod recipe;
 mod recompute;
 mod replay;
 mod rules;

@@ -36,11 +36,7 @@ pub fn prune(program: Program) -> Result<Program> {
 fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
     Rewriter::run(graph, &mut |b, node, operands| match &node.op {
         Op::Fused(body) => inline(b, &unlower(body)?, operands, copy).map(Some),
-        op if op.is_packed()
-            || matches!(op, Op::Attention(it) if !it.is_plain() || b.shape(operands[0])[2] != b.shape(operands[1])[2]) =>
-        {
-            Ok(b.decompose(op, operands)?.map(|result| vec![result]))
-        }
+        op if op.is_packed() => Ok(b.decompose(op, operands)?.map(|result| vec![result])),
         Op::FillCache { .. } => Ok(b.decompose(&node.op, operands)?.map(|result| vec![result])),
         _ => Ok(None),
     })

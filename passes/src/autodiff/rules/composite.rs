@@ -7,7 +7,6 @@ use pdc_ir::{
     Builder, DType, Dim, Granularity, Op, Quantization, ReduceOp, Result, UnaryOp, Value,
 };
 
-use super::contraction::transposed;
 use super::elementwise::gaussian;
 use super::{Site, complement};
 
@@ -130,34 +129,4 @@ pub(super) fn dequantize(
         }
     };
     b.reshape(sums, &b.ty(scale).shape.clone())
-}
-
-/// The weights, which grow with the square of the length, are computed again rather than held.
-pub(super) fn attention(b: &mut Builder, scale: f64, site: &Site, at: usize) -> Result<Value> {
-    let by_head = |b: &mut Builder, x| b.transpose(x, &[0, 2, 1, 3]);
-    let product = |b: &mut Builder, left, right| b.apply(Op::MatMul, &[left, right]);
-    let [q, k, v, g] = [site.operands[0], site.operands[1], site.operands[2], site.gradient];
-    let q = by_head(b, q)?;
-    let k = by_head(b, k)?;
-    let v = by_head(b, v)?;
-    let g = by_head(b, g)?;
-
-    let products = transposed(b, k).and_then(|keys| product(b, q, keys))?;
-    let mut scores = b.mul_scalar(products, scale)?;
-    if let Some(&bias) = site.operands.get(3) {
-        scores = b.add(scores, bias)?;
-    }
-    let weights = b.apply(Op::Softmax { axis: 3 }, &[scores])?;
-    let of_weights = transposed(b, v).and_then(|values| product(b, g, values))?;
-    let of_scores = softmax(b, 3, weights, of_weights)?;
-
-    let (left, right, factor) = match at {
-        0 => (of_scores, k, scale),
-        1 => (transposed(b, of_scores)?, q, scale),
-        2 => (transposed(b, weights)?, g, 1.0),
-        _ => return Ok(of_scores),
-    };
-    let heads = product(b, left, right)?;
-    let heads = b.mul_scalar(heads, factor)?;
-    by_head(b, heads)
 }

@@ -3,6 +3,7 @@
 //! Rules are made of ops that have rules, so they can be differentiated in turn. One that is asked
 //! for several operands may repeat itself, which common-subexpression elimination mends.
 
+mod attention;
 mod composite;
 mod contraction;
 mod elementwise;
@@ -31,6 +32,7 @@ pub(super) struct Site<'a> {
 pub(super) fn shares(b: &mut Builder, op: &Op, site: &Site) -> Result<Vec<Option<Share>>> {
     match op {
         &Op::Concat { axis } => return movement::concat(b, site, axis),
+        &Op::Attention(op) => return attention::shares(b, op, site),
         Op::SegmentAttention { scale } => return segment_attention::shares(b, scale.get(), site),
         _ => {}
     }
@@ -80,7 +82,6 @@ fn share(b: &mut Builder, op: &Op, site: &Site, at: usize) -> Result<Share> {
         }
         (&Op::Gelu { tanh }, _) => composite::gelu(b, tanh, x, g),
         (&Op::Dequantize(form), _) => composite::dequantize(b, form, site, at),
-        (Op::Attention(op), _) => composite::attention(b, op.scale.get(), site, at),
 
         // These are the gradients of the sum of all workers' losses.
         (Op::Collective(Collective::AllReduce), _) => b.all_reduce(g),

@@ -2,9 +2,10 @@
 //! Padding them to the longest would cost the square of its length for each.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Span, Value};
+use pdc_ir::{Attention, Builder, DType, Dim, ReduceOp, Result, Span, Value};
 
-use super::{Share, Site, composite};
+use super::attention::Rule;
+use super::{Share, Site};
 
 pub(super) fn shares(b: &mut Builder, scale: f64, site: &Site) -> Result<Vec<Option<Share>>> {
     let wanted = Vec::from_iter((0..3).filter(|&at| site.wanted[at]));
@@ -20,12 +21,12 @@ pub(super) fn shares(b: &mut Builder, scale: f64, site: &Site) -> Result<Vec<Opt
         let queries = span(b, of_queries, carried[0])?;
         let keys = span(b, of_keys, carried[0])?;
         let spans = [queries, keys, keys];
-        let operands = [alone(b, q, queries)?, alone(b, k, keys)?, alone(b, v, keys)?];
-        let sequence = Site { operands: &operands, gradient: alone(b, g, queries)?, ..*site };
+        let inputs =
+            [alone(b, q, queries)?, alone(b, k, keys)?, alone(b, v, keys)?, alone(b, g, queries)?];
+        let shares = Rule { op: Attention::new(scale), wanted: &wanted }.at_once(b, &inputs)?;
 
         let mut next = vec![b.add_scalar(carried[0], 1)?];
-        for (&at, &all) in wanted.iter().zip(&carried[1..]) {
-            let share = composite::attention(b, scale, &sequence, at)?;
+        for ((&at, share), &all) in wanted.iter().zip(shares).zip(&carried[1..]) {
             let rows = b.reshape(share, &b.ty(share).shape.clone()[1..])?;
             let places = (of(b.iota(&[spans[at].size], 0)?) + spans[at].start).build(b)?;
             next.push(b.scatter(all, 0, places, rows, Some(ReduceOp::Sum))?);

@@ -1,6 +1,6 @@
 //! Where the examples lie in a value, and how each op moves them.
 
-use pdc_ir::{Dim, Op, OpClass, Span};
+use pdc_ir::{Dim, Node, Op, OpClass, Span};
 
 /// The axis that runs over the examples. It is `[outer, count, stride]` flattened, so position `p`
 /// belongs to example `p / stride % count`. After `x[mask]`, each chosen row counts as an example.
@@ -83,13 +83,13 @@ pub(super) fn is_parallel(op: &Op, axis: usize, rank: usize) -> bool {
 /// The axis of the operand at `position` that a [parallel](is_parallel) axis of the result runs
 /// along. There is none if all positions of that axis read the same elements of the operand.
 pub(super) fn operand_axis(
-    op: &Op,
+    node: &Node,
     position: usize,
     operand: &[Dim],
     axis: usize,
     rank: usize,
 ) -> Option<usize> {
-    match (op, position) {
+    match (&node.op, position) {
         (Op::Transpose(permutation), _) => Some(permutation[axis]),
         (Op::Broadcast(_), _) => (operand[axis] != Dim::ONE).then_some(axis),
         (Op::Pad(_) | Op::Conv(_) | Op::Scatter { .. }, 1) => None,
@@ -98,16 +98,7 @@ pub(super) fn operand_axis(
         (Op::MatMul, 0) => (axis + 1 != rank).then_some(axis),
         (Op::MatMul, _) if axis + 1 == rank => Some(operand.len() - 1),
         (Op::MatMul, _) => (axis + 2 < operand.len()).then_some(axis),
-        // The result is `[batch, queries, heads, width]`, and the operands are q, k, v and a bias.
-        (Op::Attention { .. }, _) => {
-            let axes = match position {
-                0 => [Some(0), Some(1), Some(2), None],
-                1 => [Some(0), None, Some(2), None],
-                2 => [Some(0), None, Some(2), Some(3)],
-                _ => [Some(0), Some(2), Some(1), None],
-            };
-            axes[axis]
-        }
+        (Op::Attention(op), _) => op.operand_axes(node.operands.len(), axis)[position],
         _ => Some(axis),
     }
 }

@@ -255,7 +255,7 @@ impl<'a> Tracer<'a> {
             Op::Reshape(_) => return self.sizes.reshaped(layout, &from, &to),
             Op::Slice(_) | Op::Concat { .. } => layout.resized(&from, &to)?,
             _ => {
-                let source = |axis| operand_axis(&node.op, position, &from, axis, to.len());
+                let source = |axis| operand_axis(node, position, &from, axis, to.len());
                 let mut axes = (0..to.len()).filter(|&it| is_parallel(&node.op, it, to.len()));
                 return axes.find(|&it| source(it) == Some(layout.axis)).map(|it| layout.on(it));
             }
@@ -289,8 +289,8 @@ impl<'a> Tracer<'a> {
                     let is_whole = layout.survives(Span { start, step, size }, &to);
                     layout.resized(&to, &from).filter(|_| is_whole).map(Some)
                 }
-                op => {
-                    let axis = operand_axis(op, position, &from, layout.axis, to.len());
+                _ => {
+                    let axis = operand_axis(node, position, &from, layout.axis, to.len());
                     Some(axis.map(|axis| layout.on(axis)))
                 }
             }
