@@ -1,10 +1,9 @@
 //! Lowering graphs, subgraphs and functions, node by node.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
-use pdc_ir::custom::ShapeRules;
-use pdc_ir::{Builder, ErrorKind, Op, Origin, Program, Result, Value};
+use pdc_ir::{Builder, Dim, ErrorKind, Op, Origin, Program, Result, Value};
 
 use super::external::Storage;
 use super::namesakes::{NamedAxes, Ties};
@@ -38,14 +37,7 @@ pub fn import(
     let node_count = survey::check(graph, &functions, &options.custom)?;
     let nodes_left = Cell::new(0);
     let export = &Export::of(model, graph);
-    let shared = Shared {
-        model,
-        export,
-        functions: &functions,
-        custom: &options.custom,
-        storage,
-        nodes_left,
-    };
+    let shared = Shared { model, export, functions: &functions, options, storage, nodes_left };
     let build = |ties: &Ties| {
         shared.nodes_left.set((1 << 16) + MAX_REPEATS * node_count);
         main_graph(&shared, graph, options, ties)
@@ -110,7 +102,7 @@ struct Shared<'a> {
     model: &'a ModelProto,
     export: &'a Export<'a>,
     functions: &'a Functions<'a>,
-    custom: &'a ShapeRules,
+    options: &'a Options,
     storage: &'a dyn Storage,
     nodes_left: Cell<usize>,
 }
@@ -144,12 +136,27 @@ pub struct Scope<'a> {
     names: HashMap<&'a str, Binding<'a>>,
     /// The results of nodes that bind a size, by domain, operator and inputs.
     sized_by_data: HashMap<(&'static str, &'static str, Vec<Value>), Vec<Item>>,
+    /// The values and sizes that each check of data has been made for.
+    checks: RefCell<HashSet<Check>>,
 }
+
+/// The message of a check, and all that it depends on.
+pub type Check = (&'static str, Vec<Value>, Vec<Dim>);
 
 impl<'a> Scope<'a> {
     fn new(shared: &'a Shared<'a>, frame: &'a Frame<'a>, depth: usize) -> Scope<'a> {
-        let (names, sized_by_data) = Default::default();
-        Scope { shared, frame, depth, is_nested: false, names, sized_by_data }
+        let (names, sized_by_data, checks) = Default::default();
+        Scope { shared, frame, depth, is_nested: false, names, sized_by_data, checks }
+    }
+
+    /// Whether no earlier node has made this check. A decoder's layers would all make the same, and
+    /// no pass merges those.
+    pub fn is_new(&self, check: Check) -> bool {
+        self.checks.borrow_mut().insert(check)
+    }
+
+    pub fn options(&self) -> &Options {
+        self.shared.options
     }
 
     pub fn storage(&self) -> &dyn Storage {
@@ -284,9 +291,9 @@ impl<'a> Scope<'a> {
         }
         let last_input = inputs.last().cloned().flatten();
         let mut results = match self.shared.functions.called_by(proto) {
-            _ if self.shared.custom.has(&table::full_name(proto)) => {
+            _ if self.shared.options.custom.has(&table::full_name(proto)) => {
                 // Its contract has a version of its own, whatever the model's operator sets are.
-                custom::lower(b, &Node::new(proto, inputs, self, 0), self.shared.custom)?
+                custom::lower(b, &Node::new(proto, inputs, self, 0), &self.shared.options.custom)?
             }
             Some(function) => self.call(b, proto, function, inputs)?,
             None => self.apply(b, proto, inputs)?,

@@ -2,8 +2,9 @@
 
 use pdc_ir::formula::of;
 use pdc_ops::math::{widen, working_type};
-use pdc_ops::nn::attention::{Attention, join_heads, rotate, split_heads, swap_heads, write_cache};
+use pdc_ops::nn::attention::{Attention, join_heads, split_heads, swap_heads, write_cache};
 use pdc_ops::nn::linear_attention::LinearAttention;
+use pdc_ops::nn::rotary::rotate;
 use pdc_ops::tensor::{shaped, sizes};
 
 use super::conv::positive;
@@ -59,22 +60,24 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     if n.get("softmax_precision")? == Some(DType::F64) {
         operands[0] = b.cast(queries, DType::F64)?;
     }
-    let mut attention = Attention::new(b, operands, n.get("scale")?)?;
+    let mut attention =
+        Attention::new(b, operands, n.get("scale")?)?.with_cap(nonzero(n, "softcap")?);
     if let Some(mask) = n.optional(3)? {
         apply_mask(b, &mut attention, mask)?;
     }
     apply_positions(b, n, &mut attention, past)?;
 
-    let cap = nonzero(n, "softcap")?;
-    if !n.wants(3) {
-        let y = attention.result(b, cap)?;
-        return Ok(vec![heads_like(b, y, q)?, present[0], present[1]]);
+    let y = attention.result(b)?;
+    let mut outputs = vec![heads_like(b, y, q)?, present[0], present[1]];
+    if n.wants(3) {
+        let stages = attention.stages(b)?;
+        let mode = n.get("qk_matmul_output_mode")?.unwrap_or(0usize);
+        let shown =
+            [stages.scores, stages.capped, stages.biased, stages.weights].get(mode).copied();
+        let shown = shown.ok_or_else(|| n.error(format!("there is no output mode {mode}")))?;
+        outputs.push(b.cast(shown, b.dtype(q))?);
     }
-    let stages = attention.stages(b, cap)?;
-    let mode = n.get("qk_matmul_output_mode")?.unwrap_or(0usize);
-    let shown = [stages.scores, stages.capped, stages.biased, stages.weights].get(mode).copied();
-    let shown = shown.ok_or_else(|| n.error(format!("there is no output mode {mode}")))?;
-    Ok(vec![heads_like(b, stages.result, q)?, present[0], present[1], b.cast(shown, b.dtype(q))?])
+    Ok(outputs)
 }
 
 fn apply_mask(b: &mut Builder, attention: &mut Attention, mask: Value) -> Result<()> {
@@ -91,39 +94,44 @@ fn apply_mask(b: &mut Builder, attention: &mut Attention, mask: Value) -> Result
         let hidden = b.scalar_like(bias, f64::NEG_INFINITY);
         bias = b.pad(bias, &amounts, hidden)?;
     }
-    attention.add(b, bias)
+    attention.add_mask(b, bias)
 }
 
 /// Hides padding, and the keys that are too far before or after a query.
 fn apply_positions(b: &mut Builder, n: &Node, attention: &mut Attention, past: Dim) -> Result<()> {
     let [batch, _, queries, _] = attention.shape(b);
-    let (query, key) = attention.positions(b)?;
+    let query = attention.query_positions(b)?;
     let mut position = of(query) + past;
-    let lengths = n.optional(6)?;
-    if let Some(lengths) = lengths {
+    if let Some(lengths) = n.optional(6)? {
         if n.optional(4)?.is_some() {
             return Err(n.error("the lengths of an outside cache cannot go with past keys"));
         }
         let lengths = shaped(b, lengths, &[batch], "the lengths of the keys")?;
-        let lengths = b.reshape(lengths, &[batch, Dim::ONE, Dim::ONE, Dim::ONE])?;
-        attention.restrict(b, of(key).less(lengths))?;
+        let lengths = b.unsqueeze(lengths, 1)?;
+        attention.hide_from(b, of(lengths))?;
         position = of(query) + lengths - queries;
     }
-    match (n.flag("is_causal", false)?, lengths) {
-        (true, None) => attention.causal(b, past)?,
-        (true, Some(_)) => attention.restrict(b, of(key).at_most(position.clone()))?,
-        (false, _) => {}
+    if n.flag("is_causal", false)? {
+        attention.hide_from(b, position.clone() + 1.0)?;
     }
-    let distances =
-        [("left_window_size", position.clone() - key), ("right_window_size", of(key) - position)];
-    for (name, distance) in distances {
-        match n.int(name, -1)? {
-            -1 => {}
-            reach @ 0.. => attention.restrict(b, distance.at_most(Dim::from(reach)))?,
-            _ => return Err(n.error(format!("attribute {name:?} is below -1"))),
-        }
+    if let Some(reach) = window(n, "left_window_size")? {
+        attention.hide_before(b, position.clone() - reach)?;
+    }
+    if let Some(reach) = window(n, "right_window_size")? {
+        attention.hide_from(b, position + (reach + 1))?;
     }
     Ok(())
+}
+
+/// The size of a window, which an attribute of -1 leaves out.
+pub fn window(n: &Node, name: &str) -> Result<Option<Dim>> {
+    /// No sequence is as long, and sums of positions with it cannot overflow.
+    const BOUNDLESS: i64 = 1 << 48;
+    match n.int(name, -1)? {
+        -1 => Ok(None),
+        size @ 0.. => Ok(Some(size.min(BOUNDLESS).into())),
+        _ => Err(n.error(format!("attribute {name:?} is below -1"))),
+    }
 }
 
 fn flex_attention(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -131,7 +139,7 @@ fn flex_attention(b: &mut Builder, n: &Node) -> Result<Value> {
     let operands = [swap_heads(b, q)?, swap_heads(b, k)?, swap_heads(b, v)?];
     let attention = Attention::new(b, operands, n.get("scale")?)?;
     if !n.has("score_mod") && !n.has("prob_mod") {
-        let y = attention.result(b, None)?;
+        let y = attention.result(b)?;
         return heads_like(b, y, q);
     }
     let modify = |b: &mut Builder, name: &str, x: Value| {
@@ -141,7 +149,7 @@ fn flex_attention(b: &mut Builder, n: &Node) -> Result<Value> {
             _ => Err(n.error(format!("{name} must give one value"))),
         }
     };
-    let scores = attention.scores(b)?;
+    let scores = attention.stages(b)?.scores;
     let scores = b.cast(scores, n.get("softmax_precision")?.unwrap_or(b.dtype(scores)))?;
     let scores = modify(b, "score_mod", scores)?;
     let weights = b.apply(Op::Softmax { axis: 3 }, &[scores])?;

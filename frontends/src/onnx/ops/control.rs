@@ -35,12 +35,51 @@ fn as_items(values: &[Value]) -> Vec<Item> {
 fn conditional(b: &mut Builder, n: &Node) -> Result<Vec<Item>> {
     let condition = flag(b, n.input(0)?)?;
     let graphs: [&GraphProto; 2] = [n.required("else_branch")?, n.required("then_branch")?];
+    if let Some(tables) = chosen_tables(b, n, condition, graphs)? {
+        return Ok(tables);
+    }
     let (names, captured) = n.scope.captures(&graphs);
     branch_of_any_rank(b, condition, &captured, |b, side, captured| {
         let graph = graphs[usize::from(side)];
         let captured = zip(names.clone(), captured);
         n.scope.subgraph_fixing(b, graph, captured, Vec::new(), &FixedRanks::new())
     })
+}
+
+/// The results of an `If` that only chooses between stored tables, as Phi does for its rotations.
+/// Each is a view of both its tables, where a branch would copy one of them in every run.
+fn chosen_tables<'a>(
+    b: &mut Builder,
+    n: &Node<'a>,
+    condition: Value,
+    graphs: [&'a GraphProto; 2],
+) -> Result<Option<Vec<Item>>> {
+    /// Copying fewer elements costs nothing to speak of.
+    const MIN_ELEMENTS: usize = 1024;
+    let mut nodes = graphs.iter().flat_map(|graph| &graph.node);
+    let only_names_values = nodes.all(|node| matches!(&*node.op_type, "Constant" | "Identity"));
+    if !only_names_values || b.known_tensor(condition).is_some() {
+        return Ok(None);
+    }
+    let [otherwise, then] =
+        graphs.map(|graph| n.scope.subgraph_fixing(b, graph, [], Vec::new(), &FixedRanks::new()));
+    // The branch reports whatever is wrong with them.
+    let [Ok(otherwise), Ok(then)] = [otherwise, then].map(|items| tensors(&items?)) else {
+        return Ok(None);
+    };
+    let is_table = |&x: &Value| b.known_tensor(x).is_some_and(|it| it.count() >= MIN_ELEMENTS);
+    let row = |&x: &Value| b.ty(x).with_dim(0, Dim::ONE);
+    let are_tables = otherwise.iter().chain(&then).all(is_table);
+    if !are_tables || !otherwise.iter().map(row).eq(then.iter().map(row)) {
+        return Ok(None);
+    }
+    let holds = b.read_flag(condition)?;
+    let chosen = |(first, second): (Value, Value)| {
+        let [skipped, taken] = [first, second].map(|table| b.shape(table)[0]);
+        let both = b.concat(&[first, second], 0)?;
+        b.slice(both, 0, Span::new(holds * skipped, holds.select(taken, skipped))).map(Item::from)
+    };
+    zip(otherwise, then).map(chosen).collect::<Result<_>>().map(Some)
 }
 
 /// The ranks of a body's outputs from `first` on: those of the `carried` items, which they keep,

@@ -24,16 +24,6 @@ pub const OPERATORS: &[Operator] = &[
 
 const DEFAULT_EPSILON: f64 = 1e-12;
 
-/// Fails if the node has any of the inputs from `first` on, which have these names.
-pub fn refuse_inputs(n: &Node, first: usize, names: &[&str]) -> Result<()> {
-    for (index, name) in (first..).zip(names) {
-        if n.optional(index)?.is_some() {
-            return Err(n.error(format!("the input {name:?} is not supported")));
-        }
-    }
-    Ok(())
-}
-
 pub fn last_axis(b: &Builder, x: Value) -> Result<usize> {
     wrap_axis(-1, b.rank(x))
 }

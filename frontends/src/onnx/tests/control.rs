@@ -30,6 +30,21 @@ fn branches_capture_and_may_differ_in_size() {
 }
 
 #[test]
+fn a_choice_between_tables_needs_no_branch() {
+    let long = graph("", [constant("long", counting(&[2048, 1]))], "long");
+    let sevens = Tensor::from_fn(DType::F32, &[1024, 1], |_| 7.into());
+    let short = graph("", [constant("short", sevens)], "short");
+    let nodes = [choose("c", "table", long, short), node("Gather", "table rows", "y")];
+    for (side, expected) in [(true, [1.0, 2047.0]), (false, [7.0; 2])] {
+        let case = Case::graph(21, nodes.clone(), "y").given("c", scalar(side));
+        let case = case.given("rows", list(&[1, -1]));
+        case.gives(&[f32s(&[2, 1], &expected)]);
+        let program = case.import(Form::Fixed).unwrap();
+        assert!(program.graph().nodes().iter().all(|node| node.op.regions().is_empty()));
+    }
+}
+
+#[test]
 fn a_loop_gives_its_counter_and_its_condition_their_declared_ranks() {
     for sizes in [&[][..], &[1]] {
         let mut body = graph("", [], "go i go");

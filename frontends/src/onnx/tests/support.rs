@@ -140,7 +140,11 @@ pub fn model(opset: i64, graph: GraphProto) -> ModelProto {
 }
 
 pub fn import(model: &ModelProto) -> Result<Program, Error> {
-    from_bytes(model.encode_to_vec(), |_| Err(io::ErrorKind::NotFound.into()), &Options::default())
+    import_with(model, &Options::default())
+}
+
+fn import_with(model: &ModelProto, options: &Options) -> Result<Program, Error> {
+    from_bytes(model.encode_to_vec(), |_| Err(io::ErrorKind::NotFound.into()), options)
 }
 
 /// How a case gives its inputs to the model.
@@ -159,6 +163,7 @@ pub enum Form {
 pub struct Case {
     pub model: ModelProto,
     inputs: Vec<(String, Tensor)>,
+    options: Options,
 }
 
 impl Case {
@@ -169,7 +174,8 @@ impl Case {
 
     /// Some nodes, whose inputs follow by [`Case::given`].
     pub fn graph(opset: i64, nodes: impl IntoIterator<Item = NodeProto>, outputs: &str) -> Case {
-        Case { model: model(opset, graph("", nodes, outputs)), inputs: Vec::new() }
+        let model = model(opset, graph("", nodes, outputs));
+        Case { model, inputs: Vec::new(), options: Options::default() }
     }
 
     pub fn main_graph(&mut self) -> &mut GraphProto {
@@ -198,6 +204,17 @@ impl Case {
     /// Leaves out the next input of the one node.
     pub fn skip(mut self) -> Case {
         self.main_graph().node[0].input.push(String::new());
+        self
+    }
+
+    /// Leaves out the inputs of the one node that come before this position.
+    pub fn skip_to(mut self, position: usize) -> Case {
+        self.main_graph().node[0].input.resize(position, String::new());
+        self
+    }
+
+    pub fn with_whole_caches(mut self) -> Case {
+        self.options.whole_caches = true;
         self
     }
 
@@ -239,7 +256,7 @@ impl Case {
                 _ => case.main_graph().input.push(typed(name, value.dtype(), &sizes)),
             }
         }
-        import(&case.model)
+        import_with(&case.model, &self.options)
     }
 
     pub fn run(&self, form: Form) -> Result<Vec<Tensor>, Error> {

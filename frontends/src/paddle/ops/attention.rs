@@ -34,13 +34,13 @@ fn attend(b: &mut Builder, n: &Node) -> Result<Value> {
         if !b.dtype(mask).is_float() {
             return Err(b.error("the mask must be floats, which are added to the scores"));
         }
-        attention.add(b, mask)?;
+        attention.add_mask(b, mask)?;
     }
     if n.flag("causal", false)? {
         let [_, _, queries, keys] = attention.shape(b);
         b.require_equal(queries, keys, "causal attention needs as many queries as keys")?;
         attention.causal(b, Dim::ZERO)?;
     }
-    let result = attention.result(b, None)?;
+    let result = attention.result(b)?;
     b.cast(result, b.dtype(queries))
 }

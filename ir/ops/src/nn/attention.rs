@@ -1,13 +1,15 @@
-//! Scaled dot-product attention, and rotary position embeddings.
+//! Scaled dot-product attention.
 //!
 //! Queries, keys, values and results are `[batch, length, heads, width]`. Scores and what is added
 //! to them are `[batch, heads, queries, keys]`.
 
 use pdc_ir::formula::{Formula, of};
-use pdc_ir::{Builder, Condition, Dim, Op, ReduceOp, Result, Span, Value};
+use pdc_ir::{
+    AttentionOperands, AttentionStages, Builder, Condition, DType, Dim, ReduceOp, Result, Value,
+};
 
 use crate::math::widen;
-use crate::tensor::{line, parts, positions, require_all, serial_numbers, shaped, sizes, stack};
+use crate::tensor::{collapse, line, positions, require_all, serial_numbers, shaped, sizes};
 
 /// Swaps the second and third axes, between the layout here and that of caches.
 pub fn swap_heads(b: &mut Builder, x: Value) -> Result<Value> {
@@ -29,43 +31,34 @@ pub fn join_heads(b: &mut Builder, x: Value) -> Result<Value> {
     b.reshape(x, &[batch, length, heads * width])
 }
 
+/// Fails unless each of the `given` heads can serve the same number of `heads`.
+fn require_groups(b: &mut Builder, heads: Dim, given: Dim) -> Result<()> {
+    let message = format!("{heads} heads cannot share {given} evenly");
+    b.require(Condition::equal(heads.modulo(given), 0), message)
+}
+
 /// Repeats each head on an axis in turn, to make so many.
 pub(super) fn repeat_heads(b: &mut Builder, x: Value, axis: usize, heads: Dim) -> Result<Value> {
     let given = b.size(x, axis)?;
     if given == heads {
         return Ok(x);
     }
-    let message = format!("{heads} heads cannot share {given} evenly");
-    b.require(Condition::equal(heads.modulo(given), 0), message)?;
+    require_groups(b, heads, given)?;
     let owner = (of(b.iota(&[heads], 0)?) / heads.floor_div(given).max(1)).build(b)?;
     b.gather(x, axis, owner)
 }
 
-/// The operands of attention, in at least `f32` and with sizes that agree.
+/// An attention that is being put together, in at least `f32` and with sizes that agree.
+///
+/// Say which keys a query sees by its range wherever that is possible, and not by a mask: kernels
+/// skip the keys outside a range, and no tensor grows with the square of the length.
+#[derive(Clone)]
 pub struct Attention {
-    queries: Value,
-    keys: Value,
-    values: Value,
-    scale: f64,
-    bias: Option<Value>,
+    op: pdc_ir::Attention,
+    /// Its bias and its ranges need only broadcast to their shapes.
+    operands: AttentionOperands,
     /// Whether the bias may hide every key from a query.
-    may_hide_all: bool,
-    /// Whether the score of a hidden key is replaced before the bias is added.
-    drops_hidden_scores: bool,
-}
-
-/// The steps from scores to a result.
-pub struct Stages {
-    /// The scaled products.
-    pub scores: Value,
-    /// Those after the soft cap.
-    pub capped: Value,
-    /// Those with the bias and the masks added.
-    pub biased: Value,
-    /// Their softmax over the keys.
-    pub weights: Value,
-    /// The sums of the values by those weights.
-    pub result: Value,
+    has_mask: bool,
 }
 
 impl Attention {
@@ -73,208 +66,179 @@ impl Attention {
     /// the root of the width.
     pub fn new(b: &mut Builder, [q, k, v]: [Value; 3], scale: Option<f64>) -> Result<Attention> {
         let [batch, _, heads, depth] = sizes(b, q, "the queries")?;
-        let [_, length, shared, width] = sizes(b, v, "the values")?;
+        let [_, length, groups, width] = sizes(b, v, "the values")?;
         let mut queries = widen(b, q)?;
         let dtype = b.dtype(queries);
-        let mut for_each_head = |x, width, role| {
-            let x = shaped(b, x, &[batch, length, shared, width], role)?;
+        let mut grouped = |x, width, role| {
+            let x = shaped(b, x, &[batch, length, groups, width], role)?;
             let x = b.cast(x, dtype)?;
-            repeat_heads(b, x, 2, heads)
+            match heads.as_size().zip(groups.as_size()) {
+                Some((1.., 1..)) => require_groups(b, heads, groups).map(|()| x),
+                // The op needs to know the size of a group.
+                _ => repeat_heads(b, x, 2, heads),
+            }
         };
-        let keys = for_each_head(k, depth, "the keys")?;
-        let values = for_each_head(v, width, "the values")?;
+        let keys = grouped(k, depth, "the keys")?;
+        let values = grouped(v, width, "the values")?;
         let scale =
             scale.or_else(|| depth.as_size().map(|depth| (depth.max(1) as f64).sqrt().recip()));
         if scale.is_none() {
             queries = (of(queries) / of(depth).sqrt()).build(b)?;
         }
-        let scale = scale.unwrap_or(1.0);
-        Ok(Attention {
-            queries,
-            keys,
-            values,
-            scale,
-            bias: None,
-            may_hide_all: false,
-            drops_hidden_scores: false,
-        })
+        let op = pdc_ir::Attention::new(scale.unwrap_or(1.0));
+        let operands = AttentionOperands::new([queries, keys, values]);
+        Ok(Attention { op, operands, has_mask: false })
     }
 
     /// The shape of the scores.
     pub fn shape(&self, b: &Builder) -> [Dim; 4] {
-        let queries = b.shape(self.queries);
-        [queries[0], queries[2], queries[1], b.shape(self.keys)[1]]
+        let queries = b.shape(self.operands.queries);
+        [queries[0], queries[2], queries[1], b.shape(self.operands.keys)[1]]
     }
 
-    /// The position of each query and of each key, shaped to broadcast against the scores.
-    pub fn positions(&self, b: &mut Builder) -> Result<(Value, Value)> {
-        let [_, _, queries, keys] = self.shape(b);
-        Ok((positions(b, 4, 2, queries)?, positions(b, 4, 3, keys)?))
+    /// The position of each query among the queries, as `i64[1, queries]`.
+    pub fn query_positions(&self, b: &mut Builder) -> Result<Value> {
+        positions(b, 2, 1, self.shape(b)[2])
     }
 
-    /// Adds to the scores. A query for which this hides every key, by minus infinity, gives zeros.
-    pub fn add(&mut self, b: &mut Builder, bias: Value) -> Result<()> {
-        self.may_hide_all = true;
-        self.add_finite(b, of(bias))
+    /// The first key that each query sees, and the one after its last. Both are `i64`, and
+    /// broadcast to `[batch, queries]`.
+    pub fn ranges(&self, b: &mut Builder) -> Result<[Value; 2]> {
+        match self.operands.ranges {
+            Some(ranges) => Ok(ranges),
+            None => Ok([b.scalar(DType::I64, 0), b.dim(DType::I64, self.shape(b)[3])?]),
+        }
     }
 
-    /// Adds a bias to the scores that leaves each query at least one key to see.
-    pub fn add_finite(&mut self, b: &mut Builder, bias: Formula) -> Result<()> {
-        let bias = bias.cast(b.dtype(self.queries));
-        self.bias = Some(self.bias.into_iter().fold(bias, |sum, earlier| sum + earlier).build(b)?);
+    /// Hides the keys before `first`, which broadcasts to `[batch, queries]`.
+    pub fn hide_before(&mut self, b: &mut Builder, first: Formula) -> Result<()> {
+        let [earlier, end] = self.ranges(b)?;
+        self.operands.ranges = Some([first.cast(DType::I64).max(earlier).build(b)?, end]);
         Ok(())
     }
 
-    /// Hides keys from queries unless a condition holds.
-    pub fn restrict(&mut self, b: &mut Builder, visible: Formula) -> Result<()> {
-        self.may_hide_all = true;
-        self.add_finite(b, visible.select(0.0, f64::NEG_INFINITY))
+    /// Hides the keys from `end` on, which broadcasts to `[batch, queries]`.
+    pub fn hide_from(&mut self, b: &mut Builder, end: Formula) -> Result<()> {
+        let [first, later] = self.ranges(b)?;
+        self.operands.ranges = Some([first, end.cast(DType::I64).min(later).build(b)?]);
+        Ok(())
     }
 
     /// Hides the keys after each query, where the first query is at position `past` among them.
     pub fn causal(&mut self, b: &mut Builder, past: Dim) -> Result<()> {
-        let (query, key) = self.positions(b)?;
-        self.add_finite(b, of(key).at_most(of(query) + past).select(0.0, f64::NEG_INFINITY))
+        let query = self.query_positions(b)?;
+        self.hide_from(b, of(query) + (past + 1))
     }
 
-    /// Makes zeros of the keys and values that no query sees, by a condition that broadcasts against
-    /// them. A weight of 0 alone would let a NaN among them through.
-    pub fn clear_unused(&mut self, b: &mut Builder, is_used: Formula) -> Result<()> {
-        let is_used = is_used.build(b)?;
-        self.keys = of(is_used).select(self.keys, 0.0).build(b)?;
-        self.values = of(is_used).select(self.values, 0.0).build(b)?;
+    /// Adds a bias to the scores that leaves each query at least one key to see.
+    pub fn add_bias(&mut self, b: &mut Builder, bias: Formula) -> Result<()> {
+        let bias = bias.cast(b.dtype(self.operands.queries));
+        let sum = self.operands.bias.into_iter().fold(bias, |sum, earlier| sum + earlier);
+        self.operands.bias = Some(sum.build(b)?);
         Ok(())
     }
 
-    /// Keeps a NaN or an infinity in a key from the queries that it is hidden from. Otherwise it
-    /// reaches them, since its score plus minus infinity is NaN. This keeps the scores in memory.
-    pub fn drop_hidden_scores(&mut self) {
-        self.drops_hidden_scores = true;
+    /// Adds to the scores. A query for which this hides every key, by minus infinity, gives zeros.
+    pub fn add_mask(&mut self, b: &mut Builder, mask: Value) -> Result<()> {
+        self.has_mask = true;
+        self.add_bias(b, of(mask))
+    }
+
+    /// Bounds the scores smoothly, before the bias is added, if there is a `cap`.
+    pub fn with_cap(mut self, cap: Option<f64>) -> Attention {
+        self.op.cap = cap.map(|cap| cap.abs().into());
+        self
     }
 
     /// Gives each head one more key, whose value is 0 and whose score is the head's among `sinks`.
-    /// Nothing can be added to the scores afterwards.
     pub fn add_sinks(&mut self, b: &mut Builder, sinks: Value) -> Result<()> {
-        let shape @ [batch, heads, queries, _] = self.shape(b);
-        let sinks = b.cast(sinks, b.dtype(self.queries))?;
-        let sinks = b.broadcast(sinks, &[heads])?;
-        let sinks = b.reshape(sinks, &line(4, 1, heads))?;
-        let sinks = b.broadcast(sinks, &[batch, heads, queries, Dim::ONE])?;
-        let bias = self.bias.unwrap_or_else(|| b.scalar_like(sinks, 0));
-        let bias = b.broadcast(bias, &shape)?;
-        self.bias = Some(b.concat(&[bias, sinks], 3)?);
-        self.keys = b.pad_axis(self.keys, 1, Dim::ZERO, Dim::ONE)?;
-        self.values = b.pad_axis(self.values, 1, Dim::ZERO, Dim::ONE)?;
+        let sinks = b.cast(sinks, b.dtype(self.operands.queries))?;
+        self.operands.sinks = Some(b.broadcast(sinks, &[self.shape(b)[1]])?);
         Ok(())
     }
 
-    /// The result, from one op that keeps no scores in memory unless they are capped or dropped.
-    pub fn result(&self, b: &mut Builder, cap: Option<f64>) -> Result<Value> {
-        if cap.is_some() || self.drops_hidden_scores {
-            return Ok(self.stages(b, cap)?.result);
-        }
-        let (bias, blind) = self.safe_bias(b)?;
-        let operands: Vec<Value> =
-            [self.queries, self.keys, self.values].into_iter().chain(bias).collect();
-        let result = b.apply(Op::Attention(pdc_ir::Attention::new(self.scale)), &operands)?;
+    /// The result, from one op that keeps no scores in memory.
+    pub fn result(&self, b: &mut Builder) -> Result<Value> {
+        let (operands, blind) = self.safe_operands(b)?;
+        let result = b.attention(self.op, operands)?;
         let Some(blind) = blind else { return Ok(result) };
         of(swap_heads(b, blind)?).select(0.0, result).build(b)
     }
 
-    /// The result with every step to it. A `cap` bounds the scores smoothly before the bias.
-    pub fn stages(&self, b: &mut Builder, cap: Option<f64>) -> Result<Stages> {
-        let scores = self.scores(b)?;
-        let capped = cap.map_or(of(scores), |cap| (of(scores) / cap).tanh() * cap).build(b)?;
-        let (safe_bias, blind) = self.safe_bias(b)?;
-        let with = |b: &mut Builder, bias: Option<Value>| {
-            let Some(bias) = bias else { return Ok(capped) };
-            let bias = b.broadcast(bias, &self.shape(b))?;
-            let scores = match self.drops_hidden_scores {
-                true => of(bias).equal(f64::NEG_INFINITY).select(0.0, capped),
-                false => of(capped),
-            };
-            (scores + bias).build(b)
-        };
-        let biased = with(b, self.bias)?;
-        let logits = with(b, safe_bias)?;
-        let mut weights = b.apply(Op::Softmax { axis: 3 }, &[logits])?;
+    /// The steps on the way to the result.
+    pub fn stages(&self, b: &mut Builder) -> Result<AttentionStages> {
+        let (operands, blind) = self.safe_operands(b)?;
+        let mut weights = b.attention_stages(self.op, operands)?.weights;
         if let Some(blind) = blind {
             weights = of(blind).select(0.0, weights).build(b)?;
         }
-        Ok(Stages { scores, capped, biased, weights, result: self.mix(b, weights)? })
+        let operands = self.full_operands(b)?;
+        Ok(AttentionStages { weights, ..b.attention_stages(self.op, operands)? })
     }
 
-    /// The scaled products of queries and keys.
-    pub fn scores(&self, b: &mut Builder) -> Result<Value> {
-        let queries = swap_heads(b, self.queries)?;
-        let keys = b.transpose(self.keys, &[0, 2, 3, 1])?;
-        let products = b.matmul(queries, keys)?;
-        b.mul_scalar(products, self.scale)
+    /// Whether each query has each key in its range, as `bool[batch, 1, queries, keys]`.
+    pub fn visible_keys(&self, b: &mut Builder) -> Result<Value> {
+        let [batch, _, queries, keys] = self.shape(b);
+        let [first, end] = self.ranges(b)?.map(|bound| b.broadcast(bound, &[batch, queries]));
+        b.visible_keys([first?, end?], keys)
     }
 
     /// The weighted sums of the values, for `weights` that have the shape of the scores.
     pub fn mix(&self, b: &mut Builder, weights: Value) -> Result<Value> {
-        let weights = b.cast(weights, b.dtype(self.values))?;
-        let values = swap_heads(b, self.values)?;
-        let sums = b.matmul(weights, values)?;
+        let weights = b.cast(weights, b.dtype(self.operands.values))?;
+        let values = swap_heads(b, self.operands.values)?;
+        let sums = b.grouped_product(weights, values)?;
         swap_heads(b, sums)
     }
 
-    /// The bias in the scores' shape, and which queries see no key. Those get no bias, as a NaN in
-    /// their weights would reach the gradients even though their results are replaced.
-    fn safe_bias(&self, b: &mut Builder) -> Result<(Option<Value>, Option<Value>)> {
-        let Some(mut bias) = self.bias else { return Ok((None, None)) };
-        let shape = self.shape(b);
-        let mut blind = None;
-        if self.may_hide_all {
-            let aligned = Builder::broadcast_shapes(b.shape(bias), &[Dim::ONE; 4]);
-            bias = b.reshape(bias, &aligned)?;
-            let is_blind =
-                of(b.reduce(ReduceOp::Max, bias, &[3])?).equal(f64::NEG_INFINITY).build(b)?;
-            bias = of(is_blind).select(0.0, bias).build(b)?;
-            blind = Some(b.broadcast(is_blind, &[shape[0], shape[1], shape[2], Dim::ONE])?);
+    /// The operands in the shapes that the op takes.
+    fn full_operands(&self, b: &mut Builder) -> Result<AttentionOperands> {
+        let shape @ [batch, _, queries, _] = self.shape(b);
+        let mut operands = self.operands;
+        for bound in operands.ranges.iter_mut().flatten() {
+            *bound = b.broadcast(*bound, &[batch, queries])?;
         }
-        Ok((Some(b.broadcast(bias, &shape)?), blind))
+        operands.bias = operands.bias.map(|bias| b.broadcast(bias, &shape)).transpose()?;
+        Ok(operands)
+    }
+
+    /// Operands for which no softmax is of minus infinity alone, and the queries whose results must
+    /// then be replaced by zeros. A NaN in their weights would reach the gradients even so.
+    fn safe_operands(&self, b: &mut Builder) -> Result<(AttentionOperands, Option<Value>)> {
+        let operands = self.full_operands(b)?;
+        let Some(mask) = self.operands.bias.filter(|_| self.has_mask) else {
+            return Ok((operands, None));
+        };
+        let [batch, heads, queries, keys] = self.shape(b);
+        let aligned = Builder::broadcast_shapes(b.shape(mask), &[Dim::ONE; 4]);
+        let mask = b.broadcast(mask, &[aligned[0], aligned[1], aligned[2], keys])?;
+        let mut is_seen = !of(mask).equal(f64::NEG_INFINITY);
+        if self.operands.ranges.is_some() {
+            is_seen = is_seen & self.visible_keys(b)?;
+        }
+        let is_seen = is_seen.build(b)?;
+        if aligned[1] == Dim::ONE {
+            let ranges = enclosing_ranges(b, is_seen)?;
+            let [first, end] = ranges.map(|bound| b.broadcast(bound, &[batch, queries]));
+            return Ok((AttentionOperands { ranges: Some([first?, end?]), ..operands }, None));
+        }
+
+        // A range is the same for all heads, so it cannot stand for this mask.
+        let is_blind = (!of(b.reduce(ReduceOp::Max, is_seen, &[3])?)).build(b)?;
+        let bias = of(is_blind).select(0.0, mask).build(b)?;
+        let bias = Some(b.broadcast(bias, &[batch, heads, queries, keys])?);
+        let blind = b.broadcast(is_blind, &[batch, heads, queries, Dim::ONE])?;
+        Ok((AttentionOperands { bias, ..operands }, Some(blind)))
     }
 }
 
-/// Turns pairs of the first elements of each head by angles whose `cos` and `sin` broadcast to
-/// `[batch, length, pairs]`. A pair is two neighbours if `interleaved`, or else from the two halves.
-pub fn rotate(
-    b: &mut Builder,
-    x: Value,
-    [cos, sin]: [Value; 2],
-    pairs: Dim,
-    interleaved: bool,
-) -> Result<Value> {
-    let [batch, length, heads, width] = sizes(b, x, "the input")?;
-    let wide = widen(b, x)?;
-    let [turning, rest] = parts(b, wide, 3, [pairs * 2, width - pairs * 2])?;
-    let [first, second] = if interleaved {
-        let every_other = |start: i64| Span { start: start.into(), step: 2.into(), size: pairs };
-        [b.slice(turning, 3, every_other(0))?, b.slice(turning, 3, every_other(1))?]
-    } else {
-        parts(b, turning, 3, [pairs; 2])?
-    };
-    let mut for_each_head = |table: Value| {
-        let [.., given] = sizes::<3>(b, table, "a table of rotations")?;
-        b.require_equal(given, pairs, &format!("{} does not turn {pairs} pairs", b.ty(table)))?;
-        let table = b.broadcast(table, &[batch, length, pairs])?;
-        let table = b.unsqueeze(table, 2)?;
-        b.cast(table, b.dtype(wide))
-    };
-    let cos = for_each_head(cos)?;
-    let sin = for_each_head(sin)?;
-    let turned = [
-        (of(first) * cos - of(second) * sin).build(b)?,
-        (of(first) * sin + of(second) * cos).build(b)?,
-    ];
-    let turned = stack(b, &turned, if interleaved { 4 } else { 3 })?;
-    let mut y = b.reshape(turned, &[batch, length, heads, pairs * 2])?;
-    if b.shape(rest)[3] != Dim::ZERO {
-        y = b.concat(&[y, rest], 3)?;
-    }
-    b.cast(y, b.dtype(x))
+/// The shortest ranges that hold the keys of `is_seen[batch, 1, queries, keys]`.
+fn enclosing_ranges(b: &mut Builder, is_seen: Value) -> Result<[Value; 2]> {
+    let keys = b.shape(is_seen)[3];
+    let key = positions(b, 4, 3, keys)?;
+    let firsts = of(is_seen).select(key, keys).build(b)?;
+    let ends = of(is_seen).select(of(key) + 1.0, 0.0).build(b)?;
+    Ok([collapse(b, ReduceOp::Min, firsts, &[1, 3])?, collapse(b, ReduceOp::Max, ends, &[1, 3])?])
 }
 
 /// Writes `update` into `cache` along an axis, from position `starts[batch]` for each of the batch.

@@ -40,6 +40,23 @@ fn a_query_that_sees_no_key_gives_zeros() {
 }
 
 #[test]
+fn a_mask_may_hide_every_key_from_one_head_or_from_the_first_query() {
+    let heads = |elements: [f32; 4]| f32s(&[1, 2, 2, 1], &elements);
+    let case = Case::op("Attention", 24).with("is_causal", 1).input(heads([0.0; 4]));
+    let case = case.input(head(&[1.0; 2])).input(head(&[1.0, 3.0]));
+    let flags = [false, true, true, true];
+    case.clone().input(tensor(&[2, 2], &flags)).gives(&[heads([0.0, 2.0, 0.0, 2.0])]);
+    case.input(tensor(&[2, 1, 2], &flags)).gives(&[heads([0.0, 3.0, 1.0, 2.0])]);
+}
+
+#[test]
+fn a_mask_does_not_hide_a_query_that_is_nan() {
+    let case = Case::op("Attention", 24).input(head(&[NAN, 0.0])).input(head(&[1.0; 2]));
+    let case = case.input(head(&[1.0, 3.0])).input(tensor(&[2, 2], &[true; 4]));
+    case.gives(&[head(&[NAN, 2.0])]);
+}
+
+#[test]
 fn causal_masks_and_windows_count_from_the_cache() {
     let causal = averaging(25).with("is_causal", 1);
     causal.gives(&[head(&[1.0, 2.0])]);

@@ -1,5 +1,7 @@
 //! Heads have width 1 and queries are 0 unless they turn, so a query gives the mean of what it sees.
 
+use pdc_ir::Op;
+
 use super::*;
 
 /// `[batch, length, 1]`
@@ -136,10 +138,116 @@ fn a_sink_takes_a_share_of_the_weights() {
 }
 
 #[test]
-fn options_that_are_not_supported_are_named() {
-    let case = prompt(&[[1.0]], &[0]);
-    case.clone().with("k_quant_type", "NONE").gives(&[row(&[1.0])]);
-    case.clone().with("k_quant_type", "PER_TENSOR").fails("\"k_quant_type\" is \"PER_TENSOR\"");
-    case.clone().with("sliding_window_cache", 1).fails("\"sliding_window_cache\"");
-    (7..14).fold(case, |case, _| case.skip()).input(vector(&[1.0])).fails("\"q_norm_weight\"");
+fn the_op_gets_grouped_heads_and_ranges_and_no_bias() {
+    let case = grouped(4, [filled(&[1, 3, 4], 0.0), tokens(&[[1.0; 3]]), tokens(&[[1.0; 3]])]);
+    let case = case.with("local_window_size", 2).with("softcap", 30.0).with("smooth_softmax", 1);
+    let program = case.skip().skip().lengths(&[2], 3).import(Form::Symbolic).unwrap();
+    let graph = program.graph();
+    let node = graph.nodes().iter().find(|node| node.op.is_attention()).unwrap();
+    let Op::Attention(attention) = node.op else { panic!("{:?}", node.op) };
+    let operands = attention.operands(&node.operands);
+    assert!(attention.has_ranges && attention.has_sinks && attention.cap.is_some());
+    assert_eq!(operands.bias, None);
+    assert_eq!(graph.shape(operands.keys)[2].as_size(), Some(1));
+}
+
+#[test]
+fn layers_with_the_same_lengths_check_them_once() {
+    let checks = |layers: usize| {
+        let layer = |index: usize| {
+            let inputs = format!("y{index} y{index} y{index} _ _ last total");
+            node("com.microsoft.GroupQueryAttention", &inputs, &format!("y{}", index + 1))
+                .with("num_heads", 1)
+                .with("kv_num_heads", 1)
+        };
+        let case = Case::graph(17, (0..layers).map(layer), &format!("y{layers}"));
+        let case = case.given("y0", tokens(&[[1.0; 2]])).given("last", Tensor::vector(&[1]));
+        let program = case.given("total", scalar(2)).import(Form::Fixed).unwrap();
+        program.graph().nodes().iter().filter(|node| matches!(node.op, Op::Bind(_))).count()
+    };
+    assert_eq!(checks(3), checks(1));
+}
+
+#[test]
+fn the_last_output_shows_the_scores_or_the_weights() {
+    let keys = tokens(&[[1.0, 2.0]]);
+    let case = grouped(1, [tokens(&[[1.0; 2]]), keys.clone(), keys]).skip().skip().lengths(&[1], 2);
+    let case = case.skip().skip().skip().input(filled(&[1, 1, 2, 2], 0.5)).outputs(4);
+    let share = sigmoid(1.0);
+    for (mode, shown) in [(1, [1.5, 0.0, 1.5, 2.5]), (2, [1.0, 0.0, 1.0 - share, share])] {
+        let present = cache(&[[1.0, 2.0]]);
+        let shown = f32s(&[1, 1, 2, 2], &shown);
+        let expected = [tokens(&[[1.0, 1.0 + share]]), present.clone(), present, shown];
+        case.clone().with("qk_output", mode).gives(&expected);
+    }
+    case.fails("\"qk_output\" must be 1 or 2");
+}
+
+#[test]
+fn only_the_counted_tokens_of_a_chunk_enter_the_cache() {
+    let new = tokens(&[[5.0, NAN], [NAN, NAN]]);
+    let old = cache(&[[1.0, 9.0, 9.0, 9.0], [2.0, 4.0, 9.0, 9.0]]);
+    let case = grouped(1, [filled(&[2, 2, 1], 0.0), new.clone(), new]).outputs(2);
+    let case = case.input(old.clone()).input(old).lengths(&[1, 1], 4).skip_to(16);
+    let present = cache(&[[1.0, 5.0, 0.0, 0.0], [2.0, 4.0, 0.0, 0.0]]);
+    case.clone().input(Tensor::vector(&[1, 0])).gives(&[tokens(&[[3.0; 2]; 2]), present]);
+    case.input(Tensor::vector(&[3, 0])).fails("seqlens_k does not fit");
+}
+
+/// A step of two sequences with a window of 2, which have these many tokens afterwards.
+fn windowed<const N: usize>(old: &[[f32; N]; 2], lengths: [i32; 2]) -> Case {
+    let new = tokens(&[[10.0], [20.0]]);
+    let case = grouped(1, [filled(&[2, 1, 1], 0.0), new.clone(), new]).outputs(2);
+    let case = case.with("sliding_window_cache", 1).with("local_window_size", 2);
+    let total = lengths[0].max(lengths[1]);
+    case.input(cache(old)).input(cache(old)).lengths(&lengths.map(|it| it - 1), total)
+}
+
+#[test]
+fn a_windowed_cache_that_overflows_keeps_its_last_window() {
+    // The first cache is full. The second has overflowed before, and holds positions 2 and 3.
+    let case = windowed(&[[1.0, 2.0, 4.0], [6.0, 8.0, NAN]], [4, 5]);
+    let present = cache(&[[4.0, 10.0, 0.0], [6.0, 8.0, 20.0]]);
+    case.gives(&[tokens(&[[7.0], [14.0]]), present.clone()]);
+    let bias = f32s(&[1, 1, 1, 5], &[0.0, 0.0, 0.0, -INF, 0.0]);
+    case.skip_to(10).input(bias).gives(&[tokens(&[[4.0], [20.0]]), present]);
+    windowed(&[[1.0], [2.0]], [2, 2]).fails("room for its 2 tokens");
+}
+
+#[test]
+fn a_windowed_cache_can_be_kept_whole() {
+    let case = windowed(&[[1.0, 2.0, 4.0], [6.0, 7.0, 8.0]], [4, 4]).with_whole_caches();
+    let present = cache(&[[1.0, 2.0, 4.0, 10.0], [6.0, 7.0, 8.0, 20.0]]);
+    case.gives(&[tokens(&[[7.0], [14.0]]), present]);
+}
+
+#[test]
+fn a_quantised_cache_rounds_and_saturates() {
+    let step = |old: Tensor, bits: i64| {
+        let new = row(&[1.25, -900.0]);
+        let case = grouped(1, [row(&[0.0; 2]), new.clone(), new]).outputs(3);
+        let case = case.with("k_quant_type", "PER_TENSOR").with("v_quant_type", "PER_CHANNEL");
+        let case = case.with("kv_cache_bit_width", bits).input(old.clone()).input(old);
+        case.lengths(&[1], 2).skip_to(12).input(vector(&[1.0])).input(vector(&[0.5, 2.0]))
+    };
+    let bytes = |codes: &[i8]| tensor(&[1, 1, codes.len() / 2, 2], codes);
+    let expected = [row(&[1.5, -126.0]), bytes(&[4, 2, 1, -128]), bytes(&[4, 2, 2, -128])];
+    step(bytes(&[4, 2]), 8).gives(&expected);
+    let pairs = |codes: &[u8]| tensor(&[1, 1, codes.len(), 1], codes);
+    let expected = [row(&[1.5, -6.0]), pairs(&[0xac, 0x09]), pairs(&[0xac, 0x0a])];
+    step(pairs(&[0xac]), 4).gives(&expected);
+    step(pairs(&[0xac]), 2).fails("must be 4 or 8");
+}
+
+#[test]
+fn queries_and_keys_are_normalised() {
+    let keys = f32s(&[1, 2, 2], &[0.0, 0.0, 3.0, 3.0]);
+    let values = f32s(&[1, 2, 2], &[0.0, 0.0, 1.0, 1.0]);
+    let case = grouped(1, [filled(&[1, 2, 2], 7.0), keys, values]).with("scale", 1.0).outputs(2);
+    let case = case.with("k_norm_epsilon", 27.0).skip().skip().lengths(&[1], 2).skip_to(14);
+    let share = sigmoid(0.5 * 2.0 + 0.25 * 1.0);
+    case.input(vector(&[0.5, 0.25])).input(vector(&[4.0, 2.0])).gives(&[
+        f32s(&[1, 2, 2], &[0.0, 0.0, share, share]),
+        f32s(&[1, 1, 2, 2], &[0.0, 0.0, 2.0, 1.0]),
+    ]);
 }

@@ -98,6 +98,54 @@ fn the_last_query_of_a_unidirectional_attention_sees_every_key() {
 }
 
 #[test]
+fn a_query_with_only_padding_to_look_at_sees_all_of_it() {
+    let keys = tokens(&[0.0, 1.0, 0.0]);
+    let case = op("MultiHeadAttention").with("num_heads", 1).with("unidirectional", 1);
+    let case = case.input(tokens(&[1.0; 3])).input(keys).input(tokens(&[0.0, 1.0, 8.0])).skip();
+    let case = case.input(Tensor::vector(&[3, 2]));
+    case.gives(&[tokens(&[0.0, sigmoid(1.0), 8.0])]);
+    case.with("mask_filter_value", f32::MIN).gives(&[tokens(&[0.0, 0.5, 8.0])]);
+}
+
+#[test]
+fn packed_inputs_hold_the_parts_of_each_head_together() {
+    let case = op("MultiHeadAttention").with("num_heads", 2);
+    let expected = [f32s(&[1, 2, 2], &[2.0, 30.0, 2.0, 30.0])];
+    let all = [0.0, 5.0, 1.0, 0.0, 6.0, 20.0, 0.0, 7.0, 3.0, 0.0, 8.0, 40.0];
+    case.clone().input(f32s(&[1, 2, 2, 3, 1], &all)).gives(&expected);
+    let keys_and_values = f32s(&[1, 2, 2, 2, 1], &[5.0, 1.0, 6.0, 20.0, 7.0, 3.0, 8.0, 40.0]);
+    case.input(filled(&[1, 2, 2], 0.0)).input(keys_and_values).gives(&expected);
+}
+
+#[test]
+fn a_shared_buffer_is_written_after_its_past_tokens() {
+    let buffer = |elements: [f32; 8]| f32s(&[2, 1, 4, 1], &elements);
+    let old = buffer([1.0, 2.0, 9.0, 9.0, 4.0, 8.0, 9.0, 9.0]);
+    let present = buffer([1.0, 2.0, 3.0, 9.0, 4.0, 8.0, 6.0, 9.0]);
+    let step = |elements: [f32; 2]| f32s(&[2, 1, 1], &elements);
+    let case = op("MultiHeadAttention").with("num_heads", 1).outputs(2).input(step([0.0; 2]));
+    let case = case.input(step([3.0, 6.0])).input(step([3.0, 6.0])).skip_to(6);
+    let case = case.input(old.clone()).input(old);
+    case.clone().input(Tensor::vector(&[4])).fails("does not fit the cache");
+    let case = case.input(Tensor::vector(&[2]));
+    case.gives(&[step([2.0, 6.0]), present.clone()]);
+
+    let beams = |first: i32| tensor(&[1, 2, 4], &[first, 1, 7, 7, 0, 0, 7, 7]);
+    case.clone().input(beams(0)).gives(&[step([4.0, 3.0]), present]);
+    case.input(beams(2)).fails("a beam that does not exist");
+}
+
+#[test]
+fn the_last_output_of_multi_head_attention_shows_the_scores() {
+    let keys = tokens(&[1.0, 2.0]);
+    let case = op("MultiHeadAttention").with("num_heads", 1).with("unidirectional", 1).outputs(4);
+    let case = case.input(tokens(&[1.0; 2])).input(keys.clone()).input(keys).skip();
+    let present = f32s(&[1, 1, 2, 1], &[1.0, 2.0]);
+    let scores = f32s(&[1, 1, 2, 2], &[1.0, f32::MIN, 1.0, -9998.0]);
+    case.input(Tensor::vector(&[1])).gives(&[tokens(&[1.0; 2]), present.clone(), present, scores]);
+}
+
+#[test]
 fn a_fused_convolution_adds_its_residual_before_its_activation() {
     let case = op("FusedConv").input(row(&[-3.0, 0.0, 4.0])).input(row(&[2.0]));
     let case = case.input(vector(&[1.0])).input(row(&[1.0, -0.5, -1.0]));
