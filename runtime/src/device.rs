@@ -45,6 +45,18 @@ pub(crate) struct Work {
     pub scratch_bytes: usize,
 }
 
+impl Work {
+    /// That of several launches whose workers each use one scratch for all.
+    pub fn of_all(works: &[Work]) -> Work {
+        let none = Work { tasks: 0, cycles: 0, scratch_bytes: 0 };
+        works.iter().fold(none, |all, work| Work {
+            tasks: all.tasks.saturating_add(work.tasks),
+            cycles: all.cycles.saturating_add(work.cycles),
+            scratch_bytes: all.scratch_bytes.max(work.scratch_bytes),
+        })
+    }
+}
+
 /// One session's queue of work. Work takes effect in order, but perhaps not until a [`wait`].
 ///
 /// # Safety

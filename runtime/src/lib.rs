@@ -27,6 +27,7 @@
 //! | supply an operator that pdc lacks | [`Model::with_functions`] |
 //! | compile in `build.rs`, and have names and types checked | [`include_model!`] |
 //! | share threads between models, or have none | [`ThreadPool`], [`Model::with_threads`] |
+//! | step many sequences at once | [`Session::run_together`] |
 //! | run a step of training on many machines | [`workers`] |
 //!
 //! The examples on those pages use a `model` that doubles a vector `x` of `i64`, as `y`.
@@ -64,6 +65,8 @@ mod locks;
 mod memory;
 mod model;
 mod outputs;
+#[cfg(target_os = "linux")]
+mod pages;
 mod pool;
 mod products;
 mod profile;
@@ -74,6 +77,7 @@ mod tensor;
 mod tensor_mut;
 mod tensor_table;
 mod tile;
+mod together;
 pub mod typed;
 pub mod workers;
 

@@ -6,6 +6,8 @@ use pdc_format::{ALIGNMENT, Manifest, Slot};
 
 use crate::Error;
 use crate::device::{Address, Device};
+#[cfg(target_os = "linux")]
+use crate::pages;
 
 /// One of a session's buffers.
 #[derive(Clone, Copy, Debug)]
@@ -24,12 +26,21 @@ pub(crate) struct Block {
     pub start: Address,
     pub len: usize,
     pub capacity: usize,
-    /// Whether it is the caller's, and so not to be freed.
-    is_lent: bool,
+    source: Source,
+}
+
+/// Where a block came from, which says how to free it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Device,
+    /// It is lent, and so not to be freed.
+    Caller,
+    #[cfg(target_os = "linux")]
+    Pages,
 }
 
 impl Block {
-    const EMPTY: Block = Block { start: ALIGNMENT, len: 0, capacity: 0, is_lent: false };
+    const EMPTY: Block = Block { start: ALIGNMENT, len: 0, capacity: 0, source: Source::Device };
 }
 
 /// Buffers keep their capacity from run to run, unless the memory limit needs it for another.
@@ -41,6 +52,8 @@ pub(crate) struct Memory {
     /// The sum of the capacities.
     held: usize,
     limit: usize,
+    /// Where buffers that are appended to should come from.
+    source_for_appending: Source,
 }
 
 const FIRST_SLOT: usize = 2;
@@ -49,7 +62,16 @@ impl Memory {
     pub fn new(manifest: &Manifest, device: Box<dyn Device>) -> Memory {
         let first_input = FIRST_SLOT + manifest.plan.slots as usize;
         let blocks = vec![Block::EMPTY; first_input + manifest.inputs.len()];
-        Memory { device, blocks, first_input, held: 0, limit: usize::MAX }
+        let source_for_appending = match () {
+            // A cache lives long and grows large. A loop's list is better off in memory that the
+            // allocator can use again, since each new page is a fault.
+            #[cfg(target_os = "linux")]
+            () if device.is_host() && manifest.states.iter().any(|it| !it.varying.is_empty()) => {
+                Source::Pages
+            }
+            () => Source::Device,
+        };
+        Memory { device, blocks, first_input, held: 0, limit: usize::MAX, source_for_appending }
     }
 
     fn index(&self, area: Area) -> usize {
@@ -93,9 +115,18 @@ impl Memory {
 
     /// Makes a buffer `bytes` long, and keeps its contents. Any buffer may move.
     pub fn resize(&mut self, area: Area, bytes: usize) -> Result<Address, Error> {
+        self.resize_from(Source::Device, area, bytes)
+    }
+
+    /// The same for a buffer that is being appended to.
+    pub fn extend(&mut self, area: Area, bytes: usize) -> Result<Address, Error> {
+        self.resize_from(self.source_for_appending, area, bytes)
+    }
+
+    fn resize_from(&mut self, source: Source, area: Area, bytes: usize) -> Result<Address, Error> {
         let index = self.index(area);
         if bytes > self.blocks[index].capacity {
-            self.grow(index, bytes)?;
+            self.grow(source, index, bytes)?;
         }
         self.blocks[index].len = bytes;
         Ok(self.blocks[index].start)
@@ -114,9 +145,10 @@ impl Memory {
         self.blocks.swap(first, second);
     }
 
-    /// Gives a slot's buffer away.
-    pub fn take(&mut self, slot: Slot) -> Block {
-        self.replace(self.index(Area::Slot(slot)), Block::EMPTY)
+    /// Gives a slot's buffer away, if the device allocated it.
+    pub fn take(&mut self, slot: Slot) -> Option<Block> {
+        let index = self.index(Area::Slot(slot));
+        (self.blocks[index].source == Source::Device).then(|| self.replace(index, Block::EMPTY))
     }
 
     /// Puts the caller's memory in a slot. If it proves too small, it is left for a new buffer.
@@ -125,20 +157,20 @@ impl Memory {
     ///
     /// It must be aligned, and be for the session alone to use until [`end_loans`](Self::end_loans).
     pub unsafe fn lend(&mut self, slot: Slot, start: Address, bytes: usize) -> Result<(), Error> {
-        let loan = Block { start, len: 0, capacity: bytes, is_lent: true };
+        let loan = Block { start, len: 0, capacity: bytes, source: Source::Caller };
         self.discard(self.index(Area::Slot(slot)), loan)
     }
 
     pub fn end_loans(&mut self) {
         for index in 0..self.blocks.len() {
-            if self.blocks[index].is_lent {
+            if self.blocks[index].source == Source::Caller {
                 self.replace(index, Block::EMPTY);
             }
         }
     }
 
     #[cold]
-    fn grow(&mut self, index: usize, bytes: usize) -> Result<(), Error> {
+    fn grow(&mut self, source: Source, index: usize, bytes: usize) -> Result<(), Error> {
         // What has grown once will grow again, as a list or a decoder's cache does.
         let Block { len, capacity, .. } = self.blocks[index];
         let doubled = capacity.saturating_mul(2);
@@ -149,10 +181,10 @@ impl Memory {
         // Take at most half of what the limit leaves, or two growing lists would keep shrinking
         // each other.
         let spare = doubled.saturating_sub(bytes).min((self.limit - others - bytes) / 2);
-        match self.set_capacity(index, bytes + spare) {
+        match self.set_capacity(source, index, bytes + spare) {
             Err(error) if error.is_out_of_memory() => {
                 self.shrink(|block| block.len == 0)?;
-                self.set_capacity(index, bytes)
+                self.set_capacity(source, index, bytes)
             }
             outcome => outcome,
         }
@@ -176,14 +208,15 @@ impl Memory {
     fn shrink(&mut self, is_chosen: fn(Block) -> bool) -> Result<(), Error> {
         for index in 0..self.blocks.len() {
             if is_chosen(self.blocks[index]) {
-                self.set_capacity(index, self.blocks[index].len)?;
+                self.set_capacity(Source::Device, index, self.blocks[index].len)?;
             }
         }
         Ok(())
     }
 
-    /// Moves a buffer's contents to an allocation of `capacity` bytes, which must hold them.
-    fn set_capacity(&mut self, index: usize, capacity: usize) -> Result<(), Error> {
+    /// Gives a buffer `capacity` bytes, which must hold its contents. Any new allocation comes from
+    /// `source`, if that takes the size.
+    fn set_capacity(&mut self, source: Source, index: usize, capacity: usize) -> Result<(), Error> {
         let old = self.blocks[index];
         if capacity == old.capacity {
             return Ok(());
@@ -195,21 +228,40 @@ impl Memory {
         if capacity == 0 {
             return Ok(());
         }
-        let start = self.device.allocate(capacity)?;
+        let (start, source) = match source {
+            #[cfg(target_os = "linux")]
+            _ if self.blocks[index].source == Source::Pages => {
+                // SAFETY: it is such a mapping, and no one keeps an address across a resize.
+                let start = unsafe { pages::remap(old.start, old.capacity, capacity) }?;
+                self.replace(index, Block { start, capacity, ..old });
+                return Ok(());
+            }
+            #[cfg(target_os = "linux")]
+            Source::Pages if capacity >= pages::MIN_BYTES => (pages::map(capacity)?, source),
+            _ => (self.device.allocate(capacity)?, Source::Device),
+        };
         // SAFETY: both allocations hold `len` bytes.
         let copied = unsafe { self.device.copy(old.start, start, old.len) };
-        let freed = self.discard(index, Block { start, len: old.len, capacity, is_lent: false });
+        let freed = self.discard(index, Block { start, len: old.len, capacity, source });
         copied.and(freed)
     }
 
     /// Frees a buffer, and puts another in its place.
     fn discard(&mut self, index: usize, new: Block) -> Result<(), Error> {
         let old = self.replace(index, new);
-        if old.capacity == 0 || old.is_lent {
-            return Ok(());
+        match old.source {
+            // SAFETY: the device allocated it with this size, and it has just left the table.
+            Source::Device if old.capacity > 0 => unsafe {
+                self.device.free(old.start, old.capacity)
+            },
+            #[cfg(target_os = "linux")]
+            Source::Pages => {
+                // SAFETY: it was mapped with this size, and has just left the table.
+                unsafe { pages::unmap(old.start, old.capacity) };
+                Ok(())
+            }
+            Source::Device | Source::Caller => Ok(()),
         }
-        // SAFETY: the device allocated it with this size, and it has just left the table.
-        unsafe { self.device.free(old.start, old.capacity) }
     }
 
     fn replace(&mut self, index: usize, new: Block) -> Block {

@@ -31,7 +31,7 @@ use crate::{CancelHandle, Error, Outputs, Profile, Size, TensorView};
 pub struct Session {
     pub(crate) loaded: Arc<LoadedLevel>,
     pub(crate) backend: Backend,
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
     controls: Controls,
     /// Made when first needed, since opening a device can fail. Only reading a state locks it.
     executor: Mutex<Option<Executor>>,
@@ -95,16 +95,6 @@ impl Session {
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
     ) -> Result<Outputs, Error> {
         self.run_with(inputs, None)
-    }
-
-    /// Runs several sessions, each on its own inputs, and gives their results in order.
-    pub fn run_together<'s, 'a, I>(
-        runs: impl IntoIterator<Item = (&'s mut Session, I)>,
-    ) -> Vec<Result<Outputs, Error>>
-    where
-        I: IntoIterator<Item = (&'a str, TensorView<'a>)>,
-    {
-        runs.into_iter().map(|(session, inputs)| session.run(inputs)).collect()
     }
 
     /// Does one [`run`](Self::run), and measures it. A first run also pays for paging in the

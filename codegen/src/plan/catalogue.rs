@@ -28,7 +28,7 @@ pub(crate) struct NamedKernel {
 }
 
 /// The launches of one region, each with the index of its kernel.
-type Launches = Rc<[(u32, Scheduled)]>;
+pub(super) type Launches = Rc<[(u32, Scheduled)]>;
 
 /// The weights of an artifact, which all its levels share.
 #[derive(Clone, Default)]

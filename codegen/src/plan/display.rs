@@ -162,7 +162,12 @@ impl fmt::Display for PlanText<'_> {
             writeln!(f, "slot{} is state {:?}", state.slot.0, state.name)?;
         }
         for (number, step) in plan.steps.iter().enumerate() {
-            writeln!(f, "{number:4}  {}", self.step(step))?;
+            write!(f, "{number:4}  {}", self.step(step))?;
+            if let Some(stacked) = plan.stacking.as_ref().and_then(|it| it.at(number)) {
+                let kernel = &self.lowered.catalogue.kernels[stacked.launch.kernel as usize];
+                write!(f, "; {} rows stack for {}", self.register(&stacked.rows), kernel.name)?;
+            }
+            writeln!(f)?;
         }
         outputs.iter().try_for_each(|output| {
             let shape = self.shape(&output.shape);

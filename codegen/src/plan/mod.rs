@@ -9,6 +9,7 @@ mod products;
 mod registers;
 mod signature;
 mod source_map;
+mod stacking;
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,6 +28,7 @@ pub(crate) use display::PlanText;
 use exchanges::Pending;
 use registers::PlanWriter;
 pub use source_map::SourceMap;
+use stacking::PendingStack;
 
 /// The most source nodes that a launch lists.
 const MAX_ORIGINS: usize = 32;
@@ -50,13 +52,17 @@ pub(crate) fn lower(
 ) -> Result<Lowered, Error> {
     let mut lowering = Lowering { processor, first_partials: memory.slots, ..Lowering::default() };
     lowering.catalogue.weights = weights;
+    // Stacking costs a second kernel for each product, and it is decoders that run in batches.
+    lowering.is_stacking = matches!(processor, Processor::Cpu(_))
+        && program.typed_states().any(|(_, ty)| ty.static_shape().is_none());
     let inputs = lowering.inputs(program);
     let borrowed = (0..inputs.len() as u32).map(Place::Input).collect();
     lowering.region(program.graph(), &memory.main, borrowed)?;
     let (outputs, states) = lowering.results(program, &memory.main);
+    let stacking = lowering.stacking();
     let Lowering { writer, catalogue, mut source_map, partials, .. } = lowering;
     source_map.symbols = writer.symbols.clone();
-    let plan = writer.finish(memory.slots + partials);
+    let plan = Plan { stacking, ..writer.finish(memory.slots + partials) };
     Ok(Lowered { inputs, outputs, states, plan, catalogue, source_map })
 }
 
@@ -71,6 +77,9 @@ struct Lowering {
     first_partials: usize,
     /// How many such slots there are.
     partials: usize,
+    /// Whether products by weights get a launch for the rows of several sessions too.
+    is_stacking: bool,
+    stacks: Vec<PendingStack>,
 }
 
 /// A graph that is being lowered.
@@ -294,15 +303,10 @@ impl Lowering {
             });
             let writer = &mut self.writer;
             let step = Launch {
-                kernel: *kernel,
                 buffers,
-                dims: launch.built.parameters.iter().map(|&dim| writer.dim(dim)).collect(),
-                tasks: writer.dim(launch.cost.tasks),
-                scratch: writer.dim(launch.built.scratch_bytes),
-                cycles: writer.dim(launch.cost.cycles),
-                flops: writer.dim(launch.cost.flops),
                 origins: origins.clone(),
                 faults: faults.collect(),
+                ..writer.launch(*kernel, launch)
             };
             let step = writer.push(PlanStep::Launch(step));
             writer.note_product(products::describe(body, launch, step, self.processor));
@@ -311,6 +315,9 @@ impl Lowering {
                 writer.note_overwrite(step, slot);
             }
             self.source_map.add_launch(node, step, *kernel);
+            if self.is_stacking && launches.len() == 1 {
+                self.stack(frame, node, body, &weights, step)?;
+            }
         }
         Ok(())
     }

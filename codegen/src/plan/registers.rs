@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use pdc_format::{Arithmetic, Plan, PlanStep, Register, Slot};
+use pdc_format::{Arithmetic, Launch, Plan, PlanStep, Register, Slot};
 use pdc_ir::{Atom, Dim, Origin, Symbol};
 
 use super::describe;
+use crate::schedule::Scheduled;
 
 /// What a register has been made to hold.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,6 +63,27 @@ impl PlanWriter {
     /// The number of the next step.
     pub fn here(&self) -> u32 {
         self.plan.steps.len() as u32
+    }
+
+    /// Takes the steps from `first` on out of the plan.
+    pub fn split_off(&mut self, first: u32) -> Vec<PlanStep> {
+        self.plan.origins.retain(|&(step, _)| step < first);
+        self.plan.steps.split_off(first as usize)
+    }
+
+    /// Computes the sizes of a launch, and returns it without buffers, origins or faults.
+    pub fn launch(&mut self, kernel: u32, Scheduled { built, cost, .. }: &Scheduled) -> Launch {
+        Launch {
+            kernel,
+            buffers: Vec::new(),
+            dims: built.parameters.iter().map(|&dim| self.dim(dim)).collect(),
+            tasks: self.dim(cost.tasks),
+            scratch: self.dim(built.scratch_bytes),
+            cycles: self.dim(cost.cycles),
+            flops: self.dim(cost.flops),
+            origins: Vec::new(),
+            faults: Vec::new(),
+        }
     }
 
     /// Makes an earlier jump lead to the next step.

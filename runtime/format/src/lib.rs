@@ -21,6 +21,7 @@ mod plan;
 pub mod ragged;
 pub mod routines;
 mod sections;
+mod stacking;
 mod target;
 mod transfer;
 mod verify;
@@ -45,6 +46,7 @@ pub use plan::{
     Product, Relation, random_key,
 };
 pub use sections::{ALIGNMENT, MAGIC};
+pub use stacking::{StackPart, StackedLaunch, Stacking};
 pub use target::{Architecture, Cpu, Target};
 pub use transfer::{Pattern, Transfer};
 pub use version::FORMAT_VERSION;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::custom::Operator;
-use crate::{DType, Place, Register, Slot, Transfer};
+use crate::{DType, Place, Register, Slot, Stacking, Transfer};
 
 /// What the runtime walks, from the first step until it passes the last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Plan {
     pub overwrites: Vec<(u32, Slot)>,
     /// The launches that compute a matrix product, a convolution or an attention, in order.
     pub products: Vec<Product>,
+    /// The launches that sessions which run together can do as one, if there are any.
+    pub stacking: Option<Stacking>,
 }
 
 /// The arithmetic of one launch's product, for people.

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    Axis, DType, Manifest, Operand, Pattern, Place, PlanStep, Register, Slot, State, Target,
-    Transfer,
+    Axis, DType, Launch, Manifest, Operand, Pattern, Place, PlanStep, Register, Slot, Stacking,
+    State, Target, Transfer,
 };
 
 type Verdict = Result<(), String>;
@@ -22,6 +22,7 @@ pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -
     within("slot count", manifest.plan.slots, slot_users as u64 + 1)?;
     verifier.signature()?;
     manifest.plan.overwrites.iter().try_for_each(|&(_, slot)| verifier.slot(slot))?;
+    manifest.plan.stacking.iter().try_for_each(|stacking| verifier.stacking(stacking))?;
     manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
 }
 
@@ -90,12 +91,7 @@ impl Verifier<'_> {
             PlanStep::ReadSizes { from, to } => self.place(from).and(self.registers(to)),
             PlanStep::ReadFlag { from, to } => self.place(from).and(self.registers([to])),
             PlanStep::RandomKey { to } => self.registers([to]),
-            PlanStep::Launch(launch) => {
-                within("kernel", launch.kernel, self.manifest.kernels.len() as u64)?;
-                launch.buffers.iter().try_for_each(|place| self.place(place))?;
-                self.registers(&launch.dims)?;
-                self.registers([&launch.tasks, &launch.scratch, &launch.cycles, &launch.flops])
-            }
+            PlanStep::Launch(launch) => self.launch(launch),
             PlanStep::Custom(call) => {
                 let is_owned = |it: &Operand| matches!(it.place, Place::Arena(_) | Place::Slot(_));
                 if !call.outputs.iter().all(is_owned) {
@@ -112,6 +108,23 @@ impl Verifier<'_> {
                 _ => Err(format!("step {start} starts no exchange")),
             },
         }
+    }
+
+    fn launch(&self, launch: &Launch) -> Verdict {
+        within("kernel", launch.kernel, self.manifest.kernels.len() as u64)?;
+        launch.buffers.iter().try_for_each(|place| self.place(place))?;
+        self.registers(&launch.dims)?;
+        self.registers([&launch.tasks, &launch.scratch, &launch.cycles, &launch.flops])
+    }
+
+    fn stacking(&self, Stacking { rows, sizes, launches }: &Stacking) -> Verdict {
+        sizes.iter().try_for_each(|step| self.step(step))?;
+        launches.iter().try_for_each(|stacked| {
+            if stacked.parts.len() != stacked.launch.buffers.len() {
+                return Err(format!("the stack for step {} does not fit its launch", stacked.step));
+            }
+            self.registers([rows, &stacked.rows]).and(self.launch(&stacked.launch))
+        })
     }
 
     fn transfer(&self, Transfer { pattern, from, given, taken, .. }: &Transfer) -> Verdict {

@@ -96,7 +96,7 @@ impl Plan {
                 overwrites.extend(slots.into_iter().map(|slot| (position, slot)));
             }
         }
-        crate::Plan { registers, slots, steps, origins, overwrites, products: Vec::new() }
+        crate::Plan { registers, slots, steps, origins, overwrites, ..Default::default() }
     }
 }
 

@@ -36,6 +36,7 @@ fn manifest() -> Manifest {
                 step: 0,
                 why_floats: Some("it is not quantised".into()),
             }],
+            stacking: None,
         },
         kernels: vec![KernelEntry {
             name: "k".into(),

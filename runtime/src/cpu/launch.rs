@@ -7,7 +7,7 @@ use super::link::Kernels;
 use crate::Error;
 use crate::device::{KernelCall, Work, pointer};
 use crate::locks::lock;
-use crate::pool::Team;
+use crate::pool::{Team, part};
 
 /// The least work for one thread: several times the cost of handing it over and moving its data.
 const CYCLES_PER_THREAD: usize = 10_000;
@@ -26,7 +26,55 @@ struct KernelFault {
     details: [i64; 2],
 }
 
-/// Runs all the tasks. If several fail, the earliest is reported, however they were split.
+/// The fault of a call's earliest failing task, however its tasks were split.
+#[derive(Default)]
+struct EarliestFault(Mutex<Option<KernelFault>>);
+
+impl EarliestFault {
+    /// Runs some of a call's tasks, with one thread's scratch.
+    ///
+    /// # Safety
+    ///
+    /// The arguments and that scratch must be what the kernel needs, and no other thread may use the
+    /// same index or tasks.
+    unsafe fn run(&self, kernels: &Kernels, call: &KernelCall, thread: usize, tasks: Range<usize>) {
+        let kernel = kernels.entries[call.launch.kernel as usize];
+        let arguments = call.arguments.as_ptr();
+        let imports = kernels.imports.as_ptr();
+        let scratch = pointer(call.scratch + thread * call.work.scratch_bytes);
+        let begin = tasks.start as i64;
+        let end = tasks.end as i64;
+        let mut details = [0; 2];
+        // SAFETY: passed on from the caller.
+        let status = unsafe { kernel(arguments, imports, scratch, begin, end, &mut details) };
+        if status != 0 {
+            let mut earliest = lock(&self.0);
+            if earliest.as_ref().is_none_or(|other| tasks.start < other.first_task) {
+                *earliest = Some(KernelFault { first_task: tasks.start, status, details });
+            }
+        }
+    }
+
+    fn outcome(self, call: &KernelCall) -> Result<(), Error> {
+        let fault = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        fault.map_or(Ok(()), |fault| Err(Error::fault(call.launch, fault.status, fault.details)))
+    }
+}
+
+/// Calls `work` on ranges that cover `0..count`, which take so many cycles in all.
+fn share_out(
+    team: Option<Team>,
+    count: usize,
+    cycles: usize,
+    work: impl Fn(usize, Range<usize>) + Sync,
+) {
+    match team {
+        None => work(0, 0..count),
+        Some(mut team) => team.run(count, cycles / CYCLES_PER_CHUNK, &work),
+    }
+}
+
+/// Runs all the tasks.
 ///
 /// # Safety
 ///
@@ -36,39 +84,39 @@ pub(super) unsafe fn run(
     call: &KernelCall,
     team: Option<Team>,
 ) -> Result<(), Error> {
-    let Work { tasks, cycles, scratch_bytes } = call.work;
-    let kernel = kernels.entries[call.launch.kernel as usize];
-    let run_range = |thread: usize, tasks: Range<usize>| {
-        let arguments = call.arguments.as_ptr();
-        let imports = kernels.imports.as_ptr();
-        let scratch = pointer(call.scratch + thread * scratch_bytes);
-        let begin = tasks.start as i64;
-        let end = tasks.end as i64;
-        let mut details = [0; 2];
+    let fault = EarliestFault::default();
+    share_out(team, call.work.tasks, call.work.cycles, |thread, tasks| {
         // SAFETY: the caller vouches for the arguments, and a team gives each thread its own index
         // and its own tasks.
-        let status = unsafe { kernel(arguments, imports, scratch, begin, end, &mut details) };
-        (status != 0).then_some(KernelFault { first_task: tasks.start, status, details })
-    };
-    let failure = match team {
-        None => run_range(0, 0..tasks),
-        Some(mut team) => {
-            let earliest = Mutex::new(None::<KernelFault>);
-            team.run(tasks, cycles / CYCLES_PER_CHUNK, &|thread, range| {
-                if let Some(failure) = run_range(thread, range) {
-                    let mut earliest = lock(&earliest);
-                    if earliest.as_ref().is_none_or(|other| failure.first_task < other.first_task) {
-                        *earliest = Some(failure);
-                    }
-                }
-            });
-            earliest.into_inner().unwrap_or_else(PoisonError::into_inner)
+        unsafe { fault.run(kernels, call, thread, tasks) }
+    });
+    fault.outcome(call)
+}
+
+/// Runs all the tasks of several calls of one kernel. It takes the same slice of each call's tasks
+/// in turn, so that any weights which those read come from memory once.
+///
+/// # Safety
+///
+/// As for [`run`], for each call. None may write what another uses, but for its scratch.
+pub(super) unsafe fn run_together(
+    kernels: &Kernels,
+    calls: &[KernelCall],
+    team: Option<Team>,
+) -> Vec<Result<(), Error>> {
+    let worth = |call: &KernelCall| call.work.tasks.min(call.work.cycles / CYCLES_PER_CHUNK);
+    let slices = calls.iter().map(worth).fold(1, usize::max);
+    let cycles = calls.iter().map(|call| call.work.cycles).fold(0, usize::saturating_add);
+    let faults = Vec::from_iter(calls.iter().map(|_| EarliestFault::default()));
+    share_out(team, slices * calls.len(), cycles, |thread, pieces| {
+        for piece in pieces {
+            let index = piece % calls.len();
+            let tasks = part(calls[index].work.tasks, slices, piece / calls.len());
+            if !tasks.is_empty() {
+                // SAFETY: as in `run`, and each piece is other tasks.
+                unsafe { faults[index].run(kernels, &calls[index], thread, tasks) }
+            }
         }
-    };
-    match failure {
-        None => Ok(()),
-        Some(KernelFault { status, details, .. }) => {
-            Err(Error::fault(call.launch, status, details))
-        }
-    }
+    });
+    faults.into_iter().zip(calls).map(|(fault, call)| fault.outcome(call)).collect()
 }

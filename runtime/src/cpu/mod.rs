@@ -27,6 +27,25 @@ impl Host {
     pub fn new(loaded: &Arc<LoadedLevel>, kernels: &Arc<Kernels>, pool: &Arc<Pool>) -> Host {
         Host { loaded: loaded.clone(), kernels: kernels.clone(), pool: pool.clone() }
     }
+
+    /// Whether two sessions can share their launches.
+    pub fn is_same(&self, other: &Host) -> bool {
+        Arc::ptr_eq(&self.loaded, &other.loaded) && Arc::ptr_eq(&self.pool, &other.pool)
+    }
+
+    pub fn loaded(&self) -> &LoadedLevel {
+        &self.loaded
+    }
+
+    /// Runs the calls of several sessions, which all have the same workers and scratch.
+    ///
+    /// # Safety
+    ///
+    /// Each must be what [`Device::launch`] takes.
+    pub unsafe fn launch_together(&self, calls: &[KernelCall]) -> Vec<Result<(), Error>> {
+        // SAFETY: passed on from the caller, and no two sessions share memory that they write.
+        unsafe { launch::run_together(&self.kernels, calls, self.pool.team(calls[0].workers)) }
+    }
 }
 
 impl Device for Host {

@@ -1,5 +1,6 @@
 //! Runs a plan on a device.
 
+mod batch;
 mod custom;
 mod destinations;
 mod exchanges;
@@ -12,6 +13,7 @@ mod walk;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use batch::{Member, run_together};
 pub(crate) use destinations::OutputBuffer;
 use exchanges::Exchanges;
 use pdc_format::custom::Functions;
@@ -91,14 +93,11 @@ impl Executor {
     /// Does a run, and brings its outputs to the host.
     pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
         let loaded = request.loaded;
-        let mut tensors = Vec::with_capacity(loaded.manifest.outputs.len());
+        let mut tensors = Vec::new();
         self.transact(request, |executor, request| {
             executor.execute(request)?;
-            for output in &loaded.manifest.outputs {
-                // SAFETY: the tensors are neither read nor dropped before the transaction's wait.
-                tensors.push(unsafe { executor.fetch(output) }?);
-            }
-            Ok(())
+            // SAFETY: the tensors are neither read nor dropped before the transaction's wait.
+            unsafe { executor.fetch_outputs(loaded, &mut tensors) }
         })?;
         Ok(Outputs { table: loaded.outputs.clone(), tensors })
     }
@@ -106,16 +105,7 @@ impl Executor {
     /// Gives the device all the work of a run, which leaves each result in its slot.
     fn execute(&mut self, request: Request) -> Result<(), Error> {
         let Request { loaded, controls, inputs, mut profiler } = request;
-        loaded.check_functions(&controls.functions)?;
-        self.memory.device.start_run();
-        self.restart_memory(loaded, controls);
-        self.memory.make_room(0)?;
-        self.registers.copy_from_slice(&loaded.manifest.plan.registers);
-        self.bindings.bind(loaded, inputs, &mut self.registers)?;
-        self.check_offsets(loaded)?;
-        self.copy_inputs(loaded)?;
-        self.place_states(loaded)?;
-        self.bindings.bind_states(loaded, &self.states.shapes, &mut self.registers)?;
+        self.start(loaded, controls, inputs)?;
         if let Some(profiler) = &mut profiler {
             for state in &loaded.manifest.states {
                 profiler.slot_resized(0, self.memory.get(Area::Slot(state.slot)).len);
@@ -126,6 +116,25 @@ impl Executor {
             profiler.registers.clone_from(&self.registers);
         }
         self.measure_states(loaded)
+    }
+
+    /// Puts the inputs and the states in place, for the plan's first step.
+    fn start<'input>(
+        &mut self,
+        loaded: &LoadedLevel,
+        controls: &Controls,
+        inputs: &mut dyn Iterator<Item = (&'input str, InputTensor<'input>)>,
+    ) -> Result<(), Error> {
+        loaded.check_functions(&controls.functions)?;
+        self.memory.device.start_run();
+        self.restart_memory(loaded, controls);
+        self.memory.make_room(0)?;
+        self.registers.copy_from_slice(&loaded.manifest.plan.registers);
+        self.bindings.bind(loaded, inputs, &mut self.registers)?;
+        self.check_offsets(loaded)?;
+        self.copy_inputs(loaded)?;
+        self.place_states(loaded)?;
+        self.bindings.bind_states(loaded, &self.states.shapes, &mut self.registers)
     }
 
     fn restart_memory(&mut self, loaded: &LoadedLevel, controls: &Controls) {

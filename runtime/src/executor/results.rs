@@ -4,6 +4,7 @@ use pdc_format::{Axis, Output, Slot};
 
 use super::Executor;
 use crate::buffer::Buffer;
+use crate::loaded::LoadedLevel;
 use crate::memory::Area;
 use crate::tensor::dense_bytes;
 use crate::{Error, Tensor};
@@ -36,15 +37,29 @@ impl Executor {
         Ok(shape)
     }
 
-    /// Brings an output to the host.
+    /// Brings the outputs to the host.
     ///
     /// # Safety
     ///
-    /// The tensor must be neither read nor dropped before the next wait.
-    pub(super) unsafe fn fetch(&mut self, output: &Output) -> Result<Tensor, Error> {
+    /// The tensors must be neither read nor dropped before the next wait, even if this fails.
+    pub(super) unsafe fn fetch_outputs(
+        &mut self,
+        loaded: &LoadedLevel,
+        tensors: &mut Vec<Tensor>,
+    ) -> Result<(), Error> {
+        tensors.reserve_exact(loaded.manifest.outputs.len());
+        for output in &loaded.manifest.outputs {
+            // SAFETY: passed on from the caller.
+            tensors.push(unsafe { self.fetch(output) }?);
+        }
+        Ok(())
+    }
+
+    unsafe fn fetch(&mut self, output: &Output) -> Result<Tensor, Error> {
         let shape = self.measure(output)?;
-        let buffer = if self.is_host {
-            let block = self.memory.take(output.slot);
+        let buffer = if self.is_host
+            && let Some(block) = self.memory.take(output.slot)
+        {
             // SAFETY: the host allocates buffers, and this one now has no other owner.
             unsafe { Buffer::from_address(block.start, block.len, block.capacity) }
         } else {

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use pdc_format::{ALIGNMENT, Launch, Place, PlanStep};
+use pdc_format::{ALIGNMENT, Arithmetic, Launch, Place, PlanStep, Register};
 
 use super::{Controls, Executor};
 use crate::Error;
 use crate::bind::Location;
-use crate::device::{KernelCall, Work};
+use crate::device::{Address, KernelCall, Work};
 use crate::loaded::LoadedLevel;
 use crate::memory::Area;
 use crate::profile::Profiler;
@@ -18,31 +18,54 @@ impl Executor {
         &mut self,
         loaded: &LoadedLevel,
         controls: &Controls,
-        profiler: Option<&mut Profiler>,
+        mut profiler: Option<&mut Profiler>,
     ) -> Result<(), Error> {
         let mut position = 0;
-        self.take_steps(loaded, controls, profiler, &mut position)
-            .map_err(|error| error.in_node(loaded.manifest.plan.origin(position, &self.registers)))
+        while let Some(launch) =
+            self.advance(loaded, controls, profiler.as_deref_mut(), &mut position)?
+        {
+            span!(TRACE, "kernel", step = position, nodes = ?launch.origins);
+            self.launch(loaded, launch, position, profiler.as_deref_mut())
+                .map_err(|error| self.blame(loaded, position, error))?;
+            self.exchanges.progress();
+            position += 1;
+        }
+        Ok(())
     }
 
-    /// Goes on to the end of the plan, or leaves `position` at the step that fails.
-    fn take_steps(
+    /// Names the source node of a step in its error.
+    pub(super) fn blame(&self, loaded: &LoadedLevel, step: usize, error: Error) -> Error {
+        error.in_node(loaded.manifest.plan.origin(step, &self.registers))
+    }
+
+    /// Takes the steps from `position` on. It stops at the next launch, if there is one, and leaves
+    /// that to the caller.
+    pub(super) fn advance<'a>(
         &mut self,
-        loaded: &LoadedLevel,
+        loaded: &'a LoadedLevel,
+        controls: &Controls,
+        profiler: Option<&mut Profiler>,
+        position: &mut usize,
+    ) -> Result<Option<&'a Launch>, Error> {
+        self.take_steps(loaded, controls, profiler, position)
+            .map_err(|error| self.blame(loaded, *position, error))
+    }
+
+    /// The same, but an error names no node. It leaves `position` at the step that fails.
+    fn take_steps<'a>(
+        &mut self,
+        loaded: &'a LoadedLevel,
         controls: &Controls,
         mut profiler: Option<&mut Profiler>,
         position: &mut usize,
-    ) -> Result<(), Error> {
-        let mut next = 0;
+    ) -> Result<Option<&'a Launch>, Error> {
+        let mut next = *position;
         while let Some(step) = loaded.manifest.plan.steps.get(next) {
             *position = next;
             next += 1;
             match step {
                 PlanStep::Compute { op, to, left, right } => {
-                    let Some(value) = op.apply(self.get(*left), self.get(*right)) else {
-                        return Err(Error::size_overflow());
-                    };
-                    self.set(*to, value);
+                    self.compute(*op, *to, *left, *right)?
                 }
                 PlanStep::Require { left, relation, right, message, symbols, origin } => {
                     if !relation.holds(self.get(*left), self.get(*right)) {
@@ -71,10 +94,11 @@ impl Executor {
                     if !keep || bytes < self.memory.get(area).len {
                         self.states.note_overwrite(*slot);
                     }
-                    if !keep {
-                        self.memory.clear(area);
+                    if *keep {
+                        self.memory.extend(area, bytes)?;
+                    } else {
+                        self.memory.allocate(area, bytes)?;
                     }
-                    self.memory.resize(area, bytes)?;
                 }
                 PlanStep::Swap(first, second) => self.swap(*first, *second),
                 PlanStep::ReadSizes { from, to } => {
@@ -88,12 +112,7 @@ impl Executor {
                     self.set(*to, i64::from(self.words[0] != 0));
                 }
                 PlanStep::RandomKey { to } => self.set(*to, controls.keys.draw()),
-                PlanStep::Launch(launch) => {
-                    controls.cancel.check()?;
-                    span!(TRACE, "kernel", step = *position, nodes = ?launch.origins);
-                    self.launch(loaded, launch, *position, profiler.as_deref_mut())?;
-                    self.exchanges.progress();
-                }
+                PlanStep::Launch(launch) => return controls.cancel.check().map(|()| Some(launch)),
                 PlanStep::Start(transfer) => {
                     self.start_exchange(loaded, controls, *position, transfer, profiler.is_some())?;
                 }
@@ -121,37 +140,68 @@ impl Executor {
                 }
             }
         }
+        Ok(None)
+    }
+
+    pub(super) fn compute(
+        &mut self,
+        op: Arithmetic,
+        to: Register,
+        left: Register,
+        right: Register,
+    ) -> Result<(), Error> {
+        let value = op.apply(self.get(left), self.get(right)).ok_or_else(Error::size_overflow)?;
+        self.set(to, value);
         Ok(())
     }
 
-    fn launch(
+    /// How much a launch has to do, if anything.
+    pub(super) fn work(&self, launch: &Launch) -> Result<Option<Work>, Error> {
+        let tasks = self.size(launch.tasks)?;
+        if tasks == 0 {
+            return Ok(None);
+        }
+        let cycles = usize::try_from(self.get(launch.cycles)).unwrap_or(0);
+        let scratch_bytes = self.size(launch.scratch)?.next_multiple_of(ALIGNMENT);
+        Ok(Some(Work { tasks, cycles, scratch_bytes }))
+    }
+
+    /// Finds room for one launch to use. That may move the other buffers, so it comes first.
+    pub(super) fn scratch(&mut self, bytes: usize) -> Result<Address, Error> {
+        let start = self.memory.allocate(Area::Scratch, bytes)?;
+        self.memory.clear(Area::Scratch);
+        Ok(start)
+    }
+
+    /// Sets `words` to the arguments of a launch.
+    pub(super) fn gather_arguments(&mut self, launch: &Launch) -> Result<(), Error> {
+        self.words.clear();
+        for place in &launch.buffers {
+            self.words.push(self.address(*place)? as i64);
+        }
+        self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
+        Ok(())
+    }
+
+    /// Notes that the launch at a step is about to run.
+    pub(super) fn note_overwrites(&mut self, loaded: &LoadedLevel, step: usize) {
+        for slot in loaded.manifest.plan.overwritten_by(step) {
+            self.states.note_overwrite(slot);
+        }
+    }
+
+    pub(super) fn launch(
         &mut self,
         loaded: &LoadedLevel,
         launch: &Launch,
         step: usize,
         profiler: Option<&mut Profiler>,
     ) -> Result<(), Error> {
-        let tasks = self.size(launch.tasks)?;
-        if tasks == 0 {
-            return Ok(());
-        }
-        let cycles = usize::try_from(self.get(launch.cycles)).unwrap_or(0);
-        let scratch_bytes = self.size(launch.scratch)?.next_multiple_of(ALIGNMENT);
-        let work = Work { tasks, cycles, scratch_bytes };
+        let Some(work) = self.work(launch)? else { return Ok(()) };
         let workers = self.memory.device.workers(work)?;
-
-        // Scratch comes first: making room for it may move the other buffers.
-        let scratch = self.memory.allocate(Area::Scratch, scratch_bytes.saturating_mul(workers))?;
-        self.memory.clear(Area::Scratch);
-        self.words.clear();
-        for place in &launch.buffers {
-            self.words.push(self.address(*place)? as i64);
-        }
-        self.words.extend(launch.dims.iter().map(|dim| self.registers[dim.0 as usize]));
-
-        for slot in loaded.manifest.plan.overwritten_by(step) {
-            self.states.note_overwrite(slot);
-        }
+        let scratch = self.scratch(work.scratch_bytes.saturating_mul(workers))?;
+        self.gather_arguments(launch)?;
+        self.note_overwrites(loaded, step);
         let call = KernelCall { launch, step, arguments: &self.words, work, workers, scratch };
         let Some(profiler) = profiler else {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.

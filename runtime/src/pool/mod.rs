@@ -203,7 +203,7 @@ impl Job<'_> {
 }
 
 /// Part `index` of `0..total`, cut into `parts` whose lengths differ by at most one.
-fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
+pub(crate) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
     let length = total / parts;
     let longer = total % parts;
     let start = |index: usize| index * length + index.min(longer);

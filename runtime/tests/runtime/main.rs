@@ -1,6 +1,8 @@
 //! Tests the runtime through its public API, on artifacts that are put together by hand.
 
+mod batches;
 mod builder;
+mod caches;
 #[cfg(unix)]
 mod child;
 mod destinations;

@@ -10,11 +10,11 @@ use crate::models::{lookup, outcome, run, scalar, squares, times_33, vector};
 
 /// What one thread has done with the heap.
 #[derive(Clone, Copy, Default)]
-struct Usage {
+pub struct Usage {
     allocations: usize,
     allocated: usize,
     held: isize,
-    peak: isize,
+    pub peak: isize,
 }
 
 thread_local! {
@@ -50,7 +50,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-fn usage_of(work: impl FnOnce()) -> Usage {
+pub fn usage_of(work: impl FnOnce()) -> Usage {
     USAGE.take();
     work();
     USAGE.take()
