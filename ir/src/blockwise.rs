@@ -2,8 +2,8 @@
 
 use pdc_format::abi::PANEL;
 use pdc_format::blocks::{
-    BlockFormat, GREATEST_CODE, GROUP, LEAST_ROUNDED, SHORT_GROUP, USUAL_ZERO, group_of,
-    record_words,
+    BlockFormat, GREATEST_CODE, GROUP, LEAST_ROUNDED, PanelOrder, SHORT_GROUP, USUAL_ZERO,
+    group_of, record_words,
 };
 
 use crate::error::ensure;
@@ -33,14 +33,19 @@ impl BlockWeights {
         group_of(self.block)
     }
 
+    /// The order of the panels.
+    pub fn order(self) -> PanelOrder {
+        PanelOrder::of(self.columns)
+    }
+
     /// The shape of the codes for a depth of whole groups.
     pub fn codes_shape(self, depth: usize) -> [usize; 4] {
-        [self.columns.div_ceil(PANEL), depth * self.bits / 32, PANEL, WORD]
+        [self.order().panels(), depth * self.bits / 32, PANEL, WORD]
     }
 
     /// The shape of the scales, and of the zero points.
     pub fn parameter_shape(self, depth: usize) -> [usize; 3] {
-        [self.columns.div_ceil(PANEL), depth.div_ceil(self.block), PANEL]
+        [self.order().panels(), depth.div_ceil(self.block), PANEL]
     }
 
     /// The format of the scales and any zero points, if a tile kernel takes it.
@@ -104,6 +109,7 @@ impl Builder {
         for &panels in stored {
             // Or else the views would fold into a second copy of the weights.
             let panels = self.apply(Op::Barrier, &[panels])?;
+            let panels = self.panels_in_order(panels, weights.order())?;
             let columns = self.columns_of_panels(panels, weights.columns.into())?;
             arrays.push(picked.map_or(Ok(columns), |picked| self.gather(columns, 0, picked))?);
         }
@@ -115,6 +121,15 @@ impl Builder {
             None => self.full(&self.ty(scales).clone(), 1 << (weights.bits - 1))?,
         };
         self.dequantize(codes, scales, zeros, Quantization::per_block(Code::U8, 1, weights.block))
+    }
+
+    /// Stored panels, in the order of their columns.
+    fn panels_in_order(&mut self, stored: Value, order: PanelOrder) -> Result<Value> {
+        let shape = self.shape(stored).to_vec();
+        let by_stream = [&[order.streams.into(), order.calls.into()], &shape[1..]].concat();
+        let by_stream = self.reshape(stored, &by_stream)?;
+        let by_call = self.move_axis(by_stream, 1, 0)?;
+        self.reshape(by_call, &shape)
     }
 
     /// `[panels, lines, PANEL, ...]` as `[columns, lines, ...]`.

@@ -10,6 +10,9 @@
 //! | scales | `[panels, blocks, PANEL]` | `f32` or `f16` |
 //! | zero points, if any | `[panels, blocks, PANEL]` | `u8`, `f16` or `f32` |
 //!
+//! The panels are not in the order of their columns. One call of a tile kernel takes four
+//! neighbours, and those lie in the four quarters of each array: see [`PanelOrder`].
+//!
 //! Four bytes hold `32 / bits` consecutive codes of a column. The lowest `bits` of the bytes are the
 //! first four of those, the next `bits` are the next four, and so on. One shift and one mask thus
 //! give the four bytes that a dot product takes.
@@ -39,7 +42,10 @@ pub const GREATEST_CODE: f32 = 127.0;
 pub const LEAST_ROUNDED: f32 = 1e-36;
 
 /// The most columns of one call, and the distance between the rows of its C.
-pub const CALL_COLUMNS: usize = 4 * PANEL;
+pub const CALL_COLUMNS: usize = CALL_PANELS * PANEL;
+
+/// The most panels of one call.
+pub const CALL_PANELS: usize = 4;
 
 /// The rows that C must have beyond those of its call. A tile that is too tall overwrites them.
 pub const SPARE_ROWS: usize = 2;
@@ -62,6 +68,37 @@ pub const fn code_bytes(rows: usize, bits: usize) -> usize {
     rows * PANEL * bits / 8
 }
 
+/// The order in which a matrix's panels are stored: the first of each call, then the second of each,
+/// and so on.
+///
+/// A thread that makes consecutive calls thus reads four long *streams* of memory at once. A product
+/// of one row waits for memory, and a core fetches several streams much faster than one.
+#[derive(Clone, Copy, Debug)]
+pub struct PanelOrder {
+    /// The panels of the widest call. The arrays have as many for the last call too.
+    pub streams: usize,
+    /// The calls that cover the columns, and so the panels in each stream.
+    pub calls: usize,
+}
+
+impl PanelOrder {
+    /// The order for a matrix of so many columns.
+    pub fn of(columns: usize) -> PanelOrder {
+        let streams = columns.div_ceil(PANEL).min(CALL_PANELS);
+        PanelOrder { streams, calls: columns.div_ceil(CALL_COLUMNS) }
+    }
+
+    /// The panels that are stored.
+    pub fn panels(self) -> usize {
+        self.streams * self.calls
+    }
+
+    /// Where a panel is among those.
+    pub fn position(self, panel: usize) -> usize {
+        panel % CALL_PANELS * self.calls + panel / CALL_PANELS
+    }
+}
+
 /// The operands of a product by weights in blocks, each a 64-bit word.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -74,6 +111,8 @@ pub struct BlockCall {
     pub scales: *const u8,
     /// Its zero points, if any are stored.
     pub zeros: *const u8,
+    /// How many panels it is from one of the call's to the next, in each array.
+    pub panel_step: i64,
     /// How all three are stored.
     pub format: BlockFormat,
 }

@@ -20,6 +20,30 @@ pub(super) static ZEROS: [u32; 1024] = [0; 1024];
 pub(super) type Sums<S, const ROWS: usize, const PANELS: usize> =
     [[<S as Simd>::Line; PANELS]; ROWS];
 
+/// Runs a block for each sum of a tile. The inner loop's operands stay in registers, so that loop takes
+/// the side with fewer of them.
+///
+/// It takes no closure, since that would be compiled without the instruction set.
+macro_rules! for_each_sum {
+    ($row:ident < $rows:expr, $panel:ident < $panels:expr, $vector:ident < $vectors:expr, $body:block) => {
+        if $rows < $panels * $vectors {
+            for $panel in 0..$panels {
+                for $vector in 0..$vectors {
+                    for $row in 0..$rows $body
+                }
+            }
+        } else {
+            for $row in 0..$rows {
+                for $panel in 0..$panels {
+                    for $vector in 0..$vectors $body
+                }
+            }
+        }
+    };
+}
+
+pub(super) use for_each_sum;
+
 /// The arithmetic of a tile kernel.
 pub(super) trait Kernel {
     /// The size of an element of A.

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, sweep};
+use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, for_each_sum, sweep};
 use super::factors::Factors;
 use super::simd::{LINE, Simd, WORD};
 
@@ -140,32 +140,11 @@ unsafe fn step<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
-        // Not a closure, which would be compiled without the instruction set.
-        macro_rules! add {
-            ($row:ident, $panel:ident, $vector:ident) => {
-                let a = S::splat(runs[$row].add(word * WORD));
-                let sum = &mut sums[$row][$panel][$vector];
-                *sum = F::add::<S>(*sum, a, weights.load::<S>($panel, $vector));
-            };
-        }
-        // The inner loop's operands stay in registers, so it takes the side with fewer of them.
-        if ROWS < PANELS * S::VECTORS {
-            for panel in 0..PANELS {
-                for vector in 0..S::VECTORS {
-                    for row in 0..ROWS {
-                        add!(row, panel, vector);
-                    }
-                }
-            }
-        } else {
-            for row in 0..ROWS {
-                for panel in 0..PANELS {
-                    for vector in 0..S::VECTORS {
-                        add!(row, panel, vector);
-                    }
-                }
-            }
-        }
+        for_each_sum!(row < ROWS, panel < PANELS, vector < S::VECTORS, {
+            let a = S::splat(runs[row].add(word * WORD));
+            let sum = &mut sums[row][panel][vector];
+            *sum = F::add::<S>(*sum, a, weights.load::<S>(panel, vector));
+        });
         if ROWS > FEW_ROWS || !F::UNROLL {
             weights.prefetch_next::<S>();
         }

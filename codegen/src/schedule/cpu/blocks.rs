@@ -8,11 +8,11 @@
 //! ```
 //!
 //! The epilogue is that of [`contraction`](super::contraction). A thread gets consecutive tasks, so
-//! what the tile kernel prefetches past the end of one block is the start of its next.
+//! what the tile kernel prefetches past the end of one block's panels is the start of its next's.
 
 use std::mem::offset_of;
 
-use pdc_format::abi::{PANEL, Tile};
+use pdc_format::abi::Tile;
 use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS};
 use pdc_ir::{BlockWeights, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
@@ -105,7 +105,7 @@ fn multiply(
         let stride: Dim = body.shape(operand).iter().rev().take(axes).product();
         (evaluator.input(k, operand), k.index(step * stride))
     };
-    let panel = block.columns.start.floor_div(PANEL);
+    let panel = block.columns.start.floor_div(BLOCK_COLUMNS);
     let parameters = &node.operands[2..];
     let format = weights.format(&body.types(parameters)).expect("the type rule has checked it");
 
@@ -117,6 +117,7 @@ fn multiply(
         more.push(TileField { name, offset, word: Word::Element(buffer, start) });
     }
     for (name, offset, number) in [
+        ("panel_step", offset_of!(BlockCall, panel_step), weights.order().calls as i64),
         ("bits", offset_of!(BlockCall, format.bits), format.bits),
         ("block", offset_of!(BlockCall, format.block), format.block),
         ("scale_bytes", offset_of!(BlockCall, format.scale_bytes), format.scale_bytes),

@@ -5,7 +5,7 @@
 use pdc_format::blocks::{GROUP, SHORT_GROUP, USUAL_ZERO, record_words};
 
 use super::tile::{Arithmetic, Codes, Parameters, Totals, Unpack};
-use crate::tile::block::Sums;
+use crate::tile::block::{Sums, for_each_sum};
 use crate::tile::simd::{LINE, Simd, WORD};
 
 /// Codes of at most 4 bits, each of which takes `BITS` in memory.
@@ -99,33 +99,12 @@ unsafe fn step<S: Simd, T: Steps, const ROWS: usize, const PANELS: usize>(
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
-        // Not a closure, which would be compiled without the instruction set.
-        macro_rules! add {
-            ($row:ident, $panel:ident, $vector:ident) => {
-                let packed = codes.load::<S>($panel, step * T::BITS / 8, $vector);
-                let word = S::splat(a[$row].add(step * WORD));
-                let sum = &mut sums[$row][$panel][$vector];
-                *sum = T::add::<S>(*sum, field::<S>(packed, T::BITS, step), word);
-            };
-        }
-        // The inner loop's operands stay in registers, so it takes the side with fewer of them.
-        if ROWS < PANELS * S::VECTORS {
-            for panel in 0..PANELS {
-                for vector in 0..S::VECTORS {
-                    for row in 0..ROWS {
-                        add!(row, panel, vector);
-                    }
-                }
-            }
-        } else {
-            for row in 0..ROWS {
-                for panel in 0..PANELS {
-                    for vector in 0..S::VECTORS {
-                        add!(row, panel, vector);
-                    }
-                }
-            }
-        }
+        for_each_sum!(row < ROWS, panel < PANELS, vector < S::VECTORS, {
+            let packed = codes.load::<S>(panel, step * T::BITS / 8, vector);
+            let word = S::splat(a[row].add(step * WORD));
+            let sum = &mut sums[row][panel][vector];
+            *sum = T::add::<S>(*sum, field::<S>(packed, T::BITS, step), word);
+        });
     }
 }
 

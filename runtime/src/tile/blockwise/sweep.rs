@@ -18,8 +18,8 @@ const STREAMED_BYTES: usize = 6 << 10;
 /// The size of a row of C.
 const C_ROW: usize = CALL_COLUMNS * WORD;
 
-/// Unpacks so many panels of a tile's codes to an address.
-type UnpackFn = unsafe fn(&Tile, usize, *mut u8);
+/// Unpacks a tile's codes to an address.
+type UnpackFn = unsafe fn(&Tile, *mut u8);
 
 /// The functions for one instruction set and format.
 pub(super) struct Method {
@@ -73,7 +73,7 @@ impl Method {
         let group = group_of(call.format.block as usize);
         let groups = call.tile.depth as usize / group;
         let group_bytes = code_bytes(group, self.stored_bits);
-        let panel_bytes = groups * group_bytes;
+        let panel_bytes = call.panel_step as usize * groups * group_bytes;
         let a_bytes = (self.activation_bytes)(group);
         let most_groups = match self.unpacking {
             Some((_, bits)) => UNPACKED_BYTES / code_bytes(group, bits),
@@ -92,31 +92,35 @@ impl Method {
             let mut parameters = top.of_panel(panel);
             for first in (0..groups).step_by(chunk_groups) {
                 let count = chunk_groups.min(groups - first);
-                let (next_codes, next_parameters) = match first + count < groups {
-                    true => (codes_at(panel, first + count), parameters.after(count)),
-                    false => (codes_at(panel + panels, 0), top.of_panel(panel + panels)),
+                // After the last chunk comes the next call's first, just past the first panel.
+                let (next_panel, next_group) = match first + count < groups {
+                    true => (panel, first + count),
+                    false if panel + panels < all_panels => (panel + panels, 0),
+                    false => (0, groups),
                 };
+                let next_parameters = top.of_panel(next_panel).after(next_group);
                 let mut tile = Tile {
                     a: call.tile.a.wrapping_add(first * a_bytes),
                     a_stride: groups * a_bytes,
                     rows,
+                    panels,
                     codes: codes_at(panel, first),
                     parameters,
                     c: call.tile.c.wrapping_add(panel * LINE),
                     group,
                     groups: count,
-                    prefetch: next_codes,
+                    prefetch: codes_at(next_panel, next_group),
                     prefetch_step: group_bytes.div_ceil(tiles),
                     scales_ahead: parameters.distance_to(&next_parameters),
                 };
                 // SAFETY: the chunk lies within the call, and fits in the buffer once it is unpacked.
                 unsafe {
                     if let Some((unpack, bits)) = self.unpacking {
-                        unpack(&tile, panels, buffer);
+                        unpack(&tile, buffer);
                         tile.codes =
                             Codes { start: buffer, panel_bytes: count * code_bytes(group, bits) };
                     }
-                    shapes.multiply(&mut tile, panels);
+                    shapes.multiply(&mut tile);
                 }
                 parameters = next_parameters;
             }
@@ -140,17 +144,17 @@ impl Shapes {
         halves.unwrap_or(tallest)
     }
 
-    /// Multiplies the rows from a tile's first on by so many panels of its chunk.
+    /// Multiplies the rows from a tile's first on by its chunk.
     #[inline(always)]
-    unsafe fn multiply(&self, tile: &mut Tile, panels: usize) {
+    unsafe fn multiply(&self, tile: &mut Tile) {
         while tile.rows > 0 {
             let shape = self.next(tile.rows);
             // SAFETY: passed on from the caller. C has spare rows for a tile that is too tall.
             unsafe {
-                if panels == shape.panels {
+                if tile.panels == shape.panels {
                     (shape.wide)(tile);
                 } else {
-                    (0..panels).for_each(|panel| (shape.narrow)(&tile.of_panel(panel)));
+                    (0..tile.panels).for_each(|panel| (shape.narrow)(&tile.of_panel(panel)));
                 }
             }
             tile.rows = tile.rows.saturating_sub(shape.rows);

@@ -176,7 +176,13 @@ impl Case {
         let Shape { rows, columns, depth, bits, block, scales, zeros } = self.shape;
         let format = BlockFormat::new(bits, block, scales, zeros).unwrap();
         let records = records(&self.a, group_of(block));
-        let packed = self.packed();
+        // Another call's panel follows each of this one's.
+        let spread = |array: &[u8]| {
+            let panel_bytes = array.len() / columns.div_ceil(PANEL).max(1);
+            let panels = array.chunks(panel_bytes.max(1));
+            panels.flat_map(|panel| [panel, &vec![0xee; panel_bytes]].concat()).collect::<Vec<u8>>()
+        };
+        let packed = spread(&self.packed());
         let mut c = self.blank();
         let tile = TileCall {
             a: if is_rounded { records.as_ptr().cast() } else { self.a.as_ptr().cast() },
@@ -187,9 +193,10 @@ impl Case {
             depth: depth as i64,
             ..blank_call()
         };
-        let scales = self.scales.bytes.as_ptr();
-        let zeros = self.zeros.as_ref().map_or(ptr::null(), |zeros| zeros.bytes.as_ptr());
-        let call = BlockCall { tile, scales, zeros, format };
+        let scales = spread(&self.scales.bytes);
+        let zeros = self.zeros.as_ref().map(|zeros| spread(&zeros.bytes));
+        let zeros = zeros.as_deref().map_or(ptr::null(), <[u8]>::as_ptr);
+        let call = BlockCall { tile, scales: scales.as_ptr(), zeros, panel_step: 2, format };
         // SAFETY: the call describes the vectors above.
         unsafe { kernel(ptr::from_ref(&call).cast()) };
         let rows_of_c = Vec::from_iter(c.chunks(CALL_COLUMNS));

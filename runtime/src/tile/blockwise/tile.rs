@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 
 use pdc_format::abi::PANEL;
-use pdc_format::blocks::{BlockCall, CALL_COLUMNS, USUAL_ZERO, code_bytes, group_of};
+use pdc_format::blocks::{BlockCall, CALL_COLUMNS, CALL_PANELS, USUAL_ZERO, code_bytes, group_of};
 
 use crate::tile::simd::{LINE, Simd, WORD, Work};
 
@@ -21,8 +21,8 @@ pub(super) trait Arithmetic {
     const HEIGHTS: &[usize];
     /// The registers that each vector of columns needs beside its sums.
     const OPERANDS: usize = 0;
-    /// A tile of up to this many rows waits for memory, which is fastest if it is read in order. So
-    /// it takes one panel at a time.
+    /// A tile of up to this many rows waits for memory, so it reads from all the panels' streams at
+    /// once. It takes a group of each in turn, which costs less code than a wide tile.
     const WAITING_ROWS: usize = 0;
 
     /// The size of one row's activations for a group.
@@ -68,6 +68,7 @@ impl Totals {
 #[derive(Clone, Copy)]
 pub(super) struct Codes {
     pub start: *const u8,
+    /// The distance to the next of the panels.
     pub panel_bytes: usize,
 }
 
@@ -97,7 +98,7 @@ pub(super) struct Parameters {
     /// The zero point, if none is stored.
     middle: f32,
     has_usual_zeros: bool,
-    /// The elements that each panel has in either array.
+    /// The elements from one of the panels to the next, in either array.
     panel_elements: usize,
     groups_in_block: usize,
     /// The groups of this block that are still to come, this one too.
@@ -111,7 +112,8 @@ impl Parameters {
         let block = format.block as usize;
         let scale_bytes = format.scale_bytes as usize;
         let zero_bytes = format.zero_bytes as usize;
-        let panel_elements = (call.tile.depth as usize).div_ceil(block) * PANEL;
+        let blocks = (call.tile.depth as usize).div_ceil(block);
+        let panel_elements = call.panel_step as usize * blocks * PANEL;
         let groups_in_block = block / group_of(block);
         let middle = (1 << (format.bits - 1)) as f32;
         Parameters {
@@ -231,6 +233,7 @@ pub(super) struct Tile {
     pub a_stride: usize,
     /// The rows of the call from this tile's first on. A taller tile repeats the last.
     pub rows: usize,
+    pub panels: usize,
     pub codes: Codes,
     pub parameters: Parameters,
     pub c: *mut u8,
@@ -246,10 +249,11 @@ pub(super) struct Tile {
 }
 
 impl Tile {
-    /// The same from one of its panels on.
+    /// The same for just one of its panels.
     #[inline]
     pub fn of_panel(&self, panel: usize) -> Tile {
         Tile {
+            panels: 1,
             codes: self.codes.of_panel(panel),
             parameters: self.parameters.of_panel(panel),
             c: self.c.wrapping_add(panel * LINE),
@@ -288,7 +292,8 @@ impl Shape {
         } else {
             multiply::<S, A, ROWS, 1>
         };
-        let panels = const { panels_for::<S, A>(ROWS) };
+        let panels =
+            const { if ROWS <= A::WAITING_ROWS { CALL_PANELS } else { panels_for::<S, A>(ROWS) } };
         Shape { rows: ROWS, panels, wide, narrow: multiply::<S, A, ROWS, 1> }
     }
 }
@@ -304,8 +309,9 @@ const fn has_height<S: Simd, A: Arithmetic>(rows: usize) -> bool {
     false
 }
 
+/// The panels whose sums a tile holds at once.
 const fn panels_for<S: Simd, A: Arithmetic>(rows: usize) -> usize {
-    let mut panels = if rows <= A::WAITING_ROWS { 1 } else { CALL_COLUMNS / PANEL };
+    let mut panels = if rows <= A::WAITING_ROWS { 1 } else { CALL_PANELS };
     while panels > 1 && (rows + A::OPERANDS) * panels * S::VECTORS > S::SUMS {
         panels /= 2;
     }
@@ -335,6 +341,7 @@ impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, 
         } = *tile;
         let mut a: [_; ROWS] =
             array::from_fn(|row| tile.a.wrapping_add(row.min(tile.rows - 1) * tile.a_stride));
+        let turns = if ROWS <= A::WAITING_ROWS { tile.panels } else { 1 };
         // The tallest tiles mostly have neighbours to share the prefetching with.
         let prefetch_lines = match A::BITS {
             8 if ROWS == MAX_HEIGHT => 2,
@@ -348,15 +355,21 @@ impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, 
             let mut scales = [S::zeros(); PANELS];
             let scales = black_box(&mut scales);
             for _ in 0..tile.groups {
-                for panel in 0..PANELS {
-                    S::prefetch(parameters.of_panel(panel).scales.wrapping_add(scales_ahead));
-                    for line in 0..prefetch_lines {
-                        S::prefetch(prefetch.of_panel(panel).start.wrapping_add(line * LINE));
+                for first in 0..turns {
+                    let parameters = parameters.of_panel(first);
+                    for panel in 0..PANELS {
+                        S::prefetch(parameters.of_panel(panel).scales.wrapping_add(scales_ahead));
+                        let ahead = prefetch.of_panel(first + panel).start;
+                        for line in 0..prefetch_lines {
+                            S::prefetch(ahead.wrapping_add(line * LINE));
+                        }
                     }
+                    parameters.load_scales::<S, PANELS>(scales);
+                    let totals = Totals(c.add(first * LINE));
+                    let codes = codes.of_panel(first);
+                    A::add_group::<S, ROWS, PANELS>(totals, &a, codes, scales, &parameters, group);
                 }
                 prefetch.start = prefetch.start.wrapping_add(prefetch_step);
-                parameters.load_scales::<S, PANELS>(scales);
-                A::add_group::<S, ROWS, PANELS>(Totals(c), &a, codes, scales, &parameters, group);
                 for row in &mut a {
                     *row = row.wrapping_add(A::activation_bytes(group));
                 }
@@ -367,19 +380,18 @@ impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, 
     }
 }
 
-/// Unpacks so many panels of a tile's codes, one after another.
+/// Unpacks a tile's codes, one panel after another.
 ///
 /// # Safety
 ///
 /// The CPU must have `S`, the tile must be valid, and there must be room at `to`.
-pub(super) unsafe fn unpack<S: Simd, A: Unpack>(tile: &Tile, panels: usize, to: *mut u8) {
+pub(super) unsafe fn unpack<S: Simd, A: Unpack>(tile: &Tile, to: *mut u8) {
     // SAFETY: passed on from the caller.
-    unsafe { S::run(&Unpacking::<A> { tile, panels, to, arithmetic: PhantomData }) }
+    unsafe { S::run(&Unpacking::<A> { tile, to, arithmetic: PhantomData }) }
 }
 
 struct Unpacking<'a, A> {
     tile: &'a Tile,
-    panels: usize,
     to: *mut u8,
     arithmetic: PhantomData<A>,
 }
@@ -389,7 +401,7 @@ impl<A: Unpack> Work for Unpacking<'_, A> {
     unsafe fn run<S: Simd>(&self) {
         let Tile { codes, groups, group, .. } = *self.tile;
         let mut to = self.to;
-        for panel in 0..self.panels {
+        for panel in 0..self.tile.panels {
             let mut from = codes.of_panel(panel).start;
             let mut parameters = self.tile.parameters;
             for _ in 0..groups {

@@ -141,12 +141,12 @@ impl Blocks {
         Some(Blocks { size, column_stride, block_stride })
     }
 
-    /// The columns that fill the last panel get zeros.
+    /// The columns that fill the last panels get zeros.
     fn in_panels(&self, parameters: &[f32], weights: BlockWeights, depth: usize) -> Panels {
         let shape @ [_, blocks, _] = weights.parameter_shape(depth);
         let mut panels = vec![0.0; shape.iter().product()];
         for column in 0..weights.columns {
-            let top = column / PANEL * blocks * PANEL + column % PANEL;
+            let top = weights.order().position(column / PANEL) * blocks * PANEL + column % PANEL;
             for block in 0..blocks {
                 let index = column * self.column_stride + block * self.block_stride;
                 panels[top + block * PANEL] = parameters[index.min(parameters.len() - 1)];
@@ -207,7 +207,8 @@ impl StoredCodes {
         // Flipping its top bit adds half the range to a signed code.
         let signs = if is_signed { (u32::MAX / ((1 << bits) - 1)) << (bits - 1) } else { 0 };
         let mut words = vec![[0; 4]; shape.iter().product::<usize>() / 4];
-        for (panel, words) in words.chunks_mut(lines * PANEL).enumerate() {
+        for panel in 0..columns.div_ceil(PANEL) {
+            let words = &mut words[weights.order().position(panel) * lines * PANEL..];
             for (first_row, line) in (0..depth).step_by(line_rows).zip(words.chunks_mut(PANEL)) {
                 let rows = line_rows.min(depth - first_row);
                 for (column, word) in (panel * PANEL..columns).zip(line) {
