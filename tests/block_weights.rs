@@ -5,6 +5,7 @@ mod support;
 use std::ops::ControlFlow;
 
 use fastrand::Rng;
+use pdc_compiler::ir::formula::of;
 use pdc_compiler::ir::{
     Builder, Code, DType, Dim, Granularity, Interpreter, Op, Program, Quantization, Span, Symbol,
     Tensor, Type, Value, text,
@@ -186,6 +187,36 @@ fn rounded_activations_follow_their_definition() {
             let found = run(&mut session, &feed).unwrap().remove(0);
             assert_eq!(difference(&found, &interpret(&lowered, &feed), 1e-4), None, "{matrix:?}");
             assert_eq!(difference(&found, &interpret(&program, &feed), 3e-2), None, "{matrix:?}");
+        }
+    }
+}
+
+#[test]
+fn the_two_products_of_a_gate_are_merged() {
+    for zeros in [Zeros::Middle, Zeros::Codes] {
+        let mut b = Builder::new();
+        let x = input(&mut b, DType::F32, &[128]);
+        let product = |b: &mut Builder, x: Value, code: Code, columns: usize| {
+            let depth = b.shape(x)[1].as_size().unwrap();
+            let matrix = Matrix { code, depth, columns, zeros, is_transposed: false, ..USUAL };
+            let weights = matrix.build(b);
+            let x = b.apply(Op::MayQuantize { block: 32 }, &[x]).unwrap();
+            b.matmul(x, weights).unwrap()
+        };
+        let gate = product(&mut b, x, Code::U4, 160);
+        let up = product(&mut b, x, Code::I4, 160);
+        let hidden = (of(gate).sigmoid() * up).build(&mut b).unwrap();
+        let y = product(&mut b, hidden, Code::U4, 48);
+        b.output("y", y).unwrap();
+        let program = b.finish();
+
+        let apart = Options::default().without_pass("merge-products");
+        let [merged, apart] = [Options::default(), apart].map(|it| compile(&program, &it).unwrap());
+        assert_eq!([merged.products().count(), apart.products().count()], [2, 3]);
+        for feed in feeds(&program) {
+            let [found, expected] =
+                [&merged, &apart].map(|it| run(&mut it.session(), &feed).unwrap());
+            assert_eq!(found, expected);
         }
     }
 }

@@ -10,8 +10,8 @@ use crate::lower::cpu::{
     keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early, share_tables,
     winograd,
 };
-use crate::lower::gpu::{fold_positions, lay_out_weights, merge_products, split_reductions};
-use crate::lower::{decompose, widen_weights};
+use crate::lower::gpu::{fold_positions, lay_out_weights, split_reductions};
+use crate::lower::{decompose, merge_products, widen_weights};
 use crate::processor::Processor;
 
 pub(super) const INFER_SHAPES: Pass = Pass {
@@ -160,9 +160,9 @@ pub(super) const DECOMPOSE: Pass = Pass {
 };
 pub(super) const MERGE_PRODUCTS: Pass = Pass {
     name: "merge-products",
-    summary: "makes one product of those that share their left operand, for a GPU",
+    summary: "makes one product of those that share their left operand",
     optional: true,
-    transform: |graph, context| context.on_gpu(graph, merge_products::run),
+    transform: |graph, _| merge_products::run(graph),
 };
 pub(super) const HOIST_SLICES: Pass = Pass {
     name: "hoist-slices",

@@ -56,7 +56,11 @@ const DECOMPOSITION: Phase = &[
 
 /// Gives a GPU fewer launches, and each enough parallel work. It follows decomposition, which makes
 /// new reductions, and the last folding of constants, which would undo the weights' layout.
-const LOWER_FOR_GPU: Phase = &[&[MERGE_PRODUCTS, LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS]];
+const LOWER_FOR_GPU: Phase = &[
+    // This one runs for a CPU as well, on weights in blocks.
+    &[MERGE_PRODUCTS],
+    &[LAY_OUT_WEIGHTS, SPLIT_REDUCTIONS],
+];
 
 /// Puts every computing op in a kernel, and the kernels in the order in which they will run.
 const FORM_KERNELS: Phase = &[

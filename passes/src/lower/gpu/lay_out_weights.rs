@@ -15,8 +15,8 @@ use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{DType, Dim, Graph, Node, Op, Result, Tensor, Value};
 
-use super::weights::ConstantOperand;
 use crate::canonical::{dce, fold_constants};
+use crate::lower::constant_operand::ConstantOperand;
 use crate::processor::gpu::{MIN_COPY_BYTES, MIN_TILED_COLUMNS, VECTOR_BYTES};
 use crate::rebuild::rebuild;
 

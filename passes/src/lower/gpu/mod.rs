@@ -3,6 +3,4 @@
 
 pub(crate) mod fold_positions;
 pub(crate) mod lay_out_weights;
-pub(crate) mod merge_products;
 pub(crate) mod split_reductions;
-mod weights;

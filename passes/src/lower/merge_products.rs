@@ -8,13 +8,21 @@
 //! ```
 //!
 //! A product whose result goes on into more elementwise ops stays apart, as the two of a gated
-//! feed-forward block do. Those ops are its epilogue, and would need a kernel of their own.
+//! feed-forward block do. Those ops are its epilogue, and would need a kernel of their own. The
+//! exception is ops whose result is rounded for another product, since that has its kernel anyway.
+//!
+//! On a CPU the siblings are products by weights in blocks. Other weights have been packed by now, and
+//! are large enough to repay a launch each.
 
 use std::collections::{BTreeMap, HashMap};
 
-use pdc_ir::{BinaryOp, Builder, Graph, Node, Op, OpClass, Result, Rewriter, Span, Tensor, Value};
+use pdc_format::abi::PANEL;
+use pdc_ir::{
+    BinaryOp, BlockWeights, Builder, Graph, Node, Op, OpClass, Result, Rewriter, Span, Tensor,
+    Value,
+};
 
-use super::weights::ConstantOperand;
+use super::constant_operand::ConstantOperand;
 use crate::canonical::dce;
 use crate::canonical::fold_batch_norm::per_channel;
 use crate::processor::gpu::VECTOR_BYTES;
@@ -27,7 +35,8 @@ const STEPS: [(BinaryOp, f64); 3] =
 
 struct Sibling<'a> {
     product: &'a Node,
-    weights: ConstantOperand<'a>,
+    /// The product's operands after the first: a matrix, or the arrays of weights in blocks.
+    weights: Vec<ConstantOperand<'a>>,
     columns: usize,
     /// The constant of each of the [`STEPS`] that it has.
     constants: [Option<&'a Tensor>; STEPS.len()],
@@ -63,7 +72,9 @@ fn families(graph: &Graph) -> Vec<Vec<Sibling<'_>>> {
     let readers = Readers::of(graph);
     let mut families: BTreeMap<_, Vec<Sibling>> = BTreeMap::new();
     for sibling in graph.nodes().iter().filter_map(|node| Sibling::of(graph, &readers, node)) {
-        let key = (sibling.product.operands[0], sibling.weights.tensor.dtype().name());
+        let dtypes = Vec::from_iter(sibling.weights.iter().map(|it| it.tensor.dtype().name()));
+        let format = sibling.blocks().map(|blocks| (blocks.bits, blocks.block));
+        let key = (sibling.product.operands[0], dtypes, format);
         families.entry(key).or_default().push(sibling);
     }
     families.into_values().filter(|siblings| siblings.len() > 1).collect()
@@ -85,19 +96,23 @@ impl<'a> Readers<'a> {
         let mut is_stored_anyway = vec![false; graph.value_count()];
         let mut needs_buffer = vec![false; graph.value_count()];
         graph.outputs().iter().for_each(|output| needs_buffer[output.index()] = true);
+        // Whether it reaches a rounding by way of elementwise ops.
+        let mut is_rounded = vec![false; graph.value_count()];
         for node in graph.nodes().iter().rev() {
-            let (stores, takes_buffer) = match (&node.op, node.op.class()) {
+            let result = || node.results[0].index();
+            let (stores, takes_buffer, rounds) = match (&node.op, node.op.class()) {
                 (Op::Reshape(_), _) => {
-                    let result = node.results[0].index();
-                    (is_stored_anyway[result], needs_buffer[result])
+                    (is_stored_anyway[result()], needs_buffer[result()], is_rounded[result()])
                 }
-                (_, OpClass::Elementwise) => (false, false),
-                (_, class) => (true, matches!(class, OpClass::Effect | OpClass::Nested)),
+                (Op::RoundGroups { .. }, _) => (true, false, true),
+                (_, OpClass::Elementwise) => (is_rounded[result()], false, is_rounded[result()]),
+                (_, class) => (true, matches!(class, OpClass::Effect | OpClass::Nested), false),
             };
             for operand in &node.operands {
                 first[operand.index()] = Some(node);
                 is_stored_anyway[operand.index()] |= stores;
                 needs_buffer[operand.index()] |= takes_buffer;
+                is_rounded[operand.index()] |= rounds;
             }
         }
         Readers { counts: graph.use_counts(), first, is_stored_anyway, needs_buffer }
@@ -110,12 +125,21 @@ impl<'a> Readers<'a> {
 
 impl<'a> Sibling<'a> {
     fn of(graph: &'a Graph, readers: &Readers<'a>, product: &'a Node) -> Option<Sibling<'a>> {
-        let (Op::MatMul, &[_, right]) = (&product.op, &product.operands[..]) else { return None };
-        let weights =
-            ConstantOperand::of(graph, right).filter(|weights| weights.dtype.is_float())?;
-        let &[_, columns] = weights.tensor.shape() else { return None };
-        // Weights that have another user would be stored twice.
-        readers.only(right).and(readers.only(weights.constant))?;
+        let column_multiple = match product.op {
+            Op::MatMul if graph.ty(product.operands[1]).rank() == 2 => {
+                VECTOR_BYTES / graph.ty(product.operands[1]).dtype.size()
+            }
+            Op::BlockMatMul(_) => PANEL,
+            _ => return None,
+        };
+        let ty = graph.ty(product.results[0]);
+        let columns = ty.shape.last()?.as_size().filter(|_| ty.dtype.is_float())?;
+        let constant = |&operand: &Value| {
+            let weights = ConstantOperand::of(graph, operand)?;
+            // Weights that have another user would be stored twice.
+            readers.only(operand).and(readers.only(weights.constant)).and(Some(weights))
+        };
+        let weights = product.operands[1..].iter().map(constant).collect::<Option<_>>()?;
 
         let mut result = product.results[0];
         let constants = STEPS.map(|(op, _)| {
@@ -125,8 +149,15 @@ impl<'a> Sibling<'a> {
         });
         let suits = readers.is_stored_anyway[result.index()]
             && !readers.needs_buffer[result.index()]
-            && (columns * weights.dtype.size()).is_multiple_of(VECTOR_BYTES);
+            && columns.is_multiple_of(column_multiple);
         suits.then_some(Sibling { product, weights, columns, constants, result })
+    }
+
+    fn blocks(&self) -> Option<BlockWeights> {
+        match self.product.op {
+            Op::BlockMatMul(blocks) => Some(blocks),
+            _ => None,
+        }
     }
 }
 
@@ -136,16 +167,27 @@ fn merge(rewriter: &mut Rewriter, siblings: &[Sibling]) -> Result<Value> {
     let left = rewriter.values(&eldest.product.operands[..1])[0];
     let b = &mut rewriter.builder;
     b.set_origin(eldest.product.origin.clone());
-    let stored = joined(b, siblings.iter().map(|it| it.weights.tensor.clone()).collect())?;
-    let right = eldest.weights.widen(b, stored)?;
-    let mut all = b.apply(Op::MatMul, &[left, right])?;
+    let mut operands = vec![left];
+    let op = if let Some(blocks) = eldest.blocks() {
+        let blocks = BlockWeights { columns: siblings.iter().map(|it| it.columns).sum(), ..blocks };
+        for array in 0..eldest.weights.len() {
+            operands.push(b.constant(joined_panels(siblings, array, blocks)?));
+        }
+        Op::BlockMatMul(blocks)
+    } else {
+        let stored = joined(b, siblings.iter().map(|it| it.weights[0].tensor.clone()).collect())?;
+        operands.push(eldest.weights[0].widen(b, stored)?);
+        Op::MatMul
+    };
+    let mut all = b.apply(op, &operands)?;
+    let dtype = b.dtype(all);
     for (step, (op, neutral)) in STEPS.into_iter().enumerate() {
         if siblings.iter().all(|sibling| sibling.constants[step].is_none()) {
             continue;
         }
         let row = |sibling: &Sibling| {
             let constant = sibling.constants[step];
-            Tensor::from_fn(eldest.weights.dtype, &[1, sibling.columns], |column| {
+            Tensor::from_fn(dtype, &[1, sibling.columns], |column| {
                 constant.map_or(neutral.into(), |numbers| numbers.get(column % numbers.count()))
             })
         };
@@ -158,4 +200,23 @@ fn merge(rewriter: &mut Rewriter, siblings: &[Sibling]) -> Result<Value> {
 /// A constant of matrices side by side.
 fn joined(b: &mut Builder, matrices: Vec<Tensor>) -> Result<Value> {
     Ok(b.constant(pdc_ir::evaluate(&Op::Concat { axis: 1 }, &matrices)?))
+}
+
+/// One of the arrays of the `merged` weights in blocks, from the panels of each sibling's.
+fn joined_panels(siblings: &[Sibling], array: usize, merged: BlockWeights) -> Result<Tensor> {
+    let eldest = siblings[0].weights[array].tensor;
+    let panel_bytes = eldest.bytes().len() / eldest.shape()[0];
+    let panels = siblings.iter().flat_map(|sibling| {
+        let order = BlockWeights { columns: sibling.columns, ..merged }.order();
+        let stored = sibling.weights[array].tensor.bytes();
+        (0..sibling.columns / PANEL)
+            .map(move |panel| &stored[order.position(panel) * panel_bytes..])
+    });
+    let mut bytes = vec![0; merged.order().panels() * panel_bytes];
+    for (panel, from) in panels.enumerate() {
+        let to = &mut bytes[merged.order().position(panel) * panel_bytes..];
+        to[..panel_bytes].copy_from_slice(&from[..panel_bytes]);
+    }
+    let shape = [&[merged.order().panels()], &eldest.shape()[1..]].concat();
+    Tensor::from_bytes(eldest.dtype(), &shape, bytes)
 }
