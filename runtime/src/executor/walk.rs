@@ -143,6 +143,7 @@ impl Executor {
         Ok(None)
     }
 
+    #[inline]
     pub(super) fn compute(
         &mut self,
         op: Arithmetic,

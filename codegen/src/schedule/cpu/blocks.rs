@@ -17,7 +17,7 @@ use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS};
 use pdc_ir::{BlockWeights, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
-use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE, even_block_rows};
+use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE};
 use super::{Widths, parallel_for};
 use crate::kernel::{KernelBuilder, Statement, TileField, TileProduct, Word};
 use crate::schedule::evaluator::Evaluator;
@@ -27,11 +27,12 @@ use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 /// The most rows in a block. The weights are unpacked once for so many.
 const MAX_BLOCK_ROWS: i64 = 144;
 
-/// A matrix of few columns has lower blocks, to make more tasks, but none lower than this.
+/// A matrix of few columns has lower blocks, to make more tasks, but only while they have more rows
+/// than this.
 const MIN_BLOCK_ROWS: i64 = 48;
 
-/// The tasks that the most rows of one block should make.
-const TARGET_TASKS: i64 = 16;
+/// The tasks that many rows should make: two for each of 16 threads.
+const TARGET_TASKS: i64 = 32;
 
 /// About how many times as fast a product of rounded activations is.
 const ROUNDED_SPEED: i64 = 2;
@@ -62,12 +63,10 @@ pub(super) fn schedule(
     };
     launch("matmul", body, |k, evaluator| {
         let column_blocks = columns.ceil_div(BLOCK_COLUMNS);
-        let max_rows =
-            (column_blocks * (MAX_BLOCK_ROWS / TARGET_TASKS)).ceil_div(ROW_MULTIPLE) * ROW_MULTIPLE;
-        let max_rows = max_rows.max(MIN_BLOCK_ROWS).min(MAX_BLOCK_ROWS);
-        let block_rows = even_block_rows(rows, max_rows);
+        let block_rows = block_rows(rows, column_blocks);
         const { assert!(BLOCK_COLUMNS == CALL_COLUMNS as i64) };
-        let results = k.scratch(DType::F32, (max_rows + SPARE_ROWS) * BLOCK_COLUMNS);
+        let results =
+            k.scratch(DType::F32, (Dim::from(MAX_BLOCK_ROWS) + SPARE_ROWS) * BLOCK_COLUMNS);
         let grid = [rows.ceil_div(block_rows), column_blocks];
         let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
             let block = Block {
@@ -87,6 +86,16 @@ pub(super) fn schedule(
             + (rows * columns * element_work(body)).floor_div(WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: rows * columns * depth * 2 }
     })
+}
+
+/// The rows in each block but the last.
+fn block_rows(rows: Dim, column_blocks: Dim) -> Dim {
+    let wanted = Dim::from(TARGET_TASKS).ceil_div(column_blocks).min(rows.ceil_div(MIN_BLOCK_ROWS));
+    let blocks = wanted.max(rows.ceil_div(MAX_BLOCK_ROWS)).max(1);
+    // Two threads share an even number of tasks equally.
+    let even = (blocks.ceil_div(2) * 2).min(blocks * 2 - 1);
+    let blocks = if column_blocks.modulo(2) == Dim::ZERO { blocks } else { even };
+    rows.ceil_div(blocks).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
 /// Calls the tile kernel for one block.
