@@ -1,7 +1,7 @@
 //! Any number of workers must reach the weights that one does.
 
 use pdc_compiler::ir::formula::of;
-use pdc_compiler::ir::{self, Builder, DType, Dim, Op, ReduceOp, Type, Value, text};
+use pdc_compiler::ir::{self, Builder, DType, Dim, Op, Origin, ReduceOp, Type, Value, text};
 use pdc_compiler::train::{Model, Network};
 
 use super::super::models;
@@ -417,7 +417,24 @@ fn a_sum_that_a_fixed_size_leaves_in_doubt_is_refused() {
         let terms = b.ty(y).count();
         (of(total(b, of(y) * y)?) / (terms - 1)).build(b)
     };
-    for (examples, loss) in [(2, sum), (2, unbiased), (1, sum)] {
+    // These constants happen to be the batch's size, a multiple of it, and the number of terms.
+    let halved: OwnLoss = |b, _, y| (of(total(b, of(y) * y)?) * 0.5).build(b);
+    let by_width: OwnLoss = |b, _, y| (of(total(b, of(y) * y)?) / 6.0).build(b);
+    let by_another_node: OwnLoss = |b, _, y| {
+        let terms = b.ty(y).count();
+        b.set_origin(Origin::new("ReduceSum", "sum"));
+        let sum = total(b, of(y) * y)?;
+        b.set_origin(Origin::new("Div", "scale"));
+        (of(sum) / terms).build(b)
+    };
+    let mean_of_sums: OwnLoss = |b, _, y| {
+        let squares = b.mul(y, y)?;
+        let sums = b.reduce(ReduceOp::Sum, squares, &[0])?;
+        b.mean(sums, &[1])
+    };
+    let of_one = [sum, halved, by_another_node, mean_of_sums];
+    let of_two = of_one.into_iter().chain([unbiased, by_width]);
+    for (examples, loss) in of_two.map(|it| (2, it)).chain(of_one.map(|it| (1, it))) {
         let causes = ["no plain mean", "symbolic first axis"];
         with_both_sizes(examples, loss).refuse(&train(6 / examples), &causes);
     }

@@ -1,8 +1,8 @@
 //! Sums over the batch in a model that fixes its size.
 //!
 //! The size is then folded into constants, and nothing tells which. A sum has a sure meaning for
-//! the whole batch only where the size cancels: in a mean, whose divisor counts its terms, and in a
-//! ratio of two sums.
+//! the whole batch only where the size cancels: in a mean, and in a ratio of two sums. Only the
+//! operator that sums can vouch for a mean: another's constant may equal a count by chance.
 
 use std::collections::{HashMap, HashSet};
 
@@ -77,6 +77,11 @@ impl<'a> Sum<'a> {
         quotient(count, examples.into()).and(quotient(self.terms, count)).is_some()
     }
 
+    /// Whether a `node` that divides it by a `count` completes its operator's mean.
+    fn is_averaged_by(self, node: &Node, count: Dim) -> bool {
+        count == self.terms && node.origin == self.node.origin
+    }
+
     /// Whether a factor is `terms / (terms - 1)`, which makes a variance unbiased.
     fn has_bessel_factor(self, graph: &Graph, factor: Value) -> bool {
         if let Some(&[top, bottom]) = operands_of(graph, factor, &Op::Binary(BinaryOp::Div)) {
@@ -121,13 +126,14 @@ pub(super) fn corrections(
                 let has_total = totals.contains_key(&other);
                 let has_number = number(graph, other).is_some();
                 let counts_rows = divisor.is_some_and(|it| mentions(&[it], &summaries.counts));
+                let count = divisor.filter(|&it| sum.is_counted_by(it, examples));
                 let is_mean = graph.ty(result).dtype.is_float()
-                    && divisor.is_some_and(|it| sum.is_counted_by(it, examples));
+                    && count.is_some_and(|it| sum.is_averaged_by(node, it));
                 let grows = match node.op {
                     Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Max) => {
                         has_total || has_number
                     }
-                    Op::Binary(BinaryOp::Mul) => has_number,
+                    Op::Binary(BinaryOp::Mul) => has_number && count.is_none(),
                     _ => is_kept,
                 };
                 if counts_rows || (has_total && node.op == Op::Binary(BinaryOp::Div)) {
@@ -166,12 +172,11 @@ pub(super) fn corrections(
 }
 
 /// The sum of which a graph's first output is the plain mean.
-fn final_sum(graph: &Graph, examples: usize) -> Option<&Node> {
+fn final_sum(graph: &Graph) -> Option<Sum<'_>> {
     let producer = |value| graph.producer(behind(graph, value));
     let node = producer(graph.outputs()[0])?;
     let sum = Sum::of(graph, producer(*node.operands.first()?)?)?;
-    let count = divisor(graph, node, 0)?;
-    (sum.terms.as_size().is_some() && sum.is_counted_by(count, examples)).then_some(sum.node)
+    sum.is_averaged_by(node, divisor(graph, node, 0)?).then_some(sum)
 }
 
 /// For a model whose examples cannot be followed, since it has one or is ragged. Each worker's
@@ -207,7 +212,9 @@ pub(super) fn refuse_sums(
     let mut mean = None;
     if is_own_loss {
         mean = main.nodes().iter().rfind(|node| reduces_batch(main, node));
-        if final_sum(prepared.graph(), examples).is_none() {
+        let terms = final_sum(prepared.graph()).and_then(|sum| sum.terms.as_size());
+        let is_final = |node| final_sum(main).is_some_and(|sum| std::ptr::eq(sum.node, node));
+        if terms.is_none_or(|terms| !terms.is_multiple_of(examples)) || !mean.is_none_or(is_final) {
             let last = main.producer(behind(main, main.outputs()[0]));
             return Err(mean
                 .or(last)
