@@ -29,6 +29,7 @@ mod costs;
 mod fluid;
 mod lost;
 mod sequences;
+mod trials;
 
 use std::collections::BTreeMap;
 use std::process::{Command, Output};

@@ -13,20 +13,20 @@ use super::Launcher;
 use super::agreement::compare;
 use crate::support::Folder;
 
-const FLAGS: &str = "--loss output --optimizer sgd --lr 0.01 --batch 7 --epochs 1 --threads 1";
+pub const FLAGS: &str = "--loss output --optimizer sgd --lr 0.01 --batch 7 --epochs 1 --threads 1";
 
-struct Batch {
+pub struct Batch {
     /// A layer on the ragged input, and the sum of each of its sequences.
-    x: Ragged,
-    pooled: Value,
+    pub x: Ragged,
+    pub pooled: Value,
     /// A dense input, with 0 or 1 for each example.
-    choice: Value,
+    pub choice: Value,
 }
 
-type Terms = fn(&mut Network, &Batch) -> ir::Result<Value>;
+pub type Terms = fn(&mut Network, &Batch) -> ir::Result<Value>;
 
 /// A model whose loss is a sum over each of `terms`.
-fn model(terms: &[Terms]) -> Folder {
+pub fn model(terms: &[Terms]) -> Folder {
     let build = |net: &mut Network| {
         let batch = Dim::named("batch");
         let rows = Type::new(DType::F32, [Dim::named("words"), 2.into()]);
@@ -62,7 +62,7 @@ fn differences(net: &mut Network, x: Value) -> ir::Result<Value> {
     net.sub(later, earlier)
 }
 
-fn rolled(net: &mut Network, x: Value) -> ir::Result<Value> {
+pub fn rolled(net: &mut Network, x: Value) -> ir::Result<Value> {
     let count = net.size(x, 0)?;
     let order = ((of(net.iota(&[count], 0)?) + 1.0) % count).build(net)?;
     let others = net.gather(x, 0, order)?;

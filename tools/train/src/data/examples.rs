@@ -60,6 +60,43 @@ impl Examples {
         }
     }
 
+    /// The examples of some batches, which [can join](can_join), one after another.
+    pub fn join(batches: &[&Named]) -> Result<Examples> {
+        let names = batches[0].iter().map(|(name, _)| name.clone()).collect();
+        let mut joined = Named::new();
+        for (name, like) in batches[0] {
+            let parts = batches.iter().filter_map(|batch| array_of(batch, name));
+            let array = if is_offsets(name, &names) {
+                let mut ends = vec![0_i64];
+                for part in parts {
+                    let start = ends[ends.len() - 1];
+                    ends.extend(part.scalars().skip(1).map(|end| start + end.to_i128() as i64));
+                }
+                Tensor::vector(&ends)
+            } else {
+                let rows: usize = parts.clone().map(|part| part.shape()[0]).sum();
+                let shape = [&[rows], &like.shape()[1..]].concat();
+                let bytes = Vec::from_iter(parts.map(Tensor::bytes)).concat();
+                Tensor::from_bytes(like.dtype(), &shape, bytes)?
+            };
+            joined.push((name.clone(), array));
+        }
+        Examples::new(joined)
+    }
+
+    /// How many entries an example has in each vector of offsets.
+    pub fn lengths(&self, example: usize) -> Vec<usize> {
+        let mut lengths = Vec::new();
+        for (_, levels) in &self.columns {
+            let mut span = example..example + 1;
+            for &level in levels {
+                span = entries_of(&self.arrays[level].1, span);
+                lengths.push(span.len());
+            }
+        }
+        lengths
+    }
+
     /// The arrays of some examples, in the order given.
     pub fn select(&self, examples: impl Iterator<Item = usize>) -> Result<Named> {
         let examples: Vec<Range<usize>> = examples.map(|at| at..at + 1).collect();
@@ -68,15 +105,13 @@ impl Examples {
             // The entries of each level that the examples have, and in the end their rows.
             let mut spans = examples.clone();
             for (name, offsets) in levels.iter().map(|&level| &self.arrays[level]) {
-                let offset = |at: usize| offsets.get(at).to_i128() as usize;
                 let mut ends = vec![0_i64];
                 for sequence in spans.iter().cloned().flatten() {
-                    ends.push(
-                        ends[ends.len() - 1] + (offset(sequence + 1) - offset(sequence)) as i64,
-                    );
+                    let length = entries_of(offsets, sequence..sequence + 1).len();
+                    ends.push(ends[ends.len() - 1] + length as i64);
                 }
                 selected.push((name.clone(), Tensor::vector(&ends)));
-                spans.iter_mut().for_each(|span| *span = offset(span.start)..offset(span.end));
+                spans.iter_mut().for_each(|span| *span = entries_of(offsets, span.clone()));
             }
             let (name, array) = &self.arrays[*position];
             let parts: Vec<&[u8]> = spans.iter().map(|span| rows_of(array, span.clone())).collect();
@@ -86,6 +121,26 @@ impl Examples {
         }
         Ok(selected)
     }
+}
+
+/// Whether two batches have the same arrays, apart from their first axes.
+pub(crate) fn can_join(first: &Named, second: &Named) -> bool {
+    let has_match = |(name, array): &(String, Tensor)| {
+        array_of(second, name).is_some_and(|other| {
+            array.dtype() == other.dtype() && array.shape().get(1..) == other.shape().get(1..)
+        })
+    };
+    first.len() == second.len() && first.iter().all(has_match)
+}
+
+fn array_of<'a>(batch: &'a Named, name: &str) -> Option<&'a Tensor> {
+    batch.iter().find(|it| it.0 == name).map(|(_, array)| array)
+}
+
+/// The entries that some consecutive sequences hold.
+fn entries_of(offsets: &Tensor, sequences: Range<usize>) -> Range<usize> {
+    let offset = |at: usize| offsets.get(at).to_i128() as usize;
+    offset(sequences.start)..offset(sequences.end)
 }
 
 /// The bytes of some slices of axis 0.

@@ -8,6 +8,7 @@ mod names;
 mod objective;
 mod parallel;
 mod parameter;
+mod probe;
 mod recipe;
 mod restore;
 mod routing;
@@ -27,9 +28,11 @@ use crate::optimiser::setting::refusal;
 use graphs::{for_each_node, prepare};
 use objective::Objective;
 pub use parameter::Parameter;
+pub(crate) use probe::{Form, Probe};
 pub use recipe::{Recipe, Rules};
 pub use sharding::Table;
 use splice::{Replacements, name_outputs};
+use whole_batch::Unproven;
 
 /// A model whose weights are constants that bear an initializer's name, or the defaults of inputs.
 ///
@@ -81,7 +84,8 @@ impl From<Program> for Model {
 ///
 /// A step for several [workers](Recipe::workers) also takes [`RANK`](Self::RANK) and
 /// [`EXAMPLES`](Self::EXAMPLES), its outputs are those of their examples together, and it also
-/// gives [`TERMS`](Self::TERMS).
+/// gives [`TERMS`](Self::TERMS). If its model is ragged, only a [`Trainer`](crate::Trainer) finds all
+/// the ways in which it mixes examples, since that takes data.
 #[derive(Clone, Debug)]
 pub struct Step {
     program: Program,
@@ -92,6 +96,7 @@ pub struct Step {
     inference: Program,
     model: Model,
     recipe: Recipe,
+    unproven: Option<Unproven>,
 }
 
 impl Step {
@@ -127,7 +132,8 @@ impl Step {
             refuse_own_states(&model.training, &stored)?;
         }
 
-        let mut forward = for_workers(&forward(&model.training, recipe, &trainable)?, recipe, &[])?;
+        let objective = forward(&model.training, recipe, &trainable)?;
+        let (mut forward, unproven) = for_workers(&objective, recipe, &[])?;
         let names: Vec<&str> = trainable.iter().map(|&(name, _)| name).collect();
         let tables = sharding::chosen(&forward, &names, recipe)?;
         if !tables.is_empty() {
@@ -146,6 +152,7 @@ impl Step {
             inference: model.inference.clone(),
             model: given.clone(),
             recipe: recipe.clone(),
+            unproven,
         })
     }
 
@@ -207,7 +214,7 @@ impl Step {
         if self.recipe.workers == 1 {
             return Ok(program);
         }
-        let mut program = for_workers(&program, &self.recipe, &self.weights)?;
+        let (mut program, _) = for_workers(&program, &self.recipe, &self.weights)?;
         if !self.tables.is_empty() {
             program = sharding::shard(&program, &self.tables, self.recipe.workers)?;
         }
@@ -291,9 +298,13 @@ fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
 }
 
 /// Prepares a model and its loss for the recipe's workers. `weights` are among its inputs.
-fn for_workers(objective: &Program, recipe: &Recipe, weights: &[String]) -> Result<Program> {
+fn for_workers(
+    objective: &Program,
+    recipe: &Recipe,
+    weights: &[String],
+) -> Result<(Program, Option<Unproven>)> {
     if recipe.workers == 1 || recipe.rules == Rules::V1 {
-        return prepare(objective);
+        return Ok((prepare(objective)?, None));
     }
     whole_batch::share_sums(objective, recipe, weights)
 }

@@ -4,6 +4,7 @@ mod fit;
 mod prefetch;
 mod saving;
 mod tables;
+mod trials;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,10 +13,12 @@ use pdc_ir::{DType, Program, Scalar, State, Tensor, bf16, f16};
 use pdc_runtime::cuda::Gpu;
 use pdc_runtime::{Element, Model, Outputs, Profile, Session, TensorView};
 
+use crate::step::Form;
 use crate::{Batches, History, Metrics, Recipe, Rules, Step, Worker};
 pub use fit::{Event, Fit};
 use pdc_driver::{Error, ErrorKind, Options, Result, Source, tensors};
 use prefetch::{Feed, for_each_batch};
+use trials::{Trials, guarded};
 
 /// Trains a model: it compiles a [`Step`], and [runs it](Self::fit) on batch after batch.
 pub struct Trainer {
@@ -24,13 +27,20 @@ pub struct Trainer {
     worker: Worker,
     model: Model,
     session: Session,
+    trials: Option<Trials>,
     /// The names of the label and its offsets.
     labels: Vec<String>,
     /// The step's evaluation, once it has been needed.
-    evaluation: Option<Model>,
+    evaluation: Option<Evaluation>,
     history: History,
     /// Whether a step has failed, and may have left the states in any condition.
     is_spoiled: bool,
+}
+
+/// A compiled [`Step::evaluation`].
+struct Evaluation {
+    model: Model,
+    trials: Option<Trials>,
 }
 
 impl Trainer {
@@ -65,6 +75,7 @@ impl Trainer {
         let model = configure(compile(step.program().clone(), options, &worker)?);
         let mut trainer = Trainer {
             labels: step.recipe().label_inputs(step.untrained())?,
+            trials: Trials::new(&step, Form::Training)?,
             step,
             options: options.clone(),
             session: session(&model, &worker),
@@ -118,7 +129,15 @@ impl Trainer {
     /// How the [trained](Self::trained) model does on epoch 0 of `data`. Every label counts alike.
     pub fn evaluate(&mut self, data: &dyn Batches) -> Result<Metrics> {
         self.check_unspoiled()?;
-        let model = self.evaluation()?;
+        let mut evaluation =
+            self.evaluation.take().map_or_else(|| self.compile_evaluation(), Ok)?;
+        let metrics = self.measure(&mut evaluation, data);
+        self.evaluation = Some(evaluation);
+        metrics
+    }
+
+    fn measure(&self, evaluation: &mut Evaluation, data: &dyn Batches) -> Result<Metrics> {
+        let Evaluation { model, trials } = evaluation;
         let averages = self.averages()?.into_iter();
         let averages = averages.map(|(name, average)| Ok((name, tensors::to_runtime(&average)?)));
         let averages: HashMap<_, _> = averages.collect::<Result<_>>()?;
@@ -128,13 +147,14 @@ impl Trainer {
             weights.push((name.as_str(), average.unwrap_or_else(|| self.session.state(name))?));
         }
 
-        let mut session = session(&model, &self.worker);
+        let mut session = session(model, &self.worker);
         // Each worker counts a batch's means once for each term that it has of them.
         let mut terms = 0.0_f64;
         let mut loss = None::<f64>;
         let mut accuracy = None::<f64>;
         for_each_batch(data, (0, 0), &self.worker, model.inputs(), |feed| {
-            let outputs = session.run(feed.views().chain(weights.iter().copied()))?;
+            let run = || Ok(session.run(feed.views().chain(weights.iter().copied()))?);
+            let outputs = guarded(trials.as_mut(), &feed, &self.worker, run)?;
             let own = feed.terms(self.step.recipe().loss, &self.labels) as f64;
             terms += own;
             *loss.get_or_insert(0.0) += own * scalar(&outputs, Step::LOSS)?;
@@ -151,13 +171,10 @@ impl Trainer {
         Ok(Metrics { loss: mean(loss)?, accuracy: accuracy.map(mean).transpose()? })
     }
 
-    fn evaluation(&mut self) -> Result<Model> {
-        if let Some(model) = &self.evaluation {
-            return Ok(model.clone());
-        }
+    fn compile_evaluation(&self) -> Result<Evaluation> {
         let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
-        let model = self.configured_alike(model);
-        Ok(self.evaluation.insert(model).clone())
+        let trials = Trials::new(&self.step, Form::Inference)?;
+        Ok(Evaluation { model: self.configured_alike(model), trials })
     }
 
     /// Empty with no averaging.
@@ -175,12 +192,15 @@ impl Trainer {
 
     fn take_step(&mut self, feed: &Feed, is_profiled: bool) -> Result<Option<Profile>> {
         self.is_spoiled = true;
-        let profile = is_profiled.then(|| self.session.profile(feed.views())).transpose()?;
         let read = |outputs: &Outputs| (scalar(outputs, Step::LOSS), scalar(outputs, Step::TERMS));
-        let (loss, all_terms) = match &profile {
-            Some(profile) => read(&profile.outputs),
-            None => read(&self.session.run(feed.views())?),
+        let mut profile = None;
+        let run = || {
+            Ok(match is_profiled {
+                true => read(&profile.insert(self.session.profile(feed.views())?).outputs),
+                false => read(&self.session.run(feed.views())?),
+            })
         };
+        let (loss, all_terms) = guarded(self.trials.as_mut(), feed, &self.worker, run)?;
         let loss = loss?;
         if !loss.is_finite() {
             return Err(divergence(format_args!("the loss is {loss}")));

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use pdc_driver::tensors;
+use pdc_driver::tensors::{self, Named};
 use pdc_driver::{Error, ErrorKind, Result};
 use pdc_runtime::{Tensor, TensorInfo, TensorView};
 
@@ -22,7 +22,7 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    fn new(share: Share, rank: usize, inputs: &[TensorInfo]) -> Result<Feed> {
+    pub fn new(share: Share, rank: usize, inputs: &[TensorInfo]) -> Result<Feed> {
         let mut feed = Feed { tensors: Vec::new(), examples: share.whole, own: share.examples };
         for (name, number) in [(Step::RANK, rank), (Step::EXAMPLES, share.examples)] {
             if inputs.iter().any(|input| input.name == name) {
@@ -41,6 +41,13 @@ impl Feed {
 
     pub fn views(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.view()))
+    }
+
+    /// A copy of the worker's examples.
+    pub fn arrays(&self) -> Result<Named> {
+        let is_data = |name: &str| ![Step::RANK, Step::EXAMPLES].contains(&name);
+        let arrays = self.tensors.iter().filter(|(name, _)| is_data(name));
+        arrays.map(|(name, tensor)| Ok((name.clone(), tensors::from_runtime(tensor)?))).collect()
     }
 
     /// How many terms of the batch's mean loss are this worker's. `labels` names the label and its

@@ -9,11 +9,12 @@ use crate::optimiser::setting::refusal;
 
 /// Why workers cannot share a node.
 #[derive(Clone, Copy)]
-pub(super) enum Cause {
+pub(in crate::step) enum Cause {
     Moves,
     Numbers,
     Indexes,
     Nested,
+    Differs,
 }
 
 impl Cause {
@@ -23,6 +24,7 @@ impl Cause {
             Cause::Numbers => "depends on their positions in the batch, or on its size",
             Cause::Indexes => "has an index that may reach another example",
             Cause::Nested => "reduces over them inside a loop or a branch",
+            Cause::Differs => "gives other results for examples together than for each alone",
         };
         let message = format!(
             "the node mixes examples in a way that workers cannot share, since it {cause}: \

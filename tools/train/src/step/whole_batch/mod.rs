@@ -4,6 +4,7 @@
 //! mean, a count of tokens or a loss. Each is computed twice. Sizes keep the worker's own, and
 //! arithmetic takes the whole batch's, in which every sum has been all-reduced. Any other way to
 //! mix examples is an error, which [`Trace`] finds in a dense batch and [`ragged`] in a ragged one.
+//! The latter knows where a position comes from, but not its value, so it leaves a model [`Unproven`].
 
 mod affine;
 mod elements;
@@ -29,17 +30,24 @@ use super::parallel::position_of;
 use super::recipe::Recipe;
 use super::weights::stored_inputs;
 use crate::Loss;
-use elements::Cause;
+pub(super) use elements::Cause;
 use examples::Sizes;
 use summaries::Summaries;
 use trace::Trace;
+
+/// A model in which no node is known to mix examples, but which must be [probed](super::probe).
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unproven {
+    /// The number of a worker's examples, if the model fixes it.
+    pub fixed: Option<usize>,
+}
 
 /// Prepares a model and its loss for one of several workers. `weights` are not the batch's.
 pub(super) fn share_sums(
     objective: &Program,
     recipe: &Recipe,
     weights: &[String],
-) -> Result<Program> {
+) -> Result<(Program, Option<Unproven>)> {
     let program = prepare(objective)?;
     let stored = stored_inputs(&program).map(|(_, name, _)| name);
     let weights: HashSet<&str> = weights.iter().map(String::as_str).chain(stored).collect();
@@ -47,10 +55,11 @@ pub(super) fn share_sums(
     let given: Vec<usize> = given.map(|(position, _)| position).collect();
     let sizes = Sizes::of(&program, &given, &recipe.label);
     let is_own_loss = recipe.loss == Loss::Output;
-    if sizes.fixed.is_some_and(|examples| examples <= 1 || sizes.is_ragged) {
+    let unproven = Unproven { fixed: sizes.fixed };
+    if let Some(examples) = sizes.fixed.filter(|&examples| examples <= 1 || sizes.is_ragged) {
         fixed::refuse_sums(&prune(objective.clone())?, &program, &given, &sizes, is_own_loss)?;
         ragged::refuse_mixing(&program, &given, &sizes)?;
-        return Ok(program);
+        return Ok((program, (examples > 1).then_some(unproven)));
     }
 
     let trace = |program: &Program| {
@@ -84,7 +93,8 @@ pub(super) fn share_sums(
     }
     let mut outputs = sharing.rewriter.values(&main.outputs()[..own_outputs]);
     outputs.extend(whole_outputs.iter().map(|&output| sharing.whole(output)));
-    prune(program.with_graph(sharing.rewriter.builder.finish_graph(&outputs))?)
+    let shared = prune(program.with_graph(sharing.rewriter.builder.finish_graph(&outputs))?)?;
+    Ok((shared, (sizes.is_ragged || summaries.decide_sizes()).then_some(unproven)))
 }
 
 /// Decomposes the composites that work along the batch, and adds the checks of indices.

@@ -7,6 +7,8 @@ use pdc_ir::{Graph, Node, Op, ReduceOp, Result, Symbol, Value};
 use super::elements::Cause;
 use super::examples::{Sizes, Symbols, mentions};
 use super::trace::Trace;
+use crate::step::graphs::for_each_node;
+use crate::step::objective::LOSS_ORIGIN;
 
 /// Which values of the main graph are summaries.
 pub(super) struct Summaries<'a> {
@@ -104,6 +106,31 @@ impl<'a> Summaries<'a> {
             && !self.trace.is_some_and(|trace| trace.own.contains(&operand))
             && (self.graph.ty(operand).dtype.is_float() || self.trace.is_some_and(is_arithmetic))
             && node.results.iter().any(|&result| self.has_local_axis(result))
+    }
+
+    /// Whether one from the data, such as the greatest length, sets a size or ends a loop. A worker
+    /// takes its own there, which is right only if the model masks what the others would add.
+    pub fn decide_sizes(&self) -> bool {
+        let mut sizes = Symbols::new();
+        for_each_node(self.graph, &mut |_, node| {
+            if !matches!(node.op, Op::Require(_)) {
+                for dim in node.op.dims() {
+                    dim.for_each_symbol(&mut |it| sizes.extend([it.name()]));
+                }
+            }
+        });
+        let is_own = |value: &Value| {
+            self.summaries.contains(value)
+                && self.from_data.contains(value)
+                && !self.graph.ty(*value).dtype.is_float()
+        };
+        self.graph.nodes().iter().filter(|node| node.origin.kind() != LOSS_ORIGIN).any(|node| {
+            let decides = match &node.op {
+                Op::Bind(symbols) => symbols.iter().any(|it| sizes.contains(it.name())),
+                op => matches!(op, Op::While(_)),
+            };
+            decides && node.operands.iter().any(is_own)
+        })
     }
 
     /// The summaries whose whole values are needed.

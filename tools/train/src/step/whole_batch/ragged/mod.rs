@@ -2,7 +2,8 @@
 //!
 //! No layout describes uneven sequences, so an axis runs along the batch if its size counts rows or
 //! sequences. The sequence operators move along such an axis only by places that come from the
-//! offsets. So each value gets a [`Kind`], and any other move is refused.
+//! offsets. So each value gets a [`Kind`], and any other move is refused. Whether such a place is the
+//! right one depends on the data, so the trainer's trials find that out.
 
 mod control;
 mod kind;
@@ -189,6 +190,7 @@ impl Walk<'_> {
             {
                 Err(Cause::Moves)
             }
+            Op::Custom(_) if Kind::last(kinds) != Kind::Fixed => Err(Cause::Moves),
             Op::Unfold { axis, .. } if is_along(axis) => Err(Cause::Moves),
             Op::Conv(_) if (1..from.len()).any(is_along) => Err(Cause::Moves),
             Op::Attention(_) if self.is_rows(graph.shape(node.operands[1])[1]) => Err(Cause::Moves),
