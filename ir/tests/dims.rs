@@ -282,3 +282,13 @@ fn a_long_division_gives_up() {
     let divisor: Dim = ["u", "v", "w", "x", "y", "z"].into_iter().map(Dim::named).sum();
     assert_eq!(power.floor_div(divisor).evaluate(&|_| Some(2)), Some((1 << 60) / 12));
 }
+
+#[test]
+fn the_lanes_of_a_vector_have_one_quotient_unless_they_may_straddle_a_multiple() {
+    let step = Dim::named("step");
+    let lane = Symbol::ranged("lane", 0, 7);
+    assert_eq!((step * 8 + lane).floor_div(32), step.floor_div(4));
+    for (base, divisor) in [(step * 8 + 1, 32), (step * 4, 32), (step * 8, 12)] {
+        assert!((base + lane).floor_div(divisor).mentions(lane));
+    }
+}

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use pdc_ir::{Dim, Graph, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Op, OpClass, Symbol, Value};
 
 use super::views::{joined_axes, operand_index, part_indices, ravel};
 use crate::kernel::{KernelBuilder, stride_of};
@@ -13,6 +13,10 @@ pub(super) struct Probe {
     pub shape: Vec<Dim>,
     /// For each read, its stride along each axis, or `None` where its steps are uneven.
     strides: Vec<Vec<Option<Dim>>>,
+    /// The symbolic position on each axis.
+    axes: Vec<Dim>,
+    /// The offset of each read, and whether it is an address.
+    offsets: Vec<(Dim, bool)>,
 }
 
 /// How well vectors suit an axis, best first.
@@ -30,10 +34,15 @@ pub(super) enum Regularity {
 struct Walk<'a> {
     body: &'a Graph,
     k: KernelBuilder,
-    /// The symbolic position on each axis of the probed shape.
-    axes: Vec<Dim>,
     seen: HashSet<(Value, Vec<Dim>)>,
-    strides: Vec<Vec<Option<Dim>>>,
+    offsets: Vec<(Dim, bool)>,
+}
+
+/// The stride of a read along a symbol. If its offset is not an address, the region computes with
+/// it, as an iota or a gather does, and any dependence on the symbol counts as uneven.
+fn stride_along((offset, is_address): (Dim, bool), symbol: Option<Symbol>) -> Option<Dim> {
+    let Some(symbol) = symbol else { return Some(Dim::ZERO) };
+    stride_of(offset, symbol).filter(|&stride| is_address || stride == Dim::ZERO)
 }
 
 impl Probe {
@@ -41,10 +50,13 @@ impl Probe {
     pub fn of(body: &Graph, values: &[Value], shape: &[Dim]) -> Probe {
         let mut k = KernelBuilder::new();
         let axes: Vec<Dim> = shape.iter().map(|&size| k.any_position(size)).collect();
-        let mut walk =
-            Walk { body, k, axes: axes.clone(), seen: HashSet::new(), strides: Vec::new() };
+        let mut walk = Walk { body, k, seen: HashSet::new(), offsets: Vec::new() };
         values.iter().for_each(|&value| walk.visit(value, axes.clone()));
-        Probe { shape: shape.to_vec(), strides: walk.strides }
+        let of_read = |&read: &(Dim, bool)| {
+            axes.iter().map(|axis| stride_along(read, axis.as_symbol())).collect()
+        };
+        let strides = walk.offsets.iter().map(of_read).collect();
+        Probe { shape: shape.to_vec(), strides, axes, offsets: walk.offsets }
     }
 
     /// Adds an access to a row-major array of this shape, such as the write of the output. The
@@ -83,6 +95,18 @@ impl Probe {
             None => Regularity::Irregular,
         });
         each.max().unwrap_or(Regularity::Contiguous)
+    }
+
+    /// Whether each whole vector of so many `lanes` along an irregular axis is contiguous after all.
+    /// That is so if the reads only move whole runs about, as a swap of two halves does.
+    pub fn has_runs_of(&self, axis: usize, lanes: usize) -> bool {
+        let Some(step) = self.axes[axis].as_symbol() else { return false };
+        let lane = Symbol::ranged("\0lane", 0, lanes as i64 - 1);
+        let in_vector = |symbol| (symbol == step).then(|| self.axes[axis] * lanes + lane);
+        self.offsets.iter().all(|&(offset, is_address)| {
+            let stride = stride_along((offset.substitute(&in_vector), is_address), Some(lane));
+            matches!(stride, Some(Dim::ZERO | Dim::ONE))
+        })
     }
 }
 
@@ -130,15 +154,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Notes a read at `offset`. If it is not an address, the region computes with the offset, as
-    /// an iota or a gather does, and each axis that it depends on counts as irregular.
     fn record(&mut self, offset: Dim, is_address: bool) {
-        let stride = |axis: &Dim| match axis.as_symbol() {
-            Some(symbol) => {
-                stride_of(offset, symbol).filter(|&stride| is_address || stride == Dim::ZERO)
-            }
-            None => Some(Dim::ZERO),
-        };
-        self.strides.push(self.axes.iter().map(stride).collect());
+        self.offsets.push((offset, is_address));
     }
 }

@@ -180,6 +180,17 @@ fn divide_rest(numerator: Dim, divisor: i64) -> Dim {
     if shared > 1 {
         return numerator.floor_div(shared).floor_div(divisor / shared);
     }
+    // floor((a * x + y) / (a * b)) == floor(x / b) if y is in 0..a, as the lane of a vector is.
+    for term in variable().filter(|term| term.coefficient == 1) {
+        let others = terms.iter().filter(|other| *other != term);
+        let step = others.fold(divisor, |step, other| gcd(step, other.coefficient));
+        if step > 1 {
+            let small = Dim::from_terms([term.clone()]);
+            if small.range().0 >= 0 && small.range().1 < step {
+                return (numerator - small).floor_div(divisor);
+            }
+        }
+    }
     // floor((floor(x / a) + y) / b) == floor((x + a * y) / (a * b))
     for term in variable().filter(|term| term.coefficient == 1) {
         if let [atom @ Atom::Apply(Arithmetic::FloorDiv, x, a)] = term.factors[..]

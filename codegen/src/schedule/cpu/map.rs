@@ -113,9 +113,12 @@ pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize)
         _ if contiguous_lanes(body, widest) == 1 => 1,
         Regularity::Contiguous => contiguous_lanes(body, widest),
         Regularity::Strided => contiguous_lanes(body, STRIDED_LANES),
-        // Each lane needs its own index arithmetic, which only a costly body repays.
-        Regularity::Irregular if is_compute_heavy => STRIDED_LANES,
-        Regularity::Irregular => 1,
+        Regularity::Irregular => {
+            let in_runs =
+                [widest, STRIDED_LANES].into_iter().find(|&it| probe.has_runs_of(axis, it));
+            // Otherwise each lane needs its own index arithmetic, which only a costly body repays.
+            in_runs.unwrap_or(if is_compute_heavy { STRIDED_LANES } else { 1 })
+        }
     }
 }
 
