@@ -426,3 +426,43 @@ fn a_model_in_f16_keeps_its_weights_in_f16() {
         assert_eq!(kept, widened);
     }
 }
+
+#[test]
+fn a_norm_and_its_rounding_are_one_kernel() {
+    type Norm = fn(&mut Builder, Value) -> pdc_compiler::ir::Result<Value>;
+    let norms: [Norm; 3] = [
+        |b, x| {
+            let scale =
+                b.constant(Tensor::from_fn(DType::F32, &[128], |at| (at as f64 / 64.0).into()));
+            pdc_ops::nn::norm::rms_norm(
+                b,
+                x,
+                &[1],
+                pdc_ops::nn::norm::Affine { scale, shift: None },
+                1e-5,
+            )
+        },
+        |b, x| pdc_ops::nn::norm::standardise(b, x, &[1], 1e-5),
+        // No routine computes this one.
+        |b, x| Ok(pdc_ops::nn::norm::l2_normalise(b, x, 1, 1e-5)?[0]),
+    ];
+    for norm in norms {
+        let mut b = Builder::new();
+        let x = input(&mut b, DType::F32, &[USUAL.depth]);
+        let x = norm(&mut b, x).unwrap();
+        let x = b.apply(Op::MayQuantize { block: 32 }, &[x]).unwrap();
+        let weights = Matrix { is_transposed: false, ..USUAL }.build(&mut b);
+        let y = b.matmul(x, weights).unwrap();
+        b.output("y", y).unwrap();
+        let program = b.finish();
+
+        let lowered = lowered(&program);
+        assert_eq!(text::print(&lowered).matches("= fused").count(), 2);
+        let mut session = compile(&program, &base()).unwrap().session();
+        for feed in feeds(&program) {
+            let found = run(&mut session, &feed).unwrap().remove(0);
+            // The last bit of a norm may decide a code.
+            assert_eq!(difference(&found, &interpret(&lowered, &feed), 2e-2), None);
+        }
+    }
+}

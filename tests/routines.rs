@@ -125,6 +125,40 @@ fn layer_norms_with_and_without_their_neighbours() {
 }
 
 #[test]
+fn rms_norms_as_a_quotient_and_as_products() {
+    let spellings = [
+        "%root = sqrt %padded\n%roots = broadcast %root : f32[n, 48]\n%normal = div %x, %roots",
+        "%root = sqrt %padded\n%factor = div %ones, %root
+         %factors = broadcast %factor : f32[n, 48]\n%normal = mul %factors, %x",
+        "%factor = pow %padded, %exponents
+         %factors = broadcast %factor : f32[n, 48]\n%normal = mul %x, %factors",
+    ];
+    let numbers = [("ones", 1.0), ("exponents", -0.5), ("counts", 48.0), ("epsilons", 1e-3)].map(|(name, number)| {
+        format!("%{name}1 = constant [{number:?}] : f32[1, 1]\n%{name} = broadcast %{name}1 : f32[n, 1]")
+    });
+    for spelling in spellings {
+        let statements = format!(
+            r#"%a = input "a" : f32[n, 48]
+               %b = input "b" : f32[n, 48]
+               %row = input "row" : f32[1, 48]
+               %rows = broadcast %row : f32[n, 48]
+               {}
+               %x = add %a, %b
+               %squares = mul %x, %x
+               %sum = reduce %squares, sum, axes=[1]
+               %mean = div %sum, %counts
+               %padded = add %mean, %epsilons
+               {spelling}
+               %y = mul %rows, %normal
+               output "y", %y
+               output "x", %x"#,
+            numbers.join("\n")
+        );
+        check("rms_norm", &statements, &[[0, 0], [1, 0], [70, 0]]);
+    }
+}
+
+#[test]
 fn the_extremes_of_an_activation_come_from_its_routine() {
     let statements = r#"%x = input "x" : f32[n, m]
         %y = gelu %x

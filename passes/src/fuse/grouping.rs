@@ -28,7 +28,7 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, ReduceOp, Value};
 
 use super::boundary::{Boundary, MAX_KERNEL_OPS, MAX_VIEW_CHAIN};
 use super::gpu::{self, GpuHints};
@@ -95,6 +95,8 @@ enum Demand {
 enum Anchor<'a> {
     /// Any number of reductions along these axes of the output's own shape.
     Rows(&'a [usize]),
+    /// The rounding of a value of this shape, a row at a time, after any number of sums of that row.
+    Rounding(&'a [Dim]),
     /// A product or convolution, one reduction, or an op with a schedule of its own.
     Single,
 }
@@ -181,6 +183,10 @@ impl Grouping {
     /// kernel would pass each of the others at a point where it can store it.
     pub(super) fn is_one_kernel(body: &Graph, processor: Processor) -> bool {
         let (&main, others) = body.outputs().split_first().expect("a region has an output");
+        let rounds = body.producer(main).is_some_and(|it| matches!(it.op, Op::RoundGroups { .. }));
+        if rounds && !others.is_empty() {
+            return false;
+        }
         let mut sweep = Sweep::new(body, 0, processor);
         others.iter().for_each(|other| sweep.demands[other.index()] = Demand::Unread);
         for node in body.nodes().iter().rev() {
@@ -323,9 +329,9 @@ impl<'a> Sweep<'a> {
             ReadPattern::Row | ReadPattern::Once => Some(Boundary::OtherOrder),
         };
         match &node.op {
-            Op::Reduce { axes, .. } if pattern == ReadPattern::Row => {
-                let has_same_rows = anchor == Some(&Anchor::Rows(axes))
-                    && self.graph.shape(node.operands[0]) == self.graph.shape(kernel);
+            Op::Reduce { op, axes } if pattern == ReadPattern::Row => {
+                let has_same_rows = self.has_rows(kernel, self.graph.shape(node.operands[0]), axes)
+                    && (*op == ReduceOp::Sum || anchor == Some(&Anchor::Rows(axes)));
                 (!has_same_rows).then_some(Boundary::OtherRows)
             }
             _ if self.processor.fusion_class(node) == Some(FusionClass::Anchor) => {
@@ -360,13 +366,16 @@ impl<'a> Sweep<'a> {
         let class = node.op.class();
         *self.op_counts.entry(kernel).or_default() += usize::from(class != OpClass::View);
         let is_row_reduction = pattern == ReadPattern::Row && matches!(node.op, Op::Reduce { .. });
-        if !self.processor.is_by_element(node) && !is_row_reduction {
+        let rounds = matches!(node.op, Op::RoundGroups { .. });
+        if rounds {
+            self.anchors.insert(kernel, Anchor::Rounding(self.graph.shape(node.operands[0])));
+        } else if !self.processor.is_by_element(node) && !is_row_reduction {
             self.anchors.insert(kernel, Anchor::Single);
         }
 
         for (position, &operand) in node.operands.iter().enumerate() {
             let inner = match &node.op {
-                _ if class == OpClass::Elementwise => access,
+                _ if class == OpClass::Elementwise || rounds => access,
                 _ if is_row_reduction => Access { pattern: ReadPattern::Same, ..access },
                 Op::Broadcast(_)
                     if pattern == ReadPattern::Same && self.claim_rows(node, kernel) =>
@@ -389,8 +398,20 @@ impl<'a> Sweep<'a> {
         let Some(axes) = spread_axes(self.graph, &self.summaries, self.processor, spread) else {
             return false;
         };
-        self.graph.shape(spread) == self.graph.shape(kernel)
-            && *self.anchors.entry(kernel).or_insert(Anchor::Rows(axes)) == Anchor::Rows(axes)
+        let shape = self.graph.shape(spread);
+        if shape == self.graph.shape(kernel) {
+            self.anchors.entry(kernel).or_insert(Anchor::Rows(axes));
+        }
+        self.has_rows(kernel, shape, axes)
+    }
+
+    /// Whether a kernel takes one at a time the rows along `axes` of a value of this shape.
+    fn has_rows(&self, kernel: Value, shape: &[Dim], axes: &[usize]) -> bool {
+        match self.anchors.get(&kernel) {
+            Some(&Anchor::Rows(own)) => own == axes && shape == self.graph.shape(kernel),
+            Some(&Anchor::Rounding(rounded)) => rounded == shape && axes == [shape.len() - 1],
+            _ => false,
+        }
     }
 
     /// The path to an operand of `op`. Equal views of equal accesses share a path. Any other op

@@ -184,6 +184,8 @@ pub enum Tile {
     /// `(x - mean) * (1 / sqrt(variance + epsilon)) * scale[column] + shift[column]` along each row.
     /// The scale and the shift may be null.
     LayerNorm,
+    /// The same with a mean of 0, and so the mean square for the variance.
+    RmsNorm,
     /// The `u8` that `round(source / *scale) + *shift` saturates to, with ties to even, or 0 for NaN.
     /// The shift is a whole number from 0 to 255. The addend and the summary are not used.
     QuantizeU8,
@@ -215,6 +217,7 @@ impl Tile {
         Tile::Sigmoid,
         Tile::Tanh,
         Tile::LayerNorm,
+        Tile::RmsNorm,
         Tile::QuantizeU8,
     ];
 
@@ -272,6 +275,7 @@ impl Tile {
             Tile::Sigmoid => "sigmoid",
             Tile::Tanh => "tanh",
             Tile::LayerNorm => "layer_norm",
+            Tile::RmsNorm => "rms_norm",
             Tile::QuantizeU8 => "quantize_u8",
         }
     }

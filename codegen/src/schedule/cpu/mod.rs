@@ -94,7 +94,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
             routines::map(body, widths, &piece).unwrap_or_else(|| map::piece(body, widths, &piece))
         }
         Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),
-        Part::Rows { reductions, axes } => routines::layer_norm(body, widths, reductions.len())
+        Part::Rows { reductions, axes } => routines::norm(body, widths, reductions.len())
             .unwrap_or_else(|| map::rows(body, widths, &reductions, axes)),
         Part::Product(node) => match &node.op {
             Op::WinogradConv { conv, axes, .. } => {

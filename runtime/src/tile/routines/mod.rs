@@ -27,7 +27,8 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::Silu => run::<S, activations::Silu>,
         Tile::Sigmoid => run::<S, activations::Sigmoid>,
         Tile::Tanh => run::<S, activations::Tanh>,
-        Tile::LayerNorm => run::<S, norm::LayerNorm>,
+        Tile::LayerNorm => run::<S, norm::Norm<true>>,
+        Tile::RmsNorm => run::<S, norm::Norm<false>>,
         Tile::QuantizeU8 => run::<S, quantize::QuantizeU8>,
         _ => return None,
     })

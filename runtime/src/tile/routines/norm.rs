@@ -1,4 +1,4 @@
-//! Layer normalisation of each row.
+//! Layer norm and RMS norm of each row.
 
 use pdc_format::routines::RoutineCall;
 
@@ -7,9 +7,10 @@ use super::floats::Floats;
 use super::rows::{Extremes, Row, Span, spans};
 use crate::tile::simd::Simd;
 
-pub(super) struct LayerNorm;
+/// Only layer norm subtracts the mean.
+pub(super) struct Norm<const CENTRES: bool>;
 
-impl Routine for LayerNorm {
+impl<const CENTRES: bool> Routine for Norm<CENTRES> {
     #[inline(always)]
     unsafe fn apply<S: Simd>(call: &RoutineCall) {
         let length = call.columns as f32;
@@ -19,11 +20,14 @@ impl Routine for LayerNorm {
             let mut extremes = Extremes::<S>::of(call);
             for row in 0..call.rows {
                 let row = Row::of(call, row);
-                let mut sums = Floats::<S>::splat(0.0);
-                for span in spans(call) {
-                    sums = sums + row.load(span);
+                let mut mean = Floats::<S>::splat(0.0);
+                if CENTRES {
+                    let mut sums = Floats::<S>::splat(0.0);
+                    for span in spans(call) {
+                        sums = sums + row.load(span);
+                    }
+                    mean = Floats::splat(sums.total() / length);
                 }
-                let mean = Floats::<S>::splat(sums.total() / length);
 
                 let mut squares = Floats::<S>::splat(0.0);
                 for span in spans(call) {

@@ -158,6 +158,10 @@ fn check_norm<S: Simd>(case: &Case) {
     };
     let plain = |call| RoutineCall { epsilon: EPSILON.to_bits().into(), ..call };
     check_rows::<S>(Tile::LayerNorm, case, plain, normalise);
+    check_rows::<S>(Tile::RmsNorm, case, plain, |x| {
+        let mean_square = x.iter().map(|x| x * x).sum::<f64>() / x.len() as f64;
+        x.iter().map(|x| x / (mean_square + f64::from(EPSILON)).sqrt()).collect()
+    });
 
     let affine = |call| RoutineCall { scale: scale.as_ptr(), shift: shift.as_ptr(), ..plain(call) };
     check_rows::<S>(Tile::LayerNorm, case, affine, |x| {

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use pdc_format::abi::Tile;
 use pdc_format::routines::GELU_TANH_TERMS;
-use pdc_ir::BinaryOp::{self, Add, Div, Mul, Sub};
+use pdc_ir::BinaryOp::{self, Add, Div, Mul, Pow, Sub};
 use pdc_ir::{DType, Graph, Op, OpClass, ReduceOp, UnaryOp, Value};
 
 /// A part of a region that a routine can compute.
@@ -96,38 +96,58 @@ impl<'a> Matcher<'a> {
         source.is_some_and(|source| self.0.ty(source).dtype == DType::U8)
     }
 
-    /// A layer norm along the last axis that ends with `result`, with any scale and shift.
-    pub fn layer_norm(self, result: Value) -> Option<Formula> {
+    /// A layer norm or an RMS norm along the last axis that ends with `result`, with any scale and
+    /// shift.
+    pub fn norm(self, result: Value) -> Option<Formula> {
         let peel = |value: Value, op: BinaryOp| {
             let split = |[rest, term]: [Value; 2]| Some((rest, Some(self.per_column(term)?)));
             self.either_way(value, op).find_map(split).unwrap_or((value, None))
         };
         let (scaled, shift) = peel(result, Add);
         let (normalised, scale) = peel(scaled, Mul);
-        let [centred, deviation] = self.binary(normalised, Div)?;
-        let [operand, mean] = self.binary(centred, Sub)?;
-        let padded = self.unary(self.broadcast(deviation)?, UnaryOp::Sqrt)?;
+        let [centred, padded] = self.over_root(normalised)?;
         let with_epsilon =
             |[variance, epsilon]: [Value; 2]| Some((variance, self.number(epsilon)?));
         let (variance, epsilon) = self.either_way(padded, Add).find_map(with_epsilon)?;
+        let is_centring =
+            |&[x, mean]: &[Value; 2]| self.broadcast(mean).and_then(|it| self.mean(it)) == Some(x);
+        let (tile, operand) = match self.binary(centred, Sub).filter(is_centring) {
+            Some([x, _]) => (Tile::LayerNorm, x),
+            None => (Tile::RmsNorm, centred),
+        };
         let is_norm = self.0.ty(operand).dtype == DType::F32
-            && self.mean(self.broadcast(mean)?)? == operand
             && self.binary(self.mean(variance)?, Mul)? == [centred, centred];
         let parameters = Parameters::Norm { scale, shift, epsilon: epsilon as f32 };
-        is_norm.then_some(Formula { tile: Tile::LayerNorm, operand, result, parameters })
+        is_norm.then_some(Formula { tile, operand, result, parameters })
+    }
+
+    /// `x` and `y` of `x / sqrt(y)`, which may be written as a product. `y` is broadcast.
+    fn over_root(self, value: Value) -> Option<[Value; 2]> {
+        if let Some([x, root]) = self.binary(value, Div) {
+            return Some([x, self.unary(self.broadcast(root)?, UnaryOp::Sqrt)?]);
+        }
+        self.either_way(value, Mul).find_map(|[x, factor]| {
+            let factor = self.broadcast(factor)?;
+            if let Some([y, exponent]) = self.binary(factor, Pow) {
+                return (self.number(exponent)? == -0.5).then_some([x, y]);
+            }
+            let [one, root] = self.binary(factor, Div)?;
+            (self.number(one)? == 1.0).then_some([x, self.unary(root, UnaryOp::Sqrt)?])
+        })
     }
 
     /// What `value` is the mean of, along the last axis.
     fn mean(self, value: Value) -> Option<Value> {
         let last = self.0.ty(value).rank().checked_sub(1)?;
-        // A division by a power of two has become a multiplication.
+        // `simplify` may have made a multiplication of the division.
         let ([sum, count], is_divided) = match self.binary(value, Div) {
             Some(operands) => (operands, true),
             None => (self.binary(value, Mul)?, false),
         };
         let x = self.operands(sum, &Op::Reduce { op: ReduceOp::Sum, axes: vec![last] })?[0];
         let length = self.0.shape(x)[last].as_size()? as f64;
-        (self.number(count)? == if is_divided { length } else { length.recip() }).then_some(x)
+        (self.number(count)? == if is_divided { length } else { f64::from(length.recip() as f32) })
+            .then_some(x)
     }
 
     /// The input of which `value` has a copy in each row.

@@ -7,7 +7,7 @@
 //! | [`stages`] | computes a block of the output around it |
 //! | [`call`] | writes the call |
 //!
-//! A product's [`epilogue`] takes each block in strips. A [`map`] and a [`layer_norm`] make a task of
+//! A product's [`epilogue`] takes each block in strips. A [`map`] and a [`norm`] make a task of
 //! each block, and [`fill_row`] serves schedules that stage an operand.
 
 mod call;
@@ -17,12 +17,12 @@ mod stages;
 use std::collections::HashSet;
 
 use pdc_format::abi::{PANEL, Tile};
-use pdc_ir::{Dim, Graph, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, ReduceOp, Value};
 use pdc_passes::Outputs;
 
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder};
-use crate::schedule::evaluator::Evaluator;
+use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::{LoopRange, SUM_BLOCK};
 use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
@@ -71,7 +71,8 @@ pub(super) fn epilogue(
     });
 }
 
-/// Computes one row of a value into scratch memory. The value is seen as a matrix of these `sizes`.
+/// Computes one row of a value into scratch memory. The value is seen as a matrix of these `sizes`,
+/// and may depend on sums along its rows.
 pub(super) fn fill_row(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
@@ -88,10 +89,24 @@ pub(super) fn fill_row(
         held: None,
     };
     let goal = Goal::Scratch(value, Rows { buffer, start: Dim::ZERO, stride: columns });
-    match activation(evaluator.body, vec![value], &area, widths) {
+    let body = evaluator.body;
+    let is_sum = |node: &&Node| matches!(node.op, Op::Reduce { op: ReduceOp::Sum, .. });
+    let sums = Vec::from_iter(body.nodes().iter().filter(is_sum));
+    if let Some(norm) = only_norm(body, vec![value], widths, sums.len()) {
+        return norm.write(k, evaluator, &area, goal, columns, widths.map);
+    }
+
+    evaluator.reduction_lanes = widths.fold;
+    for sum in &sums {
+        let index = k.unravel(row, body.shape(sum.results[0]));
+        let total = evaluator.reduce(k, sum, &index, |_, _, _| {});
+        evaluator.residents.insert(sum.results[0], Resident::Var(total));
+    }
+    match activation(body, vec![value], &area, widths) {
         Some(formula) => formula.write(k, evaluator, &area, goal, columns, widths.map),
         None => area.compute(k, evaluator, goal, widths.map, None),
     }
+    sums.iter().for_each(|sum| _ = evaluator.residents.remove(&sum.results[0]));
 }
 
 /// The activation to leave to a routine, if there is one on the way to the `goals`.
@@ -128,18 +143,30 @@ pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Schedul
         .then(|| in_blocks("map", body, widths, formula, [rows, columns], columns_per_task))
 }
 
-/// The launch of a region whose only reductions are those of a layer norm.
-pub(super) fn layer_norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Scheduled> {
-    let formula =
-        in_order(body, stored(body)).into_iter().find_map(|it| Matcher(body).layer_norm(it))?;
+/// The launch of a region whose only reductions are those of a norm.
+pub(super) fn norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Scheduled> {
+    let formula = only_norm(body, stored(body), widths, reductions)?;
     let (&columns, outer) = body.shape(formula.result).split_last()?;
-    // A routine does not cut a long sum into blocks.
-    let suits = (PANEL..=SUM_BLOCK as usize).contains(&columns.as_size()?)
-        && reductions == 2
-        && !reduces_apart_from(body, formula.result)
-        && Outputs::of(body).per_row.is_empty();
     let sizes = [outer.iter().product(), columns];
-    (widths.has_routines && suits).then(|| in_blocks("rows", body, widths, formula, sizes, columns))
+    let stores_sums = !Outputs::of(body).per_row.is_empty();
+    (!stores_sums).then(|| in_blocks("rows", body, widths, formula, sizes, columns))
+}
+
+/// The norm to leave to a routine, if the `goals` need so many `reductions`, and all are its own.
+fn only_norm(
+    body: &Graph,
+    goals: Vec<Value>,
+    widths: Widths,
+    reductions: usize,
+) -> Option<Formula> {
+    let formula =
+        in_order(body, goals.clone()).into_iter().find_map(|it| Matcher(body).norm(it))?;
+    let columns = body.shape(formula.result).last()?.as_size()?;
+    // A routine does not cut a long sum into blocks.
+    let suits = (PANEL..=SUM_BLOCK as usize).contains(&columns)
+        && reductions == if formula.tile == Tile::LayerNorm { 2 } else { 1 }
+        && !reduces_apart_from(body, goals, formula.result);
+    (widths.has_routines && suits).then_some(formula)
 }
 
 /// A launch with a task for each block of the output, which is seen as a matrix of these `sizes`.
@@ -201,9 +228,9 @@ fn stored(body: &Graph) -> Vec<Value> {
     main.into_iter().chain(in_step).chain(totals.iter().map(|total| total.elements)).collect()
 }
 
-/// Whether anything that is stored needs a reduction, other than by way of `result`.
-fn reduces_apart_from(body: &Graph, result: Value) -> bool {
-    let mut needed = HashSet::<Value>::from_iter(stored(body));
+/// Whether any of the `goals` needs a reduction, other than by way of `result`.
+fn reduces_apart_from(body: &Graph, goals: Vec<Value>, result: Value) -> bool {
+    let mut needed = HashSet::<Value>::from_iter(goals);
     body.nodes().iter().rev().any(|node| {
         let is_needed = node.results[0] != result && needed.contains(&node.results[0]);
         needed.extend(node.operands.iter().filter(|_| is_needed));
