@@ -18,7 +18,7 @@ use pdc_ir::{BinaryOp, Builder, DType, Graph, Node, Op, OpClass, Result, UnaryOp
 use crate::Processor;
 use crate::canonical::dce;
 use crate::exactness::is_step;
-use crate::rebuild::rebuild;
+use crate::rebuild::{buffer, rebuild};
 
 pub(crate) fn run(graph: &Graph, processor: Processor) -> Result<Graph> {
     if !processor.is_gpu() {
@@ -195,6 +195,17 @@ impl Unrounded {
                 return b.cast(single, dtype).map(Some);
             }
             _ if only_moves(op) && !operands.iter().any(|x| self.0.contains_key(x)) => {
+                return Ok(None);
+            }
+            // A cache keeps its 16 bits, or each step would convert and rewrite all of it.
+            Op::Concat { axis: 0 }
+                if b.graph().producer(buffer(b.graph(), operands[0])).is_none() =>
+            {
+                return Ok(None);
+            }
+            Op::Scatter { combine: None, .. } | Op::FillCache { .. }
+                if !self.0.contains_key(&operands[0]) =>
+            {
                 return Ok(None);
             }
             _ => {}
