@@ -23,8 +23,7 @@ const SIZES: [[(&str, usize); 2]; 3] =
 const FOREIGN: [&str; 2] = ["ptx", "cubin"];
 
 /// The passes that change a graph only for a GPU.
-const FOR_GPU: [&str; 4] =
-    ["fold-positions", "merge-products", "lay-out-weights", "split-reductions"];
+const FOR_GPU: [&str; 3] = ["merge-products", "lay-out-weights", "split-reductions"];
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten();

@@ -1,7 +1,7 @@
 //! `--unpad`, against the padded model that it starts from.
 
 use pdc_compiler::ir::formula::of;
-use pdc_compiler::ir::{Op, Origin, ReduceOp, Span, UnaryOp, Value};
+use pdc_compiler::ir::{Attention, AttentionOperands, Op, Origin, ReduceOp, Span, UnaryOp, Value};
 use pdc_compiler::{Options, Source};
 
 use crate::bad_input::assert_fails;
@@ -225,4 +225,35 @@ fn what_only_a_run_can_tell_is_checked() {
     assert_same(&encoder([SCALED; 2], by_count, SHARED), Options::default(), &MASKS[..1]);
     let cause = "the model reads a position where \"mask\" is 0";
     assert_fails(&with_head(by_count), &feed(&[[0.0, 0.0, 0.0, 1.0, 1.0]]), cause);
+}
+
+#[test]
+fn attention_keeps_its_groups_its_cap_and_its_ranges() {
+    for (cap, is_causal, is_ragged) in
+        [(None, false, true), (Some(0.5), false, false), (None, true, false)]
+    {
+        let program = build(|b| {
+            let [batch, length] = SHARED.map(Dim::named);
+            let ids = b.input("ids", Type::new(DType::I64, [batch, length]))?;
+            let mask = b.input("mask", Type::new(DType::I64, [batch, length]))?;
+            let words = weights(b, 0, 4);
+            let x = b.gather(words, 0, ids)?;
+            let queries = b.reshape(x, &[batch, length, HEADS.into(), (WIDTH / HEADS).into()])?;
+            let shared = b.slice(queries, 2, Span::new(0, 1))?;
+            let mut operands = AttentionOperands::new([queries, shared, shared]);
+            let mask = b.reshape(mask, &[batch, Dim::ONE, Dim::ONE, length])?;
+            let bias = ((1.0 - of(mask).cast(DType::F32)) * -10000.0).build(b)?;
+            operands.bias = Some(b.broadcast(bias, &[batch, HEADS.into(), length, length])?);
+            if is_causal {
+                let first = b.full(&Type::new(DType::I64, [batch, length]), 0)?;
+                operands.ranges = Some([first, (of(b.iota(&[batch, length], 1)?) + 1.0).build(b)?]);
+            }
+            let attention = Attention { cap: cap.map(Into::into), ..Attention::new(0.2) };
+            let mixed = b.attention(attention, operands)?;
+            let hidden = b.reshape(mixed, &[batch, length, WIDTH.into()])?;
+            b.output("hidden", hidden)
+        });
+        let text = assert_same(&program, Options::default(), &MASKS);
+        assert_eq!(text.contains("segment_attention"), is_ragged, "{text}");
+    }
 }

@@ -4,10 +4,12 @@
 //! `simplify`, `fold_constants`, `cse` and `dce` also clean up after the later passes.
 
 pub(crate) mod assign_layout;
+pub(crate) mod bounds;
 pub(crate) mod cse;
 pub(crate) mod dce;
 pub(crate) mod fold_batch_norm;
 pub(crate) mod fold_constants;
+pub(crate) mod fold_positions;
 pub(crate) mod fold_shapes;
 pub(crate) mod hoist_slices;
 pub(crate) mod infer_shapes;

@@ -103,7 +103,7 @@ pub(super) fn is_batched_attention(op: &Op) -> bool {
 }
 
 /// For each value, whether it is a little elementwise work on positions that only goes into the
-/// bias of attention. The kernel works that out itself, so no causal mask is ever in memory.
+/// ranges or the bias of attention. The kernel works that out itself, which saves a launch.
 fn masks(graph: &Graph) -> Vec<bool> {
     let mut masks = vec![false; graph.value_count()];
     for node in graph.nodes() {
@@ -120,7 +120,7 @@ fn masks(graph: &Graph) -> Vec<bool> {
         let passes_on = node.results.iter().any(|result| masks[result.index()]);
         for (position, operand) in node.operands.iter().enumerate() {
             masks[operand.index()] &=
-                passes_on || (is_batched_attention(&node.op) && position == 3);
+                passes_on || (is_batched_attention(&node.op) && position >= 3);
         }
     }
     masks

@@ -2,15 +2,16 @@
 
 use super::Pass;
 use crate::canonical::{
-    assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_shapes, hoist_slices,
-    infer_shapes, recognise, simplify, sink, specialise, straight_through, widen_halves,
+    assign_layout, cse, dce, fold_batch_norm, fold_constants, fold_positions, fold_shapes,
+    hoist_slices, infer_shapes, recognise, simplify, sink, specialise, straight_through,
+    widen_halves,
 };
 use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{
-    keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early, share_tables,
-    winograd,
+    inline_concats, keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early,
+    share_tables, winograd,
 };
-use crate::lower::gpu::{fold_positions, lay_out_weights, split_reductions};
+use crate::lower::gpu::{lay_out_weights, split_reductions};
 use crate::lower::{decompose, merge_products, widen_weights};
 use crate::processor::Processor;
 
@@ -67,13 +68,13 @@ pub(super) const SINK: Pass = Pass {
 };
 pub(super) const FOLD_POSITIONS: Pass = Pass {
     name: "fold-positions",
-    summary: "works out arithmetic on positions, so that a GPU needs no kernels for a mask",
+    summary: "works out arithmetic on positions, such as that of a mask",
     optional: true,
-    transform: |graph, context| context.on_gpu(graph, fold_positions::run),
+    transform: |graph, _| fold_positions::run(graph),
 };
 pub(super) const RECOGNISE: Pass = Pass {
     name: "recognise",
-    summary: "finds layer norm, softmax, GELU and attention in their formulas",
+    summary: "finds layer norm, softmax, GELU and attention, with its groups and ranges",
     optional: true,
     transform: |graph, _| recognise::run(graph),
 };
@@ -106,6 +107,12 @@ pub(super) const WINOGRAD: Pass = Pass {
     summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
     optional: true,
     transform: |graph, context| context.on_cpu(graph, winograd::run),
+};
+pub(super) const INLINE_CONCATS: Pass = Pass {
+    name: "inline-concats",
+    summary: "replaces a concat that rearranges one tensor's rows by ops that fuse",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, inline_concats::run),
 };
 pub(super) const QUANTIZE_EARLY: Pass = Pass {
     name: "quantize-early",

@@ -42,7 +42,7 @@ const LOWER_FOR_CPU: Phase = &[
     &[WINOGRAD],
     // These two run for a GPU as well.
     &[DCE, FOLD_CONSTANTS],
-    &[PACK_WEIGHTS],
+    &[INLINE_CONCATS, PACK_WEIGHTS],
 ];
 
 /// Replaces the ops that still have no schedule, on either processor, by simpler ones.

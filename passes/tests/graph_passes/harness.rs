@@ -88,9 +88,18 @@ pub fn check(passes: &str, cases: &[(&str, &str)]) {
 
 /// At each of [`SIZES`], with tame and with extreme elements, both fail or both give the same.
 pub fn assert_same_results(before: &Program, after: &Program) {
+    assert_same_on(before, after, &[false, true]);
+}
+
+/// The same with tame elements only, for a rewrite that may drop a NaN.
+pub fn assert_same_tame_results(before: &Program, after: &Program) {
+    assert_same_on(before, after, &[false]);
+}
+
+fn assert_same_on(before: &Program, after: &Program, extremes: &[bool]) {
     let mut successes = 0;
     for (seed, sizes) in SIZES.iter().enumerate() {
-        for extreme in [false, true] {
+        for &extreme in extremes {
             let inputs = inputs(before, sizes, seed as u64, extreme);
             let [old, new] = [before, after].map(|p| Interpreter::new(p).run(inputs.clone()));
             let agree = match (&old, &new) {

@@ -3,10 +3,13 @@
 //! It looks through broadcasts, tries sums in both orders, and takes a product apart into its
 //! factors and one coefficient, so that a pattern need not say how an exporter grouped them.
 
-use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Node, Op, ReduceOp, Rewriter, UnaryOp, Value};
+use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Node, Op, ReduceOp, Rewriter, Span, UnaryOp, Value};
 
 /// How many levels of multiplications and divisions make one product.
 const PRODUCT_DEPTH: usize = 3;
+
+/// A value, its reshape and its cast.
+const MAX_RESTATEMENTS: usize = 3;
 
 /// A name for a value in a pattern. One that occurs twice stands for the same value.
 #[derive(Clone, Copy)]
@@ -16,6 +19,9 @@ pub(super) enum Slot {
     Key,
     Bias,
     SecondBias,
+    /// One that is added after a [`Pattern::Filled`].
+    LateBias,
+    Sinks,
     /// The `select` of a [`Pattern::Filled`].
     Filling,
 }
@@ -36,12 +42,21 @@ pub(super) enum Pattern {
     Over(&'static Pattern),
     /// Times any coefficient or none, which is multiplied into [`Found::number`].
     Scaled(&'static Pattern),
+    /// The same, and the coefficient is the [`Found::cap`].
+    Capped(&'static Pattern),
     /// All reductions in a pattern run along the same [`Found::axes`].
     Reduce(ReduceOp, &'static Pattern),
     Mean(&'static Pattern),
     /// Along the last axis.
     Softmax(&'static Pattern),
     MatMul(&'static [Pattern; 2]),
+    /// A concat along the last axis.
+    Joined(&'static [Pattern; 2]),
+    /// A slice that leaves out the last position on the last axis.
+    AllButLast(&'static Pattern),
+    /// The same matrices, perhaps with their batch axes regrouped or, if the root has 16 bits, in
+    /// another float type.
+    Restated(&'static Pattern),
     /// A value of which a `select` replaces some elements by one number, at most this one.
     Filled(f64, &'static Pattern),
     /// A value with no other user.
@@ -51,8 +66,9 @@ pub(super) enum Pattern {
 /// One way in which a pattern matches.
 #[derive(Clone, Copy)]
 pub(super) struct Found<'a> {
-    slots: [Option<Value>; 6],
+    slots: [Option<Value>; 8],
     pub(super) number: f64,
+    pub(super) cap: Option<f64>,
     pub(super) axes: Option<&'a [usize]>,
 }
 
@@ -83,7 +99,7 @@ struct Factors {
 
 impl<'a> Matcher<'a, '_> {
     pub(super) fn find(&self, pattern: &Pattern, value: Value) -> Option<Found<'a>> {
-        let nothing = Found { slots: [None; 6], number: 1.0, axes: None };
+        let nothing = Found { slots: [None; 8], number: 1.0, cap: None, axes: None };
         self.matches(pattern, value, nothing).first().copied()
     }
 
@@ -133,10 +149,12 @@ impl<'a> Matcher<'a, '_> {
                 .filter(|product| self.is_near(product.coefficient, coefficient))
                 .flat_map(|product| self.in_any_order(patterns, &product.factors, found))
                 .collect(),
-            (Pattern::Scaled(x), _) => (self.products(value, 1))
+            (Pattern::Scaled(x) | Pattern::Capped(x), _) => (self.products(value, 1))
                 .filter(|product| self.shape(product.factors[0].value) == self.shape(value))
                 .flat_map(|Factors { coefficient, factors }| {
-                    let scaled = Found { number: found.number * coefficient, ..found };
+                    let is_cap = matches!(pattern, Pattern::Capped(_));
+                    let cap = if is_cap { Some(coefficient) } else { found.cap };
+                    let scaled = Found { number: found.number * coefficient, cap, ..found };
                     self.in_any_order(std::slice::from_ref(x), &factors, scaled)
                 })
                 .collect(),
@@ -147,7 +165,25 @@ impl<'a> Matcher<'a, '_> {
             (Pattern::Softmax(x), Some(Op::Softmax { axis }))
                 if axis + 1 == self.shape(value).len() =>
             {
-                self.matches(x, operands[0], found)
+                self.matches(
+                    x,
+                    operands[0],
+                    Found { axes: Some(std::slice::from_ref(axis)), ..found },
+                )
+            }
+            (Pattern::Joined(pair), Some(Op::Concat { axis }))
+                if axis + 1 == self.shape(value).len() && operands.len() == 2 =>
+            {
+                self.pair(pair, operands, found)
+            }
+            (Pattern::AllButLast(x), Some(Op::Slice(spans))) => {
+                let sizes = self.shape(operands[0]).iter();
+                let mut wanted = Vec::from_iter(sizes.map(|&size| Span::new(0, size)));
+                wanted.iter_mut().rev().take(1).for_each(|last| last.size = last.size - 1);
+                if *spans == wanted { self.matches(x, operands[0], found) } else { Vec::new() }
+            }
+            (Pattern::Restated(x), _) => {
+                (self.restatements(value)).flat_map(|value| self.matches(x, value, found)).collect()
             }
             (&Pattern::Filled(most, x), Some(Op::Select)) => {
                 found.slots[Slot::Filling as usize] = node.map(|node| node.results[0]);
@@ -158,6 +194,22 @@ impl<'a> Matcher<'a, '_> {
             (Pattern::Private(x), _) if self.is_private(value) => self.matches(x, value, found),
             _ => Vec::new(),
         }
+    }
+
+    /// A value, and what it is [restated](Pattern::Restated) from for no other user.
+    fn restatements(&self, value: Value) -> impl Iterator<Item = Value> {
+        let graph = self.rewriter.source;
+        let original = move |&value: &Value| {
+            let node = graph.producer(value).filter(|_| self.is_private(value))?;
+            let &x = node.operands.first()?;
+            let keeps_matrices = match &node.op {
+                Op::Reshape(to) => to.last_chunk::<2>() == graph.shape(x).last_chunk(),
+                Op::Cast(_) => graph.ty(x).dtype.is_float() && graph.ty(self.root).dtype.is_half(),
+                _ => false,
+            };
+            keeps_matrices.then_some(x)
+        };
+        std::iter::successors(Some(value), original).take(MAX_RESTATEMENTS)
     }
 
     fn pair(&self, patterns: &[Pattern; 2], values: &[Value], found: Found<'a>) -> Vec<Found<'a>> {

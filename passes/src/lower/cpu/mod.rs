@@ -1,6 +1,7 @@
 //! Lowering for a CPU, where products and convolutions call the runtime's tile kernels.
 
 mod codes;
+pub(crate) mod inline_concats;
 pub(crate) mod keep_halves;
 pub(crate) mod multiply_blocks;
 pub(crate) mod multiply_bytes;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use pdc_ir::{Builder, Dim, Graph, Result, Symbol, Type, Value};
 
 use crate::canonical::dce;
+use crate::canonical::fold_positions;
 use crate::canonical::infer_shapes::with_sizes;
-use crate::lower::gpu::fold_positions;
 use crate::rewrite::tie::stored::inline;
 
 /// Adds the nodes of a graph to `b`, and returns its outputs. Each symbol among the sizes of its

@@ -1,11 +1,11 @@
 //! Proves that an attention ignores the padding, and then computes it on tokens alone.
 
 use pdc_ir::ragged::Ragged;
-use pdc_ir::{Dim, Node, Op, Result, Value};
+use pdc_ir::{Attention, AttentionOperands, Dim, Node, Op, Result, Value};
 
-use super::bounds::Bounds;
 use super::layout::{BATCH, Digit, Layout, SEQUENCE, quotient};
 use super::packing::Unpadder;
+use crate::canonical::bounds::Bounds;
 
 /// A key whose bias is this far below another's has no weight, unless scores are as far apart.
 /// Exporters use 10,000 and more.
@@ -19,6 +19,11 @@ enum Bias {
     More,
 }
 
+fn parts_of(node: &Node) -> (Attention, AttentionOperands) {
+    let Op::Attention(attention) = node.op else { unreachable!("it is an attention") };
+    (attention, attention.operands(&node.operands))
+}
+
 impl Unpadder<'_> {
     /// Packs an attention, or leaves it be if neither the mask nor a packed value reaches it.
     pub fn attend(&mut self, node: &Node, sizes: [Dim; 2]) -> Result<bool> {
@@ -27,7 +32,7 @@ impl Unpadder<'_> {
             .filter_map(|layout| Some((layout, self.prove(node, layout, sizes)?)));
         let Some((layout, bias)) = proofs.next() else {
             let is_reached = node.operands.iter().any(|it| self.layouts.contains_key(it));
-            let needs_proof = is_reached || self.has_fills && node.operands.len() == 4;
+            let needs_proof = is_reached || self.has_fills && parts_of(node).1.bias.is_some();
             return if needs_proof { Err(self.unmasked(node)) } else { Ok(false) };
         };
         drop(proofs);
@@ -36,9 +41,11 @@ impl Unpadder<'_> {
         for &operand in &node.operands[..3] {
             operands.push(self.pack(node, operand, layout)?);
         }
+        // A guard changes nothing, since each query sees a token.
+        let is_plain = Attention { is_guarded: false, ..parts_of(node).0 }.is_plain();
         let packed = match bias {
-            Bias::Nothing => self.attend_ragged(node, layout, &operands)?,
-            Bias::More => self.attend_padded(node, layout, &operands)?,
+            Bias::Nothing if is_plain => self.attend_ragged(node, layout, &operands)?,
+            _ => self.attend_padded(node, layout, &operands)?,
         };
         self.define(node.results[0], layout, packed);
         Ok(true)
@@ -51,26 +58,42 @@ impl Unpadder<'_> {
         const HEADS: usize = 2;
         let queries = self.graph.shape(node.operands[0]);
         let keys = self.graph.shape(node.operands[1]);
-        let is_on_itself = [queries[POSITIONS], keys[POSITIONS]] == [sizes[SEQUENCE]; 2]
-            && node.operands.len() == 4;
+        let is_on_itself = [queries[POSITIONS], keys[POSITIONS]] == [sizes[SEQUENCE]; 2];
         [ITEMS, HEADS].into_iter().filter(move |_| is_on_itself).filter_map(move |axis| {
             let batch = Digit { axis, stride: quotient(queries[axis], sizes[BATCH])? };
+            (queries[axis] == keys[axis]).then_some(())?;
             let layout = Layout::new(sizes, [batch, Digit { axis: POSITIONS, stride: Dim::ONE }]);
-            let mut wanted =
-                node.operands.iter().zip([Some(layout), Some(layout), Some(layout), None]);
+            let mut wanted = node
+                .operands
+                .iter()
+                .zip([Some(layout); 3].into_iter().chain(std::iter::repeat(None)));
             wanted.all(|(&operand, layout)| self.offers(operand, layout)).then_some(layout)
         })
     }
 
     /// For every query that is computed, each padded key must have far less bias than some token.
     fn prove(&self, node: &Node, layout: Layout, sizes: [Dim; 2]) -> Option<Bias> {
-        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
-        let [item, query, key] = [BATCH, SEQUENCE, SEQUENCE].map(|which| bounds.any(sizes[which]));
-        let index = bounds.any_element(layout, self.graph.shape(node.operands[0]), [item, query]);
+        let (_, operands) = parts_of(node);
+        let added = operands.bias?;
+        let mut bounds = Bounds::with_padding(self.graph, self.mask(), sizes);
+        let [item, query, key] =
+            [BATCH, SEQUENCE, SEQUENCE].map(|which| bounds.positions.any(sizes[which]));
+        let index = layout.any_element(
+            &mut bounds.positions,
+            self.graph.shape(operands.queries),
+            [item, query],
+        );
+        if let Some(ranges) = operands.ranges {
+            // The only key that is sure to be a token is the query's own.
+            let [first, end] = ranges.map(|bound| bounds.exactly(bound, &[index[0], query]));
+            let margins = [query - first?, end? - 1 - query];
+            let sees_itself = margins.into_iter().all(|margin| bounds.positions.proves(margin));
+            (sees_itself && !self.computes_padding()).then_some(())?;
+        }
         let mut bias = |key: Dim, is_token: bool| {
             let of_query = (!self.computes_padding()).then_some(([item, query], true));
-            bounds.assume([([item, key], is_token)].into_iter().chain(of_query));
-            bounds.of(node.operands[3], &[index[0], index[2], query, key])
+            bounds.assume_tokens([([item, key], is_token)].into_iter().chain(of_query));
+            bounds.of(added, &[index[0], index[2], query, key])
         };
         let hidden = bias(key, false);
         let any_token = bias(key, true);
@@ -86,9 +109,7 @@ impl Unpadder<'_> {
     }
 
     fn attend_ragged(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
-        let Op::Attention(pdc_ir::Attention { scale, .. }) = node.op else {
-            unreachable!("it is an attention")
-        };
+        let scale = parts_of(node).0.scale;
         let shape = self.graph.shape(node.results[0]);
         let (b, tokens) = self.at(node);
         let mut by_head: Vec<Ragged> = Vec::new();
@@ -96,8 +117,14 @@ impl Unpadder<'_> {
             let &[rows, outer, _, heads, depth] = b.shape(operand) else {
                 unreachable!("it is packed")
             };
-            by_head
-                .push(tokens.places.with_rows(b.reshape(operand, &[rows, outer * heads, depth])?));
+            // Ragged attention has no groups, so each head gets its own keys and values.
+            let all_heads = b.shape(operands[0])[3];
+            let mut x = operand;
+            if heads != all_heads {
+                x = b.unsqueeze(x, 4)?;
+                x = b.broadcast(x, &b.ty(x).with_dim(4, all_heads.floor_div(heads)).shape)?;
+            }
+            by_head.push(tokens.places.with_rows(b.reshape(x, &[rows, outer * all_heads, depth])?));
         }
         if let Some(keys) = &tokens.keys {
             for x in &mut by_head[1..] {
@@ -110,13 +137,13 @@ impl Unpadder<'_> {
 
     fn attend_padded(&mut self, node: &Node, layout: Layout, operands: &[Value]) -> Result<Value> {
         let graph = self.graph;
-        let bias = self.padded(node.operands[3]);
+        let others = self.rewriter.values(&node.operands[operands.len()..]);
         let (b, tokens) = self.at(node);
         let mut padded = Vec::new();
         for (&packed, &operand) in operands.iter().zip(&node.operands) {
             padded.push(tokens.pad(b, packed, (layout, graph.shape(operand)), 0)?);
         }
-        padded.push(bias);
+        padded.extend(others);
         let mixed = b.apply(node.op.clone(), &padded)?;
         tokens.pack(b, mixed, layout)
     }

@@ -3,10 +3,10 @@
 use pdc_ir::formula::of;
 use pdc_ir::{Dim, Node, Op, ReduceOp, Result, Value};
 
-use super::bounds::Bounds;
 use super::layout::{Layout, SEQUENCE};
 use super::packing::{Unpadder, refusal};
 use super::tokens::{Tokens, arrange};
+use crate::canonical::bounds::Bounds;
 
 /// How many fixed positions of one gather are computed even if they are padding.
 const MAX_PICKED: usize = 16;
@@ -30,10 +30,10 @@ impl Unpadder<'_> {
     fn padding_of(&mut self, value: Value) -> Option<f64> {
         let layout = *self.layouts.get(&value)?;
         let sizes = self.parts().1.sizes;
-        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
-        let position = sizes.map(|size| bounds.any(size));
-        let index = bounds.any_element(layout, self.graph.shape(value), position);
-        bounds.assume([(position, false)]);
+        let mut bounds = Bounds::with_padding(self.graph, self.mask(), sizes);
+        let position = sizes.map(|size| bounds.positions.any(size));
+        let index = layout.any_element(&mut bounds.positions, self.graph.shape(value), position);
+        bounds.assume_tokens([(position, false)]);
         let (least, greatest) = bounds.of(value, &index);
         (least == greatest).then_some(least)
     }
@@ -108,7 +108,7 @@ impl Unpadder<'_> {
 
     fn pick_all(&mut self, indices: Value) {
         let sizes = self.parts().1.sizes;
-        let mut bounds = Bounds::new(self.graph, self.mask(), sizes);
+        let mut bounds = Bounds::with_padding(self.graph, self.mask(), sizes);
         let count = self.graph.shape(indices)[0].as_size().filter(|&count| count <= MAX_PICKED);
         for at in 0..count.unwrap_or(0) {
             if let Some(index) = bounds.exactly(indices, &[at.into()]) {

@@ -5,6 +5,8 @@
 
 use pdc_ir::Dim;
 
+use crate::canonical::bounds::Positions;
+
 pub(super) const BATCH: usize = 0;
 pub(super) const SEQUENCE: usize = 1;
 
@@ -36,6 +38,24 @@ pub(super) fn quotient(size: Dim, divisor: Dim) -> Option<Dim> {
 }
 
 impl Layout {
+    /// The index of any element of a padded tensor that belongs to one `place` in the batch.
+    pub fn any_element(
+        self,
+        positions: &mut Positions,
+        shape: &[Dim],
+        place: [Dim; 2],
+    ) -> Vec<Dim> {
+        let axes = self.factors(shape).expect("the digits fit");
+        let mut index = vec![Dim::ZERO; shape.len()];
+        for (at, factors) in index.iter_mut().zip(axes) {
+            for factor in factors {
+                let part = factor.digit.map_or_else(|| positions.any(factor.size), |it| place[it]);
+                *at = *at * factor.size + part;
+            }
+        }
+        index
+    }
+
     pub fn new(sizes: [Dim; 2], digits: [Digit; 2]) -> Layout {
         Layout { sizes, digits: [0, 1].map(|at| (sizes[at] != Dim::ONE).then_some(digits[at])) }
     }

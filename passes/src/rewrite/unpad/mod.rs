@@ -5,9 +5,7 @@
 //! forward through every op that keeps tokens apart, and backward as far as it saves work.
 
 mod attention;
-mod bounds;
 mod exits;
-mod interval;
 mod layout;
 mod packing;
 mod rowwise;
@@ -17,13 +15,10 @@ use std::collections::{HashMap, HashSet};
 
 use pdc_ir::{Dim, ErrorKind, Graph, Op, Program, Result, Symbol, Value};
 
-use crate::canonical::{infer_shapes, recognise};
+use crate::canonical::infer_shapes;
+use crate::canonical::recognise::{self, Fills};
 use crate::{Error, pipeline};
 use packing::Unpadder;
-
-/// Attention must be one op, and equal sizes must be equal dims.
-const PREPARATION: &[&str] =
-    &["infer-shapes", "fold-shapes", "simplify", "cse", "dce", "recognise", "dce"];
 
 /// The program with the same signature, computing only the positions at which the input `mask`,
 /// of shape `[batch, sequence]`, is 1. The other positions of its outputs are zero.
@@ -32,19 +27,29 @@ const PREPARATION: &[&str] =
 pub fn unpad(program: &Program, mask: &str) -> crate::Result<Program> {
     pdc_ir::verify(program).map_err(Error::Model)?;
     let mask = position_of(program, mask).map_err(Error::Model)?;
-    let prepared = pipeline::apply_all(program.clone(), PREPARATION)?;
+    let prepared = prepare(program.clone())?;
     // Some exporters give each input sizes of its own, though they must be equal.
     let unpadded =
         rewrite(&prepared, mask).or_else(|refusal| match sized_alike(&prepared, mask) {
             Ok(Some(program)) => {
-                let prepared = pipeline::apply_all(program, PREPARATION);
-                prepared.and_then(|prepared| rewrite(&prepared, mask)).or(Err(refusal))
+                prepare(program).and_then(|prepared| rewrite(&prepared, mask)).or(Err(refusal))
             }
             _ => Err(refusal),
         })?;
     let unpadded = pipeline::apply_all(unpadded, &["dce"])?;
     pdc_ir::verify(&unpadded).map_err(|cause| Error::Fault { pass: "unpad", cause })?;
     Ok(unpadded)
+}
+
+/// Attention must be one op, with its mask in its bias, and equal sizes must be equal dims.
+fn prepare(program: Program) -> crate::Result<Program> {
+    let passes = ["infer-shapes", "fold-shapes", "simplify", "cse", "dce"];
+    with_composites(&pipeline::apply_all(program, &passes)?, Fills::Proved)
+}
+
+fn with_composites(program: &Program, fills: Fills) -> crate::Result<Program> {
+    let graph = recognise::composites(program.graph(), fills).map_err(Error::Model)?;
+    pipeline::apply_all(program.with_graph(graph).map_err(Error::Model)?, &["dce"])
 }
 
 fn position_of(program: &Program, mask: &str) -> Result<usize> {
@@ -66,10 +71,9 @@ fn rewrite(program: &Program, mask: usize) -> crate::Result<Program> {
     let attentions = |graph: &Graph| {
         graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention { .. })).count()
     };
-    let filled = recognise::filled_attentions(program.graph()).map_err(Error::Model)?;
-    let has_fills = attentions(&filled) > attentions(program.graph());
-    let filled = program.with_graph(filled).map_err(Error::Model)?;
-    let program = &pipeline::apply_all(filled, &["dce", "simplify", "dce"])?;
+    let filled = with_composites(program, Fills::Trusted)?;
+    let has_fills = attentions(filled.graph()) > attentions(program.graph());
+    let program = &pipeline::apply_all(filled, &["simplify", "dce"])?;
 
     let unpadder = |picked| Unpadder::new(program, mask, picked, has_fills);
     let (unpadded, picked) = unpadder(&[]).run().map_err(Error::Model)?;

@@ -3,7 +3,8 @@
 //! Exporters spell a causal mask with ranges, gathers and running sums, all of which follow from
 //! sizes alone. This pass tracks each such tensor as an [`Affine`] function of its position. A
 //! comparison of two becomes a constant if their bounds decide it, and else a comparison of iotas,
-//! which a kernel computes with no load. A gather of consecutive positions becomes a slice.
+//! which `recognise` can read. Sums of a mask of ones become sizes or iotas. A gather of consecutive
+//! positions becomes a slice, and a scatter to all positions in turn becomes its updates.
 
 mod affine;
 
@@ -27,6 +28,18 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
         Op::Gather { axis } => {
             let span = forms.span(node.operands[1], graph.shape(node.operands[0])[axis]);
             span.map(|span| rewriter.builder.slice(operands[0], axis, span)).transpose()
+        }
+        Op::Scatter { axis, combine: None } => {
+            let size = graph.shape(node.operands[0])[axis];
+            let writes_all = forms.span(node.operands[1], size) == Some(Span::new(0, size));
+            Ok(writes_all.then_some(operands[2]))
+        }
+        Op::Scan { .. } | Op::Reduce { .. } => {
+            let result = graph.ty(node.results[0]);
+            match forms.get(node.results[0]).filter(|_| result.dtype == DType::I64) {
+                Some(form) => form.build(&mut rewriter.builder, &result.shape),
+                None => Ok(None),
+            }
         }
         _ => Ok(None),
     })?)
@@ -64,6 +77,7 @@ impl AffineForms<'_> {
 
     fn derive(&self, node: &Node) -> Option<Affine> {
         let shape = self.graph.shape(node.results[0]);
+        let is_integer = self.graph.ty(node.results[0]).dtype == DType::I64;
         let operand = |position: usize| self.get(node.operands[position]);
         let from = node.operands.first().map_or(shape, |&first| self.graph.shape(first));
         let along = |axis: usize, stride: Dim| {
@@ -94,7 +108,11 @@ impl AffineForms<'_> {
                 let step = operand(0)?.as_uniform()?;
                 Affine::new(step, shape, along(axis, step))
             }
-            Op::Unary(UnaryOp::Not) if self.graph.ty(node.results[0]).dtype == DType::Bool => {
+            Op::Reduce { op: ReduceOp::Sum, axes } if is_integer => {
+                let count: Dim = axes.iter().map(|&axis| from[axis]).product();
+                Affine::uniform(operand(0)?.as_uniform()? * count, shape)
+            }
+            Op::Unary(UnaryOp::Not) if !is_integer => {
                 Affine::uniform(Dim::ONE - operand(0)?.as_uniform()?, shape)
             }
             Op::Binary(BinaryOp::Add) => operand(0)?.plus(operand(1)?, shape)?,

@@ -85,11 +85,15 @@ impl Known {
             (BinaryOp::Max, Known::Exact(a), Known::Exact(b)) => {
                 return Some(Known::Exact(a.max(b)));
             }
+            (BinaryOp::Min, Known::Exact(a), Known::Exact(b)) => {
+                return Some(Known::Exact(a.min(b)));
+            }
             (BinaryOp::Mul, ..)
                 if (a == (0.0, 0.0) && b.0 < b.1) || (b == (0.0, 0.0) && a.0 < a.1) =>
             {
                 return Some(Known::Between(0.0, 0.0));
             }
+            (BinaryOp::Add, ..) if a.1.min(b.1) == f64::NEG_INFINITY => f64::min,
             (BinaryOp::Add, ..) => |a, b| a + b,
             (BinaryOp::Sub, ..) => |a, b| a - b,
             (BinaryOp::Mul, ..) => |a, b| a * b,
