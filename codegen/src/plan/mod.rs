@@ -301,13 +301,16 @@ impl Lowering {
                 kind,
                 origin: describe(&body.producer(value).unwrap_or(node).origin),
             });
-            let writer = &mut self.writer;
             let step = Launch {
                 buffers,
                 origins: origins.clone(),
                 faults: faults.collect(),
-                ..writer.launch(*kernel, launch)
+                ..self.writer.launch(*kernel, launch)
             };
+            if self.is_stacking && launches.len() == 1 {
+                self.stack(frame, node, body, &weights)?;
+            }
+            let writer = &mut self.writer;
             let step = writer.push(PlanStep::Launch(step));
             writer.note_product(products::describe(body, launch, step, self.processor));
             // After a failed run, the runtime tells by this which states are still whole.
@@ -315,9 +318,6 @@ impl Lowering {
                 writer.note_overwrite(step, slot);
             }
             self.source_map.add_launch(node, step, *kernel);
-            if self.is_stacking && launches.len() == 1 {
-                self.stack(frame, node, body, &weights, step)?;
-            }
         }
         Ok(())
     }

@@ -34,14 +34,14 @@ fn all_rows() -> Symbol {
 }
 
 impl Lowering {
-    /// Notes how to stack the only launch of a region, at `step`, if its rows are independent.
+    /// Notes how to stack the only launch of a region, if its rows are independent. That launch must
+    /// be the next step.
     pub(super) fn stack(
         &mut self,
         frame: &Frame,
         node: &Node,
         body: &Graph,
         weights: &[Value],
-        step: u32,
     ) -> Result<(), Error> {
         let Some((rows, stacked)) = with_any_rows(body, weights) else { return Ok(()) };
         let is_weight = |position: usize| weights.contains(&body.inputs()[position]);
@@ -66,6 +66,7 @@ impl Lowering {
         if let Some((values, parts)) = ports.filter(|_| launch.faults.is_empty()) {
             let buffers = values.into_iter().map(|value| self.place(frame, value)).collect();
             let rows = self.writer.dim(rows);
+            let step = self.writer.here();
             self.stacks.push(PendingStack { step, rows, launches, buffers, parts });
         }
         Ok(())

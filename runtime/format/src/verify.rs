@@ -118,6 +118,10 @@ impl Verifier<'_> {
     }
 
     fn stacking(&self, Stacking { rows, sizes, launches }: &Stacking) -> Verdict {
+        let only_computes = sizes.iter().all(|step| matches!(step, PlanStep::Compute { .. }));
+        if !only_computes || !launches.is_sorted_by_key(|stacked| stacked.step) {
+            return Err("the stacked launches or their sizes are malformed".into());
+        }
         sizes.iter().try_for_each(|step| self.step(step))?;
         launches.iter().try_for_each(|stacked| {
             if stacked.parts.len() != stacked.launch.buffers.len() {

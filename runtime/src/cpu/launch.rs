@@ -62,7 +62,7 @@ impl EarliestFault {
 }
 
 /// Calls `work` on ranges that cover `0..count`, which take so many cycles in all.
-fn share_out(
+pub(super) fn share_out(
     team: Option<Team>,
     count: usize,
     cycles: usize,

@@ -17,6 +17,16 @@ use crate::loaded::LoadedLevel;
 use crate::pool::Pool;
 use crate::workers::Communicator;
 
+/// About how fast one thread copies what another has just written.
+const COPIED_BYTES_PER_CYCLE: usize = 4;
+
+/// Some bytes to copy.
+pub(crate) struct Move {
+    pub from: Address,
+    pub to: Address,
+    pub bytes: usize,
+}
+
 pub(crate) struct Host {
     loaded: Arc<LoadedLevel>,
     kernels: Arc<Kernels>,
@@ -35,6 +45,23 @@ impl Host {
 
     pub fn loaded(&self) -> &LoadedLevel {
         &self.loaded
+    }
+
+    /// Makes copies, on several threads if they are large.
+    ///
+    /// # Safety
+    ///
+    /// All the ranges must be allocated, and no other may overlap one that is written.
+    pub unsafe fn copy_all(&self, moves: &[Move]) {
+        let cycles = moves.iter().map(|it| it.bytes / COPIED_BYTES_PER_CYCLE).sum();
+        let work = Work { tasks: moves.len(), cycles, scratch_bytes: 0 };
+        let team = self.pool.team(launch::threads_worth_using(work));
+        launch::share_out(team, moves.len(), cycles, |_, own| {
+            for &Move { from, to, bytes } in &moves[own] {
+                // SAFETY: passed on from the caller.
+                unsafe { ptr::copy_nonoverlapping(pointer(from), pointer(to), bytes) };
+            }
+        });
     }
 
     /// Runs the calls of several sessions, which all have the same workers and scratch.

@@ -4,14 +4,12 @@
 //! out the tasks of all the runs. Either way the first run lends its scratch memory. If it has no
 //! room, or anything else is amiss, each run launches alone, and so meets the errors that are its own.
 
-use std::ptr;
-
 use pdc_format::{ALIGNMENT, Launch, PlanStep, StackPart, StackedLaunch, Stacking};
 
 use super::Run;
 use crate::Error;
-use crate::cpu::Host;
-use crate::device::{Address, Device, KernelCall, Work, pointer};
+use crate::cpu::{Host, Move};
+use crate::device::{Device, KernelCall, Work};
 
 /// A session with more rows than this keeps the tile kernels busy by itself, and would only pay for
 /// the copies.
@@ -31,7 +29,9 @@ pub(super) fn together(host: &Host, launch: &Launch, runs: &mut [&mut Run]) {
 
     let is_shared = joined.len() > 1
         && match stack {
-            Some((stacking, stacked)) => on_stacked_rows(stacking, stacked, &mut joined).is_ok(),
+            Some((stacking, stacked)) => {
+                on_stacked_rows(host, stacking, stacked, &mut joined).is_ok()
+            }
             None => with_shared_threads(host, launch, &mut joined).is_ok(),
         };
     if !is_shared {
@@ -67,25 +67,9 @@ fn with_shared_threads(host: &Host, launch: &Launch, runs: &mut [&mut Run]) -> R
     Ok(())
 }
 
-/// A copy between one run's rows and their place in a stack.
-struct RowsCopy {
-    from: Address,
-    to: Address,
-    bytes: usize,
-}
-
-impl RowsCopy {
-    /// # Safety
-    ///
-    /// Both ranges must be allocated, and apart.
-    unsafe fn make(&self) {
-        // SAFETY: passed on from the caller.
-        unsafe { ptr::copy_nonoverlapping(pointer(self.from), pointer(self.to), self.bytes) }
-    }
-}
-
 /// Runs the kernel once, on the rows of all. An error means that no run's memory has changed.
 fn on_stacked_rows(
+    host: &Host,
     stacking: &Stacking,
     StackedLaunch { rows, launch, parts, .. }: &StackedLaunch,
     runs: &mut [&mut Run],
@@ -125,8 +109,8 @@ fn on_stacked_rows(
             let own = run.executor.address(*place)?;
             let bytes = rows_of(run) * row as usize;
             match part {
-                StackPart::Read(_) => gathers.push(RowsCopy { from: own, to: in_stack, bytes }),
-                _ => scatters.push(RowsCopy { from: in_stack, to: own, bytes }),
+                StackPart::Read(_) => gathers.push(Move { from: own, to: in_stack, bytes }),
+                _ => scatters.push(Move { from: in_stack, to: own, bytes }),
             }
             in_stack += bytes;
         }
@@ -138,9 +122,9 @@ fn on_stacked_rows(
     // SAFETY: the trusted plan says that each run has so many rows there, and the stacks, which lie
     // after the workers' scratch, have room for those of all.
     unsafe {
-        gathers.iter().for_each(|copy| copy.make());
+        host.copy_all(&gathers);
         first.memory.device.launch(&call)?;
-        scatters.iter().for_each(|copy| copy.make());
+        host.copy_all(&scatters);
     }
     runs.iter_mut().for_each(|run| run.executor.note_overwrites(loaded, step));
     Ok(())
