@@ -224,6 +224,27 @@ fn a_text_gives_the_same_logits_in_any_chunks() {
 }
 
 #[test]
+fn a_graph_for_later_runs_takes_chunks_only_if_it_has_a_causal_mask() {
+    let masked = program(|b| {
+        let ids = ids(b)?;
+        let past = past(b)?;
+        let rows = new_rows(b, ids, Dim::named("old"))?;
+        let present = b.concat(&[past, rows], 2)?;
+        let query = of(b.iota(&[Dim::named("n"), Dim::ONE], 0)?) + Dim::named("old");
+        let mask = of(b.iota(&[b.shape(present)[2]], 0)?).at_most(query).build(b)?;
+        Ok([named(vec![logits(b, ids, &[present])?, present]), vec![("mask", mask)]].concat())
+    });
+    let first = without_past();
+    for (later, reads_chunks) in [(masked, true), (with_past(), false)] {
+        let decoder = decoder(DecoderGraphs { with_past: Some(&later), ..alone(&first) }).unwrap();
+        assert_eq!(decoder.reads_chunks, reads_chunks);
+        let mut session = compile(&decoder.program, &base()).unwrap().session();
+        read(&mut session, &TEXT[..4], &[]);
+        assert_eq!(read(&mut session, &TEXT[4..], &[]), expected(&TEXT, &[]));
+    }
+}
+
+#[test]
 fn tokens_can_be_taken_back() {
     for (decoder, source) in forms() {
         assert!(decoder.can_take_back);

@@ -17,7 +17,7 @@ use super::{Graphs, feeding};
 use crate::rewrite::tie::{fewest_zeros, update};
 
 pub(super) fn assemble(graphs: &Graphs, states: &[State]) -> Result<Program> {
-    let count = if graphs.reads_chunks() { new_tokens() } else { Dim::ONE };
+    let count = if graphs.steps_by_chunks { new_tokens() } else { Dim::ONE };
     let step = feeding::step(&graphs.step, states, count)?;
     let first = graphs.first.as_ref().map(|it| feeding::first_run(it, states)).transpose()?;
 
@@ -36,7 +36,7 @@ pub(super) fn assemble(graphs: &Graphs, states: &[State]) -> Result<Program> {
 
     // A step gives the logits, and then a value for each state.
     let values = [&[tokens], &current[..]].concat();
-    let steps = |b: &mut Builder, values: &[Value]| match graphs.reads_chunks() {
+    let steps = |b: &mut Builder, values: &[Value]| match graphs.steps_by_chunks {
         true => call(b, &step, values),
         false => one_by_one(b, &step, states, values),
     };

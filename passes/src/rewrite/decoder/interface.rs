@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{DType, Graph, Program, Result, Rewriter, Tensor, Type};
+use pdc_ir::{CompareOp, DType, Dim, Graph, Op, Program, Result, Rewriter, Tensor, Type};
 
 use super::splice::settle;
 use crate::rebuild::buffer;
@@ -111,6 +111,32 @@ impl Interface {
     /// The type of the input with a role, if there is one.
     pub fn input_type(&self, role: &Role) -> Option<&Type> {
         self.typed_inputs().find(|(input, _)| input.role == *role).map(|(_, ty)| ty)
+    }
+
+    /// The size that says how many tokens a run reads.
+    pub fn token_count(&self) -> Option<Dim> {
+        self.input_type(&Role::Tokens)?.shape.last().copied()
+    }
+
+    /// Whether it sets the position of each new token against that of each other: by comparing
+    /// them, by cutting from a triangular table, or by giving attention its ranges.
+    pub fn has_causal_mask(&self) -> bool {
+        let Some(count) = self.token_count().and_then(Dim::as_symbol) else { return false };
+        let counts_tokens = |size: &&Dim| {
+            let mut found = false;
+            size.for_each_symbol(&mut |symbol| found |= symbol.name() == count.name());
+            found
+        };
+        let graph = &self.graph;
+        let is_square = |value| graph.shape(value).iter().filter(counts_tokens).count() == 2;
+        graph.nodes().iter().any(|node| match node.op {
+            Op::Compare(CompareOp::Less | CompareOp::LessEqual) => {
+                graph.ty(node.operands[0]).dtype.is_integer() && is_square(node.results[0])
+            }
+            Op::Slice(_) => is_square(node.results[0]) && !is_square(node.operands[0]),
+            Op::Attention(attention) => attention.has_ranges,
+            _ => false,
+        })
     }
 
     pub fn has_caches(&self) -> bool {

@@ -48,8 +48,8 @@ pub struct Decoder {
     pub token_states: Vec<String>,
     /// Whether cutting those to their first rows takes the later tokens back.
     pub can_take_back: bool,
-    /// Whether runs after the first read their tokens all at once. If not, they go through them one
-    /// by one, so a prompt is best given whole.
+    /// Whether a prompt may be cut into chunks at no cost. If not, a run after the first goes through
+    /// its tokens one by one or, with no cache, reads the whole text again.
     pub reads_chunks: bool,
 }
 
@@ -66,7 +66,7 @@ pub fn decoder(graphs: DecoderGraphs) -> Result<Decoder> {
         program,
         token_states: per_token.map(|state| state.name.clone()).collect(),
         can_take_back: !forgets,
-        reads_chunks: graphs.reads_chunks(),
+        reads_chunks: graphs.steps_by_chunks && graphs.step.has_caches(),
     })
 }
 
@@ -76,6 +76,8 @@ struct Graphs {
     /// The decoder for a session's first run, if that is not `step`.
     first: Option<Interface>,
     step: Interface,
+    /// Whether `step` can take several tokens.
+    steps_by_chunks: bool,
 }
 
 impl Graphs {
@@ -101,19 +103,18 @@ impl Graphs {
             check_decoder(decoder, encoder.is_some()).map_err(Error::Decoder)?;
         }
         encoder.as_ref().map_or(Ok(()), check_encoder).map_err(Error::Decoder)?;
-        Ok(Graphs { encoder, first, step })
-    }
 
-    /// An exporter that writes a graph for the first run traces the other with one token. That may
-    /// then take several and yet have no causal mask.
-    fn reads_chunks(&self) -> bool {
-        let tokens = self.step.input_type(&Role::Tokens);
-        self.first.is_none() && tokens.is_some_and(|ty| ty.shape.last() != Some(&Dim::ONE))
+        // An exporter that writes a graph for the first run may trace the other with one token. That
+        // then takes several, but lets each see the later ones. With an encoder, a comparison of
+        // positions may be for a relative bias, and prompts are short anyway.
+        let is_causal = first.is_none() || (encoder.is_none() && step.has_causal_mask());
+        let steps_by_chunks = is_causal && step.token_count().is_some_and(|it| it != Dim::ONE);
+        Ok(Graphs { encoder, first, step, steps_by_chunks })
     }
 }
 
 fn check_decoder(decoder: &Interface, has_encoder: bool) -> std::result::Result<(), String> {
-    if decoder.input_type(&Role::Tokens).is_none_or(|ty| ty.rank() == 0) {
+    if decoder.token_count().is_none() {
         let names = Vec::from_iter(decoder.inputs.iter().map(|input| &input.name).take(4));
         return Err(format!(
             "the decoder has no input \"input_ids\": its first inputs are {names:?}. Export it \

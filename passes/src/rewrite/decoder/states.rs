@@ -139,7 +139,8 @@ fn cache(graphs: &Graphs, input: &Input, key: &str, declared: &Type) -> Result<S
     for (axis, size) in ty.shape.iter_mut().enumerate() {
         let Some(symbol) = size.as_symbol() else { continue };
         if axis == 0 || batch.is_some_and(|batch| batch.shared_name() == symbol.shared_name()) {
-            *size = Dim::ONE;
+            // Some exporters make one axis of the batch and the heads.
+            *size = next.shape[axis].evaluate(&|_| Some(1)).unwrap_or(1).into();
         } else if next.shape[axis].as_size().is_some() {
             *size = next.shape[axis];
         } else {
