@@ -38,7 +38,7 @@ fn require_groups(b: &mut Builder, heads: Dim, given: Dim) -> Result<()> {
 }
 
 /// Repeats each head on an axis in turn, to make so many.
-pub(super) fn repeat_heads(b: &mut Builder, x: Value, axis: usize, heads: Dim) -> Result<Value> {
+pub fn repeat_heads(b: &mut Builder, x: Value, axis: usize, heads: Dim) -> Result<Value> {
     let given = b.size(x, axis)?;
     if given == heads {
         return Ok(x);
@@ -225,7 +225,10 @@ impl Attention {
 
         // A range is the same for all heads, so it cannot stand for this mask.
         let is_blind = (!of(b.reduce(ReduceOp::Max, is_seen, &[3])?)).build(b)?;
-        let bias = of(is_blind).select(0.0, mask).build(b)?;
+        // A finite bias keeps the mask's own shape. What it hides stays far below all else.
+        let lowest = f64::from(f32::MIN);
+        let is_hidden = of(mask).equal(f64::NEG_INFINITY);
+        let bias = is_hidden.select(lowest, of(mask).max(lowest / 2.0)).build(b)?;
         let bias = Some(b.broadcast(bias, &[batch, heads, queries, keys])?);
         let blind = b.broadcast(is_blind, &[batch, heads, queries, Dim::ONE])?;
         Ok((AttentionOperands { bias, ..operands }, Some(blind)))

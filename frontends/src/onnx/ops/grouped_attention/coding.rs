@@ -1,12 +1,13 @@
 //! How a cache stores its numbers.
 
 use pdc_ir::formula::of;
-use pdc_ops::tensor::{pick, sizes, stack};
+use pdc_ops::nn::attention::repeat_heads;
+use pdc_ops::tensor::{pick, sizes};
 
 use super::super::prelude::*;
 use super::input;
 
-/// The scales broadcast against `[batch, length, heads, width]`.
+/// A scale is `[heads, width]` or `[1, 1]`.
 #[derive(Clone, Copy)]
 pub enum Coding {
     Floats,
@@ -24,13 +25,15 @@ impl Coding {
     /// That of the keys if `side` is 0, and that of the values if it is 1. `new` is some of them.
     pub fn of(b: &mut Builder, n: &Node, side: usize, new: Value) -> Result<Coding> {
         let [_, _, heads, width] = sizes(b, new, "a tensor of heads")?;
-        let channels = [heads, width];
-        let shapes: [(&str, Option<&[Dim]>); 3] =
-            [("NONE", None), ("PER_TENSOR", Some(&[])), ("PER_CHANNEL", Some(&channels))];
+        let shapes = [
+            ("NONE", None),
+            ("PER_TENSOR", Some([Dim::ONE; 2])),
+            ("PER_CHANNEL", Some([heads, width])),
+        ];
         let Some(shape) = n.choice(["k_quant_type", "v_quant_type"][side], &shapes)? else {
             return Ok(Coding::Floats);
         };
-        let scale = b.reshape(n.input(input::KEY_SCALE + side)?, shape)?;
+        let scale = b.reshape(n.input(input::KEY_SCALE + side)?, &shape)?;
         let scale = b.cast(scale, DType::F32)?;
         match n.int("kv_cache_bit_width", 0)? {
             8 => Ok(Coding::Bytes { scale }),
@@ -56,18 +59,26 @@ impl Coding {
         }
     }
 
-    pub fn decode(self, b: &mut Builder, stored: Value) -> Result<Value> {
+    /// The multiples of the scale that a cache holds. Attention reads a cast or a gather in place,
+    /// but would store a product, so the scale is left to [`scaled`](Self::scaled).
+    pub fn multiples(self, b: &mut Builder, stored: Value) -> Result<Value> {
         match self {
             Coding::Floats => Ok(stored),
-            Coding::Bytes { scale } => (of(stored).cast(DType::F32) * scale).build(b),
-            Coding::Nibbles { scale } => {
+            Coding::Bytes { .. } => b.cast(stored, DType::F32),
+            Coding::Nibbles { .. } => {
                 let [batch, length, heads, bytes] = sizes(b, stored, "the cache")?;
-                let low = (of(stored) & 15.0).build(b)?;
-                let high = of(stored).shift_right(4.0).build(b)?;
-                let pairs = stack(b, &[low, high], 4)?;
-                let codes = b.reshape(pairs, &[batch, length, heads, bytes * 2])?;
-                ((of(codes).cast(DType::F32) - 8.0) * scale).build(b)
+                let multiple = |at: usize| ((((at / 2) >> (at % 2 * 4)) & 15) as f64 - 8.0).into();
+                let of_each_byte = b.constant(Tensor::from_fn(DType::F32, &[256, 2], multiple));
+                let pairs = b.gather(of_each_byte, 0, stored)?;
+                b.reshape(pairs, &[batch, length, heads, bytes * 2])
             }
         }
+    }
+
+    /// The queries or the result, with each head times the scale of its group.
+    pub fn scaled(self, b: &mut Builder, x: Value) -> Result<Value> {
+        let (Coding::Bytes { scale } | Coding::Nibbles { scale }) = self else { return Ok(x) };
+        let scale = repeat_heads(b, scale, 0, b.size(x, 2)?)?;
+        (of(x).cast(DType::F32) * scale).build(b)
     }
 }

@@ -3,10 +3,9 @@
 use pdc_ir::formula::{Formula, of};
 use pdc_ops::tensor::{line, positions, serial_numbers, sizes};
 
-use super::super::attention::window;
 use super::super::prelude::*;
-use super::QK_OUTPUT;
 use super::sequences::Sequences;
+use super::{QK_OUTPUT, local_window};
 
 /// A cache that overflows keeps only the last window of its tokens, and moves them to its start.
 #[derive(Clone, Copy)]
@@ -22,7 +21,7 @@ impl Eviction {
         if !n.flag("sliding_window_cache", false)? || n.scope.options().whole_caches {
             return Ok(None);
         }
-        let window = window(n, "local_window_size")?.filter(|&size| size != Dim::ZERO);
+        let window = local_window(n)?.filter(|&size| size != Dim::ZERO);
         let (Some(window), Some(past_keys)) = (window, past_keys) else {
             return Err(n.error("a sliding window cache needs a local window and past keys"));
         };

@@ -64,25 +64,33 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
     let mut present = Vec::new();
     let mut used = Vec::new();
-    for (side, new) in [keys, values].into_iter().enumerate() {
-        let coding = Coding::of(b, n, side, new)?;
+    let codings = [Coding::of(b, n, 0, keys)?, Coding::of(b, n, 1, values)?];
+    for ((coding, old), new) in codings.into_iter().zip(old).zip([keys, values]) {
         let new = coding.encode(b, new)?;
         let new = sequences.without_padding(b, new)?;
-        let filled = fill_cache(b, old[side], new, sequences.cached, sequences.rows)?;
+        let filled = fill_cache(b, old, new, sequences.cached, sequences.rows)?;
         let tokens = b.slice(filled, 2, Span::new(0, sequences.rows))?;
         let tokens = swap_heads(b, tokens)?;
-        used.push(coding.decode(b, tokens)?);
+        used.push(coding.multiples(b, tokens)?);
         present.push(eviction.map_or(Ok(filled), |it| it.survivors(b, filled, &sequences))?);
     }
 
-    let attention = masked(b, n, &sequences, [queries, used[0], used[1]])?;
+    let scaled_queries = codings[0].scaled(b, queries)?;
+    let attention = masked(b, n, &sequences, [scaled_queries, used[0], used[1]])?;
     let y = attention.result(b)?;
+    let y = codings[1].scaled(b, y)?;
     let mut outputs = vec![heads_like(b, y, n.input(0)?)?, present[0], present[1]];
     if n.wants(QK_OUTPUT) {
         let shown = shown_scores(b, n, &attention)?;
         outputs.push(b.cast(shown, b.dtype(queries))?);
     }
     Ok(outputs)
+}
+
+/// How many keys a query sees at most. Any negative number means all.
+fn local_window(n: &Node) -> Result<Option<Dim>> {
+    const NAME: &str = "local_window_size";
+    if n.int(NAME, -1)? < 0 { Ok(None) } else { window(n, NAME) }
 }
 
 /// The queries, keys and values, which may all be in the first input.
@@ -134,7 +142,7 @@ fn masked(
     if is_causal {
         attention.hide_from(b, row.clone() + 1.0)?;
     }
-    if let Some(window) = window(n, "local_window_size")? {
+    if let Some(window) = local_window(n)? {
         if !is_causal {
             return Err(n.error("only causal attention can have a local window"));
         }

@@ -257,7 +257,10 @@ impl<'a> Tracer<'a> {
             _ => {
                 let source = |axis| operand_axis(node, position, &from, axis, to.len());
                 let mut axes = (0..to.len()).filter(|&it| is_parallel(&node.op, it, to.len()));
-                return axes.find(|&it| source(it) == Some(layout.axis)).map(|it| layout.on(it));
+                let axis = axes.find(|&it| source(it) == Some(layout.axis))?;
+                // An example's groups of heads are fewer than its heads, so its stride would change.
+                let is_grouped = node.op.is_attention() && from[layout.axis] != to[axis];
+                return (!is_grouped).then(|| layout.on(axis));
             }
         };
         let needed = self.operand_layouts(scope, node, moved)?;
