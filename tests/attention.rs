@@ -126,6 +126,16 @@ fn a_cache_of_halves_is_read_with_its_heads_first() {
     check("halves", &program);
 }
 
+#[test]
+fn a_long_prompt_takes_memory_in_proportion_to_its_length() {
+    let program = attention([4, 16], "", "scale=0.5");
+    let options = base().with_backend(Default::default());
+    let mut session = compile(&program, &options).unwrap().session();
+    // The output takes 768 KB, the scores would take 96 MB, and a mixture for each run 14 MB.
+    session.set_memory_limit(4 << 20);
+    assert!(run(&mut session, &feed_of(&program, [1000, 2000])).is_ok());
+}
+
 /// A GPU makes no such promise, since it picks its blocks by the sizes.
 #[test]
 fn on_a_cpu_a_query_has_the_same_bits_in_a_prompt_and_in_a_step() {

@@ -127,9 +127,10 @@ fn either(
     then.into_iter().chain(otherwise).collect()
 }
 
-/// The same launch, but with no tasks if a flag is 0.
+/// The same launch, but with no tasks and no memory if a flag is 0.
 fn only_if(flag: Dim, mut launch: Scheduled) -> Scheduled {
     launch.cost.tasks = launch.cost.tasks * flag;
+    launch.partial_bytes.iter_mut().for_each(|bytes| *bytes = *bytes * flag);
     launch
 }
 

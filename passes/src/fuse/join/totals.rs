@@ -141,7 +141,11 @@ fn has_schedule(body: &Graph, added: usize, processor: Processor) -> bool {
     };
     // These are the schedules that store each element once, in one loop nest.
     let is_host = body.producer(main).is_some_and(|root| {
-        processor.fusion_class(root) != Some(FusionClass::Root) || root.op.is_attention()
+        // A step of decoding splits its keys, which takes a launch and partial results of its own.
+        let may_split = matches!(root.op, Op::Attention(_))
+            && body.shape(root.operands[0])[1] != body.shape(root.operands[1])[1];
+        processor.fusion_class(root) != Some(FusionClass::Root)
+            || (root.op.is_attention() && !may_split)
     });
     let count = body.ty(main).count();
     let follows_main = functions_of(body, main);

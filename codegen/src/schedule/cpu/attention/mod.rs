@@ -40,6 +40,9 @@ use mixture::Mixture;
 /// less of that, but fewer tasks to share among threads.
 const TASK_ROWS: i64 = 6 * BLOCK_ROWS as i64;
 
+/// Tasks get fewer rows, down to one block of them, until there are so many.
+const WANTED_TASKS: i64 = 12;
+
 /// The most queries for which the keys are split.
 const MAX_STEP_QUERIES: i64 = 4;
 
@@ -82,10 +85,14 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node) -> Vec<Schedul
 /// The launch in which each task takes all the keys of its queries.
 fn whole(body: &Graph, widths: Widths, sequences: Sequences) -> Scheduled {
     let Sequences { count, groups, max_queries, is_ragged, .. } = sequences;
-    let most = Dim::from(TASK_ROWS).floor_div(sequences.heads_per_group()).max(1);
+    let queries_in = |rows: i64| Dim::from(rows).floor_div(sequences.heads_per_group()).max(1);
+    let most = queries_in(TASK_ROWS);
+    let for_threads = Dim::from(WANTED_TASKS).ceil_div((count * groups).max(1));
+    let for_threads = for_threads.min(max_queries.ceil_div(queries_in(BLOCK_ROWS as i64)));
+    let wanted = max_queries.ceil_div(most).max(for_threads);
+    let length = if is_ragged { most } else { max_queries.ceil_div(wanted.max(1)).max(1) };
     // Only the kernel learns how long a ragged sequence is, so one task takes all its blocks.
-    let blocks = if is_ragged { Dim::ONE } else { max_queries.ceil_div(most) };
-    let length = if is_ragged { most } else { max_queries.ceil_div(blocks.max(1)).max(1) };
+    let blocks = if is_ragged { Dim::ONE } else { max_queries.ceil_div(length) };
     launch("attention", body, |k, evaluator| {
         let tasks = parallel_for(k, [count, groups, blocks], |k, [sequence, group, block]| {
             let task = Task::new(k, evaluator, sequences, widths, [sequence, group], length);
