@@ -3,7 +3,7 @@
 use pdc_compiler::ir::formula::of;
 use pdc_compiler::ir::ragged::{Direction, Pool, Ragged};
 use pdc_compiler::ir::{self, DType, Dim, Op, Origin, ReduceOp, Span, Tensor, Type, Value};
-use pdc_compiler::train::Network;
+use pdc_compiler::train::{Init, Network};
 
 use super::super::models::{EXAMPLES, floats, folder_with, integers, offsets};
 use super::Launcher;
@@ -259,16 +259,30 @@ fn cropping(is_masked: bool) -> Folder {
         let y = net.linear("head", pooled, 1)?;
         net.output("y", y)
     };
-    let lengths = integers(&[EXAMPLES, 1], 1..10);
+    // The first batches have only one length.
+    let lengths =
+        Tensor::from_fn(DType::I64, &[EXAMPLES, 1], |at| (if at < 16 { 9 } else { 4 }).into());
     let label = floats(&[EXAMPLES, 1]);
     folder_with(build, [("x", floats(&[EXAMPLES, 9])), ("lengths", lengths), ("label", label)])
 }
 
 #[test]
 fn a_dense_batch_may_be_cut_to_its_longest_length_only_under_a_mask() {
-    let flags = FLAGS.replace("output", "squared-error").replace("0.01", "0.1");
+    let flags = FLAGS.replace("output", "squared-error").replace("0.01", "0.1") + " --no-shuffle";
     compare(Launcher::Replicas, &cropping(true), &flags, &[3]);
     assert_refused(&cropping(false), &flags);
+}
+
+#[test]
+fn a_model_whose_trials_show_nothing_is_refused() {
+    // The root is of 0 in the step, but of a negative number once a trial has changed the weight.
+    let folder = model(&[|net, it| {
+        let zero = net.parameter("zero", DType::F32, &[1], Init::Constant(0.0))?;
+        let zero = net.stop_gradient(zero)?;
+        ((-of(zero)).sqrt() + only_longest(net, it)?).build(net)
+    }]);
+    let train = format!("train model.pdir --data data.npz {FLAGS} --replicas 2");
+    folder.refuse(&train, &["workers cannot share", "their loss is NaN"]);
 }
 
 #[test]

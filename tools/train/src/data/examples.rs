@@ -97,6 +97,22 @@ impl Examples {
         lengths
     }
 
+    /// For each dense array of integers, the length that an example may give there: its one
+    /// element, or else how many are not zero, as in a mask.
+    pub fn implied_lengths(&self, example: usize) -> Vec<usize> {
+        let dense = self.columns.iter().filter(|(_, levels)| levels.is_empty());
+        let arrays = dense.map(|&(position, _)| &self.arrays[position].1);
+        let length = |array: &Tensor| {
+            let row = rows_of(array, example..example + 1);
+            let elements = row.chunks(array.dtype().size());
+            match elements.len() {
+                1 => array.get(example).to_i128() as usize,
+                _ => elements.filter(|bytes| bytes.iter().any(|&byte| byte != 0)).count(),
+            }
+        };
+        arrays.filter(|array| !array.dtype().is_float()).map(length).collect()
+    }
+
     /// The arrays of some examples, in the order given.
     pub fn select(&self, examples: impl Iterator<Item = usize>) -> Result<Named> {
         let examples: Vec<Range<usize>> = examples.map(|at| at..at + 1).collect();

@@ -75,7 +75,7 @@ impl Trainer {
         let model = configure(compile(step.program().clone(), options, &worker)?);
         let mut trainer = Trainer {
             labels: step.recipe().label_inputs(step.untrained())?,
-            trials: Trials::new(&step, Form::Training)?,
+            trials: Trials::new(&step, Form::Training, model.threads())?,
             step,
             options: options.clone(),
             session: session(&model, &worker),
@@ -173,7 +173,7 @@ impl Trainer {
 
     fn compile_evaluation(&self) -> Result<Evaluation> {
         let model = compile(self.step.evaluation()?, &self.options, &self.worker)?;
-        let trials = Trials::new(&self.step, Form::Inference)?;
+        let trials = Trials::new(&self.step, Form::Inference, self.model.threads())?;
         Ok(Evaluation { model: self.configured_alike(model), trials })
     }
 
@@ -195,16 +195,17 @@ impl Trainer {
         let read = |outputs: &Outputs| (scalar(outputs, Step::LOSS), scalar(outputs, Step::TERMS));
         let mut profile = None;
         let run = || {
-            Ok(match is_profiled {
+            let (loss, all_terms) = match is_profiled {
                 true => read(&profile.insert(self.session.profile(feed.views())?).outputs),
                 false => read(&self.session.run(feed.views())?),
-            })
+            };
+            let loss = loss?;
+            if !loss.is_finite() {
+                return Err(divergence(format_args!("the loss is {loss}")));
+            }
+            Ok((loss, all_terms))
         };
         let (loss, all_terms) = guarded(self.trials.as_mut(), feed, &self.worker, run)?;
-        let loss = loss?;
-        if !loss.is_finite() {
-            return Err(divergence(format_args!("the loss is {loss}")));
-        }
         self.is_spoiled = false;
         let recipe = self.step.recipe();
         let weight = match recipe.workers {

@@ -9,9 +9,11 @@ mod wide;
 
 use pdc_ir::{Builder, DType, Error, Op, Program, Result, Rewriter, Value};
 
+use super::graphs::find_node;
 use super::recipe::Recipe;
 use super::whole_batch::{Cause, Unproven};
 use super::{Step, for_workers, forward, parallel, splice, weights};
+use crate::optimiser::setting::refusal;
 
 /// One of the two forms of a model.
 #[derive(Clone, Copy)]
@@ -41,6 +43,11 @@ impl Step {
         };
         let objective = draws::alike(&forward(chosen, &recipe, &trainable)?, fixed)?;
         let (shared, _) = for_workers(&objective, &recipe, &[])?;
+        if let Some(node) = find_node(&shared, |_, node| matches!(node.op, Op::Custom(_))) {
+            let message = "workers must try whether this model keeps its examples apart, which \
+                           they cannot with a custom operator: train on one";
+            return Err(refusal(message).at(&node.origin));
+        }
         Ok(Some(Probe { program: wide::in_f64(&shared)?, recipe, fixed }))
     }
 }

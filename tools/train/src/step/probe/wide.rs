@@ -28,15 +28,16 @@ pub(super) fn in_f64(program: &Program) -> Result<Program> {
     name_outputs(b, program, &outputs)
 }
 
-/// Weights that start as zeros, or all equal, would hide what training later brings out.
+/// Weights that start as zeros, or all equal, would hide what training later brings out. None
+/// changes its sign, since the model may take its root.
 fn perturbed(weight: Tensor, random: &mut fastrand::Rng) -> Tensor {
     if !weight.dtype().is_float() {
         return weight;
     }
     Tensor::from_fn(DType::F64, weight.shape(), |at| {
         let element = weight.get(at).to_f64();
-        let scale = if element == 0.0 { 1.0 } else { element };
-        (element + 0.1 * scale * (random.f64() - 0.5)).into()
+        let change = 0.05 * random.f64();
+        (if element == 0.0 { change } else { element * (1.0 - change) }).into()
     })
 }
 
@@ -87,11 +88,9 @@ fn copy(b: &mut Builder, graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> 
                 let ids = (of(ids) % TABLE_ROWS as f64).build(b)?;
                 b.push(node.op.clone(), &[operands[0], ids])?
             }
-            Op::Bitcast(_)
-            | Op::Custom(_)
-            | Op::Quantize(_)
-            | Op::Dequantize(_)
-            | Op::MayQuantize { .. } => in_own_types(b, graph, node, &operands)?,
+            Op::Bitcast(_) | Op::Quantize(_) | Op::Dequantize(_) | Op::MayQuantize { .. } => {
+                in_own_types(b, graph, node, &operands)?
+            }
             op => {
                 let op = with_wide_regions(b, op.clone())?;
                 b.push(op, &operands)?

@@ -26,12 +26,17 @@ const ROWS: usize = 512;
 /// So many bytes of an example count as a row.
 const ROW_BYTES: usize = 1024;
 
+/// A loss that is not finite shows nothing. So many in a row are no accident of the examples.
+const MAX_BLIND: usize = 3;
+
 pub(super) struct Trials {
     probe: Probe,
     model: Model,
     novelty: Novelty,
     /// The example that the next ones are tried with: the last one tried, or another worker's.
     companion: Option<Named>,
+    /// How many of the latest trials have shown nothing.
+    blind: usize,
 }
 
 /// Calls `run` on a batch, unless a trial of its examples refuses the model.
@@ -42,7 +47,8 @@ pub(super) fn guarded<T>(
     run: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let Some(trials) = trials else { return run() };
-    let Err(error) = trials.try_new_examples(feed, worker) else { return run() };
+    let share = Examples::new(feed.arrays()?)?;
+    let Err(error) = trials.try_new(&share, feed.examples, worker) else { return run() };
     trials.novelty = Novelty::default();
     if error.kind() != ErrorKind::Data {
         return Err(error);
@@ -58,21 +64,22 @@ pub(super) fn guarded<T>(
 
 impl Trials {
     /// The trials of one form of a step's model, if it needs any.
-    pub fn new(step: &Step, form: Form) -> Result<Option<Trials>> {
+    pub fn new(step: &Step, form: Form, threads: usize) -> Result<Option<Trials>> {
         let Some(probe) = step.probe(form)? else { return Ok(None) };
-        let model = for_cpu(probe.for_loss()?)?;
-        Ok(Some(Trials { probe, model, novelty: Novelty::default(), companion: None }))
+        let model = for_cpu(probe.for_loss()?, threads)?;
+        Ok(Some(Trials { probe, model, novelty: Novelty::default(), companion: None, blind: 0 }))
     }
 
-    fn try_new_examples(&mut self, feed: &Feed, worker: &Worker) -> Result<()> {
-        let share = Examples::new(feed.arrays()?)?;
+    /// Tries the new examples in a worker's `share` of so large a `batch`.
+    fn try_new(&mut self, share: &Examples, batch: usize, worker: &Worker) -> Result<()> {
         let example = |at: usize| share.select([at % share.count].into_iter());
         let companion = match &mut self.companion {
             Some(companion) => companion,
             // A worker's own examples may be all alike, or just one.
             none => none.insert(neighbours_example(worker, &example(0)?)?),
         };
-        let new = (0..share.count).filter(|&at| self.novelty.admits(&share.lengths(at)));
+        let lengths = |at: usize| [share.lengths(at), share.implied_lengths(at)].concat();
+        let new = (0..share.count).filter(|&at| self.novelty.admits(&lengths(at)));
         for pair in Vec::from_iter(new).chunks(2) {
             let first = example(pair[0])?;
             let second = example(pair[pair.len() - 1])?;
@@ -81,7 +88,11 @@ impl Trials {
                 *companion = example(pair[0] + 2)?;
             }
             let examples = Examples::join(&[companion, &first, &second])?;
-            hold(&self.probe, &self.model, &examples, feed.examples)?;
+            let loss = hold(&self.probe, &self.model, &examples, batch)?;
+            self.blind = if loss.is_finite() { 0 } else { self.blind + 1 };
+            if self.blind >= MAX_BLIND {
+                return Err(Error::new(ErrorKind::Data, format_args!("their loss is {loss}")));
+            }
             *companion = second;
         }
         Ok(())
@@ -89,7 +100,8 @@ impl Trials {
 }
 
 /// Holds one trial, of an example for each of the probe's workers, in a run with `batch` examples.
-fn hold(probe: &Probe, model: &Model, examples: &Examples, batch: usize) -> Result<()> {
+/// Gives their loss.
+fn hold(probe: &Probe, model: &Model, examples: &Examples, batch: usize) -> Result<f64> {
     let rows: usize = (0..examples.count).flat_map(|at| examples.lengths(at)).sum();
     let bytes: usize = examples.arrays.iter().map(|(_, array)| array.bytes().len()).sum();
     let affordable = ROWS / (examples.count + rows + bytes / ROW_BYTES);
@@ -102,17 +114,17 @@ fn hold(probe: &Probe, model: &Model, examples: &Examples, batch: usize) -> Resu
     // One order could happen to be the one that a sort gives.
     for together in [mixed.reversed(), mixed] {
         if !is_near(loss(&together)?, expected) {
-            let watching = for_cpu(probe.for_blame()?)?;
+            let watching = for_cpu(probe.for_blame()?, model.threads())?;
             let alone = apart.run(&watching, examples)?;
             let found = together.run(&watching, examples)?;
             return Err(probe.blame(|name| !together.agrees(name, &found, &alone, copies)).into());
         }
     }
-    Ok(())
+    Ok(expected)
 }
 
-fn for_cpu(program: Program) -> Result<Model> {
-    Ok(compile(program, &Options::default(), &Worker::alone())?.with_threads(1))
+fn for_cpu(program: Program, threads: usize) -> Result<Model> {
+    Ok(compile(program, &Options::default(), &Worker::alone())?.with_threads(threads))
 }
 
 /// Each worker gives an example, and takes that of the next.

@@ -6,7 +6,7 @@ const FIRST: usize = 6;
 #[derive(Default)]
 pub(super) struct Novelty {
     admitted: usize,
-    /// For each vector of offsets, the lengths that have been tried.
+    /// For each of an example's lengths, the values that have been tried.
     tried: Vec<Vec<usize>>,
 }
 

@@ -190,7 +190,6 @@ impl Walk<'_> {
             {
                 Err(Cause::Moves)
             }
-            Op::Custom(_) if Kind::last(kinds) != Kind::Fixed => Err(Cause::Moves),
             Op::Unfold { axis, .. } if is_along(axis) => Err(Cause::Moves),
             Op::Conv(_) if (1..from.len()).any(is_along) => Err(Cause::Moves),
             Op::Attention(_) if self.is_rows(graph.shape(node.operands[1])[1]) => Err(Cause::Moves),
