@@ -12,6 +12,7 @@ mod hosting;
 mod known;
 mod movement;
 mod random;
+mod ranges;
 mod signature;
 mod transposed;
 

@@ -115,12 +115,18 @@ fn masks(graph: &Graph) -> Vec<bool> {
     }
     let ops = count_ops(graph, |node| node.results.iter().any(|result| masks[result.index()]));
     graph.outputs().iter().for_each(|output| masks[output.index()] = false);
+    // Whether a value is on the way to those operands. A run may find ranges by reducing a mask.
+    let mut is_for_attention = vec![false; graph.value_count()];
     for node in graph.nodes().iter().rev() {
         node.results.iter().for_each(|it| masks[it.index()] &= ops[it.index()] <= MAX_INDEX_OPS);
         let passes_on = node.results.iter().any(|result| masks[result.index()]);
+        let reduces = matches!(node.op, Op::Reduce { .. });
+        let leads_on = (reduces || matches!(node.op.class(), OpClass::Elementwise | OpClass::View))
+            && is_for_attention[node.results[0].index()];
         for (position, operand) in node.operands.iter().enumerate() {
-            masks[operand.index()] &=
-                passes_on || (is_batched_attention(&node.op) && position >= 3);
+            let is_read = is_batched_attention(&node.op) && position >= 3;
+            is_for_attention[operand.index()] |= is_read || leads_on;
+            masks[operand.index()] &= passes_on || is_read || leads_on;
         }
     }
     masks

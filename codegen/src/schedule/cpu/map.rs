@@ -114,8 +114,9 @@ pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize)
         Regularity::Contiguous => contiguous_lanes(body, widest),
         Regularity::Strided => contiguous_lanes(body, STRIDED_LANES),
         Regularity::Irregular => {
-            let in_runs =
-                [widest, STRIDED_LANES].into_iter().find(|&it| probe.has_runs_of(axis, it));
+            let in_runs = [contiguous_lanes(body, widest), widest, STRIDED_LANES]
+                .into_iter()
+                .find(|&it| probe.has_runs_of(axis, it));
             // Otherwise each lane needs its own index arithmetic, which only a costly body repays.
             in_runs.unwrap_or(if is_compute_heavy { STRIDED_LANES } else { 1 })
         }

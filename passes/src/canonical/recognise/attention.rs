@@ -120,13 +120,17 @@ fn build(
     let b = &mut rewriter.builder;
 
     let mut bias = sum(b, [first, second], scores)?;
-    if let Some(select) = filling {
-        let Some(fill) = Fill::of(b, &select, scores)? else { return Ok(None) };
+    let fill = filling.map(|select| Fill::of(b, &select, scores)).transpose()?;
+    if let Some(fill) = &fill {
         let filled = fill.over(b, bias)?;
         bias = sum(b, [Some(filled), late], scores)?;
-        if fills == Fills::Proved && !fill.may_be_added(b, bias.unwrap_or(filled))? {
-            return Ok(None);
-        }
+    }
+    let bias = bias.map(|bias| by_heads(b, bias, batch, [queries, keys])).transpose()?;
+    if let Some((fill, bias)) = fill.zip(bias)
+        && fills == Fills::Proved
+        && !fill.may_be_added(b, bias)?
+    {
+        return Ok(None);
     }
 
     let depth = b.shape(q)[b.rank(q) - 1];
@@ -139,7 +143,7 @@ fn build(
         b.transpose(k, &[0, 3, 1, 2])?,
         b.transpose(v, &[0, 2, 1, 3])?,
     ]);
-    operands.bias = bias.map(|bias| by_heads(b, bias, batch, [queries, keys])).transpose()?;
+    operands.bias = bias;
     if let Some(sinks) = sinks {
         let vector = b.reshape(sinks, &[b.ty(sinks).count()])?;
         operands.sinks = Some(b.broadcast(vector, &[b.shape(q)[1]])?);
@@ -176,15 +180,15 @@ struct Fill {
 }
 
 impl Fill {
-    fn of(b: &mut Builder, select: &[Value], shape: &[Dim]) -> Result<Option<Fill>> {
+    fn of(b: &mut Builder, select: &[Value], shape: &[Dim]) -> Result<Fill> {
         let otherwise = b.known_splat(select[2]);
-        let Some(number) = otherwise.or(b.known_splat(select[1])) else { return Ok(None) };
-        Ok(Some(Fill {
+        let number = otherwise.or(b.known_splat(select[1])).expect("the pattern found a number");
+        Ok(Fill {
             condition: b.reshape(select[0], shape)?,
             keeps_if: otherwise.is_some(),
             number: number.to_f64(),
             value: b.scalar_like(select[1], number),
-        }))
+        })
     }
 
     /// The same choice between a bias, or zeros, and the number.
@@ -197,13 +201,13 @@ impl Fill {
     /// Whether the scores plus the `bias`, which includes the fill, give the same weights. Keys must
     /// be filled by their position, so that ranges hide them: a NaN would survive an addition.
     fn may_be_added(&self, b: &mut Builder, bias: Value) -> Result<bool> {
-        let hides_filled_keys = |b: &Builder, bias: Value| {
-            let mask = Mask::of(b.graph(), bias);
+        let alone = self.over(b, None)?;
+        let hides_filled_keys = |mask: &Mask| {
             mask.has_exact_ranges()
                 && mask.where_visible(self.condition) == Some(self.keeps_if.into())
         };
-        let alone = self.over(b, None)?;
-        Ok(hides_filled_keys(b, bias)
-            || (self.number <= ABSORBING_FILL && hides_filled_keys(b, alone)))
+        let whole = Mask::of(b.graph(), bias);
+        let absorbs = self.number <= ABSORBING_FILL && whole.has_ranges_in_run();
+        Ok(hides_filled_keys(&whole) || (absorbs && hides_filled_keys(&Mask::of(b.graph(), alone))))
     }
 }

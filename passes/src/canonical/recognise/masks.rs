@@ -13,11 +13,12 @@
 //! A finite bias hides a key only from a query that sees another. Where that depends on data, as
 //! with left padding, the whole bias stays and each run finds the ranges in it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pdc_ir::formula::{Formula, of};
 use pdc_ir::{
-    AttentionOperands, Builder, DType, Dim, Graph, Op, OpClass, ReduceOp, Result, Rewriter, Value,
+    AttentionOperands, Builder, DType, Dim, Graph, Op, OpClass, ReduceOp, Result, Rewriter, Span,
+    Value,
 };
 
 use crate::canonical::bounds::{Bounds, Positions};
@@ -140,6 +141,12 @@ impl<'a> Mask<'a> {
         self.is_never_empty && (self.greatest_hidden == f64::NEG_INFINITY || is_outweighed)
     }
 
+    /// Whether a run can find ranges in the op's bias, at little cost, that are worth skipping.
+    pub fn has_ranges_in_run(&self) -> bool {
+        self.edges.iter().any(|edge| edge.slope != Dim::ZERO)
+            && is_alike_in_all_heads(self.graph, self.bias)
+    }
+
     /// The one number that a step to the bias is within the edges, if it is.
     pub fn where_visible(&self, value: Value) -> Option<f64> {
         *self.numbers.get(&value)?
@@ -169,7 +176,7 @@ impl<'a> Mask<'a> {
                 true => None,
                 false => Some(self.within_edges(rewriter, self.bias, &mut HashMap::new())?),
             };
-        } else if given.is_none() && self.edges.iter().any(|edge| edge.slope != Dim::ZERO) {
+        } else if given.is_none() && self.has_ranges_in_run() {
             let bias = rewriter.values(&[self.bias])[0];
             operands.ranges = Some(ranges_in_run(&mut rewriter.builder, bias)?);
         }
@@ -254,25 +261,30 @@ impl<'a> Mask<'a> {
     }
 }
 
-/// For each query, the keys from the first to the last whose bias is not far below the greatest, in
-/// some head. A query whose keys are all masked alike sees them all, as it does in the model.
+/// For each query, the keys from the first to the last whose bias is not far below the greatest. A
+/// query whose keys are all masked alike sees them all, as it does in the model.
 fn ranges_in_run(b: &mut Builder, bias: Value) -> Result<[Value; 2]> {
-    let &[batch, _, queries, keys] = b.shape(bias) else {
-        unreachable!("the bias of the op has four axes")
-    };
-    let broadcast = b.graph().producer(bias).filter(|node| matches!(node.op, Op::Broadcast(_)));
-    let shared = broadcast.map_or(bias, |node| node.operands[0]);
-    let bias = b.broadcast(shared, &[batch, b.shape(shared)[HEADS], queries, keys])?;
-
+    let bias = b.slice(bias, HEADS, Span::new(0, 1))?;
     let greatest = b.reduce(ReduceOp::Max, bias, &[KEYS])?;
-    let is_hidden = of(bias).less(of(greatest) - HIDING_GAP).build(b)?;
-    let key = b.iota(&[keys], 0)?;
-    let mut extreme = |op: ReduceOp, candidates: Formula| {
-        let candidates = candidates.build(b)?;
-        let bound = b.reduce(op, candidates, &[HEADS, KEYS])?;
-        b.reshape(bound, &[batch, queries])
-    };
-    let first = extreme(ReduceOp::Min, of(is_hidden).select(keys, key))?;
-    let end = extreme(ReduceOp::Max, of(is_hidden).select(0.0, of(key) + 1.0))?;
-    Ok([first, end])
+    let is_seen = (!of(bias).less(of(greatest) - HIDING_GAP)).build(b)?;
+    b.enclosing_ranges(is_seen)
+}
+
+/// Whether a bias is elementwise work on values that have one head.
+fn is_alike_in_all_heads(graph: &Graph, bias: Value) -> bool {
+    let mut pending = vec![bias];
+    let mut seen = HashSet::new();
+    while let Some(value) = pending.pop() {
+        match graph.producer(value) {
+            _ if graph.shape(value)[HEADS] == Dim::ONE || !seen.insert(value) => {}
+            Some(node)
+                if matches!(node.op, Op::Broadcast(_))
+                    || node.op.class() == OpClass::Elementwise =>
+            {
+                pending.extend(&node.operands);
+            }
+            _ => return false,
+        }
+    }
+    graph.shape(bias)[HEADS].range().0 > 0
 }

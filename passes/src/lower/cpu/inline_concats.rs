@@ -21,6 +21,9 @@ const MIN_RUN: usize = 4;
 /// The most runs in a row, which bounds the constants that pick them.
 const MAX_RUNS: usize = 64;
 
+/// The two halves that turn, and the rest.
+const MAX_PARTS: usize = 3;
+
 /// The most values that the parts may be made of, since each is then computed for the whole width.
 const MAX_STEPS: usize = 24;
 
@@ -42,8 +45,10 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// Whether a node is a concat of a few parts along the last axis.
 fn joins_rows(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::Concat { axis } if axis + 1 == graph.ty(node.results[0]).rank())
+        && node.operands.len() <= MAX_PARTS
 }
 
 /// The size of the last axis, if it is a constant other than 0.
