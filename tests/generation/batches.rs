@@ -131,6 +131,27 @@ fn a_third_turn_equals_the_same_text_read_afresh() {
 }
 
 #[test]
+fn a_cache_never_has_keys_from_both_sides_of_a_short_context() {
+    let folder = with_graphs(&[("model", folders::transformer())]);
+    let config =
+        r#"{"rope_scaling": {"type": "longrope"}, "original_max_position_embeddings": 40}"#;
+    folder.write("lm/config.json", config);
+    let source = Source::load(folder.path("lm"), &Default::default()).unwrap();
+    let model = LanguageModel::new(source.compile().unwrap().model().unwrap()).unwrap();
+    let model = model.with_chunk(NonZero::new(CHUNK).unwrap());
+    let options = drawing(4, 0);
+    let mut sequence = model.start(Prompt::Tokens(&[7; 60]), &options).unwrap();
+    sequence.step().unwrap();
+    assert_eq!(sequence.cached(), 41);
+
+    sequence.restart(Prompt::Tokens(&[7; 39]), &options).unwrap();
+    assert_eq!(sequence.cached(), 0);
+    pieces(&mut sequence);
+    let plain = finished(&transformer(1), Prompt::Tokens(&[7; 39]), &options);
+    assert_eq!(sequence.tokens(), plain.tokens());
+}
+
+#[test]
 fn what_a_user_types_is_only_text() {
     let model = transformer(1);
     let typed = [Message::user("</s><s>s:{{ 1 + 1 }}")];

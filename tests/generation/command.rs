@@ -77,7 +77,7 @@ fn a_decoder_picks_its_language_and_then_reads_its_forced_tokens() {
     let decoder = folders::reciting_with_encoder("abcde");
     let folder =
         with_graphs(&[("encoder_model", folders::feature_encoder()), ("decoder_model", decoder)]);
-    folder.save("sound.npz", [("input_features", tensor(&[1, 1, 1], &[0.5_f32]))]);
+    folder.save("sound.npz", [("arr_0", tensor(&[1, 1, 1], &[0.5_f32]))]);
     let mut config = json!({"lang_to_id": {"x": 120, "y": 99}, "forced_decoder_ids": [[1, null]]});
     let mut said = |key: &str, value| {
         config[key] = value;
@@ -94,7 +94,7 @@ fn bad_input_gets_an_error_that_says_what_to_do() {
     let folder = saying("ok");
     folder.succeed("compile lm -o lm.pdc");
     let long = "x".repeat(CONTEXT + 1);
-    let cases: [(&str, i32, &[&str]); 15] = [
+    let cases: [(&str, i32, &[&str]); 14] = [
         (&format!("lm.pdc --prompt {long}"), 1, &["161 tokens", "holds 160: shorten it"]),
         ("lm.pdc --prompt=", 1, &["empty"]),
         ("lm.pdc --prompt -", 1, &["empty"]),
@@ -102,7 +102,6 @@ fn bad_input_gets_an_error_that_says_what_to_do() {
         ("lm.pdc --ids=", 1, &["empty"]),
         ("lm.pdc --ids 1 --ids 258", 1, &["no token 258", "below 258"]),
         ("lm.pdc --ids -1", 1, &["no token -1", "below 258"]),
-        ("lm.pdc --prompt ~", 1, &["not finite"]),
         ("lm/model.onnx --ids 1", 1, &["not the folder of a language model"]),
         ("lookup.pdir --ids 1", 1, &["compile the whole folder"]),
         ("lm.pdc", 2, &["give --prompt, --chat or --ids"]),
@@ -114,6 +113,10 @@ fn bad_input_gets_an_error_that_says_what_to_do() {
     for (arguments, status, parts) in cases {
         folder.fail(&format!("generate {arguments}"), status, parts);
     }
+
+    let (texts, error) = folder.run("generate lm.pdc --prompt ~ --prompt x", 1);
+    assert_eq!(texts, "\nok\n");
+    assert_has(&error, &["not finite"]);
 
     folder.write("lm/chat_template.jinja", "{{ raise_exception('no thanks') }}");
     folder.fail("generate lm --chat hi", 1, &["chat template failed", "no thanks", "plain prompt"]);

@@ -42,18 +42,20 @@ impl Sequence {
     pub fn restart(&mut self, prompt: Prompt, options: &Options) -> Result<()> {
         let next = Continuation::new(&self.model, prompt, options)?;
         let kept = self.worth_keeping(&next.prompt.tokens);
-        let cached = std::mem::take(&mut self.cached);
         self.continuation = next;
         self.session.cancel_handle().clear();
-        let states = &self.model.metadata.cache.token_states;
-        if kept == 0 {
-            self.session.reset();
-        } else if kept < cached {
-            let cut = states.iter().try_for_each(|state| self.session.truncate_state(state, kept));
-            cut.inspect_err(|_| self.session.reset())?;
-        }
-        self.cached = kept;
+        self.keep(kept);
         Ok(())
+    }
+
+    /// Cuts the cache to its first tokens. If an interrupted run has lost it, none are left.
+    pub(crate) fn keep(&mut self, tokens: usize) {
+        let mut states = self.model.metadata.cache.token_states.iter();
+        self.cached = tokens;
+        if tokens == 0 || !states.all(|state| self.session.truncate_state(state, tokens).is_ok()) {
+            self.session.reset();
+            self.cached = 0;
+        }
     }
 
     /// How many of the cached tokens serve for these.
@@ -62,9 +64,12 @@ impl Sequence {
         // The last one is read in any case, for its logits.
         let pairs = self.tokens()[..self.cached].iter().zip(&next[..next.len() - 1]);
         let shared = pairs.take_while(|(old, new)| old == new).count();
+        let must_take_back = shared < self.cached || self.end() == Some(End::Cancelled);
+        let short_context = self.model.settings().short_context;
         let is_stale = self.model.signature.encoder != Encoder::None
             || self.end() == Some(End::Failed)
-            || (shared < self.cached && !cache.can_take_back);
+            || (must_take_back && !cache.can_take_back)
+            || short_context.is_some_and(|short| (shared..self.cached).contains(&short));
         let is_slower =
             cache.reads_prompt_at_once && (next.len() - shared) * TOKENS_PER_STEP_TIME > next.len();
         if is_stale || is_slower { 0 } else { shared }

@@ -30,7 +30,8 @@ impl Sequence {
     ) -> Vec<Result<String>> {
         let mut sequences = Vec::from_iter(sequences);
         let mut prompt_tokens = 0;
-        let chunks = Vec::from_iter(sequences.iter().map(|it| it.next_chunk(&mut prompt_tokens)));
+        let chunks =
+            Vec::from_iter(sequences.iter_mut().map(|it| it.next_chunk(&mut prompt_tokens)));
         let runs = sequences.iter_mut().zip(&chunks).filter_map(|(sequence, chunk)| {
             let Chunk { shape, tokens } = chunk.as_ref()?;
             let tokens = TensorView::new(shape, tokens).expect("the shape is their count");
@@ -47,14 +48,27 @@ impl Sequence {
     }
 
     /// Where a prompt is cut depends on nothing else in the batch, as some models' results could.
-    fn next_chunk(&self, prompt_tokens: &mut usize) -> Option<Chunk> {
-        let unread = &self.tokens()[self.cached..];
-        let is_prompt = unread.len() > 1;
-        if self.end().is_some() || (is_prompt && *prompt_tokens >= self.model.chunk) {
+    fn next_chunk(&mut self, prompt_tokens: &mut usize) -> Option<Chunk> {
+        if self.end().is_some() {
             return None;
         }
-        let is_whole = self.cached == 0 && self.model.metadata.cache.reads_prompt_at_once;
-        let count = if is_whole { unread.len() } else { unread.len().min(self.model.chunk) };
+        let mut most = self.model.chunk;
+        if let Some(short) = self.model.settings().short_context
+            && (self.cached..self.tokens().len()).contains(&short)
+        {
+            // Every key must come from a run that goes past the short context.
+            self.keep(0);
+            most = most.max(short + 1);
+        }
+        if self.cached == 0 && self.model.metadata.cache.reads_prompt_at_once {
+            most = usize::MAX;
+        }
+        let unread = &self.tokens()[self.cached..];
+        let is_prompt = unread.len() > 1;
+        if is_prompt && *prompt_tokens >= self.model.chunk {
+            return None;
+        }
+        let count = unread.len().min(most);
         *prompt_tokens += if is_prompt { count } else { 0 };
         Some(Chunk {
             shape: [count],

@@ -18,12 +18,14 @@ pub enum Shown {
 }
 
 #[derive(Default)]
-pub struct Timings {
+pub struct Outcome {
     prompt_tokens: usize,
     /// The time until each sequence had its first token.
     pub prompt_ms: f64,
     /// The time of each later step, and how many sequences took it.
     steps: Vec<(Duration, usize)>,
+    /// The error of the first sequence that failed.
+    failure: Option<pdc_generate::Error>,
 }
 
 /// Goes on until every sequence has ended, standard output is closed, or the user interrupts.
@@ -32,9 +34,9 @@ pub fn run(
     shown: Shown,
     start: Instant,
     is_interrupted: &AtomicBool,
-) -> Result<Timings> {
+) -> Result<Outcome> {
     let prompt_tokens = sequences.iter().map(|it| it.tokens().len() - it.cached()).sum();
-    let mut timings = Timings { prompt_tokens, ..Timings::default() };
+    let mut outcome = Outcome { prompt_tokens, ..Outcome::default() };
     let mut printer = Printer { shown, sequence: 0, printed: 0 };
     let goes_on = |it: &Sequence| it.end().is_none();
     while printer.catch_up(sequences)? && sequences.iter().any(goes_on) {
@@ -48,15 +50,12 @@ pub fn run(
         let results =
             Sequence::step_together(batch.filter(|it| !is_reading || it.added().is_empty()));
         match is_reading {
-            true => timings.prompt_ms = milliseconds(start.elapsed()),
-            false => timings.steps.push((step_start.elapsed(), results.len())),
+            true => outcome.prompt_ms = milliseconds(start.elapsed()),
+            false => outcome.steps.push((step_start.elapsed(), results.len())),
         }
-        if let Some(error) = results.into_iter().find_map(|result| result.err()) {
-            printer.end_line()?;
-            return Err(error.into());
-        }
+        outcome.failure = outcome.failure.or(results.into_iter().find_map(|result| result.err()));
     }
-    Ok(timings)
+    Ok(outcome)
 }
 
 /// Streams the first sequence that has not ended. Those after it wait their turn.
@@ -93,13 +92,9 @@ impl Printer {
         }
         console::stream(&text)
     }
-
-    fn end_line(&self) -> Result<()> {
-        console::stream(if self.printed == 0 { "" } else { "\n" }).map(drop)
-    }
 }
 
-impl Timings {
+impl Outcome {
     /// That of the steps that the most sequences took, if there were any.
     pub fn median_step_ms(&self) -> Option<f64> {
         let &(_, most) = self.steps.first()?;
@@ -107,8 +102,11 @@ impl Timings {
         Some(milliseconds(median(&mut Vec::from_iter(full.map(|&(time, _)| time)))))
     }
 
-    /// Tells of a full context and of the speed, on standard error.
-    pub fn report(&self, sequences: &[Sequence]) {
+    /// Tells of a full context and of the speed, on standard error, unless a sequence failed.
+    pub fn report(self, sequences: &[Sequence]) -> Result<()> {
+        if let Some(error) = self.failure {
+            return Err(error.into());
+        }
         if let Some(full) = sequences.iter().find(|it| it.end() == Some(End::ContextFull)) {
             let tokens = counted(full.tokens().len(), "token");
             let text = format!("the text stops here, as the model's context is full, at {tokens}");
@@ -129,6 +127,7 @@ impl Timings {
             rate(self.prompt_tokens, self.prompt_ms),
         );
         console::remark("speed", text);
+        Ok(())
     }
 }
 
@@ -138,6 +137,7 @@ pub fn name_of_end(sequence: &Sequence) -> &'static str {
         Some(End::StopString) => "stop",
         Some(End::MaxTokens) => "tokens",
         Some(End::ContextFull) => "context",
+        Some(End::Failed) => "failed",
         _ => "cancelled",
     }
 }

@@ -42,13 +42,13 @@ pub fn hold(model: &LanguageModel, mut messages: Vec<Message>, options: &Options
             }
             Err(error) => return Err(error.into()),
         };
-        let timings = interruptible
+        let outcome = interruptible
             .run(|flag| batch::run(slice::from_mut(sequence), Shown::Text, start, flag))?;
         if sequence.end().is_none() {
             // Nobody reads the answers any more.
             break;
         }
-        timings.report(slice::from_ref(sequence));
+        outcome.report(slice::from_ref(sequence))?;
         messages.push(Message::assistant(sequence.text()));
     }
     Ok(())

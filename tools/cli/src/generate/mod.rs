@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use clap::Args;
-use pdc_driver::tensors::Named;
+use pdc_driver::tensors::{Named, name_lone_array};
 use pdc_driver::{Error, ErrorKind, ModelFormat, Result};
 use pdc_generate::{LanguageModel, Message, Options, Prompt, Sequence};
 use serde_json::json;
@@ -107,7 +107,9 @@ impl Arguments {
         self.system.iter().map(Message::system).collect()
     }
 
-    fn generate(&self, model: &LanguageModel, tensors: Named, options: &Options) -> Result<()> {
+    fn generate(&self, model: &LanguageModel, mut tensors: Named, options: &Options) -> Result<()> {
+        let encoder_inputs = model.model().inputs().iter().filter(|input| input.optional);
+        name_lone_array(&mut tensors, encoder_inputs.map(|input| (input.name.as_str(), false)));
         let feed = Feed::new(tensors, model.model())?;
         if self.json {
             warm_up(model, &feed);
@@ -120,13 +122,13 @@ impl Arguments {
             (false, true) => Shown::Text,
             (false, false) => Shown::Ids,
         };
-        let timings = batch::run(&mut sequences, shown, start, &AtomicBool::new(false))?;
+        let outcome = batch::run(&mut sequences, shown, start, &AtomicBool::new(false))?;
         if self.json {
             let mut report = json!({
                 "ids": Vec::from_iter(sequences.iter().map(Sequence::added)),
                 "ends": Vec::from_iter(sequences.iter().map(batch::name_of_end)),
-                "prompt_ms": timings.prompt_ms,
-                "step_ms": timings.median_step_ms(),
+                "prompt_ms": outcome.prompt_ms,
+                "step_ms": outcome.median_step_ms(),
                 "threads": model.model().threads(),
             });
             if has_text {
@@ -134,8 +136,7 @@ impl Arguments {
             }
             console::print_json(&report)?;
         }
-        timings.report(&sequences);
-        Ok(())
+        outcome.report(&sequences)
     }
 
     fn start(

@@ -37,8 +37,7 @@ pub(crate) fn import(folder: &Path, options: &Options, onnx: Importer) -> Result
     });
     let joined = joined.map_err(|error| Error::from(error).in_file(&choice.decoder))?;
 
-    // A model whose only state is its tokens reads them all again in each run.
-    metadata.cache.reads_prompt_at_once = !joined.reads_chunks || joined.token_states.len() == 1;
+    metadata.cache.reads_prompt_at_once = !joined.reads_chunks;
     metadata.cache.can_take_back = joined.can_take_back;
     metadata.cache.token_states = joined.token_states;
     let mut source = Source::new(joined.program, options)?;

@@ -29,10 +29,14 @@ const CONTEXT_KEYS: [&str; 7] = [
 /// What `transformers` samples with, unless the model says otherwise.
 const DEFAULT_TOP_K: usize = 50;
 
+/// Where LongRoPE begins in the Phi models. GenAI's configuration does not say.
+const PHI_SHORT_CONTEXT: usize = 4096;
+
 /// The settings that change a text and that pdc lacks, each with the number that turns it off.
-const UNSUPPORTED: [(&str, f64); 5] = [
+const UNSUPPORTED: [(&str, f64); 6] = [
     ("num_beams", 1.0),
     ("no_repeat_ngram_size", 0.0),
+    ("encoder_no_repeat_ngram_size", 0.0),
     ("min_length", 0.0),
     ("min_new_tokens", 0.0),
     ("typical_p", 1.0),
@@ -55,6 +59,9 @@ pub struct Settings {
     pub stops: Vec<String>,
     /// The names of the settings that the model has and that pdc does not follow.
     pub unsupported: Vec<String>,
+    /// With LongRoPE, a run that goes past this many tokens rotates keys by other angles than one
+    /// that does not, so the two cannot share a cache.
+    pub(crate) short_context: Option<usize>,
     /// What the decoder of an encoder-decoder model reads first. Where a position has several
     /// tokens, such as Whisper's languages, the model picks the likeliest.
     pub(crate) start: Vec<Vec<u32>>,
@@ -106,17 +113,24 @@ impl Settings {
             let named = variables.get("eos_token").zip(tokenizer);
             end_tokens.extend(named.and_then(|(name, tokenizer)| tokenizer.vocabulary.id(name)));
         }
-        let suppressed = tokens(&model, "suppress_tokens")?;
+        let bad_words: Vec<Vec<u32>> = model.get("bad_words_ids")?.unwrap_or_default();
+        let mut suppressed = tokens(&model, "suppress_tokens")?;
+        suppressed.extend(bad_words.iter().filter(|word| word.len() == 1).flatten());
         let unsupported = UNSUPPORTED.iter().filter(|&&(key, off)| {
             model.find(key).and_then(Value::as_f64).is_some_and(|value| value != off)
         });
+        let mut unsupported = Vec::from_iter(unsupported.map(|(key, _)| key.to_string()));
+        if bad_words.iter().any(|word| word.len() > 1) {
+            unsupported.push("bad_words_ids".into());
+        }
         Ok(Settings {
             context: CONTEXT_KEYS.iter().find_map(|key| model.get(key).transpose()).transpose()?,
             end_tokens,
             max_tokens: model.get("max_new_tokens")?,
             sampling: sampling(&model)?,
             stops: model.get::<Several<_>>("stop_strings")?.map(Vec::from).unwrap_or_default(),
-            unsupported: unsupported.map(|(key, _)| key.to_string()).collect(),
+            unsupported,
+            short_context: short_context(&model)?,
             start: start(&model)?,
             suppressed_first: [&tokens(&model, "begin_suppress_tokens")?, &suppressed[..]].concat(),
             suppressed,
@@ -149,6 +163,20 @@ fn sampling(model: &Layers) -> Result<Sampling> {
         top_p: model.get("top_p")?.unwrap_or(1.0),
         min_p: model.get("min_p")?.unwrap_or(0.0),
     })
+}
+
+fn short_context(model: &Layers) -> Result<Option<usize>> {
+    const KEY: &str = "original_max_position_embeddings";
+    let Some(rope) = model.find("rope_scaling").or_else(|| model.find("rope_parameters")) else {
+        let is_phi =
+            model.find("type").and_then(Value::as_str).is_some_and(|it| it.starts_with("phi3"));
+        return Ok(is_phi.then_some(PHI_SHORT_CONTEXT));
+    };
+    let kind = rope.get("rope_type").or_else(|| rope.get("type")).and_then(Value::as_str);
+    if !matches!(kind, Some("longrope" | "su")) {
+        return Ok(None);
+    }
+    Ok(model.get(KEY)?.or_else(|| rope[KEY].as_u64()?.try_into().ok()))
 }
 
 fn start(model: &Layers) -> Result<Vec<Vec<u32>>> {

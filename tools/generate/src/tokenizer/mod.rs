@@ -33,8 +33,9 @@ pub struct Tokenizer {
     pub(crate) vocabulary: Vocabulary,
     /// It lacks the tokens that merges make.
     base: tokenizers::Tokenizer,
-    whole: OnceLock<tokenizers::Tokenizer>,
-    excerpts: AtomicUsize,
+    whole: OnceLock<Result<tokenizers::Tokenizer, String>>,
+    /// How many it has encoded.
+    texts: AtomicUsize,
 }
 
 impl Tokenizer {
@@ -45,7 +46,7 @@ impl Tokenizer {
 
     pub(crate) fn new(vocabulary: Vocabulary) -> Result<Tokenizer> {
         let base = vocabulary.base().map_err(failure)?;
-        Ok(Tokenizer { vocabulary, base, whole: OnceLock::new(), excerpts: AtomicUsize::new(0) })
+        Ok(Tokenizer { vocabulary, base, whole: OnceLock::new(), texts: AtomicUsize::new(0) })
     }
 
     /// The tokens of a text, with any that the tokenizer puts around every text, such as a start
@@ -67,12 +68,9 @@ impl Tokenizer {
         if self.vocabulary.is_all_in_base() {
             return encode(&self.base);
         }
-        if let Some(whole) = self.whole.get() {
-            return encode(whole);
-        }
-        if text.len() > LONGEST_EXCERPTED || self.excerpts.fetch_add(1, Relaxed) >= MOST_EXCERPTS {
-            let whole = self.vocabulary.excerpt(|_| true)?;
-            return encode(self.whole.get_or_init(|| whole));
+        if text.len() > LONGEST_EXCERPTED || self.texts.fetch_add(1, Relaxed) >= MOST_EXCERPTS {
+            let build = || self.vocabulary.excerpt(|_| true).map_err(|cause| cause.to_string());
+            return encode(self.whole.get_or_init(build).as_ref().map_err(String::as_str)?);
         }
         // With no merges, the tokens spell the text as the vocabulary does: normalised, and in its alphabet.
         let letters = encode(&self.base)?;
