@@ -9,7 +9,7 @@ use pdc_ir::{
 };
 
 use crate::math::widen;
-use crate::tensor::{collapse, line, positions, require_all, serial_numbers, shaped, sizes};
+use crate::tensor::{line, positions, require_all, serial_numbers, shaped, sizes};
 
 /// Swaps the second and third axes, between the layout here and that of caches.
 pub fn swap_heads(b: &mut Builder, x: Value) -> Result<Value> {
@@ -218,7 +218,7 @@ impl Attention {
         }
         let is_seen = is_seen.build(b)?;
         if aligned[1] == Dim::ONE {
-            let ranges = enclosing_ranges(b, is_seen)?;
+            let ranges = b.enclosing_ranges(is_seen)?;
             let [first, end] = ranges.map(|bound| b.broadcast(bound, &[batch, queries]));
             return Ok((AttentionOperands { ranges: Some([first?, end?]), ..operands }, None));
         }
@@ -233,15 +233,6 @@ impl Attention {
         let blind = b.broadcast(is_blind, &[batch, heads, queries, Dim::ONE])?;
         Ok((AttentionOperands { bias, ..operands }, Some(blind)))
     }
-}
-
-/// The shortest ranges that hold the keys of `is_seen[batch, 1, queries, keys]`.
-fn enclosing_ranges(b: &mut Builder, is_seen: Value) -> Result<[Value; 2]> {
-    let keys = b.shape(is_seen)[3];
-    let key = positions(b, 4, 3, keys)?;
-    let firsts = of(is_seen).select(key, keys).build(b)?;
-    let ends = of(is_seen).select(of(key) + 1.0, 0.0).build(b)?;
-    Ok([collapse(b, ReduceOp::Min, firsts, &[1, 3])?, collapse(b, ReduceOp::Max, ends, &[1, 3])?])
 }
 
 /// Writes `update` into `cache` along an axis, from position `starts[batch]` for each of the batch.
