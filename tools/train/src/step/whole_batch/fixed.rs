@@ -213,7 +213,8 @@ pub(super) fn refuse_sums(
     if is_own_loss {
         mean = main.nodes().iter().rfind(|node| reduces_batch(main, node));
         let terms = final_sum(prepared.graph()).and_then(|sum| sum.terms.as_size());
-        let is_final = |node| final_sum(main).is_some_and(|sum| std::ptr::eq(sum.node, node));
+        let is_final =
+            |node: &Node| final_sum(main).is_some_and(|sum| std::ptr::eq(sum.node, node));
         if terms.is_none_or(|terms| !terms.is_multiple_of(examples)) || !mean.is_none_or(is_final) {
             let last = main.producer(behind(main, main.outputs()[0]));
             return Err(mean
