@@ -185,7 +185,9 @@ fn element_work(body: &Graph) -> i64 {
 /// The work of each op that runs for every element, and not just once the totals are known.
 fn works(body: &Graph) -> impl Iterator<Item = i64> {
     let outputs = Outputs::of(body);
-    let is_early = move |node: &&Node| node.operands.iter().all(|&x| !outputs.is_late(x));
+    let is_early = move |node: &&Node| {
+        outputs.totals.is_empty() || node.operands.iter().all(|&x| !outputs.is_late(x))
+    };
     body.nodes().iter().filter(is_early).map(|node| work_of(&node.op))
 }
 

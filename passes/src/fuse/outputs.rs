@@ -29,7 +29,7 @@ pub struct Outputs {
     pub totals: Vec<Total>,
     /// The outputs that are computed from totals.
     pub late: Vec<Value>,
-    /// For each value, whether the main output is computed from it.
+    /// For each value, whether the main output is computed from it. It is empty if that holds for all.
     leads_to_main: Vec<bool>,
     /// For each value, whether it is a total or is computed from one.
     is_late: Vec<bool>,
@@ -52,13 +52,16 @@ impl Outputs {
     pub fn of(body: &Graph) -> Outputs {
         let first = body.outputs()[0];
         let count = |value: Value| body.ty(value).count();
-        let mut leads_to_main = ancestors(body, first);
         let extremes = Vec::from_iter(body.nodes().iter().filter(|node| is_extreme(body, node)));
-        // A lone reduction is an anchor like any other, and so is one that is spread over its row.
-        let is_first_late = (body.outputs().len() > 1 || extremes.len() > 1)
-            && extremes.iter().any(|node| {
-                leads_to_main[node.results[0].index()] && count(node.operands[0]) != count(first)
-            });
+        if body.outputs().len() == 1 && extremes.len() <= 1 {
+            // A concat asks once for each of its operands, so the answer must not visit them all.
+            return Outputs { main: Some(first), ..Outputs::default() };
+        }
+        let mut leads_to_main = ancestors(body, first);
+        // A reduction that is spread over its row is an anchor like any other.
+        let is_first_late = extremes.iter().any(|node| {
+            leads_to_main[node.results[0].index()] && count(node.operands[0]) != count(first)
+        });
         if is_first_late {
             leads_to_main.fill(false);
         }
@@ -80,12 +83,12 @@ impl Outputs {
 
     /// Whether the main output is computed from a value, or is that value.
     pub fn leads_to_main(&self, value: Value) -> bool {
-        self.leads_to_main[value.index()]
+        self.leads_to_main.is_empty() || self.leads_to_main[value.index()]
     }
 
     /// Whether a value is a total, or is computed from one.
     pub fn is_late(&self, value: Value) -> bool {
-        self.is_late[value.index()]
+        !self.totals.is_empty() && self.is_late[value.index()]
     }
 }
 
