@@ -28,7 +28,6 @@ use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
 use crate::schedule::{Cost, Scheduled, element_work, launch};
-use call::Call;
 pub(super) use call::Rows;
 use formulas::Formula;
 pub(super) use formulas::Matcher;
