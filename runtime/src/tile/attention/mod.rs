@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
         // A step waits for memory more than it computes. So it asks for the values while it scores
         // the keys, and for the next run's keys while it sums the values.
         let next_keys = call.keys.wrapping_offset(RUN as isize * call.key_stride as isize);
-        let seen_next = seen_by_any(self.sights, call.first_key + RUN as i64);
+        let seen_next = seen_by_any(&self.sights[..1], call.first_key + RUN as i64);
         let ahead = [
             Prefetcher::new(call.values, call.value_stride, call.width, seen),
             Prefetcher::new(next_keys, call.key_stride, call.key_width, seen_next),
