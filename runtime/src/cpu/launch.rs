@@ -93,8 +93,16 @@ pub(super) unsafe fn run(
     fault.outcome(call)
 }
 
-/// Runs all the tasks of several calls of one kernel. It takes the same slice of each call's tasks
-/// in turn, so that any weights which those read come from memory once.
+/// The order in which threads take the tasks of several calls.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    /// The same slice of each call in turn, so that the weights which it reads come from memory once.
+    BySlice,
+    /// One call after another, so that a thread keeps to the memory of a few sessions.
+    ByCall,
+}
+
+/// Runs all the tasks of several calls of one kernel.
 ///
 /// # Safety
 ///
@@ -102,6 +110,7 @@ pub(super) unsafe fn run(
 pub(super) unsafe fn run_together(
     kernels: &Kernels,
     calls: &[KernelCall],
+    order: Order,
     team: Option<Team>,
 ) -> Vec<Result<(), Error>> {
     let worth = |call: &KernelCall| call.work.tasks.min(call.work.cycles / CYCLES_PER_CHUNK);
@@ -110,8 +119,11 @@ pub(super) unsafe fn run_together(
     let faults = Vec::from_iter(calls.iter().map(|_| EarliestFault::default()));
     share_out(team, slices * calls.len(), cycles, |thread, pieces| {
         for piece in pieces {
-            let index = piece % calls.len();
-            let tasks = part(calls[index].work.tasks, slices, piece / calls.len());
+            let [index, slice] = match order {
+                Order::BySlice => [piece % calls.len(), piece / calls.len()],
+                Order::ByCall => [piece / slices, piece % slices],
+            };
+            let tasks = part(calls[index].work.tasks, slices, slice);
             if !tasks.is_empty() {
                 // SAFETY: as in `run`, and each piece is other tasks.
                 unsafe { faults[index].run(kernels, &calls[index], thread, tasks) }

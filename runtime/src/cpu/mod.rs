@@ -7,6 +7,7 @@ mod link;
 use std::ptr;
 use std::sync::Arc;
 
+pub(crate) use launch::Order;
 pub(crate) use link::{Kernels, check, resolve_imports};
 
 use crate::Error;
@@ -69,9 +70,15 @@ impl Host {
     /// # Safety
     ///
     /// Each must be what [`Device::launch`] takes.
-    pub unsafe fn launch_together(&self, calls: &[KernelCall]) -> Vec<Result<(), Error>> {
+    pub unsafe fn launch_together(
+        &self,
+        calls: &[KernelCall],
+        order: Order,
+    ) -> Vec<Result<(), Error>> {
         // SAFETY: passed on from the caller, and no two sessions share memory that they write.
-        unsafe { launch::run_together(&self.kernels, calls, self.pool.team(calls[0].workers)) }
+        unsafe {
+            launch::run_together(&self.kernels, calls, order, self.pool.team(calls[0].workers))
+        }
     }
 }
 

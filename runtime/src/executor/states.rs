@@ -72,6 +72,11 @@ impl States {
         }
     }
 
+    /// Whether a slot starts with the value that some state had before the run.
+    pub fn is_in(&self, slot: Slot) -> bool {
+        self.old_values[slot.0 as usize].is_some()
+    }
+
     pub fn note_swap(&mut self, first: Slot, second: Slot) {
         self.old_values.swap(first.0 as usize, second.0 as usize);
     }

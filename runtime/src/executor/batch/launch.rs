@@ -4,11 +4,11 @@
 //! out the tasks of all the runs. Either way the first run lends its scratch memory. If it has no
 //! room, or anything else is amiss, each run launches alone, and so meets the errors that are its own.
 
-use pdc_format::{ALIGNMENT, Launch, PlanStep, StackPart, StackedLaunch, Stacking};
+use pdc_format::{ALIGNMENT, Launch, Place, PlanStep, StackPart, StackedLaunch, Stacking};
 
 use super::Run;
 use crate::Error;
-use crate::cpu::{Host, Move};
+use crate::cpu::{Host, Move, Order};
 use crate::device::{Device, KernelCall, Work};
 
 /// A session with more rows than this keeps the tile kernels busy by itself, and would only pay for
@@ -53,6 +53,10 @@ fn with_shared_threads(host: &Host, launch: &Launch, runs: &mut [&mut Run]) -> R
     let all = Work::of_all(&works);
     let workers = host.workers(all)?;
     let scratch = runs[0].executor.scratch(all.scratch_bytes.saturating_mul(workers))?;
+    // Attention reads far more of a session's own cache than of any weights.
+    let states = &runs[0].executor.states;
+    let is_state = |place: &Place| matches!(*place, Place::Slot(slot) if states.is_in(slot));
+    let order = if launch.buffers.iter().any(is_state) { Order::ByCall } else { Order::BySlice };
     runs.iter_mut().try_for_each(|run| run.executor.gather_arguments(launch))?;
     runs.iter_mut().for_each(|run| run.executor.note_overwrites(loaded, step));
 
@@ -62,7 +66,7 @@ fn with_shared_threads(host: &Host, launch: &Launch, runs: &mut [&mut Run]) -> R
     }));
     // SAFETY: each call has the buffers and sizes that the trusted plan asks for, and each worker
     // has as much scratch as any of them needs.
-    let outcomes = unsafe { host.launch_together(&calls) };
+    let outcomes = unsafe { host.launch_together(&calls, order) };
     runs.iter_mut().zip(outcomes).for_each(|(run, outcome)| run.launched(outcome));
     Ok(())
 }
