@@ -260,6 +260,29 @@ fn steps_must_refer_to_things_that_exist() {
 }
 
 #[test]
+fn stacked_launches_must_be_consistent() {
+    let PlanStep::Launch(launch) = launch(|_| {}) else { unreachable!() };
+    let parts = vec![StackPart::Read(4); launch.buffers.len()];
+    let stacked = StackedLaunch { step: 1, rows: Register(0), launch, parts };
+    let valid = Stacking { rows: Register(1), sizes: Vec::new(), launches: vec![stacked; 2] };
+    let malformed = "the stacked launches or their sizes are malformed";
+    type Change = fn(&mut Stacking);
+    let cases: [(Change, _); _] = [
+        (|it| it.rows = Register(2), "register 2 is out of range"),
+        (|it| it.launches[1].rows = Register(3), "register 3 is out of range"),
+        (|it| it.launches[1].launch.kernel = 1, "kernel 1 is out of range"),
+        (|it| it.launches[0].parts.clear(), "the stack for step 1 does not fit its launch"),
+        (|it| it.launches[1].step = 0, malformed),
+        (|it| it.sizes.push(PlanStep::Jump { to: 0 }), malformed),
+    ];
+    for (change, expected) in cases {
+        let mut stacking = valid.clone();
+        change(&mut stacking);
+        assert_eq!(complaint(|manifest| manifest.plan.stacking = Some(stacking)), expected);
+    }
+}
+
+#[test]
 fn the_signature_must_be_consistent() {
     type Change = fn(&mut Manifest);
     let cases: [(Change, _); _] = [
