@@ -139,16 +139,3 @@ fn pinned_dims_reach_the_inputs_and_can_refuse_a_model() {
     let Err(Error::Model(error)) = pinned(5) else { panic!("5 elements are no square") };
     assert_eq!(error.to_string(), "cannot reshape f32[5] to f32[2, 2]\n  in Reshape \"square\"");
 }
-
-#[test]
-fn a_ceiling_on_a_sum_of_sizes_decides_a_minimum() {
-    for (ceiling, expected) in [(8, "n + old"), (9, "min(n + old, 8)")] {
-        let statements = format!(
-            r#"%x = input "x" : f32[n, old]; %y = iota axis=0 : i64[min(n + old, 8)]
-            require n + old <= {ceiling}, message="too long""#
-        );
-        let result = after("infer-shapes", &parse(&statements));
-        let graph = result.graph();
-        assert_eq!(graph.shape(graph.outputs()[0])[0].to_string(), expected);
-    }
-}

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pdc_format::Arithmetic;
-use pdc_ir::{Atom, Condition, Dim, Relation, Symbol, Term, Type};
+use pdc_ir::{Condition, Dim, Relation, Symbol, Type};
 
 /// Each fact is applied to all that is known, so their number bounds the work. Models have a few.
 const MAX_FACTS: usize = 256;
@@ -19,8 +18,6 @@ pub(super) fn is_short(dim: Dim) -> bool {
 pub(super) enum Fact {
     Equals(Symbol, Dim),
     Within(Symbol, (i64, i64)),
-    /// A sum of several sizes, such as a cache's length and the new tokens, has this ceiling.
-    AtMost(Dim, i64),
 }
 
 #[derive(Default)]
@@ -29,7 +26,6 @@ pub(super) struct Facts {
     replacements: HashMap<&'static str, Dim>,
     /// In which order the symbols were bound.
     ages: HashMap<&'static str, usize>,
-    ceilings: Vec<(Dim, i64)>,
     applied: HashMap<Dim, Dim>,
     learnt: usize,
 }
@@ -55,8 +51,7 @@ impl Facts {
             dim.for_each_symbol(&mut |symbol| {
                 changes |= replacement(symbol).is_some_and(|new| new.as_symbol() != Some(symbol));
             });
-            let replaced = if changes { dim.substitute(&replacement) } else { dim };
-            without_minima(replaced, &self.ceilings)
+            if changes { dim.substitute(&replacement) } else { dim }
         })
     }
 
@@ -86,28 +81,12 @@ impl Facts {
         if self.learnt >= MAX_FACTS || condition.decide().is_some() {
             return None;
         }
-        self.equation(condition)
-            .or_else(|| narrowing(condition))
-            .or_else(|| self.ceiling(condition))
-    }
-
-    /// `a + b <= number`, unless that is known.
-    fn ceiling(&self, condition: Condition) -> Option<Fact> {
-        let Condition { left, relation, right } = condition;
-        let ceiling = right.as_constant().filter(|_| relation == Relation::AtMost)?;
-        let is_addend = |term: &Term| {
-            matches!(term.factors[..], [] | [Atom::Symbol(_)]) && term.coefficient > 0
-        };
-        let is_sum = symbols_of(condition).len() > 1 && left.terms().iter().all(is_addend);
-        (is_sum && !is_under(left, ceiling, &self.ceilings)).then_some(Fact::AtMost(left, ceiling))
+        self.equation(condition).or_else(|| narrowing(condition))
     }
 
     /// Takes a fact to hold from here on.
     pub(super) fn learn(&mut self, fact: Fact) {
-        self.applied = HashMap::new();
-        self.learnt += 1;
         let (symbol, value) = match fact {
-            Fact::AtMost(sum, ceiling) => return self.ceilings.push((sum, ceiling)),
             Fact::Equals(symbol, value) => (symbol, value),
             Fact::Within(symbol, (low, high)) if low == high => (symbol, low.into()),
             Fact::Within(symbol, (low, high)) => {
@@ -117,7 +96,8 @@ impl Facts {
         for known in self.replacements.values_mut().filter(|known| known.mentions(symbol)) {
             *known = substitute(*known, symbol, value);
         }
-        self.ceilings.iter_mut().for_each(|(sum, _)| *sum = substitute(*sum, symbol, value));
+        self.applied = HashMap::new();
+        self.learnt += 1;
     }
 
     /// `symbol == formula`. Of two symbols the one that was bound later gives way.
@@ -130,29 +110,6 @@ impl Facts {
         let (symbol, value) = solved.max_by_key(|(symbol, _)| self.ages.get(symbol.name()))?;
         Some(Fact::Equals(symbol, value))
     }
-}
-
-/// Whether one of the ceilings shows that `dim <= limit`.
-fn is_under(dim: Dim, limit: i64, ceilings: &[(Dim, i64)]) -> bool {
-    ceilings.iter().any(|&(sum, ceiling)| (dim - sum + ceiling).at_most(limit) == Some(true))
-}
-
-/// A dim without each `min(x, number)` in which the ceilings show that `x` is the lesser.
-fn without_minima(dim: Dim, ceilings: &[(Dim, i64)]) -> Dim {
-    if ceilings.is_empty() {
-        return dim;
-    }
-    let factor = |&atom: &Atom| {
-        let Atom::Apply(op, left, right) = atom else { return atom.into() };
-        let [a, b] = [left, right].map(|side| without_minima(side, ceilings));
-        match b.as_constant() {
-            Some(limit) if op == Arithmetic::Min && is_under(a, limit, ceilings) => a,
-            _ if [a, b] == [left, right] => atom.into(),
-            _ => Dim::apply(op, a, b),
-        }
-    };
-    let term = |term: &Term| term.factors.iter().map(factor).product::<Dim>() * term.coefficient;
-    if dim.overflowed() { dim } else { dim.terms().iter().map(term).sum() }
 }
 
 /// For a condition on one symbol, that symbol without the ends of its range where it surely fails.

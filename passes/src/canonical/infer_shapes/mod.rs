@@ -157,10 +157,6 @@ impl Inference {
                 }
                 Ok(())
             }
-            Fact::AtMost(..) => {
-                self.facts.learn(fact);
-                b.require(condition, message)
-            }
             Fact::Within(symbol, range) => {
                 // Plain bounds are what the verifier accepts as the reason for a narrower range.
                 for bound in bounds(symbol.into(), range) {
