@@ -50,7 +50,10 @@ fn json_has_the_added_ids_and_the_times() {
     assert_ne!(drawn(1), drawn(2));
     folder.fail("generate lm.pdc --prompt hi", 1, &["no tokenizer", "give token ids"]);
     folder.fail("generate lm --chat hi", 1, &["no tokenizer", "tokenizer.json"]);
-    assert_has(&folder.run("generate lm --ids 1 --tokens 1 --weights f16", 0).1, &["weights went"]);
+    assert_has(
+        &folder.run("generate lm --ids 1 --tokens 1 --weights f16", 0).1,
+        &["1 weight went"],
+    );
 }
 
 #[test]
