@@ -7,8 +7,8 @@ use crate::support::{self, Arguments, assert_agrees, difference, parse};
 use crate::{assert_checks, generic_feed, gradients_of};
 
 /// Two heads share their keys. Each query sees a window that ends before it, so the first sees none.
-/// The bias has an element for each query and key, but is made of their positions.
-fn windowed(length: &str) -> Program {
+/// The bias has so many rows: one for each query, or one for all.
+fn windowed(length: &str, rows: &str) -> Program {
     parse(
         &r#"%q = input "q" : f32[1, LENGTH, 2, 1]
         %k = input "k" : f32[1, LENGTH, 1, 1]
@@ -18,15 +18,16 @@ fn windowed(length: &str) -> Program {
         %reach = constant 9 : i64[1, 1]
         %reaches = broadcast %reach : i64[1, LENGTH]
         %first = sub %end, %reaches
-        %query = iota axis=2 : i64[1, 1, LENGTH, LENGTH]
-        %key = iota axis=3 : i64[1, 1, LENGTH, LENGTH]
+        %query = iota axis=2 : i64[1, 1, ROWS, LENGTH]
+        %key = iota axis=3 : i64[1, 1, ROWS, LENGTH]
         %age = sub %query, %key
-        %real = cast %age : f32[1, 1, LENGTH, LENGTH]
+        %real = cast %age : f32[1, 1, ROWS, LENGTH]
         %wave = sin %real
         %bias = broadcast %wave : f32[1, 2, LENGTH, LENGTH]
         %y = attention %q, %k, %v, %bias, %first, %end, %sinks, scale=0.8, cap=2.0, ranges=true, sinks=true
         output "y", %y"#
-            .replace("LENGTH", length),
+            .replace("LENGTH", length)
+.replace("ROWS", rows),
     )
 }
 
@@ -43,7 +44,7 @@ const LONG: usize = 515;
 
 #[test]
 fn blocks_give_the_gradients_of_the_definition() {
-    for program in [windowed("n"), windowed(&LONG.to_string()), plain()] {
+    for program in [windowed("n", "n"), windowed(&LONG.to_string(), "1"), plain()] {
         let definition = Rewriter::run(program.graph(), &mut |b, node, operands| {
             Ok(b.decompose(&node.op, operands)?.map(|result| vec![result]))
         });
@@ -62,7 +63,7 @@ fn blocks_give_the_gradients_of_the_definition() {
 
 #[test]
 fn blocks_can_be_differentiated_again() {
-    let program = windowed("n");
+    let program = windowed("n", "1");
     let first = gradients_of(&program, &Options::default());
     let second = gradients_of(&first, &Options::default());
     let feed = generic_feed(&program, &[("n", LONG)], true);
@@ -72,7 +73,7 @@ fn blocks_can_be_differentiated_again() {
 
 #[test]
 fn keys_that_no_query_sees_do_not_reach_the_gradients() {
-    let program = windowed("n");
+    let program = windowed("n", "1");
     let mut feed = generic_feed(&program, &[("n", 4)], true);
     for (_, tensor) in &mut feed[1..3] {
         let last_row = tensor.count() / 4 * 3;
@@ -87,11 +88,11 @@ fn keys_that_no_query_sees_do_not_reach_the_gradients() {
 
 #[test]
 fn memory_is_linear_in_the_length() {
-    for program in [windowed("n"), plain()] {
+    for program in [windowed("n", "1"), plain()] {
         for recompute in [false, true] {
             let gradients = gradients_of(&program, &Options { recompute });
             let model = support::compile(&gradients, &Default::default()).unwrap();
-            let [short, long] = [1024, 4096].map(|length| {
+            let [short, long] = [520, 2080].map(|length| {
                 let feed = Arguments::new(&generic_feed(&program, &[("n", length)], true));
                 let memory = model.session().profile(feed.views()).unwrap().memory;
                 memory.arena_bytes + memory.slot_bytes

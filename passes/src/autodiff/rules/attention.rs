@@ -3,8 +3,7 @@
 
 use pdc_ir::formula::of;
 use pdc_ir::{
-    Attention, AttentionOperands, Builder, DType, Dim, Node, Op, OpClass, ReduceOp, Result, Span,
-    Value,
+    Attention, AttentionOperands, Builder, DType, Dim, Op, ReduceOp, Result, Span, Value,
 };
 
 use super::composite::softmax;
@@ -37,7 +36,8 @@ pub(super) fn shares(b: &mut Builder, op: Attention, site: &Site) -> Result<Vec<
     let gradients = if is_bias_wanted || b.decide(is_long) == Some(false) {
         rule.at_once(b, &inputs)?
     } else {
-        let recipe = Recipe::of(b.graph(), &inputs, &|node| is_free(b, node, lengths));
+        // Captured as it is, a bias that is a broadcast would be stored with every score.
+        let recipe = Recipe::of(b.graph(), &inputs);
         let short = |b: &mut Builder, sources: &[Value]| {
             let inputs = recipe.follow(b, sources)?;
             rule.at_once(b, &inputs)
@@ -55,17 +55,6 @@ pub(super) fn shares(b: &mut Builder, op: Attention, site: &Site) -> Result<Vec<
         shares[at] = Some(Share::Dense(gradient));
     }
     Ok(shares)
-}
-
-/// Whether a node fuses into its readers, and is a view or has an element for each query and key.
-fn is_free(b: &Builder, node: &Node, lengths: [Dim; 2]) -> bool {
-    let is_square =
-        || b.shape(node.results[0]).iter().filter(|it| lengths.contains(it)).count() > 1;
-    match (node.op.class(), &node.op) {
-        (OpClass::View, _) => true,
-        (OpClass::Elementwise, _) | (_, Op::Iota { .. } | Op::Barrier) => is_square(),
-        _ => false,
-    }
 }
 
 /// Its methods take the *inputs*, which are the op's operands and then the gradient of its result.
