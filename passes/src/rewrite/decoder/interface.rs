@@ -147,13 +147,14 @@ impl Interface {
         self.graph.ty(self.graph.outputs()[position])
     }
 
-    /// The position of the output that is a new value for a cache. One that only hands an input
+    /// The position of the output that is a new value for a cache. One that only hands the cache
     /// back is none.
     pub fn present(&self, key: &str) -> Option<usize> {
         let &position = self.presents.get(key)?;
         let value = buffer(&self.graph, self.graph.outputs()[position]);
-        let is_new = self.graph.producer(value).is_some() && !is_placeholder(&self.graph, value);
-        is_new.then_some(position)
+        let mut inputs = self.inputs.iter().zip(self.graph.inputs());
+        let is_old = inputs.any(|(input, &it)| it == value && matches!(input.role, Role::Cache(_)));
+        (!is_old && !is_placeholder(&self.graph, value)).then_some(position)
     }
 
     /// One of the two graphs that a merged decoder chooses between.
