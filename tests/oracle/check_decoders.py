@@ -74,7 +74,7 @@ def difference(pdc: Path, folder: Path, references: list[dict[str, list[int]]]) 
     command += ["--ignore-end", "--greedy", "--json"]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode:
-        return result.stderr.strip()
+        return f"pdc ended with status {result.returncode}: {result.stderr.strip()}"
     for reference, added in zip(references, json.loads(result.stdout)["ids"], strict=True):
         if added != reference["added"]:
             return f"after {len(reference['prompt'])} tokens, {added} is not {reference['added']}"
