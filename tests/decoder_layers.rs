@@ -167,7 +167,7 @@ fn prompts_and_steps_agree_with_the_interpreter() {
 #[test]
 fn a_layer_is_a_few_kernels_and_writes_nothing_as_long_as_the_cache() {
     let formats =
-        [(Options::default(), 12), (Options::default().with_weights(WeightFormat::Int4), 14)];
+        [(Options::default(), 12), (Options::default().with_weights(WeightFormat::Int4), 11)];
     for rotary in ROTARIES {
         for (options, expected) in &formats {
             let [one, two] = [1, 2].map(|layers| kernels(decoder(rotary, layers), options));

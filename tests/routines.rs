@@ -81,6 +81,16 @@ fn ops_before_and_after_an_activation_are_stages_around_it() {
 }
 
 #[test]
+fn an_activation_reads_some_columns_of_an_input_in_place() {
+    let statements = r#"%both = input "both" : f32[n, 70]
+        %x = slice %both, start=[0, 30] : f32[n, 40]
+        %y = tanh %x
+        output "y", %y"#;
+    check("tanh", statements, &[[0, 0], [1, 0], [100, 0]]);
+    assert!(kernels_with_routines(&parse(statements)).contains("source_stride: 70"));
+}
+
+#[test]
 fn a_grouped_convolution_has_its_activation_by_groups() {
     let statements = r#"%x = input "x" : f32[1, n, m, 4]
         %w = input "w" : f32[1, 1, 2, 38]

@@ -213,7 +213,7 @@ impl Runs<'_, '_> {
     }
 }
 
-/// Picks runs of `x`: by a view if they go up, go down or repeat, and otherwise by a gather.
+/// Picks runs of `x`: by a view if they go up or down or there is only one, and else by a gather.
 fn pick(b: &mut Builder, x: Value, length: usize, picks: &Picks) -> Result<Value> {
     let axis = b.rank(x) - 1;
     let mut shape = b.shape(x).to_vec();
@@ -224,7 +224,9 @@ fn pick(b: &mut Builder, x: Value, length: usize, picks: &Picks) -> Result<Value
 
     let wanted = || (0_i64..).zip(picks).filter_map(|(at, &pick)| Some((at, pick? as i64)));
     let exists = |run: i64| run >= 0 && Dim::from(run + 1).at_most(available) == Some(true);
-    for step in [1, -1, 0] {
+    // Arithmetic on a broadcast would move ahead of it, into a kernel of its own.
+    let steps: &[i64] = if available == Dim::ONE { &[0] } else { &[1, -1] };
+    for &step in steps {
         let start = wanted().next().map_or(0, |(at, pick)| pick - at * step);
         let last = start + (picks.len() as i64 - 1) * step;
         if exists(start) && exists(last) && wanted().all(|(at, pick)| pick == start + at * step) {

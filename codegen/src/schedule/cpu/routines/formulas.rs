@@ -6,7 +6,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use pdc_format::abi::Tile;
 use pdc_format::routines::GELU_TANH_TERMS;
 use pdc_ir::BinaryOp::{self, Add, Div, Mul, Pow, Sub};
-use pdc_ir::{DType, Graph, Op, OpClass, ReduceOp, UnaryOp, Value};
+use pdc_ir::{DType, Dim, Graph, Op, OpClass, ReduceOp, Span, UnaryOp, Value};
 
 /// A part of a region that a routine can compute.
 #[derive(Clone, Copy)]
@@ -156,6 +156,18 @@ impl<'a> Matcher<'a> {
         let length = *self.0.shape(value).last()?;
         let is_row = self.0.shape(row).last() == Some(&length) && self.0.ty(row).count() == length;
         self.input(row).filter(|_| is_row)
+    }
+
+    /// The input of which `value` has some adjacent columns, the first of those, and how many columns
+    /// the input has. One of several merged products is such a value.
+    pub fn some_columns(self, value: Value) -> Option<(Value, Dim, Dim)> {
+        let slice = self.0.producer(value)?;
+        let Op::Slice(spans) = &slice.op else { return None };
+        let (columns, outer) = spans.split_last()?;
+        let shape = self.0.shape(slice.operands[0]);
+        let has_all_rows = outer.iter().zip(shape).all(|(&span, &size)| span == Span::new(0, size));
+        let input = self.input(slice.operands[0]).filter(|_| has_all_rows && columns.step == Dim::ONE)?;
+        Some((input, columns.start, shape[outer.len()]))
     }
 
     /// The input that `value` is, or is a reshape of.

@@ -118,6 +118,11 @@ impl Area {
             return Some(self.within(evaluator.input(k, input)));
         }
         let has_same_rows = body.shape(value).last() == Some(&self.sizes[1]);
+        if let Some((input, first, stride)) = Matcher(body).some_columns(value).filter(|_| has_same_rows) {
+            let [row, column] = self.corner();
+            let start = row * stride + first + column;
+            return Some(Rows { buffer: evaluator.input(k, input), start, stride });
+        }
         let row = Matcher(body).per_column(value).filter(|_| has_same_rows)?;
         Some(Rows { buffer: evaluator.input(k, row), start: self.corner()[1], stride: Dim::ZERO })
     }
