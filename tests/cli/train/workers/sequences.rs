@@ -185,7 +185,7 @@ fn a_fixed_number_of_sequences_trains() {
 
 #[test]
 fn other_reads_across_the_batch_are_refused() {
-    let terms: [Terms; 14] = [
+    let terms: [Terms; 15] = [
         |net, it| net.gather(it.pooled, 0, it.choice),
         |net, it| net.gather(it.x.rows, 0, it.choice),
         |net, it| Ok(it.x.take(net, it.choice)?.rows),
@@ -209,6 +209,12 @@ fn other_reads_across_the_batch_are_refused() {
         |net, it| {
             let owners = it.x.owners(net)?;
             (of(net.unsqueeze(owners, 1)?).cast(DType::F32) * it.x.rows).build(net)
+        },
+        // `pooled[arange(batch // 2)]`
+        |net, it| {
+            let half = net.size(it.pooled, 0)?.floor_div(2);
+            let first = net.iota(&[half], 0)?;
+            net.gather(it.pooled, 0, first)
         },
         // `pooled[arange(batch - 1, -1, -1)]`
         |net, it| {

@@ -91,14 +91,14 @@ fn a_part_of_the_batch_or_a_sort_that_is_not_undone_is_refused() {
     let terms: [Terms; 3] = [
         |net, it| {
             let half = net.size(it.pooled, 0)?.floor_div(2);
-            let index = net.iota(&[half], 0)?;
-            take(net, it.pooled, index)
+            let starts = net.slice(it.x.offsets[0], 0, Span::new(0, half))?;
+            take(net, it.x.rows, starts)
         },
         // Only more examples than the three of a trial show this.
         |net, it| {
             let few = net.size(it.pooled, 0)?.min(5);
-            let index = net.iota(&[few], 0)?;
-            take(net, it.pooled, index)
+            let starts = net.slice(it.x.offsets[0], 0, Span::new(0, few))?;
+            take(net, it.x.rows, starts)
         },
         |net, it| (of(sorted(net, it)?.0) * it.pooled).build(net),
     ];
