@@ -158,7 +158,9 @@ def model(case: Case, is_symbolic: bool) -> onnx.ModelProto:
     reads = [f"x{at}" if at in case.inputs else "" for at in range(max(case.inputs) + 1)]
     writes = [output.name for output in outputs]
     node = helper.make_node(case.operator, reads, writes, domain="com.microsoft", **case.attributes)
-    graph = helper.make_graph([node], "case", [declared(*it) for it in case.inputs.items()], outputs)
+    graph = helper.make_graph(
+        [node], "case", [declared(*it) for it in case.inputs.items()], outputs
+    )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 

@@ -110,7 +110,7 @@ fn encode(
     let run = |b: &mut Builder, captured: &[Value]| {
         let mut arguments = Vec::new();
         for ((name, ty), &value) in names.iter().zip(&types).zip(captured) {
-            b.set_origin(Origin::new("input", name));
+            b.set_origin(Origin::new("input", *name));
             let message = format!("a sequence's first run needs {name:?}, for one sequence");
             b.require(Condition::at_most(1, b.ty(value).count()), &message)?;
             b.require(Condition::equal(b.ty(value).count(), ty.count()), message)?;
