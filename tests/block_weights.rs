@@ -45,8 +45,9 @@ const USUAL: Matrix = Matrix {
 impl Matrix {
     /// Its weights, as they are stored. All are below 1/4 in magnitude.
     fn build(self, b: &mut Builder) -> Value {
-        let random = &mut Rng::with_seed(0);
         let (least, greatest) = self.code.range().unwrap();
+        // Or else signed and unsigned codes would stand for the same weights.
+        let random = &mut Rng::with_seed(least.unsigned_abs().into());
         let depth_axis = usize::from(self.is_transposed);
         let mut shape = [self.columns; 2];
         shape[depth_axis] = self.depth;

@@ -11,7 +11,8 @@ use std::{env, fs};
 
 use pdc_compiler::ir::formula::of;
 use pdc_compiler::ir::{
-    Builder, DType, Dim, Op, Program, ReduceOp, Result, Span, Tensor, Type, Value,
+    Attention, AttentionOperands, Builder, DType, Dim, Op, Program, ReduceOp, Result, Span, Tensor,
+    Type, Value,
 };
 use pdc_compiler::runtime::Session;
 use pdc_compiler::{Backend, Source};
@@ -109,6 +110,19 @@ fn with_positions() -> Program {
     })
 }
 
+/// As converted to 16 bits, with the types of its inputs and outputs kept.
+fn with_casts() -> Program {
+    program(|b| {
+        let ids = ids(b)?;
+        let past = past(b)?;
+        let rows = new_rows(b, ids, Dim::named("old"))?;
+        let pieces = [b.cast(past, DType::F16)?, b.cast(rows, DType::F16)?];
+        let present = b.concat(&pieces, 2)?;
+        let present = b.cast(present, DType::F32)?;
+        Ok(named(vec![logits(b, ids, &[present])?, present]))
+    })
+}
+
 /// As GroupQueryAttention does, it counts each sequence's length in the mask.
 fn with_lengths() -> Program {
     program(|b| {
@@ -190,6 +204,7 @@ fn forms() -> Vec<(Decoder, &'static [i64])> {
     vec![
         (decoder(alone(&with_positions())).unwrap(), &[]),
         (counting_lengths(), &[]),
+        (decoder(alone(&with_casts())).unwrap(), &[]),
         (decoder(alone(&without_past())).unwrap(), &[]),
         (in_two.unwrap(), &[]),
         (with_encoder.unwrap(), &SOURCE),
@@ -241,6 +256,30 @@ fn a_graph_for_later_runs_takes_chunks_only_if_it_has_a_causal_mask() {
         let mut session = compile(&decoder.program, &base()).unwrap().session();
         read(&mut session, &TEXT[..4], &[]);
         assert_eq!(read(&mut session, &TEXT[4..], &[]), expected(&TEXT, &[]));
+    }
+}
+
+#[test]
+fn ranges_that_only_leave_out_padding_are_no_causal_mask() {
+    for (rows, reads_chunks) in [(Dim::ONE, false), (Dim::named("n"), true)] {
+        let later = program(|b| {
+            let ids = ids(b)?;
+            let past = past(b)?;
+            let outputs = later_run(b, ids, past, None)?;
+            let queries = embed(b, ids)?;
+            let queries = b.transpose(queries, &[0, 2, 1, 3])?;
+            let keys = b.transpose(outputs[1], &[0, 2, 1, 3])?;
+            let end = (of(b.iota(&[Dim::ONE, rows], 1)?) + Dim::named("old")).build(b)?;
+            let end = b.broadcast(end, &[Dim::named("batch"), Dim::named("n")])?;
+            let first = b.full(&b.ty(end).clone(), 0)?;
+            let operands = AttentionOperands::new([queries, keys, keys]);
+            let operands = AttentionOperands { ranges: Some([first, end]), ..operands };
+            let mixed = b.attention(Attention::new(1.0), operands)?;
+            Ok([named(outputs), vec![("mixed", mixed)]].concat())
+        });
+        let first = without_past();
+        let decoder = decoder(DecoderGraphs { with_past: Some(&later), ..alone(&first) }).unwrap();
+        assert_eq!(decoder.reads_chunks, reads_chunks);
     }
 }
 

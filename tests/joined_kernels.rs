@@ -52,7 +52,7 @@ fn the_kernel_that_writes_a_tensor_takes_its_range() {
         "%x = input \"x\" : f32[n, m]\n%y = softmax %x, axis=1",
         "%x = input \"x\" : f32[n, m, 3]\n%r = reduce %x, sum, axes=[2]\n%y = reshape %r : f32[n, m]",
         r#"%q = input "q" : f32[1, n, 2, 8]
-           %k = input "k" : f32[1, m, 2, 8]
+           %k = input "k" : f32[1, n, 2, 8]
            %a = attention %q, %k, %k, scale=0.25
            %y = reshape %a : f32[n, 16]"#,
         &product,

@@ -96,8 +96,12 @@ fn a_cache_is_copied_only_when_its_room_doubles() {
             // There is room for the cache and the output, and one launch adds the new row.
             let memory = profile.memory;
             let row = (batch * heads * 20 * 4) as u64;
-            assert_eq!((memory.arena_bytes, memory.slot_bytes), (0, row * (length as u64 + 1)));
-            assert_eq!(profile.launches.len(), 2, "{:?}", profile.launches);
+            // Past one run of 128 keys, a CPU mixes each run apart, and then joins the mixtures.
+            let is_split = length > 128 && base().backend != Backend::Cuda;
+            let mixtures = if is_split { batch * heads * length.div_ceil(128) } else { 0 };
+            let bytes = row * (length as u64 + 1) + (mixtures * (32 + 2) * 4) as u64;
+            assert_eq!((memory.arena_bytes, memory.slot_bytes), (0, bytes));
+            assert_eq!(profile.launches.len(), 2 + usize::from(is_split), "{:?}", profile.launches);
         }
         // A state on a GPU is read through a copy, whose address says nothing.
         assert!(moves <= 10 || base().backend == Backend::Cuda, "{moves}");

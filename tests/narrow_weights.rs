@@ -88,10 +88,10 @@ fn each_kind_of_weight_shrinks_and_changes_results_a_little() {
 #[test]
 fn matrices_and_tables_go_to_4_bits_at_any_magnitude() {
     for (x, w, statements, magnitude) in [
-        ("f32[n, 125]", "f32[125, 160]", "%y = matmul %x, %w", 1.0),
-        ("f32[n, 128]", "f32[160, 128]", "%t = transpose %w, [1, 0]; %y = matmul %x, %t", 1e-9),
-        ("f32[128, n]", "f32[160, 128]", "%y = matmul %w, %x", 1e9),
-        ("i64[n]", "f32[160, 125]", "%y = gather %w, %x, axis=0", 1.0),
+        ("f32[n, 125]", "f32[125, 250]", "%y = matmul %x, %w", 1.0),
+        ("f32[n, 128]", "f32[250, 128]", "%t = transpose %w, [1, 0]; %y = matmul %x, %t", 1e-9),
+        ("f32[128, n]", "f32[250, 128]", "%y = matmul %w, %x", 1e9),
+        ("i64[n]", "f32[250, 125]", "%y = gather %w, %x, axis=0", 1.0),
     ] {
         let mut random = Rng::with_seed(0);
         let element = |_| ((random.f64() - 0.5) * magnitude).into();

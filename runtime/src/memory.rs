@@ -128,8 +128,14 @@ impl Memory {
         if bytes > self.blocks[index].capacity {
             self.grow(source, index, bytes)?;
         }
-        self.blocks[index].len = bytes;
-        Ok(self.blocks[index].start)
+        let block = &mut self.blocks[index];
+        #[cfg(target_os = "linux")]
+        if block.source == Source::Pages {
+            // SAFETY: the block is such a mapping, and has room for the bytes.
+            unsafe { pages::populate(block.start, block.capacity, block.len, bytes) };
+        }
+        block.len = bytes;
+        Ok(block.start)
     }
 
     /// Makes a buffer a copy of `bytes`. Any buffer may move.

@@ -241,6 +241,15 @@ impl Model {
         self.loaded.weights().len()
     }
 
+    /// Brings all the weights into memory now. Those of a mapped file otherwise come as runs first
+    /// read them, which makes those runs slower.
+    pub fn preload_weights(&self) {
+        const SMALLEST_PAGE: usize = 4 << 10;
+        for &byte in self.loaded.weights().iter().step_by(SMALLEST_PAGE) {
+            std::hint::black_box(byte);
+        }
+    }
+
     /// The size of the chosen level's machine code.
     pub fn code_bytes(&self) -> usize {
         self.level().code().len()

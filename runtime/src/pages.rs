@@ -45,6 +45,23 @@ pub(crate) unsafe fn remap(
     address_of(moved, bytes)
 }
 
+/// Readies the pages that a mapping's contents will grow into, a stretch at a time. That takes far
+/// less time than a fault for each.
+///
+/// # Safety
+///
+/// It must be from this module and have `capacity` bytes, which is at least `len`.
+pub(crate) unsafe fn populate(start: Address, capacity: usize, old_len: usize, len: usize) {
+    let from = old_len.next_multiple_of(MIN_BYTES);
+    let to = len.next_multiple_of(MIN_BYTES).min(capacity);
+    if from < to {
+        // SAFETY: the range is in the mapping, and the advice changes none of its contents.
+        unsafe {
+            libc::madvise(pointer(start + from).cast(), to - from, libc::MADV_POPULATE_WRITE)
+        };
+    }
+}
+
 /// # Safety
 ///
 /// As for [`remap`].

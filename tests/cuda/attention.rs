@@ -231,8 +231,10 @@ fn masked_rows_and_special_values_are_as_in_the_definition() {
 #[test]
 fn a_mask_is_neither_stored_nor_loaded_for_each_score() {
     let options = target("sm_90", false);
-    let window = kernels(&attention("", "f16", 2, ["8"; 2], &window_bias(2, 100)), &options);
-    assert_eq!(window.matches("__global__").count(), 2, "{window}");
+    let window = attention("", "f16", 2, ["8"; 2], &window_bias(2, 100));
+    // With fewer keys than queries, a row could be masked whole, and a run would look for that.
+    let window = kernels(&window, &options.clone().with_dim("m", 9000).with_dim("n", 8000));
+    assert_eq!(window.matches("__global__").count(), 1, "{window}");
     let padding = stored_bias("f16", 2, "1");
     let padding = kernels(&attention("", "f16", 2, ["8"; 2], &padding), &options);
     assert_eq!(padding.matches("bias = shared_array").count(), 2, "{padding}");

@@ -91,8 +91,8 @@ fn threads_past_the_last_row_do_not_check_what_overwrites_it() {
 }
 
 #[test]
-fn a_slice_leaves_a_product_large_enough_for_its_schedule() {
-    for (columns, expected) in [(10, 2), (64, 1)] {
+fn a_row_of_a_product_is_one_kernel_at_any_width() {
+    for columns in [10, 64] {
         let code = kernels(&format!(
             "%x = input \"x\" : f32[5, 8]
             %w = input \"w\" : f32[8, {columns}]
@@ -100,7 +100,7 @@ fn a_slice_leaves_a_product_large_enough_for_its_schedule() {
             %y = slice %p, start=[4, 0] : f32[1, {columns}]
             output \"y\", %y"
         ));
-        assert_eq!(code.matches("__global__").count(), expected, "{code}");
+        assert_eq!(code.matches("__global__").count(), 1, "{code}");
     }
 }
 

@@ -64,6 +64,11 @@ pub struct AttendCall {
     pub value_stride: i64,
     /// The features of a value, a multiple of [`PANEL`](crate::abi::PANEL).
     pub width: i64,
+    /// How many groups of heads a thread takes this run in, one after another, before the next run.
+    /// This only guides prefetching.
+    pub groups: i64,
+    /// Which of those this is.
+    pub group: i64,
     /// What is added to the scores, with adjacent elements for adjacent keys, or null.
     pub bias: *const f32,
     /// The bits of an `f32` that caps the scores softly, or 0 for none.

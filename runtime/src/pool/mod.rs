@@ -192,8 +192,9 @@ impl Job<'_> {
     extern "C" fn take_part(&self, thread: usize) {
         let own = &self.shares[thread];
         loop {
-            while let Some(chunk) = own.take_first() {
-                (self.work)(thread, part(self.tasks, self.chunks, chunk as usize));
+            while let Some(chunks) = own.take_front() {
+                let tasks = |chunk: u32| part(self.tasks, self.chunks, chunk as usize);
+                (self.work)(thread, tasks(chunks.start).start..tasks(chunks.end - 1).end);
             }
             let mut others = self.shares[thread + 1..].iter().chain(&self.shares[..thread]);
             let Some(stolen) = others.find_map(Share::steal_half) else { return };

@@ -26,8 +26,12 @@ impl Share {
         self.0.store(pack(chunks), Relaxed);
     }
 
-    pub fn take_first(&self) -> Option<u32> {
-        self.shrink(|chunks| chunks.start + 1..chunks.end).map(|before| before.start)
+    /// Takes the first quarter, rounded up. A claim waits for all of a thread's stores, so there are
+    /// few, and they shrink so that the threads still finish together.
+    pub fn take_front(&self) -> Option<Range<u32>> {
+        let cut = |chunks: &Range<u32>| chunks.start + (chunks.end - chunks.start).div_ceil(4);
+        let before = self.shrink(|chunks| cut(&chunks)..chunks.end)?;
+        Some(before.start..cut(&before))
     }
 
     /// Takes the later half, rounded up.

@@ -241,4 +241,10 @@ pub(super) trait Simd: Sized {
 
     /// Asks for a cache line to be brought to the second level. Any address will do.
     unsafe fn prefetch(address: *const u8);
+    /// The same for the L1 cache, where that is faster. It is for what will be read very soon.
+    #[inline(always)]
+    unsafe fn prefetch_near(address: *const u8) {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::prefetch(address) }
+    }
 }

@@ -150,11 +150,24 @@ impl Compiling {
         if ModelFormat::of(path)? != ModelFormat::Artifact {
             // The source's weights are freed before the model's are copied.
             let compiled = progress::compile(&self.source(path)?)?;
-            return compiled.model();
+            let model = compiled.model()?;
+            drop(compiled);
+            return_freed_memory();
+            return Ok(model);
         }
         self.forbid_for(path)?;
         // SAFETY: to name an artifact on the command line is to trust it, as with any program.
         unsafe { Model::load(path) }.map_err(|error| Error::from(error).in_file(path))
+    }
+}
+
+/// glibc keeps what a compilation has freed, about the size of the weights, and a cache that grows
+/// in pages of its own cannot use it.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only gives free pages back to the system.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

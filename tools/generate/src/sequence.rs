@@ -100,7 +100,8 @@ impl Sequence {
         self.cached
     }
 
-    /// A way to end the sequence from any thread, in the middle of a step or at the next.
+    /// A way to end the sequence from any thread, in the middle of a step or at the next in which
+    /// it runs.
     pub fn cancel_handle(&self) -> CancelHandle {
         self.session.cancel_handle()
     }

@@ -23,6 +23,10 @@ pub fn fill_cache(
     let capacity = b.size(old, 2)?;
     let shape = b.ty(new).with_dim(2, capacity).shape;
     let old = shaped(b, old, &shape, "the cache")?;
+    // A layer that shares another's cache adds nothing to it.
+    if b.shape(new)[2] == Dim::ZERO {
+        return b.pad_axis(old, 2, Dim::ZERO, (total - capacity).max(0));
+    }
     let cached = shaped(b, cached, &shape[..1], "the lengths of the cache")?;
     b.apply(Op::FillCache { added: (total - capacity).max(0) }, &[old, new, cached])
 }

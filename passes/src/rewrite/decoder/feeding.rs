@@ -105,6 +105,7 @@ fn decode(
         b.set_origin(Origin::new("state", &state.name));
         let present = state.key.as_ref().and_then(|key| decoder.present(key));
         let next = present.filter(|_| !state.is_from_encoder()).map_or(value, |at| outputs[at]);
+        let next = b.cast(next, state.ty.dtype)?;
         results.push(match state.kind {
             Kind::PerToken(axis) => {
                 let message = "the cache does not have a row for each token, or the model's \

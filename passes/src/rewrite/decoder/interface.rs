@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use pdc_ir::{CompareOp, DType, Dim, Graph, Op, Program, Result, Rewriter, Tensor, Type};
+use pdc_ir::{
+    CompareOp, DType, Dim, Graph, Op, OpClass, Program, Result, Rewriter, Tensor, Type, Value,
+};
 
 use super::splice::settle;
 use crate::rebuild::buffer;
@@ -119,7 +121,7 @@ impl Interface {
     }
 
     /// Whether it sets the position of each new token against that of each other: by comparing
-    /// them, by cutting from a triangular table, or by giving attention its ranges.
+    /// them, by cutting from a triangular table, or by giving each query a range of its own.
     pub fn has_causal_mask(&self) -> bool {
         let Some(count) = self.token_count().and_then(Dim::as_symbol) else { return false };
         let counts_tokens = |size: &&Dim| {
@@ -134,7 +136,10 @@ impl Interface {
                 graph.ty(node.operands[0]).dtype.is_integer() && is_square(node.results[0])
             }
             Op::Slice(_) => is_square(node.results[0]) && !is_square(node.operands[0]),
-            Op::Attention(attention) => attention.has_ranges,
+            Op::Attention(attention) => {
+                let ranges = attention.operands(&node.operands).ranges;
+                ranges.is_some_and(|[_, end]| differs_by_query(graph, end))
+            }
             _ => false,
         })
     }
@@ -172,5 +177,19 @@ impl Interface {
         }
         self.graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
         Ok(Interface { graph: settle(&rewriter.finish())?, ..self.clone() })
+    }
+}
+
+/// Whether a bound of `[batch, queries]` is more than one number for each sequence, which is all
+/// that a mask of padding gives.
+fn differs_by_query(graph: &Graph, bound: Value) -> bool {
+    match graph.producer(bound) {
+        Some(node) if matches!(node.op, Op::Broadcast(_)) => {
+            differs_by_query(graph, node.operands[0])
+        }
+        Some(node) if node.op.class() == OpClass::Elementwise => {
+            node.operands.iter().any(|&operand| differs_by_query(graph, operand))
+        }
+        _ => graph.shape(bound)[1] != Dim::ONE,
     }
 }

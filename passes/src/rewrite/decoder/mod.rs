@@ -10,6 +10,7 @@
 //! 4. [`assembly`] chooses among those graphs, by whether a run is the first.
 
 mod assembly;
+mod casts;
 mod feeding;
 mod interface;
 mod splice;
@@ -99,6 +100,7 @@ impl Graphs {
         } else {
             (None, decoder)
         };
+        let step = casts::without_casts(step).map_err(Error::Model)?;
         for decoder in first.iter().chain([&step]) {
             check_decoder(decoder, encoder.is_some()).map_err(Error::Decoder)?;
         }

@@ -5,10 +5,11 @@ use std::ops::Range;
 use pdc_format::abi::PANEL;
 use pdc_format::attention::KEY_FEATURES;
 
+use super::prefetch::Prefetcher;
 use crate::tile::routines::floats::WIDTH;
 use crate::tile::simd::{Simd, Work};
 
-pub(super) struct Transposition {
+pub(super) struct Transposition<'a> {
     pub keys: *const f32,
     pub stride: isize,
     /// The features of a key.
@@ -17,12 +18,14 @@ pub(super) struct Transposition {
     pub needed: Range<usize>,
     pub panels: *mut f32,
     pub panel_len: usize,
+    pub ahead: &'a Prefetcher,
 }
 
-impl Work for Transposition {
+impl Work for Transposition<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let Range { start, end } = self.needed;
+        let mut ahead = self.ahead.0.get();
         for first in (start / WIDTH * WIDTH..end.next_multiple_of(WIDTH)).step_by(S::LANES) {
             let mut keys = [self.keys; PANEL];
             for (lane, key) in keys.iter_mut().enumerate().take(S::LANES) {
@@ -34,6 +37,10 @@ impl Work for Transposition {
                 // SAFETY: the caller vouches for the needed keys, up to a multiple of four features,
                 // and for panels with so many rows.
                 unsafe {
+                    // It asks for half as many lines as it reads.
+                    for _ in 0..S::LANES / 8 {
+                        ahead.advance::<S>();
+                    }
                     let [even_low, even_high] = S::zip_32(
                         every_fourth::<S>(&keys, 0, feature),
                         every_fourth::<S>(&keys, 2, feature),
@@ -49,6 +56,7 @@ impl Work for Transposition {
                 }
             }
         }
+        self.ahead.0.set(ahead);
     }
 }
 

@@ -13,6 +13,7 @@
 
 mod keys;
 mod mixture;
+mod prefetch;
 mod product;
 mod softmax;
 #[cfg(test)]
@@ -28,7 +29,8 @@ use super::routines::floats::WIDTH;
 use super::simd::Simd;
 use keys::Transposition;
 use mixture::{Join, Mixture};
-use product::{Prefetcher, Product};
+use prefetch::Prefetcher;
+use product::Product;
 use softmax::Softmax;
 
 /// The version for `S` of a tile kernel, if that is for attention.
@@ -107,25 +109,19 @@ impl<'a> Run<'a> {
         if seen.is_empty() {
             return;
         }
+        let ahead = prefetch::plan(call, &self.sights[0], seen.clone());
         let transposition = Transposition {
             keys: call.keys,
             stride: call.key_stride as isize,
             width: call.key_width as usize,
-            needed: seen.clone(),
+            needed: seen,
             panels: self.transposed,
             panel_len: self.panel_len,
+            ahead: &ahead[0],
         };
         // SAFETY: some row sees the last of these keys, and the workspace has room for a run.
         unsafe { S::run(&transposition) };
 
-        // A step waits for memory more than it computes. So it asks for the values while it scores
-        // the keys, and for the next run's keys while it sums the values.
-        let next_keys = call.keys.wrapping_offset(RUN as isize * call.key_stride as isize);
-        let seen_next = seen_by_any(&self.sights[..1], call.first_key + RUN as i64);
-        let ahead = [
-            Prefetcher::new(call.values, call.value_stride, call.width, seen),
-            Prefetcher::new(next_keys, call.key_stride, call.key_width, seen_next),
-        ];
         for (block, sights) in self.sights.chunks(BLOCK_ROWS).enumerate() {
             // SAFETY: passed on from the caller. The block sees no key that was not transposed.
             unsafe { self.attend_block::<S>(block * BLOCK_ROWS, sights, &ahead) };
@@ -139,7 +135,7 @@ impl<'a> Run<'a> {
         &self,
         first_row: usize,
         sights: &[Sight],
-        [values_ahead, keys_ahead]: &[Prefetcher; 2],
+        [while_scoring, while_mixing]: &[Prefetcher; 2],
     ) {
         let call = self.call;
         let seen = seen_by_any(sights, call.first_key);
@@ -158,7 +154,7 @@ impl<'a> Run<'a> {
             depth: key_width,
             result: self.scores.wrapping_add(panel * WIDTH),
             result_stride: RUN,
-            ahead: values_ahead,
+            ahead: while_scoring,
         };
         let softmax = Softmax {
             scores: self.scores,
@@ -177,7 +173,7 @@ impl<'a> Run<'a> {
             depth: seen.len(),
             result: self.own.sums,
             result_stride: width,
-            ahead: keys_ahead,
+            ahead: while_mixing,
         };
         let into = Mixture::at(call.mixture, self.sights.len(), width).skip(first_row);
         // SAFETY: each step reads the call's operands at keys that a row sees, or what the step

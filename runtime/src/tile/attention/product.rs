@@ -1,11 +1,9 @@
 //! A matrix product whose operands are both read in place, with any distance between their rows.
 
-use std::cell::Cell;
-use std::ops::Range;
-
 use pdc_format::abi::PANEL;
 
-use crate::tile::simd::{LINE, Simd, WORD, Work};
+use super::prefetch::Prefetcher;
+use crate::tile::simd::{Simd, Work};
 
 /// The most rows of a register tile.
 const MAX_ROWS: usize = 8;
@@ -136,50 +134,5 @@ impl<const ROWS: usize, const PANELS: usize> Work for Tiles<'_, ROWS, PANELS> {
             }
         }
         product.ahead.0.set(ahead);
-    }
-}
-
-/// Rows that will be read soon. A product asks for one cache line of them for each that it reads.
-pub(super) struct Prefetcher(Cell<Cursor>);
-
-#[derive(Clone, Copy)]
-struct Cursor {
-    row: *const u8,
-    offset: usize,
-    row_bytes: usize,
-    stride_bytes: isize,
-    rows_left: usize,
-}
-
-impl Prefetcher {
-    /// Some `rows` of a matrix, whose stride and width count floats.
-    pub fn new(matrix: *const f32, stride: i64, width: i64, rows: Range<usize>) -> Prefetcher {
-        Prefetcher(Cell::new(Cursor {
-            row: matrix.wrapping_offset(rows.start as isize * stride as isize).cast(),
-            offset: 0,
-            row_bytes: width as usize * WORD,
-            stride_bytes: stride as isize * WORD as isize,
-            rows_left: rows.len(),
-        }))
-    }
-}
-
-impl Cursor {
-    /// # Safety
-    ///
-    /// The CPU must have `S`.
-    #[inline(always)]
-    unsafe fn advance<S: Simd>(&mut self) {
-        if self.rows_left == 0 {
-            return;
-        }
-        // SAFETY: any address will do.
-        unsafe { S::prefetch(self.row.wrapping_add(self.offset)) };
-        self.offset += LINE;
-        if self.offset >= self.row_bytes {
-            self.row = self.row.wrapping_offset(self.stride_bytes);
-            self.offset = 0;
-            self.rows_left -= 1;
-        }
     }
 }

@@ -76,6 +76,8 @@ impl Case {
             values: self.values[run * RUN * self.width..].as_ptr(),
             value_stride: self.width as i64,
             width: self.width as i64,
+            groups: 1,
+            group: 0,
             bias: self.bias.as_ref().map_or(ptr::null(), |bias| bias[run * RUN..].as_ptr()),
             cap: self.cap.to_bits().into(),
             mixture: mixture.as_mut_ptr(),

@@ -111,7 +111,6 @@ unsafe fn step<S: Simd, T: Steps, const ROWS: usize, const PANELS: usize>(
 impl<T: Steps> Arithmetic for T {
     const BITS: usize = T::BITS;
     const HEIGHTS: &[usize] = T::HEIGHTS;
-    const WAITING_ROWS: usize = 2;
 
     #[inline(always)]
     fn activation_bytes(group: usize) -> usize {

@@ -2,11 +2,13 @@
 //! instruction sets and formats.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use pdc_format::abi::PANEL;
+use pdc_format::abi::{PANEL, Upcoming};
 use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS, code_bytes, group_of};
 
 use super::tile::{Arithmetic, Codes, MAX_HEIGHT, Parameters, Shape, Tile, Unpack, unpack};
+use crate::tile::block::prefetch_block;
 use crate::tile::simd::{LINE, Simd, WORD};
 
 /// The room for unpacked codes. It leaves half of an L1 cache to the activations.
@@ -27,8 +29,8 @@ pub(super) struct Method {
     /// How to unpack, and the bits that a code takes then.
     unpacking: Option<(UnpackFn, usize)>,
     activation_bytes: fn(usize) -> usize,
-    /// The tile of a height, if there is one. There is always one of a single row.
-    shape: fn(usize) -> Option<Shape>,
+    shapes: &'static Shapes,
+    prefetch_block: unsafe fn(&Upcoming, Range<usize>, usize, usize),
 }
 
 impl Method {
@@ -38,7 +40,8 @@ impl Method {
             stored_bits: A::BITS,
             unpacking: None,
             activation_bytes: A::activation_bytes,
-            shape: Shape::of::<S, A>,
+            shapes: const { &Shapes::of::<S, A>() },
+            prefetch_block: prefetch_block::<S>,
         }
     }
 
@@ -66,7 +69,7 @@ impl Method {
         }
         // SAFETY: C has so many rows.
         unsafe { call.tile.c.write_bytes(0, (rows + SPARE_ROWS) * C_ROW) };
-        let shapes = Shapes(std::array::from_fn(|height| (self.shape)(height)));
+        let shapes = self.shapes;
         let first_shape = shapes.next(rows);
         let tiles = rows.div_ceil(first_shape.rows);
 
@@ -79,8 +82,13 @@ impl Method {
             Some((_, bits)) => UNPACKED_BYTES / code_bytes(group, bits),
             None => STREAMED_BYTES / group_bytes,
         } / first_shape.panels;
-        let chunk_groups = groups.div_ceil(groups.div_ceil(most_groups).max(1)).max(1);
         let all_panels = (call.tile.columns as usize).div_ceil(PANEL);
+        // One tile that reads each code once needs no chunks, and its streams go on into the next
+        // call's. So it just prefetches at a fixed distance.
+        let is_one_pass =
+            self.unpacking.is_none() && tiles == 1 && first_shape.panels >= all_panels;
+        let chunks = if is_one_pass { 1 } else { groups.div_ceil(most_groups).max(1) };
+        let chunk_groups = groups.div_ceil(chunks).max(1);
         let codes_at = |panel: usize, first: usize| Codes {
             start: call.tile.b.wrapping_add(panel * panel_bytes + first * group_bytes),
             panel_bytes,
@@ -94,6 +102,7 @@ impl Method {
                 let count = chunk_groups.min(groups - first);
                 // After the last chunk comes the next call's first, just past the first panel.
                 let (next_panel, next_group) = match first + count < groups {
+                    _ if is_one_pass => (0, most_groups),
                     true => (panel, first + count),
                     false if panel + panels < all_panels => (panel + panels, 0),
                     false => (0, groups),
@@ -120,7 +129,11 @@ impl Method {
                         tile.codes =
                             Codes { start: buffer, panel_bytes: count * code_bytes(group, bits) };
                     }
-                    shapes.multiply(&mut tile);
+                    shapes.multiply(&mut tile, |rows| {
+                        for block in call.tile.upcoming.iter().filter(|_| first == 0) {
+                            (self.prefetch_block)(block, rows.clone(), panel * PANEL, panels);
+                        }
+                    });
                 }
                 parameters = next_parameters;
             }
@@ -128,10 +141,19 @@ impl Method {
     }
 }
 
-/// The tiles of a method, by height.
-struct Shapes([Option<Shape>; MAX_HEIGHT + 1]);
+/// The tiles of a method, lowest first. There is always one of a single row.
+struct Shapes([Option<Shape>; 4]);
 
 impl Shapes {
+    const fn of<S: Simd, A: Arithmetic>() -> Shapes {
+        Shapes([
+            Shape::of::<S, A, 1>(),
+            Shape::of::<S, A, 2>(),
+            Shape::of::<S, A, 4>(),
+            Shape::of::<S, A, MAX_HEIGHT>(),
+        ])
+    }
+
     /// The tile to take when so many rows are left.
     fn next(&self, rows: usize) -> &Shape {
         let mut shapes = self.0.iter().flatten();
@@ -144,11 +166,15 @@ impl Shapes {
         halves.unwrap_or(tallest)
     }
 
-    /// Multiplies the rows from a tile's first on by its chunk.
+    /// Multiplies the rows from a tile's first on by its chunk. It calls `before` with the rows
+    /// of each tile.
     #[inline(always)]
-    unsafe fn multiply(&self, tile: &mut Tile) {
+    unsafe fn multiply(&self, tile: &mut Tile, before: impl Fn(Range<usize>)) {
+        let rows = tile.rows;
         while tile.rows > 0 {
             let shape = self.next(tile.rows);
+            let first_row = rows - tile.rows;
+            before(first_row..rows.min(first_row + shape.rows));
             // SAFETY: passed on from the caller. C has spare rows for a tile that is too tall.
             unsafe {
                 if tile.panels == shape.panels {

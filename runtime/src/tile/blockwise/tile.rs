@@ -21,9 +21,6 @@ pub(super) trait Arithmetic {
     const HEIGHTS: &[usize];
     /// The registers that each vector of columns needs beside its sums.
     const OPERANDS: usize = 0;
-    /// A tile of up to this many rows waits for memory, so it reads from all the panels' streams at
-    /// once. It takes a group of each in turn, which costs less code than a wide tile.
-    const WAITING_ROWS: usize = 0;
 
     /// The size of one row's activations for a group.
     fn activation_bytes(group: usize) -> usize;
@@ -273,28 +270,18 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// Only the shapes that occur are compiled.
-    pub fn of<S: Simd, A: Arithmetic>(height: usize) -> Option<Shape> {
-        match height {
-            1 => Some(Shape::of_height::<S, A, 1>()),
-            2 if const { has_height::<S, A>(2) } => Some(Shape::of_height::<S, A, 2>()),
-            4 if const { has_height::<S, A>(4) } => Some(Shape::of_height::<S, A, 4>()),
-            6 if const { has_height::<S, A>(6) } => Some(Shape::of_height::<S, A, 6>()),
-            _ => None,
+    /// The tile of so many rows, if there is one. Only those that a constant names are compiled.
+    pub const fn of<S: Simd, A: Arithmetic, const ROWS: usize>() -> Option<Shape> {
+        if ROWS > 1 && !has_height::<S, A>(ROWS) {
+            return None;
         }
-    }
-
-    fn of_height<S: Simd, A: Arithmetic, const ROWS: usize>() -> Shape {
-        let wide = if const { panels_for::<S, A>(ROWS) == 4 } {
-            multiply::<S, A, ROWS, 4>
-        } else if const { panels_for::<S, A>(ROWS) == 2 } {
-            multiply::<S, A, ROWS, 2>
-        } else {
-            multiply::<S, A, ROWS, 1>
+        let panels = panels_for::<S, A>(ROWS);
+        let wide = match panels {
+            4 => multiply::<S, A, ROWS, 4>,
+            2 => multiply::<S, A, ROWS, 2>,
+            _ => multiply::<S, A, ROWS, 1>,
         };
-        let panels =
-            const { if ROWS <= A::WAITING_ROWS { CALL_PANELS } else { panels_for::<S, A>(ROWS) } };
-        Shape { rows: ROWS, panels, wide, narrow: multiply::<S, A, ROWS, 1> }
+        Some(Shape { rows: ROWS, panels, wide, narrow: multiply::<S, A, ROWS, 1> })
     }
 }
 
@@ -310,8 +297,11 @@ const fn has_height<S: Simd, A: Arithmetic>(rows: usize) -> bool {
 }
 
 /// The panels whose sums a tile holds at once.
+///
+/// Even one row takes them side by side. A loop over the panels would be less code, but its loads
+/// would step evenly from stream to stream, and the CPU would prefetch more such steps in vain.
 const fn panels_for<S: Simd, A: Arithmetic>(rows: usize) -> usize {
-    let mut panels = if rows <= A::WAITING_ROWS { 1 } else { CALL_PANELS };
+    let mut panels = CALL_PANELS;
     while panels > 1 && (rows + A::OPERANDS) * panels * S::VECTORS > S::SUMS {
         panels /= 2;
     }
@@ -341,7 +331,6 @@ impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, 
         } = *tile;
         let mut a: [_; ROWS] =
             array::from_fn(|row| tile.a.wrapping_add(row.min(tile.rows - 1) * tile.a_stride));
-        let turns = if ROWS <= A::WAITING_ROWS { tile.panels } else { 1 };
         // The tallest tiles mostly have neighbours to share the prefetching with.
         let prefetch_lines = match A::BITS {
             8 if ROWS == MAX_HEIGHT => 2,
@@ -355,20 +344,15 @@ impl<A: Arithmetic, const ROWS: usize, const PANELS: usize> Work for Shaped<'_, 
             let mut scales = [S::zeros(); PANELS];
             let scales = black_box(&mut scales);
             for _ in 0..tile.groups {
-                for first in 0..turns {
-                    let parameters = parameters.of_panel(first);
-                    for panel in 0..PANELS {
-                        S::prefetch(parameters.of_panel(panel).scales.wrapping_add(scales_ahead));
-                        let ahead = prefetch.of_panel(first + panel).start;
-                        for line in 0..prefetch_lines {
-                            S::prefetch(ahead.wrapping_add(line * LINE));
-                        }
+                for panel in 0..PANELS {
+                    S::prefetch_near(parameters.of_panel(panel).scales.wrapping_add(scales_ahead));
+                    let ahead = prefetch.of_panel(panel).start;
+                    for line in 0..prefetch_lines {
+                        S::prefetch_near(ahead.wrapping_add(line * LINE));
                     }
-                    parameters.load_scales::<S, PANELS>(scales);
-                    let totals = Totals(c.add(first * LINE));
-                    let codes = codes.of_panel(first);
-                    A::add_group::<S, ROWS, PANELS>(totals, &a, codes, scales, &parameters, group);
                 }
+                parameters.load_scales::<S, PANELS>(scales);
+                A::add_group::<S, ROWS, PANELS>(Totals(c), &a, codes, scales, &parameters, group);
                 prefetch.start = prefetch.start.wrapping_add(prefetch_step);
                 for row in &mut a {
                     *row = row.wrapping_add(A::activation_bytes(group));

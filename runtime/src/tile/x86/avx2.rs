@@ -459,6 +459,12 @@ impl Simd for Avx2 {
         // SAFETY: passed on from the caller.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
+
+    #[inline(always)]
+    unsafe fn prefetch_near(address: *const u8) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
 }
 
 /// The mask that has up to so many of the first lanes.

@@ -445,6 +445,12 @@ impl Simd for Avx512 {
         // SAFETY: passed on from the caller.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
+
+    #[inline(always)]
+    unsafe fn prefetch_near(address: *const u8) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
 }
 
 #[inline(always)]

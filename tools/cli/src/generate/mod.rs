@@ -65,7 +65,8 @@ impl Arguments {
                 "give --prompt, --chat or --ids: a conversation needs a terminal, and has no --json",
             ));
         }
-        for text in prompt.iter_mut().chain(chat).filter(|text| *text == "-") {
+        let texts = prompt.iter_mut().chain(chat).chain(&mut self.system);
+        for text in texts.filter(|text| *text == "-") {
             *text = io::read_to_string(io::stdin()).map_err(unreadable_input)?;
         }
         let tensors = self.inputs.read()?;

@@ -53,8 +53,9 @@ fn genai_model(folder: &Path) -> Result<Value> {
         return Ok(Value::Null);
     }
     let bytes = pdc_files::read(&path).map_err(|cause| Error::reading(&path, cause))?;
-    let config: Value = serde_json::from_slice(&bytes)
-        .map_err(|cause| Error::new(ErrorKind::Model, cause).in_file(&path))?;
+    let config: Value =
+        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+            .map_err(|cause| Error::new(ErrorKind::Model, cause).in_file(&path))?;
     Ok(config["model"].clone())
 }
 

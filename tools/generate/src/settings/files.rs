@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result};
 
-/// The contents of a file, if there is one.
+/// The contents of a file, if there is one, without a byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
     let text = match fs::metadata(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -16,7 +16,8 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
         Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
         _ => fs::read_to_string(path),
     };
-    text.map(Some).map_err(|cause| Error::Read { path: path.into(), cause })
+    let text = text.map_err(|cause| Error::Read { path: path.into(), cause })?;
+    Ok(Some(text.trim_start_matches('\u{feff}').into()))
 }
 
 /// JSON objects, each with its file. The first that has a setting decides it.
@@ -52,9 +53,19 @@ impl Layers {
 
     /// A setting that has another type is an error.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
+        self.get_as(key, Ok)
+    }
+
+    /// The same, for a setting that `convert` may refuse with a cause.
+    pub fn get_as<'a, T: Deserialize<'a>, U>(
+        &'a self,
+        key: &str,
+        convert: impl FnOnce(T) -> Result<U, String>,
+    ) -> Result<Option<U>> {
         let Some((path, value)) = self.locate(key) else { return Ok(None) };
+        let setting = T::deserialize(value).map_err(|cause| cause.to_string()).and_then(convert);
         let cause = |cause| Error::File { path: path.clone(), cause: format!("in {key}, {cause}") };
-        T::deserialize(value).map(Some).map_err(cause)
+        setting.map(Some).map_err(cause)
     }
 }
 

@@ -3,6 +3,7 @@
 mod files;
 #[cfg(test)]
 mod tests;
+mod whisper;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -29,7 +30,9 @@ const CONTEXT_KEYS: [&str; 7] = [
 /// What `transformers` samples with, unless the model says otherwise.
 const DEFAULT_TOP_K: usize = 50;
 
-/// Where LongRoPE begins in the Phi models. GenAI's configuration does not say.
+/// The context of the Phi models that have LongRoPE, and where that begins. GenAI's configuration
+/// says nothing of it.
+const PHI_LONG_CONTEXT: usize = 131_072;
 const PHI_SHORT_CONTEXT: usize = 4096;
 
 /// The settings that change a text and that pdc lacks, each with the number that turns it off.
@@ -134,7 +137,9 @@ impl Settings {
             start: start(&model)?,
             suppressed_first: [&tokens(&model, "begin_suppress_tokens")?, &suppressed[..]].concat(),
             suppressed,
-            template: template(folder, &text)?.map(|source| ChatTemplate { source, variables }),
+            // Jinja reads any line break as `\n`.
+            template: template(folder, &text)?
+                .map(|source| ChatTemplate { source: source.replace("\r\n", "\n"), variables }),
         })
     }
 
@@ -170,7 +175,8 @@ fn short_context(model: &Layers) -> Result<Option<usize>> {
     let Some(rope) = model.find("rope_scaling").or_else(|| model.find("rope_parameters")) else {
         let is_phi =
             model.find("type").and_then(Value::as_str).is_some_and(|it| it.starts_with("phi3"));
-        return Ok(is_phi.then_some(PHI_SHORT_CONTEXT));
+        let is_long = model.get("context_length")? >= Some(PHI_LONG_CONTEXT);
+        return Ok((is_phi && is_long).then_some(PHI_SHORT_CONTEXT));
     };
     let kind = rope.get("rope_type").or_else(|| rope.get("type")).and_then(Value::as_str);
     if !matches!(kind, Some("longrope" | "su")) {
@@ -185,18 +191,7 @@ fn start(model: &Layers) -> Result<Vec<Vec<u32>>> {
     let Some(&first) = first.first() else { return Ok(Vec::new()) };
     let mut start = vec![vec![first]];
     start.extend(tokens(model, "forced_bos_token_id")?.first().map(|&token| vec![token]));
-
-    // The rest is Whisper's: a language, a task, and no timestamps.
-    let forced: Vec<(usize, Option<u32>)> = model.get("forced_decoder_ids")?.unwrap_or_default();
-    let languages: BTreeMap<String, u32> = model.get("lang_to_id")?.unwrap_or_default();
-    if !languages.is_empty() && !matches!(forced.first(), Some((1, Some(_)))) {
-        start.push(languages.into_values().collect());
-    }
-    start.extend(forced.iter().filter_map(|&(_, token)| Some(vec![token?])));
-    let no_timestamps = tokens(model, "no_timestamps_token_id")?;
-    if !no_timestamps.is_empty() && start.last() != Some(&no_timestamps) {
-        start.push(no_timestamps);
-    }
+    whisper::extend_start(model, &mut start)?;
     Ok(start)
 }
 

@@ -43,6 +43,16 @@ fn decoders_start_as_their_families_do() {
                "no_timestamps_token_id": 20})
     };
     let languages = json!({"<|de|>": 11, "<|en|>": 10});
+    let tuned = |language: Value, task: Value| {
+        let mut config = whisper(json!([[1, 10], [2, 15]]), json!({"<|de|>": 11, "<|en|>": 10}));
+        config["task_to_id"] = json!({"translate": 14, "transcribe": 15});
+        config["language"] = language;
+        config["task"] = task;
+        config
+    };
+    let unknown = read(&[("generation_config.json", &tuned(json!("elvish"), json!(null)))]);
+    let error = unknown.unwrap_err().to_string();
+    assert!(error.contains(r#"in language, "elvish" is not in lang_to_id"#), "{error}");
     let cases = [
         (json!({"decoder_start_token_id": 0}), json!([[0]])),
         (json!({"bos_token_id": 2, "forced_bos_token_id": 0}), json!([[2], [0]])),
@@ -52,6 +62,9 @@ fn decoders_start_as_their_families_do() {
         ),
         (whisper(json!([[1, 10], [2, 15], [3, 20]]), languages), json!([[8], [10], [15], [20]])),
         (whisper(json!([[1, 20]]), json!(null)), json!([[8], [20]])),
+        (tuned(json!("German"), json!(null)), json!([[8], [11], [15], [20]])),
+        (tuned(json!("<|de|>"), json!("translate")), json!([[8], [11], [14], [20]])),
+        (tuned(json!(null), json!("translate")), json!([[8], [11, 10], [14], [20]])),
     ];
     for (config, start) in cases {
         assert_eq!(json!(read(&[("generation_config.json", &config)]).unwrap().start), start);
@@ -80,4 +93,23 @@ fn pythons_infinity_is_read_and_a_wrong_type_is_not() {
     assert_eq!(read(&[("config.json", &config)]).unwrap().context, Some(8));
     let error = read(&[("config.json", &json!({"n_positions": "many"}))]).unwrap_err().to_string();
     assert!(error.contains("config.json: in n_positions, invalid type"), "{error}");
+}
+
+#[test]
+fn files_from_windows_read_as_clean_ones() {
+    let files: [(&str, &dyn ToString); 2] = [
+        ("config.json", &"\u{feff}{\r\n \"n_positions\": 8\r\n}"),
+        ("chat_template.jinja", &"\u{feff}user\r\n{{ '\r\n' }}"),
+    ];
+    let settings = read(&files).unwrap();
+    assert_eq!(settings.context, Some(8));
+    assert_eq!(settings.template.unwrap().source, "user\n{{ '\n' }}");
+}
+
+#[test]
+fn only_the_long_phi_models_have_a_short_context() {
+    for (context, short) in [(16_384, None), (131_072, Some(4096))] {
+        let config = json!({"model": {"type": "phi3", "context_length": context}});
+        assert_eq!(read(&[("genai_config.json", &config)]).unwrap().short_context, short);
+    }
 }

@@ -13,7 +13,7 @@
 //! results have the same bits either way.
 //!
 //! ```text
-//! parallel for sequence, group, run of keys:
+//! parallel for sequence, run of keys, group:
 //!     parts[run] = the mixture of that run                     (tile kernel)
 //! parallel for sequence, group:
 //!     join the parts to the sinks, in order                    (tile kernel)
@@ -104,7 +104,7 @@ fn whole(body: &Graph, widths: Widths, sequences: Sequences) -> Scheduled {
             own_blocks.for_each(k, |k, block| {
                 let task = Task { queries: LoopRange::piece(queries, length, block), ..task };
                 let mixture = Mixture::of_sinks(k, evaluator, task);
-                task.attend(k, evaluator, task.all_runs(), mixture);
+                task.attend(k, evaluator, task.all_runs(), mixture, None);
                 mixture.store(k, evaluator);
             });
         });
@@ -125,10 +125,12 @@ fn split(body: &Graph, widths: Widths, sequences: Sequences) -> [Scheduled; 2] {
             Mixture { task, buffer, start: ((sequence * groups + group) * runs + run) * part_len }
         };
     let mixing = launch("attention_runs", body, |k, evaluator| {
-        let tasks = parallel_for(k, [count, groups, runs], |k, index @ [.., run]| {
-            let part = part(k, evaluator, index);
+        // The groups of a token are side by side in a cache, so a thread reads it forwards.
+        let tasks = parallel_for(k, [count, runs, groups], |k, [sequence, run, group]| {
+            let part = part(k, evaluator, [sequence, group, run]);
             part.clear(k);
-            part.task.attend(k, evaluator, LoopRange::piece(runs, Dim::ONE, run), part);
+            let own_run = LoopRange::piece(runs, Dim::ONE, run);
+            part.task.attend(k, evaluator, own_run, part, Some([group, groups]));
         });
         cost(sequences, tasks)
     });

@@ -21,14 +21,17 @@ use crate::schedule::probe::Probe;
 const SIGHT_WORDS: usize = size_of::<Sight>() / size_of::<i64>();
 
 impl Task<'_> {
-    /// Joins to a `mixture` those of some `runs` that a row sees.
+    /// Joins to a `mixture` those of some `runs` that a row sees. `turn` is its place among so many
+    /// groups, if a thread takes each run in all of them.
     pub(super) fn attend(
         self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         runs: LoopRange,
         mixture: Mixture,
+        turn: Option<[Dim; 2]>,
     ) {
+        let [group, groups] = turn.unwrap_or([Dim::ZERO, Dim::ONE]);
         let sequences = self.sequences;
         let operands = sequences.operands();
         let queries = self.scaled_queries(k, evaluator);
@@ -57,6 +60,8 @@ impl Task<'_> {
                 ),
                 tile_field!(AttendCall.value_stride = number(k, values.stride)),
                 tile_field!(AttendCall.width = number(k, mixture.width())),
+                tile_field!(AttendCall.groups = number(k, groups)),
+                tile_field!(AttendCall.group = number(k, group)),
                 tile_field!(AttendCall.mixture = mixture.address(k)),
                 tile_field!(AttendCall.workspace = Word::Start(workspace)),
             ];

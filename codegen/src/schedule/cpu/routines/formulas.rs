@@ -166,7 +166,8 @@ impl<'a> Matcher<'a> {
         let (columns, outer) = spans.split_last()?;
         let shape = self.0.shape(slice.operands[0]);
         let has_all_rows = outer.iter().zip(shape).all(|(&span, &size)| span == Span::new(0, size));
-        let input = self.input(slice.operands[0]).filter(|_| has_all_rows && columns.step == Dim::ONE)?;
+        let input =
+            self.input(slice.operands[0]).filter(|_| has_all_rows && columns.step == Dim::ONE)?;
         Some((input, columns.start, shape[outer.len()]))
     }
 

@@ -118,7 +118,9 @@ impl Area {
             return Some(self.within(evaluator.input(k, input)));
         }
         let has_same_rows = body.shape(value).last() == Some(&self.sizes[1]);
-        if let Some((input, first, stride)) = Matcher(body).some_columns(value).filter(|_| has_same_rows) {
+        if let Some((input, first, stride)) =
+            Matcher(body).some_columns(value).filter(|_| has_same_rows)
+        {
             let [row, column] = self.corner();
             let start = row * stride + first + column;
             return Some(Rows { buffer: evaluator.input(k, input), start, stride });

@@ -18,7 +18,11 @@ pub struct Eviction {
 impl Eviction {
     /// That of a node with these past keys, if it evicts any.
     pub fn of(b: &mut Builder, n: &Node, past_keys: Option<Value>) -> Result<Option<Eviction>> {
-        if !n.flag("sliding_window_cache", false)? || n.scope.options().whole_caches {
+        // A cache whose capacity is fixed in the file cannot grow instead.
+        let may_grow =
+            past_keys.is_none_or(|keys| b.size(keys, 2).is_ok_and(|it| it.as_size().is_none()));
+        let is_whole = n.scope.options().whole_caches && may_grow;
+        if !n.flag("sliding_window_cache", false)? || is_whole {
             return Ok(None);
         }
         let window = local_window(n)?.filter(|&size| size != Dim::ZERO);
