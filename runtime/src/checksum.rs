@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 
 use crc32fast::Hasher;
 
-use crate::image::Image;
 use crate::pool::Pool;
 
 /// What a thread has resident at a time: one huge page, which a single fault can map.
@@ -20,9 +19,8 @@ const BYTES_PER_THREAD: usize = 8 << 20;
 /// More would only wait for memory, and for each other's changes to the page tables.
 const MOST_THREADS: usize = 8;
 
-/// Sums a `part` of an image on at most so many `threads`, and leaves none of it resident that the
-/// system can fetch again.
-pub(crate) fn crc32(image: &Image, part: &[u8], threads: usize) -> u32 {
+/// Sums a `part` of an image on at most so many `threads`. It calls `after_reading` with each piece.
+pub(crate) fn crc32(part: &[u8], threads: usize, after_reading: impl Fn(&[u8]) + Sync) -> u32 {
     let (first, rest) = part.split_at(part.as_ptr().align_offset(PIECE_BYTES).min(part.len()));
     let pieces = Vec::from_iter(iter::once(first).chain(rest.chunks(PIECE_BYTES)));
     let sums = vec![OnceLock::new(); pieces.len()];
@@ -30,7 +28,7 @@ pub(crate) fn crc32(image: &Image, part: &[u8], threads: usize) -> u32 {
         sums[index].get_or_init(|| {
             let mut sum = Hasher::new();
             sum.update(pieces[index]);
-            image.release(pieces[index]);
+            after_reading(pieces[index]);
             sum
         })
     };

@@ -176,11 +176,20 @@ impl Model {
     }
 
     /// Compares the weights with their checksum, as loading does by default. Those of a file do not
-    /// stay resident. Large ones are shared between [threads](Self::threads) that end with the call.
+    /// stay resident, unless it is a language model's. Large ones are shared between
+    /// [threads](Self::threads) that end with the call.
     pub fn verify_weights(&self) -> Result<(), Error> {
         let image = &self.loaded.image;
-        let crc32 = |weights: &[u8]| checksum::crc32(image, weights, self.threads());
-        Ok(Artifact::parse(image.bytes())?.verify_weights_by(crc32)?)
+        let artifact = Artifact::parse(image.bytes())?;
+        // A language model's first step would only fault them all in again.
+        let are_kept = artifact.has_metadata();
+        let after_reading = |piece: &[u8]| {
+            if !are_kept {
+                image.release(piece);
+            }
+        };
+        let crc32 = |weights: &[u8]| checksum::crc32(weights, self.threads(), after_reading);
+        Ok(artifact.verify_weights_by(crc32)?)
     }
 
     /// What the artifact holds that no run needs. For a language model, that is the tokenizer and
@@ -239,15 +248,6 @@ impl Model {
     /// The size of the weights.
     pub fn weight_bytes(&self) -> usize {
         self.loaded.weights().len()
-    }
-
-    /// Brings all the weights into memory now. Those of a mapped file otherwise come as runs first
-    /// read them, which makes those runs slower.
-    pub fn preload_weights(&self) {
-        const SMALLEST_PAGE: usize = 4 << 10;
-        for &byte in self.loaded.weights().iter().step_by(SMALLEST_PAGE) {
-            std::hint::black_box(byte);
-        }
     }
 
     /// The size of the chosen level's machine code.

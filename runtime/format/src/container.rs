@@ -66,6 +66,11 @@ impl<'a> Artifact<'a> {
         self.metadata.map(|it| it.checked("its metadata fails its checksum")).transpose()
     }
 
+    /// Whether it has [metadata](Self::metadata), sound or not.
+    pub fn has_metadata(&self) -> bool {
+        self.metadata.is_some()
+    }
+
     /// Reads all the weights and compares them with their checksum.
     pub fn verify_weights(&self) -> Result<(), FormatError> {
         self.verify_weights_by(crc32fast::hash)

@@ -3,7 +3,6 @@
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 
 use pdc_runtime::{Model, Target};
 
@@ -37,15 +36,7 @@ impl LanguageModel {
     /// Takes a model that was compiled from a folder, with its threads and its memory limit.
     pub fn new(model: Model) -> Result<LanguageModel> {
         let signature = Signature::of(&model)?;
-        let stored = model.metadata()?;
-        let metadata = thread::scope(|scope| {
-            // The first step reads nearly every weight. With no thread to spare, it loads them.
-            if model.threads() > 1 {
-                _ = thread::Builder::new().spawn_scoped(scope, || model.preload_weights());
-            }
-            stored.map(Metadata::from_bytes).transpose()
-        })?;
-        let metadata = metadata.unwrap_or_default();
+        let metadata = model.metadata()?.map(Metadata::from_bytes).transpose()?.unwrap_or_default();
         let chunk = if matches!(model.target(), Target::Cuda(_)) { GPU_CHUNK } else { CPU_CHUNK };
         Ok(LanguageModel { model, metadata: Arc::new(metadata), signature, chunk })
     }

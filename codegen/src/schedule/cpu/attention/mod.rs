@@ -43,6 +43,9 @@ const TASK_ROWS: i64 = 6 * BLOCK_ROWS as i64;
 /// Tasks get fewer rows, down to one block of them, until there are so many.
 const WANTED_TASKS: i64 = 12;
 
+/// With a multiple of so many queries, a task has whole register tiles of AVX-512.
+const QUERY_MULTIPLE: i64 = 8;
+
 /// The most queries for which the keys are split.
 const MAX_STEP_QUERIES: i64 = 4;
 
@@ -90,7 +93,8 @@ fn whole(body: &Graph, widths: Widths, sequences: Sequences) -> Scheduled {
     let for_threads = Dim::from(WANTED_TASKS).ceil_div((count * groups).max(1));
     let for_threads = for_threads.min(max_queries.ceil_div(queries_in(BLOCK_ROWS as i64)));
     let wanted = max_queries.ceil_div(most).max(for_threads);
-    let length = if is_ragged { most } else { max_queries.ceil_div(wanted.max(1)).max(1) };
+    let even = max_queries.ceil_div(wanted.max(1)).ceil_div(QUERY_MULTIPLE) * QUERY_MULTIPLE;
+    let length = if is_ragged { most } else { even.min(most).min(max_queries).max(1) };
     // Only the kernel learns how long a ragged sequence is, so one task takes all its blocks.
     let blocks = if is_ragged { Dim::ONE } else { max_queries.ceil_div(length) };
     launch("attention", body, |k, evaluator| {
