@@ -23,6 +23,8 @@ done
 measure "$python" tools/bench/inference.py "$zoo"/{minilm,resnet50} --pdc-llvm $llvm --check
 measure "$python" tools/bench/training.py "$zoo/minilm/model.onnx" --pdc-llvm $llvm --check
 measure "$python" tools/bench/generation.py "$zoo/distilgpt2/model.onnx" --check
+measure "$python" "$acceptance/decode_race.py" "$cases/decoder" --geomean 2.0 --worst 1.3
+measure "$python" "$acceptance/race.py" "$cases"/operators/attention_* --worst 1.2
 measure "$python" "$acceptance/race.py" "$zoo/minilm" --unpad attention_mask --only 32_padded --worst 3
 measure "$python" tools/bench/ragged.py "$zoo/minilm/test_data_set_32_padded" --check
 step "$python" tests/oracle/export_vision.py target/paddle-vision resnet50 mobilenet_v2

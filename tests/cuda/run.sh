@@ -83,7 +83,7 @@ slow() {
   step check_cases "$cases/faults" --at-least 33
   step check_cases "$cases/onnx/node" --at-least 1420
   step check_cases "$cases"/zoo/{minilm_int8,ppocr_rec,silero_vad} "$(one_data_set resnet50 1)"
-  step shared_suites --test={gradients,ragged}
+  step shared_suites --test={gradients,ragged,decoders,generation}
 
   # The other order of threads, in which a race has the other outcome.
   export PDC_EMULATE_REVERSE=1

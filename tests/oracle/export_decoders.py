@@ -110,7 +110,7 @@ def download_whisper(folder: Path) -> None:
     (folder / "source.txt").write_text("openai/whisper-tiny")
 
 
-GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
+GEMMA: dict[str, Any] = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
 MAKERS: dict[str, Callable[[Path], None]] = {
     "qwen2": partial(export_tiny, kind="qwen2"),
     "qwen3": partial(export_tiny, kind="qwen3", head_dim=32),

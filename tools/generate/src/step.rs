@@ -20,7 +20,7 @@ impl Sequence {
         Sequence::step_together([self]).remove(0)
     }
 
-    /// Does a [step](Self::step) of each sequence, and reads the model's weights once for all.
+    /// Does a [step](Self::step) of each sequence. A CPU reads the weights once for all.
     /// There is one result for each, in order. An error ends only its own sequence.
     ///
     /// Together they read about one [chunk](crate::LanguageModel::with_chunk) of prompts, so that

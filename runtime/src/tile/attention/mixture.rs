@@ -68,9 +68,10 @@ impl Work for Join {
                 let totals = added.times_plus(Floats::load(factors[1].as_ptr(), WIDTH), kept);
                 totals.store(into.totals, rows);
 
-                for row in 0..rows {
-                    let of_kept = S::constant(factors[0][row].to_bits());
-                    let of_added = S::constant(factors[1][row].to_bits());
+                for (row, (of_kept, of_added)) in (0..rows).zip(factors[0].iter().zip(&factors[1]))
+                {
+                    let of_kept = S::constant(of_kept.to_bits());
+                    let of_added = S::constant(of_added.to_bits());
                     for at in (row * into.width..(row + 1) * into.width).step_by(S::LANES) {
                         let kept = S::mul_f32(S::load(into.sums.add(at).cast()), of_kept);
                         let sum = S::add_f32(kept, S::load(from.sums.add(at).cast()), of_added);
