@@ -218,7 +218,10 @@ fn a_windowed_cache_that_overflows_keeps_its_last_window() {
 fn a_windowed_cache_can_be_kept_whole() {
     let case = windowed(&[[1.0, 2.0, 4.0], [6.0, 7.0, 8.0]], [4, 4]).with_whole_caches();
     let present = cache(&[[1.0, 2.0, 4.0, 10.0], [6.0, 7.0, 8.0, 20.0]]);
-    case.gives(&[tokens(&[[7.0], [14.0]]), present]);
+    case.gives_in(&[Form::Symbolic], &[tokens(&[[7.0], [14.0]]), present]);
+    // One of a fixed capacity has no room for that.
+    let present = cache(&[[4.0, 10.0, 0.0], [8.0, 20.0, 0.0]]);
+    case.gives_in(&[Form::Fixed], &[tokens(&[[7.0], [14.0]]), present]);
 }
 
 #[test]
