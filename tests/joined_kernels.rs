@@ -177,3 +177,20 @@ fn a_right_operand_that_is_new_in_each_run_is_never_copied_whole() {
         check(&format!("{operands}\n%p = matmul %a, %b\n%y = abs %p\noutput \"y\", %y"), 1);
     }
 }
+
+#[test]
+fn a_value_that_is_read_after_a_total_is_still_stored() {
+    for op in ["min", "max", "sum"] {
+        let statements = format!(
+            r#"%a = input "a" : f32[1]
+               %x = input "x" : f32[3]
+               %stored = neg %a
+               %total = reduce %x, {op}, axes=[0]
+               %y = sub %total, %stored
+               output "stored", %stored
+               output "y", %y"#
+        );
+        let program = parse(&statements);
+        assert_agrees(op, &program, &[feed(&program, &[])]);
+    }
+}

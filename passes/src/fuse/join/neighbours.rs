@@ -14,6 +14,7 @@
 use pdc_ir::{Dim, Op, Result};
 
 use super::super::grouping::Grouping;
+use super::super::outputs::Outputs;
 use super::{Group, Kernels, body_of, staging};
 
 pub(super) fn groups(kernels: &Kernels) -> Result<Vec<Group>> {
@@ -54,6 +55,10 @@ fn join(kernels: &Kernels, earlier: &Group, later: &Group) -> Result<Option<Grou
     let results = Vec::from_iter(later.results.iter().chain(kept).copied());
 
     let body = kernels.merge(&members, &results)?.body;
+    // A kernel with totals has other rules for what it stores, so only the next round makes one.
+    if !Outputs::of(&body).totals.is_empty() {
+        return Ok(None);
+    }
     let is_one = Grouping::is_one_kernel(&body, kernels.processor)
         || (results == later.results && staging::pays(kernels, earlier, later));
     Ok(is_one.then_some(Group { members, results, host: later.host }))
