@@ -20,6 +20,8 @@ pub(crate) enum Async {
         from: (Buffer, Var),
         /// A further offset of the source: the part that the innermost loop changes.
         further: Var,
+        /// A last one, which the instruction itself can hold.
+        fixed: i64,
         lanes: usize,
         inside: Var,
     },
@@ -88,10 +90,14 @@ impl KernelBuilder {
         bounds: &[(Dim, Dim)],
     ) {
         let inside = self.is_within(bounds).unwrap_or_else(|| self.constant(DType::Bool, 1));
+        // A thread copies many single elements, and has no registers for a pointer to each.
+        let constant = from.1.terms().into_iter().find(|term| term.factors.is_empty());
+        let fixed = constant.filter(|_| lanes == 1).map_or(0, |term| term.coefficient);
+        let from = (from.0, from.1 - fixed);
         let [to, from] = [to, from].map(|(buffer, offset)| (buffer, self.index(offset)));
         let [first, further] =
             self.terms(from.1).unwrap_or_else(|| [from.1, self.index(Dim::ZERO)]);
-        self.issue(Async::Copy { to, from: (from.0, first), further, lanes, inside });
+        self.issue(Async::Copy { to, from: (from.0, first), further, fixed, lanes, inside });
     }
 
     /// The [descriptor](GpuExpr::Descriptor) of the matrix that starts at `first` in a tile.

@@ -217,11 +217,12 @@ impl Printer<'_, '_> {
     fn asynchronous(&self, statement: Async) -> String {
         match statement {
             Async::AwaitPrevious => "await previous launches".into(),
-            Async::Copy { to, from, further, lanes, inside } => {
+            Async::Copy { to, from, further, fixed, lanes, inside } => {
                 let [to, from] = [to, from]
                     .map(|(buffer, at)| self.elements(buffer, Address::Contiguous(at), lanes));
+                let fixed = if fixed == 0 { String::new() } else { format!(" + {fixed}") };
                 format!(
-                    "copy {to} := {from} from {} on if {}",
+                    "copy {to} := {from} from {}{fixed} on if {}",
                     self.name(further),
                     self.name(inside)
                 )

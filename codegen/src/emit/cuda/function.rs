@@ -242,12 +242,13 @@ impl Function<'_> {
     fn asynchronous(&self, statement: Async) -> String {
         match statement {
             Async::AwaitPrevious => "await_previous()".into(),
-            Async::Copy { to, from, further, lanes, inside } => {
+            Async::Copy { to, from, further, fixed, lanes, inside } => {
                 let dtype = self.kernel.buffers[to.0.0 as usize];
                 let bytes = lanes * dtype.size();
                 let to = self.place(to.0, to.1, 1);
                 let from = self.pointer(from.0, from.1, Kind { dtype, lanes: 1 }, "");
-                let from = format!("advance({from}, {})", self.code(further));
+                let fixed = if fixed == 0 { String::new() } else { format!(" + {fixed}") };
+                let from = format!("advance({from}, {}){fixed}", self.code(further));
                 format!("copy_async<{bytes}>(&{to}, {from}, {})", self.code(inside))
             }
             Async::CommitCopies => "commit_copies()".into(),

@@ -185,7 +185,12 @@ impl<'a> Staging<'a> {
     ) -> Coordinate {
         let extent = self.operand.extent(side).floor_div(self.lanes[side]);
         let position = number * self.vectors[side] + in_tile;
-        let assumed = k.assume(position, extent);
+        // Single elements of one line are a constant apart, which a symbol for each would hide.
+        let is_in_line = self.is_copied
+            && self.lanes[side] == 1
+            && [side, self.operand.contiguous_side] == [OUTER; 2]
+            && self.operand.sides[side].len() == 1;
+        let assumed = if is_in_line { position } else { k.assume(position, extent) };
         let index = self.operand.index(k, side, assumed, self.lanes[side]);
         Coordinate { index, bound: (in_tile, extent_in_tile(extent, number, self.vectors[side])) }
     }
