@@ -195,6 +195,7 @@ fn seen_by(sight: &Sight, first_key: i64) -> Range<usize> {
 }
 
 /// The shortest range that covers those of several rows.
+#[inline(never)]
 fn seen_by_any(sights: &[Sight], first_key: i64) -> Range<usize> {
     let ranges = sights.iter().map(|sight| seen_by(sight, first_key));
     let cover = |a: Range<usize>, b: Range<usize>| a.start.min(b.start)..a.end.max(b.end);

@@ -10,6 +10,7 @@ use crate::tile::simd::{LINE, Simd, WORD};
 
 /// What a call asks for while it reads the keys, and while it sums the values. A step of decoding
 /// waits for memory more than it computes.
+#[inline(never)]
 pub(super) fn plan(call: &AttendCall, sight: &Sight, seen: Range<usize>) -> [Prefetcher; 2] {
     let next = seen_by(sight, call.first_key + RUN as i64);
     let in_next_run = |matrix: *const f32, stride: i64, width: i64| {

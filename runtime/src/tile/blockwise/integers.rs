@@ -22,6 +22,7 @@ pub(super) struct FullBytes;
 trait Steps {
     const BITS: usize;
     const HEIGHTS: &[usize];
+    const OPERANDS: usize = 0;
 
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector;
 
@@ -76,6 +77,8 @@ impl<const BITS: usize, const DOT: bool> Steps for SmallCodes<BITS, DOT> {
 impl Steps for FullBytes {
     const BITS: usize = 8;
     const HEIGHTS: &[usize] = &[4];
+    /// The two halves of the codes.
+    const OPERANDS: usize = 2;
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector {
@@ -111,6 +114,7 @@ unsafe fn step<S: Simd, T: Steps, const ROWS: usize, const PANELS: usize>(
 impl<T: Steps> Arithmetic for T {
     const BITS: usize = T::BITS;
     const HEIGHTS: &[usize] = T::HEIGHTS;
+    const OPERANDS: usize = T::OPERANDS;
 
     #[inline(always)]
     fn activation_bytes(group: usize) -> usize {
