@@ -119,9 +119,15 @@ pub struct Upcoming {
     pub panel_bytes: i64,
 }
 
+/// A product of floats is summed in *parts* of at most this depth, each from zero, since the error of
+/// one long sum grows with its length. Each tap is cut into pieces of this depth and a rest, and a
+/// part takes as many pieces as fit.
+pub const PART_DEPTH: usize = 256;
+
 /// The tile kernels that generated code may import.
 ///
-/// Each sums over taps and depth in order, so a result does not depend on how a product is tiled.
+/// Each sums over taps and depth in order, and then its [parts](PART_DEPTH) in order. So a result does
+/// not depend on how a product is tiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Tile {

@@ -53,15 +53,12 @@ pub(super) trait Kernel {
     /// Whether a tile may span 1, 2, 3 and 4 panels. Each width is more code in every program.
     const WIDTHS: [bool; MAX_PANELS];
 
-    /// Adds the products of all taps and all depth to `sums`, in order.
+    /// Sums the products of all taps and all depth, and [stores](RegisterTile::store) them.
     ///
     /// # Safety
     ///
     /// The CPU must have `S`, and a tile of this shape must lie within a valid call.
-    unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
-        tile: &RegisterTile,
-        sums: &mut Sums<S, ROWS, PANELS>,
-    );
+    unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile);
 }
 
 /// Where a tile lies in its call. Its shape is in the type of the function that computes it.
@@ -101,25 +98,35 @@ impl RegisterTile<'_> {
         })
     }
 
+    /// Writes the tile's part of C, or `adds` floats to what is there.
+    ///
     /// # Safety
     ///
     /// The CPU must have `S`, and a tile of this shape must lie within a valid call.
     #[inline(always)]
-    pub unsafe fn compute<S: Simd, K: Kernel, const ROWS: usize, const PANELS: usize>(&self) {
+    #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
+    pub unsafe fn store<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        mut sums: Sums<S, ROWS, PANELS>,
+        adds: bool,
+    ) {
         let stride = self.call.c_stride as isize * WORD as isize;
-        let c = self.call.c.wrapping_offset(self.row as isize * stride);
+        let corner = self.call.c.wrapping_offset(self.row as isize * stride);
+        let place = |row: usize, panel: usize, vector: usize| {
+            let within = (self.column + vector * S::LANES) * WORD + panel * LINE;
+            corner.wrapping_offset(row as isize * stride).wrapping_add(within)
+        };
         // SAFETY: passed on from the caller. C has room for whole panels.
         unsafe {
-            let mut sums = [[S::zeros(); PANELS]; ROWS];
-            K::accumulate::<S, ROWS, PANELS>(self, &mut sums);
-            for (row, lines) in sums.iter().enumerate() {
-                let c = c.offset(row as isize * stride).add(self.column * WORD);
-                for (panel, line) in lines.iter().enumerate() {
-                    for vector in 0..S::VECTORS {
-                        S::store(c.add(panel * LINE + vector * S::LANES * WORD), line[vector]);
-                    }
-                }
+            if adds {
+                for_each_sum!(row < ROWS, panel < PANELS, vector < S::VECTORS, {
+                    let sum = &mut sums[row][panel][vector];
+                    *sum = S::sum_f32(*sum, S::load(place(row, panel, vector)));
+                });
             }
+            for_each_sum!(row < ROWS, panel < PANELS, vector < S::VECTORS, {
+                S::store(place(row, panel, vector), sums[row][panel][vector]);
+            });
         }
     }
 }

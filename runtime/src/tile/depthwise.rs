@@ -4,7 +4,7 @@ use std::array;
 
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, sweep};
+use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, ZEROS, sweep};
 use super::simd::{LINE, Simd, WORD};
 
 /// # Safety
@@ -54,16 +54,15 @@ impl<const RAGGED: bool> Kernel for Depthwise<RAGGED> {
     const WIDTHS: [bool; MAX_PANELS] = [true, !RAGGED, false, !RAGGED];
 
     #[inline(always)]
-    unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
-        tile: &RegisterTile,
-        sums: &mut Sums<S, ROWS, PANELS>,
-    ) {
+    unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
+        // SAFETY: the CPU has `S`.
+        let mut sums = [[unsafe { S::zeros() }; PANELS]; ROWS];
         let columns_left = tile.call.columns as usize - tile.column;
         for tap in 0..tile.call.taps as usize {
             // SAFETY: B has a line for each tap and panel, and A is read within its columns.
             unsafe {
                 let runs = runs::<ROWS>(tile, tap);
-                for (run, lines) in runs.iter().zip(&mut *sums) {
+                for (run, lines) in runs.iter().zip(&mut sums) {
                     for (panel, line) in lines.iter_mut().enumerate() {
                         let b = tile.b.add(panel * tile.panel_bytes + tap * LINE);
                         for vector in 0..S::VECTORS {
@@ -80,5 +79,7 @@ impl<const RAGGED: bool> Kernel for Depthwise<RAGGED> {
                 }
             }
         }
+        // SAFETY: passed on from the caller.
+        unsafe { tile.store::<S, ROWS, PANELS>(sums, false) };
     }
 }

@@ -31,7 +31,7 @@ impl Simd for Neon {
     #[target_feature(enable = "neon")]
     unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         // SAFETY: passed on from the caller.
-        unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
+        unsafe { K::compute::<Self, ROWS, PANELS>(tile) }
     }
 
     #[inline(always)]

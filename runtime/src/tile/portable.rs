@@ -41,7 +41,7 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
     #[inline(never)]
     unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         // SAFETY: passed on from the caller.
-        unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
+        unsafe { K::compute::<Self, ROWS, PANELS>(tile) }
     }
 
     #[inline(always)]

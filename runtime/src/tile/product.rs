@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use pdc_format::abi::{PANEL, TileCall};
+use pdc_format::abi::{PANEL, PART_DEPTH, TileCall};
 
 use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, for_each_sum, sweep};
 use super::factors::Factors;
@@ -34,36 +34,65 @@ impl<F: Factors> Kernel for Product<F> {
     const WIDTHS: [bool; MAX_PANELS] = F::WIDTHS;
 
     #[inline(always)]
-    unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
-        tile: &RegisterTile,
-        sums: &mut Sums<S, ROWS, PANELS>,
-    ) {
+    unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
+        const { assert!(PART_DEPTH <= ZEROS.len()) };
+        let is_float = F::A_BYTES == WORD;
+        let taps = tile.call.taps as usize;
         let run_words = tile.call.depth as usize * F::A_BYTES / WORD;
         let mut weights = Weights::<F, PANELS>::new(tile);
-        for tap in 0..tile.call.taps as usize {
-            let mut done = 0;
-            while done < run_words {
-                let words = (run_words - done).min(ZEROS.len());
-                // SAFETY: each run, real or zero, has `words` more words, and B a line for each.
-                unsafe {
-                    let runs = tile.runs::<Self, ROWS>(tap, done * WORD);
-                    let mut word = 0;
-                    while F::UNROLL && word + 4 <= words {
-                        if ROWS <= FEW_ROWS {
-                            weights.prefetch_ahead::<S>(tile.b);
-                        }
-                        step::<S, F, ROWS, PANELS>(sums, &runs, word, &mut weights);
-                        step::<S, F, ROWS, PANELS>(sums, &runs, word + 1, &mut weights);
-                        step::<S, F, ROWS, PANELS>(sums, &runs, word + 2, &mut weights);
-                        step::<S, F, ROWS, PANELS>(sums, &runs, word + 3, &mut weights);
-                        word += 4;
+        let mut tap = 0;
+        let mut done = 0;
+        let mut is_first_part = true;
+        // SAFETY: each run, real or zero, has `words` more words, and B a line for each.
+        unsafe {
+            while is_first_part || tap < taps {
+                let mut sums = [[S::zeros(); PANELS]; ROWS];
+                let mut part_words = 0;
+                while tap < taps {
+                    let words = (run_words - done).min(PART_DEPTH);
+                    part_words += words;
+                    if is_float && part_words > PART_DEPTH {
+                        break;
                     }
-                    for word in word..words {
-                        step::<S, F, ROWS, PANELS>(sums, &runs, word, &mut weights);
+                    let runs = tile.runs::<Self, ROWS>(tap, done * WORD);
+                    steps::<S, F, ROWS, PANELS>(&mut sums, tile, &runs, words, &mut weights);
+                    done += words;
+                    if done == run_words {
+                        tap += 1;
+                        done = 0;
                     }
                 }
-                done += words;
+                tile.store::<S, ROWS, PANELS>(sums, is_float && !is_first_part);
+                is_first_part = false;
             }
+        }
+    }
+}
+
+/// Takes a [`step`] for each of the first `words` of the runs.
+#[inline(always)]
+unsafe fn steps<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
+    sums: &mut Sums<S, ROWS, PANELS>,
+    tile: &RegisterTile,
+    runs: &[*const u8; ROWS],
+    words: usize,
+    weights: &mut Weights<F, PANELS>,
+) {
+    let mut word = 0;
+    // SAFETY: passed on from the caller.
+    unsafe {
+        while F::UNROLL && word + 4 <= words {
+            if ROWS <= FEW_ROWS {
+                weights.prefetch_ahead::<S>(tile.b);
+            }
+            step::<S, F, ROWS, PANELS>(sums, runs, word, weights);
+            step::<S, F, ROWS, PANELS>(sums, runs, word + 1, weights);
+            step::<S, F, ROWS, PANELS>(sums, runs, word + 2, weights);
+            step::<S, F, ROWS, PANELS>(sums, runs, word + 3, weights);
+            word += 4;
+        }
+        for word in word..words {
+            step::<S, F, ROWS, PANELS>(sums, runs, word, weights);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Compares every version of every tile kernel with its contract, bit for bit.
 
 use fastrand::Rng;
-use pdc_format::abi::{PANEL, Tile, TileCall, TileFn, ZERO_ROW};
+use pdc_format::abi::{PANEL, PART_DEPTH, Tile, TileCall, TileFn, ZERO_ROW};
 use pdc_format::f16;
 
 use super::block::ZEROS;
@@ -131,14 +131,27 @@ impl<T: Operand, W: Operand> Case<T, W> {
         let mut c = self.blank();
         for row in 0..rows {
             for column in 0..columns.next_multiple_of(PANEL) {
+                let has_parts = Self::GROUP == 1 && !self.depthwise;
+                let mut parts = Vec::new();
+                let mut part_depth = 0;
                 let mut sum = 0;
                 for (k, b) in self.b.iter().enumerate() {
+                    if has_parts && k % depth % PART_DEPTH == 0 {
+                        let piece = (depth - k % depth).min(PART_DEPTH);
+                        if part_depth + piece > PART_DEPTH {
+                            parts.push(std::mem::take(&mut sum));
+                            part_depth = 0;
+                        }
+                        part_depth += piece;
+                    }
                     let within = if self.depthwise { column } else { k % depth };
                     let start = self.start_of(k / depth, row).filter(|_| column < columns);
                     let a = start.map(|start| self.a[start as usize + within]).unwrap_or_default();
                     sum = Self::add(sum, a.into(), b[column].into(), fused);
                 }
-                c[row * self.stride() + column] = sum;
+                let join = |a, b| (f32::from_bits(a) + f32::from_bits(b)).to_bits();
+                c[row * self.stride() + column] =
+                    parts.into_iter().chain([sum]).reduce(join).unwrap();
             }
         }
         c
@@ -182,8 +195,8 @@ fn shapes() -> Vec<Shape> {
             }
         }
     }
-    for depth in [ZEROS.len(), ZEROS.len() + 1, 2 * ZEROS.len() + 7] {
-        shapes.push(Shape { rows: 7, columns: 20, taps: 2, depth });
+    for depth in [100, PART_DEPTH, PART_DEPTH + 1, 2 * ZEROS.len() + 7] {
+        shapes.push(Shape { rows: 7, columns: 20, taps: 3, depth });
     }
     shapes.push(Shape { rows: 150, columns: 128, taps: 9, depth: 3 });
     shapes.push(Shape { rows: 400, columns: 5, taps: 1, depth: 9 });

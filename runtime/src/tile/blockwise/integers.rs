@@ -51,6 +51,8 @@ impl<const BITS: usize, const DOT: bool> Steps for SmallCodes<BITS, DOT> {
     const BITS: usize = BITS;
     // Only unpacked codes meet many rows.
     const HEIGHTS: &[usize] = if BITS == 8 { &[4, 6] } else { &[2, 4] };
+    // Without a dot product such codes are never streamed, so one row needs no wide tile.
+    const OPERANDS: usize = if BITS == 8 && !DOT { 3 } else { 0 };
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, codes: S::Vector, a: S::Vector) -> S::Vector {

@@ -35,7 +35,7 @@ impl Simd for Avx2 {
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn compute<K: Kernel, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         // SAFETY: passed on from the caller.
-        unsafe { tile.compute::<Self, K, ROWS, PANELS>() }
+        unsafe { K::compute::<Self, ROWS, PANELS>(tile) }
     }
 
     #[inline(always)]
