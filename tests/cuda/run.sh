@@ -59,7 +59,7 @@ quick() {
 
   step "$emulate" cargo test --test cuda -- --ignored --skip nvrtc::
   step "$emulate" cargo test --test released -- --ignored emulated
-  step shared_suites --test={attention,control_flow,kept_state,narrow_weights,exactness,failed_runs,schedules,snapshots,tempting_rewrites,random_graphs}
+  step shared_suites --test={attention,control_flow,kept_state,failed_runs,snapshots}
 
   step check_cases "$cases/reports" "$(one_data_set minilm 1x16)"
   step check_cases "$cases/gradients" --grad
@@ -83,6 +83,7 @@ slow() {
   step check_cases "$cases/faults" --at-least 33
   step check_cases "$cases/onnx/node" --at-least 1420
   step check_cases "$cases"/zoo/{minilm_int8,ppocr_rec,silero_vad} "$(one_data_set resnet50 1)"
+  step shared_suites --test={narrow_weights,exactness,schedules,tempting_rewrites,random_graphs}
   step shared_suites --test={gradients,ragged,decoders,generation}
 
   # The other order of threads, in which a race has the other outcome.
