@@ -34,18 +34,31 @@ def greedy(model: Any, start: list[int], **encoded: Any) -> list[int]:
     return added
 
 
-def make_references(folder: Path) -> list[dict[str, list[int]]]:
-    # These take long to import, and are needed only once.
+def source_model(folder: Path) -> Any:
+    """The model that a folder was exported from, in f32."""
+    # These take long to import, and a run with stored references needs neither.
     import torch
     import transformers
 
-    torch.set_grad_enabled(False)
     name = (folder / "source.txt").read_text()
     source = folder / name if (folder / name).exists() else name
     config = transformers.AutoConfig.from_pretrained(source)
     options = {"dtype": torch.float32, "attn_implementation": "eager"}
     if config.model_type == "whisper":
-        model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(source, **options)
+        return transformers.AutoModelForSpeechSeq2Seq.from_pretrained(source, **options)
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM.from_pretrained(source, **options)
+    return transformers.AutoModelForCausalLM.from_pretrained(source, **options)
+
+
+def make_references(folder: Path) -> list[dict[str, list[int]]]:
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+    model = source_model(folder)
+    config = model.config
+    if config.model_type == "whisper":
         time = torch.arange(3000) / 40
         features = torch.sin(time * torch.linspace(0.5, 4, 80)[:, None])[None] * torch.sin(time / 3)
         features.numpy().tofile(folder / "features.f32")
@@ -55,9 +68,7 @@ def make_references(folder: Path) -> list[dict[str, list[int]]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     prompts = [tokenizer(text).input_ids for text in (SHORT_PROMPT, LONG_PROMPT)]
     if not config.is_encoder_decoder:
-        model = transformers.AutoModelForCausalLM.from_pretrained(source, **options)
         return [{"prompt": prompt, "added": greedy(model, prompt)} for prompt in prompts]
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(source, **options)
     references = []
     for prompt in prompts:
         encoded = model.get_encoder()(torch.tensor([prompt]))

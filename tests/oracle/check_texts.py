@@ -11,11 +11,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from check_decoders import source_model
 
 NEW_TOKENS = 16
 TEXT = "translate English to German: The café's 2 naïve owners said “yes”."
@@ -25,33 +25,26 @@ Case = tuple[list[str], str]
 
 
 def cases(folder: Path, scratch: Path) -> Iterator[Case]:
-    name = (folder / "source.txt").read_text()
-    source = folder / name if (folder / name).exists() else name
-    config = transformers.AutoConfig.from_pretrained(source)
+    model = source_model(folder)
+    config = model.config
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
-    def continuation(model: Any, prompt: torch.Tensor) -> str:
+    def continuation(prompt: torch.Tensor) -> str:
         tokens = model.generate(prompt, max_new_tokens=NEW_TOKENS, do_sample=False)[0]
         added = tokens if config.is_encoder_decoder else tokens[prompt.shape[1] :]
         return str(tokenizer.decode(added, skip_special_tokens=True))
 
-    options = {"dtype": torch.float32, "attn_implementation": "eager"}
     if config.model_type == "whisper":
-        model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(source, **options)
         features = np.fromfile(folder / "features.f32", np.float32).reshape(1, 80, 3000)
         np.save(scratch / "features.npy", features)
         flags = ["--input", f"input_features={scratch / 'features.npy'}"]
-        yield flags, continuation(model, torch.from_numpy(features))
+        yield flags, continuation(torch.from_numpy(features))
         return
-    if config.is_encoder_decoder:
-        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(source, **options)
-    else:
-        model = transformers.AutoModelForCausalLM.from_pretrained(source, **options)
-    yield ["--prompt", TEXT], continuation(model, torch.tensor([tokenizer(TEXT).input_ids]))
+    yield ["--prompt", TEXT], continuation(torch.tensor([tokenizer(TEXT).input_ids]))
     if tokenizer.chat_template:
         messages = [{"role": "user", "content": TEXT}]
         chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
-        yield ["--chat", TEXT], continuation(model, torch.tensor([chat["input_ids"]]))
+        yield ["--chat", TEXT], continuation(torch.tensor([chat["input_ids"]]))
 
 
 def main() -> int:
