@@ -3,6 +3,7 @@
 mod support;
 
 use pdc_compiler::ir::{Interpreter, text};
+use pdc_compiler::{Options, Source};
 use pdc_passes::Pass;
 use support::{assert_agrees, difference, feed, parse};
 
@@ -105,5 +106,184 @@ fn convolutions_cross_the_ends_of_lines_and_blocks() {
                output "y", %y"#
         );
         check(&statements, &sizes);
+    }
+}
+
+/// Like [`check`], for statements that must give a CPU a kernel of this name.
+fn check_kernel(kernel: &str, statements: &str, sizes: &[[usize; 2]]) {
+    let source = Source::new(parse(statements), &Options::default()).unwrap();
+    let plan = source.dump_after("plan").unwrap().to_string();
+    assert!(plan.contains(&format!("launch {kernel}_")), "{statements}\n{plan}");
+    check(statements, sizes);
+}
+
+/// The statement that makes `%name` a constant of whole quarters, with no pattern along any axis.
+fn weights(name: &str, shape: &[usize]) -> String {
+    let mut random = fastrand::Rng::with_seed(shape.len() as u64);
+    let elements = (0..shape.iter().product()).map(|_| f32::from(random.i8(-4..=4)) / 4.0);
+    format!("%{name} = constant {:?} : f32{shape:?}", Vec::from_iter(elements))
+}
+
+#[test]
+fn plain_transposes_take_narrow_matrices() {
+    let statements = r#"%x = input "x" : i32[2, n, m]
+        %y = transpose %x, [0, 2, 1]
+        output "y", %y"#;
+    check_kernel("transpose", statements, &[[0, 3], [1, 70], [3, 1500], [1400, 2], [66, 131]]);
+}
+
+#[test]
+fn pools_slide_in_either_layout() {
+    for (dtype, op, fill) in [("f32", "sum", "0.0"), ("f64", "max", "-inf"), ("u8", "min", "255")] {
+        for (shape, axis, padding, [down, across]) in [
+            ("1, 2, n, m", 2, "low=[0, 0, 1, 1], high=[0, 0, 1, 1]", ["3", "3"]),
+            ("1, 1, n, m", 2, "low=[0, 0, 4, 20], high=[0, 0, 2, 22]", ["3, dilation=3", "43"]),
+            ("1, n, m, 5", 1, "low=[0, 9, 2, 0], high=[0, 9, 3, 0]", ["19", "4, stride=3"]),
+            (
+                "1, m, n, 1",
+                1,
+                "low=[0, 3, 9, 0], high=[0, 0, 9, 0]",
+                ["2, stride=2", "10, dilation=2"],
+            ),
+        ] {
+            let next = axis + 1;
+            let statements = format!(
+                r#"%x = input "x" : {dtype}[{shape}]
+                   %fill = constant {fill} : {dtype}[]
+                   %padded = pad %x, %fill, {padding}
+                   %lines = unfold %padded, axis={axis}, taps={down}
+                   %windows = unfold %lines, axis={next}, taps={across}
+                   %totals = reduce %windows, {op}, axes=[4, 5]
+                   %y = add %totals, %totals
+                   output "y", %y"#
+            );
+            check_kernel("pool", &statements, &[[1, 1], [2, 3], [5, 37]]);
+        }
+    }
+}
+
+#[test]
+fn a_pool_crosses_the_edges_of_its_blocks() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %fill = constant -inf : f32[]
+        %padded = pad %x, %fill, low=[1, 0], high=[1, 0]
+        %windows = unfold %padded, axis=0, taps=3
+        %y = reduce %windows, max, axes=[2]
+        output "y", %y"#;
+    check_kernel("pool", statements, &[[3, 0], [9000, 1], [40, 300]]);
+}
+
+#[test]
+fn a_pool_that_overwrites_a_residual_adds_it_once() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %fill = constant 0.0 : f32[]
+        %padded = pad %x, %fill, low=[0, 1], high=[0, 1]
+        %windows = unfold %padded, axis=1, taps=3
+        %sums = reduce %windows, sum, axes=[2]
+        %flat = reshape %sums : f32[n, m]
+        %residual = scan %x, sum, axis=1
+        %y = add %flat, %residual
+        output "y", %y"#;
+    check(statements, &[[2, 7], [3, 37]]);
+}
+
+#[test]
+fn planar_convolutions_take_any_window() {
+    for (input, filter, windows) in [
+        ("2, 3, n, m", &[3, 1, 5, 5][..], "low=[2, 2], high=[2, 2], groups=3"),
+        (
+            "1, 4, n, m",
+            &[6, 2, 3, 2],
+            "stride=[2, 3], dilation=[1, 2], low=[1, 4], high=[2, 0], groups=2",
+        ),
+        ("1, 2, n, m", &[7, 2, 1, 1], "stride=[2, 2]"),
+        ("2, 5, n, m", &[55, 5, 1, 1], "groups=1"),
+        ("n, 1, m", &[2, 1, 9], "stride=[2], low=[8], high=[1]"),
+        ("1, 2, n, 3, m", &[1, 2, 2, 3, 2], "stride=[1, 2, 1], low=[1, 1, 0], high=[0, 1, 2]"),
+    ] {
+        let statements = format!(
+            r#"%x = input "x" : f32[{input}]
+               {}
+               %sums = planar_conv %x, %w, {windows}
+               %y = abs %sums
+               output "y", %y"#,
+            weights("w", filter)
+        );
+        check_kernel("planar", &statements, &[[1, 1], [2, 3], [23, 29], [2, 300]]);
+    }
+}
+
+#[test]
+fn a_depthwise_convolution_computes_its_wide_input() {
+    for (channels, taps, windows, activation) in [
+        (96, 3, "stride=[2, 2], low=[1, 1], high=[1, 1]", "abs"),
+        (70, 3, "dilation=[2, 1], low=[5, 1], high=[2, 1]", "sigmoid"),
+        (20, 1, "stride=[3, 1]", "neg"),
+    ] {
+        let statements = format!(
+            r#"%x = input "x" : f32[2, n, m, 16]
+               {}
+               {}
+               %sums = conv %x, %widening
+               %wide = {activation} %sums
+               %filtered = conv %wide, %filter, {windows}, groups={channels}
+               %y = abs %filtered
+               output "y", %y"#,
+            weights("widening", &[1, 1, 16, channels]),
+            weights("filter", &[taps, taps, 1, channels])
+        );
+        check_kernel("chain", &statements, &[[1, 1], [5, 3]]);
+    }
+}
+
+#[test]
+fn a_chain_crosses_the_edges_of_its_bands() {
+    let statements = format!(
+        r#"%x = input "x" : f32[1, n, m, 16]
+           {}
+           {}
+           %wide = conv %x, %widening
+           %y = conv %wide, %filter, low=[1, 0], high=[1, 0], groups=2
+           output "y", %y"#,
+        weights("widening", &[1, 1, 16, 2]),
+        weights("filter", &[3, 1, 1, 2])
+    );
+    check_kernel("chain", &statements, &[[15, 151]]);
+}
+
+#[test]
+fn columns_are_reduced_a_row_at_a_time() {
+    for (dtype, op) in [("f32", "sum"), ("i64", "max"), ("u8", "min")] {
+        let statements = format!(
+            r#"%x = input "x" : {dtype}[n, m]
+               %totals = reduce %x, {op}, axes=[0]
+               %y = add %totals, %totals
+               output "y", %y"#
+        );
+        check_kernel("columns", &statements, &[[0, 3], [3, 0], [7, 1], [6, 2101], [4099, 5]]);
+    }
+}
+
+#[test]
+fn the_extremes_of_short_rows_overlap_their_vectors() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %y = reduce %x, max, axes=[1]
+        output "y", %y"#;
+    check(statements, &[0, 1, 3, 4, 5, 21, 47, 48, 49, 67].map(|length| [9, length]));
+}
+
+#[test]
+fn products_of_new_operands_choose_their_loops_by_their_sizes() {
+    for dtype in ["f32", "f64"] {
+        let statements = format!(
+            r#"%a = input "a" : {dtype}[n, 37]
+               %b = input "b" : {dtype}[37, m]
+               %v = input "v" : {dtype}[37, 1]
+               %y = matmul %a, %b
+               %z = matmul %a, %v
+               output "y", %y
+               output "z", %z"#
+        );
+        check(&statements, &[[0, 3], [2, 19], [3, 1], [48, 75], [49, 16], [49, 75], [300, 5]]);
     }
 }

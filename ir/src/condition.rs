@@ -53,11 +53,20 @@ impl Op {
             Op::Slice(spans) => spans.iter().zip(&operands[0].shape).flat_map(inside).collect(),
             Op::FillCache { added } => vec![Condition::at_most(0, *added)],
             Op::Unfold { taps, .. } => vec![Condition::at_most(1, *taps)],
-            Op::Pad(_) => self.dims().into_iter().map(|pad| Condition::at_most(0, pad)).collect(),
+            Op::Pad(_) | Op::Pool(_) => {
+                self.dims().into_iter().map(|pad| Condition::at_most(0, pad)).collect()
+            }
             Op::Conv(conv) => {
                 let (taps, channels) = operands[1].shape.split_at(conv.windows.len());
                 convolvable(conv, taps, channels[1])
             }
+            Op::PlanarConv(conv) => {
+                convolvable(conv, &operands[1].shape[2..], operands[1].shape[0])
+            }
+            &Op::TopK { axis, count, .. } => {
+                vec![Condition::at_most(count, operands[0].shape[axis])]
+            }
+            Op::Suppress(_) => vec![Condition::at_most(operands[0].shape[1], i64::from(i32::MAX))],
             Op::PackedConv { conv, taps, outputs, .. } => convolvable(conv, taps, *outputs),
             Op::ByteProduct(product) => {
                 let of_conv = |(conv, taps): &(_, Vec<_>)| convolvable(conv, taps, product.columns);
@@ -92,6 +101,8 @@ impl Op {
                 | Op::PackedConv { .. }
                 | Op::ByteProduct(_)
                 | Op::WinogradConv { .. }
+                | Op::PlanarConv(_)
+                | Op::Pool(_)
                 | Op::Unfold { .. },
                 [x, ..],
             ) => {

@@ -21,6 +21,10 @@ impl Window {
     /// Every position, with adjacent taps and no padding.
     pub const DENSE: Window = Window { stride: 1, dilation: 1, low: Dim::ZERO, high: Dim::ZERO };
 
+    pub(crate) fn paddings_mut(&mut self) -> [&mut Dim; 2] {
+        [&mut self.low, &mut self.high]
+    }
+
     /// How many whole windows of `taps` taps fit an axis of size `length`.
     pub fn count(&self, length: Dim, taps: Dim) -> Dim {
         let reach = (taps - 1) * self.dilation + 1;
@@ -39,7 +43,7 @@ pub struct Conv {
 
 impl Conv {
     pub(crate) fn paddings_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
-        self.windows.iter_mut().flat_map(|Window { low, high, .. }| [low, high])
+        self.windows.iter_mut().flat_map(Window::paddings_mut)
     }
 
     /// Whether [`WinogradConv`](crate::Op::WinogradConv) can compute it, by a filter of these

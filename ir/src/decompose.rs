@@ -4,7 +4,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::infer::accumulator;
 use crate::packed::{direct_form, filter_type};
-use crate::{Builder, Conv, DType, Dim, Op, ReduceOp, Result, UnaryOp, Value, ragged};
+use crate::{
+    Builder, Conv, DType, Dim, Forest, Op, ReduceOp, Result, Span, UnaryOp, Value, ragged,
+};
 
 impl Builder {
     /// Builds `op(operands)` one level down: a composite from its definition, a convolution from
@@ -42,6 +44,18 @@ impl Builder {
                 self.define_fill_cache(added, [cache, new, starts])?
             }
             (&Op::Unpack { code, count }, &[bytes]) => self.define_unpack(code, count, bytes)?,
+            (&Op::Suppress(form), &[corners, scores, overlap]) => {
+                self.define_suppress(form, [corners, scores, overlap])?
+            }
+            (&Op::Forest(op), &[x, thresholds, links, trees, leaves]) => {
+                self.define_forest(op, Forest { x, thresholds, links, trees, leaves })?
+            }
+            (&Op::TopK { axis, descending, count }, &[x]) => {
+                let order = self.apply(Op::ArgSort { axis, descending }, &[x])?;
+                self.slice(order, axis, Span::new(0, count))?
+            }
+            (&Op::Pool(pool), &[x]) => self.define_pool(pool, x)?,
+            (Op::PlanarConv(conv), &[x, filter]) => self.conv(x, filter, conv.clone())?,
             (Op::StopGradient | Op::Barrier | Op::MayQuantize { .. }, &[x]) => x,
             (&Op::PackedMatMul { columns, .. }, &[a, panels]) => {
                 let depth = self.shape(a)[self.rank(a) - 1];

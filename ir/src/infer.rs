@@ -8,8 +8,8 @@ use crate::error::ensure;
 use crate::packed::{direct_form, filter_matrices, filter_type, panels_type, points_type};
 use crate::quantization::unpacked_type;
 use crate::{
-    Attention, BinaryOp, Conv, DType, Dim, Error, ErrorKind, Graph, MAX_RANK, Op, ReduceOp, Result,
-    Type, UnaryOp, Window,
+    Attention, BinaryOp, Conv, DType, Dim, Error, ErrorKind, Forest, Graph, MAX_RANK, Op, Pool,
+    ReduceOp, Result, Type, UnaryOp, Window,
 };
 
 impl Op {
@@ -168,6 +168,18 @@ impl Op {
                 has_axes(x, &[*axis])?;
                 x.with_dtype(DType::I64)
             }
+            (&Op::TopK { axis, count, .. }, [x]) => {
+                has_axes(x, &[axis])?;
+                x.with_dim(axis, count).with_dtype(DType::I64)
+            }
+            (Op::Suppress(form), &[corners, scores, overlap]) => {
+                form.result_type([corners, scores, overlap])?
+            }
+            (Op::Forest(_), &[x, thresholds, links, trees, leaves]) => {
+                Forest { x, thresholds, links, trees, leaves }.result_type()?
+            }
+            (Op::Pool(pool), [x]) => pool.result_type(x)?,
+            (Op::PlanarConv(conv), [x, filter]) => planar_convolution(conv, x, filter)?,
             (Op::MatMul, [a, b]) => matmul(a, b)?,
             (Op::Conv(conv), [x, filter]) => convolution(conv, x, filter)?,
             (Op::Attention(attention), _) => attention.result_type(operands)?,
@@ -232,6 +244,7 @@ impl Op {
             Op::Reduce { op, .. }
             | Op::SegmentReduce(op)
             | Op::Scan { op, .. }
+            | Op::Pool(Pool { op, .. })
             | Op::Scatter { combine: Some(op), .. } => {
                 numeric || matches!(op, ReduceOp::Min | ReduceOp::Max)
             }
@@ -249,7 +262,7 @@ impl Op {
             Op::PackedMatMul { .. } | Op::PackedConv { .. } => {
                 matches!(dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)
             }
-            Op::WinogradConv { .. } => dtype == DType::F32,
+            Op::WinogradConv { .. } | Op::PlanarConv(_) => dtype == DType::F32,
             _ => true,
         }
     }
@@ -338,6 +351,18 @@ pub(crate) fn convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> 
     }
     shape.push(filter.shape[spatial + 1]);
     Ok(Type { dtype: accumulator(x.dtype), shape })
+}
+
+fn planar_convolution(conv: &Conv, x: &Type, filter: &Type) -> Result<Type> {
+    ensure!(x.rank() > 2 && filter.rank() > 2, Type, "cannot convolve {x} with {filter}");
+    let mut pixels = x.clone();
+    pixels.shape[1..].rotate_left(1);
+    let mut by_tap = filter.clone();
+    by_tap.shape[..2].reverse();
+    by_tap.shape.rotate_left(2);
+    let mut result = convolution(conv, &pixels, &by_tap)?;
+    result.shape[1..].rotate_right(1);
+    Ok(result)
 }
 
 /// Whether a tile kernel multiplies `left` by these panels, as matrices of the given shape.

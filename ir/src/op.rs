@@ -4,8 +4,8 @@ use pdc_format::abi::Tile;
 
 use crate::custom::Custom;
 use crate::{
-    Attention, BlockWeights, ByteProduct, Code, Collective, Condition, Conv, DType, Dim,
-    Quantization, Region, Scalar, Symbol, Tensor, Type, WinogradAxis,
+    Attention, BlockWeights, ByteProduct, Code, Collective, Condition, Conv, DType, Dim, Pool,
+    Quantization, Region, Scalar, Suppress, Symbol, Tensor, Type, Window, WinogradAxis,
 };
 
 /// Declares an enum whose variants have a name in the text form.
@@ -285,6 +285,11 @@ pub enum Op {
     /// Each sequence keeps those before its `i64` start, then has the new ones, and then zeros. The
     /// new ones must fit.
     FillCache { added: Dim },
+    /// `(corners, scores, overlap)`: the boxes that no better one overlaps too much.
+    Suppress(Suppress),
+    /// Takes each row down each tree of a [`Forest`](crate::Forest), and combines the leaves that it
+    /// reaches in each group of trees, in order. It gives `[rows, groups, width]`.
+    Forest(ReduceOp),
     /// The first `count` codes in each row of bytes, low bits first, with one in each element.
     Unpack { code: Code, count: usize },
     /// The operand itself. A product that reads it may first round it to 8 bits, with a scale for
@@ -295,6 +300,13 @@ pub enum Op {
     /// The operand itself, which passes take for another value until they form kernels. What is
     /// computed from it is so computed again, rather than kept in memory or folded into a constant.
     Barrier,
+    /// The first `count` positions that `ArgSort` gives.
+    TopK { axis: usize, descending: bool, count: Dim },
+    /// Combines the elements of each window.
+    Pool(Pool),
+    /// `(x[n, channels, spatial...], w[outputs, channels / groups, taps...])`: `Conv` in `f32` with
+    /// the channels first, so that each is a plane. It gives `[n, outputs, spatial...]`.
+    PlanarConv(Conv),
     /// `(a, panels)`: `MatMul` by a matrix of so many `columns`, in the layout of
     /// [`Builder::pack`](crate::Builder::pack). `kernel` is the tile kernel that computes it, which
     /// must take the element types of the two operands.
@@ -398,6 +410,11 @@ impl Op {
             | Op::Quantize(_)
             | Op::Dequantize(_)
             | Op::FillCache { .. }
+            | Op::Suppress(_)
+            | Op::Forest(_)
+            | Op::TopK { .. }
+            | Op::Pool(_)
+            | Op::PlanarConv(_)
             | Op::Unpack { .. }
             | Op::MayQuantize { .. }
             | Op::StopGradient
@@ -452,6 +469,11 @@ impl Op {
             Op::Quantize(_) => "quantize",
             Op::Dequantize(_) => "dequantize",
             Op::FillCache { .. } => "fill_cache",
+            Op::Suppress(_) => "suppress",
+            Op::Forest(_) => "forest",
+            Op::TopK { .. } => "top_k",
+            Op::Pool(_) => "pool",
+            Op::PlanarConv(_) => "planar_conv",
             Op::Unpack { .. } => "unpack",
             Op::MayQuantize { .. } => "may_quantize",
             Op::StopGradient => "stop_gradient",
@@ -482,6 +504,7 @@ impl Op {
                 | Op::PackedConv { .. }
                 | Op::ByteProduct(_)
                 | Op::WinogradConv { .. }
+                | Op::PlanarConv(_)
         )
     }
 
@@ -524,6 +547,8 @@ impl Op {
             Op::WrapIndex(dim)
             | Op::Unfold { taps: dim, .. }
             | Op::FillCache { added: dim }
+            | Op::Suppress(Suppress { rounds: dim, .. })
+            | Op::TopK { count: dim, .. }
             | Op::PackedMatMul { columns: dim, .. } => {
                 vec![dim]
             }
@@ -532,7 +557,8 @@ impl Op {
                 .flat_map(|Span { start, step, size }| [start, step, size])
                 .collect(),
             Op::Pad(amounts) => amounts.iter_mut().flat_map(|(low, high)| [low, high]).collect(),
-            Op::Conv(conv) => conv.paddings_mut().collect(),
+            Op::Conv(conv) | Op::PlanarConv(conv) => conv.paddings_mut().collect(),
+            Op::Pool(pool) => pool.windows.iter_mut().flat_map(Window::paddings_mut).collect(),
             Op::PackedConv { conv, taps, outputs, .. } => {
                 conv.paddings_mut().chain(taps).chain([outputs]).collect()
             }

@@ -19,7 +19,8 @@ pub(crate) fn is_step(op: &Op) -> bool {
         Op::Unary(op) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round),
         Op::Cast(to) => !to.is_float(),
         Op::Quantize(_) => true,
-        Op::Binary(BinaryOp::Rem) | Op::Compare(_) | Op::Bitcast(_) | Op::ArgSort { .. } => true,
+        Op::Binary(BinaryOp::Rem) | Op::Compare(_) | Op::Bitcast(_) => true,
+        Op::ArgSort { .. } | Op::TopK { .. } | Op::Suppress(_) | Op::Forest(_) => true,
         _ => false,
     }
 }

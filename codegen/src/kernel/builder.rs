@@ -335,6 +335,17 @@ impl KernelBuilder {
         if from.dtype == dtype {
             return x;
         }
+        // The positions of a vector's lanes are then narrowed once, outside the loop that moves them.
+        if (from.dtype, dtype) == (DType::I64, DType::I32) && from.lanes > 1 && !self.is_for_gpu() {
+            if let Some(terms) = self.terms(x) {
+                let [a, b] = terms.map(|term| self.cast(term, dtype));
+                return self.add(a, b);
+            }
+            if let Some(Expr::Splat(scalar)) = self.definitions[x.0 as usize].1 {
+                let narrow = self.cast(scalar, dtype);
+                return self.splat(narrow, from.lanes);
+            }
+        }
         self.expand_cast(x, dtype)
             .unwrap_or_else(|| self.pure(Expr::Cast(x), Kind { dtype, ..from }))
     }

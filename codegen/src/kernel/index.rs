@@ -59,6 +59,16 @@ impl KernelBuilder {
         self.bind(format!("{INNER}{}.{}", var.0, self.indices.values.len()), var, extent)
     }
 
+    /// The nearest number from 0 to `most`, computed once.
+    pub fn limited(&mut self, number: Dim, most: Dim) -> Dim {
+        let nearest = number.min(most).max(0);
+        if !varies(nearest) {
+            return nearest;
+        }
+        let var = self.index(nearest);
+        self.distinct_position(var, most + 1)
+    }
+
     fn bind(&mut self, name: String, var: Var, extent: Dim) -> Dim {
         let greatest = self.upper_bound(extent).map(|extent| extent - 1);
         let symbol =
@@ -188,6 +198,16 @@ impl KernelBuilder {
         let fits = remainder.range().0 >= 0 && self.is_below(remainder, size);
         if fits || remainder == Dim::ZERO {
             return (quotient, remainder);
+        }
+        // With a size of several symbolic units, only the whole units of the position are divided.
+        if let [Term { factors, coefficient: units @ 2.. }] = &size.terms()[..]
+            && !factors.is_empty()
+        {
+            let unit = Dim::from_terms([Term { factors: factors.clone(), coefficient: 1 }]);
+            let (whole, within) = position.divide_terms(unit);
+            if within.range().0 >= 0 && self.is_below(within, unit) {
+                return (whole.floor_div(*units), whole.modulo(*units) * unit + within);
+            }
         }
         (position.floor_div(size), position.modulo(size))
     }

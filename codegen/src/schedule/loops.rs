@@ -13,9 +13,15 @@ use pdc_ir::{DType, Dim, ReduceOp};
 
 use crate::kernel::{KernelBuilder, Var};
 
-/// A longer float sum is taken in blocks of this many elements, whose totals are then added. That
-/// keeps its rounding error small.
-pub(super) const SUM_BLOCK: i64 = 1 << 12;
+/// As in the runtime's routines.
+pub(super) const SUM_BLOCK: i64 = pdc_format::routines::SUM_BLOCK as i64;
+
+/// The lanes of the shortest vector.
+const NARROW: usize = 4;
+
+/// A shorter minimum or maximum on a CPU has only narrow vectors, since combining the lanes of a wide
+/// one would cost more than it saves.
+const MIN_WIDE_EXTREME: i64 = 48;
 
 /// The positions `start..end` of an axis of size `extent`.
 ///
@@ -71,6 +77,45 @@ impl LoopRange {
         });
     }
 
+    /// The same for a whole axis and a `body` that may come to a position twice. The last vector then
+    /// overlaps the one before, in place of a scalar tail.
+    pub fn for_overlapping_vectors(
+        self,
+        k: &mut KernelBuilder,
+        lanes: usize,
+        mut body: impl FnMut(&mut KernelBuilder, Dim),
+    ) {
+        if lanes < NARROW || self.extent.modulo(NARROW) == Dim::ZERO {
+            return self.for_vectors(k, lanes, body);
+        }
+        let whole = self.extent.floor_div(lanes);
+        let lane = k.lane(lanes);
+        k.for_each(whole, |k, step| body(k, step * lanes + lane));
+        self.finish_overlapping(k, whole * lanes, &mut body);
+    }
+
+    /// Covers a whole axis from `covered` on with narrow vectors or, if it is shorter than one, with
+    /// scalars.
+    fn finish_overlapping(
+        self,
+        k: &mut KernelBuilder,
+        covered: Dim,
+        body: &mut dyn FnMut(&mut KernelBuilder, Dim),
+    ) {
+        let extent = self.extent;
+        let lane = k.lane(NARROW);
+        let is_short = extent.less_flag(NARROW);
+        k.unless_empty(Dim::ONE - is_short, |k| {
+            let [start, end] = [covered.floor_div(NARROW), extent.ceil_div(NARROW)];
+            k.for_range(start, end, end, |k, step| {
+                let first = k.index((step * NARROW).min(extent - NARROW));
+                let first = k.distinct_position(first, extent - NARROW + 1);
+                body(k, first + lane);
+            });
+        });
+        k.unless_empty(is_short, |k| k.for_each(extent, |k, position| body(k, position)));
+    }
+
     /// The lanes of each loop that [`for_vectors`](Self::for_vectors) writes.
     pub fn vector_widths(self, lanes: usize) -> Vec<usize> {
         self.tiers(lanes).iter().map(|tier| tier.lanes).collect()
@@ -87,7 +132,7 @@ impl LoopRange {
         let mut tiers: Vec<Tier> = Vec::new();
         let mut covered = self.start;
         // If the extent is a multiple of 8, vectors of 8 finish the loop with no scalar tail.
-        let narrow = if widest > 8 && self.extent.modulo(8) == Dim::ZERO { 8 } else { 4 };
+        let narrow = if widest > 8 && self.extent.modulo(8) == Dim::ZERO { 8 } else { NARROW };
         for lanes in [widest, widest.min(narrow), 1] {
             let is_done =
                 tiers.last().is_some_and(|last| self.extent.modulo(last.lanes) == Dim::ZERO);
@@ -128,12 +173,43 @@ impl Fold {
         lanes: usize,
         element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
     ) -> Var {
+        let is_extreme = matches!(self.op, ReduceOp::Min | ReduceOp::Max);
+        if is_extreme && lanes > NARROW && !k.is_for_gpu() && extent.modulo(lanes) != Dim::ZERO {
+            return self.extreme(k, extent, lanes, element);
+        }
         if self.op != ReduceOp::Sum || !self.dtype.is_float() || extent.range().1 <= SUM_BLOCK {
             return self.reduce_range(k, LoopRange::whole(extent), lanes, element);
         }
         self.reduce_range(k, LoopRange::whole(extent.ceil_div(SUM_BLOCK)), 1, &mut |k, block| {
             self.reduce_range(k, LoopRange::piece(extent, SUM_BLOCK.into(), block), lanes, element)
         })
+    }
+
+    /// A minimum or a maximum, which an element may go into twice.
+    fn extreme(
+        self,
+        k: &mut KernelBuilder,
+        extent: Dim,
+        lanes: usize,
+        element: &mut dyn FnMut(&mut KernelBuilder, Dim) -> Var,
+    ) -> Var {
+        let identity = k.constant(self.dtype, self.op.identity(self.dtype));
+        let identities = k.splat(identity, NARROW);
+        let accumulator = k.named_local("partial", identities);
+        let is_long = Dim::ONE - extent.less_flag(MIN_WIDE_EXTREME);
+        let covered = extent.floor_div(lanes) * lanes;
+        k.unless_empty(is_long, |k| {
+            let total = self.reduce_range(k, LoopRange::whole(covered), lanes, element);
+            k.assign(accumulator, total);
+        });
+        LoopRange::whole(extent).finish_overlapping(k, covered * is_long, &mut |k, position| {
+            let next = element(k, position);
+            let so_far = k.read(accumulator);
+            let combined = k.binary(self.op.binary(), so_far, next);
+            k.assign(accumulator, combined);
+        });
+        let totals = k.read(accumulator);
+        k.reduce_lanes(self.op, totals)
     }
 
     /// Reduces one range. Each tier has its own accumulator, since their widths differ.

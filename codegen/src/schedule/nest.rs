@@ -13,6 +13,7 @@
 //! [`Nest::sweep`] and [`Nest::fold`] run all the loops in order within one task.
 
 use pdc_ir::Dim;
+use pdc_passes::processor::cpu::MAX_UNROLLED;
 
 use super::WORK_PER_CYCLE;
 use super::loops::{Fold, LoopRange};
@@ -21,9 +22,6 @@ use crate::kernel::{KernelBuilder, Var};
 
 /// The cycles that a task aims for: enough to repay working out its indices.
 const TASK_CYCLES: i64 = 1 << 12;
-
-/// A reduction of at most this many elements, such as a 3 by 3 pooling window, is unrolled.
-const MAX_UNROLLED: usize = 9;
 
 /// A row of at most this many columns, such as the colours of a pixel, is unrolled, since a loop
 /// would cost more than its body.

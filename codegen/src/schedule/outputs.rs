@@ -54,6 +54,33 @@ impl Evaluator<'_> {
         self.residents.extend(before.map(|resident| (main, resident)));
     }
 
+    /// Computes and stores the output from the element of the anchor's `result` at `index`. Only
+    /// reshapes and elementwise ops lie between the two.
+    pub fn finish_element(
+        &mut self,
+        k: &mut KernelBuilder,
+        result: Value,
+        index: &[Dim],
+        element: Var,
+    ) {
+        let output = self.body.outputs()[0];
+        let index = reshape_index(k, index, self.body.shape(result), self.body.shape(output));
+        self.residents.insert(result, Resident::Var(element));
+        let element = self.at(k, output, &index);
+        self.store(k, &index, element);
+        self.residents.remove(&result);
+    }
+
+    /// Whether the output may take the buffer of an input other than the anchor's operand `x`. Storing
+    /// an element twice would then read what the first time wrote.
+    pub fn may_overwrite_other_than(&self, x: Value) -> bool {
+        let body = self.body;
+        let count = body.ty(body.outputs()[0]).count();
+        let others = body.inputs().iter().filter(|input| !body.aliases(x).contains(input));
+        let is_read_twice = body.use_counts()[x.index()] > 1;
+        is_read_twice || others.into_iter().any(|&input| body.ty(input).count() == count)
+    }
+
     /// Writes the element at `index` of any one output.
     pub fn compute_and_store(&mut self, k: &mut KernelBuilder, output: Value, index: &[Dim]) {
         let element = self.at(k, output, index);

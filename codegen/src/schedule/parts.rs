@@ -43,11 +43,9 @@ pub(super) enum Part<'a> {
         op: ReduceOp,
         axis: usize,
     },
-    /// Rounds the left operand of products by weights in blocks.
-    Rounding {
-        root: &'a Node,
-        group: usize,
-    },
+    /// An op that only a CPU has a schedule for, and any ops that use its result.
+    ForCpu(&'a Node),
+    /// All the positions of a sort or, on a CPU, the first ones.
     Sort {
         root: &'a Node,
         axis: usize,
@@ -76,6 +74,9 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
     if let Some(product) = body.nodes().iter().find(|node| node.op.is_product()) {
         return vec![Part::Product(product)];
     }
+    if let Some(pool) = body.nodes().iter().find(|node| matches!(node.op, Op::Pool(_))) {
+        return vec![Part::ForCpu(pool)];
+    }
     let copy =
         |value| Part::Piece(Piece { is_skipped_in_place: true, ..Piece::of("copy", body, value) });
     let Some(root) = body.producer(output) else { return vec![copy(output)] };
@@ -90,8 +91,10 @@ pub(super) fn parts(body: &Graph, processor: Processor) -> Vec<Part<'_>> {
             vec![copy(root.operands[0]), Part::Scatter { root, axis, combine }]
         }
         Op::Scan { op, axis } => vec![Part::Scan { root, op, axis }],
-        Op::RoundGroups { group } => vec![Part::Rounding { root, group }],
-        Op::ArgSort { axis, descending } => vec![Part::Sort { root, axis, descending }],
+        Op::RoundGroups { .. } | Op::Suppress(_) | Op::Forest(_) => vec![Part::ForCpu(root)],
+        Op::ArgSort { axis, descending } | Op::TopK { axis, descending, .. } => {
+            vec![Part::Sort { root, axis, descending }]
+        }
         Op::Attention(_) | Op::SegmentAttention { .. } => vec![Part::Attention(root)],
         _ => vec![map_or_reduction(body, output)],
     }

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use pdc_ir::{Dim, Graph, Op, OpClass, Symbol, Value};
+use pdc_ir::{DType, Dim, Graph, Op, OpClass, Symbol, Value};
 
 use super::views::{joined_axes, operand_index, part_indices, ravel};
 use crate::kernel::{KernelBuilder, stride_of};
@@ -43,6 +43,14 @@ struct Walk<'a> {
 fn stride_along((offset, is_address): (Dim, bool), symbol: Option<Symbol>) -> Option<Dim> {
     let Some(symbol) = symbol else { return Some(Dim::ZERO) };
     stride_of(offset, symbol).filter(|&stride| is_address || stride == Dim::ZERO)
+}
+
+/// The axis that a value numbers, if it is an iota.
+fn iota_axis(body: &Graph, value: Value) -> Option<usize> {
+    match body.producer(value)?.op {
+        Op::Iota { axis, .. } => Some(axis),
+        _ => None,
+    }
 }
 
 impl Probe {
@@ -120,6 +128,10 @@ impl Walk<'_> {
             return self.record(ravel(&index, body.shape(value)), true);
         };
         match (&node.op, &node.operands[..]) {
+            // A vector of 32-bit positions costs one addition, much as a load does.
+            (Op::Cast(DType::I32), &[x]) if let Some(axis) = iota_axis(body, x) => {
+                self.record(index[axis], true);
+            }
             (Op::Iota { axis, .. }, _) => self.record(index[*axis], false),
             (&Op::Gather { axis }, &[x, _]) => {
                 self.record(index[axis], false);

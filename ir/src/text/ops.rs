@@ -8,8 +8,8 @@ use super::custom::{read_operator, spell_operator};
 use super::failure::{Failure, Parsed};
 use crate::custom::Custom;
 use crate::{
-    Attention, BinaryOp, BlockWeights, Collective, CompareOp, Conv, Dim, Granularity, Op,
-    Quantization, Requirement, Span, Type, UnaryOp, Window, WinogradAxis,
+    Attention, BinaryOp, BlockWeights, Collective, CompareOp, Conv, Dim, Granularity, Op, Pool,
+    Quantization, Requirement, Span, Suppress, Type, UnaryOp, Window, WinogradAxis,
 };
 
 /// The attributes of an op, apart from a constant's elements and regions.
@@ -43,16 +43,22 @@ pub(crate) fn spell_attributes(op: &Op) -> Vec<String> {
             out.put(BARE, op);
             out.put("axes", axes);
         }
-        Op::SegmentReduce(op) => out.put(BARE, op),
+        Op::SegmentReduce(op) | Op::Forest(op) => out.put(BARE, op),
         Op::Scan { op, axis } => {
             out.put(BARE, op);
             out.put("axis", axis);
         }
-        Op::ArgSort { axis, descending } => {
+        Op::ArgSort { axis, descending } | Op::TopK { axis, descending, .. } => {
             out.put("axis", axis);
             out.put_unless("descending", descending, false);
         }
-        Op::Conv(conv) => spell_conv(&mut out, conv),
+        Op::Suppress(form) => out.put_unless("pixels", &form.in_pixels, false),
+        Op::Pool(pool) => {
+            out.put(BARE, &pool.op);
+            out.put("taps", &pool.taps.to_vec());
+            spell_windows(&mut out, &pool.windows);
+        }
+        Op::Conv(conv) | Op::PlanarConv(conv) => spell_conv(&mut out, conv),
         Op::LayerNorm { axes, epsilon } => {
             out.put("axes", axes);
             out.put("epsilon", epsilon);
@@ -165,6 +171,26 @@ pub(super) fn read_op<'s>(
             axis: given.required("axis")?,
             descending: given.optional("descending")?.unwrap_or(false),
         },
+        "top_k" => {
+            let axis = given.required("axis")?;
+            Op::TopK {
+                axis,
+                descending: given.optional("descending")?.unwrap_or(false),
+                count: result()?.shape.get(axis).copied().unwrap_or(Dim::ZERO),
+            }
+        }
+        "suppress" => Op::Suppress(Suppress {
+            rounds: last_size()?,
+            in_pixels: given.optional("pixels")?.unwrap_or(false),
+        }),
+        "forest" => Op::Forest(given.bare(COMBINER)?),
+        "pool" => {
+            let op = given.bare(COMBINER)?;
+            let taps = given.per_axis("taps", 2, 1)?;
+            let windows = read_windows(given, 2)?;
+            Op::Pool(Pool { op, taps: [taps[0], taps[1]], windows: [windows[0], windows[1]] })
+        }
+        "planar_conv" => Op::PlanarConv(read_conv(given, rank)?),
         "matmul" => Op::MatMul,
         "conv" => Op::Conv(read_conv(given, rank)?),
         "softmax" => Op::Softmax { axis: given.required("axis")? },
@@ -284,10 +310,14 @@ fn read_padding<'s>(given: &mut Attributes<'s>, axes: usize) -> Parsed<'s, Vec<(
 }
 
 pub(super) fn spell_conv(out: &mut Spelled, Conv { windows, groups }: &Conv) {
+    spell_windows(out, windows);
+    out.put_unless("groups", groups, 1);
+}
+
+fn spell_windows(out: &mut Spelled, windows: &[Window]) {
     out.put_per_axis("stride", windows.iter().map(|window| window.stride), 1);
     out.put_per_axis("dilation", windows.iter().map(|window| window.dilation), 1);
     spell_padding(out, windows.iter().map(|window| (window.low, window.high)));
-    out.put_unless("groups", groups, 1);
 }
 
 fn spell_quantization(out: &mut Spelled, Quantization { code, granularity }: &Quantization) {
@@ -321,7 +351,11 @@ fn read_kernel<'s>(
 }
 
 pub(super) fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'s, Conv> {
-    let axes = rank.saturating_sub(2);
+    let windows = read_windows(given, rank.saturating_sub(2))?;
+    Ok(Conv { windows, groups: given.optional("groups")?.unwrap_or(1) })
+}
+
+fn read_windows<'s>(given: &mut Attributes<'s>, axes: usize) -> Parsed<'s, Vec<Window>> {
     let strides = given.per_axis("stride", axes, 1)?;
     let dilations = given.per_axis("dilation", axes, 1)?;
     let padding = read_padding(given, axes)?;
@@ -329,6 +363,5 @@ pub(super) fn read_conv<'s>(given: &mut Attributes<'s>, rank: usize) -> Parsed<'
         let (low, high) = padding[axis];
         Window { stride: strides[axis], dilation: dilations[axis], low, high }
     };
-    let groups = given.optional("groups")?.unwrap_or(1);
-    Ok(Conv { windows: (0..axes).map(window).collect(), groups })
+    Ok((0..axes).map(window).collect())
 }

@@ -74,7 +74,7 @@ pub(super) fn responds_to(op: &Op, operand: usize) -> bool {
         Op::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
         Op::StopGradient | Op::Compare(_) | Op::ArgSort { .. } | Op::WrapIndex(_) => false,
         Op::Cast(to) => to.is_float(),
-        Op::Quantize(_) => false,
+        Op::Quantize(_) | Op::TopK { .. } | Op::Suppress(_) => false,
         Op::Select | Op::If { .. } | Op::While(_) => operand != 0,
         Op::Gather { .. } | Op::Scatter { .. } => operand != 1,
         _ => true,

@@ -37,7 +37,9 @@ fn unlower(graph: &Graph) -> pdc_ir::Result<Graph> {
     Rewriter::run(graph, &mut |b, node, operands| match &node.op {
         Op::Fused(body) => inline(b, &unlower(body)?, operands, copy).map(Some),
         op if op.is_packed() => Ok(b.decompose(op, operands)?.map(|result| vec![result])),
-        Op::FillCache { .. } => Ok(b.decompose(&node.op, operands)?.map(|result| vec![result])),
+        Op::FillCache { .. } | Op::Pool(_) | Op::Forest(_) => {
+            Ok(b.decompose(&node.op, operands)?.map(|result| vec![result]))
+        }
         _ => Ok(None),
     })
 }

@@ -135,6 +135,7 @@ struct Sweep<'a> {
 pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
     match op {
         _ if op.is_packed() => true,
+        Op::Forest(_) => true,
         // It is updated in place.
         Op::Scatter { .. } => operand == 0,
         _ => matches!(op.class(), OpClass::Effect | OpClass::Nested),
@@ -470,6 +471,8 @@ fn pattern_through(
             ReadPattern::Repeated
         }
         (Op::MatMul | Op::Conv(_) | Op::SegmentAttention { .. }, _) => ReadPattern::Repeated,
+        (Op::Suppress(_), _) if operand != 1 => ReadPattern::Repeated,
+        (Op::Pool(_), _) => ReadPattern::Repeated,
         // The padding value, the indices and the offsets each serve many elements.
         (Op::Pad(_) | Op::Scatter { .. } | Op::SegmentReduce(_), _) if operand == 1 => {
             ReadPattern::Repeated

@@ -35,6 +35,7 @@ use crate::canonical::widen_halves;
 pub use boundary::Boundary;
 pub use explain::{add_joined_boundaries, fusion_boundaries};
 use grouping::{Grouping, Role};
+pub use join::chains::Chain;
 pub use outputs::{Outputs, Total};
 
 /// Merges ops into kernels. The last `states` inputs and outputs of the graph are states.

@@ -8,8 +8,8 @@ use crate::canonical::{
 };
 use crate::fuse::{self, join, order_kernels, outline};
 use crate::lower::cpu::{
-    inline_concats, keep_halves, multiply_blocks, multiply_bytes, pack_weights, quantize_early,
-    share_tables, winograd,
+    inline_concats, keep_halves, multiply_blocks, multiply_bytes, pack_weights, planar_convs,
+    quantize_early, select_top, share_tables, slide_pools, winograd,
 };
 use crate::lower::gpu::{lay_out_weights, split_reductions};
 use crate::lower::{decompose, merge_products, widen_weights};
@@ -107,6 +107,24 @@ pub(super) const WINOGRAD: Pass = Pass {
     summary: "gives convolutions fewer multiplications, where a cost model says that it pays",
     optional: true,
     transform: |graph, context| context.on_cpu(graph, winograd::run),
+};
+pub(super) const PLANAR_CONVS: Pass = Pass {
+    name: "planar-convs",
+    summary: "puts the channels of a convolution first, where a cost model says that it pays",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, planar_convs::run),
+};
+pub(super) const SLIDE_POOLS: Pass = Pass {
+    name: "slide-pools",
+    summary: "takes the windows of a pool one axis at a time, with no padded copy",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, slide_pools::run),
+};
+pub(super) const SELECT_TOP: Pass = Pass {
+    name: "select-top",
+    summary: "finds the first positions of a sort without sorting the rest",
+    optional: true,
+    transform: |graph, context| context.on_cpu(graph, select_top::run),
 };
 pub(super) const INLINE_CONCATS: Pass = Pass {
     name: "inline-concats",

@@ -39,10 +39,10 @@ const LOWER_FOR_CPU: Phase = &[
     &[MULTIPLY_BYTES, DCE],
     // The second runs for a GPU as well.
     &[MULTIPLY_BLOCKS, WIDEN_WEIGHTS],
-    &[WINOGRAD],
+    &[PLANAR_CONVS, WINOGRAD],
     // These two run for a GPU as well.
     &[DCE, FOLD_CONSTANTS],
-    &[INLINE_CONCATS, PACK_WEIGHTS],
+    &[INLINE_CONCATS, PACK_WEIGHTS, SLIDE_POOLS, SELECT_TOP],
 ];
 
 /// Replaces the ops that still have no schedule, on either processor, by simpler ones.

@@ -24,6 +24,12 @@ pub(crate) const WEIGHTS_PER_CYCLE: f64 = 0.7;
 /// kernel repays packing it.
 pub const MAX_STREAMING_ROWS: i64 = 2;
 
+/// A reduction of at most this many elements, such as a 3 by 3 window, is unrolled.
+pub const MAX_UNROLLED: usize = 9;
+
+/// A pool's windows share partial results if more than this many of them overlap.
+pub const SLIDING_TAPS: usize = 8;
+
 /// The most rows of its left operand that a product's task stages at once.
 pub const STAGED_ROWS: i64 = 48;
 

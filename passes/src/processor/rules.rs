@@ -39,11 +39,11 @@ impl Processor {
     pub fn schedules(self, op: &Op, result: &Type) -> bool {
         match (self, op) {
             (Processor::Cpu(_), _) if op.is_packed() => true,
-            (
-                Processor::Cpu(_),
-                Op::MatMul | Op::Attention { .. } | Op::SegmentAttention { .. },
-            ) => result.dtype == DType::F32,
-            (Processor::Cpu(_), Op::RoundGroups { .. }) => true,
+            (Processor::Cpu(_), Op::MatMul) => matches!(result.dtype, DType::F32 | DType::F64),
+            (Processor::Cpu(_), _) if op.is_attention() => result.dtype == DType::F32,
+            (Processor::Cpu(_), Op::RoundGroups { .. } | Op::TopK { .. }) => true,
+            (Processor::Cpu(_), Op::Suppress(_) | Op::Forest(_)) => true,
+            (Processor::Cpu(_), Op::Pool(_)) => !result.dtype.is_half(),
             (Processor::Gpu(_), Op::Conv(_)) => true,
             // A product with one column reuses nothing, so it is best taken as a reduction.
             (Processor::Gpu(_), Op::MatMul) => {
@@ -66,14 +66,17 @@ impl Processor {
             }
             Op::Gather { .. } => FusionClass::ByElement,
             _ if self.inlines_join(node) => FusionClass::ByElement,
-            Op::Reduce { .. } | Op::SegmentReduce(_) => FusionClass::Anchor,
+            Op::Reduce { .. } | Op::SegmentReduce(_) | Op::Pool(_) => FusionClass::Anchor,
             _ if op.is_product() => FusionClass::Anchor,
             Op::Pad(_)
             | Op::Concat { .. }
             | Op::Scatter { .. }
             | Op::Scan { .. }
             | Op::RoundGroups { .. }
-            | Op::ArgSort { .. } => FusionClass::Root,
+            | Op::ArgSort { .. }
+            | Op::TopK { .. }
+            | Op::Suppress(_)
+            | Op::Forest(_) => FusionClass::Root,
             _ if op.is_attention() => FusionClass::Root,
             _ => return None,
         })

@@ -149,6 +149,21 @@ pub enum Tile {
     /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
     /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
     DepthwiseF32,
+    /// `C = A B` in `f32`, from a B that is not packed. Row `r` of A is the `depth * taps` elements at
+    /// `offsets[r]`. Those offsets are followed by a `step`, and then by an offset for each tap: row
+    /// `s * taps + t` of B starts at `s * step` plus the offset of tap `t`, and is read only within
+    /// its columns. A [part](PART_DEPTH) is that many rows of B.
+    GatheredF32,
+    /// The same in `f64`, with no parts. Each row of B and of C has room for a multiple of
+    /// `PANEL / 2` columns.
+    GatheredF64,
+    /// [`TransposeBytes`](Self::TransposeBytes) for elements of four bytes. It may read between the
+    /// rows of A.
+    TransposeWords,
+    /// Moves the least `columns` of the `rows` elements of C, which are aligned `i128`, to its start.
+    /// If there are more, the greatest of those comes last among them. It then sorts them if `depth`
+    /// is `columns`, and not if it is 0.
+    Sort,
     /// The product that a [`BytesCall`] describes. Each panel of B is
     /// `[ceil(taps * depth / 4)][PANEL][4]`, padded with zeros.
     ProductBytes,
@@ -195,6 +210,20 @@ pub enum Tile {
     /// The `u8` that `round(source / *scale) + *shift` saturates to, with ties to even, or 0 for NaN.
     /// The shift is a whole number from 0 to 255. The addend and the summary are not used.
     QuantizeU8,
+    /// `exp(x)`.
+    Exp,
+    /// `erf(x)`.
+    Erf,
+    /// The source, whose elements are `f16`, as `f32`. The addend and the summary are not used.
+    WidenF16,
+    /// The `f16` nearest to the source, likewise.
+    NarrowF16,
+    /// `min(max(x + shift[row][column], scale[0]), scale[1])`, which keeps a NaN. The shift may be
+    /// null, and the summary is not used.
+    Clamp,
+    /// One number for each row: the sum of `source[row][column] * scale[column]`. The addend and the
+    /// summary are not used.
+    Dots,
 }
 
 impl Tile {
@@ -207,6 +236,10 @@ impl Tile {
         Tile::ProductU8I8,
         Tile::ProductI8,
         Tile::DepthwiseF32,
+        Tile::GatheredF32,
+        Tile::GatheredF64,
+        Tile::TransposeWords,
+        Tile::Sort,
         Tile::ProductBytes,
         Tile::ProductChainedBytes,
         Tile::DepthwiseBytes,
@@ -225,6 +258,12 @@ impl Tile {
         Tile::LayerNorm,
         Tile::RmsNorm,
         Tile::QuantizeU8,
+        Tile::Exp,
+        Tile::Erf,
+        Tile::WidenF16,
+        Tile::NarrowF16,
+        Tile::Clamp,
+        Tile::Dots,
     ];
 
     /// The product whose A and B have these elements, if there is one.
@@ -265,6 +304,10 @@ impl Tile {
             Tile::ProductU8I8 => "product_u8_i8",
             Tile::ProductI8 => "product_i8",
             Tile::DepthwiseF32 => "depthwise_f32",
+            Tile::GatheredF32 => "gathered_f32",
+            Tile::GatheredF64 => "gathered_f64",
+            Tile::TransposeWords => "transpose_words",
+            Tile::Sort => "sort",
             Tile::ProductBytes => "product_bytes",
             Tile::ProductChainedBytes => "product_chained_bytes",
             Tile::DepthwiseBytes => "depthwise_bytes",
@@ -283,6 +326,12 @@ impl Tile {
             Tile::LayerNorm => "layer_norm",
             Tile::RmsNorm => "rms_norm",
             Tile::QuantizeU8 => "quantize_u8",
+            Tile::Exp => "exp",
+            Tile::Erf => "erf",
+            Tile::WidenF16 => "widen_f16",
+            Tile::NarrowF16 => "narrow_f16",
+            Tile::Clamp => "clamp",
+            Tile::Dots => "dots",
         }
     }
 

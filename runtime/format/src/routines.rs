@@ -18,6 +18,10 @@ pub const GELU_TANH_TERMS: [f64; 2] = {
     [slope, 0.044715 * slope]
 };
 
+/// A longer sum of floats is taken in blocks of this many elements, whose totals are then added. That
+/// keeps its rounding error small.
+pub const SUM_BLOCK: usize = 1 << 12;
+
 /// The operands of a routine, each a 64-bit word. Strides count elements, and may be 0 for what is
 /// only read.
 #[derive(Clone, Copy, Debug)]
@@ -43,9 +47,11 @@ pub struct RoutineCall {
     pub scale: *const f32,
     /// The terms that it adds last.
     pub shift: *const f32,
+    /// The distance between their rows, for a routine in which they have several.
+    pub shift_stride: i64,
     /// The bits of the `f32` that it adds to a variance.
     pub epsilon: u64,
     /// Unless it is null, an activation or a norm stores its least and then its greatest result
-    /// here. Both are NaN if any result is. Softmax stores a number for each row.
+    /// here. Both are NaN if any result is.
     pub summary: *mut f32,
 }

@@ -1,7 +1,7 @@
 //! The tile kernels that generated code imports, as [`Tile`] specifies them.
 //!
 //! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
-//! registers, and `product` and `depthwise` sum one such tile. `factors` lists a product's types.
+//! registers, and `product`, `gathered` and `depthwise` sum one such tile. `factors` lists a product's types.
 //! `bytes` has the kernels for 8-bit models, which also requantise their sums, and `attention`
 //! those with a running softmax.
 
@@ -11,14 +11,19 @@ mod blockwise;
 mod bytes;
 mod depthwise;
 mod factors;
+mod gathered;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 mod product;
 mod routines;
 mod simd;
+mod sort;
 #[cfg(test)]
 mod tests;
+mod transpose;
+#[cfg(all(test, unix))]
+mod unpacked_tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -64,6 +69,10 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
             product::run::<S, factors::DotBytes<true>>
         }
         Tile::DepthwiseF32 => depthwise::run::<S>,
+        Tile::GatheredF32 => gathered::singles::<S>,
+        Tile::GatheredF64 => gathered::doubles::<S>,
+        Tile::TransposeWords => transpose::run::<S>,
+        Tile::Sort => sort::run,
         Tile::ProductF32Blocks => blockwise::multiply_floats::<S>,
         Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
         Tile::ProductRoundedBlocks if const { !S::ASSUMES_DOT } => {

@@ -80,6 +80,21 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn splat_f64(from: *const u8) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe { vreinterpretq_f32_f64(vdupq_n_f64(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_f64(sum: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let [sum, a, b] = [sum, a, b].map(|vector| vreinterpretq_f64_f32(vector));
+            vreinterpretq_f32_f64(vfmaq_f64(sum, a, b))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn add_i16(sum: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
         // SAFETY: passed on from the caller.
         unsafe {

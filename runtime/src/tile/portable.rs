@@ -95,6 +95,23 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         array::from_fn(|lane| (float(sum[lane]) + float(a[lane]) * float(b[lane])).to_bits())
     }
 
+    #[inline(always)]
+    unsafe fn splat_f64(from: *const u8) -> Self::Vector {
+        // SAFETY: passed on from the caller.
+        let words = unsafe { from.cast::<[u32; 2]>().read_unaligned() };
+        array::from_fn(|lane| words[lane % 2])
+    }
+
+    #[inline]
+    unsafe fn add_f64(mut sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let double = bytemuck::cast::<[u32; 2], f64>;
+        let factors = a.as_chunks().0.iter().zip(b.as_chunks().0);
+        for (total, (&a, &b)) in sum.as_chunks_mut().0.iter_mut().zip(factors) {
+            *total = bytemuck::cast(double(*total) + double(a) * double(b));
+        }
+        sum
+    }
+
     #[inline(never)]
     unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         array::from_fn(|lane| {

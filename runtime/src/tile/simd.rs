@@ -3,6 +3,7 @@
 use std::ops::IndexMut;
 
 use pdc_format::abi::PANEL;
+use pdc_format::f16;
 
 use super::block::{Kernel, RegisterTile};
 
@@ -75,6 +76,18 @@ pub(super) trait Simd: Sized {
     /// Loads an `f16` for each lane, as `f32`.
     unsafe fn load_f16(from: *const u8) -> Self::Vector;
 
+    /// Stores each lane as the nearest `f16`.
+    #[inline(always)]
+    unsafe fn store_f16(to: *mut u8, vector: Self::Vector) {
+        let mut lanes = [0_f32; PANEL];
+        // SAFETY: a vector is no longer than a line.
+        unsafe { Self::store(lanes.as_mut_ptr().cast(), vector) };
+        for (index, &lane) in lanes.iter().enumerate().take(Self::LANES) {
+            // SAFETY: the caller has room for each lane.
+            unsafe { to.cast::<f16>().add(index).write_unaligned(f16::from_f32(lane)) };
+        }
+    }
+
     /// Loads an `i8` for each lane, as `f32`.
     unsafe fn load_i8(from: *const u8) -> Self::Vector;
 
@@ -85,6 +98,12 @@ pub(super) trait Simd: Sized {
 
     /// `sum + a * b`.
     unsafe fn add_f32(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Loads an `f64` into each two lanes.
+    unsafe fn splat_f64(from: *const u8) -> Self::Vector;
+
+    /// `sum + a * b`, with an `f64` in each two lanes.
+    unsafe fn add_f64(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// `sum + a[0] * b[0] + a[1] * b[1]`, from pairs of `i16` into wrapping `i32`.
     unsafe fn add_i16(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;

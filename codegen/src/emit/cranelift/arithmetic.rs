@@ -1,7 +1,7 @@
 //! Expressions that work lane by lane. Each is written once, for scalar and packed registers alike.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{I8X16, I32, I32X4};
+use cranelift_codegen::ir::types::{I32, I32X4};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use pdc_ir::{BinaryOp, CompareOp, DType, UnaryOp};
 
@@ -32,9 +32,14 @@ fn unsupported(name: &str, dtype: DType) -> Error {
 
 impl Emitter<'_> {
     pub fn elementwise(&mut self, expr: Expr, kind: Kind) -> Result<Vec<Value>, Error> {
+        if let Some(registers) = self.across_widths(expr, kind)? {
+            return Ok(registers);
+        }
         let operands = expr.operands();
+        let is_alike =
+            |other: Kind| is_packed(other) && registers_of(other).1 == registers_of(kind).1;
         let packed = is_packed(kind)
-            && operands.iter().all(|&var| is_packed(self.kernel.kind(var)))
+            && operands.iter().all(|&var| is_alike(self.kernel.kind(var)))
             && self.has_packed_form(expr);
         let mut split = |var| if packed { self.registers(var) } else { self.lanes(var) };
         let pieces: Vec<Vec<Value>> = operands.into_iter().map(&mut split).collect();
@@ -110,21 +115,14 @@ impl Emitter<'_> {
         let registers = self.registers(x);
         let mut register = self.fold_halves(op, dtype, registers)?;
         if self.type_of(register).is_vector() {
-            for distance in [2, 1] {
-                let upper = self.lanes_from(register, distance);
+            let ty = self.type_of(register);
+            for distance in [2, 1].into_iter().take(ty.lane_count().ilog2() as usize) {
+                let rotated = [0, 1, 2, 3].map(|word| (word + distance) % 4);
+                let upper = self.shuffle([register; 2], rotated, ty);
                 register = self.fold_halves(op, dtype, vec![register, upper])?;
             }
         }
         Ok(self.unpack(register, dtype)[0])
-    }
-
-    /// Rotates a packed register, so that it starts with the lane `first`.
-    fn lanes_from(&mut self, register: Value, first: u8) -> Value {
-        let sources: Vec<u8> = (0..16).map(|byte| (byte + 4 * first) % 16).collect();
-        let sources = self.builder.func.dfg.immediates.push(sources.into());
-        let bytes = self.reinterpret(register, I8X16);
-        let rotated = self.builder.ins().shuffle(bytes, bytes, sources);
-        self.reinterpret(rotated, self.type_of(register))
     }
 
     fn fold_halves(
@@ -144,7 +142,7 @@ impl Emitter<'_> {
     }
 
     fn unary(&mut self, op: UnaryOp, dtype: DType, x: Value) -> Result<Value, Error> {
-        const SIGN: u64 = 1 << 31;
+        let sign: u64 = 1 << (self.type_of(x).lane_bits() - 1);
         let packed = self.type_of(x).is_vector();
         if !dtype.is_float() {
             let result = match op {
@@ -164,11 +162,11 @@ impl Emitter<'_> {
             _ if dtype.is_half() => return Err(unsupported(op.name(), dtype)),
             // Cranelift would compute these masks anew for each register.
             UnaryOp::Neg if packed && self.isa.is_x86 => {
-                let sign = self.constant_like(x, SIGN);
+                let sign = self.constant_like(x, sign);
                 self.builder.ins().bxor(x, sign)
             }
             UnaryOp::Abs if packed && self.isa.is_x86 => {
-                let magnitude = self.constant_like(x, !SIGN);
+                let magnitude = self.constant_like(x, !sign);
                 self.builder.ins().band(x, magnitude)
             }
             UnaryOp::Neg => self.builder.ins().fneg(x),
@@ -369,7 +367,13 @@ impl Emitter<'_> {
         self.builder.ins().fadd(product, c)
     }
 
-    fn compare(&mut self, op: CompareOp, dtype: DType, a: Value, b: Value) -> Result<Value, Error> {
+    pub fn compare(
+        &mut self,
+        op: CompareOp,
+        dtype: DType,
+        a: Value,
+        b: Value,
+    ) -> Result<Value, Error> {
         let (float, signed) = match op {
             _ if dtype.is_half() => return Err(unsupported(op.name(), dtype)),
             CompareOp::Equal => (FloatCC::Equal, IntCC::Equal),

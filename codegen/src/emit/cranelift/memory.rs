@@ -1,4 +1,5 @@
-//! Loads and stores. None touches a byte outside the elements that it names.
+//! Loads and stores. None touches a byte outside the elements that it names, but for a load that
+//! reads between them.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I32X4, I64X2};
@@ -7,13 +8,11 @@ use pdc_ir::DType;
 
 use super::bytes::has_dense_form;
 use super::emitter::Emitter;
-use super::values::{is_packed, is_signed, lane_type, registers_of};
+use super::values::{REGISTER_BYTES, is_packed, is_signed, lane_type, registers_of};
 use crate::kernel::{Address, Buffer, Kind, Var};
 
 /// Accesses are in bounds, and aligned only to their element.
 pub(super) const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
-
-const REGISTER_BYTES: i32 = 16;
 
 /// An address and a displacement from it, in bytes.
 type Place = (Value, i32);
@@ -42,6 +41,14 @@ fn partial_register(bytes: usize) -> Option<Type> {
 
 impl Emitter<'_> {
     pub fn load(&mut self, buffer: Buffer, address: Address, kind: Kind) -> Vec<Value> {
+        if let Address::Strided { offset, stride } = address
+            && let Some(stride @ (2 | 3)) = self.constant_bits(stride)
+            && kind.dtype.size() == size_of::<u32>()
+            && is_packed(kind)
+        {
+            let start = self.element_address(buffer, offset);
+            return self.load_every(start, stride as u8, kind);
+        }
         let in_memory = Kind { dtype: stored(kind.dtype), ..kind };
         let registers = self.access(buffer, address, kind, |emitter, layout| match layout {
             Layout::Packed(start) => emitter.load_packed(start, in_memory),
@@ -204,6 +211,20 @@ impl Emitter<'_> {
         (0..count).map(load).collect()
     }
 
+    /// Loads every second or third word. Each register comes from one that starts with its first word
+    /// and one that ends with its last.
+    fn load_every(&mut self, start: Value, stride: u8, kind: Kind) -> Vec<Value> {
+        let (ty, count) = registers_of(kind);
+        let step = i32::from(stride);
+        let load = |register: i32| {
+            let first = 4 * step * register;
+            let words = [first, first + 3 * step - 3];
+            let pair = words.map(|word| self.builder.ins().load(ty, ACCESS, start, 4 * word));
+            self.shuffle(pair, [0, stride, 7 - stride, 7], ty)
+        };
+        (0..count as i32).map(load).collect()
+    }
+
     /// A register that starts with `count` adjacent bytes.
     fn load_bytes(&mut self, start: Value, count: usize) -> Value {
         let Some(words) = partial_register(count) else {
@@ -247,7 +268,7 @@ impl Emitter<'_> {
             registers = vec![self.builder.ins().extractlane(words, 0)];
         }
         for (part, register) in (0..).zip(registers) {
-            self.builder.ins().store(ACCESS, register, start, part * REGISTER_BYTES);
+            self.builder.ins().store(ACCESS, register, start, part * REGISTER_BYTES as i32);
         }
     }
 }

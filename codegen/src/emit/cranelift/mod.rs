@@ -6,6 +6,7 @@
 mod arithmetic;
 mod bytes;
 mod cast;
+mod doubles;
 mod emitter;
 mod function;
 mod isa;

@@ -1,23 +1,22 @@
 //! How variables lie in registers.
 //!
 //! Every lane has 32 or 64 bits. Narrower integers are extended by their signedness, and 16-bit
-//! floats with zeros. A vector of 32-bit lanes is *packed* four to a register, and any other is a
-//! list of scalars. `true` is 1 in a scalar, and all ones in a packed lane. A vector of bytes has
+//! floats with zeros. A vector of 32-bit lanes is *packed* four to a register, one of `f64` two to a register,
+//! and one of 64-bit integers, which mostly holds addresses, is a list of scalars. `true` is 1 in a scalar, and all ones in a packed lane. A vector of bytes has
 //! [another form](super::bytes) as well.
 
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F32, F64, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value};
 use pdc_ir::{Class, DType};
 
 use super::emitter::Emitter;
 use crate::kernel::{Expr, Kind, Var};
 
-/// The lanes in a packed register.
-const PACKED_LANES: usize = 4;
+pub(super) const REGISTER_BYTES: usize = 16;
 
 pub(super) fn is_packed(kind: Kind) -> bool {
-    kind.lanes > 1 && kind.dtype.size() <= 4
+    kind.lanes > 1 && lane_type(kind.dtype) != I64
 }
 
 pub(super) fn is_signed(dtype: DType) -> bool {
@@ -36,8 +35,9 @@ pub(super) fn lane_type(dtype: DType) -> Type {
 /// The type and number of the registers that hold a variable.
 pub(super) fn registers_of(kind: Kind) -> (Type, usize) {
     let lane = lane_type(kind.dtype);
-    match lane.by(PACKED_LANES as u32) {
-        Some(packed) if is_packed(kind) => (packed, kind.lanes / PACKED_LANES),
+    let per_register = REGISTER_BYTES / lane.bytes() as usize;
+    match lane.by(per_register as u32) {
+        Some(packed) if is_packed(kind) => (packed, kind.lanes / per_register),
         _ => (lane, kind.lanes),
     }
 }
@@ -63,7 +63,9 @@ impl Emitter<'_> {
             F32 => self.builder.ins().f32const(Ieee32::with_bits(bits as u32)),
             F64 => self.builder.ins().f64const(Ieee64::with_bits(bits)),
             _ => {
-                let bytes = (bits as u32).to_le_bytes().repeat(PACKED_LANES);
+                // Bytes are given four at a time.
+                let width = ty.lane_type().bytes().max(I32.bytes()) as usize;
+                let bytes = bits.to_le_bytes()[..width].repeat(REGISTER_BYTES / width);
                 let pooled = self.builder.func.dfg.constants.insert(bytes.into());
                 self.builder.ins().vconst(ty, pooled)
             }
@@ -120,7 +122,8 @@ impl Emitter<'_> {
         if dtype == DType::Bool {
             register = self.cast(register, DType::Bool, DType::U8);
         }
-        (0..PACKED_LANES as u8).map(|lane| self.builder.ins().extractlane(register, lane)).collect()
+        let lanes = self.type_of(register).lane_count() as u8;
+        (0..lanes).map(|lane| self.builder.ins().extractlane(register, lane)).collect()
     }
 
     /// The registers of a variable with these lanes.
@@ -136,7 +139,7 @@ impl Emitter<'_> {
             }
             self.spread_truth(register, kind.dtype)
         };
-        lanes.chunks(PACKED_LANES).map(pack).collect()
+        lanes.chunks(ty.lane_count() as usize).map(pack).collect()
     }
 
     pub fn splat(&mut self, x: Var, kind: Kind) -> Vec<Value> {
@@ -152,6 +155,15 @@ impl Emitter<'_> {
     /// Turns the ones of packed `bool` scalars into masks.
     fn spread_truth(&mut self, register: Value, dtype: DType) -> Value {
         if dtype == DType::Bool { self.builder.ins().ineg(register) } else { register }
+    }
+
+    /// A register of the type `ty`, with these 32-bit words of `a` and, from 4 on, of `b`.
+    pub fn shuffle(&mut self, [a, b]: [Value; 2], words: [u8; 4], ty: Type) -> Value {
+        let sources = Vec::from_iter((0..16).map(|byte| 4 * words[byte / 4] + byte as u8 % 4));
+        let sources = self.builder.func.dfg.immediates.push(sources.into());
+        let [a, b] = [a, b].map(|register| self.reinterpret(register, I8X16));
+        let shuffled = self.builder.ins().shuffle(a, b, sources);
+        self.reinterpret(shuffled, ty)
     }
 
     /// The same bits as another type.

@@ -24,9 +24,9 @@ use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
 use pdc_passes::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, STAGED_ROWS, staged_column_groups};
 
 use super::operands::Rows;
-use super::routines::{self, Area};
+use super::routines::{self, Area, Goal};
 use super::windows::Windows;
-use super::{Widths, parallel_for};
+use super::{Widths, even_pieces, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
@@ -35,7 +35,7 @@ use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
 /// The most rows in a block. Each panel of weights is read once for this many, and their part of
 /// the left operand stays in L2 from panel to panel.
-const BLOCK_ROWS: i64 = 144;
+pub(super) const BLOCK_ROWS: i64 = 144;
 
 /// Blocks have a multiple of this many rows, as the register tiles have.
 pub(super) const ROW_MULTIPLE: i64 = 6;
@@ -75,7 +75,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
 /// The block height that cuts `rows` into nearly equal blocks, so that tasks take about the same
 /// time. It is a multiple of [`ROW_MULTIPLE`], and at most `max_rows` if that is one too.
 pub(super) fn even_block_rows(rows: Dim, max_rows: Dim) -> Dim {
-    rows.ceil_div(rows.ceil_div(max_rows).max(1)).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
+    even_pieces(rows, max_rows).ceil_div(ROW_MULTIPLE) * ROW_MULTIPLE
 }
 
 impl Product {
@@ -177,12 +177,16 @@ impl Product {
                 |k, block| {
                     let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
                     let block = Block { item, rows, columns, left, offsets, results };
-                    self.multiply(k, evaluator, node, &block);
+                    let upcoming = self.upcoming(k, evaluator, node, &block);
+                    self.multiply(k, evaluator, node, &block, upcoming);
                     self.epilogue(k, evaluator, node, &block, widths);
                 },
             );
         });
+        self.cost(body, tasks)
+    }
 
+    pub fn cost(&self, body: &Graph, tasks: Dim) -> Cost {
         let elements = self.batch * self.rows * self.columns;
         let multiply_adds = elements * self.taps * self.depth;
         // With few rows the time goes to loading the weights, so they cost as much as
@@ -205,7 +209,7 @@ impl Product {
     }
 
     /// Fills `offsets` with the start of each tap of each row in the left operand.
-    fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
+    pub fn locate_rows(&self, k: &mut KernelBuilder, offsets: Buffer, rows: LoopRange) {
         if let Some(windows) = self.windows.as_ref().filter(|windows| !windows.is_pointwise()) {
             return windows.locate_rows(k, offsets, rows);
         }
@@ -217,12 +221,13 @@ impl Product {
     }
 
     /// Calls the tile kernel for one block.
-    fn multiply(
+    pub fn multiply(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         node: &Node,
         block: &Block,
+        upcoming: Vec<Prefetch>,
     ) {
         let padded_columns = self.columns.ceil_div(PANEL) * PANEL;
         let b_offset = (block.item * padded_columns + block.columns.start) * self.taps * self.depth;
@@ -242,7 +247,7 @@ impl Product {
             columns: k.index(block.columns.len()),
             taps: k.index(self.taps),
             depth: k.index(self.depth),
-            upcoming: self.upcoming(k, evaluator, node, block),
+            upcoming,
             more: Vec::new(),
         };
         k.push(Statement::Tile(call.into()));
@@ -296,6 +301,12 @@ impl Product {
         block: &Block,
         widths: Widths,
     ) {
+        let area = self.area(node, block);
+        routines::epilogue(k, evaluator, area, Goal::Outputs, BLOCK_COLUMNS.into(), widths);
+    }
+
+    /// Where a block lies in the whole result, and where its sums are.
+    pub fn area(&self, node: &Node, block: &Block) -> Area {
         let (origin, sizes) = self.result_index(block.item, Dim::ZERO, Dim::ZERO);
         let sums = routines::Rows {
             buffer: block.results,
@@ -303,8 +314,7 @@ impl Product {
             stride: BLOCK_COLUMNS.into(),
         };
         let held = Some((node.results[0], sums));
-        let area = Area { sizes, origin, rows: block.rows, columns: block.columns, held };
-        routines::epilogue(k, evaluator, area, BLOCK_COLUMNS.into(), widths);
+        Area { sizes, origin, rows: block.rows, columns: block.columns, held }
     }
 }
 

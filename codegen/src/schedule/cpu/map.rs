@@ -99,8 +99,8 @@ fn contiguous_lanes(body: &Graph, widest: usize) -> usize {
     match body.ty(body.outputs()[0]).dtype {
         // It takes the longest vector to fill a register with bytes.
         DType::U8 | DType::I8 => MAX_LANES,
-        // Widths are counted in `f32` lanes, and an output of a wider type is not vectorised.
-        dtype if dtype.size() > size_of::<f32>() => 1,
+        // Widths are counted in `f32` lanes.
+        dtype if dtype.size() > size_of::<f32>() => (widest / 2).max(STRIDED_LANES),
         _ => widest,
     }
 }
@@ -110,7 +110,6 @@ pub(super) fn lanes_for(body: &Graph, probe: &Probe, nest: &Nest, widest: usize)
     let Some((axis, _)) = nest.innermost() else { return 1 };
     let is_compute_heavy = element_work(body) > FUNCTION_WORK;
     match probe.regularity(axis) {
-        _ if contiguous_lanes(body, widest) == 1 => 1,
         Regularity::Contiguous => contiguous_lanes(body, widest),
         Regularity::Strided => contiguous_lanes(body, STRIDED_LANES),
         Regularity::Irregular => {

@@ -3,8 +3,11 @@
 //!
 //! | Module | Schedules |
 //! |---|---|
-//! | [`map`], [`transposing`], [`transpose_bytes`] | elementwise ops, reductions, softmax and the norms |
+//! | [`map`], [`transposing`], [`transpose`] | elementwise ops, reductions, softmax and the norms |
+//! | [`columns`], [`pool`] | reductions along outer axes, and over windows |
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
+//! | [`chain`] | a 1 by 1 convolution and a depthwise one together |
+//! | [`planar`] | convolutions with their channels first |
 //! | [`unpacked`] | products whose right operand is new in each run |
 //! | [`operands`] | the blocks of their operands that products stage |
 //! | [`blocks`], [`rounding`] | products by weights in blocks, and their 8-bit activations |
@@ -12,20 +15,31 @@
 //! | [`winograd`] | convolutions with fewer multiplications |
 //! | [`attention`] | attention, for prompts and for steps |
 //! | [`routines`] | activations, norms and quantising, where the runtime has wider vectors |
-//! | [`serial`] | scans, scatters and sorts |
+//! | [`serial`] | scans and scatters |
+//! | [`selection`], [`suppression`], [`ranking`] | sorts, top k and the choice among boxes |
+//! | [`forest`] | decision trees |
 //! | [`totals`] | the least and greatest elements of whole tensors |
 
 mod attention;
 mod blocks;
 mod bytes;
+mod calls;
+mod chain;
+mod columns;
 mod contraction;
+mod forest;
 mod map;
 mod operands;
+mod planar;
+mod pool;
+mod ranking;
 mod rounding;
 mod routines;
+mod selection;
 mod serial;
+mod suppression;
 mod totals;
-mod transpose_bytes;
+mod transpose;
 mod transposing;
 mod unpacked;
 mod windows;
@@ -33,7 +47,7 @@ mod winograd;
 
 use pdc_ir::{Dim, Graph, Op};
 use pdc_passes::processor::CpuTarget;
-use pdc_passes::{Outputs, Processor};
+use pdc_passes::{Chain, Outputs, Processor};
 
 use super::parts::parts;
 use super::{Part, Scheduled};
@@ -68,7 +82,7 @@ impl Widths {
 /// The launches of a region.
 pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     let widths = Widths::of(target);
-    if let Some(transpose) = transpose_bytes::Transpose::of(body) {
+    if let Some(transpose) = transpose::Transpose::of(body) {
         return vec![transpose.schedule(body)];
     }
     let outputs = Outputs::of(body);
@@ -93,10 +107,13 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
         Part::Piece(piece) => {
             routines::map(body, widths, &piece).unwrap_or_else(|| map::piece(body, widths, &piece))
         }
-        Part::Reduction { node, axes } => map::reduction(body, widths, node.operands[0], axes),
+        Part::Reduction { node, axes } => columns::schedule(body, widths, node)
+            .unwrap_or_else(|| map::reduction(body, widths, node.operands[0], axes)),
         Part::Rows { reductions, axes } => routines::norm(body, widths, reductions.len())
             .unwrap_or_else(|| map::rows(body, widths, &reductions, axes)),
         Part::Product(node) => match &node.op {
+            _ if let Some(chain) = Chain::of(body) => chain::schedule(body, widths, chain),
+            Op::PlanarConv(conv) => planar::schedule(body, widths, node, conv),
             Op::WinogradConv { conv, axes, .. } => {
                 winograd::schedule(body, widths, node, &conv.windows, axes)
             }
@@ -107,10 +124,16 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
         },
         Part::Attention(root) => return attention::schedule(body, widths, root),
         Part::Scatter { root, axis, combine } => serial::scatter(body, widths, root, axis, combine),
-        Part::Rounding { root, group } => rounding::schedule(body, widths, root, group),
+        Part::ForCpu(node) => match node.op {
+            Op::RoundGroups { group } => rounding::schedule(body, widths, node, group),
+            Op::Pool(pool) => pool::schedule(body, widths, node, pool),
+            Op::Suppress(form) => suppression::schedule(body, widths, node, form),
+            Op::Forest(op) => forest::schedule(body, widths, node, op),
+            _ => unreachable!("{} has no schedule of its own", node.op.name()),
+        },
         Part::Scan { root, op, axis } => serial::scan(body, widths, root, op, axis),
         Part::Sort { root, axis, descending } => {
-            serial::arg_sort(body, widths, root, axis, descending)
+            return selection::schedule(body, widths, root, axis, descending);
         }
     }]
 }
@@ -132,6 +155,11 @@ fn only_if(flag: Dim, mut launch: Scheduled) -> Scheduled {
     launch.cost.tasks = launch.cost.tasks * flag;
     launch.partial_bytes.iter_mut().for_each(|bytes| *bytes = *bytes * flag);
     launch
+}
+
+/// The length that cuts `size` into as few pieces as one of `most` would, but into nearly equal ones.
+fn even_pieces(size: Dim, most: Dim) -> Dim {
+    size.ceil_div(size.ceil_div(most).max(1)).max(1)
 }
 
 /// Runs `body` as one task for each index of `grid`, and returns the number of tasks.

@@ -3,12 +3,12 @@
 //!
 //! [`Rows`] is a block of a left operand, and [`Panels`] a block of a right one.
 
-use pdc_format::abi::{PANEL, Tile};
+use pdc_format::abi::PANEL;
 use pdc_ir::{DType, Dim, Graph, Value};
 
 use super::Widths;
 use super::map::lanes_for;
-use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
+use crate::kernel::{Buffer, KernelBuilder, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::nest::Nest;
@@ -77,11 +77,14 @@ fn loops_of(body: &Graph, piece: &Piece, widths: Widths) -> (Nest, usize) {
 }
 
 /// A matrix in scratch memory, packed as a tile kernel's right operand: `[panels, rows, PANEL]`.
+/// In `f64` it is `[rows, step]`.
 #[derive(Clone, Copy)]
 pub(super) struct Panels {
     pub buffer: Buffer,
     pub rows: Dim,
     pub columns: Dim,
+    dtype: DType,
+    pub step: Option<Dim>,
 }
 
 /// Rounds a number of columns up to whole panels.
@@ -90,49 +93,28 @@ pub(super) fn padded(columns: Dim) -> Dim {
 }
 
 impl Panels {
-    pub fn new(k: &mut KernelBuilder, rows: Dim, columns: Dim) -> Panels {
-        Panels { buffer: k.scratch(DType::F32, rows * padded(columns)), rows, columns }
+    pub fn new(k: &mut KernelBuilder, dtype: DType, rows: Dim, columns: Dim) -> Panels {
+        let step = (dtype == DType::F64).then(|| padded(columns));
+        Panels { buffer: k.scratch(dtype, rows * padded(columns)), rows, columns, dtype, step }
+    }
+
+    /// The first so many columns of the same memory.
+    pub fn first(self, columns: Dim) -> Panels {
+        Panels { columns, ..self }
     }
 
     pub fn store(self, k: &mut KernelBuilder, row: Dim, column: Dim, element: Var) {
-        let panel = column.floor_div(PANEL);
-        let within = column.modulo(PANEL);
-        k.store(self.buffer, (panel * self.rows + row) * PANEL + within, element);
+        let in_panels = (column.floor_div(PANEL) * self.rows + row) * PANEL + column.modulo(PANEL);
+        k.store(self.buffer, self.step.map_or(in_panels, |step| row * step + column), element);
     }
 
     /// Zeroes the last panel if the columns will not fill it.
     pub fn clear_padding(self, k: &mut KernelBuilder) {
-        let zero = k.constant(DType::F32, 0);
+        let zero = k.constant(self.dtype, 0);
         let panels = self.columns.ceil_div(PANEL);
         k.for_range(self.columns.floor_div(PANEL), panels, panels, |k, panel| {
             let lane = k.lane(PANEL);
             k.for_each(self.rows, |k, row| self.store(k, row, panel * PANEL + lane, zero));
         });
-    }
-
-    /// Calls the tile kernel for `c = a . self`. The `rows` of `a` start at `offsets`, and those of
-    /// `c` are `c_stride` apart.
-    pub fn multiply(
-        self,
-        k: &mut KernelBuilder,
-        rows: Dim,
-        (a, offsets): (Buffer, Buffer),
-        (c, c_stride): (Buffer, Dim),
-    ) {
-        let call = TileProduct {
-            tile: Tile::ProductF32,
-            a: (a, k.index(Dim::ZERO)),
-            offsets,
-            b: (self.buffer, k.index(Dim::ZERO)),
-            c: (c, k.index(Dim::ZERO)),
-            c_stride: k.index(c_stride),
-            rows: k.index(rows),
-            columns: k.index(self.columns),
-            taps: k.index(Dim::ONE),
-            depth: k.index(self.rows),
-            upcoming: Vec::new(),
-            more: Vec::new(),
-        };
-        k.push(Statement::Tile(call.into()));
     }
 }

@@ -9,14 +9,20 @@
 //!     for column, then row in vectors:  tile[column, row] = operand(row, column)
 //!     for row, then column in vectors:  output[row, column] = value(tile[column, row], ...)
 //! ```
+//!
+//! A tile kernel turns 32-bit words as it copies them, so that the second loop's reads are contiguous.
 
+use pdc_format::abi::Tile;
 use pdc_ir::{Dim, Graph, Value};
 use pdc_passes::processor::cpu::{L1_BYTES, L1_WAYS};
 
+use super::calls::Call;
+use super::routines::Rows;
 use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::nest::{Body, Nest};
+use crate::schedule::probe::Probe;
 use crate::schedule::transposed_reads::TransposedReads;
 
 /// The side of a tile, which in `f32` takes half of the L1 cache.
@@ -76,33 +82,62 @@ impl<'a> Transposing<'a> {
             }
             let [rows, columns] = [read_loop, write_loop]
                 .map(|level| LoopRange::piece(extents[level], TILE_SIDE.into(), positions[level]));
-            // An element's index in the nest, and its offset in a tile.
-            let mut locate = |k: &KernelBuilder, row: Dim, column: Dim| {
+            let mut index_of = |k: &KernelBuilder, row: Dim, column: Dim| {
                 positions[read_loop] = row;
                 positions[write_loop] = column;
-                let index = self.nest.index_at(k, &positions);
-                let offset = (column - columns.start) * TILE_SIDE + row - rows.start;
-                (index, offset)
+                self.nest.index_at(k, &positions)
             };
-            columns.for_each(k, |k, column| {
-                rows.for_vectors(k, lanes, |k, row| {
-                    let (index, offset) = locate(k, row, column);
-                    for (&value, &tile) in self.transposed.iter().zip(&tiles) {
+            // The strides in each tile along its rows and its columns.
+            let mut strides = Vec::new();
+            for (&value, &tile) in self.transposed.iter().zip(&tiles) {
+                let corner = index_of(k, rows.start, columns.start);
+                if let Some(source) = self.words_in_memory(k, evaluator, value, &corner) {
+                    let target = Rows { buffer: tile, start: Dim::ZERO, stride: TILE_SIDE.into() };
+                    let sizes = [columns.len(), rows.len()];
+                    Call::transpose(Tile::TransposeWords, source, target, sizes).write(k);
+                    strides.push([TILE_SIDE, 1]);
+                    continue;
+                }
+                columns.for_each(k, |k, column| {
+                    rows.for_vectors(k, lanes, |k, row| {
+                        let index = index_of(k, row, column);
                         let element = evaluator.at(k, value, &index);
+                        let offset = (column - columns.start) * TILE_SIDE + row - rows.start;
                         k.store(tile, offset, element);
-                    }
+                    });
                 });
-            });
+                strides.push([1, TILE_SIDE]);
+            }
             rows.for_each(k, |k, row| {
                 columns.for_vectors(k, lanes, |k, column| {
-                    let (index, offset) = locate(k, row, column);
-                    for (&value, &tile) in self.transposed.iter().zip(&tiles) {
-                        evaluator.provide(value, &index, k.load(tile, offset));
+                    let index = index_of(k, row, column);
+                    for (at, &value) in self.transposed.iter().enumerate() {
+                        let [down, across] = strides[at];
+                        let offset = (row - rows.start) * down + (column - columns.start) * across;
+                        evaluator.provide(value, &index, k.load(tiles[at], offset));
                     }
                     body(k, evaluator, &index);
                 });
             });
         };
         Nest::plain(grid).parallel(k, 1, tile_work, each_tile)
+    }
+
+    /// Where the columns of a tile are, if its value is a view of 32-bit words.
+    fn words_in_memory(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        value: Value,
+        corner: &[Dim],
+    ) -> Option<Rows> {
+        let body = evaluator.body;
+        let probe = Probe::of(body, &[value], body.shape(value));
+        let stride = probe.stride(self.nest.innermost()?.0)?;
+        let suits = body.ty(value).dtype.size() == size_of::<u32>()
+            && probe.stride(self.nest.fastest_axis(self.read_loop)) == Some(Dim::ONE)
+            && stride.range().0 >= 0;
+        let (buffer, start) = suits.then(|| evaluator.locate(k, value, corner))??;
+        Some(Rows { buffer, start, stride })
     }
 }

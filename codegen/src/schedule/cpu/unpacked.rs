@@ -11,7 +11,11 @@
 //!         for row, column in block:  output[row, column] = epilogue(results[row, column])
 //! ```
 //!
-//! With a row or two, packing would cost more than multiplying. The right operand is then streamed
+//! With a few dozen rows, packing would take about as long as multiplying, so the tile kernel reads the
+//! right operand's rows where they lie, if it can. `f64` is packed as rows of a block, for that same
+//! kind of kernel.
+//!
+//! With a row or two, the right operand is streamed
 //! in the order in which it lies in memory:
 //!
 //! ```text
@@ -21,14 +25,15 @@
 //!     for column:  output[row, column] = epilogue(results[column])
 //! ```
 
-use pdc_format::abi::PANEL;
+use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, Value};
 use pdc_passes::processor::cpu::{MAX_STREAMING_ROWS, MULTIPLY_ADDS_PER_CYCLE};
 
+use super::calls::Call;
 use super::contraction::even_block_rows;
 use super::operands::{Panels, Rows};
-use super::routines::{self, Area};
-use super::{Widths, either, parallel_for};
+use super::routines::{self, Area, Goal};
+use super::{Widths, only_if, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Var, stride_of};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
@@ -48,6 +53,9 @@ const MIN_BLOCKS_PER_TASK: i64 = 3;
 /// Rows are split between tasks only until there are about this many.
 const TARGET_TASKS: i64 = 32;
 
+/// The most rows for which the right operand is read in place.
+const MAX_ROWS_IN_PLACE: i64 = 48;
+
 /// The columns of a task that streams. A CPU prefetches shorter runs badly.
 const STREAMED_COLUMNS: i64 = 256;
 
@@ -63,12 +71,15 @@ struct Product<'a> {
     body: &'a Graph,
     node: &'a Node,
     widths: Widths,
+    dtype: DType,
     batch: Dim,
     rows: Dim,
     depth: Dim,
     columns: Dim,
     /// Whether the right operand is contiguous along the depth, as a transposed one is.
     is_by_columns: bool,
+    /// The distance between its columns, if a routine can multiply those by a row of the left operand.
+    column_stride: Option<Dim>,
 }
 
 pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Scheduled> {
@@ -81,6 +92,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Schedul
         body,
         node,
         widths,
+        dtype: body.ty(right).dtype,
         batch: batch.iter().product(),
         rows: left[batch.len()..left.len() - 1].iter().product(),
         depth,
@@ -88,16 +100,46 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Schedul
         is_by_columns: runs_along(0)
             && depth != Dim::ONE
             && (!runs_along(1) || columns == Dim::ONE),
+        column_stride: probe.stride(batch.len() + 1).filter(|_| {
+            widths.has_routines
+                && body.ty(right).dtype == DType::F32
+                && depth.range().1 >= 2 * PANEL as i64
+                && is_contiguous_along(body, right, batch.len())
+                && has_whole_rows(body, node.operands[LEFT])
+        }),
     };
-    either(
-        product.rows.less_flag(MAX_STREAMING_ROWS + 1),
-        || launch("streaming", body, |k, evaluator| product.stream(k, evaluator)),
-        || launch("matmul", body, |k, evaluator| product.pack_and_multiply(k, evaluator)),
-    )
+    let streams = product.rows.less_flag(MAX_STREAMING_ROWS + 1);
+    // Where a single panel would have to be padded, any number of rows is better off without.
+    let is_small = product.rows.less_flag(MAX_ROWS_IN_PLACE + 1).max(columns.less_flag(PANEL + 1));
+    let row_stride = probe.stride(batch.len());
+    let row_stride =
+        row_stride.filter(|_| product.dtype == DType::F32 && has_whole_rows(body, right));
+    let in_place = row_stride.map_or(Dim::ZERO, |_| is_small * (Dim::ONE - streams));
+    let variants = [
+        (streams, "streaming", None),
+        (in_place, "matmul", Some(row_stride)),
+        (Dim::ONE - streams - in_place, "matmul", Some(None)),
+    ];
+    let possible = variants.into_iter().filter(|&(flag, ..)| flag != Dim::ZERO);
+    let scheduled = possible.map(|(flag, name, tiled)| {
+        let write = |k: &mut KernelBuilder, evaluator: &mut Evaluator| match tiled {
+            Some(row_stride) => product.multiply(k, evaluator, row_stride),
+            None => product.stream(k, evaluator),
+        };
+        only_if(flag, launch(name, body, write))
+    });
+    scheduled.collect()
 }
 
 impl Product<'_> {
-    fn pack_and_multiply(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
+    /// Multiplies with a tile kernel. The right operand is packed, unless its rows are to be read in
+    /// place, with this stride.
+    fn multiply(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        row_stride: Option<Dim>,
+    ) -> Cost {
         let block_rows = even_block_rows(self.rows, BLOCK_ROWS.into());
         let row_blocks = self.rows.ceil_div(block_rows);
         let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
@@ -109,18 +151,41 @@ impl Product<'_> {
         let left = self.node.operands[LEFT];
         let staged = (!has_whole_rows(self.body, left))
             .then(|| Rows::new(k, self.body, left, BLOCK_ROWS.into()));
-        let panels = Panels::new(k, self.depth, self.columns.min(BLOCK_COLUMNS));
-        let offsets = k.scratch(DType::I64, BLOCK_ROWS.into());
-        let results = k.scratch(DType::F32, (BLOCK_ROWS * BLOCK_COLUMNS).into());
+        let widest = self.columns.min(BLOCK_COLUMNS);
+        let panels = row_stride.is_none().then(|| Panels::new(k, self.dtype, self.depth, widest));
+        // The rows' offsets may be followed by a step and by one tap's.
+        let offsets = k.scratch(DType::I64, (BLOCK_ROWS + 2).into());
+        let results = k.scratch(self.dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
         let tasks = parallel_for(k, grid, |k, [item, row_group, column_block]| {
             let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), column_block);
-            let panels = Panels { columns: columns.len(), ..panels };
-            self.pack(k, evaluator, item, columns, panels);
+            let (tile, b, step) = match panels {
+                Some(panels) => {
+                    let panels = panels.first(columns.len());
+                    self.pack(k, evaluator, item, columns, panels);
+                    let tile =
+                        if panels.step.is_some() { Tile::GatheredF64 } else { Tile::ProductF32 };
+                    (tile, (panels.buffer, Dim::ZERO), panels.step)
+                }
+                None => {
+                    let corner = self.locate(k, evaluator, RIGHT, [item, Dim::ZERO, columns.start]);
+                    (Tile::GatheredF32, corner, row_stride)
+                }
+            };
             LoopRange::piece(row_blocks, blocks_per_task, row_group).for_each(k, |k, block| {
                 let rows = LoopRange::piece(self.rows, block_rows, block);
                 let a = self.left_rows(k, evaluator, item, rows, staged, offsets);
-                let c = (results, BLOCK_COLUMNS.into());
-                panels.multiply(k, rows.len(), (a, offsets), c);
+                for (place, word) in step.into_iter().flat_map(|step| [(0, step), (1, Dim::ZERO)]) {
+                    let word = k.index(word);
+                    k.store(offsets, rows.len() + place, word);
+                }
+                let c = routines::Rows {
+                    buffer: results,
+                    start: Dim::ZERO,
+                    stride: BLOCK_COLUMNS.into(),
+                };
+                let sizes = [rows.len(), columns.len()];
+                Call { a: (a, Dim::ZERO), offsets, b, ..Call::on(tile, c, sizes, self.depth) }
+                    .write(k);
                 self.epilogue(k, evaluator, item, [rows, columns], (results, BLOCK_COLUMNS));
             });
         });
@@ -165,7 +230,6 @@ impl Product<'_> {
         staged: Option<Rows>,
         offsets: Buffer,
     ) -> Buffer {
-        let left = self.node.operands[LEFT];
         if let Some(staged) = staged {
             let [start, end] = [rows.start, rows.end].map(|row| item * self.rows + row);
             let rows = LoopRange { start, end, extent: self.batch * self.rows };
@@ -173,8 +237,7 @@ impl Product<'_> {
             return staged.buffer;
         }
         let mut locate = |k: &mut KernelBuilder, row: Dim| {
-            let index = self.index_in(k, left, [item, row, Dim::ZERO]);
-            evaluator.locate(k, left, &index).expect("its rows are in memory")
+            self.locate(k, evaluator, LEFT, [item, row, Dim::ZERO])
         };
         rows.for_each(k, |k, row| {
             let (_, offset) = locate(k, row);
@@ -186,7 +249,7 @@ impl Product<'_> {
 
     fn stream(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
         let grid = [self.batch, self.columns.ceil_div(STREAMED_COLUMNS), self.rows];
-        let results = k.scratch(DType::F32, STREAMED_COLUMNS.into());
+        let results = k.scratch(self.dtype, STREAMED_COLUMNS.into());
         let tasks = parallel_for(k, grid, |k, [item, column_block, row]| {
             let columns = LoopRange::piece(self.columns, STREAMED_COLUMNS.into(), column_block);
             if self.is_by_columns {
@@ -209,7 +272,16 @@ impl Product<'_> {
         columns: LoopRange,
         results: Buffer,
     ) {
-        let sum = Fold { op: ReduceOp::Sum, dtype: DType::F32, outer_lanes: 1 };
+        if let Some(stride) = self.column_stride {
+            let (buffer, start) =
+                self.locate(k, evaluator, RIGHT, [item, Dim::ZERO, columns.start]);
+            let source = routines::Rows { buffer, start, stride };
+            let target = routines::Rows { buffer: results, start: Dim::ZERO, stride: Dim::ONE };
+            let call = routines::Call::new(Tile::Dots, source, target, [columns.len(), self.depth]);
+            let vector = self.locate(k, evaluator, LEFT, [item, row, Dim::ZERO]);
+            return routines::Call { scale: Some(vector), ..call }.write(k);
+        }
+        let sum = Fold { op: ReduceOp::Sum, dtype: self.dtype, outer_lanes: 1 };
         columns.for_each(k, |k, column| {
             let result = sum.reduce_axis(k, self.depth, self.widths.fold, &mut |k, step| {
                 let factor = self.element(k, evaluator, LEFT, [item, row, step]);
@@ -228,7 +300,7 @@ impl Product<'_> {
         columns: LoopRange,
         results: Buffer,
     ) {
-        let zero = k.constant(DType::F32, 0);
+        let zero = k.constant(self.dtype, 0);
         let lanes = self.widths.fold;
         columns.for_vectors(k, lanes, |k, column| k.store(results, column - columns.start, zero));
         let mut add = |k: &mut KernelBuilder, first: Dim, count: i64| {
@@ -265,7 +337,7 @@ impl Product<'_> {
             columns,
             held: Some((self.node.results[0], sums)),
         };
-        routines::epilogue(k, evaluator, area, stride.into(), self.widths);
+        routines::epilogue(k, evaluator, area, Goal::Outputs, stride.into(), self.widths);
     }
 
     /// An element of one of the matrices of the left or the right operand.
@@ -279,6 +351,19 @@ impl Product<'_> {
         let operand = self.node.operands[side];
         let index = self.index_in(k, operand, position);
         evaluator.at(k, operand, &index)
+    }
+
+    /// Where such an element is, in an operand whose rows are in memory.
+    fn locate(
+        &self,
+        k: &mut KernelBuilder,
+        evaluator: &mut Evaluator,
+        side: usize,
+        position: [Dim; 3],
+    ) -> (Buffer, Dim) {
+        let operand = self.node.operands[side];
+        let index = self.index_in(k, operand, position);
+        evaluator.locate(k, operand, &index).expect("its rows are in memory")
     }
 
     /// The index in an operand of an element of one of its matrices.
@@ -303,9 +388,13 @@ impl Product<'_> {
 
 /// Whether each row of a value is a contiguous run of an input.
 fn has_whole_rows(body: &Graph, value: Value) -> bool {
+    is_contiguous_along(body, value, body.ty(value).rank() - 1)
+}
+
+fn is_contiguous_along(body: &Graph, value: Value, axis: usize) -> bool {
     let k = &mut KernelBuilder::new();
     let index = Vec::from_iter(body.shape(value).iter().map(|&size| k.any_position(size)));
-    let along_row = index[index.len() - 1].as_symbol();
+    let along_row = index[axis].as_symbol();
     Evaluator::new(body).locate(k, value, &index).is_some_and(|(_, offset)| {
         along_row.is_none_or(|step| stride_of(offset, step) == Some(Dim::ONE))
     })

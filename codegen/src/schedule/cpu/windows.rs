@@ -26,6 +26,7 @@ use crate::schedule::views::ravel;
 const WORDS_PER_TAP: i64 = 3;
 
 /// The geometry of a convolution.
+#[derive(Clone)]
 pub(super) struct Windows {
     windows: Vec<Window>,
     /// The taps along each spatial axis.
@@ -34,6 +35,8 @@ pub(super) struct Windows {
     input: Vec<Dim>,
     /// The shape of the result, less its channels.
     positions: Vec<Dim>,
+    /// The offset in the input of the first element in its buffer.
+    origin: Dim,
 }
 
 /// One tap of the results of one line.
@@ -85,6 +88,7 @@ impl Windows {
             taps: Vec::new(),
             input: vec![input[0]],
             positions: vec![result[0]],
+            origin: Dim::ZERO,
         };
         let mut axes: Vec<_> = (0..windows.len())
             .filter(is_needed)
@@ -101,6 +105,14 @@ impl Windows {
         }
         kept.input.push(input[input.len() - 1]);
         kept
+    }
+
+    /// The same windows over an input of so many `channels`, of which the buffer has only a part, from
+    /// the offset `origin` on.
+    pub fn in_part(&self, channels: Dim, origin: Dim) -> Windows {
+        let mut part = Windows { origin, ..self.clone() };
+        part.input[self.windows.len() + 1] = channels;
+        part
     }
 
     /// The results in a line.
@@ -259,7 +271,8 @@ impl Windows {
                 inside = k.and(inside, on_axis);
             }
             let offset =
-                ravel(&[&[position[0]], &coordinates[..], &[Dim::ZERO]].concat(), &self.input);
+                ravel(&[&[position[0]], &coordinates[..], &[Dim::ZERO]].concat(), &self.input)
+                    - self.origin;
             let number = ravel(tap, &self.taps);
             body(k, Tap { number, coordinate: coordinates[last], offset, is_inside: inside });
         });

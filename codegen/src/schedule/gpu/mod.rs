@@ -62,7 +62,7 @@ pub(super) fn schedule(
         Part::Product(node) => return product::schedule(body, weights, node, target),
         Part::Attention(root) => return attention::schedule(body, root, target),
         Part::Scatter { root, axis, combine } => serial::scatter(body, root, axis, combine),
-        Part::Rounding { .. } => unreachable!("only a CPU has tile kernels"),
+        Part::ForCpu(node) => unreachable!("only a CPU has a schedule for {}", node.op.name()),
         Part::Scan { root, op, axis } => serial::scan(body, root, op, axis),
         Part::Sort { root, axis, descending } => sort::arg_sort(body, root, axis, descending),
     }]

@@ -6,11 +6,9 @@ use pdc_ops::tensor::{read_size, shaped, sizes, to_scalar};
 
 use super::prelude::*;
 
-const LENGTH_LIMIT: &str = "over 16,384 points, the length must be constant and have small factors";
-
 pub const OPERATORS: &[Operator] = &[
-    one("DFT", 17, dft).with_note(LENGTH_LIMIT),
-    one("STFT", 17, stft).with_note(LENGTH_LIMIT),
+    one("DFT", 17, dft),
+    one("STFT", 17, stft),
     one("HannWindow", 17, |b, n| window(b, n, &[0.5, -0.5])),
     one("HammingWindow", 17, hamming_window),
     one("BlackmanWindow", 17, |b, n| window(b, n, &[0.42, -0.5, 0.08])),

@@ -49,7 +49,7 @@ fn capped(n: &Node, name: &str, count: Dim) -> Result<Dim> {
 }
 
 fn form(n: &Node) -> Result<BoxForm> {
-    Ok(BoxForm::Ordered { extra: f64::from(!n.flag("normalized", true)?) })
+    Ok(if n.flag("normalized", true)? { BoxForm::Ordered } else { BoxForm::Pixels })
 }
 
 /// The same `scores[groups, n]` of `boxes[groups, n, 4]`, with those that greedy suppression drops,
@@ -82,7 +82,7 @@ fn in_order(b: &mut Builder, n: &Node) -> Result<Value> {
     let count = b.size(n.x()?, 0)?;
     let boxes = b.unsqueeze(n.x()?, 0)?;
     let scores = b.full(&Type::new(b.dtype(boxes), [Dim::ONE, count]), 0)?;
-    let rule = (BoxForm::Ordered { extra: 0.0 }, n.float("threshold", 1.0)?, count);
+    let rule = (BoxForm::Ordered, n.float("threshold", 1.0)?, count);
     let is_kept = of(suppress(b, n, [boxes, scores], rule)?).greater(OUT).build(b)?;
     nonzero_positions(b, is_kept)
 }
@@ -217,7 +217,7 @@ fn matrix(b: &mut Builder, n: &Node) -> Result<Detections> {
     let own = b.unsqueeze(all.boxes, 2)?;
     let other = b.unsqueeze(all.boxes, 1)?;
     let is_better = of(positions(b, 3, 2, count)?).less(positions(b, 3, 1, count)?).build(b)?;
-    let overlaps = form(n)?.overlap(b, own, other)?;
+    let overlaps = b.overlap(own, other, form(n)? == BoxForm::Pixels)?;
     let overlaps =
         (of(is_better) & overlaps.clone().greater(0.0)).select(overlaps, 0.0).build(b)?;
     let suffered = collapse(b, ReduceOp::Max, overlaps, &[2])?;
@@ -277,7 +277,8 @@ fn proposals(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         } else {
             most
         };
-        scores = suppress(b, n, [boxes, scores], (BoxForm::Ordered { extra }, threshold, limit))?;
+        let form = if extra > 0.0 { BoxForm::Pixels } else { BoxForm::Ordered };
+        scores = suppress(b, n, [boxes, scores], (form, threshold, limit))?;
     }
     let [scores, order] = top_k(b, scores, 1, limit, true)?;
     let rows = (of(positions(b, 2, 0, images)?) * most + order).build(b)?;

@@ -2,6 +2,7 @@
 
 mod einsum;
 mod elimination;
+mod long_transforms;
 pub mod signal;
 
 pub use einsum::einsum;

@@ -2,16 +2,14 @@
 
 use std::f64::consts::TAU;
 
-use pdc_ir::formula::{Formula, of};
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Condition, DType, Dim, Result, Span, Value};
 
+use super::long_transforms::Direction;
 use crate::tensor::{pick, positions, stack};
 
-/// A longer transform of constant length is split into shorter ones, if its length has factors.
+/// The longest transform that is done by one matrix. A longer one is made of shorter ones.
 const MAX_UNSPLIT_LENGTH: usize = 512;
-
-/// The longest transform that is done by one matrix, whose size is the square of this.
-const MAX_MATRIX_LENGTH: usize = 1 << 14;
 
 /// Complex numbers, as two tensors of one shape.
 #[derive(Clone, Copy)]
@@ -48,8 +46,20 @@ impl Complex {
         Ok(Complex { real: map(self.real)?, imaginary: self.imaginary.map(map).transpose()? })
     }
 
+    /// The real parts, and the imaginary ones even if those are zeros.
+    pub(super) fn both_parts(self, b: &mut Builder) -> Result<[Value; 2]> {
+        let ty = b.ty(self.real).clone();
+        Ok([self.real, self.imaginary.map_or_else(|| b.full(&ty, 0), Ok)?])
+    }
+
+    /// The numbers with each part in the other's place.
+    pub(super) fn swapped(self, b: &mut Builder) -> Result<Complex> {
+        let [real, imaginary] = self.both_parts(b)?;
+        Ok(Complex { real: imaginary, imaginary: Some(real) })
+    }
+
     /// The complex product by `cos + i sin`, given the product of real tensors.
-    fn times(
+    pub(super) fn times(
         self,
         b: &mut Builder,
         [cos, sin]: [Value; 2],
@@ -107,30 +117,46 @@ impl Fourier {
         let dtype = b.dtype(x.real);
         let batch = b.shape(x.real)[..last].to_vec();
         let inputs = b.shape(x.real)[last];
-        let Some([rows, columns]) = factors(length) else {
-            let message = format!(
-                "a Fourier transform of over {MAX_MATRIX_LENGTH} points needs a fixed length with small factors"
-            );
-            b.require(Condition::at_most(length, MAX_MATRIX_LENGTH), message)?;
+        if length.range().1 <= MAX_UNSPLIT_LENGTH as i64 {
             let roots = self.roots(b, [inputs, count], length, dtype)?;
             return x.times(b, roots, Builder::matmul);
-        };
-
-        // Cooley and Tukey's step: transform the columns, turn each element, transform the rows.
+        }
         let lines: Dim = batch.iter().product();
         let x = x.map(|part| {
             let padded = b.pad_axis(part, last, Dim::ZERO, length - inputs)?;
-            let matrices = b.reshape(padded, &[lines, rows, columns])?;
+            b.reshape(padded, &[lines, length])
+        })?;
+        let spectrum = match (factors(length), length.as_size()) {
+            (Some(factors), _) => self.split(b, x, factors)?,
+            (None, Some(fixed)) => {
+                let size = fixed.checked_mul(2).and_then(usize::checked_next_power_of_two);
+                let size = size.ok_or_else(|| b.error("the Fourier transform is too long"))?.into();
+                self.direction().by_chirp(b, x, size, |b, x| self.sums(b, x, size, size))?
+            }
+            (None, None) => self.direction().of_any_length(b, x)?,
+        };
+        spectrum.map(|part| {
+            let results = b.reshape(part, &[&batch[..], &[length]].concat())?;
+            b.slice(results, last, Span::new(0, count))
+        })
+    }
+
+    /// Cooley and Tukey's step, for `x[lines, rows * columns]`: transform the columns, turn each
+    /// element, and transform the rows.
+    fn split(self, b: &mut Builder, x: Complex, [rows, columns]: [Dim; 2]) -> Result<Complex> {
+        let lines = b.shape(x.real)[0];
+        let x = x.map(|part| {
+            let matrices = b.reshape(part, &[lines, rows, columns])?;
             b.transpose(matrices, &[0, 2, 1])
         })?;
         let x = self.sums(b, x, rows, rows)?;
-        let twiddles = self.roots(b, [columns, rows], length, dtype)?;
+        let twiddles = self.roots(b, [columns, rows], rows * columns, b.dtype(x.real))?;
         let x = x.times(b, twiddles, Builder::mul)?.map(|part| b.transpose(part, &[0, 2, 1]))?;
-        self.sums(b, x, columns, columns)?.map(|part| {
-            let ordered = b.transpose(part, &[0, 2, 1])?;
-            let results = b.reshape(ordered, &[&batch[..], &[length]].concat())?;
-            b.slice(results, last, Span::new(0, count))
-        })
+        self.sums(b, x, columns, columns)?.map(|part| b.transpose(part, &[0, 2, 1]))
+    }
+
+    fn direction(self) -> Direction {
+        Direction { sign: if self.inverse { 1.0 } else { -1.0 } }
     }
 
     /// The matrix whose element `(j, k)` is the power `j * k` of a root of unity, in two parts.
@@ -143,14 +169,13 @@ impl Fourier {
     ) -> Result<[Value; 2]> {
         let power = (of(b.iota(&shape, 0)?) * b.iota(&shape, 1)? % length).build(b)?;
         let power = b.reshape(power, &[shape[0] * shape[1]])?;
-        let turn = if self.inverse { TAU } else { -TAU };
-        let angle = (of(b.iota(&[length], 0)?).cast(DType::F64) * turn / length).build(b)?;
-        let mut matrix = |part: Formula| {
-            let table = part.cast(dtype).build(b)?;
+        let position = b.iota(&[length], 0)?;
+        let [cos, sin] = self.direction().roots(b, of(position), length, dtype)?;
+        let mut matrix = |table: Value| {
             let elements = b.gather(table, 0, power)?;
             b.reshape(elements, &shape)
         };
-        Ok([matrix(of(angle).cos())?, matrix(of(angle).sin())?])
+        Ok([matrix(cos)?, matrix(sin)?])
     }
 }
 

@@ -22,16 +22,34 @@ pub fn extend(
     amounts: &[(Dim, Dim)],
     border: Border,
 ) -> Result<Value> {
+    let mut added = Vec::new();
     for (axis, &(low, high)) in amounts.iter().enumerate() {
         let length = b.size(x, axis)? + low.min(0) + high.min(0);
         x = b.slice(x, axis, Span::new(-low.min(0), length))?;
-        let low = low.max(0);
-        let high = high.max(0);
-        if (low, high) == (Dim::ZERO, Dim::ZERO) {
-            continue;
+        if (low.max(0), high.max(0)) != (Dim::ZERO, Dim::ZERO) {
+            added.push((axis, low.max(0), length, high.max(0)));
         }
-        let position = of(b.iota(&[low + length + high], 0)?) - low;
-        let source = match border {
+    }
+    // Along the innermost axis, each element of a gather is a lookup. So there only the two margins
+    // are gathered, and the rest is copied in runs.
+    let Some((inner, low, length, high)) = added.pop() else { return Ok(x) };
+    let before = border.read(b, x, inner, Span::new(-low, low))?;
+    let after = border.read(b, x, inner, Span::new(length, high))?;
+    let mut pieces = [before, x, after];
+    for piece in &mut pieces {
+        for &(axis, low, length, high) in &added {
+            *piece = border.read(b, *piece, axis, Span::new(-low, low + length + high))?;
+        }
+    }
+    b.concat(&pieces, inner)
+}
+
+impl Border {
+    /// Some consecutive positions of an axis, which may lie beyond its ends.
+    fn read(self, b: &mut Builder, x: Value, axis: usize, span: Span) -> Result<Value> {
+        let length = b.shape(x)[axis];
+        let position = of(b.iota(&[span.size], 0)?) + span.start;
+        let source = match self {
             Border::Edge => position.clamp(0.0, length - 1),
             // A negative remainder counts from the end, as any index does.
             Border::Wrap => position % length.max(1),
@@ -42,7 +60,6 @@ pub fn extend(
             }
         };
         let source = source.build(b)?;
-        x = b.gather(x, axis, source)?;
+        b.gather(x, axis, source)
     }
-    Ok(x)
 }

@@ -1,8 +1,15 @@
 //! Repeating a tensor, and moving its elements between axes.
 
+use pdc_ir::formula::of;
 use pdc_ir::{Builder, Dim, Result, Value};
 
 use super::shape::sizes;
+
+/// A run of this many elements is copied at nearly full speed.
+const LONG_RUN: i64 = 32;
+
+/// So many copies of a tensor repay looking up each of its elements.
+const MANY_REPEATS: i64 = 8;
 
 /// `x` as a matrix, with the axes before `axis` as its rows and the others as its columns.
 pub fn to_matrix(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
@@ -23,6 +30,17 @@ pub fn transpose_matrices(b: &mut Builder, x: Value) -> Result<Value> {
 /// Repeats `x` so many times along each axis. If `repeats` and the shape differ in length, the
 /// shorter is taken to start with ones.
 pub fn tile(b: &mut Builder, x: Value, repeats: &[Dim]) -> Result<Value> {
+    // The last axis may be short, and slow to copy. So if the others repeat often enough, it is
+    // repeated once, into memory, which a gather brings about.
+    if let (Some((&count, outer)), Some(&length)) = (repeats.split_last(), b.shape(x).last())
+        && count != Dim::ONE
+        && length.range().0 < LONG_RUN
+        && outer.iter().product::<Dim>().range().0 >= MANY_REPEATS
+    {
+        let sources = (of(b.iota(&[count * length], 0)?) % length.max(1)).build(b)?;
+        let rows = b.gather(x, b.rank(x) - 1, sources)?;
+        return tile(b, rows, &[outer, &[Dim::ONE]].concat());
+    }
     let rank = repeats.len().max(b.rank(x));
     let padded = |sizes: &[Dim]| [&vec![Dim::ONE; rank - sizes.len()], sizes].concat();
     let mut single = Vec::new();

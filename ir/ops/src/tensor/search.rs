@@ -28,11 +28,15 @@ pub fn arg_extreme(
     if b.dtype(x).is_float() {
         wins = wins | is_nan(x);
     }
-    let position = positions(b, b.rank(x), axis, length)?;
+    // Positions of 32 bits go several to a vector.
+    let fits = Condition::at_most(length, i64::from(i32::MAX));
+    b.require(fits, format!("axis {axis} of {} has 2^31 elements or more", b.ty(x)))?;
+    let position = of(positions(b, b.rank(x), axis, length)?).cast(DType::I32);
     let (loser, choose) =
         if last { (Dim::ZERO, ReduceOp::Max) } else { (length - 1, ReduceOp::Min) };
     let candidates = wins.select(position, loser).build(b)?;
-    b.reduce(choose, candidates, &[axis])
+    let chosen = b.reduce(choose, candidates, &[axis])?;
+    b.cast(chosen, DType::I64)
 }
 
 /// Whether `x` is the element that a maximum took, which is a NaN if it met one.

@@ -1,5 +1,7 @@
 //! Resampling a tensor to new sizes, one axis at a time.
 
+use std::cmp::Reverse;
+
 use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, DType, Dim, ReduceOp, Result, Value};
 
@@ -103,7 +105,11 @@ pub fn scaled_size(b: &mut Builder, length: Dim, scale: Value) -> Result<Dim> {
 
 /// Resamples some axes of `x`.
 pub fn resize(b: &mut Builder, x: Value, axes: &[Resampling], method: Method) -> Result<Value> {
-    let axes: Vec<_> = axes.iter().filter(|axis| !axis.changes_nothing(b, x)).collect();
+    let mut axes: Vec<_> = axes.iter().filter(|axis| !axis.changes_nothing(b, x)).collect();
+    // The last axis takes a lookup for each element, so it goes while there are fewest.
+    if axes.iter().all(|axis| b.known_splat(axis.scale).is_some_and(|it| it.to_f64() > 1.0)) {
+        axes.sort_by_key(|resampling| Reverse(resampling.axis));
+    }
     let dtype = b.dtype(x);
     let interpolates = !axes.is_empty() && matches!(method, Method::Filtered { .. });
     let mut y = if interpolates { widen(b, x)? } else { x };

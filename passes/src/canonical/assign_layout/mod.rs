@@ -30,8 +30,15 @@ impl Permuted {
 }
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let mut layouts = Layouts { kept: vec![None; graph.value_count()], is_leaving: leaving(graph) };
-    rebuild(graph, run, |rewriter, node, operands| {
+    after(graph, |op| matches!(op, Op::Conv(_)))
+}
+
+/// Keeps the order of axes in which these convolutions write.
+pub(crate) fn after(graph: &Graph, is_convolution: fn(&Op) -> bool) -> Result<Graph> {
+    let kept = vec![None; graph.value_count()];
+    let mut layouts = Layouts { is_convolution, kept, is_leaving: leaving(graph) };
+    let recurse = |region: &Graph| after(region, is_convolution);
+    rebuild(graph, recurse, |rewriter, node, operands| {
         let Some(kept) = layouts.place(rewriter, node, operands)? else { return Ok(None) };
         // This is for the users that need the old order. Where there is none, it is dead code.
         let restored = rewriter.builder.transpose(kept.value, &inverse_permutation(&kept.order))?;
@@ -41,6 +48,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 struct Layouts {
+    is_convolution: fn(&Op) -> bool,
     /// How each old value that descends from a convolution is kept.
     kept: Vec<Option<Permuted>>,
     is_leaving: Vec<bool>,
@@ -67,7 +75,7 @@ impl Layouts {
     ) -> Result<Option<Permuted>> {
         let graph = rewriter.source;
         let b = &mut rewriter.builder;
-        if let Op::Conv(_) = node.op {
+        if (self.is_convolution)(&node.op) {
             let result = b.apply(node.op.clone(), new)?;
             return Ok(Some(Permuted::as_it_is(b, result)));
         }

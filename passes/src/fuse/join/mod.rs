@@ -4,12 +4,14 @@
 //! there, and so gives it several [outputs](super::outputs). It runs in two rounds:
 //!
 //! 1. [`neighbours`] moves a kernel into the next one, which reads it. If other kernels read it too,
-//!    it is still stored. If its reader is a product, that may [stage](staging) it.
+//!    it is still stored. If its reader is a product, that may [stage](staging) it,
+//!    or form a [chain](chains) with it.
 //! 2. [`totals`] moves the minimum and maximum of a tensor into the kernel that writes the tensor,
 //!    and with them the few numbers that are computed from those.
 //!
 //! Each round only chooses [`Group`]s of kernels, and this file builds them.
 
+pub(crate) mod chains;
 mod neighbours;
 mod staging;
 mod totals;

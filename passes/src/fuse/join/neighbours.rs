@@ -15,6 +15,7 @@ use pdc_ir::{Dim, Op, Result};
 
 use super::super::grouping::Grouping;
 use super::super::outputs::Outputs;
+use super::chains::Chain;
 use super::{Group, Kernels, body_of, staging};
 
 pub(super) fn groups(kernels: &Kernels) -> Result<Vec<Group>> {
@@ -60,6 +61,7 @@ fn join(kernels: &Kernels, earlier: &Group, later: &Group) -> Result<Option<Grou
         return Ok(None);
     }
     let is_one = Grouping::is_one_kernel(&body, kernels.processor)
-        || (results == later.results && staging::pays(kernels, earlier, later));
+        || (results == later.results && staging::pays(kernels, earlier, later))
+        || (members.len() == 2 && Chain::of(&body).is_some());
     Ok(is_one.then_some(Group { members, results, host: later.host }))
 }

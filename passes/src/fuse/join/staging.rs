@@ -50,7 +50,7 @@ pub(super) fn pays(kernels: &Kernels, earlier: &Group, later: &Group) -> bool {
 }
 
 /// Whether a node is one product, each of whose rows reads just that row of its left operand.
-fn takes_whole_rows(body: &Graph, node: &Node) -> bool {
+pub(super) fn takes_whole_rows(body: &Graph, node: &Node) -> bool {
     match &node.op {
         Op::PackedMatMul { .. } => body.ty(node.operands[1]).rank() == 3,
         Op::PackedConv { conv, taps, .. } => {

@@ -3,7 +3,7 @@
 //! The kernel is chosen here, from the types of the operands, and the node names it for the
 //! schedule. Packing is made of ordinary ops, so it folds when the weights are constant.
 
-use pdc_format::abi::Tile;
+use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::packed::interleaved_rows;
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, OpClass, Result, Value, Window};
 
@@ -27,8 +27,13 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             DType::I8 | DType::U8 | DType::I16 => DType::I16,
             _ => return Ok(None),
         };
-        if node.op == Op::MatMul && dtype == DType::F32 && stays_unpacked(b, x, weights) {
-            return Ok(None);
+        if node.op == Op::MatMul && dtype == DType::F32 {
+            if is_by_vector(b, x, weights) {
+                return transposed_product(b, x, weights).map(Some);
+            }
+            if stays_unpacked(b, x, weights) {
+                return Ok(None);
+            }
         }
         let x = b.cast(x, dtype)?;
         let weights = b.cast(weights, dtype)?;
@@ -39,12 +44,32 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     })
 }
 
+/// Whether a value is new in each run.
+fn is_new(b: &Builder, value: Value) -> bool {
+    b.graph().constant(value).is_none() && stored_form(b, value).is_none()
+}
+
+/// Whether a product has long rows and one column, which would leave a panel nearly empty.
+fn is_by_vector(b: &Builder, left: Value, right: Value) -> bool {
+    matches!(b.shape(right), [depth, Dim::ONE] if depth.range().1 >= PANEL as i64)
+        && is_new(b, left)
+        && stored_form(b, right).is_none()
+}
+
+/// The vector times the transposed matrix: a product of one row, which streams the other operand.
+fn transposed_product(b: &mut Builder, left: Value, vector: Value) -> Result<Value> {
+    let (&depth, rows) = b.shape(left).split_last().expect("it is a matrix");
+    let matrix = b.reshape(left, &[rows.iter().product(), depth])?;
+    let columns = b.transpose(matrix, &[1, 0])?;
+    let row = b.reshape(vector, &[Dim::ONE, depth])?;
+    b.apply(Op::MatMul, &[row, columns])
+}
+
 /// Whether a product is left to the schedule that packs its right operand block by block, or not at
-/// all. That suits an operand that is new in each run, and that few rows share.
+/// all. That suits an operand that is new in each run.
 fn stays_unpacked(b: &Builder, left: Value, right: Value) -> bool {
     let graph = b.graph();
     let rows: Dim = b.shape(left)[..b.rank(left) - 1].iter().product();
-    let is_new = graph.constant(right).is_none() && stored_form(b, right).is_none();
     // Its tile kernel reads the left operand's rows where they lie.
     let views =
         std::iter::successors(graph.producer(left), |view| graph.producer(*view.operands.first()?));
@@ -53,7 +78,11 @@ fn stays_unpacked(b: &Builder, left: Value, right: Value) -> bool {
             Op::Transpose(permutation) => permutation.last() == Some(&(permutation.len() - 1)),
             op => matches!(op, Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_)),
         });
-    is_new && has_whole_rows && (b.rank(right) > 2 || rows.range().1 <= MAX_STREAMING_ROWS)
+    // A constant on the left is better packed, and multiplied from the right.
+    let has_nothing_to_pack = is_new(b, left) || b.rank(right) > 2;
+    is_new(b, right)
+        && has_whole_rows
+        && (has_nothing_to_pack || rows.range().1 <= MAX_STREAMING_ROWS)
 }
 
 fn last_size(b: &Builder, x: Value) -> Dim {

@@ -7,6 +7,7 @@ use std::ptr;
 use pdc_format::abi::TileCall;
 
 use crate::tile::simd::{Simd, WORD, Work};
+use crate::tile::transpose::starts;
 
 /// The side of a square, which is the bytes in the part of a register that a zip stays within.
 const SIDE: usize = 16;
@@ -20,12 +21,6 @@ pub(super) unsafe extern "C" fn run<S: Simd>(call: *const TileCall) {
 }
 
 struct Transpose(TileCall);
-
-/// The starts of pieces of some `length` that cover a `size`, which is no less. The last piece
-/// overlaps the one before.
-fn starts(size: usize, length: usize) -> impl Iterator<Item = usize> {
-    (0..size.div_ceil(length)).map(move |piece| (piece * length).min(size - length))
-}
 
 impl Work for Transpose {
     #[inline(always)]

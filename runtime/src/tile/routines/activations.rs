@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use pdc_format::functions::{Real, erf, sigmoid, tanh};
+use pdc_format::functions::{Real, erf, exp, sigmoid, tanh};
 use pdc_format::routines::{GELU_TANH_TERMS, RoutineCall};
 
 use super::Routine;
@@ -81,5 +81,23 @@ impl Activation for Tanh {
     #[inline(always)]
     fn of<R: Real>(x: R) -> R {
         tanh(x)
+    }
+}
+
+pub(super) struct Exp;
+
+impl Activation for Exp {
+    #[inline(always)]
+    fn of<R: Real>(x: R) -> R {
+        exp(x)
+    }
+}
+
+pub(super) struct Erf;
+
+impl Activation for Erf {
+    #[inline(always)]
+    fn of<R: Real>(x: R) -> R {
+        erf(x)
     }
 }

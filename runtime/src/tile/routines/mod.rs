@@ -2,9 +2,11 @@
 
 mod activations;
 pub(super) mod floats;
+mod halves;
 mod norm;
 mod quantize;
 mod rows;
+mod sums;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -30,6 +32,12 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::LayerNorm => run::<S, norm::Norm<true>>,
         Tile::RmsNorm => run::<S, norm::Norm<false>>,
         Tile::QuantizeU8 => run::<S, quantize::QuantizeU8>,
+        Tile::Exp => run::<S, activations::Exp>,
+        Tile::Erf => run::<S, activations::Erf>,
+        Tile::WidenF16 => run::<S, halves::Widen>,
+        Tile::NarrowF16 => run::<S, halves::Narrow>,
+        Tile::Clamp => run::<S, sums::Clamp>,
+        Tile::Dots => run::<S, sums::Dots>,
         _ => return None,
     })
 }

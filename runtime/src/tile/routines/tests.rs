@@ -5,7 +5,8 @@ use std::ptr;
 
 use fastrand::Rng;
 use pdc_format::abi::Tile;
-use pdc_format::routines::{GELU_TANH_TERMS, RoutineCall};
+use pdc_format::f16;
+use pdc_format::routines::{GELU_TANH_TERMS, RoutineCall, SUM_BLOCK};
 
 use crate::tile::simd::Simd;
 
@@ -56,6 +57,7 @@ impl Case {
             columns: self.columns as i64,
             scale: ptr::null(),
             shift: ptr::null(),
+            shift_stride: 0,
             epsilon: 0,
             summary: ptr::null_mut(),
         }
@@ -89,7 +91,7 @@ fn run<S: Simd, T: Copy + PartialEq>(
 }
 
 fn assert_near(found: f32, expected: f64, tile: Tile) {
-    let is_same = f64::from(found) == expected || (found.is_nan() && expected.is_nan());
+    let is_same = found == expected as f32 || (found.is_nan() && expected.is_nan());
     let is_near = (f64::from(found) - expected).abs() <= 4e-6 * expected.abs().max(1.0);
     assert!(is_same || (is_near && expected.is_finite()), "{tile:?} gave {found}, not {expected}");
 }
@@ -131,7 +133,7 @@ fn erf(x: f64) -> f64 {
 
 fn check_activations<S: Simd>(case: &Case) {
     type Function = fn(f64) -> f64;
-    let functions: [(Tile, Function); 5] = [
+    let functions: [(Tile, Function); 7] = [
         (Tile::Gelu, |x| x * (0.5 + 0.5 * erf(x * FRAC_1_SQRT_2))),
         (Tile::GeluTanh, |x| {
             let [linear, cubic] = GELU_TANH_TERMS;
@@ -140,6 +142,8 @@ fn check_activations<S: Simd>(case: &Case) {
         (Tile::Silu, |x| x * (1.0 + (-x).exp()).recip()),
         (Tile::Sigmoid, |x| (1.0 + (-x).exp()).recip()),
         (Tile::Tanh, f64::tanh),
+        (Tile::Exp, f64::exp),
+        (Tile::Erf, erf),
     ];
     for (tile, function) in functions {
         check_rows::<S>(tile, case, |call| call, |x| x.into_iter().map(function).collect());
@@ -181,8 +185,62 @@ fn check_quantize<S: Simd>(mut case: Case) {
     }
 }
 
+fn check_clamp<S: Simd>(case: &Case) {
+    let residual = random(&mut Rng::with_seed(3), ROWS * case.columns);
+    for (bounds, has_residual) in [([0.0, 6.0], false), ([f32::NEG_INFINITY, f32::INFINITY], true)]
+    {
+        let shift = if has_residual { residual.as_ptr() } else { ptr::null() };
+        let shift_stride = case.columns as i64;
+        let call = RoutineCall { scale: bounds.as_ptr(), shift, shift_stride, ..case.call(0) };
+        let (rows, _) = run::<S, _>(Tile::Clamp, call, UNTOUCHED);
+        let sums = (0..ROWS).flat_map(|row| case.x(row));
+        for ((found, x), &residual) in rows.concat().into_iter().zip(sums).zip(&residual) {
+            let sum = x as f32 + if has_residual { residual } else { 0.0 };
+            assert_near(found, sum.clamp(bounds[0], bounds[1]).into(), Tile::Clamp);
+        }
+    }
+}
+
+fn check_halves<S: Simd>(case: &Case) {
+    let (rows, _) = run::<S, u16>(Tile::NarrowF16, case.call(0), 77);
+    let halves = Vec::from_iter(case.source.iter().map(|&x| f16::from_f32(x).to_bits()));
+    assert_eq!(rows.concat(), halves);
+    let call = RoutineCall { source: halves.as_ptr().cast(), ..case.call(0) };
+    let (rows, _) = run::<S, u32>(Tile::WidenF16, call, 77);
+    let widened = halves.iter().map(|&bits| f16::from_bits(bits).to_f32().to_bits());
+    assert_eq!(rows.concat(), Vec::from_iter(widened));
+}
+
+/// The factors are small whole numbers, so every order of summing is exact.
+fn check_dots<S: Simd>() {
+    let mut rng = Rng::with_seed(4);
+    for columns in WIDTHS.into_iter().chain([2 * SUM_BLOCK + 5]) {
+        let mut whole = |count| Vec::from_iter((0..count).map(|_| f32::from(rng.i8(-4..5))));
+        let case = Case { columns, source: whole(ROWS * columns), addend: None };
+        let factors = whole(columns);
+        let mut found = [UNTOUCHED; ROWS];
+        let target = found.as_mut_ptr().cast();
+        let call =
+            RoutineCall { scale: factors.as_ptr(), target, target_stride: 1, ..case.call(0) };
+        let routine =
+            crate::tile::kernel::<S>(Tile::Dots).expect("the CPU has the instruction set");
+        // SAFETY: the call describes the arrays above.
+        unsafe { routine(ptr::from_ref(&call).cast()) };
+        for (row, found) in found.into_iter().enumerate() {
+            let products = case.x(row).into_iter().zip(&factors).map(|(x, &y)| x * f64::from(y));
+            assert_eq!(f64::from(found), products.sum::<f64>());
+        }
+    }
+}
+
 pub(in crate::tile) fn check<S: Simd>() {
-    for case in Case::all().filter(|_| super::are_in::<S>()) {
+    if !super::are_in::<S>() {
+        return;
+    }
+    check_dots::<S>();
+    for case in Case::all() {
+        check_clamp::<S>(&case);
+        check_halves::<S>(&case);
         check_activations::<S>(&case);
         check_norm::<S>(&case);
         check_quantize::<S>(case);

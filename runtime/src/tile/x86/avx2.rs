@@ -87,6 +87,27 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn store_f16(to: *mut u8, vector: __m256) {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn splat_f64(from: *const u8) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm256_castpd_ps(_mm256_set1_pd(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_f64(sum: __m256, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let sum = _mm256_castps_pd(sum);
+            _mm256_castpd_ps(_mm256_fmadd_pd(_mm256_castps_pd(a), _mm256_castps_pd(b), sum))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn add_i16(sum: __m256, a: __m256, b: __m256) -> __m256 {
         // SAFETY: passed on from the caller.
         unsafe {

@@ -87,6 +87,29 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn store_f16(to: *mut u8, vector: __m512) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn splat_f64(from: *const u8) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe { _mm512_castpd_ps(_mm512_set1_pd(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_f64(sum: __m512, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let sum = _mm512_castps_pd(sum);
+            _mm512_castpd_ps(_mm512_fmadd_pd(_mm512_castps_pd(a), _mm512_castps_pd(b), sum))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn add_i16(sum: __m512, a: __m512, b: __m512) -> __m512 {
         // SAFETY: passed on from the caller.
         unsafe {

@@ -17,6 +17,13 @@ pub struct Formula {
     pub parameters: Parameters,
 }
 
+impl Formula {
+    /// Whether it only changes the type of its elements.
+    pub fn is_conversion(&self) -> bool {
+        matches!(self.tile, Tile::QuantizeU8 | Tile::WidenF16 | Tile::NarrowF16)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Parameters {
     None,
@@ -40,21 +47,37 @@ pub struct Matcher<'a>(pub &'a Graph);
 impl<'a> Matcher<'a> {
     /// An elementwise formula that ends with `result`.
     pub fn elementwise(self, result: Value) -> Option<Formula> {
-        let activation = self.activation(result).map(|(tile, operand)| Formula {
+        let function = self.activation(result).or_else(|| self.halves(result));
+        let function = function.map(|(tile, operand)| Formula {
             tile,
             operand,
             result,
             parameters: Parameters::None,
         });
-        let formula = activation.or_else(|| self.quantize(result));
-        formula.filter(|formula| self.0.ty(formula.operand).dtype == DType::F32)
+        let formula = function.or_else(|| self.quantize(result))?;
+        let taken = if formula.tile == Tile::WidenF16 { DType::F16 } else { DType::F32 };
+        (self.0.ty(formula.operand).dtype == taken).then_some(formula)
+    }
+
+    fn halves(self, result: Value) -> Option<(Tile, Value)> {
+        let casts = [(Tile::WidenF16, DType::F32), (Tile::NarrowF16, DType::F16)];
+        casts
+            .into_iter()
+            .find_map(|(tile, to)| Some((tile, self.operands(result, &Op::Cast(to))?[0])))
     }
 
     fn activation(self, result: Value) -> Option<(Tile, Value)> {
         let gated = |[x, gate]: [Value; 2]| Some((self.gate(gate, x)?, x));
-        (self.either_way(result, Mul).find_map(gated))
-            .or_else(|| Some((Tile::Sigmoid, self.unary(result, UnaryOp::Sigmoid)?)))
-            .or_else(|| Some((Tile::Tanh, self.unary(result, UnaryOp::Tanh)?)))
+        let functions = [
+            (Tile::Sigmoid, UnaryOp::Sigmoid),
+            (Tile::Tanh, UnaryOp::Tanh),
+            (Tile::Exp, UnaryOp::Exp),
+            (Tile::Erf, UnaryOp::Erf),
+        ];
+        let plain = |(tile, op)| Some((tile, self.unary(result, op)?));
+        self.either_way(result, Mul)
+            .find_map(gated)
+            .or_else(|| functions.into_iter().find_map(plain))
     }
 
     /// The activation that `x * gate` is.
@@ -176,6 +199,11 @@ impl<'a> Matcher<'a> {
         self.0.aliases(value).pop().filter(|&source| self.0.producer(source).is_none())
     }
 
+    /// What `value` is a reshape of, or itself.
+    pub fn unshaped(self, value: Value) -> Value {
+        self.0.aliases(value).pop().unwrap_or(value)
+    }
+
     /// The operands of a commutative op, in both orders.
     pub fn either_way(self, value: Value, op: BinaryOp) -> impl Iterator<Item = [Value; 2]> {
         self.binary(value, op).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
@@ -187,7 +215,7 @@ impl<'a> Matcher<'a> {
         self.either_way(value, op).find(|&[_, other]| self.number(other) == number).map(|[x, _]| x)
     }
 
-    fn number(self, value: Value) -> Option<f64> {
+    pub fn number(self, value: Value) -> Option<f64> {
         Some(self.0.constant(self.scalar(value)?)?.get(0).to_f64())
     }
 

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | [`formulas`] | finds what a routine can compute |
 //! | [`stages`] | computes a block of the output around it |
+//! | [`sums`] | finds and computes a bias, a residual and a clamp |
 //! | [`call`] | writes the call |
 //!
 //! A product's [`epilogue`] takes each block in strips. A [`map`] and a [`norm`] make a task of
@@ -13,6 +14,7 @@
 mod call;
 mod formulas;
 mod stages;
+mod sums;
 
 use std::collections::HashSet;
 
@@ -28,11 +30,10 @@ use crate::schedule::nest::Nest;
 use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
 use crate::schedule::{Cost, Scheduled, element_work, launch};
-pub(super) use call::Rows;
+pub(super) use call::{Call, Rows};
 use formulas::Formula;
 pub(super) use formulas::Matcher;
-pub(super) use stages::Area;
-use stages::Goal;
+pub(super) use stages::{Area, Goal};
 
 /// The rows of a product's block that go through the stages together. They take 4 KiB, which leaves
 /// most of the first-level cache to the block.
@@ -44,19 +45,28 @@ const TASK_ELEMENTS: i64 = 3 << 10;
 /// About how many times quicker a routine is than generated code.
 const SPEED_UP: i64 = 2;
 
-/// Computes and stores the output for an area of at most `most_columns`, in which the schedule
+/// Computes and stores the goal for an area of at most `most_columns`, in which the schedule
 /// holds a value. Only reshapes and elementwise ops follow that.
 pub(super) fn epilogue(
     k: &mut KernelBuilder,
     evaluator: &mut Evaluator,
     area: Area,
+    goal: Goal,
     most_columns: Dim,
     widths: Widths,
 ) {
+    let is_wide = widths.has_routines && area.columns.extent.range().1 >= PANEL as i64;
+    if is_wide && sums::write(k, evaluator, &area, goal).is_some() {
+        return;
+    }
+    let goals = match goal {
+        Goal::Outputs => stored(evaluator.body),
+        Goal::Scratch(value, _) => vec![value],
+    };
     let Some((formula, (value, held))) =
-        activation(evaluator.body, stored(evaluator.body), &area, widths).zip(area.held)
+        activation(evaluator.body, goals, &area, widths).zip(area.held)
     else {
-        return area.compute(k, evaluator, Goal::Outputs, widths.map, None);
+        return area.compute(k, evaluator, goal, widths.map, None);
     };
     let LoopRange { start, end, extent } = area.rows;
     let capacity = most_columns * area.rows.len().range().1.clamp(1, STRIP_ROWS);
@@ -64,9 +74,13 @@ pub(super) fn epilogue(
     k.for_range(Dim::ZERO, strips, extent.ceil_div(STRIP_ROWS), |k, strip| {
         let first = start + strip * STRIP_ROWS;
         let rows = LoopRange { start: first, end: (first + STRIP_ROWS).min(end), extent };
-        let held = Rows { start: held.offset(strip * STRIP_ROWS, Dim::ZERO), ..held };
-        let strip = Area { rows, held: Some((value, held)), ..area };
-        formula.write(k, evaluator, &strip, Goal::Outputs, capacity, widths.map);
+        let in_strip = |all: Rows| Rows { start: all.offset(strip * STRIP_ROWS, Dim::ZERO), ..all };
+        let goal = match goal {
+            Goal::Outputs => goal,
+            Goal::Scratch(value, target) => Goal::Scratch(value, in_strip(target)),
+        };
+        let strip = Area { rows, held: Some((value, in_strip(held))), ..area };
+        formula.write(k, evaluator, &strip, goal, capacity, widths.map);
     });
 }
 
@@ -115,7 +129,7 @@ fn activation(body: &Graph, goals: Vec<Value>, area: &Area, widths: Widths) -> O
     }
     let mut formulas =
         in_order(body, goals).into_iter().filter_map(|it| Matcher(body).elementwise(it));
-    formulas.find(|formula| formula.tile != Tile::QuantizeU8)
+    formulas.find(|formula| !formula.is_conversion())
 }
 
 /// The launch of a region of elementwise ops, if a routine makes it quicker.
@@ -124,10 +138,10 @@ pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Schedul
     let shape = body.shape(output);
     let formula =
         in_order(body, stored(body)).into_iter().find_map(|it| Matcher(body).elementwise(it))?;
-    // Quantising gains too little to repay a stage in generated code.
+    // A conversion gains too little to repay a stage in generated code.
     let is_alone = Matcher(body).input(formula.operand).is_some()
         && body.aliases(output).contains(&formula.result);
-    if formula.tile == Tile::QuantizeU8 && !is_alone {
+    if formula.is_conversion() && !is_alone {
         return None;
     }
     let probe = Probe::of(body, &[output], shape).with_array(shape);

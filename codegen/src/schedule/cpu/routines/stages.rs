@@ -99,12 +99,12 @@ impl Area {
     }
 
     /// The block in a buffer that has the whole matrix.
-    fn within(&self, buffer: Buffer) -> Rows {
+    pub fn within(&self, buffer: Buffer) -> Rows {
         Rows { buffer, start: ravel(&self.corner(), &self.sizes), stride: self.sizes[1] }
     }
 
     /// Where the block of a value is, if it is in memory.
-    fn locate(
+    pub fn locate(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
@@ -192,10 +192,10 @@ impl Formula {
         if let Some(source) = area.locate(k, evaluator, self.operand) {
             return Some((source, None));
         }
-        if matches!(self.parameters, Parameters::Quantize { .. }) {
+        if self.is_conversion() {
             return None;
         }
-        let sum = evaluator.body.aliases(self.operand).pop()?;
+        let sum = Matcher(evaluator.body).unshaped(self.operand);
         let [a, b] = Matcher(evaluator.body).either_way(sum, BinaryOp::Add).next()?;
         Some((area.locate(k, evaluator, a)?, Some(area.locate(k, evaluator, b)?)))
     }
@@ -205,7 +205,7 @@ impl Formula {
         let body = evaluator.body;
         let outputs = &evaluator.outputs;
         let is_result = |value: Value| body.aliases(value).contains(&self.result);
-        let finds_extremes = body.ty(self.result).dtype == DType::F32;
+        let finds_extremes = !self.is_conversion();
         is_result(body.outputs()[0])
             && outputs.in_step.is_empty()
             && outputs.totals.iter().all(|total| {
@@ -219,13 +219,14 @@ impl Formula {
         match self.parameters {
             Parameters::None => {}
             Parameters::Norm { scale, shift, epsilon } => {
-                [call.scale, call.shift] =
+                let [scale, shift] =
                     [scale, shift].map(|row| Some((evaluator.input(k, row?), Dim::ZERO)));
+                call.set_parameters(scale, shift);
                 call.epsilon = Some(epsilon);
             }
             Parameters::Quantize { scale, zero } => {
                 let numbers = k.scratch(DType::F32, 2.into());
-                [call.scale, call.shift] =
+                let [scale, shift] =
                     [(Some(scale), Dim::ZERO), (zero, Dim::ONE)].map(|(value, at)| {
                         let number = match value {
                             Some(value) => {
@@ -237,6 +238,7 @@ impl Formula {
                         k.store(numbers, at, number);
                         Some((numbers, at))
                     });
+                call.set_parameters(scale, shift);
             }
         }
     }

@@ -29,9 +29,9 @@ use super::contraction::{ROW_MULTIPLE, even_block_rows};
 use super::windows::is_inside;
 use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
-use crate::schedule::evaluator::{Evaluator, Resident};
+use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
-use crate::schedule::views::{ravel, reshape_index};
+use crate::schedule::views::ravel;
 use crate::schedule::{Cost, Scheduled, launch};
 use guard::Guard;
 use transform::Points;
@@ -355,16 +355,12 @@ impl Convolution<'_> {
         row: Dim,
         columns: LoopRange,
     ) {
-        let output = evaluator.body.outputs()[0];
         k.for_each_index(&self.results_from(corner), &mut |k, steps| {
             let start = products.offset(row, ravel(steps, &self.points));
             columns.for_vectors(k, self.widths.map, |k, column| {
                 let sum = k.load(products.buffer, start + column - columns.start);
-                evaluator.residents.insert(self.sums, Resident::Var(sum));
                 let index = [&self.index_from(corner, steps)[..], &[column]].concat();
-                let index = reshape_index(k, &index, self.result, evaluator.body.shape(output));
-                let element = evaluator.at(k, output, &index);
-                evaluator.store(k, &index, element);
+                evaluator.finish_element(k, self.sums, &index, sum);
             });
         });
     }

@@ -31,16 +31,30 @@ fn the_axis_and_the_length_may_be_data() {
     case.input(scalar(2i64)).fails("signal axes");
 }
 
-#[test]
-fn a_long_transform_is_split() {
-    const LENGTH: usize = 24 * 25;
-    // The spectrum of an impulse at position 27.
-    let impulse = Tensor::from_fn(DType::F32, &[1, 30, 1], |at| (at == 27).into());
-    let expected = Tensor::from_fn(DType::F32, &[1, LENGTH, 2], |at| {
-        let angle = -TAU * (at / 2 * 27) as f64 / LENGTH as f64;
+/// The spectrum of an impulse at position 27.
+fn shifted_spectrum(length: usize) -> Tensor {
+    Tensor::from_fn(DType::F32, &[1, length, 2], |at| {
+        let angle = -TAU * (at / 2 * 27) as f64 / length as f64;
         if at % 2 == 0 { angle.cos() } else { angle.sin() }.into()
-    });
-    Case::op("DFT", 17).input(impulse).constant(scalar(LENGTH as i64)).gives(&[expected]);
+    })
+}
+
+#[test]
+fn a_long_transform_is_made_of_short_ones() {
+    let impulse = Tensor::from_fn(DType::F32, &[1, 30, 1], |at| (at == 27).into());
+    // The second is a prime.
+    for length in [24 * 25, 521] {
+        let case = Case::op("DFT", 17).input(impulse.clone()).constant(scalar(length as i64));
+        case.gives(&[shifted_spectrum(length)]);
+    }
+}
+
+#[test]
+fn a_length_that_only_the_run_knows_may_have_any_factors() {
+    for length in [31, 2 * 3 * 5 * 7, 2 * 37] {
+        let impulse = Tensor::from_fn(DType::F32, &[1, length, 1], |at| (at == 27).into());
+        Case::op("DFT", 17).input(impulse).gives(&[shifted_spectrum(length)]);
+    }
 }
 
 #[test]

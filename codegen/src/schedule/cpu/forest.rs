@@ -1,0 +1,202 @@
+//! Walks down the trees of a [`Forest`].
+//!
+//! A step waits for three loads in turn, and has no branch. So several rows walk side by side, and the
+//! CPU overlaps their loads. A tree stays in the cache while a block of rows goes by.
+//!
+//! ```text
+//! parallel for block of rows, group:
+//!     for tree in group:
+//!         for row in block, several at a time:  take the first steps, in registers
+//!         while steps are left, and some walks have not ended:
+//!             for each of those:  take a step, and strike it off if it stays where it is
+//!         for row in block:  totals[row] = op(totals[row], the leaf that it has reached)
+//!     output[rows, group] = totals
+//! ```
+
+use pdc_ir::{CompareOp, DType, Dim, Forest, Graph, Node, ReduceOp, UnaryOp, Value};
+
+use super::{Widths, parallel_for};
+use crate::kernel::{Buffer, KernelBuilder, Var};
+use crate::schedule::loops::LoopRange;
+use crate::schedule::{Cost, Scheduled, launch};
+
+/// The rows in a block. With a few dozen features each, they take a third of the first-level cache.
+const BLOCK_ROWS: i64 = 64;
+
+/// The walks that go side by side.
+const ABREAST: i64 = 8;
+
+/// The steps that all walks take, as far as their tree is that deep. Most boosted trees are no deeper.
+/// In one that is, most leaves lie well above the deepest, so it pays to track the walks that go on.
+const COMMON_STEPS: i64 = 8;
+
+/// The cost model's cycles for one walk.
+const WALK_CYCLES: i64 = 20;
+
+struct Walks {
+    buffers: Forest<Buffer>,
+    features: Dim,
+    nodes: Dim,
+    /// The node that each row of the block has reached.
+    reached: Buffer,
+    rows: LoopRange,
+}
+
+pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, op: ReduceOp) -> Scheduled {
+    let operands: [Value; 5] = root.operands[..].try_into().expect("the op has five operands");
+    let shapes = Forest::from(operands.map(|operand| body.shape(operand)));
+    let [all_rows, features] = [0, 1].map(|axis| shapes.x[axis]);
+    let [groups, trees] = [0, 1].map(|axis| shapes.trees[axis]);
+    let [leaves, width] = [0, 1].map(|axis| shapes.leaves[axis]);
+    let dtype = body.ty(root.results[0]).dtype;
+    launch("forest", body, |k, evaluator| {
+        let buffers = Forest::from(operands.map(|operand| evaluator.input(k, operand)));
+        let reached = k.scratch(DType::I64, BLOCK_ROWS.into());
+        let totals = k.scratch(dtype, width * BLOCK_ROWS);
+        let identity = k.constant(dtype, op.identity(dtype));
+        let grid = [all_rows.ceil_div(BLOCK_ROWS), groups];
+        let tasks = parallel_for(k, grid, |k, [block, group]| {
+            let rows = LoopRange::piece(all_rows, BLOCK_ROWS.into(), block);
+            let walks = Walks { buffers, features, nodes: shapes.thresholds[0], reached, rows };
+            let columns = LoopRange::whole(width);
+            let total_at = |row: Dim, column: Dim| (row - rows.start) * width + column;
+            LoopRange::whole(rows.len() * width).for_vectors(k, widths.map, |k, position| {
+                k.store(totals, position, identity);
+            });
+            k.for_each(trees, |k, tree| {
+                walks.descend(k, group * trees + tree);
+                rows.for_each(k, |k, row| {
+                    let leaf = walks.leaf(k, row, leaves);
+                    columns.for_vectors(k, widths.map, |k, column| {
+                        let so_far = k.load(totals, total_at(row, column));
+                        let next = k.load(buffers.leaves, leaf * width + column);
+                        let total = k.binary(op.binary(), so_far, next);
+                        k.store(totals, total_at(row, column), total);
+                    });
+                });
+            });
+            rows.for_each(k, |k, row| {
+                columns.for_vectors(k, widths.map, |k, column| {
+                    let total = k.load(totals, total_at(row, column));
+                    evaluator.store(k, &[row, group, column], total);
+                });
+            });
+        });
+        let count = all_rows * groups * trees;
+        Cost { tasks, cycles: count * (width.floor_div(4) + WALK_CYCLES), flops: count * width }
+    })
+}
+
+/// A number of the links or of the trees, as `i64`.
+fn number(k: &mut KernelBuilder, buffer: Buffer, offset: Dim) -> Var {
+    let narrow = k.load(buffer, offset);
+    k.cast(narrow, DType::I64)
+}
+
+/// A position modulo a size that is a power of two.
+fn wrapped(k: &mut KernelBuilder, position: Var, size: Dim) -> Var {
+    let mask = k.index(size - 1);
+    k.and(position, mask)
+}
+
+impl Walks {
+    /// Takes each row of the block down one tree.
+    fn descend(&self, k: &mut KernelBuilder, tree: Dim) {
+        let root = number(k, self.buffers.trees, tree * 2);
+        let root = wrapped(k, root, self.nodes);
+        let depth = number(k, self.buffers.trees, tree * 2 + 1);
+        let depth = k.position(depth, Dim::from(i64::from(u32::MAX)) + 1);
+        let steps = depth.min(COMMON_STEPS);
+        let count = self.rows.len();
+        let runs = count.floor_div(ABREAST);
+        k.for_range(Dim::ZERO, runs, BLOCK_ROWS.into(), |k, run| {
+            self.abreast(k, root, steps, run * ABREAST, ABREAST);
+        });
+        k.for_range(runs * ABREAST, count, BLOCK_ROWS.into(), |k, walk| {
+            self.abreast(k, root, steps, walk, 1);
+        });
+        k.unless_empty((depth - COMMON_STEPS).max(0), |k| self.finish(k, depth - COMMON_STEPS));
+    }
+
+    /// Takes some steps from the root, for `count` walks from the `first` of the block on.
+    fn abreast(&self, k: &mut KernelBuilder, root: Var, steps: Dim, first: Dim, count: i64) {
+        let walks = Vec::from_iter((0..count).map(|walk| (first + walk, k.local(root))));
+        k.for_range(Dim::ZERO, steps, COMMON_STEPS.into(), |k, _| {
+            for &(walk, node) in &walks {
+                let current = k.read(node);
+                let next = self.step(k, walk, current);
+                k.assign(node, next);
+            }
+        });
+        for (walk, node) in walks {
+            let node = k.read(node);
+            k.store(self.reached, walk, node);
+        }
+    }
+
+    /// Takes up to so many more steps, for the walks that still move.
+    fn finish(&self, k: &mut KernelBuilder, steps: Dim) {
+        let moving = k.scratch(DType::I64, BLOCK_ROWS.into());
+        k.for_range(Dim::ZERO, self.rows.len(), BLOCK_ROWS.into(), |k, walk| {
+            let number = k.index(walk);
+            k.store(moving, walk, number);
+        });
+        let [zero, one, all, steps] =
+            [Dim::ZERO, Dim::ONE, self.rows.len(), steps].map(|dim| k.index(dim));
+        let always = k.constant(DType::Bool, true);
+        let [count, steps_left, proceed] = [all, steps, always].map(|initial| k.local(initial));
+        k.repeat_while(proceed, |k| {
+            let listed = k.read(count);
+            let listed = k.position(listed, (BLOCK_ROWS + 1).into());
+            k.assign(count, zero);
+            k.for_range(Dim::ZERO, listed, BLOCK_ROWS.into(), |k, entry| {
+                let number = k.load(moving, entry);
+                let walk = k.position(number, BLOCK_ROWS.into());
+                let current = k.load(self.reached, walk);
+                let next = self.step(k, walk, current);
+                k.store(self.reached, walk, next);
+                // The walk is listed again in any case, and overwritten if it has ended.
+                let kept = k.read(count);
+                let place = k.position(kept, BLOCK_ROWS.into());
+                k.store(moving, place, number);
+                let stays = k.compare(CompareOp::Equal, current, next);
+                let moves = k.unary(UnaryOp::Not, stays);
+                let moves = k.cast(moves, DType::I64);
+                let kept = k.add(kept, moves);
+                k.assign(count, kept);
+            });
+            let before = k.read(steps_left);
+            let left = k.sub(before, one);
+            k.assign(steps_left, left);
+            let kept = k.read(count);
+            let least = k.min(left, kept);
+            let goes_on = k.less(zero, least);
+            k.assign(proceed, goes_on);
+        });
+    }
+
+    /// The node that a walk goes to from `node`.
+    fn step(&self, k: &mut KernelBuilder, walk: Dim, node: Var) -> Var {
+        let node = k.position(node, self.nodes);
+        let feature = number(k, self.buffers.links, node * 2);
+        let feature = wrapped(k, feature, self.features);
+        let feature = k.position(feature, self.features);
+        let element = k.load(self.buffers.x, (self.rows.start + walk) * self.features + feature);
+        let threshold = k.load(self.buffers.thresholds, node);
+        let holds = k.compare(CompareOp::LessEqual, element, threshold);
+        let holds = k.cast(holds, DType::I64);
+        let first_child = number(k, self.buffers.links, node * 2 + 1);
+        let child = k.add(first_child, holds);
+        wrapped(k, child, self.nodes)
+    }
+
+    /// Which of so many `leaves` a row has reached.
+    fn leaf(&self, k: &mut KernelBuilder, row: Dim, leaves: Dim) -> Dim {
+        let node = k.load(self.reached, row - self.rows.start);
+        let node = k.position(node, self.nodes);
+        let stated = number(k, self.buffers.links, node * 2);
+        let last = k.index(leaves - 1);
+        let leaf = k.min(stated, last);
+        k.position(leaf, leaves)
+    }
+}
