@@ -12,6 +12,10 @@ use crate::items::Item;
 /// The most bytes that a sparse tensor may take once it is dense.
 const MAX_SPARSE_BYTES: usize = 1 << 32;
 
+/// What to do about a model that has strings.
+pub const WITHOUT_STRINGS: &str =
+    "give labels and categories integer codes before training, and export the model again";
+
 /// Indexed by the number that the schema gives a type.
 const ELEMENT_TYPES: &[(&str, Option<ElementType>)] = &[
     ("undefined", None),
@@ -48,7 +52,8 @@ pub fn element_type(number: i64) -> Result<ElementType> {
     let entry = usize::try_from(number).ok().and_then(|number| ELEMENT_TYPES.get(number));
     entry.and_then(|&(_, ty)| ty).ok_or_else(|| {
         let name = entry.map_or(number.to_string(), |&(name, _)| name.into());
-        invalid(format!("the element type {name} is not supported"))
+        let way_out = if name == "string" { format!(": {WITHOUT_STRINGS}") } else { String::new() };
+        invalid(format!("the element type {name} is not supported{way_out}"))
     })
 }
 

@@ -15,11 +15,13 @@
 //! | [`spatial`] | convolutions and pools |
 //! | [`vision`] | resizing, grid sampling, regions of interest and non-maximum suppression |
 //! | [`recurrent`] | RNN, GRU and LSTM layers, and Viterbi decoding |
+//! | [`classical`] | tree ensembles, linear models, support vector machines and their features |
 //! | [`quantize`] | linear quantisation |
 //! | [`training`] | losses, the formulas of optimisers, and changes to gradients |
 //!
 //! Operators on sequences of different lengths are in [`pdc_ir::ragged`].
 
+pub mod classical;
 pub mod linalg;
 pub mod loops;
 pub mod math;

@@ -5,7 +5,7 @@ use pdc_ops::tensor::{collapse, flatten};
 
 use super::prelude::*;
 
-const ML: &str = "ai.onnx.ml";
+pub const ML: &str = "ai.onnx.ml";
 
 /// The most ways to skip between the tokens of an n-gram. Each is a pass over the input.
 const MAX_SKIPS: usize = 256;

@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod blockwise;
 mod cast;
+mod classical;
 mod constant;
 mod control;
 mod conv;
@@ -40,6 +41,7 @@ pub const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
     blockwise::OPERATORS,
     cast::OPERATORS,
+    classical::OPERATORS,
     constant::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,

@@ -80,7 +80,7 @@ fn tensors_come_in_every_encoding() {
     }
     let broken = [
         (ints(6, &[1]), "takes 8 bytes"),
-        (pair(8), "string"),
+        (pair(8), "string is not supported: give labels and categories integer codes"),
         (TensorProto { dims: vec![-1], ..pair(1) }, "negative"),
         (TensorProto { dims: vec![0, 1 << 40, 1 << 40], ..pair(1) }, "overflows"),
     ];

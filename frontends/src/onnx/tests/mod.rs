@@ -1,5 +1,6 @@
 //! Tests that build ONNX models, import them, and run them on the interpreter.
 
+mod classical;
 mod control;
 mod elementwise;
 mod files;

@@ -73,6 +73,8 @@ attribute_from! {
     #[N] [i64; N], INTS, ints, |value| value.into();
     &[i64], INTS, ints, |value| value.into();
     #[N] [f32; N], FLOATS, floats, |value| value.into();
+    &[f32], FLOATS, floats, |value| value.into();
+    &[&str], STRINGS, strings, |value| value.iter().copied().map(Vec::from).collect();
     #[N] [&str; N], STRINGS, strings, |value| value.map(Vec::from).into();
     Tensor, TENSOR, t, |value| Some(tensor_proto("", &value).into());
     GraphProto, GRAPH, g, |value| Some(value.into());
