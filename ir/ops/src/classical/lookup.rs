@@ -1,8 +1,9 @@
 //! Looking elements up in a table of keys and values.
 
 use pdc_ir::formula::of;
-use pdc_ir::{Builder, DType, Result, Scalar, Tensor, Value};
+use pdc_ir::{Builder, DType, Op, Result, Scalar, Tensor, Value};
 
+use super::perfect_hash::PerfectHash;
 use crate::math::is_nan;
 
 /// Integer keys index a table directly if it has at most so many slots for each of them.
@@ -35,13 +36,12 @@ pub fn look_up(
 
     let table = Table { entries, dtype: values.dtype(), default };
     let found = match table.entries[..] {
-        [] => b.full(&b.ty(x).with_dtype(table.dtype), default)?,
         [(Scalar::Int(least), _), .., (Scalar::Int(greatest), _)]
             if greatest - least < MAX_SLOTS_PER_KEY * keys.count() as i128 =>
         {
             table.index(b, x, least, greatest)?
         }
-        _ => table.search(b, x)?,
+        _ => table.hash(b, x)?,
     };
     let Some(&(_, of_nan)) = nans.first() else { return Ok(found) };
     let of_nan = b.scalar(table.dtype, of_nan);
@@ -73,23 +73,41 @@ impl Table {
         b.gather(slots, 0, slot)
     }
 
-    /// A binary search for the last key that is not above each element.
-    fn search(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let count = self.entries.len();
-        let keys = b.constant(Tensor::from_fn(b.dtype(x), &[count], |at| self.entries[at].0));
-        let values = b.constant(Tensor::from_fn(self.dtype, &[count], |at| self.entries[at].1));
-        let mut position = b.scalar(DType::I64, 0);
-        let mut candidates = count;
-        while candidates > 1 {
-            let half = candidates / 2;
-            let middle = b.add_scalar(position, half as i64)?;
-            let key = b.gather(keys, 0, middle)?;
-            position = of(key).at_most(x).select(middle, position).build(b)?;
-            candidates -= half;
-        }
-        let key = b.gather(keys, 0, position)?;
-        let value = b.gather(values, 0, position)?;
+    /// Reads from the one slot in which each element could be.
+    fn hash(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        let key_bits = Vec::from_iter(self.entries.iter().map(|&(key, _)| bits_of_key(key)));
+        let hash =
+            PerfectHash::of(&key_bits).ok_or_else(|| b.error("the keys cannot be hashed"))?;
+        let entry =
+            |slot: usize| hash.slots[slot].map_or((0.into(), self.default), |at| self.entries[at]);
+        let shape = [hash.slots.len()];
+        let keys = b.constant(Tensor::from_fn(b.dtype(x), &shape, |slot| entry(slot).0));
+        let values = b.constant(Tensor::from_fn(self.dtype, &shape, |slot| entry(slot).1));
+
+        let bits = bits_of_elements(b, x)?;
+        let slot = hash.slot(b, bits)?;
+        let key = b.gather(keys, 0, slot)?;
+        let value = b.gather(values, 0, slot)?;
         let default = b.scalar(self.dtype, self.default);
         of(key).equal(x).select(value, default).build(b)
     }
+}
+
+/// Equal keys have equal bits, so both zeros have those of 0.
+fn bits_of_key(key: Scalar) -> u64 {
+    match key {
+        Scalar::Int(key) => key as u64,
+        Scalar::Float(0.0) => 0,
+        Scalar::Float(key) => key.to_bits(),
+    }
+}
+
+/// [`bits_of_key`] for each element.
+fn bits_of_elements(b: &mut Builder, x: Value) -> Result<Value> {
+    if !b.dtype(x).is_float() {
+        return b.cast(x, DType::U64);
+    }
+    let wide = b.cast(x, DType::F64)?;
+    let bits = b.apply(Op::Bitcast(DType::U64), &[wide])?;
+    of(wide).equal(0.0).select(0.0, bits).build(b)
 }

@@ -8,6 +8,7 @@ mod coupling;
 pub mod linear;
 mod lookup;
 mod operands;
+mod perfect_hash;
 pub mod preprocessing;
 mod scores;
 pub mod svm;

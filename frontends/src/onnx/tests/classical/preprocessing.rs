@@ -31,8 +31,8 @@ fn normalizers_leave_rows_of_zeros() {
 
 #[test]
 fn label_encoders_find_keys_that_are_close_or_far_apart() {
-    for count in [0, 1, 2, 7, 100] {
-        for spacing in [1, 3, 1 << 50] {
+    for count in [0, 1, 2, 7, 500] {
+        for spacing in [1, 3, 1000, 1 << 50] {
             let keys = Vec::from_iter((0..count).rev().map(|at| (at - 3) * spacing));
             let values = Vec::from_iter(0..count);
             let mut x = Vec::from_iter(keys.iter().flat_map(|key| [key - 1, *key, key + 1]));

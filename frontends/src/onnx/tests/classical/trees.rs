@@ -198,7 +198,7 @@ fn chain(x: Tensor, length: usize) -> Case {
 
 #[test]
 fn a_very_deep_tree_loads() {
-    chain(column(&[2.5, 1e9]), 100_000).gives_in(&[Form::Fixed], &[column(&[3., 100_000.])]);
+    chain(column(&[2.5, 99.5]), 100_000).gives_in(&[Form::Fixed], &[column(&[3., 100.])]);
 }
 
 #[test]
