@@ -254,7 +254,8 @@ def fault(pdc: str, case: Case, seed: int, folder: Path) -> str | None:
             found = results[name]
             if (found.shape, found.dtype) != (expected.shape, expected.dtype):
                 return f"{name} is {found.dtype}{found.shape}, not {expected.dtype}{expected.shape}"
-            noise = 2e-5 * np.abs(expected).max()
+            # The terms of a linear kernel's sum are far larger than the sum.
+            noise = 1e-4 * np.abs(expected).max()
             is_wrong = ~np.isclose(found, expected, 1e-4, noise)
             if is_wrong.any():
                 worst = np.abs(found - expected).max()
