@@ -103,7 +103,7 @@ def at_usable_opset(seed: Seed) -> Seed:
     model.CopyFrom(seed.model)
     seed = replace(seed, model=model)
     opset = next(opset for opset in model.opset_import if opset.domain == node.domain)
-    refusals = []
+    refusals: list[Refusal] = []
     while onnx.defs.has(node.op_type, opset.version, node.domain) or not refusals:
         try:
             attempt(seed, frozenset(), 1)

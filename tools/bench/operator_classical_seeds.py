@@ -52,7 +52,7 @@ def seed(operator: str, arrays: list[np.ndarray], outputs: dict, **attributes: A
 
 def older_forest(random: Random, prefix: str, targets: int) -> Attributes:
     """The attributes of TreeEnsembleRegressor or TreeEnsembleClassifier."""
-    trees = np.repeat(np.arange(TREES), BRANCHES + LEAVES)
+    trees: np.ndarray = np.repeat(np.arange(TREES), BRANCHES + LEAVES)
     nodes = np.tile(np.arange(BRANCHES + LEAVES), TREES)
     is_leaf = nodes >= BRANCHES
     return {
@@ -72,7 +72,7 @@ def older_forest(random: Random, prefix: str, targets: int) -> Attributes:
 
 def forest(random: Random) -> Attributes:
     """The attributes of TreeEnsemble, which numbers branches and leaves apart."""
-    trees = np.repeat(np.arange(TREES), BRANCHES)
+    trees: np.ndarray = np.repeat(np.arange(TREES), BRANCHES)
     nodes = np.tile(np.arange(BRANCHES), TREES)
     splits = random.standard_normal(nodes.size, np.float32)
     weights = random.standard_normal(TREES * LEAVES, np.float32)
