@@ -117,7 +117,7 @@ def race(seed: Seed, case: Path, scratch: Path, args: argparse.Namespace) -> Tim
         peer_times.append(time_peer(case, args.threads, args.seconds))
         pdc_times.append(artifact.time(args.seconds))
         # Further rounds keep a disturbance from failing a case, which a clear lead does not need.
-        if min(peer_times) / min(pdc_times) > 1.5 * max(args.worst, 1):
+        if min(peer_times) / min(pdc_times) > 1.2 * max(args.worst, 1):
             break
     shown = [array for array in inputs.values() if array.ndim] or list(wanted.values())
     shapes = " ".join(f"{array.dtype}{list(array.shape)}" for array in shown[:3])
@@ -161,7 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=0.03, help="for each engine in a round")
     parser.add_argument(
-        "--rounds", type=int, default=2, help="the most for a case; the best counts"
+        "--rounds", type=int, default=3, help="the most for a case; the best counts"
     )
     parser.add_argument(
         "--growth",
