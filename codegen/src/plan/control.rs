@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use pdc_format::{PlanStep, Slot};
-use pdc_ir::{Graph, Node, Value};
+use pdc_ir::{Graph, Node, Op, Value};
 use pdc_passes::memory::RegionPlan;
 
 use super::{Frame, Lowering, slot_of};
@@ -42,12 +42,31 @@ impl Lowering {
         self.writer.push(PlanStep::ReadFlag { from, to: flag });
         self.bind_varying(frame.graph, node, frame.graph, &node.operands[1..]);
 
+        // If no size can change in the loop, its arithmetic on sizes is done once. That is known only
+        // when the body is written, so it comes after the body, and the first turn makes a detour.
+        let is_plain =
+            |inner: &Node| matches!(inner.op, Op::Fused(_) | Op::Reshape(_) | Op::Constant(_));
+        let has_fixed_sizes =
+            frame.graph.varying_axes(node).is_empty() && body.nodes().iter().all(is_plain);
+        let detour = has_fixed_sizes.then(|| self.writer.push(PlanStep::Jump { to: 0 }));
+        self.writer.set_aside = detour.map(|_| Vec::new());
+
         let top = self.writer.push(PlanStep::JumpUnless { flag, to: 0 });
         self.nested(frame, node, body, plan, |lowering, inner| {
             let from = lowering.place(inner, body.outputs()[0]);
             lowering.writer.push(PlanStep::ReadFlag { from, to: flag });
         })?;
         self.writer.push(PlanStep::Jump { to: top });
+        if let Some((detour, steps)) = detour.zip(self.writer.set_aside.take()) {
+            self.writer.land(detour);
+            let skip = self.writer.push(PlanStep::JumpUnless { flag, to: 0 });
+            for (step, origin) in steps {
+                self.writer.origin = origin;
+                self.writer.push(step);
+            }
+            self.writer.push(PlanStep::Jump { to: top });
+            self.writer.land(skip);
+        }
         self.writer.land(top);
         Ok(())
     }

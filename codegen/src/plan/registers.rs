@@ -30,6 +30,8 @@ pub(super) struct PlanWriter {
     pub overflowed: bool,
     /// The source node that the next steps work for.
     pub origin: Origin,
+    /// The arithmetic that is being set aside, to be done before a loop.
+    pub set_aside: Option<Vec<(PlanStep, Origin)>>,
     /// The last entry of the plan's origins.
     noted: Origin,
 }
@@ -177,7 +179,11 @@ impl PlanWriter {
         }
         self.remembered(RegisterValue::Computed(op, left, right), |writer| {
             let to = writer.fresh();
-            writer.push(PlanStep::Compute { op, to, left, right });
+            let step = PlanStep::Compute { op, to, left, right };
+            match &mut writer.set_aside {
+                Some(steps) => steps.push((step, writer.origin.clone())),
+                None => _ = writer.push(step),
+            }
             to
         })
     }

@@ -29,6 +29,8 @@ pub enum Boundary {
     Recomputation,
     /// Its reader copies it to a GPU's shared memory, which is fastest from a buffer.
     CopiedInTiles,
+    /// It is what a transpose of rows reads, or is such a transpose whose rows are read many times.
+    Transposed,
     /// It needs a loop nest of its own, and another op already dictates that of its reader.
     LoopsTaken,
     /// It needs a loop nest of its own, and its reader takes its elements in another order.
@@ -56,6 +58,7 @@ impl fmt::Display for Boundary {
             Boundary::OperandOverwritten => "its operand is updated before its reader runs",
             Boundary::Recomputation => "its reader would compute each element many times",
             Boundary::CopiedInTiles => "its reader copies tiles of it from memory",
+            Boundary::Transposed => "a transpose is quickest from one buffer to another",
             Boundary::LoopsTaken => "another product or reduction shapes its reader's loops",
             Boundary::OtherOrder => "its reader takes its elements in another order",
             Boundary::OtherRows => "its rows are not those that its reader sweeps",

@@ -33,7 +33,11 @@ use pdc_ir::{Dim, Graph, Node, Op, OpClass, ReduceOp, Value};
 use super::boundary::{Boundary, MAX_KERNEL_OPS, MAX_VIEW_CHAIN};
 use super::gpu::{self, GpuHints};
 use super::overwrites::Overwrites;
+use super::transposes;
 use crate::processor::{FusionClass, Processor};
+
+/// A kernel picks among dims by testing each in turn, so a longer list of them is stored.
+const MAX_FREE_DIMS: usize = 8;
 
 /// What becomes of a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,6 +126,8 @@ struct Sweep<'a> {
     /// For each value, the reduction that it is computed from by elementwise ops, if any.
     summaries: Vec<Option<RowSummary<'a>>>,
     hints: Vec<GpuHints>,
+    /// For each value, whether it is best stored on account of a transpose.
+    is_turned: Vec<bool>,
     anchors: HashMap<Value, Anchor<'a>>,
     /// For each kernel, how many ops it has so far, not counting views and inlined sources.
     op_counts: HashMap<Value, usize>,
@@ -146,6 +152,7 @@ pub(super) fn reads_memory(op: &Op, operand: usize) -> bool {
 fn is_free_source(op: &Op) -> bool {
     match op {
         Op::Constant(tensor) => tensor.count() == 1,
+        Op::Dims { dims, .. } => dims.len() <= MAX_FREE_DIMS,
         _ => op.class() == OpClass::Source,
     }
 }
@@ -254,6 +261,7 @@ impl<'a> Sweep<'a> {
             demands,
             summaries,
             hints,
+            is_turned: transposes::worth_storing(graph, processor),
             anchors: HashMap::new(),
             op_counts: HashMap::new(),
             view_paths: HashMap::new(),
@@ -282,6 +290,9 @@ impl<'a> Sweep<'a> {
             // Neither needs a kernel: a constant is among the weights, and a reshape shares a
             // buffer.
             (_, Op::Constant(_)) | (Demand::Memory, Op::Reshape(_)) => return Role::Host,
+            (Demand::One(_) | Demand::Several, _) if self.is_turned[node.results[0].index()] => {
+                declined(node, Boundary::Transposed)
+            }
             // Each reader gets a copy of the view, and so reads the view's operand.
             (Demand::Several, _) if class == OpClass::View || self.hints(node).is_cheap => {
                 node.operands.iter().for_each(|&x| self.add_demand(x, Demand::Several));

@@ -25,6 +25,7 @@ pub(crate) mod order_kernels;
 pub(crate) mod outline;
 mod outputs;
 mod overwrites;
+mod transposes;
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -119,6 +119,31 @@ pub struct Upcoming {
     pub panel_bytes: i64,
 }
 
+/// A product of `f32` whose C gets `min(max(sum + first + second, low), high)`, which keeps a NaN. C and
+/// the addends are touched only within their columns, and C may be the same rows as an addend.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FinishedCall {
+    /// The product.
+    pub product: TileCall,
+    /// The first and the second.
+    pub addends: [Addend; 2],
+    /// The bits of an `f32`.
+    pub low: u64,
+    /// Likewise.
+    pub high: u64,
+}
+
+/// A block of `f32` with an element for each of C's.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Addend {
+    /// Its first element, or null if there is nothing to add.
+    pub start: *const f32,
+    /// The distance between its rows, which is 0 for a bias.
+    pub stride: i64,
+}
+
 /// A product of floats is summed in *parts* of at most this depth, each from zero, since the error of
 /// one long sum grows with its length. Each tap is cut into pieces of this depth and a rest, and a
 /// part takes as many pieces as fit.
@@ -149,6 +174,10 @@ pub enum Tile {
     /// `offsets` holds `step`, and then `offset`, `start` and `end` for each tap, which reads zeros
     /// for the rows outside `start..end`. `depth` is 1, and A is read at `j < columns` only.
     DepthwiseF32,
+    /// [`ProductF32`](Self::ProductF32) for a [`FinishedCall`].
+    FinishedProductF32,
+    /// [`DepthwiseF32`](Self::DepthwiseF32) for a [`FinishedCall`].
+    FinishedDepthwiseF32,
     /// `C = A B` in `f32`, from a B that is not packed. Row `r` of A is the `depth * taps` elements at
     /// `offsets[r]`. Those offsets are followed by a `step`, and then by an offset for each tap: row
     /// `s * taps + t` of B starts at `s * step` plus the offset of tap `t`, and is read only within
@@ -218,9 +247,6 @@ pub enum Tile {
     WidenF16,
     /// The `f16` nearest to the source, likewise.
     NarrowF16,
-    /// `min(max(x + shift[row][column], scale[0]), scale[1])`, which keeps a NaN. The shift may be
-    /// null, and the summary is not used.
-    Clamp,
     /// One number for each row: the sum of `source[row][column] * scale[column]`. The addend and the
     /// summary are not used.
     Dots,
@@ -236,6 +262,8 @@ impl Tile {
         Tile::ProductU8I8,
         Tile::ProductI8,
         Tile::DepthwiseF32,
+        Tile::FinishedProductF32,
+        Tile::FinishedDepthwiseF32,
         Tile::GatheredF32,
         Tile::GatheredF64,
         Tile::TransposeWords,
@@ -262,7 +290,6 @@ impl Tile {
         Tile::Erf,
         Tile::WidenF16,
         Tile::NarrowF16,
-        Tile::Clamp,
         Tile::Dots,
     ];
 
@@ -304,6 +331,8 @@ impl Tile {
             Tile::ProductU8I8 => "product_u8_i8",
             Tile::ProductI8 => "product_i8",
             Tile::DepthwiseF32 => "depthwise_f32",
+            Tile::FinishedProductF32 => "finished_product_f32",
+            Tile::FinishedDepthwiseF32 => "finished_depthwise_f32",
             Tile::GatheredF32 => "gathered_f32",
             Tile::GatheredF64 => "gathered_f64",
             Tile::TransposeWords => "transpose_words",
@@ -330,7 +359,6 @@ impl Tile {
             Tile::Erf => "erf",
             Tile::WidenF16 => "widen_f16",
             Tile::NarrowF16 => "narrow_f16",
-            Tile::Clamp => "clamp",
             Tile::Dots => "dots",
         }
     }

@@ -47,8 +47,6 @@ pub struct RoutineCall {
     pub scale: *const f32,
     /// The terms that it adds last.
     pub shift: *const f32,
-    /// The distance between their rows, for a routine in which they have several.
-    pub shift_stride: i64,
     /// The bits of the `f32` that it adds to a variance.
     pub epsilon: u64,
     /// Unless it is null, an activation or a norm stores its least and then its greatest result

@@ -186,6 +186,9 @@ impl Executor {
 
     /// Notes that the launch at a step is about to run.
     pub(super) fn note_overwrites(&mut self, loaded: &LoadedLevel, step: usize) {
+        if loaded.initial_states.is_empty() {
+            return;
+        }
         for slot in loaded.manifest.plan.overwritten_by(step) {
             self.states.note_overwrite(slot);
         }

@@ -1,10 +1,13 @@
 //! Cuts the block of C that a call covers into tiles that fit in registers.
 
 use std::array;
+use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::ptr;
 
-use pdc_format::abi::{PANEL, TileCall, Upcoming, ZERO_ROW};
+use pdc_format::abi::{FinishedCall, PANEL, TileCall, Upcoming, ZERO_ROW};
 
+use super::finish;
 use super::simd::{LINE, Simd, WORD};
 
 /// The height of the tallest tile. With more, x86-64 has too few registers for the row pointers.
@@ -64,6 +67,11 @@ pub(super) trait Kernel {
 /// Where a tile lies in its call. Its shape is in the type of the function that computes it.
 pub(super) struct RegisterTile<'a> {
     pub call: &'a TileCall,
+    /// The whole call, if it is of that kind.
+    pub finished: *const FinishedCall,
+    /// Where its sums go, and the bytes between their rows.
+    pub c: *mut u8,
+    pub c_stride: isize,
     pub row: usize,
     pub column: usize,
     /// The first of the tile's panels in B.
@@ -98,7 +106,7 @@ impl RegisterTile<'_> {
         })
     }
 
-    /// Writes the tile's part of C, or `adds` floats to what is there.
+    /// Writes the tile's sums, or `adds` floats to what is there.
     ///
     /// # Safety
     ///
@@ -110,11 +118,9 @@ impl RegisterTile<'_> {
         mut sums: Sums<S, ROWS, PANELS>,
         adds: bool,
     ) {
-        let stride = self.call.c_stride as isize * WORD as isize;
-        let corner = self.call.c.wrapping_offset(self.row as isize * stride);
         let place = |row: usize, panel: usize, vector: usize| {
-            let within = (self.column + vector * S::LANES) * WORD + panel * LINE;
-            corner.wrapping_offset(row as isize * stride).wrapping_add(within)
+            let within = vector * S::LANES * WORD + panel * LINE;
+            self.c.wrapping_offset(row as isize * self.c_stride).wrapping_add(within)
         };
         // SAFETY: passed on from the caller. C has room for whole panels.
         unsafe {
@@ -174,6 +180,18 @@ unsafe fn prefetch_upcoming<S: Simd>(tile: &RegisterTile, rows: usize, panels: u
 /// Computes a tile of one shape.
 type Compute = unsafe fn(&RegisterTile);
 
+/// The rest of a [`FinishedCall`], and the function that finishes a tile of so many rows and panels.
+pub(super) type Finish = (*const FinishedCall, unsafe fn(&RegisterTile, usize, usize));
+
+/// How a call is finished, if it is of that kind.
+pub(super) fn finish_of<S: Simd, const FINISHED: bool>(call: *const TileCall) -> Option<Finish> {
+    FINISHED.then_some((call.cast(), finish::tile::<S>))
+}
+
+/// Room for the sums of any tile.
+#[repr(align(64))]
+struct TileSums(MaybeUninit<[[u8; MAX_PANELS * LINE]; MAX_ROWS]>);
+
 /// The versions of one kernel for one instruction set. With these in a table, one [`sweep`] serves
 /// them all.
 pub(super) struct Shapes {
@@ -218,7 +236,12 @@ impl Shapes {
 /// # Safety
 ///
 /// The CPU must have the instruction set of the shapes, and the panels must lie within a valid call.
-pub(super) unsafe fn sweep(shapes: &Shapes, call: &TileCall, mut panels: Range<usize>) {
+pub(super) unsafe fn sweep(
+    shapes: &Shapes,
+    call: &TileCall,
+    finish: Option<Finish>,
+    mut panels: Range<usize>,
+) {
     let rows = call.rows as usize;
     if rows == 0 {
         return;
@@ -231,6 +254,7 @@ pub(super) unsafe fn sweep(shapes: &Shapes, call: &TileCall, mut panels: Range<u
     let panel_bytes = (call.taps * call.depth) as usize * PANEL * shapes.weight_bytes;
     let share = panel_bytes / tiles;
     let prefetch_step = shapes.line_bytes.div_ceil(tiles);
+    let mut unfinished = TileSums(MaybeUninit::uninit());
 
     while !panels.is_empty() {
         let fits = |&width: &usize| shapes.compute[tallest - 1][width - 1].is_some();
@@ -238,6 +262,9 @@ pub(super) unsafe fn sweep(shapes: &Shapes, call: &TileCall, mut panels: Range<u
         let b = call.b.wrapping_add(panels.start * panel_bytes);
         let mut tile = RegisterTile {
             call,
+            finished: finish.map_or(ptr::null(), |(call, _)| call),
+            c: unfinished.0.as_mut_ptr().cast(),
+            c_stride: (MAX_PANELS * LINE) as isize,
             row: 0,
             column: panels.start * PANEL,
             b,
@@ -248,10 +275,18 @@ pub(super) unsafe fn sweep(shapes: &Shapes, call: &TileCall, mut panels: Range<u
         for index in 0..tiles {
             let height = short + usize::from(index < tall_tiles);
             let compute = shapes.compute[height - 1][width - 1].expect("a taller tile fits");
+            if finish.is_none() {
+                tile.c_stride = call.c_stride as isize * WORD as isize;
+                let row_start = call.c.wrapping_offset(tile.row as isize * tile.c_stride);
+                tile.c = row_start.wrapping_add(tile.column * WORD);
+            }
             // SAFETY: the heights add up to the call's rows, and the widths to the panels.
             unsafe {
                 (shapes.prefetch_upcoming)(&tile, height, width);
                 compute(&tile);
+                if let Some((_, finish)) = finish {
+                    finish(&tile, height, width);
+                }
             }
             tile.row += height;
             tile.prefetch = tile.prefetch.wrapping_add(width * share);

@@ -1,23 +1,22 @@
 //! Depthwise convolution: each column of C has its own column of A.
 
-use std::array;
-
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, ZEROS, sweep};
+use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, ZEROS, finish_of, sweep};
 use super::simd::{LINE, Simd, WORD};
 
 /// # Safety
 ///
 /// The CPU must have `S`, and the call must be valid.
-pub(super) unsafe extern "C" fn run<S: Simd>(call: *const TileCall) {
+pub(super) unsafe extern "C" fn run<S: Simd, const FINISHED: bool>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
     unsafe {
         let columns = (*call).columns as usize;
+        let finish = finish_of::<S, FINISHED>(call);
         let whole = columns / PANEL;
-        sweep(const { &Shapes::of::<S, Depthwise<false>>() }, &*call, 0..whole);
+        sweep(const { &Shapes::of::<S, Depthwise<false>>() }, &*call, finish, 0..whole);
         if columns > whole * PANEL {
-            sweep(const { &Shapes::of::<S, Depthwise<true>>() }, &*call, whole..whole + 1);
+            sweep(const { &Shapes::of::<S, Depthwise<true>>() }, &*call, finish, whole..whole + 1);
         }
     }
 }
@@ -33,17 +32,21 @@ unsafe fn runs<const ROWS: usize>(tile: &RegisterTile, tap: usize) -> [*const u8
     let (step, [offset, start, end]) =
         unsafe { (*tile.call.offsets, *tile.call.offsets.add(1 + 3 * tap).cast::<[i64; 3]>()) };
     let first = tile.row as i64;
-    let address = |row: usize| {
-        let element = offset + (first + row as i64) * step + tile.column as i64;
-        tile.call.a.wrapping_offset(element as isize * WORD as isize)
-    };
-    if start <= first && first + ROWS as i64 <= end {
-        return array::from_fn(address);
+    let element = offset + first * step + tile.column as i64;
+    let mut address = tile.call.a.wrapping_offset(element as isize * WORD as isize);
+    let mut runs = [ZEROS.as_ptr().cast(); ROWS];
+    for run in &mut runs {
+        *run = address;
+        address = address.wrapping_offset(step as isize * WORD as isize);
     }
-    array::from_fn(|row| match (start..end).contains(&(first + row as i64)) {
-        true => address(row),
-        false => ZEROS.as_ptr().cast(),
-    })
+    if first < start || end < first + ROWS as i64 {
+        let inside = (end - start).max(0) as u64;
+        for (row, run) in (first..).zip(&mut runs) {
+            let is_inside = ((row - start) as u64) < inside;
+            *run = std::hint::select_unpredictable(is_inside, *run, ZEROS.as_ptr().cast());
+        }
+    }
+    runs
 }
 
 /// `RAGGED` is for a last panel that reaches past the columns of A.

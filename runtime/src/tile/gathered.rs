@@ -22,9 +22,14 @@ pub(super) unsafe extern "C" fn singles<S: Simd>(call: *const TileCall) {
     unsafe {
         let columns = (*call).columns as usize;
         let whole = columns / PANEL;
-        sweep(const { &Shapes::of::<S, Gathered<WORD, false>>() }, &*call, 0..whole);
+        sweep(const { &Shapes::of::<S, Gathered<WORD, false>>() }, &*call, None, 0..whole);
         if columns > whole * PANEL {
-            sweep(const { &Shapes::of::<S, Gathered<WORD, true>>() }, &*call, whole..whole + 1);
+            sweep(
+                const { &Shapes::of::<S, Gathered<WORD, true>>() },
+                &*call,
+                None,
+                whole..whole + 1,
+            );
         }
     }
 }
@@ -38,7 +43,7 @@ pub(super) unsafe extern "C" fn doubles<S: Simd>(call: *const TileCall) {
         // Tiles count the columns of C in words.
         let in_words = TileCall { c_stride: 2 * (*call).c_stride, ..*call };
         let panels = (2 * in_words.columns as usize).div_ceil(PANEL);
-        sweep(const { &Shapes::of::<S, Gathered<DOUBLE, false>>() }, &in_words, 0..panels);
+        sweep(const { &Shapes::of::<S, Gathered<DOUBLE, false>>() }, &in_words, None, 0..panels);
     }
 }
 

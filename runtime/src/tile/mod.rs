@@ -11,6 +11,9 @@ mod blockwise;
 mod bytes;
 mod depthwise;
 mod factors;
+#[cfg(all(test, unix))]
+mod fenced_tests;
+mod finish;
 mod gathered;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -22,8 +25,6 @@ mod sort;
 #[cfg(test)]
 mod tests;
 mod transpose;
-#[cfg(all(test, unix))]
-mod unpacked_tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -50,6 +51,9 @@ pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
 fn float_fallback(tile: Tile) -> Option<TileFn> {
     match tile {
         Tile::ProductF32 => Some(product::run::<portable::FallbackForFloats, factors::F32>),
+        Tile::FinishedProductF32 => {
+            Some(product::run_as::<portable::FallbackForFloats, factors::F32, true>)
+        }
         _ => attention::kernel::<portable::FallbackForFloats>(tile),
     }
 }
@@ -68,7 +72,9 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::ProductI8 if const { S::DOT_I8 } && S::has_dot() => {
             product::run::<S, factors::DotBytes<true>>
         }
-        Tile::DepthwiseF32 => depthwise::run::<S>,
+        Tile::DepthwiseF32 => depthwise::run::<S, false>,
+        Tile::FinishedProductF32 => product::run_as::<S, factors::F32, true>,
+        Tile::FinishedDepthwiseF32 => depthwise::run::<S, true>,
         Tile::GatheredF32 => gathered::singles::<S>,
         Tile::GatheredF64 => gathered::doubles::<S>,
         Tile::TransposeWords => transpose::run::<S>,

@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 
 use pdc_format::abi::{PANEL, PART_DEPTH, TileCall};
 
-use super::block::{Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, for_each_sum, sweep};
+use super::block::{
+    Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, finish_of, for_each_sum, sweep,
+};
 use super::factors::Factors;
 use super::simd::{LINE, Simd, WORD};
 
@@ -13,9 +15,22 @@ use super::simd::{LINE, Simd, WORD};
 /// The CPU must have `S`, and the call must be valid.
 pub(super) unsafe extern "C" fn run<S: Simd, F: Factors>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
+    unsafe { run_as::<S, F, false>(call) }
+}
+
+/// The same for a call that may be a `FINISHED` one.
+pub(super) unsafe extern "C" fn run_as<S: Simd, F: Factors, const FINISHED: bool>(
+    call: *const TileCall,
+) {
+    // SAFETY: passed on from the caller.
     unsafe {
         let panels = ((*call).columns as usize).div_ceil(PANEL);
-        sweep(const { &Shapes::of::<S, Product<F>>() }, &*call, 0..panels);
+        sweep(
+            const { &Shapes::of::<S, Product<F>>() },
+            &*call,
+            finish_of::<S, FINISHED>(call),
+            0..panels,
+        );
     }
 }
 

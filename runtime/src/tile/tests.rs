@@ -230,7 +230,7 @@ fn check<S: Simd>(fused: bool) {
         compare::<i16, i16>(Tile::ProductI16, product::run::<S, factors::I16>, fused);
     }
     #[cfg(unix)]
-    super::unpacked_tests::check::<S>();
+    super::fenced_tests::check::<S>();
     #[cfg(unix)]
     check_depthwise_stops_at_its_columns::<S>();
 }

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use pdc_format::abi::{BytesCall, Tile, TileCall, UPCOMING, Upcoming};
+use pdc_format::abi::{BytesCall, FinishedCall, Tile, TileCall, UPCOMING, Upcoming};
 use pdc_format::attention::{AttendCall, JoinCall};
 use pdc_format::routines::RoutineCall;
 
@@ -15,6 +15,7 @@ use crate::kernel::{Prefetch, TileField, TileProduct};
 fn size(product: &TileProduct) -> usize {
     match product.tile {
         _ if product.more.is_empty() => size_of::<TileCall>(),
+        Tile::FinishedProductF32 | Tile::FinishedDepthwiseF32 => size_of::<FinishedCall>(),
         Tile::ProductBytes
         | Tile::ProductChainedBytes
         | Tile::DepthwiseBytes

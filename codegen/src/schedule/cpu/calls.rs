@@ -34,7 +34,12 @@ impl Call {
     }
 
     pub fn write(self, k: &mut KernelBuilder) {
-        let call = TileProduct {
+        let call = self.fields(k);
+        k.push(Statement::Tile(call.into()));
+    }
+
+    pub fn fields(self, k: &mut KernelBuilder) -> TileProduct {
+        TileProduct {
             tile: self.tile,
             a: (self.a.0, k.index(self.a.1)),
             offsets: self.offsets,
@@ -47,7 +52,6 @@ impl Call {
             depth: k.index(self.depth),
             upcoming: Vec::new(),
             more: Vec::new(),
-        };
-        k.push(Statement::Tile(call.into()));
+        }
     }
 }

@@ -15,7 +15,7 @@ use pdc_passes::Chain;
 use pdc_passes::processor::cpu::L2_BYTES;
 
 use super::contraction::{BLOCK_COLUMNS, BLOCK_ROWS, Block, Product, even_block_rows};
-use super::routines::{self, Goal, Rows};
+use super::routines::{Goal, Rows};
 use super::{Widths, even_pieces, parallel_for};
 use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Scheduled, launch};
@@ -69,12 +69,10 @@ pub(super) fn schedule(body: &Graph, widths: Widths, chain: Chain) -> Scheduled 
                 let left = evaluator.input(k, chain.pointwise.operands[0]);
                 let block = Block { item: Dim::ZERO, rows, columns, left, offsets, results };
                 first.locate_rows(k, offsets, rows);
-                first.multiply(k, evaluator, chain.pointwise, &block, Vec::new());
                 let target =
                     Rows { buffer: band, start: skipped * block_channels, stride: block_channels };
-                let area = first.area(chain.pointwise, &block);
                 let goal = Goal::Scratch(wide, target);
-                routines::epilogue(k, evaluator, area, goal, BLOCK_COLUMNS.into(), widths);
+                first.compute(k, evaluator, chain.pointwise, &block, goal, widths);
             });
 
             // The tile kernel adds the block's first column to each offset.
@@ -91,9 +89,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, chain: Chain) -> Scheduled 
                     let block =
                         Block { item: Dim::ZERO, rows, columns, left: band, offsets, results };
                     windows.locate_line(k, offsets, line, within.start);
-                    let upcoming = second.upcoming(k, evaluator, chain.depthwise, &block);
-                    second.multiply(k, evaluator, chain.depthwise, &block, upcoming);
-                    second.epilogue(k, evaluator, chain.depthwise, &block, widths);
+                    second.compute(k, evaluator, chain.depthwise, &block, Goal::Outputs, widths);
                 });
             });
         });

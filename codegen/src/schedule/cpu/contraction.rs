@@ -27,7 +27,7 @@ use super::operands::Rows;
 use super::routines::{self, Area, Goal};
 use super::windows::Windows;
 use super::{Widths, even_pieces, parallel_for};
-use crate::kernel::{Buffer, KernelBuilder, Prefetch, Statement, TileProduct};
+use crate::kernel::{Buffer, KernelBuilder, Prefetch, TileProduct};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
@@ -177,9 +177,7 @@ impl Product {
                 |k, block| {
                     let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
                     let block = Block { item, rows, columns, left, offsets, results };
-                    let upcoming = self.upcoming(k, evaluator, node, &block);
-                    self.multiply(k, evaluator, node, &block, upcoming);
-                    self.epilogue(k, evaluator, node, &block, widths);
+                    self.compute(k, evaluator, node, &block, Goal::Outputs, widths);
                 },
             );
         });
@@ -220,14 +218,15 @@ impl Product {
         });
     }
 
-    /// Calls the tile kernel for one block.
-    pub fn multiply(
+    /// Computes and stores the goal for one block.
+    pub fn compute(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         node: &Node,
         block: &Block,
-        upcoming: Vec<Prefetch>,
+        goal: Goal,
+        widths: Widths,
     ) {
         let padded_columns = self.columns.ceil_div(PANEL) * PANEL;
         let b_offset = (block.item * padded_columns + block.columns.start) * self.taps * self.depth;
@@ -235,6 +234,10 @@ impl Product {
         let a_offset = match self.tile {
             Tile::DepthwiseF32 => block.columns.start,
             _ => block.item * self.batch_stride,
+        };
+        let upcoming = match goal {
+            Goal::Outputs => self.upcoming(k, evaluator, node, block),
+            Goal::Scratch(..) => Vec::new(),
         };
         let call = TileProduct {
             tile: self.tile,
@@ -250,7 +253,7 @@ impl Product {
             upcoming,
             more: Vec::new(),
         };
-        k.push(Statement::Tile(call.into()));
+        routines::multiply(k, evaluator, call, self.area(node, block), goal, widths);
     }
 
     /// The memory that the tile kernel should prefetch for the block's epilogue: the output, and
@@ -306,7 +309,7 @@ impl Product {
     }
 
     /// Where a block lies in the whole result, and where its sums are.
-    pub fn area(&self, node: &Node, block: &Block) -> Area {
+    fn area(&self, node: &Node, block: &Block) -> Area {
         let (origin, sizes) = self.result_index(block.item, Dim::ZERO, Dim::ZERO);
         let sums = routines::Rows {
             buffer: block.results,

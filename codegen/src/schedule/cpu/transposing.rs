@@ -69,10 +69,6 @@ impl<'a> Transposing<'a> {
         if is_swapped {
             grid.swap(read_loop, write_loop);
         }
-        let dtypes = self.transposed.iter().map(|&value| evaluator.body.ty(value).dtype);
-        let tiles: Vec<_> =
-            dtypes.map(|dtype| k.scratch(dtype, (TILE_SIDE * TILE_SIDE).into())).collect();
-
         let tile_work =
             work * extents[read_loop].min(TILE_SIDE) * extents[write_loop].min(TILE_SIDE);
         let each_tile: Body = &mut |k, positions| {
@@ -87,34 +83,43 @@ impl<'a> Transposing<'a> {
                 positions[write_loop] = column;
                 self.nest.index_at(k, &positions)
             };
-            // The strides in each tile along its rows and its columns.
-            let mut strides = Vec::new();
-            for (&value, &tile) in self.transposed.iter().zip(&tiles) {
+            // The tile that each value ends in, and its strides along the rows and the columns.
+            let mut staged = Vec::new();
+            for &value in &self.transposed {
+                let dtype = evaluator.body.ty(value).dtype;
+                let new_tile = |k: &mut KernelBuilder| {
+                    let buffer = k.scratch(dtype, (TILE_SIDE * TILE_SIDE).into());
+                    Rows { buffer, start: Dim::ZERO, stride: TILE_SIDE.into() }
+                };
                 let corner = index_of(k, rows.start, columns.start);
-                if let Some(source) = self.words_in_memory(k, evaluator, value, &corner) {
-                    let target = Rows { buffer: tile, start: Dim::ZERO, stride: TILE_SIDE.into() };
-                    let sizes = [columns.len(), rows.len()];
-                    Call::transpose(Tile::TransposeWords, source, target, sizes).write(k);
-                    strides.push([TILE_SIDE, 1]);
-                    continue;
-                }
-                columns.for_each(k, |k, column| {
-                    rows.for_vectors(k, lanes, |k, row| {
-                        let index = index_of(k, row, column);
-                        let element = evaluator.at(k, value, &index);
-                        let offset = (column - columns.start) * TILE_SIDE + row - rows.start;
-                        k.store(tile, offset, element);
+                let source =
+                    self.words_in_memory(k, evaluator, value, &corner).unwrap_or_else(|| {
+                        let tile = new_tile(k);
+                        columns.for_each(k, |k, column| {
+                            rows.for_vectors(k, lanes, |k, row| {
+                                let index = index_of(k, row, column);
+                                let element = evaluator.at(k, value, &index);
+                                let offset = tile.offset(column - columns.start, row - rows.start);
+                                k.store(tile.buffer, offset, element);
+                            });
+                        });
+                        tile
                     });
+                staged.push(if dtype.size() == size_of::<u32>() {
+                    let tile = new_tile(k);
+                    let sizes = [columns.len(), rows.len()];
+                    Call::transpose(Tile::TransposeWords, source, tile, sizes).write(k);
+                    (tile.buffer, [TILE_SIDE, 1])
+                } else {
+                    (source.buffer, [1, TILE_SIDE])
                 });
-                strides.push([1, TILE_SIDE]);
             }
             rows.for_each(k, |k, row| {
                 columns.for_vectors(k, lanes, |k, column| {
                     let index = index_of(k, row, column);
-                    for (at, &value) in self.transposed.iter().enumerate() {
-                        let [down, across] = strides[at];
+                    for (&value, &(tile, [down, across])) in self.transposed.iter().zip(&staged) {
                         let offset = (row - rows.start) * down + (column - columns.start) * across;
-                        evaluator.provide(value, &index, k.load(tiles[at], offset));
+                        evaluator.provide(value, &index, k.load(tile, offset));
                     }
                     body(k, evaluator, &index);
                 });

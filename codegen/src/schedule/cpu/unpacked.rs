@@ -184,9 +184,11 @@ impl Product<'_> {
                     stride: BLOCK_COLUMNS.into(),
                 };
                 let sizes = [rows.len(), columns.len()];
-                Call { a: (a, Dim::ZERO), offsets, b, ..Call::on(tile, c, sizes, self.depth) }
-                    .write(k);
-                self.epilogue(k, evaluator, item, [rows, columns], (results, BLOCK_COLUMNS));
+                let call =
+                    Call { a: (a, Dim::ZERO), offsets, b, ..Call::on(tile, c, sizes, self.depth) };
+                let area = self.area(item, [rows, columns], c);
+                let call = call.fields(k);
+                routines::multiply(k, evaluator, call, area, Goal::Outputs, self.widths);
             });
         });
         let packed = self.batch * self.depth * self.columns;
@@ -258,7 +260,10 @@ impl Product<'_> {
                 self.add_rows(k, evaluator, [item, row], columns, results);
             }
             let rows = LoopRange::piece(self.rows, Dim::ONE, row);
-            self.epilogue(k, evaluator, item, [rows, columns], (results, STREAMED_COLUMNS));
+            let stride = STREAMED_COLUMNS.into();
+            let sums = routines::Rows { buffer: results, start: Dim::ZERO, stride };
+            let area = self.area(item, [rows, columns], sums);
+            routines::epilogue(k, evaluator, area, Goal::Outputs, stride, self.widths);
         });
         // Loading the right operand takes most of the time, at about one element a cycle.
         self.cost(tasks, self.batch * self.rows * self.depth * self.columns)
@@ -320,24 +325,15 @@ impl Product<'_> {
         k.for_each(rest, |k, step| add(k, runs * UNROLLED_STEPS + step, 1));
     }
 
-    /// Computes and stores the output for a block, whose sums are in rows of `stride` elements.
-    fn epilogue(
-        &self,
-        k: &mut KernelBuilder,
-        evaluator: &mut Evaluator,
-        item: Dim,
-        [rows, columns]: [LoopRange; 2],
-        (buffer, stride): (Buffer, i64),
-    ) {
-        let sums = routines::Rows { buffer, start: Dim::ZERO, stride: stride.into() };
-        let area = Area {
+    /// Where a block with these `sums` lies in the whole result.
+    fn area(&self, item: Dim, [rows, columns]: [LoopRange; 2], sums: routines::Rows) -> Area {
+        Area {
             sizes: [self.batch * self.rows, self.columns],
             origin: [item * self.rows, Dim::ZERO],
             rows,
             columns,
             held: Some((self.node.results[0], sums)),
-        };
-        routines::epilogue(k, evaluator, area, Goal::Outputs, stride.into(), self.widths);
+        }
     }
 
     /// An element of one of the matrices of the left or the right operand.

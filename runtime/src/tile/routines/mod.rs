@@ -1,12 +1,12 @@
 //! The [routines](pdc_format::routines): costly functions of rows, at the CPU's full width.
 
 mod activations;
+mod dots;
 pub(super) mod floats;
 mod halves;
 mod norm;
 mod quantize;
 mod rows;
-mod sums;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -36,8 +36,7 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::Erf => run::<S, activations::Erf>,
         Tile::WidenF16 => run::<S, halves::Widen>,
         Tile::NarrowF16 => run::<S, halves::Narrow>,
-        Tile::Clamp => run::<S, sums::Clamp>,
-        Tile::Dots => run::<S, sums::Dots>,
+        Tile::Dots => run::<S, dots::Dots>,
         _ => return None,
     })
 }
@@ -60,15 +59,15 @@ trait Routine {
 /// The CPU must have `S`, and `call` must point to a valid [`RoutineCall`].
 unsafe extern "C" fn run<S: Simd, R: Routine>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
-    unsafe { S::run(&Calling::<R>(*call.cast::<RoutineCall>(), PhantomData)) }
+    unsafe { S::run(&Calling::<R>(&*call.cast(), PhantomData)) }
 }
 
-struct Calling<R>(RoutineCall, PhantomData<R>);
+struct Calling<'a, R>(&'a RoutineCall, PhantomData<R>);
 
-impl<R: Routine> Work for Calling<R> {
+impl<R: Routine> Work for Calling<'_, R> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         // SAFETY: passed on from the caller.
-        unsafe { R::apply::<S>(&self.0) }
+        unsafe { R::apply::<S>(self.0) }
     }
 }

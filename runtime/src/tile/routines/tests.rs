@@ -57,7 +57,6 @@ impl Case {
             columns: self.columns as i64,
             scale: ptr::null(),
             shift: ptr::null(),
-            shift_stride: 0,
             epsilon: 0,
             summary: ptr::null_mut(),
         }
@@ -185,22 +184,6 @@ fn check_quantize<S: Simd>(mut case: Case) {
     }
 }
 
-fn check_clamp<S: Simd>(case: &Case) {
-    let residual = random(&mut Rng::with_seed(3), ROWS * case.columns);
-    for (bounds, has_residual) in [([0.0, 6.0], false), ([f32::NEG_INFINITY, f32::INFINITY], true)]
-    {
-        let shift = if has_residual { residual.as_ptr() } else { ptr::null() };
-        let shift_stride = case.columns as i64;
-        let call = RoutineCall { scale: bounds.as_ptr(), shift, shift_stride, ..case.call(0) };
-        let (rows, _) = run::<S, _>(Tile::Clamp, call, UNTOUCHED);
-        let sums = (0..ROWS).flat_map(|row| case.x(row));
-        for ((found, x), &residual) in rows.concat().into_iter().zip(sums).zip(&residual) {
-            let sum = x as f32 + if has_residual { residual } else { 0.0 };
-            assert_near(found, sum.clamp(bounds[0], bounds[1]).into(), Tile::Clamp);
-        }
-    }
-}
-
 fn check_halves<S: Simd>(case: &Case) {
     let (rows, _) = run::<S, u16>(Tile::NarrowF16, case.call(0), 77);
     let halves = Vec::from_iter(case.source.iter().map(|&x| f16::from_f32(x).to_bits()));
@@ -239,7 +222,6 @@ pub(in crate::tile) fn check<S: Simd>() {
     }
     check_dots::<S>();
     for case in Case::all() {
-        check_clamp::<S>(&case);
         check_halves::<S>(&case);
         check_activations::<S>(&case);
         check_norm::<S>(&case);

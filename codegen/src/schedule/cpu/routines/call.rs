@@ -32,7 +32,7 @@ pub struct Call {
     pub rows: Dim,
     pub columns: Dim,
     pub scale: Option<(Buffer, Dim)>,
-    pub shift: Option<Rows>,
+    pub shift: Option<(Buffer, Dim)>,
     pub epsilon: Option<f32>,
     pub summary: Option<Buffer>,
 }
@@ -52,12 +52,6 @@ impl Call {
             epsilon: None,
             summary: None,
         }
-    }
-
-    /// Gives it a scale and a shift that are the same for every row.
-    pub fn set_parameters(&mut self, scale: Option<(Buffer, Dim)>, shift: Option<(Buffer, Dim)>) {
-        self.scale = scale;
-        self.shift = shift.map(|(buffer, start)| Rows { buffer, start, stride: Dim::ZERO });
     }
 
     pub fn write(self, k: &mut KernelBuilder) {
@@ -82,8 +76,8 @@ impl Call {
         if let Some((buffer, start)) = self.scale {
             set!(scale = Word::Element(buffer, k.index(start)));
         }
-        if let Some(shift) = self.shift {
-            set!(shift, shift_stride = shift);
+        if let Some((buffer, start)) = self.shift {
+            set!(shift = Word::Element(buffer, k.index(start)));
         }
         if let Some(epsilon) = self.epsilon {
             set!(epsilon = Word::Number(k.constant(DType::I64, i64::from(epsilon.to_bits()))));

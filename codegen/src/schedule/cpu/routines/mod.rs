@@ -5,16 +5,16 @@
 //! |---|---|
 //! | [`formulas`] | finds what a routine can compute |
 //! | [`stages`] | computes a block of the output around it |
-//! | [`sums`] | finds and computes a bias, a residual and a clamp |
+//! | [`finish`] | leaves a bias, a residual and a clamp to a product's own tile kernel |
 //! | [`call`] | writes the call |
 //!
 //! A product's [`epilogue`] takes each block in strips. A [`map`] and a [`norm`] make a task of
 //! each block, and [`fill_row`] serves schedules that stage an operand.
 
 mod call;
+mod finish;
 mod formulas;
 mod stages;
-mod sums;
 
 use std::collections::HashSet;
 
@@ -23,7 +23,7 @@ use pdc_ir::{Dim, Graph, Node, Op, OpClass, ReduceOp, Value};
 use pdc_passes::Outputs;
 
 use super::{Widths, parallel_for};
-use crate::kernel::{Buffer, KernelBuilder};
+use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::{LoopRange, SUM_BLOCK};
 use crate::schedule::nest::Nest;
@@ -45,6 +45,22 @@ const TASK_ELEMENTS: i64 = 3 << 10;
 /// About how many times quicker a routine is than generated code.
 const SPEED_UP: i64 = 2;
 
+/// Makes the call that sums an area, and computes and stores the goal from those sums.
+pub(super) fn multiply(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    mut call: TileProduct,
+    area: Area,
+    goal: Goal,
+    widths: Widths,
+) {
+    let is_finished = finish::extend(k, evaluator, &mut call, &area, goal).is_some();
+    k.push(Statement::Tile(call.into()));
+    if let Some((_, sums)) = area.held.filter(|_| !is_finished) {
+        epilogue(k, evaluator, area, goal, sums.stride, widths);
+    }
+}
+
 /// Computes and stores the goal for an area of at most `most_columns`, in which the schedule
 /// holds a value. Only reshapes and elementwise ops follow that.
 pub(super) fn epilogue(
@@ -55,10 +71,6 @@ pub(super) fn epilogue(
     most_columns: Dim,
     widths: Widths,
 ) {
-    let is_wide = widths.has_routines && area.columns.extent.range().1 >= PANEL as i64;
-    if is_wide && sums::write(k, evaluator, &area, goal).is_some() {
-        return;
-    }
     let goals = match goal {
         Goal::Outputs => stored(evaluator.body),
         Goal::Scratch(value, _) => vec![value],

@@ -219,14 +219,13 @@ impl Formula {
         match self.parameters {
             Parameters::None => {}
             Parameters::Norm { scale, shift, epsilon } => {
-                let [scale, shift] =
+                [call.scale, call.shift] =
                     [scale, shift].map(|row| Some((evaluator.input(k, row?), Dim::ZERO)));
-                call.set_parameters(scale, shift);
                 call.epsilon = Some(epsilon);
             }
             Parameters::Quantize { scale, zero } => {
                 let numbers = k.scratch(DType::F32, 2.into());
-                let [scale, shift] =
+                [call.scale, call.shift] =
                     [(Some(scale), Dim::ZERO), (zero, Dim::ONE)].map(|(value, at)| {
                         let number = match value {
                             Some(value) => {
@@ -238,7 +237,6 @@ impl Formula {
                         k.store(numbers, at, number);
                         Some((numbers, at))
                     });
-                call.set_parameters(scale, shift);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Compares the tile kernels that take no packed operand with their contracts. Each operand ends where
+//! Compares the tile kernels that stop at the ends of their operands with their contracts. Each operand ends where
 //! an unreadable page begins, so touching one element too many is a signal.
 
 use std::ptr;
@@ -6,7 +6,7 @@ use std::ptr;
 use bytemuck::Pod;
 use fastrand::Rng;
 use memmap2::MmapMut;
-use pdc_format::abi::{PANEL, Tile, TileCall};
+use pdc_format::abi::{Addend, FinishedCall, PANEL, Tile, TileCall};
 
 use super::kernel;
 use super::simd::Simd;
@@ -90,6 +90,58 @@ fn check_gathered<S: Simd, T: Pod + From<i8> + Into<f64>>(tile: Tile, multiple: 
     }
 }
 
+/// Both kernels have one tap of ones, and so give each element of A.
+fn check_finished<S: Simd>() {
+    let mut rng = Rng::with_seed(3);
+    let mut memory = [(); 3].map(|()| Fenced::new());
+    let ones = [1.0_f32; 8 * PANEL];
+    for round in 0..200 {
+        let [a, bias, c] = &mut memory;
+        let is_depthwise = round % 2 == 0;
+        let [has_bias, has_residual] = [rng.bool(), rng.bool()];
+        let rows = rng.usize(1..=14);
+        let columns = rng.usize(1..=100);
+        let mut random = || if rng.u8(..50) == 0 { f32::NAN } else { f32::from(rng.i8(-4..5)) };
+        let a = a.last(rows * columns, &mut random);
+        let bias = bias.last(columns, &mut random);
+        let c = c.last(rows * columns, &mut random);
+        let expected = Vec::from_iter((0..rows * columns).map(|at| {
+            let sum = a[if is_depthwise { at } else { at / columns * columns }];
+            let biased = sum + if has_bias { bias[at % columns] } else { 0.0 };
+            (biased + if has_residual { c[at] } else { 0.0 }).clamp(-3.0, 5.0)
+        }));
+        let [rows, columns] = [rows as i64, columns as i64];
+        let (tile, offsets) = match is_depthwise {
+            true => (Tile::FinishedDepthwiseF32, vec![columns, 0, 0, rows]),
+            false => (Tile::FinishedProductF32, (0..rows).map(|row| row * columns).collect()),
+        };
+        let target = c.as_mut_ptr();
+        let addend = |is_there: bool, start: *const f32, stride: i64| Addend {
+            start: if is_there { start } else { ptr::null() },
+            stride,
+        };
+        let product = TileCall {
+            a: a.as_ptr().cast(),
+            offsets: offsets.as_ptr(),
+            b: ones.as_ptr().cast(),
+            c: target.cast(),
+            c_stride: columns,
+            rows,
+            columns,
+            taps: 1,
+            depth: 1,
+            upcoming: Default::default(),
+        };
+        let addends = [addend(has_bias, bias.as_ptr(), 0), addend(has_residual, target, columns)];
+        let [low, high] = [-3.0_f32, 5.0].map(|bound| bound.to_bits().into());
+        let call = FinishedCall { product, addends, low, high };
+        // SAFETY: the call describes the arrays above.
+        unsafe { kernel::<S>(tile).unwrap()(ptr::from_ref(&call).cast()) };
+        let agrees = |(a, b): (&f32, &f32)| a == b || (a.is_nan() && b.is_nan());
+        assert!(c.iter().zip(&expected).all(agrees), "{tile:?} {rows}x{columns}");
+    }
+}
+
 fn check_transposes<S: Simd>() {
     const SIZES: [usize; 11] = [1, 2, 3, 4, 5, 8, 15, 16, 18, 19, 37];
     let [mut a, mut c] = [(); 2].map(|()| Fenced::new());
@@ -131,6 +183,7 @@ fn check_sort<S: Simd>() {
 pub(super) fn check<S: Simd>() {
     check_gathered::<S, f32>(Tile::GatheredF32, 1);
     check_gathered::<S, f64>(Tile::GatheredF64, PANEL / 2);
+    check_finished::<S>();
     check_transposes::<S>();
     check_sort::<S>();
 }

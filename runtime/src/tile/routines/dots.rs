@@ -1,39 +1,11 @@
-//! Routines that are cheap for each element, but meet very many: the usual end of a product, and the
-//! products of rows by one vector.
+//! The products of some rows by one vector.
 
 use pdc_format::functions::Real;
 use pdc_format::routines::{RoutineCall, SUM_BLOCK};
 
 use super::Routine;
 use super::floats::{Floats, WIDTH};
-use super::rows::{Row, spans};
 use crate::tile::simd::Simd;
-
-pub(super) struct Clamp;
-
-impl Routine for Clamp {
-    #[inline(always)]
-    unsafe fn apply<S: Simd>(call: &RoutineCall) {
-        // The stores could change the caller's copy, for all that the compiler knows.
-        let call = &{ *call };
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let low = Floats::<S>::splat(*call.scale);
-            let high = Floats::<S>::splat(*call.scale.add(1));
-            for index in 0..call.rows {
-                let row = Row::of(call, index);
-                let residual = call.shift.wrapping_offset((index * call.shift_stride) as isize);
-                for span in spans(call) {
-                    let mut sum = row.load::<S>(span);
-                    if !call.shift.is_null() {
-                        sum = sum + Floats::load(residual.add(span.first), span.count);
-                    }
-                    row.store(span, high.min(low.max(sum)));
-                }
-            }
-        }
-    }
-}
 
 pub(super) struct Dots;
 
