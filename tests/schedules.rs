@@ -287,3 +287,34 @@ fn products_of_new_operands_choose_their_loops_by_their_sizes() {
         check(&statements, &[[0, 3], [2, 19], [3, 1], [48, 75], [49, 16], [49, 75], [300, 5]]);
     }
 }
+
+#[test]
+fn a_planar_convolution_may_have_no_result() {
+    let statements = format!(
+        r#"%x = input "x" : f32[1, 1, 3, n, m]
+           {}
+           %y = planar_conv %x, %w
+           output "y", %y"#,
+        weights("w", &[1, 1, 3, 3, 3])
+    );
+    check_kernel("planar", &statements, &[[2, 5], [5, 2]]);
+}
+
+#[test]
+fn convolutions_that_make_no_chain_run_apart() {
+    for (width, total) in [("1", ""), ("5", "%most = reduce %y, max, [0, 1, 2, 3]\noutput \"most\", %most")] {
+        let statements = format!(
+            r#"%x = input "x" : f32[1, 9, {width}, 16]
+               %sizes = input "sizes" : f32[n, m]
+               {}
+               {}
+               %wide = conv %x, %widening
+               %y = conv %wide, %filter, low=[1, 0], high=[1, 0], groups=64
+               output "y", %y
+               {total}"#,
+            weights("widening", &[1, 1, 16, 64]),
+            weights("filter", &[3, 1, 1, 64])
+        );
+        check(&statements, &[[1, 1]]);
+    }
+}

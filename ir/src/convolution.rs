@@ -25,10 +25,19 @@ impl Window {
         [&mut self.low, &mut self.high]
     }
 
+    /// Whether there may be padding on either side.
+    pub fn is_padded(&self) -> bool {
+        (self.low, self.high) != (Dim::ZERO, Dim::ZERO)
+    }
+
+    /// The positions from a window's first tap to its last, both included.
+    pub fn reach(&self, taps: Dim) -> Dim {
+        (taps - 1) * self.dilation + 1
+    }
+
     /// How many whole windows of `taps` taps fit an axis of size `length`.
     pub fn count(&self, length: Dim, taps: Dim) -> Dim {
-        let reach = (taps - 1) * self.dilation + 1;
-        (length + self.low + self.high - reach).floor_div(self.stride) + 1
+        (length + self.low + self.high - self.reach(taps)).floor_div(self.stride) + 1
     }
 }
 

@@ -105,15 +105,15 @@ pub struct MemoryProfile {
     pub slot_bytes: u64,
 }
 
-/// Collects a [`Profile`]. Its maps are keyed by position in the plan.
+/// Collects a [`Profile`]. Its launches and segments are indexed by position in the plan.
 #[derive(Default)]
 pub(crate) struct Profiler {
-    launches: BTreeMap<usize, LaunchProfile>,
+    launches: Vec<LaunchProfile>,
     /// Until the run ends, each call names its launch by its step.
     timeline: Vec<CallProfile>,
     exchanges: Vec<ExchangeProfile>,
     /// The unshared size of each segment, at its largest.
-    segments: BTreeMap<usize, u64>,
+    segments: Vec<u64>,
     memory: MemoryProfile,
     in_slots: u64,
     pub registers: Vec<i64>,
@@ -125,7 +125,7 @@ impl Profiler {
         if self.timeline.len() < MAX_TIMELINE {
             self.timeline.push(CallProfile { launch: step, start, time, flops });
         }
-        let launch = self.launches.entry(step).or_default();
+        let launch = entry(&mut self.launches, step);
         launch.calls += 1;
         launch.time += time;
         launch.flops = launch.flops.saturating_add(flops);
@@ -167,14 +167,14 @@ impl Profiler {
 
         self.memory.peak_live_bytes = peak.try_into().unwrap_or(u64::MAX);
         self.memory.arena_bytes = self.memory.arena_bytes.max(bytes as u64);
-        let largest = self.segments.entry(step).or_default();
+        let largest = entry(&mut self.segments, step);
         *largest = unshared.max(*largest);
     }
 
     pub fn finish(mut self, manifest: &Manifest, outputs: Outputs) -> Profile {
-        for (step, record) in &mut self.launches {
-            record.step = *step;
-            (record.kernel, record.origins) = match &manifest.plan.steps[*step] {
+        for (step, record) in self.launches.iter_mut().enumerate() {
+            record.step = step;
+            (record.kernel, record.origins) = match &manifest.plan.steps[step] {
                 PlanStep::Launch(launch) => {
                     (manifest.kernels[launch.kernel as usize].name.clone(), launch.origins.clone())
                 }
@@ -182,12 +182,19 @@ impl Profiler {
                 _ => continue,
             };
         }
-        self.memory.unshared_bytes = self.segments.into_values().fold(0, u64::saturating_add);
-        let launches: Vec<_> = self.launches.into_values().collect();
+        self.memory.unshared_bytes = self.segments.into_iter().fold(0, u64::saturating_add);
+        self.launches.retain(|launch| launch.calls > 0);
         for call in &mut self.timeline {
-            call.launch = launches.partition_point(|launch| launch.step < call.launch);
+            call.launch = self.launches.partition_point(|launch| launch.step < call.launch);
         }
-        let Profiler { timeline, exchanges, memory, registers, .. } = self;
+        let Profiler { launches, timeline, exchanges, memory, registers, .. } = self;
         Profile { launches, timeline, exchanges, memory, registers, outputs }
     }
+}
+
+fn entry<T: Default>(by_step: &mut Vec<T>, step: usize) -> &mut T {
+    if by_step.len() <= step {
+        by_step.resize_with(step + 1, T::default);
+    }
+    &mut by_step[step]
 }

@@ -94,6 +94,20 @@ impl LoopRange {
         self.finish_overlapping(k, whole * lanes, &mut body);
     }
 
+    /// Runs over a whole axis in vectors, which may overlap unless each position must come `once`.
+    pub fn cover(
+        self,
+        k: &mut KernelBuilder,
+        lanes: usize,
+        once: bool,
+        body: impl FnMut(&mut KernelBuilder, Dim),
+    ) {
+        match once {
+            true => self.for_vectors(k, lanes, body),
+            false => self.for_overlapping_vectors(k, lanes, body),
+        }
+    }
+
     /// Covers a whole axis from `covered` on with narrow vectors or, if it is shorter than one, with
     /// scalars.
     fn finish_overlapping(

@@ -36,10 +36,13 @@ impl<'a> Artifact<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FormatError> {
         let (version, sections) = sections::read(bytes)?;
         let mut by_level = BTreeMap::<u32, Vec<Section>>::new();
+        let mut shared = Vec::new();
         for section in sections {
-            by_level.entry(section.level).or_default().push(section);
+            match section.level {
+                SHARED => shared.push(section),
+                level => by_level.entry(level).or_default().push(section),
+            }
         }
-        let shared = by_level.remove(&SHARED).unwrap_or_default();
         refuse_unknown(&shared, &[WEIGHTS])?;
         let weights = find(&shared, WEIGHTS)?;
         if by_level.is_empty() {

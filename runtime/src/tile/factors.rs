@@ -7,8 +7,9 @@ use super::simd::Simd;
 pub(super) trait Factors {
     const A_BYTES: usize;
     const B_BYTES: usize;
-    /// Whether to take four steps a turn.
-    const UNROLL: bool = true;
+    /// Whether to take four steps a turn. Integer sums are associative, so the compiler would regroup
+    /// their steps and run out of registers.
+    const UNROLL: bool = Self::A_BYTES == size_of::<f32>();
     /// As in [`Kernel`](super::block::Kernel). Most calls have four panels, and only the last of a
     /// product has fewer.
     const WIDTHS: [bool; MAX_PANELS] = [true, false, false, true];
@@ -86,8 +87,6 @@ pub(super) struct I16;
 impl Factors for I16 {
     const A_BYTES: usize = 2;
     const B_BYTES: usize = 2;
-    // Integer sums are associative, so the compiler would regroup the steps and run out of registers.
-    const UNROLL: bool = false;
 
     #[inline(always)]
     unsafe fn add<S: Simd>(sum: S::Vector, a: S::Vector, b: S::Vector) -> S::Vector {

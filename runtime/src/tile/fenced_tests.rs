@@ -64,7 +64,7 @@ fn check_gathered<S: Simd, T: Pod + From<i8> + Into<f64>>(tile: Tile, multiple: 
         let rows = rng.usize(1..=14);
         let columns = rng.usize(1..=100);
         let taps = rng.usize(1..=5);
-        let depth = [0, 1, 3, 130][rng.usize(..4)];
+        let depth: usize = [0, 1, 3, 130][rng.usize(..4)];
         let step = rng.usize(..40);
         let starts = Vec::from_iter((0..taps).map(|_| rng.usize(..50)));
         let reach = depth.saturating_sub(1) * step + starts.iter().max().unwrap();

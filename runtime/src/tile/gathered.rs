@@ -57,6 +57,7 @@ impl<const SIZE: usize, const RAGGED: bool> Kernel for Gathered<SIZE, RAGGED> {
     const WIDTHS: [bool; MAX_PANELS] = [true, SIZE == WORD && !RAGGED, false, !RAGGED];
 
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         let TileCall { offsets, rows, columns, taps, depth, .. } = *tile.call;
         let terms = (taps * depth) as usize;

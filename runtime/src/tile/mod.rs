@@ -41,27 +41,38 @@ pub(crate) fn for_host(tile: Tile) -> Option<TileFn> {
         kernel::<x86::Avx2>,
         #[cfg(target_arch = "aarch64")]
         kernel::<neon::Neon>,
-        float_fallback,
-        kernel::<portable::Fallback>,
+        fallback,
     ];
     fastest_first.into_iter().find_map(|version| version(tile))
 }
 
-/// The kernels that are worth their many shapes on a CPU with none of the instruction sets.
-fn float_fallback(tile: Tile) -> Option<TileFn> {
-    match tile {
-        Tile::ProductF32 => Some(product::run::<portable::FallbackForFloats, factors::F32>),
-        Tile::FinishedProductF32 => {
-            Some(product::run_as::<portable::FallbackForFloats, factors::F32, true>)
-        }
-        _ => attention::kernel::<portable::FallbackForFloats>(tile),
-    }
+/// A tile kernel for a CPU with none of the instruction sets.
+fn fallback(tile: Tile) -> Option<TileFn> {
+    float_kernel::<portable::FallbackForFloats>(tile)
+        .or_else(|| other_kernel::<portable::Fallback>(tile))
 }
 
 /// A tile kernel for one instruction set, if this CPU has that.
 fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
-    let kernel: TileFn = match tile {
+    let kernel = float_kernel::<S>(tile).or_else(|| other_kernel::<S>(tile));
+    kernel.filter(|_| S::is_available())
+}
+
+/// The kernels that only add, multiply and move floats, which compilers can vectorise by themselves.
+fn float_kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
+    Some(match tile {
         Tile::ProductF32 => product::run::<S, factors::F32>,
+        Tile::DepthwiseF32 => depthwise::run::<S, false>,
+        Tile::FinishedProductF32 => product::run_as::<S, factors::F32, true>,
+        Tile::FinishedDepthwiseF32 => depthwise::run::<S, true>,
+        Tile::TransposeWords => transpose::run::<S>,
+        _ if const { S::SUMS > 1 } => attention::kernel::<S>(tile)?,
+        _ => return None,
+    })
+}
+
+fn other_kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
+    Some(match tile {
         Tile::ProductF32F16 => product::run::<S, factors::F32F16>,
         Tile::ProductF32I8 => product::run::<S, factors::F32I8>,
         Tile::ProductI16 if S::has_dot() => product::run::<S, factors::DotI16>,
@@ -72,12 +83,8 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::ProductI8 if const { S::DOT_I8 } && S::has_dot() => {
             product::run::<S, factors::DotBytes<true>>
         }
-        Tile::DepthwiseF32 => depthwise::run::<S, false>,
-        Tile::FinishedProductF32 => product::run_as::<S, factors::F32, true>,
-        Tile::FinishedDepthwiseF32 => depthwise::run::<S, true>,
         Tile::GatheredF32 => gathered::singles::<S>,
         Tile::GatheredF64 => gathered::doubles::<S>,
-        Tile::TransposeWords => transpose::run::<S>,
         Tile::Sort => sort::run,
         Tile::ProductF32Blocks => blockwise::multiply_floats::<S>,
         Tile::ProductRoundedBlocks if S::has_dot() => blockwise::multiply_rounded::<S, true>,
@@ -85,8 +92,6 @@ fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
             blockwise::multiply_rounded::<S, false>
         }
         Tile::RoundGroups => blockwise::round_groups::<S>,
-        Tile::Attend | Tile::JoinMixtures if const { S::SUMS > 1 } => attention::kernel::<S>(tile)?,
         _ => bytes::kernel::<S>(tile).or_else(|| routines::kernel::<S>(tile))?,
-    };
-    S::is_available().then_some(kernel)
+    })
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use pdc_format::abi::{PANEL, PART_DEPTH, TileCall};
 
 use super::block::{
-    Kernel, MAX_PANELS, RegisterTile, Shapes, Sums, ZEROS, finish_of, for_each_sum, sweep,
+    Kernel, MAX_PANELS, MAX_ROWS, RegisterTile, Shapes, Sums, ZEROS, finish_of, for_each_sum, sweep,
 };
 use super::factors::Factors;
 use super::simd::{LINE, Simd, WORD};
@@ -37,7 +37,10 @@ pub(super) unsafe extern "C" fn run_as<S: Simd, F: Factors, const FINISHED: bool
 /// A tile of up to this many rows mostly waits for B, which it is the only one to read.
 pub(super) const FEW_ROWS: usize = 3;
 
-/// How many bytes ahead such a tile prefetches in each panel. This hides the memory's latency, and
+/// The most sums of a tile whose steps are over in a few cycles.
+const FEW_SUMS: usize = 12;
+
+/// How many bytes ahead a tile of few rows prefetches in each panel. This hides the memory's latency, and
 /// is faster than fetching the next panels whole, which taller tiles have the time for.
 pub(super) const AHEAD: usize = 2048;
 
@@ -93,10 +96,14 @@ unsafe fn steps<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
     words: usize,
     weights: &mut Weights<F, PANELS>,
 ) {
+    // A step of many sums hides the loop's own work. So it is unrolled only in the tallest of the
+    // widest tiles, where most of the time goes.
+    let is_largest = ROWS == MAX_ROWS && PANELS == MAX_PANELS;
+    let is_unrolled = F::UNROLL && (is_largest || ROWS * PANELS * S::VECTORS <= FEW_SUMS);
     let mut word = 0;
     // SAFETY: passed on from the caller.
     unsafe {
-        while F::UNROLL && word + 4 <= words {
+        while is_unrolled && word + 4 <= words {
             if ROWS <= FEW_ROWS {
                 weights.prefetch_ahead::<S>(tile.b);
             }

@@ -273,16 +273,14 @@ fn check_depthwise_stops_at_its_columns<S: Simd>() {
 #[test]
 fn the_fallback() {
     check::<Fallback>(false);
-    compare::<f32, f32>(Tile::ProductF32, super::float_fallback(Tile::ProductF32).unwrap(), false);
-    super::attention::tests::check::<super::portable::FallbackForFloats>();
+    check::<super::portable::FallbackForFloats>(false);
 }
 
 /// The routines come last, and only code for AVX2 calls them.
 #[test]
 fn every_cpu_has_every_kernel_but_the_routines() {
     for &tile in Tile::ALL.iter().take_while(|&&tile| tile != Tile::Gelu) {
-        let version = super::float_fallback(tile).or_else(|| kernel::<Fallback>(tile));
-        assert!(version.is_some(), "the fallback lacks {tile:?}");
+        assert!(super::fallback(tile).is_some(), "the fallback lacks {tile:?}");
     }
 }
 

@@ -30,7 +30,7 @@ const MIN_LINES: i64 = 6;
 pub(super) fn schedule(body: &Graph, widths: Widths, chain: Chain) -> Scheduled {
     let product_of = |node: &Node| match &node.op {
         Op::PackedConv { conv, taps, kernel, .. } => {
-            let reach = (taps[0] - 1) * conv.windows[0].dilation + 1;
+            let reach = conv.windows[0].reach(taps[0]);
             (Product::of_conv(body, node, *kernel, conv, taps), conv.windows[0], reach)
         }
         _ => unreachable!("a chain has convolutions"),

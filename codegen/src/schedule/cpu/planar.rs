@@ -60,7 +60,7 @@ struct Axis {
 impl Axis {
     /// The distance from a window's first tap to its last.
     fn extent(self) -> Dim {
-        (self.taps - 1) * self.window.dilation
+        self.window.reach(self.taps) - 1
     }
 
     /// How many phases its taps can fall in.
@@ -71,10 +71,6 @@ impl Axis {
     /// The steps of a phase that so many results read.
     fn reading(self, count: Dim) -> Dim {
         count + self.extent().floor_div(self.window.stride)
-    }
-
-    fn is_padded(self) -> bool {
-        (self.window.low, self.window.high) != (Dim::ZERO, Dim::ZERO)
     }
 }
 
@@ -107,7 +103,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node, conv: &Conv) -
         x,
         filter,
         sums,
-        is_in_place: axes.iter().all(|axis| axis.window.stride == 1 && !axis.is_padded()),
+        is_in_place: axes.iter().all(|axis| axis.window.stride == 1 && !axis.window.is_padded()),
         axes,
         batch: from[0],
         groups: conv.groups.into(),
@@ -171,7 +167,9 @@ impl Convolution {
         let slab = (!self.is_in_place).then(|| k.scratch(DType::F32, channels * channel_stride));
         let offsets = k.scratch(DType::I64, block_outputs + 1 + taps);
         let sums = k.scratch(DType::F32, block_outputs * width);
-        let grid = [batch, group_blocks, slabs, outputs.ceil_div(outputs_per_task)];
+        // An empty axis has no last position.
+        let images = batch * self.axes.iter().map(|axis| axis.count.min(1)).product::<Dim>();
+        let grid = [images, group_blocks, slabs, outputs.ceil_div(outputs_per_task)];
         let tasks = parallel_for(k, grid, |k, [image, group_block, slab_number, share]| {
             let own_steps = LoopRange::piece(all_steps, steps, slab_number);
             let own_outputs = LoopRange::piece(outputs, outputs_per_task, share);
@@ -225,10 +223,7 @@ impl Convolution {
                             let index = [&[image, first + outer[0]], &position[..]].concat();
                             evaluator.finish_element(k, self.sums, &index, sum);
                         };
-                        match once {
-                            true => line.for_vectors(k, self.widths.fold, finish),
-                            false => line.for_overlapping_vectors(k, self.widths.fold, finish),
-                        }
+                        line.cover(k, self.widths.fold, once, finish);
                     });
                 });
             });

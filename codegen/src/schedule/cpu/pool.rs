@@ -82,7 +82,7 @@ impl Pooling {
     fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
         let [outer, lines, columns, inner] = self.to;
         let stride = self.pool.windows[1].stride;
-        let reach = (self.pool.taps[1] - 1) * self.pool.windows[1].dilation + 1;
+        let reach = self.pool.windows[1].reach(self.pool.taps[1].into());
         let span_of = |columns: Dim| (columns - 1) * stride + reach;
         let block_inner = inner.clamp(1, MAX_INNER);
         let room = Dim::from(STRIP_ELEMENTS).floor_div(block_inner);
@@ -120,12 +120,9 @@ impl Pooling {
         once: bool,
         mut body: impl FnMut(&mut KernelBuilder, Dim, Dim),
     ) {
-        let sweep =
-            |k: &mut KernelBuilder, size, body: &mut dyn FnMut(&mut KernelBuilder, Dim)| match once
-            {
-                true => LoopRange::whole(size).for_vectors(k, self.lanes, body),
-                false => LoopRange::whole(size).for_overlapping_vectors(k, self.lanes, body),
-            };
+        let sweep = |k: &mut KernelBuilder, size, body: &mut dyn FnMut(&mut KernelBuilder, Dim)| {
+            LoopRange::whole(size).cover(k, self.lanes, once, body);
+        };
         if inner == Dim::ONE {
             sweep(k, columns, &mut |k, column| body(k, column, Dim::ZERO));
         } else {
@@ -144,17 +141,16 @@ impl Pooling {
     ) {
         let [down, across] = self.pool.windows;
         let [_, height, width, _] = self.from;
-        let is_padded = |window: Window| (window.low, window.high) != (Dim::ZERO, Dim::ZERO);
         // The first tap and the first column that are inside the input, and those after the last.
         let top = line * down.stride - down.low;
         let taps = Dim::from(self.pool.taps[0]);
-        let [first_tap, end_tap] = match is_padded(down) {
+        let [first_tap, end_tap] = match down.is_padded() {
             true => [Dim::ZERO, height]
                 .map(|edge| k.limited((edge - top).ceil_div(down.dilation), taps)),
             false => [Dim::ZERO, taps],
         };
         let left = block.columns.start * across.stride - across.low;
-        let [start, end] = match is_padded(across) {
+        let [start, end] = match across.is_padded() {
             true => [Dim::ZERO, width].map(|edge| k.limited(edge - left, block.span)),
             false => [Dim::ZERO, block.span],
         };

@@ -66,6 +66,15 @@ const UNROLLED_STEPS: i64 = 4;
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
+/// How the right operand is read.
+#[derive(Clone, Copy)]
+enum Right {
+    Streamed,
+    /// With this distance between its rows.
+    InPlace(Dim),
+    Packed,
+}
+
 /// A batch of products of `[rows, depth]` by `[depth, columns]`.
 struct Product<'a> {
     body: &'a Graph,
@@ -116,15 +125,16 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Vec<Schedul
         row_stride.filter(|_| product.dtype == DType::F32 && has_whole_rows(body, right));
     let in_place = row_stride.map_or(Dim::ZERO, |_| is_small * (Dim::ONE - streams));
     let variants = [
-        (streams, "streaming", None),
-        (in_place, "matmul", Some(row_stride)),
-        (Dim::ONE - streams - in_place, "matmul", Some(None)),
+        (streams, "streaming", Right::Streamed),
+        (in_place, "matmul", row_stride.map_or(Right::Packed, Right::InPlace)),
+        (Dim::ONE - streams - in_place, "matmul", Right::Packed),
     ];
     let possible = variants.into_iter().filter(|&(flag, ..)| flag != Dim::ZERO);
-    let scheduled = possible.map(|(flag, name, tiled)| {
-        let write = |k: &mut KernelBuilder, evaluator: &mut Evaluator| match tiled {
-            Some(row_stride) => product.multiply(k, evaluator, row_stride),
-            None => product.stream(k, evaluator),
+    let scheduled = possible.map(|(flag, name, right)| {
+        let write = |k: &mut KernelBuilder, evaluator: &mut Evaluator| match right {
+            Right::Streamed => product.stream(k, evaluator),
+            Right::InPlace(row_stride) => product.multiply(k, evaluator, Some(row_stride)),
+            Right::Packed => product.multiply(k, evaluator, None),
         };
         only_if(flag, launch(name, body, write))
     });

@@ -71,17 +71,13 @@ pub(super) fn locate_matrix(k: &mut KernelBuilder, offsets: Buffer, rows: LoopRa
     }
 }
 
-fn is_padded(window: &Window) -> bool {
-    (window.low, window.high) != (Dim::ZERO, Dim::ZERO)
-}
-
 impl Windows {
     /// Drops each unpadded spatial axis of size 1, so that lines are as long as possible. If none
     /// is left, one of size 1 is put back.
     pub fn new(windows: &[Window], taps: &[Dim], input: &[Dim], result: &[Dim]) -> Windows {
         let is_needed = |&axis: &usize| {
             [taps[axis], input[1 + axis], result[1 + axis]] != [Dim::ONE; 3]
-                || is_padded(&windows[axis])
+                || windows[axis].is_padded()
         };
         let mut kept = Windows {
             windows: Vec::new(),
@@ -133,7 +129,7 @@ impl Windows {
     pub fn is_pointwise(&self) -> bool {
         self.positions == self.input[..self.positions.len()]
             && self.taps.iter().all(|&taps| taps == Dim::ONE)
-            && self.windows.iter().all(|window| window.stride == 1 && !is_padded(window))
+            && self.windows.iter().all(|window| window.stride == 1 && !window.is_padded())
     }
 
     /// Fills `offsets` with the `[taps, rows]` table that the tile kernels for products take.
@@ -146,13 +142,13 @@ impl Windows {
             self.for_each_tap(k, line, &mut |k, tap| {
                 k.for_range(first, past_last, width, |k, result| {
                     let mut inside = tap.is_inside;
-                    if is_padded(line_window) {
+                    if line_window.is_padded() {
                         let coordinate = tap.coordinate + result * line_window.stride;
                         let on_axis = is_inside(k, coordinate, self.input_width());
                         inside = k.and(inside, on_axis);
                     }
                     let mut offset = k.index(tap.offset + result * self.input_stride());
-                    if self.windows.iter().any(is_padded) {
+                    if self.windows.iter().any(Window::is_padded) {
                         let padding = k.constant(DType::I64, ZERO_ROW);
                         offset = k.select(inside, offset, padding);
                     }
@@ -266,7 +262,7 @@ impl Windows {
             };
             let coordinates: Vec<Dim> = self.windows.iter().enumerate().map(coordinate).collect();
             let mut inside = k.constant(DType::Bool, true);
-            for axis in (0..last).filter(|&axis| is_padded(&self.windows[axis])) {
+            for axis in (0..last).filter(|&axis| self.windows[axis].is_padded()) {
                 let on_axis = is_inside(k, coordinates[axis], self.input[1 + axis]);
                 inside = k.and(inside, on_axis);
             }

@@ -6,7 +6,7 @@
 //! with its neighbours are computed twice.
 
 use pdc_format::abi::Tile;
-use pdc_ir::{Graph, Node, Op, OpClass, Value};
+use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
 use super::staging::takes_whole_rows;
 
@@ -33,6 +33,8 @@ impl<'a> Chain<'a> {
             && is_stored(&depthwise.operands[1])
             && body.ty(wide) == body.ty(pointwise.results[0])
             && body.ty(wide).rank() == 4
+            // The schedule takes an image of one column for a single line, which has no bands.
+            && body.shape(wide)[2] != Dim::ONE
             && body.shape(wide)[3].as_size().is_some()
             && body.outputs().len() == 1;
         let chain = Chain { pointwise, depthwise };

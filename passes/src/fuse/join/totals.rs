@@ -130,7 +130,9 @@ fn has_schedule(body: &Graph, added: usize, processor: Processor) -> bool {
         outputs.leads_to_main(result) || is_total(result) || processor.is_by_element(node)
     };
     let are_late = body.outputs().iter().rev().take(added).all(|&output| outputs.is_late(output));
-    if !are_late || !body.nodes().iter().all(is_plain) {
+    // A chain's schedule has one output.
+    let is_chain = body.nodes().iter().filter(|node| node.op.is_product()).count() > 1;
+    if !are_late || is_chain || !body.nodes().iter().all(is_plain) {
         return false;
     }
 

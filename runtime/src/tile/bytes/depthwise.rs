@@ -70,7 +70,7 @@ impl<M: Method> Work for Depthwise<'_, M> {
                 let starts = reorder::<S>(columns.starts::<S>(call, shift_of::<M>()), true);
                 let filter = Filter::<S> { runs, columns, weights, starts };
                 match call.output {
-                    output::BYTES => self.store_bytes(&filter),
+                    output::BYTES if const { S::SUMS > 1 } => self.store_bytes(&filter),
                     _ => self.store_blocks(&filter),
                 }
             }
@@ -177,7 +177,7 @@ impl<M: Method> Depthwise<'_, M> {
         }
     }
 
-    /// The usual output, straight from the registers.
+    /// The usual output, straight from the registers. The fallback does without, to stay small.
     #[inline(always)]
     unsafe fn store_bytes<S: Simd>(&self, filter: &Filter<S>) {
         let Filter { runs, columns, .. } = *filter;

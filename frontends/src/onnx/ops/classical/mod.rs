@@ -36,7 +36,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ZipMap", 1, zip_map)
         .in_domain(ML)
         .with_note("gives its tensor of probabilities, not maps; integer labels only"),
-    one("LabelEncoder", 2, encoders::label)
+    one("LabelEncoder", 1, encoders::label)
         .in_domain(ML)
         .ignoring("default_string default_int64 default_float")
         .with_note(NO_STRINGS),

@@ -1,6 +1,6 @@
 //! Classifying by the votes of trees.
 //!
-//! No standard says what the votes for two classes mean. Exporters write their models for what ONNX
+//! No standard says what votes for only one of two classes mean. Exporters write their models for what ONNX
 //! Runtime does with them, so that is what happens here.
 
 use pdc_ir::{Builder, DType, Dim, Result, Span, Value};
@@ -23,7 +23,6 @@ impl Ensemble {
         let Classified { labels, scores } = match (labels, has_votes) {
             (&[first, second], [_, false]) => classifier.by_first_column(b, [first, second])?,
             (&[first, second], [false, true]) => classifier.by_second_column(b, [first, second])?,
-            ([_] | [_, _], _) => classifier.by_sign(b, labels.len())?,
             _ => {
                 let scores = self.scores(b, x, labels.len(), Aggregate::Sum, base)?;
                 let labels = best_label(b, scores, labels)?;
@@ -34,7 +33,7 @@ impl Ensemble {
     }
 }
 
-/// A classifier of one class or two.
+/// A classifier of two classes, with votes for only one.
 struct Classifier<'a> {
     ensemble: &'a Ensemble,
     x: Value,
@@ -77,22 +76,6 @@ impl Classifier<'_> {
         let scores = self.sums(b, 2, &[])?;
         let score = column(b, scores, 1)?;
         let labels = self.label(b, score, labels)?;
-        Ok(Classified { labels, scores: self.transform.apply(b, scores)? })
-    }
-
-    /// With votes for every class, the label is 1 if the last score is positive, and otherwise 0.
-    fn by_sign(&self, b: &mut Builder, classes: usize) -> Result<Classified> {
-        let scores = match (classes, self.base) {
-            (2, &[first]) => self.sums(b, 2, &[first, 0.0])?,
-            (2, &[_, second]) => {
-                let sums = self.sums(b, 2, &[second, 0.0])?;
-                let margin = column(b, sums, 0)?;
-                Transform::Identity.of_two_classes(b, margin, false)?
-            }
-            _ => self.sums(b, classes, self.base)?,
-        };
-        let last = column(b, scores, classes - 1)?;
-        let labels = either_label(b, last, 0.0, [0, 1])?;
         Ok(Classified { labels, scores: self.transform.apply(b, scores)? })
     }
 }

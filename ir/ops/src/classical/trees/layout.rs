@@ -13,6 +13,8 @@ use crate::math::is_nan;
 /// than the model.
 const MAX_ENTRIES: usize = 1 << 28;
 
+const MAX_TARGETS: usize = 1 << 20;
+
 /// The votes of the leaves that each row of `x` reaches, combined, as `[rows, targets]`.
 pub(super) fn walk(
     b: &mut Builder,
@@ -21,10 +23,14 @@ pub(super) fn walk(
     targets: usize,
     op: ReduceOp,
 ) -> Result<Value> {
+    if targets > MAX_TARGETS {
+        let message = format!("the trees have over {MAX_TARGETS} targets");
+        return Err(Error::new(ErrorKind::Limit, message).at(b.origin()));
+    }
     // A boosted tree feeds one target, so its leaves need not have room for the others.
     let has_wide_leaves = steps.trees.iter().any(|tree| tree.targets == Targets::Several);
     let (group_count, width) = if has_wide_leaves { (1, targets) } else { (targets, 1) };
-    let mut groups = vec![Vec::new(); entries(b, group_count, 1)?];
+    let mut groups = vec![Vec::new(); group_count];
     let (x, gathered) = read_columns(b, x, steps)?;
     let mut records = Records::new(steps, gathered.as_deref());
     for tree in &steps.trees {
