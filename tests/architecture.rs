@@ -6,7 +6,7 @@ mod onnx;
 use std::path::Path;
 use std::{env, fs};
 
-use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter};
 use pdc_compiler::ir::text;
 use pdc_compiler::{Backend, Options, Source};
 use pdc_format::Artifact;
@@ -45,18 +45,16 @@ fn listing(arguments: &str, output: &str) -> String {
     format!("```console\n$ pdc dump {MODEL}{arguments}\n{}\n```\n", output.trim_end())
 }
 
-/// The innermost loop around the first maximum in the code, which is the ReLU.
-fn relu_loop(source: &Source) -> String {
+/// The first loop that ends in the code, which lists the rows of the first kernel.
+fn first_loop(source: &Source) -> String {
     let bytes = source.compile().unwrap().to_bytes();
     let artifact = Artifact::parse(&bytes).unwrap();
     let code = artifact.levels()[0].code().unwrap();
     let instructions: Vec<Instruction> =
         Decoder::new(64, code, DecoderOptions::NONE).into_iter().collect();
-    let maximum = instructions.iter().position(|it| it.mnemonic() == Mnemonic::Vmaxps).unwrap();
     // The target of anything but a jump is given as 0.
-    let before_maximum = 1..=instructions[maximum].ip();
-    let jumps_back = |it: &&Instruction| before_maximum.contains(&it.near_branch_target());
-    let jump = instructions[maximum..].iter().find(jumps_back).unwrap();
+    let jumps_back = |it: &&Instruction| (1..it.ip()).contains(&it.near_branch_target());
+    let jump = instructions.iter().find(jumps_back).unwrap();
     let addresses = jump.near_branch_target()..=jump.ip();
 
     let mut formatter = IntelFormatter::new();
@@ -96,7 +94,7 @@ fn listings(model: &Path) -> Vec<(&'static str, String)> {
         ("kernel", listing(&format!("{pin} --after lower | sed '/^}}/q'"), first_kernel)),
         ("plan", listing(&format!("{pin} --after plan"), &dump(&pinned, "plan"))),
         ("symbolic plan", listing(" --after plan | head -n 3", &plan_start)),
-        ("machine code", relu_loop(&pinned)),
+        ("machine code", first_loop(&pinned)),
     ]
 }
 

@@ -243,12 +243,12 @@ fn a_chain_crosses_the_edges_of_its_bands() {
            {}
            {}
            %wide = conv %x, %widening
-           %y = conv %wide, %filter, low=[1, 0], high=[1, 0], groups=2
+           %y = conv %wide, %filter, low=[1, 0], high=[1, 0], groups=16
            output "y", %y"#,
-        weights("widening", &[1, 1, 16, 2]),
-        weights("filter", &[3, 1, 1, 2])
+        weights("widening", &[1, 1, 16, 16]),
+        weights("filter", &[3, 1, 1, 16])
     );
-    check_kernel("chain", &statements, &[[15, 151]]);
+    check_kernel("chain", &statements, &[[15, 1201]]);
 }
 
 #[test]
@@ -302,7 +302,7 @@ fn a_planar_convolution_may_have_no_result() {
 
 #[test]
 fn convolutions_that_make_no_chain_run_apart() {
-    for (width, total) in [("1", ""), ("5", "%most = reduce %y, max, [0, 1, 2, 3]\noutput \"most\", %most")] {
+    for (width, total) in [("1", ""), ("5", "%most = reduce %y, max, axes=[0, 1, 2, 3]\noutput \"most\", %most")] {
         let statements = format!(
             r#"%x = input "x" : f32[1, 9, {width}, 16]
                %sizes = input "sizes" : f32[n, m]
@@ -316,5 +316,19 @@ fn convolutions_that_make_no_chain_run_apart() {
             weights("filter", &[3, 1, 1, 64])
         );
         check(&statements, &[[1, 1]]);
+    }
+}
+
+#[test]
+fn a_softmax_takes_rows_of_any_length() {
+    for op in ["softmax", "log_softmax"] {
+        let statements = format!(
+            r#"%x = input "x" : f32[n, m]
+               %scores = abs %x
+               %shares = {op} %scores, axis=1
+               %y = neg %shares
+               output "y", %y"#
+        );
+        check_kernel("rows", &statements, &[[3, 0], [0, 3], [5, 1], [70, 50], [2, 9001]]);
     }
 }

@@ -35,7 +35,7 @@ fn an_explicit_cast_to_a_half_still_rounds() {
 #[test]
 fn products_are_packed_or_decomposed() {
     use DType::{F32, F64, I8, I16, I32, U8};
-    for (dtype, packed) in [(F32, 1), (I8, 1), (U8, 1), (I16, 1), (I32, 0), (F64, 0)] {
+    for (dtype, packed) in [(F32, 1), (I8, 1), (U8, 1), (I16, 1), (I32, 0), (F64, 1)] {
         for (left, right) in [("n 3", "3 17"), ("2 n k", "k m"), ("n 2 4", "n 4 m")] {
             let program = build(|b| {
                 let left = b.input("a", Type::new(dtype, shape(left)))?;
@@ -43,8 +43,8 @@ fn products_are_packed_or_decomposed() {
                 b.matmul(left, right)
             });
             let result = after("pack-weights decompose simplify dce", &program);
-            // A batch of right operands is packed as it is multiplied.
-            let whole = usize::from(dtype == F32 && right == "n 4 m");
+            // A batch of right operands is packed as it is multiplied, and so is any of `f64`.
+            let whole = usize::from(dtype == F64 || (dtype == F32 && right == "n 4 m"));
             assert_eq!(count(&result, "matmul"), whole);
             assert_eq!(count(&result, "packed_matmul"), packed - whole);
             assert_eq!(count(&after("infer-shapes", &result), "matmul"), packed);
@@ -94,7 +94,8 @@ fn convolutions_are_packed_or_decomposed() {
         let result = after("pack-weights decompose fold-constants", &program);
         let found = (count(&result, "packed_conv"), count(&result, "pad"));
         assert_eq!(found, expected, "{dtype} {channels} {groups}: {}", ops(result.graph()));
-        assert_eq!(count(&result, "conv") + count(&result, "matmul"), 0);
+        assert_eq!(count(&result, "conv"), 0);
+        assert_eq!(count(&result, "matmul"), usize::from(dtype == F64));
         assert_eq!(count(&after("infer-shapes", &result), "packed_conv"), 0);
     }
 }
@@ -108,7 +109,8 @@ fn only_attention_in_f32_stays_whole() {
         ));
         let result = after("decompose", &program);
         assert_eq!(count(&result, "attention"), expected);
-        for composite in ["gelu", "softmax", "log_softmax", "matmul"] {
+        assert_eq!(count(&result, "matmul"), 2 * (1 - expected));
+        for composite in ["gelu", "softmax", "log_softmax"] {
             assert_eq!(count(&result, composite), 0);
         }
     }

@@ -64,7 +64,7 @@ fn the_result_of_any_pass_compiles_again() {
         });
         assert_eq!(seen, stop);
         let again = compile(&partial.unwrap(), &Options::default()).unwrap();
-        assert_eq!((count(&again, "packed_conv"), count(&again, "packed_matmul")), (1, 1));
+        assert_eq!((count(&again, "planar_conv"), count(&again, "packed_matmul")), (1, 1));
         assert_same_results(&network(), &again);
     }
 }

@@ -250,6 +250,10 @@ pub enum Tile {
     /// One number for each row: the sum of `source[row][column] * scale[column]`. The addend and the
     /// summary are not used.
     Dots,
+    /// The softmax of each row of `x`. The summary is not used.
+    Softmax,
+    /// Its logarithm, likewise.
+    LogSoftmax,
 }
 
 impl Tile {
@@ -291,6 +295,8 @@ impl Tile {
         Tile::WidenF16,
         Tile::NarrowF16,
         Tile::Dots,
+        Tile::Softmax,
+        Tile::LogSoftmax,
     ];
 
     /// The product whose A and B have these elements, if there is one.
@@ -360,6 +366,8 @@ impl Tile {
             Tile::WidenF16 => "widen_f16",
             Tile::NarrowF16 => "narrow_f16",
             Tile::Dots => "dots",
+            Tile::Softmax => "softmax",
+            Tile::LogSoftmax => "log_softmax",
         }
     }
 

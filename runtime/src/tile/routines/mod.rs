@@ -7,6 +7,7 @@ mod halves;
 mod norm;
 mod quantize;
 mod rows;
+mod softmax;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -37,6 +38,8 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::WidenF16 => run::<S, halves::Widen>,
         Tile::NarrowF16 => run::<S, halves::Narrow>,
         Tile::Dots => run::<S, dots::Dots>,
+        Tile::Softmax => softmax::run::<S, false>,
+        Tile::LogSoftmax => softmax::run::<S, true>,
         _ => return None,
     })
 }

@@ -54,6 +54,13 @@ impl Row {
         }
     }
 
+    /// What is in the target.
+    #[inline(always)]
+    pub unsafe fn stored<S: Simd>(self, Span { first, count }: Span) -> Floats<S> {
+        // SAFETY: passed on from the caller.
+        unsafe { Floats::load(self.target.add(first), count) }
+    }
+
     #[inline(always)]
     pub unsafe fn store<S: Simd>(self, Span { first, count }: Span, results: Floats<S>) {
         // SAFETY: passed on from the caller.

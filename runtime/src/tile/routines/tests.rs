@@ -173,6 +173,22 @@ fn check_norm<S: Simd>(case: &Case) {
     });
 }
 
+fn check_softmax<S: Simd>(case: &Case) {
+    for tile in [Tile::Softmax, Tile::LogSoftmax] {
+        let (rows, _) = run::<S, _>(tile, case.call(0), UNTOUCHED);
+        for (row, results) in rows.iter().enumerate() {
+            let x = case.x(row);
+            let greatest = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let total: f64 = x.iter().map(|x| (x - greatest).exp()).sum();
+            for (&found, x) in results.iter().zip(x) {
+                let logarithm = x - greatest - total.ln();
+                let expected = if tile == Tile::Softmax { logarithm.exp() } else { logarithm };
+                assert_near(found, expected, tile);
+            }
+        }
+    }
+}
+
 fn check_quantize<S: Simd>(mut case: Case) {
     // Halves of the first scale are ties.
     case.source.iter_mut().step_by(2).for_each(|x| *x = (*x * 8.0).round() / 8.0);
@@ -225,6 +241,7 @@ pub(in crate::tile) fn check<S: Simd>() {
         check_halves::<S>(&case);
         check_activations::<S>(&case);
         check_norm::<S>(&case);
+        check_softmax::<S>(&case);
         check_quantize::<S>(case);
     }
 }

@@ -18,6 +18,11 @@ pub struct Formula {
 }
 
 impl Formula {
+    /// Whether its routine can also give the least and the greatest of the results.
+    pub fn finds_extremes(&self) -> bool {
+        !self.is_conversion() && !matches!(self.tile, Tile::Softmax | Tile::LogSoftmax)
+    }
+
     /// Whether it only changes the type of its elements.
     pub fn is_conversion(&self) -> bool {
         matches!(self.tile, Tile::QuantizeU8 | Tile::WidenF16 | Tile::NarrowF16)
@@ -144,6 +149,34 @@ impl<'a> Matcher<'a> {
         is_norm.then_some(Formula { tile, operand, result, parameters })
     }
 
+    /// A softmax along the last axis, or its logarithm, that ends with `result`.
+    pub fn softmax(self, result: Value) -> Option<Formula> {
+        let plain = |[exponentials, factor]: [Value; 2]| {
+            let [one, total] = self.binary(self.broadcast(factor)?, Div)?;
+            let is_total = self.along_rows(total, ReduceOp::Sum)? == exponentials;
+            let shifted = self.unary(exponentials, UnaryOp::Exp)?;
+            (is_total && self.number(one)? == 1.0).then_some((Tile::Softmax, shifted))
+        };
+        let logarithm = |[shifted, term]: [Value; 2]| {
+            let total = self.unary(self.broadcast(term)?, UnaryOp::Log)?;
+            let exponentials = self.along_rows(total, ReduceOp::Sum)?;
+            (self.unary(exponentials, UnaryOp::Exp)? == shifted)
+                .then_some((Tile::LogSoftmax, shifted))
+        };
+        let found = self.either_way(result, Mul).find_map(plain);
+        let (tile, shifted) = found.or_else(|| logarithm(self.binary(result, Sub)?))?;
+        let [operand, greatest] = self.binary(shifted, Sub)?;
+        let is_softmax = self.along_rows(self.broadcast(greatest)?, ReduceOp::Max)? == operand
+            && self.0.ty(operand).dtype == DType::F32;
+        is_softmax.then_some(Formula { tile, operand, result, parameters: Parameters::None })
+    }
+
+    /// What `value` is a reduction of, along the last axis.
+    fn along_rows(self, value: Value, op: ReduceOp) -> Option<Value> {
+        let last = self.0.ty(value).rank().checked_sub(1)?;
+        Some(self.operands(value, &Op::Reduce { op, axes: vec![last] })?[0])
+    }
+
     /// `x` and `y` of `x / sqrt(y)`, which may be written as a product. `y` is broadcast.
     fn over_root(self, value: Value) -> Option<[Value; 2]> {
         if let Some([x, root]) = self.binary(value, Div) {
@@ -161,14 +194,13 @@ impl<'a> Matcher<'a> {
 
     /// What `value` is the mean of, along the last axis.
     fn mean(self, value: Value) -> Option<Value> {
-        let last = self.0.ty(value).rank().checked_sub(1)?;
         // `simplify` may have made a multiplication of the division.
         let ([sum, count], is_divided) = match self.binary(value, Div) {
             Some(operands) => (operands, true),
             None => (self.binary(value, Mul)?, false),
         };
-        let x = self.operands(sum, &Op::Reduce { op: ReduceOp::Sum, axes: vec![last] })?[0];
-        let length = self.0.shape(x)[last].as_size()? as f64;
+        let x = self.along_rows(sum, ReduceOp::Sum)?;
+        let length = self.0.shape(x).last()?.as_size()? as f64;
         (self.number(count)? == if is_divided { length } else { f64::from(length.recip() as f32) })
             .then_some(x)
     }

@@ -31,7 +31,7 @@ use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
 use crate::schedule::{Cost, Scheduled, element_work, launch};
 pub(super) use call::{Call, Rows};
-use formulas::Formula;
+use formulas::{Formula, Parameters};
 pub(super) use formulas::Matcher;
 pub(super) use stages::{Area, Goal};
 
@@ -168,7 +168,7 @@ pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Schedul
         .then(|| in_blocks("map", body, widths, formula, [rows, columns], columns_per_task))
 }
 
-/// The launch of a region whose only reductions are those of a norm.
+/// The launch of a region whose only reductions are those of a norm or a softmax.
 pub(super) fn norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Scheduled> {
     let formula = only_norm(body, stored(body), widths, reductions)?;
     let (&columns, outer) = body.shape(formula.result).split_last()?;
@@ -177,19 +177,21 @@ pub(super) fn norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Sc
     (!stores_sums).then(|| in_blocks("rows", body, widths, formula, sizes, columns))
 }
 
-/// The norm to leave to a routine, if the `goals` need so many `reductions`, and all are its own.
+/// The norm or softmax to leave to a routine, if the `goals` need so many `reductions`, and all are its own.
 fn only_norm(
     body: &Graph,
     goals: Vec<Value>,
     widths: Widths,
     reductions: usize,
 ) -> Option<Formula> {
-    let formula =
-        in_order(body, goals.clone()).into_iter().find_map(|it| Matcher(body).norm(it))?;
-    let columns = body.shape(formula.result).last()?.as_size()?;
-    // A routine does not cut a long sum into blocks.
-    let suits = (PANEL..=SUM_BLOCK as usize).contains(&columns)
-        && reductions == if formula.tile == Tile::LayerNorm { 2 } else { 1 }
+    let of_rows = |value| Matcher(body).norm(value).or_else(|| Matcher(body).softmax(value));
+    let formula = in_order(body, goals.clone()).into_iter().find_map(of_rows)?;
+    // A norm's routine does not cut a long sum into blocks.
+    let is_norm = matches!(formula.parameters, Parameters::Norm { .. });
+    let longest = if is_norm { SUM_BLOCK } else { i64::MAX };
+    let (_, columns) = body.shape(formula.result).last()?.range();
+    let suits = (PANEL as i64..=longest).contains(&columns)
+        && reductions == if formula.tile == Tile::RmsNorm { 1 } else { 2 }
         && !reduces_apart_from(body, goals, formula.result);
     (widths.has_routines && suits).then_some(formula)
 }
@@ -203,8 +205,10 @@ fn in_blocks(
     sizes @ [rows, columns]: [Dim; 2],
     columns_per_task: Dim,
 ) -> Scheduled {
-    let rows_per_task = Dim::from(TASK_ELEMENTS).floor_div(columns_per_task).max(1);
-    let grid = [rows.ceil_div(rows_per_task), columns.ceil_div(columns_per_task)];
+    let rows_per_task = Dim::from(TASK_ELEMENTS).floor_div(columns_per_task.max(1)).max(1);
+    let is_cut = columns_per_task != columns;
+    let column_blocks = if is_cut { columns.ceil_div(columns_per_task) } else { Dim::ONE };
+    let grid = [rows.ceil_div(rows_per_task), column_blocks];
     launch(name, body, |k, evaluator| {
         let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
             let area = Area {

@@ -205,11 +205,10 @@ impl Formula {
         let body = evaluator.body;
         let outputs = &evaluator.outputs;
         let is_result = |value: Value| body.aliases(value).contains(&self.result);
-        let finds_extremes = !self.is_conversion();
         is_result(body.outputs()[0])
             && outputs.in_step.is_empty()
             && outputs.totals.iter().all(|total| {
-                finds_extremes
+                self.finds_extremes()
                     && is_result(total.elements)
                     && matches!(total.op, ReduceOp::Min | ReduceOp::Max)
             })

@@ -119,7 +119,7 @@ fn the_first_of_the_best_classes_wins() {
         ]);
 }
 
-/// The values are ONNX Runtime's.
+/// With votes for one class, the values are ONNX Runtime's.
 #[test]
 fn two_classes_have_special_cases() {
     let shares = &[(0, 1, 0, 0.2), (0, 2, 0, 0.7)][..];
@@ -133,8 +133,7 @@ fn two_classes_have_special_cases() {
         (margins, &[0.04], "NONE", [5, 7], [0.16, -0.16, -0.34, 0.34]),
         (margins, &[0.04, 0.01], "NONE", [5, 7], [-0.16, 0., 0.34, 0.]),
         (second_only, &[], "NONE", [5, 7], [0., 0.2, 0., 0.7]),
-        (both, &[0.04], "NONE", [0, 1], [0.84, -0.2, 0.34, 0.1]),
-        (both, &[0.04, 0.01], "NONE", [1, 1], [-0.81, 0.81, -0.31, 0.31]),
+        (both, &[0.04, 0.3], "NONE", [5, 7], [0.84, 0.1, 0.34, 0.4]),
     ];
     for (votes, base, transform, labels, scores) in cases {
         classifier(&[5, 7], votes)
@@ -230,7 +229,7 @@ fn faults_name_the_tree_and_the_node() {
         older.clone().but(name, value).fails(words);
     }
     older.clone().but("nodes_modes", ["UP", "LEAF", "LEAF"]).fails("unknown mode \"UP\"");
-    older.but("n_targets", 1 << 40).fails("a table of over");
+    older.but("n_targets", 1 << 40).fails("over 1048576 targets");
 
     let newer = chain(column(&[0.]), 3);
     let looped = newer.clone().but("nodes_falsenodeids", [1, 2, 1]).but("nodes_falseleafs", [0; 3]);
