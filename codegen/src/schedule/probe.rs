@@ -89,10 +89,12 @@ impl Probe {
         strides[axis]
     }
 
-    /// The greatest possible magnitude of that.
-    pub fn only_stride(&self, axis: usize) -> Option<i64> {
-        let (least, greatest) = self.stride(axis)?.range();
-        Some(greatest.max(least.saturating_neg()))
+    /// The greatest magnitude that any read's stride along `axis` can have, if all their steps are even.
+    pub fn greatest_stride(&self, axis: usize) -> Option<i64> {
+        self.strides.iter().try_fold(0, |so_far: i64, strides| {
+            let (least, greatest) = strides[axis]?.range();
+            Some(so_far.max(greatest).max(least.saturating_neg()))
+        })
     }
 
     /// The regularity of the worst read along `axis`.

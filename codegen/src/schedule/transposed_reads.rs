@@ -25,10 +25,10 @@ impl TransposedReads {
         let loop_of = |leaf: Value| {
             let probe = Probe::of(body, &[leaf], body.shape(leaf));
             let is_contiguous =
-                |&level: &usize| probe.only_stride(nest.fastest_axis(level)) == Some(1);
+                |&level: &usize| probe.greatest_stride(nest.fastest_axis(level)) == Some(1);
             (0..nest.depth())
                 .find(is_contiguous)
-                .filter(|_| probe.only_stride(inner) >= Some(threshold))
+                .filter(|_| probe.greatest_stride(inner) >= Some(threshold))
         };
         let reads = Vec::from_iter(
             leaves(body, value).into_iter().filter_map(|leaf| Some((loop_of(leaf)?, leaf))),

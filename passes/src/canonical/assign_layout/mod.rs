@@ -30,14 +30,26 @@ impl Permuted {
 }
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    after(graph, |op| matches!(op, Op::Conv(_)))
+    after(graph, Layout::ChannelsLast)
 }
 
-/// Keeps the order of axes in which these convolutions write.
-pub(crate) fn after(graph: &Graph, is_convolution: fn(&Op) -> bool) -> Result<Graph> {
-    let kept = vec![None; graph.value_count()];
-    let mut layouts = Layouts { is_convolution, kept, is_leaving: leaving(graph) };
-    let recurse = |region: &Graph| after(region, is_convolution);
+/// The convolutions whose order of axes is kept.
+#[derive(Clone, Copy)]
+pub(crate) enum Layout {
+    ChannelsLast,
+    /// Their neighbours mostly have the channels last, so this order is kept only where that is free
+    /// or saves a transpose.
+    Planar,
+}
+
+pub(crate) fn after(graph: &Graph, layout: Layout) -> Result<Graph> {
+    let mut layouts = Layouts {
+        layout,
+        kept: vec![None; graph.value_count()],
+        is_leaving: leaving(graph),
+        ends_transposed: ending_transposed(graph),
+    };
+    let recurse = |region: &Graph| after(region, layout);
     rebuild(graph, recurse, |rewriter, node, operands| {
         let Some(kept) = layouts.place(rewriter, node, operands)? else { return Ok(None) };
         // This is for the users that need the old order. Where there is none, it is dead code.
@@ -48,10 +60,38 @@ pub(crate) fn after(graph: &Graph, is_convolution: fn(&Op) -> bool) -> Result<Gr
 }
 
 struct Layouts {
-    is_convolution: fn(&Op) -> bool,
+    layout: Layout,
     /// How each old value that descends from a convolution is kept.
     kept: Vec<Option<Permuted>>,
     is_leaving: Vec<bool>,
+    ends_transposed: Vec<bool>,
+}
+
+/// For each value, whether all that is read of it ends in transposes, by way of ops that take any order.
+pub(crate) fn ending_transposed(graph: &Graph) -> Vec<bool> {
+    let mut ends_transposed = vec![true; graph.value_count()];
+    graph.outputs().iter().for_each(|output| ends_transposed[output.index()] = false);
+    for node in graph.nodes().iter().rev() {
+        let passes_on = match (&node.op, node.operands.first(), &node.results[..]) {
+            (Op::Transpose(_), ..) => true,
+            (op, Some(&x), &[result]) if ends_transposed[result.index()] => {
+                let rank = graph.ty(x).rank().max(graph.ty(result).rank());
+                matches!(op, Op::Reshape(_)) || takes_any_order(op, rank)
+            }
+            _ => false,
+        };
+        node.operands.iter().for_each(|operand| ends_transposed[operand.index()] &= passes_on);
+    }
+    ends_transposed
+}
+
+fn takes_any_order(op: &Op, rank: usize) -> bool {
+    in_order(op, &Vec::from_iter(0..rank)).is_some()
+}
+
+/// Whether a value is as cheap in one order as in another.
+fn is_free(graph: &Graph, value: Value) -> bool {
+    graph.producer(value).is_some_and(|node| matches!(node.op, Op::Broadcast(_) | Op::Constant(_)))
 }
 
 /// For each value, whether only elementwise ops lie between it and the graph's outputs.
@@ -75,11 +115,16 @@ impl Layouts {
     ) -> Result<Option<Permuted>> {
         let graph = rewriter.source;
         let b = &mut rewriter.builder;
-        if (self.is_convolution)(&node.op) {
+        if let (Layout::ChannelsLast, Op::Conv(_)) | (Layout::Planar, Op::PlanarConv(_)) =
+            (self.layout, &node.op)
+        {
             let result = b.apply(node.op.clone(), new)?;
             return Ok(Some(Permuted::as_it_is(b, result)));
         }
         let Some(leader) = self.leader(graph, node) else { return Ok(None) };
+        if matches!(self.layout, Layout::Planar) && !self.is_worth_keeping(graph, node) {
+            return Ok(None);
+        }
         let mut order = leader.order.clone();
         let op = match &node.op {
             Op::Transpose(permutation) => {
@@ -104,6 +149,15 @@ impl Layouts {
         Ok(Some(Permuted { value, order }))
     }
 
+    fn is_worth_keeping(&self, graph: &Graph, node: &Node) -> bool {
+        let is_in_order = |&x: &Value| self.kept[x.index()].is_some() || is_free(graph, x);
+        let is_epilogue =
+            node.op.class() == OpClass::Elementwise && node.operands.iter().all(is_in_order);
+        is_epilogue
+            || matches!(node.op, Op::Transpose(_))
+            || self.ends_transposed[node.results[0].index()]
+    }
+
     /// The operand whose order the others follow: one that would be costly to transpose.
     ///
     /// On the way out, the old order is needed soon anyway, so an operand that has it leads. A
@@ -113,10 +167,8 @@ impl Layouts {
             node.op.class() == OpClass::Elementwise && self.is_leaving[node.results[0].index()];
         let positions = (0..node.operands.len()).filter(|&at| has_layout(&node.op, at));
         let leader = positions.map(|at| node.operands[at]).rev().max_by_key(|&operand| {
-            let producer = graph.producer(operand).map(|producer| &producer.op);
-            let is_free = matches!(producer, Some(Op::Broadcast(_) | Op::Constant(_)));
             let kept = self.kept[operand.index()].as_ref();
-            (!is_free, is_leaving && kept.is_none(), kept.map(|kept| !kept.order.is_sorted()))
+            (!is_free(graph, operand), is_leaving && kept.is_none(), kept.map(|kept| !kept.order.is_sorted()))
         })?;
         self.kept[leader.index()].as_ref()
     }

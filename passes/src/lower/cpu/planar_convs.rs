@@ -6,11 +6,11 @@
 //! cycles of one core, for one position of the result.
 
 use pdc_format::abi::PANEL;
-use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, OpClass, Result, Value};
+use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Value};
 
 use super::pack_weights::{has_few_channels, stored_form};
 use super::winograd;
-use crate::canonical::assign_layout;
+use crate::canonical::assign_layout::{self, Layout, ending_transposed};
 use crate::processor::typical;
 use crate::rebuild::{any_op, rebuild};
 
@@ -30,7 +30,7 @@ const WORTHWHILE: f64 = 0.8;
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let is_planar = |op: &Op| matches!(op, Op::PlanarConv(_));
     let chosen = choose(graph)?;
-    if any_op(&chosen, &is_planar) { assign_layout::after(&chosen, is_planar) } else { Ok(chosen) }
+    if any_op(&chosen, &is_planar) { assign_layout::after(&chosen, Layout::Planar) } else { Ok(chosen) }
 }
 
 fn choose(graph: &Graph) -> Result<Graph> {
@@ -54,19 +54,6 @@ fn choose(graph: &Graph) -> Result<Graph> {
         let sums = b.apply(Op::PlanarConv(conv.clone()), &[planes, filter])?;
         b.move_axis(sums, 1, last).map(Some)
     })
-}
-
-/// For each value, whether all that is read of it passes through elementwise ops into transposes.
-fn ending_transposed(graph: &Graph) -> Vec<bool> {
-    let mut ends_transposed = vec![true; graph.value_count()];
-    graph.outputs().iter().for_each(|output| ends_transposed[output.index()] = false);
-    for node in graph.nodes().iter().rev() {
-        let passes_on = matches!(node.op, Op::Transpose(_))
-            || (node.op.class() == OpClass::Elementwise
-                && ends_transposed[node.results[0].index()]);
-        node.operands.iter().for_each(|operand| ends_transposed[operand.index()] &= passes_on);
-    }
-    ends_transposed
 }
 
 /// A convolution, as the cost model sees it.

@@ -27,7 +27,7 @@ pub(super) fn spans(call: &RoutineCall) -> impl Iterator<Item = Span> {
 pub(super) struct Row {
     source: *const f32,
     addend: Option<*const f32>,
-    target: *mut f32,
+    pub target: *mut f32,
 }
 
 impl Row {
@@ -52,13 +52,6 @@ impl Row {
                 None => x,
             }
         }
-    }
-
-    /// What is in the target.
-    #[inline(always)]
-    pub unsafe fn stored<S: Simd>(self, Span { first, count }: Span) -> Floats<S> {
-        // SAFETY: passed on from the caller.
-        unsafe { Floats::load(self.target.add(first), count) }
     }
 
     #[inline(always)]
