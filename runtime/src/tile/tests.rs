@@ -83,15 +83,21 @@ impl<T: Operand, W: Operand> Case<T, W> {
         const SLACK: usize = 37;
         let Shape { rows, columns, taps, depth } = shape;
         let step = rng.usize(..=SLACK);
-        let run = if depthwise { columns + rows * step } else { depth };
+        let run = if depthwise { columns + (rows + taps) * step } else { depth };
         let a = (0..run + SLACK).map(|_| T::random(rng)).collect();
         let offsets = if depthwise {
             let rows = rows as i64;
             let step = step as i64;
+            // Most taps read one row further on than the one before, as they do with no stride.
+            let mut before: Option<[i64; 3]> = None;
             let tap = |_| {
-                let start = rng.i64(-3..3);
-                let end = rng.i64(-1..=3 * rows);
-                [rng.i64(0..=SLACK as i64) - start.max(0) * step, start, end]
+                let follower = before.map(|[offset, start, end]| [offset + step, start - 1, end - 1]);
+                before = follower.filter(|_| rng.u8(..4) > 0).or_else(|| {
+                    let start = rng.i64(-3..3);
+                    let end = rng.i64(-1..=3 * rows);
+                    Some([rng.i64(0..=SLACK as i64) - start.max(0) * step, start, end])
+                });
+                before.unwrap()
             };
             [step].into_iter().chain((0..taps).flat_map(tap)).collect()
         } else {

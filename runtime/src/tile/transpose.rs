@@ -86,15 +86,18 @@ impl Transpose {
     /// Turns the first `rows`, reading four words at a time and writing whole vectors.
     #[inline(always)]
     unsafe fn gather<S: Simd>(self, rows: usize) {
+        let square_bytes = SIDE * self.a_stride * WORD;
         for row in starts(rows, S::LANES) {
             for column in starts(self.columns, SIDE) {
                 // SAFETY: each of these rows has four words from that column on, or is followed by
                 // enough others.
                 unsafe {
                     let mut vectors = [S::constant(0); SIDE];
-                    for (line, vector) in vectors.iter_mut().enumerate() {
-                        let quarter = |square| self.source(row + square * SIDE + line, column);
+                    let mut first = self.source(row, column);
+                    for vector in &mut vectors {
+                        let quarter = |square| first.wrapping_add(square * square_bytes);
                         *vector = S::load_quarters([0, 1, 2, 3].map(quarter));
+                        first = first.wrapping_add(self.a_stride * WORD);
                     }
                     for (line, vector) in turned::<S>(vectors).into_iter().enumerate() {
                         if line < self.columns {

@@ -1,27 +1,28 @@
 //! Walks down the trees of a [`Forest`].
 //!
-//! A step waits for three loads in turn, and has no branch. So several rows walk side by side, and the
-//! CPU overlaps their loads. A tree stays in the cache while a block of rows goes by.
+//! A step waits for three loads in turn, and has no branch. So several walks go side by side, and the
+//! CPU overlaps their loads. A *block* of walks takes many rows down one tree, which then stays in the
+//! cache. Where there are few rows, it takes one row down many trees.
 //!
 //! ```text
 //! parallel for block of rows, group:
-//!     for tree in group:
-//!         for row in block, several at a time:  take the first steps, in registers
+//!     for block of trees in group:
+//!         for walk in block, several at a time:  take the first steps, in registers
 //!         while steps are left, and some walks have not ended:
 //!             for each of those:  take a step, and strike it off if it stays where it is
-//!         for row in block:  totals[row] = op(totals[row], the leaf that it has reached)
+//!         for walk in block:  totals[row] = op(totals[row], the leaf that it has reached)
 //!     output[rows, group] = totals
 //! ```
 
 use pdc_ir::{CompareOp, DType, Dim, Forest, Graph, Node, ReduceOp, UnaryOp, Value};
 
-use super::{Widths, parallel_for};
-use crate::kernel::{Buffer, KernelBuilder, Var};
+use super::{Widths, either, parallel_for};
+use crate::kernel::{Buffer, KernelBuilder, Local, Var};
 use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Scheduled, launch};
 
-/// The rows in a block. With a few dozen features each, they take a third of the first-level cache.
-const BLOCK_ROWS: i64 = 64;
+/// The walks in a block. With a few dozen features each, their rows take a third of the first-level cache.
+const BLOCK_WALKS: i64 = 64;
 
 /// The walks that go side by side.
 const ABREAST: i64 = 8;
@@ -37,12 +38,33 @@ struct Walks {
     buffers: Forest<Buffer>,
     features: Dim,
     nodes: Dim,
-    /// The node that each row of the block has reached.
+    /// The node that each walk of the block has reached.
     reached: Buffer,
-    rows: LoopRange,
+    count: Dim,
+    /// The row and the tree of the first walk.
+    row: Dim,
+    tree: Dim,
+    across: Across,
 }
 
-pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, op: ReduceOp) -> Scheduled {
+/// What differs between the walks of a block.
+#[derive(Clone, Copy, PartialEq)]
+enum Across {
+    Rows,
+    Trees,
+}
+
+pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, op: ReduceOp) -> Vec<Scheduled> {
+    let has_few_rows = body.shape(root.results[0])[0].less_flag(ABREAST);
+    let in_blocks = |across| in_blocks(body, widths, root, op, across);
+    either(has_few_rows, || in_blocks(Across::Trees), || in_blocks(Across::Rows))
+}
+
+fn in_blocks(body: &Graph, widths: Widths, root: &Node, op: ReduceOp, across: Across) -> Scheduled {
+    let [block_rows, block_trees] = match across {
+        Across::Rows => [BLOCK_WALKS, 1],
+        Across::Trees => [1, BLOCK_WALKS],
+    };
     let operands: [Value; 5] = root.operands[..].try_into().expect("the op has five operands");
     let shapes = Forest::from(operands.map(|operand| body.shape(operand)));
     let [all_rows, features] = [0, 1].map(|axis| shapes.x[axis]);
@@ -51,22 +73,33 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node, op: ReduceOp) 
     let dtype = body.ty(root.results[0]).dtype;
     launch("forest", body, |k, evaluator| {
         let buffers = Forest::from(operands.map(|operand| evaluator.input(k, operand)));
-        let reached = k.scratch(DType::I64, BLOCK_ROWS.into());
-        let totals = k.scratch(dtype, width * BLOCK_ROWS);
+        let reached = k.scratch(DType::I64, BLOCK_WALKS.into());
+        let totals = k.scratch(dtype, width * block_rows);
         let identity = k.constant(dtype, op.identity(dtype));
-        let grid = [all_rows.ceil_div(BLOCK_ROWS), groups];
+        let grid = [all_rows.ceil_div(block_rows), groups];
         let tasks = parallel_for(k, grid, |k, [block, group]| {
-            let rows = LoopRange::piece(all_rows, BLOCK_ROWS.into(), block);
-            let walks = Walks { buffers, features, nodes: shapes.thresholds[0], reached, rows };
+            let rows = LoopRange::piece(all_rows, block_rows.into(), block);
             let columns = LoopRange::whole(width);
             let total_at = |row: Dim, column: Dim| (row - rows.start) * width + column;
             LoopRange::whole(rows.len() * width).for_vectors(k, widths.map, |k, position| {
                 k.store(totals, position, identity);
             });
-            k.for_each(trees, |k, tree| {
-                walks.descend(k, group * trees + tree);
-                rows.for_each(k, |k, row| {
-                    let leaf = walks.leaf(k, row, leaves);
+            k.for_each(trees.ceil_div(block_trees), |k, tree_block| {
+                let own_trees = LoopRange::piece(trees, block_trees.into(), tree_block);
+                let walks = Walks {
+                    buffers,
+                    features,
+                    nodes: shapes.thresholds[0],
+                    reached,
+                    count: if across == Across::Rows { rows.len() } else { own_trees.len() },
+                    row: rows.start,
+                    tree: group * trees + own_trees.start,
+                    across,
+                };
+                walks.descend(k);
+                k.for_range(Dim::ZERO, walks.count, BLOCK_WALKS.into(), |k, walk| {
+                    let row = walks.row(walk);
+                    let leaf = walks.leaf(k, walk, leaves);
                     columns.for_vectors(k, widths.map, |k, column| {
                         let so_far = k.load(totals, total_at(row, column));
                         let next = k.load(buffers.leaves, leaf * width + column);
@@ -93,6 +126,10 @@ fn number(k: &mut KernelBuilder, buffer: Buffer, offset: Dim) -> Var {
     k.cast(narrow, DType::I64)
 }
 
+fn as_depth(k: &mut KernelBuilder, number: Var) -> Dim {
+    k.position(number, Dim::from(i64::from(u32::MAX)) + 1)
+}
+
 /// A position modulo a size that is a power of two.
 fn wrapped(k: &mut KernelBuilder, position: Var, size: Dim) -> Var {
     let mask = k.index(size - 1);
@@ -100,27 +137,47 @@ fn wrapped(k: &mut KernelBuilder, position: Var, size: Dim) -> Var {
 }
 
 impl Walks {
-    /// Takes each row of the block down one tree.
-    fn descend(&self, k: &mut KernelBuilder, tree: Dim) {
-        let root = number(k, self.buffers.trees, tree * 2);
-        let root = wrapped(k, root, self.nodes);
-        let depth = number(k, self.buffers.trees, tree * 2 + 1);
-        let depth = k.position(depth, Dim::from(i64::from(u32::MAX)) + 1);
-        let steps = depth.min(COMMON_STEPS);
-        let count = self.rows.len();
-        let runs = count.floor_div(ABREAST);
-        k.for_range(Dim::ZERO, runs, BLOCK_ROWS.into(), |k, run| {
-            self.abreast(k, root, steps, run * ABREAST, ABREAST);
-        });
-        k.for_range(runs * ABREAST, count, BLOCK_ROWS.into(), |k, walk| {
-            self.abreast(k, root, steps, walk, 1);
-        });
-        k.unless_empty((depth - COMMON_STEPS).max(0), |k| self.finish(k, depth - COMMON_STEPS));
+    fn row(&self, walk: Dim) -> Dim {
+        if self.across == Across::Rows { self.row + walk } else { self.row }
     }
 
-    /// Takes some steps from the root, for `count` walks from the `first` of the block on.
-    fn abreast(&self, k: &mut KernelBuilder, root: Var, steps: Dim, first: Dim, count: i64) {
-        let walks = Vec::from_iter((0..count).map(|walk| (first + walk, k.local(root))));
+    /// The root of a walk's tree, and its depth.
+    fn tree(&self, k: &mut KernelBuilder, walk: Dim) -> [Var; 2] {
+        let tree = if self.across == Across::Trees { self.tree + walk } else { self.tree };
+        let root = number(k, self.buffers.trees, tree * 2);
+        [wrapped(k, root, self.nodes), number(k, self.buffers.trees, tree * 2 + 1)]
+    }
+
+    /// Takes each walk of the block to its leaf.
+    fn descend(&self, k: &mut KernelBuilder) {
+        let zero = k.index(Dim::ZERO);
+        let deepest = k.local(zero);
+        let runs = self.count.floor_div(ABREAST);
+        k.for_range(Dim::ZERO, runs, BLOCK_WALKS.into(), |k, run| {
+            self.abreast(k, run * ABREAST, ABREAST, deepest);
+        });
+        k.for_range(runs * ABREAST, self.count, BLOCK_WALKS.into(), |k, walk| {
+            self.abreast(k, walk, 1, deepest);
+        });
+        let depth = k.read(deepest);
+        let steps_left = as_depth(k, depth) - COMMON_STEPS;
+        k.unless_empty(steps_left.max(0), |k| self.finish(k, steps_left));
+    }
+
+    /// Takes the first steps, for `count` walks from the `first` of the block on, and raises `deepest`
+    /// to the depth of their trees.
+    fn abreast(&self, k: &mut KernelBuilder, first: Dim, count: i64, deepest: Local) {
+        let trees = Vec::from_iter((0..count).map(|walk| self.tree(k, first + walk)));
+        let mut depths = Vec::from_iter(trees.iter().map(|&[_, depth]| depth));
+        depths.dedup();
+        let depth = depths.into_iter().reduce(|a, b| k.max(a, b)).expect("there is a walk");
+        let so_far = k.read(deepest);
+        let so_far = k.max(so_far, depth);
+        k.assign(deepest, so_far);
+
+        let steps = as_depth(k, depth).min(COMMON_STEPS);
+        let starts = (0_i64..).zip(trees).map(|(walk, [root, _])| (first + walk, k.local(root)));
+        let walks = Vec::from_iter(starts);
         k.for_range(Dim::ZERO, steps, COMMON_STEPS.into(), |k, _| {
             for &(walk, node) in &walks {
                 let current = k.read(node);
@@ -136,28 +193,28 @@ impl Walks {
 
     /// Takes up to so many more steps, for the walks that still move.
     fn finish(&self, k: &mut KernelBuilder, steps: Dim) {
-        let moving = k.scratch(DType::I64, BLOCK_ROWS.into());
-        k.for_range(Dim::ZERO, self.rows.len(), BLOCK_ROWS.into(), |k, walk| {
+        let moving = k.scratch(DType::I64, BLOCK_WALKS.into());
+        k.for_range(Dim::ZERO, self.count, BLOCK_WALKS.into(), |k, walk| {
             let number = k.index(walk);
             k.store(moving, walk, number);
         });
         let [zero, one, all, steps] =
-            [Dim::ZERO, Dim::ONE, self.rows.len(), steps].map(|dim| k.index(dim));
+            [Dim::ZERO, Dim::ONE, self.count, steps].map(|dim| k.index(dim));
         let always = k.constant(DType::Bool, true);
         let [count, steps_left, proceed] = [all, steps, always].map(|initial| k.local(initial));
         k.repeat_while(proceed, |k| {
             let listed = k.read(count);
-            let listed = k.position(listed, (BLOCK_ROWS + 1).into());
+            let listed = k.position(listed, (BLOCK_WALKS + 1).into());
             k.assign(count, zero);
-            k.for_range(Dim::ZERO, listed, BLOCK_ROWS.into(), |k, entry| {
+            k.for_range(Dim::ZERO, listed, BLOCK_WALKS.into(), |k, entry| {
                 let number = k.load(moving, entry);
-                let walk = k.position(number, BLOCK_ROWS.into());
+                let walk = k.position(number, BLOCK_WALKS.into());
                 let current = k.load(self.reached, walk);
                 let next = self.step(k, walk, current);
                 k.store(self.reached, walk, next);
                 // The walk is listed again in any case, and overwritten if it has ended.
                 let kept = k.read(count);
-                let place = k.position(kept, BLOCK_ROWS.into());
+                let place = k.position(kept, BLOCK_WALKS.into());
                 k.store(moving, place, number);
                 let stays = k.compare(CompareOp::Equal, current, next);
                 let moves = k.unary(UnaryOp::Not, stays);
@@ -181,7 +238,7 @@ impl Walks {
         let feature = number(k, self.buffers.links, node * 2);
         let feature = wrapped(k, feature, self.features);
         let feature = k.position(feature, self.features);
-        let element = k.load(self.buffers.x, (self.rows.start + walk) * self.features + feature);
+        let element = k.load(self.buffers.x, self.row(walk) * self.features + feature);
         let threshold = k.load(self.buffers.thresholds, node);
         let holds = k.compare(CompareOp::LessEqual, element, threshold);
         let holds = k.cast(holds, DType::I64);
@@ -190,9 +247,9 @@ impl Walks {
         wrapped(k, child, self.nodes)
     }
 
-    /// Which of so many `leaves` a row has reached.
-    fn leaf(&self, k: &mut KernelBuilder, row: Dim, leaves: Dim) -> Dim {
-        let node = k.load(self.reached, row - self.rows.start);
+    /// Which of so many `leaves` a walk has reached.
+    fn leaf(&self, k: &mut KernelBuilder, walk: Dim, leaves: Dim) -> Dim {
+        let node = k.load(self.reached, walk);
         let node = k.position(node, self.nodes);
         let stated = number(k, self.buffers.links, node * 2);
         let last = k.index(leaves - 1);

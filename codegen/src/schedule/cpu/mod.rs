@@ -128,7 +128,7 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
             Op::RoundGroups { group } => rounding::schedule(body, widths, node, group),
             Op::Pool(pool) => pool::schedule(body, widths, node, pool),
             Op::Suppress(form) => suppression::schedule(body, widths, node, form),
-            Op::Forest(op) => forest::schedule(body, widths, node, op),
+            Op::Forest(op) => return forest::schedule(body, widths, node, op),
             _ => unreachable!("{} has no schedule of its own", node.op.name()),
         },
         Part::Scan { root, op, axis } => serial::scan(body, widths, root, op, axis),

@@ -100,6 +100,7 @@ impl Pooling {
             });
             let block = Block { outer, lines, columns, inner, span: span_of(columns.len()) };
             let strip = k.scratch(self.dtype, capacity);
+            self.fill_margins(k, block, strip);
             lines.for_each(k, |k, line| self.combine_height(k, evaluator, block, strip, line));
             let taps = self.slide(k, block, strip, capacity);
             lines.for_each(k, |k, line| self.combine_width(k, evaluator, block, &taps, line));
@@ -130,7 +131,35 @@ impl Pooling {
         }
     }
 
-    /// Fills one line of the strip.
+    /// The column of the input at which a block's strip starts, and the range of the strip's columns
+    /// that are not padding.
+    fn columns_inside(&self, k: &mut KernelBuilder, block: Block) -> (Dim, [Dim; 2]) {
+        let across = self.pool.windows[1];
+        let left = block.columns.start * across.stride - across.low;
+        let inside = match across.is_padded() {
+            true => [Dim::ZERO, self.from[2]].map(|edge| k.limited(edge - left, block.span)),
+            false => [Dim::ZERO, block.span],
+        };
+        (left, inside)
+    }
+
+    /// Fills the columns of the strip that are padding.
+    fn fill_margins(&self, k: &mut KernelBuilder, block: Block, strip: Buffer) {
+        let identity = k.constant(self.dtype, self.pool.op.identity(self.dtype));
+        let (_, [start, end]) = self.columns_inside(k, block);
+        for (first, past) in [(Dim::ZERO, start), (end, block.span)] {
+            let count = k.limited(past - first, block.span);
+            k.for_each(count, |k, column| {
+                block.lines.for_each(k, |k, line| {
+                    LoopRange::whole(block.inner.len()).for_vectors(k, self.lanes, |k, inner| {
+                        k.store(strip, block.offset(line, first + column, inner), identity);
+                    });
+                });
+            });
+        }
+    }
+
+    /// Fills the rest of one line of the strip.
     fn combine_height(
         &self,
         k: &mut KernelBuilder,
@@ -139,9 +168,9 @@ impl Pooling {
         strip: Buffer,
         line: Dim,
     ) {
-        let [down, across] = self.pool.windows;
-        let [_, height, width, _] = self.from;
-        // The first tap and the first column that are inside the input, and those after the last.
+        let down = self.pool.windows[0];
+        let height = self.from[1];
+        // The first tap that is inside the input, and the one after the last.
         let top = line * down.stride - down.low;
         let taps = Dim::from(self.pool.taps[0]);
         let [first_tap, end_tap] = match down.is_padded() {
@@ -149,32 +178,24 @@ impl Pooling {
                 .map(|edge| k.limited((edge - top).ceil_div(down.dilation), taps)),
             false => [Dim::ZERO, taps],
         };
-        let left = block.columns.start * across.stride - across.low;
-        let [start, end] = match across.is_padded() {
-            true => [Dim::ZERO, width].map(|edge| k.limited(edge - left, block.span)),
-            false => [Dim::ZERO, block.span],
-        };
-
-        let identity = k.constant(self.dtype, self.pool.op.identity(self.dtype));
-        for (first, past) in [(Dim::ZERO, start), (end, block.span)] {
-            let count =
-                k.limited((past - first) * block.inner.len(), Dim::from(i64::from(i32::MAX)));
-            let origin = block.offset(line, first, Dim::ZERO);
-            LoopRange::whole(count).for_vectors(k, self.lanes, |k, at| {
-                k.store(strip, origin + at, identity);
-            });
-        }
+        let (left, [start, end]) = self.columns_inside(k, block);
         let inside = k.limited(end - start, block.span);
         let rows = k.limited(end_tap - first_tap, taps);
-        self.for_vectors(k, [inside, block.inner.len()], false, |k, column, inner| {
-            let lanes = k.lanes_of(column + inner);
-            let total = self.fold(k, rows, lanes, &mut |k, tap| {
-                let row = top + (first_tap + tap) * down.dilation;
-                let index = [block.outer, row, left + start + column, block.inner.start + inner];
-                evaluator.at(k, self.x, &index)
+        let mut combine = |k: &mut KernelBuilder, rows: Dim| {
+            self.for_vectors(k, [inside, block.inner.len()], false, |k, column, inner| {
+                let lanes = k.lanes_of(column + inner);
+                let total = self.fold(k, rows, lanes, &mut |k, tap| {
+                    let row = top + (first_tap + tap) * down.dilation;
+                    let index = [block.outer, row, left + start + column, block.inner.start + inner];
+                    evaluator.at(k, self.x, &index)
+                });
+                k.store(strip, block.offset(line, start + column, inner), total);
             });
-            k.store(strip, block.offset(line, start + column, inner), total);
-        });
+        };
+        // Most windows have all their rows, and a fixed number of those is unrolled.
+        let is_cut = rows.less_flag(taps);
+        k.unless_empty(is_cut, |k| combine(k, rows));
+        k.unless_empty(Dim::ONE - is_cut, |k| combine(k, taps));
     }
 
     /// Makes any further strips, and gives the taps of a window in all of them.

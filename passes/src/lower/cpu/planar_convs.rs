@@ -15,15 +15,16 @@ use crate::processor::typical;
 use crate::rebuild::{any_op, rebuild};
 
 /// To move one element to the other layout.
-const TRANSPOSE_CYCLES: f64 = 0.7;
+const TRANSPOSE_CYCLES: f64 = 0.45;
 /// To copy one element into a padded plane.
 const STAGING_CYCLES: f64 = 0.5;
 /// To find one run of the input, with the channels last. A cycle multiplies and adds one panel.
 const RUN_CYCLES: f64 = 6.0;
 /// To start a panel of sums, and to store it.
 const SUM_CYCLES: f64 = 10.0;
-/// How much slower a step is when it needs a load of its own: with the channels last, and first.
-const DEPTHWISE_FACTORS: [f64; 2] = [1.6, 1.2];
+/// How much slower a step is when it needs a load of its own: with the channels last, and first, where
+/// most loads cross a cache line.
+const DEPTHWISE_FACTORS: [f64; 2] = [1.0, 1.5];
 /// The share of the usual cost below which the other layout is worth it.
 const WORTHWHILE: f64 = 0.8;
 

@@ -1,10 +1,10 @@
-//! Leaves a region's costliest function to a [routine](pdc_format::routines) of the runtime, whose
+//! Leaves a region's costly functions to the [routines](pdc_format::routines) of the runtime, whose
 //! vectors are wider than those of generated code.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | [`formulas`] | finds what a routine can compute |
-//! | [`stages`] | computes a block of the output around it |
+//! | [`stages`] | computes a block of the output around them |
 //! | [`finish`] | leaves a bias, a residual and a clamp to a product's own tile kernel |
 //! | [`call`] | writes the call |
 //!
@@ -42,6 +42,9 @@ const STRIP_ROWS: i64 = 16;
 /// The elements in a task of a map or a norm. Two stages of them fit in the first-level cache.
 const TASK_ELEMENTS: i64 = 3 << 10;
 
+/// The most routines for one block, each of which has a stage in the cache.
+const MAX_FORMULAS: usize = 5;
+
 /// About how many times quicker a routine is than generated code.
 const SPEED_UP: i64 = 2;
 
@@ -75,10 +78,9 @@ pub(super) fn epilogue(
         Goal::Outputs => stored(evaluator.body),
         Goal::Scratch(value, _) => vec![value],
     };
-    let Some((formula, (value, held))) =
-        activation(evaluator.body, goals, &area, widths).zip(area.held)
-    else {
-        return area.compute(k, evaluator, goal, widths.map, None);
+    let formulas = activations(evaluator.body, goals, &area, widths);
+    let Some((value, held)) = area.held.filter(|_| !formulas.is_empty()) else {
+        return area.compute(k, evaluator, goal, widths.map, &[]);
     };
     let LoopRange { start, end, extent } = area.rows;
     let capacity = most_columns * area.rows.len().range().1.clamp(1, STRIP_ROWS);
@@ -92,7 +94,7 @@ pub(super) fn epilogue(
             Goal::Scratch(value, target) => Goal::Scratch(value, in_strip(target)),
         };
         let strip = Area { rows, held: Some((value, in_strip(held))), ..area };
-        formula.write(k, evaluator, &strip, goal, capacity, widths.map);
+        stages::write(k, evaluator, &formulas, &strip, goal, capacity, widths.map);
     });
 }
 
@@ -118,7 +120,7 @@ pub(super) fn fill_row(
     let is_sum = |node: &&Node| matches!(node.op, Op::Reduce { op: ReduceOp::Sum, .. });
     let sums = Vec::from_iter(body.nodes().iter().filter(is_sum));
     if let Some(norm) = only_norm(body, vec![value], widths, sums.len()) {
-        return norm.write(k, evaluator, &area, goal, columns, widths.map);
+        return stages::write(k, evaluator, &[norm], &area, goal, columns, widths.map);
     }
 
     evaluator.reduction_lanes = widths.fold;
@@ -127,33 +129,52 @@ pub(super) fn fill_row(
         let total = evaluator.reduce(k, sum, &index, |_, _, _| {});
         evaluator.residents.insert(sum.results[0], Resident::Var(total));
     }
-    match activation(body, vec![value], &area, widths) {
-        Some(formula) => formula.write(k, evaluator, &area, goal, columns, widths.map),
-        None => area.compute(k, evaluator, goal, widths.map, None),
-    }
+    let formulas = activations(body, vec![value], &area, widths);
+    stages::write(k, evaluator, &formulas, &area, goal, columns, widths.map);
     sums.iter().for_each(|sum| _ = evaluator.residents.remove(&sum.results[0]));
 }
 
-/// The activation to leave to a routine, if there is one on the way to the `goals`.
-fn activation(body: &Graph, goals: Vec<Value>, area: &Area, widths: Widths) -> Option<Formula> {
+/// The activations to leave to routines, on the way to the `goals`.
+fn activations(body: &Graph, goals: Vec<Value>, area: &Area, widths: Widths) -> Vec<Formula> {
     if !widths.has_routines || area.columns.extent.range().1 < PANEL as i64 {
-        return None;
+        return Vec::new();
     }
-    let mut formulas =
-        in_order(body, goals).into_iter().filter_map(|it| Matcher(body).elementwise(it));
-    formulas.find(|formula| !formula.is_conversion())
+    formulas(body, goals, |formula| !formula.is_conversion())
+}
+
+/// The last few elementwise formulas that the `goals` need and that `suit`, earliest first.
+fn formulas(body: &Graph, goals: Vec<Value>, suit: impl Fn(&Formula) -> bool) -> Vec<Formula> {
+    let in_order = HashSet::<Value>::from_iter(in_order(body, goals.clone()));
+    let mut needed = HashSet::<Value>::from_iter(goals);
+    let mut found = Vec::new();
+    for node in body.nodes().iter().rev() {
+        let result = node.results[0];
+        if !needed.contains(&result) || found.len() == MAX_FORMULAS {
+            continue;
+        }
+        let formula = Matcher(body).elementwise(result);
+        match formula.filter(|formula| in_order.contains(&result) && suit(formula)) {
+            Some(formula) => {
+                needed.insert(formula.operand);
+                found.insert(0, formula);
+            }
+            None => needed.extend(&node.operands),
+        }
+    }
+    found
 }
 
 /// The launch of a region of elementwise ops, if a routine makes it quicker.
 pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Scheduled> {
     let output = Some(body.outputs()[0]).filter(|&output| output == piece.value)?;
     let shape = body.shape(output);
-    let formula =
-        in_order(body, stored(body)).into_iter().find_map(|it| Matcher(body).elementwise(it))?;
     // A conversion gains too little to repay a stage in generated code.
-    let is_alone = Matcher(body).input(formula.operand).is_some()
-        && body.aliases(output).contains(&formula.result);
-    if formula.is_conversion() && !is_alone {
+    let is_alone = |formula: &Formula| {
+        Matcher(body).input(formula.operand).is_some()
+            && body.aliases(output).contains(&formula.result)
+    };
+    let formulas = formulas(body, stored(body), |it| !it.is_conversion() || is_alone(it));
+    if formulas.is_empty() {
         return None;
     }
     let probe = Probe::of(body, &[output], shape).with_array(shape);
@@ -165,7 +186,7 @@ pub(super) fn map(body: &Graph, widths: Widths, piece: &Piece) -> Option<Schedul
     let rows = nest.extents()[..nest.depth() - 1].iter().product();
     let columns_per_task = columns.min(TASK_ELEMENTS).max(1);
     (widths.has_routines && suits)
-        .then(|| in_blocks("map", body, widths, formula, [rows, columns], columns_per_task))
+        .then(|| in_blocks("map", body, widths, &formulas, [rows, columns], columns_per_task))
 }
 
 /// The launch of a region whose only reductions are those of a norm or a softmax.
@@ -174,7 +195,7 @@ pub(super) fn norm(body: &Graph, widths: Widths, reductions: usize) -> Option<Sc
     let (&columns, outer) = body.shape(formula.result).split_last()?;
     let sizes = [outer.iter().product(), columns];
     let stores_sums = !Outputs::of(body).per_row.is_empty();
-    (!stores_sums).then(|| in_blocks("rows", body, widths, formula, sizes, columns))
+    (!stores_sums).then(|| in_blocks("rows", body, widths, &[formula], sizes, columns))
 }
 
 /// The norm or softmax to leave to a routine, if the `goals` need so many `reductions`, and all are its own.
@@ -201,7 +222,7 @@ fn in_blocks(
     name: &str,
     body: &Graph,
     widths: Widths,
-    formula: Formula,
+    formulas: &[Formula],
     sizes @ [rows, columns]: [Dim; 2],
     columns_per_task: Dim,
 ) -> Scheduled {
@@ -222,7 +243,7 @@ fn in_blocks(
                 held: None,
             };
             let capacity = rows_per_task * columns_per_task;
-            formula.write(k, evaluator, &area, Goal::Outputs, capacity, widths.map);
+            stages::write(k, evaluator, formulas, &area, Goal::Outputs, capacity, widths.map);
         });
         Cost::of_elements(body, tasks, rows * columns, (element_work(body) / SPEED_UP).into())
     })

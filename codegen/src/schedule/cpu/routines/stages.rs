@@ -7,7 +7,8 @@
 //! ```
 //!
 //! The first stage is left out if the operand is in memory, or is a sum of two things that are. The
-//! last is left out if the formula's result is the output.
+//! last is left out if the formula's result is the output. With several formulas, as in the gates of a
+//! recurrent layer, each has its first two stages.
 
 use pdc_ir::{BinaryOp, DType, Dim, ReduceOp, Value};
 
@@ -42,16 +43,16 @@ pub enum Goal {
 
 impl Area {
     /// Runs `body` at each position, with its index in the matrix, and makes the elements of the
-    /// held value and of the `other` resident there.
+    /// held value and of the `others` resident there.
     fn for_each(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         lanes: usize,
-        other: Option<(Value, Rows)>,
+        others: &[(Value, Rows)],
         mut body: impl FnMut(&mut KernelBuilder, &mut Evaluator, [Dim; 2]),
     ) {
-        let blocks = || self.held.into_iter().chain(other);
+        let blocks = || self.held.into_iter().chain(others.iter().copied());
         self.rows.for_each(k, |k, row| {
             self.columns.for_vectors(k, lanes, |k, column| {
                 let position = [row - self.rows.start, column - self.columns.start];
@@ -65,20 +66,20 @@ impl Area {
         blocks().for_each(|(value, _)| _ = evaluator.residents.remove(&value));
     }
 
-    /// Computes and stores the goal, given the block of one `other` value.
+    /// Computes and stores the goal, given the blocks of some `others` of the values.
     pub fn compute(
         &self,
         k: &mut KernelBuilder,
         evaluator: &mut Evaluator,
         goal: Goal,
         lanes: usize,
-        other: Option<(Value, Rows)>,
+        others: &[(Value, Rows)],
     ) {
         let value = match goal {
             Goal::Outputs => evaluator.body.outputs()[0],
             Goal::Scratch(value, _) => value,
         };
-        self.for_each(k, evaluator, lanes, other, |k, evaluator, position @ [row, column]| {
+        self.for_each(k, evaluator, lanes, others, |k, evaluator, position @ [row, column]| {
             let index = self.index(k, position, evaluator.body.shape(value));
             let element = evaluator.at(k, value, &index);
             match goal {
@@ -130,27 +131,54 @@ impl Area {
     }
 }
 
+/// Computes and stores the goal for an area of at most `capacity` elements, by way of some formulas, of
+/// which none needs a later one.
+pub fn write(
+    k: &mut KernelBuilder,
+    evaluator: &mut Evaluator,
+    formulas: &[Formula],
+    area: &Area,
+    goal: Goal,
+    capacity: Dim,
+    lanes: usize,
+) {
+    let mut stages = Stages { area, capacity, lanes, results: Vec::new() };
+    let Some((last, earlier)) = formulas.split_last() else {
+        return area.compute(k, evaluator, goal, lanes, &[]);
+    };
+    for formula in earlier {
+        let rows = stages.scratch(k, DType::F32);
+        formula.write(k, evaluator, &stages, Goal::Scratch(formula.result, rows));
+        stages.results.push((formula.result, rows));
+    }
+    last.write(k, evaluator, &stages, goal);
+}
+
+struct Stages<'a> {
+    area: &'a Area,
+    capacity: Dim,
+    lanes: usize,
+    /// The blocks of the formulas so far.
+    results: Vec<(Value, Rows)>,
+}
+
+impl Stages<'_> {
+    fn scratch(&self, k: &mut KernelBuilder, dtype: DType) -> Rows {
+        let buffer = k.scratch(dtype, self.capacity);
+        Rows { buffer, start: Dim::ZERO, stride: self.area.columns.len() }
+    }
+}
+
 impl Formula {
-    /// Computes and stores the goal for an area of at most `capacity` elements.
-    pub fn write(
-        &self,
-        k: &mut KernelBuilder,
-        evaluator: &mut Evaluator,
-        area: &Area,
-        goal: Goal,
-        capacity: Dim,
-        lanes: usize,
-    ) {
+    fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator, stages: &Stages, goal: Goal) {
+        let &Stages { area, lanes, ref results, .. } = stages;
         let body = evaluator.body;
         let size = [area.rows.len(), area.columns.len()];
-        let staged = |k: &mut KernelBuilder, value: Value| {
-            let buffer = k.scratch(body.ty(value).dtype, capacity);
-            Rows { buffer, start: Dim::ZERO, stride: area.columns.len() }
-        };
+        let staged = |k: &mut KernelBuilder, value: Value| stages.scratch(k, body.ty(value).dtype);
 
         let (source, addend) = self.operand_in_memory(k, evaluator, area).unwrap_or_else(|| {
             let rows = staged(k, self.operand);
-            area.compute(k, evaluator, Goal::Scratch(self.operand, rows), lanes, None);
+            area.compute(k, evaluator, Goal::Scratch(self.operand, rows), lanes, results);
             (rows, None)
         });
 
@@ -178,7 +206,7 @@ impl Formula {
             }
         }
         if !is_last {
-            area.compute(k, evaluator, goal, lanes, Some((self.result, target)));
+            area.compute(k, evaluator, goal, lanes, &[results, &[(self.result, target)][..]].concat());
         }
     }
 
