@@ -302,7 +302,9 @@ fn a_planar_convolution_may_have_no_result() {
 
 #[test]
 fn convolutions_that_make_no_chain_run_apart() {
-    for (width, total) in [("1", ""), ("5", "%most = reduce %y, max, axes=[0, 1, 2, 3]\noutput \"most\", %most")] {
+    for (width, total) in
+        [("1", ""), ("5", "%most = reduce %y, max, axes=[0, 1, 2, 3]\noutput \"most\", %most")]
+    {
         let statements = format!(
             r#"%x = input "x" : f32[1, 9, {width}, 16]
                %sizes = input "sizes" : f32[n, m]

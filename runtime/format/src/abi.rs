@@ -254,6 +254,11 @@ pub enum Tile {
     Softmax,
     /// Its logarithm, likewise.
     LogSoftmax,
+    /// Winograd's transform from a tile's inputs to its points, for a
+    /// [`WinogradCall`](crate::routines::WinogradCall).
+    WinogradPoints,
+    /// The one from the products at the points to the results, likewise.
+    WinogradResults,
 }
 
 impl Tile {
@@ -297,6 +302,8 @@ impl Tile {
         Tile::Dots,
         Tile::Softmax,
         Tile::LogSoftmax,
+        Tile::WinogradPoints,
+        Tile::WinogradResults,
     ];
 
     /// The product whose A and B have these elements, if there is one.
@@ -368,6 +375,8 @@ impl Tile {
             Tile::Dots => "dots",
             Tile::Softmax => "softmax",
             Tile::LogSoftmax => "log_softmax",
+            Tile::WinogradPoints => "winograd_points",
+            Tile::WinogradResults => "winograd_results",
         }
     }
 

@@ -53,3 +53,42 @@ pub struct RoutineCall {
     /// here. Both are NaN if any result is.
     pub summary: *mut f32,
 }
+
+/// The most channels of a [`WinogradCall`].
+pub const MAX_WINOGRAD_CHANNELS: usize = 1024;
+
+/// The operands of Winograd's transform along one axis of a tile, each a 64-bit word. For each of some
+/// *lines* along that axis, and each channel, it multiplies the values at the points by a matrix, in
+/// place. Strides count elements.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct WinogradCall {
+    /// The first channel at the first point of the first line.
+    pub tile: *mut f32,
+    /// How many lines there are.
+    pub lines: i64,
+    /// The distance between them.
+    pub line_stride: i64,
+    /// How many points each has: 6 or 8. They are 0, pairs of opposite numbers, and infinity.
+    pub points: i64,
+    /// The distance between them.
+    pub point_stride: i64,
+    /// A multiple of [`PANEL`](crate::abi::PANEL), up to [`MAX_WINOGRAD_CHANNELS`].
+    pub channels: i64,
+    /// `[results][points]`. To the points, each row is the monic polynomial that is 0 at the other finite
+    /// ones. To the results, each column has the powers of its point.
+    pub matrix: *const f32,
+    /// The rows of the matrix, and so the values that are written to the start of each line.
+    pub results: i64,
+    /// Unless it is null, a transform to the points reads from here, not from the tile.
+    pub source: *const f32,
+    /// `[lines][points]`: where each starts in the source, or [`ZERO_ROW`](crate::abi::ZERO_ROW).
+    pub offsets: *const i64,
+    /// Unless it is null, a transform to the points stores `[cells][lines]` sums of the squares that it
+    /// reads. A *cell* is some neighbouring points.
+    pub energies: *mut f32,
+    /// The distance between the cells.
+    pub energy_stride: i64,
+    /// The points in a cell, of which the last may have fewer. It is at least 1.
+    pub cell_length: i64,
+}

@@ -5,7 +5,9 @@
 
 use pdc_format::abi::{PANEL, TileCall};
 
-use super::block::{Kernel, MAX_PANELS, MAX_ROWS, RegisterTile, Shapes, Sums, ZEROS, finish_of, sweep};
+use super::block::{
+    Kernel, MAX_PANELS, MAX_ROWS, RegisterTile, Shapes, Sums, ZEROS, finish_of, sweep,
+};
 use super::simd::{LINE, Simd, WORD};
 
 /// # Safety

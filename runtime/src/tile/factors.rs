@@ -1,15 +1,16 @@
 //! The element types that a product can have.
 
-use super::block::MAX_PANELS;
+use super::block::{MAX_PANELS, MAX_ROWS};
+use super::product::FEW_ROWS;
 use super::simd::Simd;
 
 /// The elements of A and B. The methods are unsafe as those of [`Simd`] are.
 pub(super) trait Factors {
     const A_BYTES: usize;
     const B_BYTES: usize;
-    /// Whether to take four steps a turn. Integer sums are associative, so the compiler would regroup
-    /// their steps and run out of registers.
-    const UNROLL: bool = Self::A_BYTES == size_of::<f32>();
+    /// The tallest tile that takes four steps a turn. Integer sums are associative, so the compiler would
+    /// regroup their steps and run out of registers.
+    const UNROLLED_ROWS: usize = if Self::A_BYTES == size_of::<f32>() { MAX_ROWS } else { 0 };
     /// As in [`Kernel`](super::block::Kernel). Most calls have four panels, and only the last of a
     /// product has fewer.
     const WIDTHS: [bool; MAX_PANELS] = [true, false, false, true];
@@ -66,6 +67,7 @@ pub(super) struct F32I8;
 impl Factors for F32I8 {
     const A_BYTES: usize = 4;
     const B_BYTES: usize = 1;
+    const UNROLLED_ROWS: usize = FEW_ROWS;
     const WIDTHS: [bool; MAX_PANELS] = [true, true, false, true];
 
     #[inline(always)]

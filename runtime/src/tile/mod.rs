@@ -76,7 +76,7 @@ fn other_kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::ProductF32F16 => product::run::<S, factors::F32F16>,
         Tile::ProductF32I8 => product::run::<S, factors::F32I8>,
         Tile::ProductI16 if S::has_dot() => product::run::<S, factors::DotI16>,
-        Tile::ProductI16 => product::run::<S, factors::I16>,
+        Tile::ProductI16 if const { !S::ASSUMES_DOT } => product::run::<S, factors::I16>,
         Tile::ProductU8I8 if const { S::DOT_U8 } && S::has_dot() => {
             product::run::<S, factors::DotBytes<false>>
         }

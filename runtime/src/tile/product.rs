@@ -99,7 +99,8 @@ unsafe fn steps<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
     // A step of many sums hides the loop's own work. So it is unrolled only in the tallest of the
     // widest tiles, where most of the time goes.
     let is_largest = ROWS == MAX_ROWS && PANELS == MAX_PANELS;
-    let is_unrolled = F::UNROLL && (is_largest || ROWS * PANELS * S::VECTORS <= FEW_SUMS);
+    let is_unrolled =
+        ROWS <= F::UNROLLED_ROWS && (is_largest || ROWS * PANELS * S::VECTORS <= FEW_SUMS);
     let mut word = 0;
     // SAFETY: passed on from the caller.
     unsafe {
@@ -196,7 +197,7 @@ unsafe fn step<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
             let sum = &mut sums[row][panel][vector];
             *sum = F::add::<S>(*sum, a, weights.load::<S>(panel, vector));
         });
-        if ROWS > FEW_ROWS || !F::UNROLL {
+        if ROWS > FEW_ROWS || ROWS > F::UNROLLED_ROWS {
             weights.prefetch_next::<S>();
         }
         weights.advance();

@@ -91,7 +91,8 @@ impl<T: Operand, W: Operand> Case<T, W> {
             // Most taps read one row further on than the one before, as they do with no stride.
             let mut before: Option<[i64; 3]> = None;
             let tap = |_| {
-                let follower = before.map(|[offset, start, end]| [offset + step, start - 1, end - 1]);
+                let follower =
+                    before.map(|[offset, start, end]| [offset + step, start - 1, end - 1]);
                 before = follower.filter(|_| rng.u8(..4) > 0).or_else(|| {
                     let start = rng.i64(-3..3);
                     let end = rng.i64(-1..=3 * rows);

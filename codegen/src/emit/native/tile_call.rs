@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use pdc_format::abi::{BytesCall, FinishedCall, Tile, TileCall, UPCOMING, Upcoming};
 use pdc_format::attention::{AttendCall, JoinCall};
-use pdc_format::routines::RoutineCall;
+use pdc_format::routines::{RoutineCall, WinogradCall};
 
 use crate::Error;
 pub(crate) use crate::kernel::Word;
@@ -40,6 +40,7 @@ impl Call {
         let size = match tile {
             Tile::Attend => size_of::<AttendCall>(),
             Tile::JoinMixtures => size_of::<JoinCall>(),
+            Tile::WinogradPoints | Tile::WinogradResults => size_of::<WinogradCall>(),
             _ => size_of::<RoutineCall>(),
         };
         Call { tile, fields: or_zeros(fields, 0..size).collect() }

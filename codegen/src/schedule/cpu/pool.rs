@@ -181,21 +181,15 @@ impl Pooling {
         let (left, [start, end]) = self.columns_inside(k, block);
         let inside = k.limited(end - start, block.span);
         let rows = k.limited(end_tap - first_tap, taps);
-        let mut combine = |k: &mut KernelBuilder, rows: Dim| {
-            self.for_vectors(k, [inside, block.inner.len()], false, |k, column, inner| {
-                let lanes = k.lanes_of(column + inner);
-                let total = self.fold(k, rows, lanes, &mut |k, tap| {
-                    let row = top + (first_tap + tap) * down.dilation;
-                    let index = [block.outer, row, left + start + column, block.inner.start + inner];
-                    evaluator.at(k, self.x, &index)
-                });
-                k.store(strip, block.offset(line, start + column, inner), total);
+        self.for_vectors(k, [inside, block.inner.len()], false, |k, column, inner| {
+            let lanes = k.lanes_of(column + inner);
+            let total = self.fold(k, rows, lanes, &mut |k, tap| {
+                let row = top + (first_tap + tap) * down.dilation;
+                let index = [block.outer, row, left + start + column, block.inner.start + inner];
+                evaluator.at(k, self.x, &index)
             });
-        };
-        // Most windows have all their rows, and a fixed number of those is unrolled.
-        let is_cut = rows.less_flag(taps);
-        k.unless_empty(is_cut, |k| combine(k, rows));
-        k.unless_empty(Dim::ONE - is_cut, |k| combine(k, taps));
+            k.store(strip, block.offset(line, start + column, inner), total);
+        });
     }
 
     /// Makes any further strips, and gives the taps of a window in all of them.

@@ -168,7 +168,11 @@ impl Layouts {
         let positions = (0..node.operands.len()).filter(|&at| has_layout(&node.op, at));
         let leader = positions.map(|at| node.operands[at]).rev().max_by_key(|&operand| {
             let kept = self.kept[operand.index()].as_ref();
-            (!is_free(graph, operand), is_leaving && kept.is_none(), kept.map(|kept| !kept.order.is_sorted()))
+            (
+                !is_free(graph, operand),
+                is_leaving && kept.is_none(),
+                kept.map(|kept| !kept.order.is_sorted()),
+            )
         })?;
         self.kept[leader.index()].as_ref()
     }

@@ -31,7 +31,11 @@ const WORTHWHILE: f64 = 0.8;
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let is_planar = |op: &Op| matches!(op, Op::PlanarConv(_));
     let chosen = choose(graph)?;
-    if any_op(&chosen, &is_planar) { assign_layout::after(&chosen, Layout::Planar) } else { Ok(chosen) }
+    if any_op(&chosen, &is_planar) {
+        assign_layout::after(&chosen, Layout::Planar)
+    } else {
+        Ok(chosen)
+    }
 }
 
 fn choose(graph: &Graph) -> Result<Graph> {

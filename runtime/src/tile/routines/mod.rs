@@ -10,6 +10,7 @@ mod rows;
 mod softmax;
 #[cfg(test)]
 pub(super) mod tests;
+mod winograd;
 
 use std::marker::PhantomData;
 
@@ -40,6 +41,8 @@ pub(super) fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
         Tile::Dots => run::<S, dots::Dots>,
         Tile::Softmax => softmax::run::<S, false>,
         Tile::LogSoftmax => softmax::run::<S, true>,
+        Tile::WinogradPoints => winograd::to_points::<S>,
+        Tile::WinogradResults => winograd::to_results::<S>,
         _ => return None,
     })
 }

@@ -33,7 +33,8 @@ impl Work for Softmax {
         for row in 0..call.rows {
             let row = Row::of(call, row);
             // Where a span is kept between the passes.
-            let place = |at: usize| if at < whole { row.target.wrapping_add(at * WIDTH) } else { rest };
+            let place =
+                |at: usize| if at < whole { row.target.wrapping_add(at * WIDTH) } else { rest };
             // SAFETY: passed on from the caller. Each place has room for a whole span.
             unsafe {
                 // This may miss a NaN, whose exponential then spoils the total all the same.

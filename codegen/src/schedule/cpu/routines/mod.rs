@@ -31,8 +31,8 @@ use crate::schedule::parts::Piece;
 use crate::schedule::probe::{Probe, Regularity};
 use crate::schedule::{Cost, Scheduled, element_work, launch};
 pub(super) use call::{Call, Rows};
-use formulas::{Formula, Parameters};
 pub(super) use formulas::Matcher;
+use formulas::{Formula, Parameters};
 pub(super) use stages::{Area, Goal};
 
 /// The rows of a product's block that go through the stages together. They take 4 KiB, which leaves

@@ -206,7 +206,13 @@ impl Formula {
             }
         }
         if !is_last {
-            area.compute(k, evaluator, goal, lanes, &[results, &[(self.result, target)][..]].concat());
+            area.compute(
+                k,
+                evaluator,
+                goal,
+                lanes,
+                &[results, &[(self.result, target)][..]].concat(),
+            );
         }
     }
 

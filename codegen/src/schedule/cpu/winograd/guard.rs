@@ -18,6 +18,7 @@
 use pdc_ir::{CompareOp, DType, Dim, ReduceOp, WinogradAxis};
 
 use crate::kernel::{Buffer, KernelBuilder, Local, Var};
+use crate::schedule::cpu::routines::Rows;
 use crate::schedule::loops::Fold;
 use crate::schedule::views::ravel;
 
@@ -60,6 +61,12 @@ impl<'a> Guard<'a> {
         shape[0] = shape[0].div_ceil(cell_length(axes[0]));
         let energies = k.scratch(DType::F32, shape.iter().product::<usize>().into());
         Guard { axes, energies, shape }
+    }
+
+    /// Where a routine puts the energies, with a row for each cell, and the points in a cell.
+    pub fn for_routine(&self) -> (Rows, usize) {
+        let stride = self.shape[1..].iter().product::<usize>().into();
+        (Rows { buffer: self.energies, start: Dim::ZERO, stride }, cell_length(self.axes[0]))
     }
 
     /// Starts the energies of one line at zero.

@@ -19,9 +19,10 @@
 //! ```
 
 mod guard;
+mod routine;
 mod transform;
 
-use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
+use pdc_format::abi::{PANEL, Tile};
 use pdc_ir::{DType, Dim, Graph, Node, Value, Window, WinogradAxis};
 use pdc_passes::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
@@ -34,7 +35,7 @@ use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 use crate::schedule::{Cost, Scheduled, launch};
 use guard::Guard;
-use transform::Points;
+use transform::{Points, Source, Transform, offset_or_padding};
 
 /// The transformed inputs of a block aim for this many elements, which fill half of the L2 cache.
 const BLOCK_ELEMENTS: i64 = L2_BYTES / 2 / size_of::<f32>() as i64;
@@ -140,6 +141,8 @@ impl Convolution<'_> {
         let tasks = parallel_for(k, grid, |k, [tile_block, column_group]| {
             let tiles = LoopRange::piece(all_tiles, block_tiles, tile_block);
             let rows = self.transform_inputs(k, evaluator, tiles, block_tiles, inputs, offsets);
+            let backward =
+                Transform::along(k, self.axes, Tile::WinogradResults, width, self.widths);
             LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
                 k,
                 |k, block| {
@@ -171,7 +174,7 @@ impl Convolution<'_> {
                         let is_transformed = k.less(position, transformed);
                         k.if_else(
                             is_transformed,
-                            |k| products.to_results(k, row, self.axes),
+                            |k| products.to_results(k, row, &backward),
                             |_| {},
                         );
                         let corner = self.corner_of_row(k, rows, row);
@@ -249,26 +252,17 @@ impl Convolution<'_> {
         let x = evaluator.input(k, self.x);
         let is_suitable = evaluator.at(k, self.is_suitable, &[]);
         let guard = Guard::new(k, self.axes);
+        let channels = self.input[self.tiles.len()];
+        let forward = Transform::along(k, self.axes, Tile::WinogradPoints, channels, self.widths);
         let row_tiles = k.scratch(DType::I64, capacity);
         let zero = k.index(Dim::ZERO);
         let passed = k.local(zero);
         tiles.for_each(k, |k, tile| {
             let slot = tile - tiles.start;
             let corner = self.corner(k, tile);
-            inputs.fill(k, slot, self.axes, &guard, &|k, point, channel| {
-                let (inside, offset) = self.locate(k, &corner, point);
-                // In the padding this reads the tensor's start, which exists if any result does.
-                // The mask then turns what was read into zero, with no branch.
-                let offset = k.select(inside, offset, zero);
-                let offset = k.position(offset, self.input.iter().product());
-                let ones = k.constant(DType::U32, i64::from(u32::MAX));
-                let zeros = k.constant(DType::U32, 0);
-                let mask = k.select(inside, ones, zeros);
-                let element = k.load(x, offset + channel);
-                let bits = k.bitcast(element, DType::U32);
-                let kept = k.and(bits, mask);
-                k.bitcast(kept, DType::F32)
-            });
+            let locate = &|k: &mut KernelBuilder, point: &[Dim]| self.locate(k, &corner, point);
+            let source = Source { buffer: x, count: self.input.iter().product(), locate };
+            inputs.fill(k, slot, &forward, &guard, &source);
             let is_accurate = guard.passes(k, &self.results_from(&corner));
             let passes = k.and(is_suitable, is_accurate);
 
@@ -318,9 +312,8 @@ impl Convolution<'_> {
                     let corner = self.corner_of_row(k, rows, row);
                     k.for_each_index(&taps, &mut |k, tap| {
                         let point = Vec::from_iter(steps.iter().zip(tap).map(|(&a, &b)| a + b));
-                        let (inside, offset) = self.locate(k, &corner, &point);
-                        let padding = k.constant(DType::I64, ZERO_ROW);
-                        let offset = k.select(inside, offset, padding);
+                        let offset = self.locate(k, &corner, &point);
+                        let offset = offset_or_padding(k, offset);
                         let entry = ravel(tap, &taps) * rejected + row - rows.transformed;
                         k.store(offsets, entry, offset);
                     });

@@ -8,19 +8,78 @@
 //!             line[:, channel] = matrix[axis] . line[:, channel]
 //! ```
 //!
-//! Along its first axis, the input transform reads the convolution's input instead of the tile.
+//! Along its first axis, the input transform reads the convolution's input instead of the tile. Where
+//! the runtime has wider vectors, a [`Routine`] takes the two inner loops.
 
-use pdc_format::abi::PANEL;
+use pdc_format::abi::{PANEL, Tile, ZERO_ROW};
 use pdc_ir::{DType, Dim, WinogradAxis};
 use pdc_passes::winograd::{input_transform, output_transform};
 
+use super::Widths;
 use super::guard::Guard;
+use super::routine::{Lines, Reading, Routine};
 use crate::kernel::{Buffer, KernelBuilder, Var};
+use crate::schedule::cpu::routines::Rows;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 
-/// Gives the element at a point and a channel.
-type Source<'a> = &'a dyn Fn(&mut KernelBuilder, &[Dim], Dim) -> Var;
+/// The convolution's input.
+pub(super) struct Source<'a> {
+    pub buffer: Buffer,
+    pub count: Dim,
+    /// Whether a point is in the input rather than its padding, and its offset if so.
+    pub locate: &'a dyn Fn(&mut KernelBuilder, &[Dim]) -> (Var, Var),
+}
+
+impl Source<'_> {
+    fn element(&self, k: &mut KernelBuilder, point: &[Dim], channel: Dim) -> Var {
+        let (inside, offset) = (self.locate)(k, point);
+        // In the padding this reads the tensor's start, which exists if any result does. The mask then
+        // turns what was read into zero, with no branch.
+        let zero = k.index(Dim::ZERO);
+        let offset = k.select(inside, offset, zero);
+        let offset = k.position(offset, self.count);
+        let ones = k.constant(DType::U32, i64::from(u32::MAX));
+        let zeros = k.constant(DType::U32, 0);
+        let mask = k.select(inside, ones, zeros);
+        let element = k.load(self.buffer, offset + channel);
+        let bits = k.bitcast(element, DType::U32);
+        let kept = k.and(bits, mask);
+        k.bitcast(kept, DType::F32)
+    }
+}
+
+/// The offset of a point that has been located, as a tile kernel takes it.
+pub(super) fn offset_or_padding(k: &mut KernelBuilder, (inside, offset): (Var, Var)) -> Var {
+    let padding = k.constant(DType::I64, ZERO_ROW);
+    k.select(inside, offset, padding)
+}
+
+/// The matrix for one axis, and the routine that applies it, if there is one.
+pub(super) struct Transform {
+    matrix: Vec<Vec<f64>>,
+    routine: Option<Routine>,
+}
+
+impl Transform {
+    /// The transforms that a `tile` kernel is for, along each axis, for so many channels.
+    pub fn along(
+        k: &mut KernelBuilder,
+        axes: &[WinogradAxis],
+        tile: Tile,
+        channels: Dim,
+        widths: Widths,
+    ) -> Vec<Transform> {
+        let matrix_of =
+            if tile == Tile::WinogradPoints { input_transform } else { output_transform };
+        let transform = |&axis: &WinogradAxis| {
+            let matrix = matrix_of(axis);
+            let routine = widths.has_routines.then(|| Routine::new(k, tile, &matrix, channels));
+            Transform { matrix, routine: routine.flatten() }
+        };
+        axes.iter().map(transform).collect()
+    }
+}
 
 /// Scratch memory that holds `[tiles, points..., width]`, with padded strides. A *slot* is one
 /// tile's position in it.
@@ -77,33 +136,76 @@ impl<'a> Points<'a> {
         self,
         k: &mut KernelBuilder,
         slot: Dim,
-        axes: &[WinogradAxis],
+        transforms: &[Transform],
         guard: &Guard,
-        source: Source,
+        source: &Source,
     ) {
-        let channels = LoopRange::whole(self.width);
-        let matrix = input_transform(axes[0]);
-        for_each_line(k, slot, self.shape, 0, |k, line| {
-            let energies = guard.start_line(k, &channels.vector_widths(self.lanes));
-            channels.for_vectors(k, self.lanes, |k, channel| {
-                let read = |step| source(k, &line.point(step), channel);
-                let values = Vec::from_iter((0..axes[0].points()).map(read));
-                energies.add(k, &values);
-                self.store_product(k, line, channel, &matrix, &values);
-            });
-            guard.end_line(k, energies, &line.first[1..]);
-        });
-        for (axis, &tiling) in axes.iter().enumerate().skip(1) {
-            self.transform(k, slot, self.shape, axis, &input_transform(tiling));
+        match &transforms[0] {
+            Transform { routine: Some(routine), .. } => {
+                self.read_by_routine(k, slot, routine, guard, source);
+            }
+            Transform { matrix, .. } => self.read(k, slot, matrix, guard, source),
+        }
+        for (axis, transform) in transforms.iter().enumerate().skip(1) {
+            self.transform(k, slot, self.shape, axis, transform);
         }
     }
 
+    /// Transforms the inputs along the first axis.
+    fn read(
+        self,
+        k: &mut KernelBuilder,
+        slot: Dim,
+        matrix: &[Vec<f64>],
+        guard: &Guard,
+        source: &Source,
+    ) {
+        let channels = LoopRange::whole(self.width);
+        for_each_line(k, slot, self.shape, 0, |k, line| {
+            let energies = guard.start_line(k, &channels.vector_widths(self.lanes));
+            channels.for_vectors(k, self.lanes, |k, channel| {
+                let read = |step| source.element(k, &line.point(step), channel);
+                let values = Vec::from_iter((0..matrix.len()).map(read));
+                energies.add(k, &values);
+                self.store_product(k, line, channel, matrix, &values);
+            });
+            guard.end_line(k, energies, &line.first[1..]);
+        });
+    }
+
+    /// The same by one call. The lines along the first axis are evenly spaced.
+    fn read_by_routine(
+        self,
+        k: &mut KernelBuilder,
+        slot: Dim,
+        routine: &Routine,
+        guard: &Guard,
+        source: &Source,
+    ) {
+        let (&points, others) = self.shape.split_first().expect("a tile has an axis");
+        let count: Dim = others.iter().product();
+        let offsets = k.scratch(DType::I64, count * points);
+        for_each_line(k, slot, self.shape, 0, |k, line| {
+            for step in 0..routine.points() {
+                let place = (source.locate)(k, &line.point(step));
+                let offset = offset_or_padding(k, place);
+                k.store(offsets, ravel(&line.first[1..], others) * points + step, offset);
+            }
+        });
+        let (energies, cell_length) = guard.for_routine();
+        let reading = Reading { source: source.buffer, offsets, energies, cell_length };
+        let start = self.offset(slot, Dim::ZERO);
+        let first = Rows { buffer: self.buffer, start, stride: self.point_stride };
+        let lines = Lines { first, count, point_stride: count * self.point_stride };
+        routine.call(k, lines, Some(reading));
+    }
+
     /// Turns the products in a slot into results, which take the first points of each axis.
-    pub fn to_results(self, k: &mut KernelBuilder, slot: Dim, axes: &[WinogradAxis]) {
+    pub fn to_results(self, k: &mut KernelBuilder, slot: Dim, transforms: &[Transform]) {
         let mut extents = self.shape.to_vec();
-        for (axis, &tiling) in axes.iter().enumerate() {
-            self.transform(k, slot, &extents, axis, &output_transform(tiling));
-            extents[axis] = tiling.results().into();
+        for (axis, transform) in transforms.iter().enumerate() {
+            self.transform(k, slot, &extents, axis, transform);
+            extents[axis] = transform.matrix.len().into();
         }
     }
 
@@ -114,18 +216,29 @@ impl<'a> Points<'a> {
         slot: Dim,
         extents: &[Dim],
         axis: usize,
-        matrix: &[Vec<f64>],
+        Transform { matrix, routine }: &Transform,
     ) {
-        if extents[axis] == Dim::ONE {
-            return;
-        }
-        for_each_line(k, slot, extents, axis, |k, line| {
-            LoopRange::whole(self.width).for_vectors(k, self.lanes, |k, channel| {
-                let read = |step| k.load(self.buffer, self.on_line(line, step) + channel);
-                let values = Vec::from_iter((0..matrix[0].len()).map(read));
-                self.store_product(k, line, channel, matrix, &values);
+        if let Some(routine) = routine {
+            // A call takes the lines along one other axis.
+            let across = (0..extents.len()).rfind(|&other| other != axis).unwrap_or(axis);
+            let mut calls = extents.to_vec();
+            calls[axis] = Dim::ONE;
+            let count = std::mem::replace(&mut calls[across], Dim::ONE);
+            let stride = |axis: usize| self.shape[axis + 1..].iter().product::<Dim>();
+            let [stride, point_stride] = [across, axis].map(|it| stride(it) * self.point_stride);
+            for_each_line(k, slot, &calls, axis, |k, line| {
+                let first = Rows { buffer: self.buffer, start: self.on_line(line, 0), stride };
+                routine.call(k, Lines { first, count, point_stride }, None);
             });
-        });
+        } else if extents[axis] != Dim::ONE {
+            for_each_line(k, slot, extents, axis, |k, line| {
+                LoopRange::whole(self.width).for_vectors(k, self.lanes, |k, channel| {
+                    let read = |step| k.load(self.buffer, self.on_line(line, step) + channel);
+                    let values = Vec::from_iter((0..matrix[0].len()).map(read));
+                    self.store_product(k, line, channel, matrix, &values);
+                });
+            });
+        }
     }
 
     /// The offset of the point at `step` along a line.
