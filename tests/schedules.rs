@@ -334,3 +334,42 @@ fn a_softmax_takes_rows_of_any_length() {
         check_kernel("rows", &statements, &[[3, 0], [0, 3], [5, 1], [70, 50], [2, 9001]]);
     }
 }
+
+#[test]
+fn bytes_and_truth_values_stay_dense() {
+    for dtype in ["u8", "i8", "i16", "i64"] {
+        let statements = format!(
+            r#"%x = input "x" : {dtype}[n, m]
+               %y = input "y" : {dtype}[n, m]
+               %given = input "given" : bool[n, m]
+               %less = less %x, %y
+               %other = not %given
+               %both = and %less, %other
+               %either = xor %both, %given
+               %left = shift_left %x, %y
+               %right = shift_right %x, %y
+               %chosen = select %either, %left, %right
+               %number = cast %both : {dtype}[n, m]
+               %sum = add %chosen, %number
+               %nonzero = cast %sum : bool[n, m]
+               %all = reduce %nonzero, min, axes=[1]
+               output "sum", %sum
+               output "either", %either
+               output "all", %all"#
+        );
+        check(&statements, &[[3, 1], [2, 45]]);
+    }
+}
+
+#[test]
+fn each_gate_of_a_cell_has_a_routine() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %y = input "y" : f32[n, m]
+        %kept = sigmoid %x
+        %new = tanh %y
+        %state = mul %kept, %new
+        %squashed = tanh %state
+        %z = add %squashed, %kept
+        output "z", %z"#;
+    check(statements, &[[1, 1], [3, 40], [2, 4000]]);
+}

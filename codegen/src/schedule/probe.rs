@@ -135,8 +135,11 @@ impl Walk<'_> {
                 self.record(index[axis], true);
             }
             (Op::Iota { axis, .. }, _) => self.record(index[*axis], false),
-            (&Op::Gather { axis }, &[x, _]) => {
+            (&Op::Gather { axis }, &[x, indices]) => {
                 self.record(index[axis], false);
+                if body.producer(indices).is_some() {
+                    self.visit(indices, vec![index[axis]]);
+                }
                 index[axis] = self.k.any_position(body.shape(x)[axis]);
                 self.visit(x, index);
             }

@@ -395,7 +395,8 @@ impl<'a> Sweep<'a> {
                     Access { pattern: ReadPattern::Row, ..access }
                 }
                 op => {
-                    let pattern = pattern_through(op, position, pattern, self.processor);
+                    let pattern =
+                        pattern_through(self.graph, node, position, pattern, self.processor);
                     Access { kernel, pattern, path: self.extend_path(access, op) }
                 }
             };
@@ -461,16 +462,19 @@ fn spread_axes<'a>(
     (shape == graph.shape(value) && processor.sweeps_rows(shape, axes)).then_some(axes)
 }
 
-/// How a kernel reads an operand of `op`, given that it reads the result in this `pattern`.
+/// How a kernel reads an operand of a node, given that it reads the result in this `pattern`.
 /// Elementwise ops and row reductions do not come here.
 fn pattern_through(
-    op: &Op,
+    graph: &Graph,
+    node: &Node,
     operand: usize,
     pattern: ReadPattern,
     processor: Processor,
 ) -> ReadPattern {
     let is_on_cpu = !processor.is_gpu();
-    match (op, pattern) {
+    let serves_one =
+        || graph.ty(node.results[0]).count() == graph.ty(node.operands[operand]).count();
+    match (&node.op, pattern) {
         (Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_), ReadPattern::Streamed) => pattern,
         (_, ReadPattern::Repeated | ReadPattern::Streamed | ReadPattern::Row) => {
             ReadPattern::Repeated
@@ -478,6 +482,7 @@ fn pattern_through(
         (Op::Attention { .. }, _) if is_on_cpu && matches!(operand, 1 | 2) => ReadPattern::Streamed,
         (Op::Attention(_), _) if operand == 0 => ReadPattern::Once,
         (Op::Reshape(_), ReadPattern::Same | ReadPattern::Reshaped) => ReadPattern::Reshaped,
+        (Op::Gather { .. }, _) if is_on_cpu && operand == 1 && serves_one() => ReadPattern::Once,
         (Op::Broadcast(_) | Op::Unfold { .. } | Op::Gather { .. } | Op::Attention { .. }, _) => {
             ReadPattern::Repeated
         }

@@ -31,14 +31,18 @@ fn unsupported(name: &str, dtype: DType) -> Error {
 }
 
 impl Emitter<'_> {
-    pub fn elementwise(&mut self, expr: Expr, kind: Kind) -> Result<Vec<Value>, Error> {
+    pub fn elementwise(&mut self, var: Var, expr: Expr) -> Result<Vec<Value>, Error> {
+        let kind = self.kernel.kind(var);
         if let Some(registers) = self.across_widths(expr, kind)? {
             return Ok(registers);
         }
         let operands = expr.operands();
         let is_alike =
             |other: Kind| is_packed(other) && registers_of(other).1 == registers_of(kind).1;
+        let stays_scalar = kind.dtype == DType::Bool
+            && operands.iter().all(|operand| self.scalar_truths.contains_key(operand));
         let packed = is_packed(kind)
+            && !stays_scalar
             && operands.iter().all(|&var| is_alike(self.kernel.kind(var)))
             && self.has_packed_form(expr);
         let mut split = |var| if packed { self.registers(var) } else { self.lanes(var) };
@@ -50,6 +54,9 @@ impl Emitter<'_> {
             let operands: Vec<Value> = pieces.iter().map(|operand| operand[piece]).collect();
             results.push(self.operation(expr, kind.dtype, &operands)?);
         }
+        if !packed && kind.dtype == DType::Bool && kind.lanes > 1 {
+            self.scalar_truths.insert(var, results.clone());
+        }
         Ok(if packed { results } else { self.pack(results, kind) })
     }
 
@@ -59,7 +66,7 @@ impl Emitter<'_> {
                 self.kernel.kind(a).dtype.is_float()
             }
             Expr::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRight, _, count) => {
-                self.constant_bits(count).is_some()
+                self.constant_bits(count).is_some() || self.kernel.kind(count).dtype.size() < 4
             }
             _ => true,
         }
@@ -112,7 +119,7 @@ impl Emitter<'_> {
     /// Combines the lower half of the lanes with the upper half until one is left.
     pub fn reduce_lanes(&mut self, op: BinaryOp, x: Var) -> Result<Value, Error> {
         let dtype = self.kernel.kind(x).dtype;
-        let registers = self.registers(x);
+        let registers = self.scalar_truths.get(&x).cloned().unwrap_or_else(|| self.registers(x));
         let mut register = self.fold_halves(op, dtype, registers)?;
         if self.type_of(register).is_vector() {
             let ty = self.type_of(register);
@@ -335,6 +342,9 @@ impl Emitter<'_> {
 
     fn shift(&mut self, op: BinaryOp, dtype: DType, x: Value, count: Operand) -> Value {
         let last = 8 * dtype.size() as u64 - 1;
+        if count.known.is_none() && self.type_of(x).is_vector() {
+            return self.shift_by_lanes(op, dtype, x, count.value);
+        }
         let amount = match count.known {
             Some(known) => self.constant(I32, known.min(last)),
             None => {
@@ -357,6 +367,21 @@ impl Emitter<'_> {
                 self.builder.ins().select(in_range, shifted, zero)
             }
         }
+    }
+
+    /// Shifts each packed lane by its own count, one bit of that at a time.
+    fn shift_by_lanes(&mut self, op: BinaryOp, dtype: DType, mut x: Value, counts: Value) -> Value {
+        let width = 8 * dtype.size() as u64;
+        let limit = self.constant_like(x, width);
+        let counts = self.builder.ins().umin(counts, limit);
+        for distance in (0..=width.ilog2()).map(|bit| 1 << bit) {
+            let bit = self.constant_like(x, distance);
+            let kept = self.builder.ins().band(counts, bit);
+            let is_set = self.builder.ins().icmp(IntCC::Equal, kept, bit);
+            let shifted = self.shift(op, dtype, x, Operand { value: bit, known: Some(distance) });
+            x = self.select(is_set, shifted, x);
+        }
+        x
     }
 
     fn mul_add(&mut self, a: Value, b: Value, c: Value) -> Value {

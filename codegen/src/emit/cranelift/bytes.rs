@@ -1,54 +1,105 @@
-//! Vectors of `u8` and `i8`, which also have a *dense* form: a byte for each lane, in one register.
+//! Vectors of `u8`, `i8` and `bool`, which also have a *dense* form: a byte for each lane, in one
+//! register. There `true` is all ones.
 //!
-//! Each such variable is defined in the form that suits its expression, and converted to the other
-//! at once. Cranelift drops a conversion that nothing uses. So bytes that are only moved, compared
-//! or summed are never widened, and go sixteen to an instruction.
+//! Each such variable is defined in the form that suits its expression, and converted to the other.
+//! Cranelift drops a conversion that nothing uses. So bytes that are only moved, compared or summed
+//! are never widened, and go sixteen to an instruction.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16};
 use cranelift_codegen::ir::{InstBuilder, Value};
-use pdc_ir::{BinaryOp, DType};
+use pdc_ir::{BinaryOp, DType, UnaryOp};
 
 use super::emitter::Emitter;
 use super::values::{is_signed, registers_of};
+use crate::Error;
 use crate::kernel::{Expr, Kind, Var};
 
 pub(super) fn has_dense_form(kind: Kind) -> bool {
-    kind.lanes > 1 && matches!(kind.dtype, DType::U8 | DType::I8)
+    kind.lanes > 1 && matches!(kind.dtype, DType::U8 | DType::I8 | DType::Bool)
 }
 
 impl Emitter<'_> {
     pub fn dense(&mut self, var: Var) -> Value {
-        match self.constant_bits(var) {
-            Some(bits) => self.constant(I8X16, (bits & 0xff) * 0x0101_0101),
-            None => self.dense_values[&var],
+        let is_truth = self.kernel.kind(var).dtype == DType::Bool;
+        match (self.constant_bits(var), self.dense_values.get(&var)) {
+            (Some(1), _) if is_truth => self.constant(I8X16, u64::MAX),
+            (Some(bits), _) => self.constant(I8X16, (bits & 0xff) * 0x0101_0101),
+            (None, Some(&bytes)) => bytes,
+            // Most truth values come from words and choose among words, so they are narrowed on demand.
+            (None, None) => {
+                let masks = self.registers(var);
+                self.narrow(masks, DType::I8)[0]
+            }
         }
     }
 
     /// The dense form of an expression, if that is the quicker one to compute.
-    pub fn define_dense(&mut self, expr: Expr, kind: Kind) -> Option<Value> {
-        Some(match expr {
-            Expr::Load(buffer, address) => self.load_dense(buffer, address, kind),
+    pub fn define_dense(&mut self, expr: Expr, kind: Kind) -> Result<Option<Value>, Error> {
+        let kernel = self.kernel;
+        let is_truth = kind.dtype == DType::Bool;
+        let is_dense = |var: Var| {
+            let is_known =
+                self.dense_values.contains_key(&var) || self.constant_bits(var).is_some();
+            has_dense_form(kernel.kind(var)) && is_known
+        };
+        let all_dense = expr.operands().into_iter().all(is_dense);
+        Ok(Some(match expr {
+            Expr::Load(buffer, address) => {
+                let bytes = self.load_dense(buffer, address, kind);
+                self.cast_dense(bytes, DType::U8, kind.dtype)
+            }
             Expr::Read(local) => self.read(local)[0],
             Expr::Splat(x) => {
-                let word = self.scalar(x);
+                let mut word = self.scalar(x);
+                if is_truth {
+                    word = self.builder.ins().ineg(word);
+                }
                 let byte = self.builder.ins().ireduce(I8, word);
                 self.builder.ins().splat(I8X16, byte)
             }
-            Expr::Cast(x) | Expr::Bitcast(x) if has_dense_form(self.kernel.kind(x)) => {
-                self.dense(x)
+            Expr::Select(condition, then, otherwise) if all_dense || !is_truth => {
+                let [mask, then, otherwise] = [condition, then, otherwise].map(|it| self.dense(it));
+                self.builder.ins().bitselect(mask, then, otherwise)
             }
-            Expr::Binary(op, a, b) => self.dense_binary(op, kind.dtype, a, b)?,
-            _ => return None,
-        })
+            _ if !all_dense => return Ok(None),
+            Expr::Cast(x) | Expr::Bitcast(x) => {
+                let bytes = self.dense(x);
+                self.cast_dense(bytes, kernel.kind(x).dtype, kind.dtype)
+            }
+            Expr::Unary(UnaryOp::Not, x) => {
+                let bytes = self.dense(x);
+                self.builder.ins().bnot(bytes)
+            }
+            // As unsigned bytes, truth values are in their own order.
+            Expr::Compare(op, a, b) => {
+                let [x, y] = [a, b].map(|operand| self.dense(operand));
+                self.compare(op, kernel.kind(a).dtype, x, y)?
+            }
+            Expr::Binary(op, ..) if is_truth && matches!(op, BinaryOp::Add | BinaryOp::Sub) => {
+                return Ok(None);
+            }
+            Expr::Binary(op, a, b) => {
+                let [x, y] = [a, b].map(|operand| self.dense(operand));
+                return Ok(self.lanewise_integers(op, kind.dtype, x, y));
+            }
+            _ => return Ok(None),
+        }))
     }
 
-    fn dense_binary(&mut self, op: BinaryOp, dtype: DType, a: Var, b: Var) -> Option<Value> {
-        let x = self.dense(a);
-        let y = self.dense(b);
-        self.lanewise_integers(op, dtype, x, y)
+    /// Converts a dense register to another type that has one.
+    pub fn cast_dense(&mut self, bytes: Value, from: DType, to: DType) -> Value {
+        match (from == DType::Bool, to == DType::Bool) {
+            (true, false) => self.builder.ins().ineg(bytes),
+            (false, true) => {
+                let zero = self.constant(I8X16, 0);
+                self.builder.ins().icmp(IntCC::NotEqual, bytes, zero)
+            }
+            _ => bytes,
+        }
     }
 
-    /// The dense form of a variable that `expr` has defined in 32-bit lanes.
+    /// The dense form of a vector of numbers that `expr` has defined in 32-bit lanes.
     pub fn make_dense(&mut self, var: Var, expr: Expr) -> Value {
         let dtype = self.kernel.kind(var).dtype;
         let words = match expr {
@@ -64,7 +115,7 @@ impl Emitter<'_> {
 
     /// The 32-bit lanes of a dense register.
     pub fn widen_dense(&mut self, bytes: Value, kind: Kind) -> Vec<Value> {
-        let signed = is_signed(kind.dtype);
+        let signed = kind.dtype != DType::U8;
         let halves = self.widen(bytes, signed);
         let words = halves.into_iter().flat_map(|half| self.widen(half, signed));
         words.take(registers_of(kind).1).collect()

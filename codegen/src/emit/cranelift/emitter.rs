@@ -27,8 +27,11 @@ pub(super) struct Emitter<'a> {
     pub definitions: Vec<Option<Expr>>,
     /// The registers of each variable, unless it is a constant.
     pub values: Vec<Vec<Value>>,
-    /// The [dense form](super::bytes) of each vector of bytes, unless it is a constant.
+    /// The [dense form](super::bytes) of each vector of bytes, unless it is a constant or is narrowed on demand.
     pub dense_values: HashMap<Var, Value>,
+    /// The lanes of each vector of truth values that was computed lane by lane, as the checks of indices
+    /// are. What reads those needs no packed form.
+    pub scalar_truths: HashMap<Var, Vec<Value>>,
     /// The constants of the current statement. Its parts share them, and no later statement does,
     /// so a constant never holds a register for long.
     pub constants: HashMap<(Type, u64), Value>,

@@ -52,6 +52,7 @@ pub(super) fn translate(kernel: &Kernel, imports: &[Tile], isa: &Isa) -> Result<
         definitions: kernel.definitions(),
         values: vec![Vec::new(); kernel.vars.len()],
         dense_values: HashMap::new(),
+        scalar_truths: HashMap::new(),
         constants: HashMap::new(),
         buffers: HashMap::new(),
         locals,
@@ -143,20 +144,22 @@ impl Emitter<'_> {
             Expr::Load(buffer, address) => self.load(buffer, address, kind),
             Expr::Read(local) => self.read(local),
             Expr::ReduceLanes(op, x) => vec![self.reduce_lanes(op.binary(), x)?],
-            _ => self.elementwise(expr, kind)?,
+            _ => self.elementwise(var, expr)?,
         })
     }
 
     /// Defines a vector of bytes in both its forms.
     fn define_bytes(&mut self, var: Var, expr: Expr) -> Result<(), Error> {
         let kind = self.kernel.kind(var);
-        let dense = self.define_dense(expr, kind);
+        let mut dense = self.define_dense(expr, kind)?;
         self.values[var.0 as usize] = match dense {
             Some(bytes) => self.widen_dense(bytes, kind),
             None => self.define(var, expr)?,
         };
-        let dense = dense.unwrap_or_else(|| self.make_dense(var, expr));
-        self.dense_values.insert(var, dense);
+        if dense.is_none() && kind.dtype != DType::Bool {
+            dense = Some(self.make_dense(var, expr));
+        }
+        self.dense_values.extend(dense.map(|bytes| (var, bytes)));
         Ok(())
     }
 

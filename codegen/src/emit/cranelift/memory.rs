@@ -51,7 +51,7 @@ impl Emitter<'_> {
         }
         let in_memory = Kind { dtype: stored(kind.dtype), ..kind };
         let registers = self.access(buffer, address, kind, |emitter, layout| match layout {
-            Layout::Packed(start) => emitter.load_packed(start, in_memory),
+            Layout::Packed(start) => emitter.load_packed(start, kind),
             Layout::Lanes(places) => {
                 let load = |place| emitter.load_scalar(place, in_memory.dtype);
                 let lanes = places.into_iter().map(load).collect();
@@ -77,7 +77,9 @@ impl Emitter<'_> {
         self.access(buffer, address, kind, |emitter, layout| {
             match layout {
                 Layout::Packed(start) => emitter.store_packed(start, var),
-                Layout::Lanes(places) if has_dense_form(kind) => emitter.scatter_bytes(places, var),
+                Layout::Lanes(places) if has_dense_form(kind) && kind.dtype != DType::Bool => {
+                    emitter.scatter_bytes(places, var);
+                }
                 Layout::Lanes(places) => {
                     for (place, lane) in places.into_iter().zip(emitter.lanes(var)) {
                         emitter.store_scalar(place, kind.dtype, lane);
@@ -194,10 +196,6 @@ impl Emitter<'_> {
 
     fn load_packed(&mut self, start: Value, kind: Kind) -> Vec<Value> {
         let size = kind.dtype.size();
-        if size == 1 {
-            let bytes = self.load_bytes(start, kind.lanes);
-            return self.widen_dense(bytes, kind);
-        }
         let (ty, count) = registers_of(kind);
         let load = |register: usize| {
             let ins = self.builder.ins();
@@ -256,12 +254,12 @@ impl Emitter<'_> {
     fn store_packed(&mut self, start: Value, var: Var) {
         let kind @ Kind { dtype, lanes } = self.kernel.kind(var);
         let mut registers = if has_dense_form(kind) {
-            vec![self.dense(var)]
+            let bytes = self.dense(var);
+            vec![self.cast_dense(bytes, dtype, stored(dtype))]
         } else {
-            let registers = self.registers(var).into_iter();
-            let words = registers.map(|value| self.cast(value, dtype, stored(dtype))).collect();
+            let words = self.registers(var);
             // Each lane is in its type's range, so narrowing never saturates.
-            self.narrow(words, stored(dtype))
+            self.narrow(words, dtype)
         };
         if let Some(words) = partial_register(lanes * dtype.size()) {
             let words = self.reinterpret(registers[0], words);

@@ -111,6 +111,9 @@ impl Emitter<'_> {
         if let Some(bits) = self.constant_bits(var) {
             return vec![self.constant(lane_type(dtype), bits); lanes];
         }
+        if let Some(lanes) = self.scalar_truths.get(&var) {
+            return lanes.clone();
+        }
         let registers = self.registers(var);
         registers.into_iter().flat_map(|register| self.unpack(register, dtype)).collect()
     }

@@ -97,8 +97,8 @@ fn interleaved_planes(body: &Graph, piece: &Piece, nest: &Nest) -> Option<(usize
 /// The vector width of a loop with contiguous reads, given that one over `f32` takes `widest`.
 fn contiguous_lanes(body: &Graph, widest: usize) -> usize {
     match body.ty(body.outputs()[0]).dtype {
-        // It takes the longest vector to fill a register with bytes.
-        DType::U8 | DType::I8 => MAX_LANES,
+        // It takes the longest vector to fill a register with bytes, or two with halves.
+        DType::U8 | DType::I8 | DType::Bool | DType::U16 | DType::I16 => MAX_LANES,
         // Widths are counted in `f32` lanes.
         dtype if dtype.size() > size_of::<f32>() => (widest / 2).max(STRIDED_LANES),
         _ => widest,

@@ -120,7 +120,7 @@ fn prelu(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
     let dtype = b.dtype(n.input(0)?);
-    let mut x = widen(b, n.input(0)?)?;
+    let mut x = if dtype.is_float() { widen(b, n.input(0)?)? } else { n.input(0)? };
     for (name, index, op, sign) in [("min", 1, BinaryOp::Max, -1.0), ("max", 2, BinaryOp::Min, 1.0)]
     {
         // A bound that is left out is the end of the finite range.

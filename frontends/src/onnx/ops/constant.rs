@@ -1,7 +1,9 @@
 //! Tensors that are made from attributes and sizes.
 
 use pdc_ir::formula::of;
-use pdc_ops::tensor::{positions, range, read_list, read_size, sizes, to_scalar};
+use pdc_ops::tensor::{
+    columns_and_diagonal, positions, range, read_list, read_size, sizes, to_scalar,
+};
 
 use super::prelude::*;
 use crate::items::Item;
@@ -45,9 +47,10 @@ fn arithmetic_range(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn eye_like(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let [rows, columns] = sizes(b, x, "the input")?;
-    let diagonal = of(positions(b, 2, 1, columns)?) - positions(b, 2, 0, rows)?;
-    diagonal.equal(Dim::from(n.int("k", 0)?)).cast(n.get("dtype")?.unwrap_or(b.dtype(x))).build(b)
+    let shape = sizes(b, x, "the input")?;
+    let offset = b.scalar(DType::I64, n.int("k", 0)?);
+    let [column, diagonal] = columns_and_diagonal(b, shape, of(offset))?;
+    of(column).equal(diagonal).cast(n.get("dtype")?.unwrap_or(b.dtype(x))).build(b)
 }
 
 fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {

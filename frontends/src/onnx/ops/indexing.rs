@@ -2,7 +2,9 @@
 
 use pdc_ir::formula::of;
 use pdc_ops::tensor::indexing::{Merge, Places, take_along};
-use pdc_ops::tensor::{along, broadcast_like, positions, to_indices, to_scalar};
+use pdc_ops::tensor::{
+    along, broadcast_like, columns_and_diagonal, positions, to_indices, to_scalar,
+};
 
 use super::prelude::*;
 
@@ -82,12 +84,12 @@ fn triangle(b: &mut Builder, n: &Node) -> Result<Value> {
     let &[.., rows, columns] = b.shape(x) else {
         return Err(n.error(format!("{} holds no matrices", b.ty(x))));
     };
-    let edge = match n.optional(1)? {
-        Some(k) => of(to_scalar(b, k)?),
-        None => of(0.0),
+    let offset = match n.optional(1)? {
+        Some(k) => to_scalar(b, k)?,
+        None => b.scalar(DType::I64, 0),
     };
-    let diagonal = of(positions(b, 2, 1, columns)?) - positions(b, 2, 0, rows)?;
+    let [column, edge] = columns_and_diagonal(b, [rows, columns], of(offset))?;
     let kept =
-        if n.flag("upper", true)? { diagonal.at_least(edge) } else { diagonal.at_most(edge) };
+        if n.flag("upper", true)? { of(column).at_least(edge) } else { of(column).at_most(edge) };
     kept.select(x, 0.0).build(b)
 }

@@ -4,7 +4,7 @@ use pdc_ir::formula::{Formula, of};
 use pdc_ir::{Builder, DType, Op, ReduceOp, Result, Value};
 
 use crate::math::widen;
-use crate::tensor::positions;
+use crate::tensor::narrow_positions;
 use crate::tensor::search::{attains, first_where};
 
 /// A function of each element. All pass NaN on, but for those defined by a threshold.
@@ -119,7 +119,7 @@ fn exponential(x: Value, alpha: f64, exponent: Formula) -> Formula {
 pub fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let size = b.size(x, axis)?;
     let greatest = b.reduce(ReduceOp::Max, x, &[axis])?;
-    let position = positions(b, b.rank(x), axis, size)?;
+    let position = narrow_positions(b, b.rank(x), axis, size)?;
     let first = first_where(b, attains(x, greatest), position, axis)?;
     of(position).equal(first).cast(b.dtype(x)).build(b)
 }

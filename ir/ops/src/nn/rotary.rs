@@ -77,12 +77,12 @@ impl Pairing {
         b.pad_axis(table, outer.len(), Dim::ZERO, self.width - self.pairs * 2)
     }
 
-    /// The other member of each element's pair. An element of no pair is its own partner.
+    /// The other member of each element's pair. An element of no pair gets any partner.
     fn partners(self, b: &mut Builder, x: Value) -> Result<Value> {
         let shape = b.shape(x).to_vec();
         let split = |inner: [Dim; 2]| [&shape[..3], &inner[..]].concat();
-        if self.is_whole() {
-            let members = b.reshape(x, &split(self.axes(self.pairs, 2.into())))?;
+        if self.is_whole() || (self.interleaved && self.width.modulo(2) == Dim::ZERO) {
+            let members = b.reshape(x, &split(self.axes(self.width.floor_div(2), 2.into())))?;
             let swapped = b.reverse(members, if self.interleaved { 4 } else { 3 })?;
             return b.reshape(swapped, &shape);
         }

@@ -23,6 +23,7 @@ pub use reduce::{
 };
 pub use reshape::reshape_like_numpy;
 pub use shape::{
-    add_bias, along, broadcast_like, image_sizes, line, positions, serial_numbers, shaped, sizes,
+    add_bias, along, broadcast_like, columns_and_diagonal, image_sizes, line, narrow_positions,
+    positions, serial_numbers, shaped, sizes,
 };
 pub use slice::{parts, pick, slice_like_python, split, stack};

@@ -6,7 +6,7 @@ use pdc_ir::{Builder, Condition, DType, Dim, Op, ReduceOp, Result, Span, Type, V
 use super::indexing::take_along;
 use super::lists::{flatten, read_size};
 use super::reduce::collapse;
-use super::shape::positions;
+use super::shape::narrow_positions;
 use super::slice::stack;
 use crate::loops::repeat;
 use crate::math::is_nan;
@@ -28,10 +28,7 @@ pub fn arg_extreme(
     if b.dtype(x).is_float() {
         wins = wins | is_nan(x);
     }
-    // Positions of 32 bits go several to a vector.
-    let fits = Condition::at_most(length, i64::from(i32::MAX));
-    b.require(fits, format!("axis {axis} of {} has 2^31 elements or more", b.ty(x)))?;
-    let position = of(positions(b, b.rank(x), axis, length)?).cast(DType::I32);
+    let position = of(narrow_positions(b, b.rank(x), axis, length)?);
     let (loser, choose) =
         if last { (Dim::ZERO, ReduceOp::Max) } else { (length - 1, ReduceOp::Min) };
     let candidates = wins.select(position, loser).build(b)?;

@@ -1,6 +1,7 @@
 //! Checking shapes, and shaping values so that they broadcast.
 
-use pdc_ir::{Builder, Dim, Result, Value};
+use pdc_ir::formula::{Formula, of};
+use pdc_ir::{Builder, Condition, DType, Dim, Result, Value};
 
 /// The sizes of `x`, which must have `N` axes. `role` names it in the error.
 pub fn sizes<const N: usize>(b: &Builder, x: Value, role: &str) -> Result<[Dim; N]> {
@@ -30,6 +31,27 @@ pub fn line(rank: usize, axis: usize, size: Dim) -> Vec<Dim> {
 /// `0, 1, ...` along one axis of a tensor of the given rank, as `i64`.
 pub fn positions(b: &mut Builder, rank: usize, axis: usize, size: Dim) -> Result<Value> {
     b.iota(&line(rank, axis, size), axis)
+}
+
+/// The same as `i32`, of which a vector holds several. The size must fit that type.
+pub fn narrow_positions(b: &mut Builder, rank: usize, axis: usize, size: Dim) -> Result<Value> {
+    let fits = Condition::at_most(size, i64::from(i32::MAX));
+    b.require(fits, format!("axis {axis} has 2^31 elements or more"))?;
+    let positions = positions(b, rank, axis, size)?;
+    b.cast(positions, DType::I32)
+}
+
+/// For a matrix, each element's column, and the column at which a diagonal crosses its row. The main
+/// diagonal has an `offset` of 0. A crossing that is outside the matrix is just outside.
+pub fn columns_and_diagonal(
+    b: &mut Builder,
+    [rows, columns]: [Dim; 2],
+    offset: Formula,
+) -> Result<[Value; 2]> {
+    let rows_down = of(positions(b, 2, 0, rows)?);
+    let offset = offset.cast(DType::I64).clamp(-rows, columns);
+    let crossing = (rows_down + offset).clamp(-1.0, columns).cast(DType::I32).build(b)?;
+    Ok([narrow_positions(b, 2, 1, columns)?, crossing])
 }
 
 /// The row-major position of each element of a shape.

@@ -1,7 +1,7 @@
 //! Reading images `x[n, channels, spatial...]` at coordinates that come from data.
 
 use pdc_ir::formula::{Formula, of};
-use pdc_ir::{Builder, Dim, ReduceOp, Result, Type, Value, Window};
+use pdc_ir::{Builder, Dim, ReduceOp, Result, Span, Type, Value, Window};
 
 use super::interpolation::{Filter, Taps, weighted_neighbours};
 use crate::math::widen;
@@ -106,20 +106,33 @@ pub fn affine_grid(
     let theta = shaped(b, theta, &[batch, axes, axes + 1], "theta")?;
     let maps = widen(b, theta)?;
     let dtype = b.dtype(maps);
+    let relative = |b: &mut Builder, shape: &[Dim], axis: usize| {
+        let position = of(b.iota(shape, axis)?).cast(dtype);
+        let length = shape[axis];
+        match align_corners {
+            true => (position * 2.0 / (length - 1).max(1) - 1.0).build(b),
+            false => ((position * 2.0 + 1.0) / length - 1.0).build(b),
+        }
+    };
+    // Each line of the grid is a sum of a few rows that are as long as it, by its own coordinates.
+    let (&width, outer) = lengths.split_last().ok_or_else(|| b.error("a grid needs an axis"))?;
     let mut coordinates = Vec::new();
-    for (axis, &length) in lengths.iter().enumerate().rev() {
-        let position = of(b.iota(lengths, axis)?).cast(dtype);
-        let relative = match align_corners {
-            true => position * 2.0 / (length - 1).max(1) - 1.0,
-            false => (position * 2.0 + 1.0) / length - 1.0,
-        };
-        coordinates.push(relative.build(b)?);
+    for axis in (0..outer.len()).rev() {
+        coordinates.push(relative(b, outer, axis)?);
     }
-    coordinates.push(b.full(&Type::new(dtype, lengths.iter().copied()), 1)?);
-    let points = stack(b, &coordinates, lengths.len())?;
-    let points = b.reshape(points, &[lengths.iter().product(), axes + 1])?;
+    coordinates.push(b.full(&Type::new(dtype, outer.iter().copied()), 1)?);
+    let lines = stack(b, &coordinates, outer.len())?;
+    let lines = b.reshape(lines, &[outer.iter().product(), axes])?;
+
     let maps = b.transpose(maps, &[0, 2, 1])?;
-    let grid = b.matmul(points, maps)?;
+    let maps = b.reshape(maps, &[batch, axes + 1, Dim::ONE, axes])?;
+    let across = b.slice(maps, 1, Span::new(0, 1))?;
+    let others = b.slice(maps, 1, Span::new(1, axes))?;
+    let along_line = relative(b, &[width, Dim::ONE], 0)?;
+    let is_last = of(positions(b, 4, 1, axes)?).equal(axes - 1);
+    let rows = is_last.select(of(across) * along_line + others, others).build(b)?;
+    let rows = b.reshape(rows, &[batch, axes, width * axes])?;
+    let grid = b.matmul(lines, rows)?;
     let grid = b.reshape(grid, &[&[batch], lengths, &[axes]].concat())?;
     b.cast(grid, b.dtype(theta))
 }

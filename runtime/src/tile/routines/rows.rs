@@ -1,5 +1,6 @@
 //! Reads and writes the rows of a call, a span of columns at a time.
 
+use pdc_format::abi::PANEL;
 use pdc_format::routines::RoutineCall;
 
 use super::floats::{Floats, WIDTH};
@@ -50,6 +51,19 @@ impl Row {
             match self.addend {
                 Some(addend) => x + Floats::load(addend.add(first), count),
                 None => x,
+            }
+        }
+    }
+
+    /// Asks for the source and the target from a column on, which need not exist.
+    #[inline(always)]
+    pub unsafe fn prefetch<S: Simd>(self, first: usize) {
+        for line in 0..WIDTH / PANEL {
+            let column = first + line * PANEL;
+            // SAFETY: the CPU has `S`, and a prefetch never faults.
+            unsafe {
+                S::prefetch_near(self.source.wrapping_add(column).cast());
+                S::prefetch_near(self.target.wrapping_add(column).cast());
             }
         }
     }

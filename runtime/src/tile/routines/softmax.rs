@@ -31,6 +31,7 @@ impl Work for Softmax {
         let mut rest = [0.0; WIDTH];
         let rest = rest.as_mut_ptr();
         for row in 0..call.rows {
+            let next = Row::of(call, row + 1);
             let row = Row::of(call, row);
             // Where a span is kept between the passes.
             let place =
@@ -50,6 +51,8 @@ impl Work for Softmax {
                 for first in (0..columns.div_ceil(WIDTH)).step_by(SUM_BLOCK / WIDTH) {
                     let mut sums = Floats::<S>::splat(0.0);
                     for at in first..columns.div_ceil(WIDTH).min(first + SUM_BLOCK / WIDTH) {
+                        // Only this pass has the time to wait for memory.
+                        next.prefetch::<S>(at * WIDTH);
                         let shifted = Floats::load(place(at), WIDTH) - Floats::splat(greatest);
                         let exponentials = exp_of_bounded(shifted);
                         let kept = if self.is_logarithm { shifted } else { exponentials };

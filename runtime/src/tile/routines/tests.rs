@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use std::ptr;
 
 use fastrand::Rng;
-use pdc_format::abi::Tile;
+use pdc_format::abi::{Tile, ZERO_ROW};
 use pdc_format::f16;
 use pdc_format::routines::{GELU_TANH_TERMS, RoutineCall, SUM_BLOCK};
 
@@ -232,11 +232,90 @@ fn check_dots<S: Simd>() {
     }
 }
 
+/// Transforms two lines of whole numbers to the points, and back to each number of results. All of
+/// that is exact.
+fn check_winograd<S: Simd>(finite: &[f32]) {
+    const CHANNELS: usize = 32;
+    let points = finite.len() + 1;
+    let polynomial = |row: usize| {
+        let roots = finite.iter().enumerate().filter(|&(other, _)| other != row);
+        let one = Vec::from_iter((0..points).map(|power| f32::from(power == 0)));
+        roots.fold(one, |lower, (_, root)| {
+            let raised = |power: usize| if power > 0 { lower[power - 1] } else { 0.0 };
+            (0..points).map(|power| raised(power) - root * lower[power]).collect()
+        })
+    };
+    let times = |matrix: &[f32], lines: &[f32], line: usize, row: usize, channel: usize| -> f32 {
+        let value = |point| lines[(line * points + point) * CHANNELS + channel];
+        (0..points).map(|point| matrix[row * points + point] * value(point)).sum()
+    };
+    let apply = |tile: Tile, lines: &mut [f32], matrix: &[f32], source: &[f32], offsets: &[i64]| {
+        let mut energies = [0.0; 6];
+        let call = WinogradCall {
+            tile: lines.as_mut_ptr(),
+            lines: 2,
+            line_stride: (points * CHANNELS) as i64,
+            points: points as i64,
+            point_stride: CHANNELS as i64,
+            channels: CHANNELS as i64,
+            matrix: matrix.as_ptr(),
+            results: (matrix.len() / points) as i64,
+            source: if source.is_empty() { ptr::null() } else { source.as_ptr() },
+            offsets: offsets.as_ptr(),
+            energies: energies.as_mut_ptr(),
+            energy_stride: 2,
+            cell_length: 3,
+        };
+        // SAFETY: the call describes the arrays above.
+        unsafe { crate::tile::kernel::<S>(tile).unwrap()(ptr::from_ref(&call).cast()) };
+        energies
+    };
+    let assert_product = |found: &[f32], matrix: &[f32], lines: &[f32]| {
+        for (at, &found) in found.iter().enumerate() {
+            let [line, row] = [at / CHANNELS / points, at / CHANNELS % points];
+            if row < matrix.len() / points {
+                assert_eq!(found, times(matrix, lines, line, row, at % CHANNELS));
+            }
+        }
+    };
+
+    let mut rng = Rng::with_seed(3);
+    let source = Vec::from_iter((0..2 * points * CHANNELS).map(|_| f32::from(rng.i8(-4..5))));
+    let mut offsets = Vec::from_iter((0..2 * points).map(|point| (point * CHANNELS) as i64));
+    offsets[1] = ZERO_ROW;
+    let mut padded = source.clone();
+    padded[CHANNELS..2 * CHANNELS].fill(0.0);
+    let forward = Vec::from_iter((0..points).flat_map(polynomial));
+    for (source, mut lines) in [(&source[..], vec![9.0; padded.len()]), (&[], padded.clone())] {
+        let energies = apply(Tile::WinogradPoints, &mut lines, &forward, source, &offsets);
+        assert_product(&lines, &forward, &padded);
+        for (line, values) in padded.chunks(points * CHANNELS).enumerate() {
+            for (cell, values) in values.chunks(3 * CHANNELS).enumerate() {
+                assert_eq!(energies[2 * cell + line], values.iter().map(|x| x * x).sum::<f32>());
+            }
+        }
+    }
+    for results in 1..=points as i32 {
+        let powers = |power: i32| {
+            finite
+                .iter()
+                .map(move |point| point.powi(power))
+                .chain([f32::from(power + 1 == results)])
+        };
+        let backward = Vec::from_iter((0..results).flat_map(powers));
+        let mut lines = source.clone();
+        apply(Tile::WinogradResults, &mut lines, &backward, &[], &[]);
+        assert_product(&lines, &backward, &source);
+    }
+}
+
 pub(in crate::tile) fn check<S: Simd>() {
     if !super::are_in::<S>() {
         return;
     }
     check_dots::<S>();
+    check_winograd::<S>(&[0.0, 1.0, -1.0, 2.0, -2.0]);
+    check_winograd::<S>(&[0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5]);
     for case in Case::all() {
         check_halves::<S>(&case);
         check_activations::<S>(&case);

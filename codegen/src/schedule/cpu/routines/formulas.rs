@@ -34,7 +34,7 @@ pub enum Parameters {
     None,
     /// Both are the same for every element, and the zero point is a `u8` as a float.
     Quantize {
-        scale: Value,
+        scale: Scale,
         zero: Option<Value>,
     },
     /// The scale and the shift are inputs with an element for each column.
@@ -43,6 +43,13 @@ pub enum Parameters {
         shift: Option<Value>,
         epsilon: f32,
     },
+}
+
+#[derive(Clone, Copy)]
+pub enum Scale {
+    Of(Value),
+    /// A power of two, by whose reciprocal `simplify` multiplies.
+    Exactly(f64),
 }
 
 /// Each method takes a value apart, if it has the form that the method names.
@@ -108,8 +115,17 @@ impl<'a> Matcher<'a> {
             Some([rounded, zero]) => (rounded, Some(zero)),
             None => (shifted, None),
         };
-        let [operand, scale] = self.binary(self.unary(rounded, UnaryOp::Round)?, Div)?;
-        self.scalar(scale)?;
+        let quotient = self.unary(rounded, UnaryOp::Round)?;
+        let by_reciprocal = |[operand, factor]: [Value; 2]| {
+            let factor = self.number(factor)? as f32;
+            let is_exact = factor.to_bits().trailing_zeros() >= f32::MANTISSA_DIGITS - 1
+                && factor.recip().is_normal();
+            is_exact.then(|| (operand, Scale::Exactly(factor.recip().into())))
+        };
+        let (operand, scale) = match self.binary(quotient, Div) {
+            Some([operand, scale]) => (operand, self.scalar(scale).map(|_| Scale::Of(scale))?),
+            None => self.either_way(quotient, Mul).find_map(by_reciprocal)?,
+        };
         let parameters = Parameters::Quantize { scale, zero };
         Some(Formula { tile: Tile::QuantizeU8, operand, result, parameters })
     }

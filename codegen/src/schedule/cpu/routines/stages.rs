@@ -13,7 +13,7 @@
 use pdc_ir::{BinaryOp, DType, Dim, ReduceOp, Value};
 
 use super::call::{Call, Rows};
-use super::formulas::{Formula, Matcher, Parameters};
+use super::formulas::{Formula, Matcher, Parameters, Scale};
 use crate::kernel::{Buffer, KernelBuilder};
 use crate::schedule::evaluator::{Evaluator, Resident};
 use crate::schedule::loops::LoopRange;
@@ -258,18 +258,22 @@ impl Formula {
             }
             Parameters::Quantize { scale, zero } => {
                 let numbers = k.scratch(DType::F32, 2.into());
-                [call.scale, call.shift] =
-                    [(Some(scale), Dim::ZERO), (zero, Dim::ONE)].map(|(value, at)| {
-                        let number = match value {
-                            Some(value) => {
-                                let first = vec![Dim::ZERO; evaluator.body.ty(value).rank()];
-                                evaluator.at(k, value, &first)
-                            }
-                            None => k.constant(DType::F32, 0),
-                        };
-                        k.store(numbers, at, number);
-                        Some((numbers, at))
-                    });
+                let mut element = |k: &mut KernelBuilder, value: Value| {
+                    let first = vec![Dim::ZERO; evaluator.body.ty(value).rank()];
+                    evaluator.at(k, value, &first)
+                };
+                let scale = match scale {
+                    Scale::Of(value) => element(k, value),
+                    Scale::Exactly(number) => k.constant(DType::F32, number),
+                };
+                let zero = match zero {
+                    Some(value) => element(k, value),
+                    None => k.constant(DType::F32, 0),
+                };
+                k.store(numbers, Dim::ZERO, scale);
+                k.store(numbers, Dim::ONE, zero);
+                call.scale = Some((numbers, Dim::ZERO));
+                call.shift = Some((numbers, Dim::ONE));
             }
         }
     }
