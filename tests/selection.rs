@@ -132,7 +132,7 @@ fn walks_stay_within_the_forest_whatever_its_links_are() {
         let statements = forest(combine, dtype, width);
         let program = parse(&statements);
         let mut random = Rng::with_seed(4);
-        let feeds = [[0, 2], [3, 0], [1, 5], [75, 6]].map(|[n, m]| {
+        let feeds = [[0, 2], [3, 0], [1, 5], [2, 75], [75, 6]].map(|[n, m]| {
             let mut feed =
                 with_extremes(with_extremes(feed(&program, &[("n", n), ("m", m)]), 0), 1);
             feed[2].1 = Tensor::from_fn(DType::U32, &[32, 2], |at| match at % 6 {

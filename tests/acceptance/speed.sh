@@ -16,10 +16,14 @@ measure() {
 zoo=$cases/zoo
 llvm=target/pdc-llvm
 measure "$python" "$acceptance/race.py" "$zoo"/{minilm,resnet50} --geomean 0.90 --worst 0.80
-for threads in 1 2; do
-  measure "$python" "$acceptance/race.py" "$zoo" --threads $threads --geomean 1.10 --worst 0.90
-  measure "$python" "$acceptance/race.py" "$zoo" --threads $threads --geomean 1.25 --worst 0.95 --pdc $llvm
-done
+measure "$python" "$acceptance/race.py" "$zoo" --threads 1 --geomean 1.10 --worst 0.90
+measure "$python" "$acceptance/race.py" "$zoo" --threads 1 --geomean 1.25 --worst 0.95 --pdc $llvm
+measure "$python" "$acceptance/race.py" "$zoo" --geomean 1.45 --worst 1.0
+measure "$python" "$acceptance/race.py" "$zoo" --geomean 1.55 --worst 1.0 --pdc $llvm
+measure "$python" "$acceptance/race.py" "$cases/deployed" --geomean 1.4 --worst 0.95
+measure "$python" "$acceptance/race.py" "$cases/operators" --peers onnxruntime --rounds 2 --seconds 0.2 \
+  --geomean 1.5 --worst 0.8
+measure "$python" tools/bench/operator_table.py "$cases/onnx/node" --worst 0.8
 measure "$python" tools/bench/inference.py "$zoo"/{minilm,resnet50} --pdc-llvm $llvm --check
 measure "$python" tools/bench/training.py "$zoo/minilm/model.onnx" --pdc-llvm $llvm --check
 measure "$python" tools/bench/generation.py "$zoo/distilgpt2/model.onnx" --check

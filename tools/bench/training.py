@@ -17,7 +17,7 @@ import numpy as np
 from measuring import Command, milliseconds, output_of, publish, run_for_peak, status_bytes, table
 
 # Under `--check`: the least lead in time, and the most of PyTorch's memory on ResNet-18.
-LEADS = {"Cranelift": 1.0, "LLVM": 1.25}
+LEADS = {"Cranelift": 1.5, "LLVM": 1.5}
 MEMORY_LIMIT = 0.7
 # The most that recomputation may take, as a share of the plain step's.
 RECOMPUTED_ARENA_LIMIT = 0.7

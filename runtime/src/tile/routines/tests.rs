@@ -1,5 +1,6 @@
 //! Each routine is compared with its definition in `f64`, at widths on both sides of each vector.
 
+use pdc_format::routines::WinogradCall;
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::ptr;
 

@@ -23,12 +23,14 @@ use crate::schedule::cpu::routines::Rows;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 
+/// Gives whether a point is in the input rather than its padding, and its offset if so.
+type Locate<'a> = &'a dyn Fn(&mut KernelBuilder, &[Dim]) -> (Var, Var);
+
 /// The convolution's input.
 pub(super) struct Source<'a> {
     pub buffer: Buffer,
     pub count: Dim,
-    /// Whether a point is in the input rather than its padding, and its offset if so.
-    pub locate: &'a dyn Fn(&mut KernelBuilder, &[Dim]) -> (Var, Var),
+    pub locate: Locate<'a>,
 }
 
 impl Source<'_> {
