@@ -373,3 +373,37 @@ fn each_gate_of_a_cell_has_a_routine() {
         output "z", %z"#;
     check(statements, &[[1, 1], [3, 40], [2, 4000]]);
 }
+
+#[test]
+fn convolutions_and_pools_write_into_their_concat_or_pad() {
+    let joins = [
+        "%y = concat %plain, %x, %pooled, %tiled, %gated, axis=3",
+        "%y = concat %plain, %tiled, %pooled, axis=1",
+        "%fill = constant 7.0 : f32[]\n%y = pad %gated, %fill, low=[0, 1, 2, 3], high=[1, 0, 1, 0]",
+        "%fill = constant 7.0 : f32[]\n%y = pad %plain, %fill, low=[0, 0, 0, 3]",
+    ];
+    for join in joins {
+        let statements = format!(
+            r#"%x = input "x" : f32[2, n, m, 32]
+               {}
+               {}
+               {}
+               %plain = conv %x, %first
+               %angles = atan %second
+               %sums = conv %x, %angles, low=[1, 1], high=[1, 1]
+               %tiled = atan %sums
+               %pooled = pool %x, max, taps=[3, 3], low=[1, 1], high=[1, 1]
+               %scores = conv %x, %third
+               %gated = sigmoid %scores
+               {join}
+               output "y", %y"#,
+            weights("first", &[1, 1, 32, 32]),
+            weights("second", &[3, 3, 32, 32]),
+            weights("third", &[1, 1, 32, 20])
+        );
+        let source = Source::new(parse(&statements), &Options::default()).unwrap();
+        let kernels = source.dump_after("join-kernels").unwrap().to_string();
+        assert_eq!(kernels.matches("= fused").count(), 1, "{kernels}");
+        check(&statements, &[[1, 1], [9, 6]]);
+    }
+}

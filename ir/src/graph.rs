@@ -119,6 +119,18 @@ impl Graph {
         std::iter::successors(Some(value), reshaped).collect()
     }
 
+    /// For each value, whether `last` is computed from it, or is that value.
+    pub fn ancestors(&self, last: Value) -> Vec<bool> {
+        let mut is_ancestor = vec![false; self.value_count()];
+        is_ancestor[last.index()] = true;
+        for node in self.nodes().iter().rev() {
+            if node.results.iter().any(|result| is_ancestor[result.index()]) {
+                node.operands.iter().for_each(|operand| is_ancestor[operand.index()] = true);
+            }
+        }
+        is_ancestor
+    }
+
     /// For each value, how often it is an operand or an output.
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.values.len()];

@@ -28,7 +28,9 @@ mod rebuild;
 mod rewrite;
 
 pub use error::{Error, Result};
-pub use fuse::{Boundary, Chain, Outputs, Total, add_joined_boundaries, fusion_boundaries};
+pub use fuse::{
+    Boundary, Chain, Outputs, Total, add_joined_boundaries, fusion_boundaries, is_placed,
+};
 pub use lower::cpu::winograd::transforms as winograd;
 pub use memory::MemoryPlan;
 pub use pipeline::{Options, PASSES, PLAN_MEMORY, Pass, run};

@@ -2,7 +2,7 @@
 
 use pdc_format::Product;
 use pdc_ir::{Graph, Node};
-use pdc_passes::Processor;
+use pdc_passes::{Processor, is_placed};
 
 use crate::schedule::Scheduled;
 
@@ -15,7 +15,9 @@ pub(super) fn describe(
 ) -> Option<Product> {
     let node = body.nodes().iter().find(|node| node.op.is_product() || node.op.is_attention())?;
     // The launch that combines the tasks' totals comes after the product's.
-    if !launch.partial_bytes.is_empty() {
+    // And a concat or a pad that computes convolutions may also copy, or pool.
+    let only_moves = is_placed(&node.op) && launch.built.kernel.tiles.is_empty();
+    if !launch.partial_bytes.is_empty() || only_moves {
         return None;
     }
     let is_integer = body.ty(node.results[0]).dtype.is_integer()

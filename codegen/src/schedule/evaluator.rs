@@ -17,12 +17,12 @@ use pdc_format::FaultKind;
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, Graph, Node, Op, OpClass, ReduceOp, UnaryOp, Value};
 use pdc_passes::Outputs;
 
-use super::Port;
 use super::loops::Fold;
 use super::nest::Nest;
 use super::outputs::Partial;
 use super::probe::Probe;
 use super::views::{operand_index, ravel};
+use super::{Destination, Port};
 use crate::kernel::{Buffer, KernelBuilder, Var};
 
 /// A value that the schedule has already computed, such as a product's sum or a row's mean. Fusion
@@ -38,6 +38,7 @@ pub(super) enum Resident {
 pub(super) struct Evaluator<'a> {
     pub body: &'a Graph,
     pub outputs: Rc<Outputs>,
+    pub destination: Option<Destination<'a>>,
     /// The accumulators of the totals.
     pub partials: Vec<Partial>,
     pub residents: HashMap<Value, Resident>,
@@ -57,6 +58,7 @@ impl<'a> Evaluator<'a> {
         Evaluator {
             body,
             outputs: Outputs::of(body).into(),
+            destination: None,
             partials: Vec::new(),
             residents: HashMap::new(),
             reduction_lanes: 1,

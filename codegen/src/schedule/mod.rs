@@ -137,6 +137,28 @@ fn launch<'a>(
     launch_from(KernelBuilder::new(), name, body, build)
 }
 
+/// The same for a region whose output may be a box in a larger one.
+fn launch_into<'a>(
+    destination: Option<Destination<'a>>,
+    name: &str,
+    body: &'a Graph,
+    build: impl FnOnce(&mut KernelBuilder, &mut Evaluator<'a>) -> Cost,
+) -> Scheduled {
+    launch(name, body, |k, evaluator| {
+        evaluator.destination = destination;
+        build(k, evaluator)
+    })
+}
+
+/// Where a region's output lies in its buffer, if that has room for more.
+#[derive(Clone, Copy)]
+struct Destination<'a> {
+    /// As for a [`Piece`](parts::Piece).
+    corner: &'a [Dim],
+    /// The shape of the whole buffer.
+    shape: &'a [Dim],
+}
+
 /// Makes one launch of what `build` adds to the builder `k`.
 fn launch_from<'a>(
     mut k: KernelBuilder,

@@ -13,10 +13,10 @@
 use pdc_ir::{Dim, Value};
 use pdc_passes::Outputs;
 
-use super::Port;
 use super::evaluator::{Evaluator, Resident};
 use super::loops::Fold;
 use super::views::{ravel, reshape_index};
+use super::{Destination, Port};
 use crate::kernel::{Buffer, KernelBuilder, Local, Var};
 
 /// A task's running result for one total, in the loops of one vector width.
@@ -43,7 +43,7 @@ impl Evaluator<'_> {
             self.compute_and_store(k, output, &index);
         }
         let buffer = self.output(k);
-        k.store(buffer, ravel(index, body.shape(main)), element);
+        k.store(buffer, self.output_offset(index), element);
 
         let before = self.residents.insert(main, Resident::Var(element));
         for (position, total) in totals.iter().enumerate() {
@@ -52,6 +52,28 @@ impl Evaluator<'_> {
         }
         self.residents.remove(&main);
         self.residents.extend(before.map(|resident| (main, resident)));
+    }
+
+    /// Where the main output's element at `index` is in its buffer.
+    fn output_offset(&self, index: &[Dim]) -> Dim {
+        let Some(Destination { corner, shape }) = self.destination else {
+            return ravel(index, self.body.shape(self.body.outputs()[0]));
+        };
+        let mut moved = index.to_vec();
+        moved.iter_mut().zip(corner).for_each(|(at, &start)| *at = *at + start);
+        ravel(&moved, shape)
+    }
+
+    /// The main output as a matrix of so many `columns`: the offset of its first row, and the distance
+    /// between its rows, if that is even.
+    pub fn output_rows(&self, columns: Dim) -> Option<(Dim, Dim)> {
+        let Some(Destination { shape, .. }) = self.destination else {
+            return Some((Dim::ZERO, columns));
+        };
+        let own = self.body.shape(self.body.outputs()[0]);
+        let (&stride, outer) = shape.split_last()?;
+        let start = self.output_offset(&vec![Dim::ZERO; own.len()]);
+        (own.split_last()? == (&columns, outer)).then_some((start, stride))
     }
 
     /// Computes and stores the output from the element of the anchor's `result` at `index`. Only

@@ -37,6 +37,7 @@ pub use boundary::Boundary;
 pub use explain::{add_joined_boundaries, fusion_boundaries};
 use grouping::{Grouping, Role};
 pub use join::chains::Chain;
+pub use join::placing::is_placed;
 pub use outputs::{Outputs, Total};
 
 /// Merges ops into kernels. The last `states` inputs and outputs of the graph are states.

@@ -57,7 +57,7 @@ impl Outputs {
             // A concat asks once for each of its operands, so the answer must not visit them all.
             return Outputs { main: Some(first), ..Outputs::default() };
         }
-        let mut leads_to_main = ancestors(body, first);
+        let mut leads_to_main = body.ancestors(first);
         // A reduction that is spread over its row is an anchor like any other.
         let is_first_late = extremes.iter().any(|node| {
             leads_to_main[node.results[0].index()] && count(node.operands[0]) != count(first)
@@ -111,18 +111,6 @@ pub(super) fn is_extreme(body: &Graph, node: &Node) -> bool {
         && body.ty(node.operands[0]).count() != Dim::ONE
 }
 
-/// For each value, whether it is `last` or something that `last` is computed from.
-fn ancestors(body: &Graph, last: Value) -> Vec<bool> {
-    let mut is_ancestor = vec![false; body.value_count()];
-    is_ancestor[last.index()] = true;
-    for node in body.nodes().iter().rev() {
-        if is_ancestor[node.results[0].index()] {
-            node.operands.iter().for_each(|operand| is_ancestor[operand.index()] = true);
-        }
-    }
-    is_ancestor
-}
-
 /// For each value, whether each of its elements follows from the element of `main` at the same
 /// position, and from scalars that are inputs or constants.
 pub(super) fn functions_of(body: &Graph, main: Value) -> Vec<bool> {
@@ -130,7 +118,7 @@ pub(super) fn functions_of(body: &Graph, main: Value) -> Vec<bool> {
     for &input in body.inputs() {
         follows[input.index()] = body.ty(input).count() == Dim::ONE;
     }
-    let early = ancestors(body, main);
+    let early = body.ancestors(main);
     for node in body.nodes() {
         let result = node.results[0];
         let keeps_positions = match node.op {

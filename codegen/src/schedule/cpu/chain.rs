@@ -18,7 +18,7 @@ use super::contraction::{BLOCK_COLUMNS, BLOCK_ROWS, Block, Product, even_block_r
 use super::routines::{Goal, Rows};
 use super::{Widths, even_pieces, parallel_for};
 use crate::schedule::loops::LoopRange;
-use crate::schedule::{Cost, Scheduled, launch};
+use crate::schedule::{Cost, Destination, Scheduled, launch_into};
 
 /// The elements that a band aims for, which fill half of the second-level cache.
 const BAND_ELEMENTS: i64 = L2_BYTES / 8;
@@ -27,7 +27,12 @@ const BAND_ELEMENTS: i64 = L2_BYTES / 8;
 /// it shares are a small part.
 const MIN_LINES: i64 = 6;
 
-pub(super) fn schedule(body: &Graph, widths: Widths, chain: Chain) -> Scheduled {
+pub(super) fn schedule(
+    body: &Graph,
+    widths: Widths,
+    chain: Chain,
+    destination: Option<Destination>,
+) -> Scheduled {
     let product_of = |node: &Node| match &node.op {
         Op::PackedConv { conv, taps, kernel, .. } => {
             let reach = conv.windows[0].reach(taps[0]);
@@ -47,7 +52,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, chain: Chain) -> Scheduled 
     let block_lines = even_pieces(lines, fitting.floor_div(window.stride).max(MIN_LINES));
     let band_rows = ((block_lines - 1) * window.stride + reach).min(height) * width;
     let grid = [images, lines.ceil_div(block_lines), channels.ceil_div(block_channels)];
-    launch("chain", body, |k, evaluator| {
+    launch_into(destination, "chain", body, |k, evaluator| {
         let band = k.scratch(DType::F32, band_rows * block_channels);
         let offsets = k.scratch(DType::I64, second.taps * 3 + BLOCK_ROWS);
         let results = k.scratch(DType::F32, (BLOCK_ROWS * BLOCK_COLUMNS).into());

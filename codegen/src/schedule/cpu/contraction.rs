@@ -30,8 +30,7 @@ use super::{Widths, even_pieces, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, TileProduct};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
-use crate::schedule::views::ravel;
-use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
+use crate::schedule::{Cost, Destination, Scheduled, WORK_PER_CYCLE, element_work, launch_into};
 
 /// The most rows in a block. Each panel of weights is read once for this many, and their part of
 /// the left operand stays in L2 from panel to panel.
@@ -61,7 +60,12 @@ pub(super) struct Product {
     pub windows: Option<Windows>,
 }
 
-pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
+pub(super) fn schedule(
+    body: &Graph,
+    widths: Widths,
+    node: &Node,
+    destination: Option<Destination>,
+) -> Scheduled {
     let (name, product) = match &node.op {
         Op::PackedConv { conv, taps, kernel, .. } => {
             ("conv", Product::of_conv(body, node, *kernel, conv, taps))
@@ -69,7 +73,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node) -> Scheduled {
         Op::PackedMatMul { kernel, .. } => ("matmul", Product::of_matmul(body, node, *kernel)),
         _ => unreachable!("a CPU schedules only packed products"),
     };
-    launch(name, body, |k, evaluator| product.write(k, evaluator, node, widths))
+    launch_into(destination, name, body, |k, evaluator| product.write(k, evaluator, node, widths))
 }
 
 /// The block height that cuts `rows` into nearly equal blocks, so that tasks take about the same
@@ -267,17 +271,24 @@ impl Product {
     ) -> Vec<Prefetch> {
         let body = evaluator.body;
         let output = body.ty(body.outputs()[0]);
-        let is_residual =
-            |x: &&Value| !node.operands[..2].contains(x) && body.ty(**x).count() == output.count();
-        let mut arrays = vec![(evaluator.output(k), output.dtype)];
+        let uses = body.use_counts();
+        let is_residual = |x: &&Value| {
+            !node.operands[..2].contains(x)
+                && uses[x.index()] > 0
+                && body.ty(**x).count() == output.count()
+        };
+        let ([row, column], [_, row_length]) =
+            self.result_index(block.item, block.rows.start, block.columns.start);
+        let in_output = evaluator.output_rows(row_length);
+        let mut arrays =
+            Vec::from_iter(in_output.map(|at| (evaluator.output(k), output.dtype, at)));
         if let Some(&residual) = body.inputs().iter().find(is_residual) {
-            arrays.push((evaluator.input(k, residual), body.ty(residual).dtype));
+            let buffer = evaluator.input(k, residual);
+            arrays.push((buffer, body.ty(residual).dtype, (Dim::ZERO, row_length)));
         }
-        let (corner, sizes) = self.result_index(block.item, block.rows.start, block.columns.start);
-        let [_, row_length] = sizes;
-        let prefetch = |(buffer, dtype): (Buffer, DType)| Prefetch {
-            start: (buffer, k.index(ravel(&corner, &sizes))),
-            row_stride: k.index(row_length * dtype.size()),
+        let prefetch = |(buffer, dtype, (start, stride)): (Buffer, DType, (Dim, Dim))| Prefetch {
+            start: (buffer, k.index(start + row * stride + column)),
+            row_stride: k.index(stride * dtype.size()),
             panel_bytes: k.index((PANEL * dtype.size()).into()),
         };
         arrays.into_iter().map(prefetch).collect()

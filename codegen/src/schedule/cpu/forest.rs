@@ -161,7 +161,7 @@ impl Walks {
         });
         let depth = k.read(deepest);
         let steps_left = as_depth(k, depth) - COMMON_STEPS;
-        k.unless_empty(steps_left.max(0), |k| self.finish(k, steps_left));
+        k.unless_empty(steps_left.max(0), |k| self.finish(k, depth));
     }
 
     /// Takes the first steps, for `count` walks from the `first` of the block on, and raises `deepest`
@@ -178,10 +178,11 @@ impl Walks {
         let steps = as_depth(k, depth).min(COMMON_STEPS);
         let starts = (0_i64..).zip(trees).map(|(walk, [root, _])| (first + walk, k.local(root)));
         let walks = Vec::from_iter(starts);
-        k.for_range(Dim::ZERO, steps, COMMON_STEPS.into(), |k, _| {
+        k.for_range(Dim::ZERO, steps, COMMON_STEPS.into(), |k, taken| {
+            let taken = k.index(taken);
             for &(walk, node) in &walks {
                 let current = k.read(node);
-                let next = self.step(k, walk, current);
+                let next = self.step(k, walk, current, taken);
                 k.assign(node, next);
             }
         });
@@ -191,26 +192,27 @@ impl Walks {
         }
     }
 
-    /// Takes up to so many more steps, for the walks that still move.
-    fn finish(&self, k: &mut KernelBuilder, steps: Dim) {
+    /// Takes the steps that are left down to a `depth`, for the walks that still move.
+    fn finish(&self, k: &mut KernelBuilder, depth: Var) {
         let moving = k.scratch(DType::I64, BLOCK_WALKS.into());
         k.for_range(Dim::ZERO, self.count, BLOCK_WALKS.into(), |k, walk| {
             let number = k.index(walk);
             k.store(moving, walk, number);
         });
-        let [zero, one, all, steps] =
-            [Dim::ZERO, Dim::ONE, self.count, steps].map(|dim| k.index(dim));
+        let [zero, one, all, common] =
+            [Dim::ZERO, Dim::ONE, self.count, COMMON_STEPS.into()].map(|dim| k.index(dim));
         let always = k.constant(DType::Bool, true);
-        let [count, steps_left, proceed] = [all, steps, always].map(|initial| k.local(initial));
+        let [count, steps, proceed] = [all, common, always].map(|initial| k.local(initial));
         k.repeat_while(proceed, |k| {
             let listed = k.read(count);
             let listed = k.position(listed, (BLOCK_WALKS + 1).into());
+            let taken = k.read(steps);
             k.assign(count, zero);
             k.for_range(Dim::ZERO, listed, BLOCK_WALKS.into(), |k, entry| {
                 let number = k.load(moving, entry);
                 let walk = k.position(number, BLOCK_WALKS.into());
                 let current = k.load(self.reached, walk);
-                let next = self.step(k, walk, current);
+                let next = self.step(k, walk, current, taken);
                 k.store(self.reached, walk, next);
                 // The walk is listed again in any case, and overwritten if it has ended.
                 let kept = k.read(count);
@@ -222,9 +224,9 @@ impl Walks {
                 let kept = k.add(kept, moves);
                 k.assign(count, kept);
             });
-            let before = k.read(steps_left);
-            let left = k.sub(before, one);
-            k.assign(steps_left, left);
+            let taken = k.add(taken, one);
+            k.assign(steps, taken);
+            let left = k.sub(depth, taken);
             let kept = k.read(count);
             let least = k.min(left, kept);
             let goes_on = k.less(zero, least);
@@ -232,9 +234,9 @@ impl Walks {
         });
     }
 
-    /// The node that a walk goes to from `node`.
-    fn step(&self, k: &mut KernelBuilder, walk: Dim, node: Var) -> Var {
-        let node = k.position(node, self.nodes);
+    /// The node that a walk goes to from `current`, once it has `taken` so many steps.
+    fn step(&self, k: &mut KernelBuilder, walk: Dim, current: Var, taken: Var) -> Var {
+        let node = k.position(current, self.nodes);
         let feature = number(k, self.buffers.links, node * 2);
         let feature = wrapped(k, feature, self.features);
         let feature = k.position(feature, self.features);
@@ -244,7 +246,14 @@ impl Walks {
         let holds = k.cast(holds, DType::I64);
         let first_child = number(k, self.buffers.links, node * 2 + 1);
         let child = k.add(first_child, holds);
-        wrapped(k, child, self.nodes)
+        let next = wrapped(k, child, self.nodes);
+        if self.across == Across::Rows {
+            return next;
+        }
+        // Its neighbours' trees may be deeper than its own.
+        let [_, depth] = self.tree(k, walk);
+        let goes_on = k.less(taken, depth);
+        k.select(goes_on, next, current)
     }
 
     /// Which of so many `leaves` a walk has reached.

@@ -8,6 +8,7 @@
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
 //! | [`chain`] | a 1 by 1 convolution and a depthwise one together |
 //! | [`planar`] | convolutions with their channels first |
+//! | [`placed`] | convolutions and pools that write into a concat or a pad |
 //! | [`unpacked`] | products whose right operand is new in each run |
 //! | [`operands`] | the blocks of their operands that products stage |
 //! | [`blocks`], [`rounding`] | products by weights in blocks, and their 8-bit activations |
@@ -30,6 +31,7 @@ mod contraction;
 mod forest;
 mod map;
 mod operands;
+mod placed;
 mod planar;
 mod pool;
 mod ranking;
@@ -50,7 +52,7 @@ use pdc_passes::processor::CpuTarget;
 use pdc_passes::{Chain, Outputs, Processor};
 
 use super::parts::parts;
-use super::{Part, Scheduled};
+use super::{Destination, Part, Scheduled};
 use crate::kernel::{KernelBuilder, MAX_LANES};
 
 /// The vector width of each kind of loop, in lanes. The wider two are capped at [`MAX_LANES`].
@@ -85,11 +87,14 @@ pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     if let Some(transpose) = transpose::Transpose::of(body) {
         return vec![transpose.schedule(body)];
     }
+    if let Some(launches) = placed::schedule(body, widths) {
+        return launches;
+    }
     let outputs = Outputs::of(body);
     let mut launches = Vec::new();
     if outputs.main.is_some() {
         let parts = parts(body, Processor::Cpu(target)).into_iter();
-        launches.extend(parts.flat_map(|part| schedule_part(body, widths, part)));
+        launches.extend(parts.flat_map(|part| schedule_part(body, widths, part, None)));
     } else {
         launches.push(totals::sweep(body, widths));
     }
@@ -101,8 +106,13 @@ pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     launches
 }
 
-/// The launches for one part of a region.
-fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
+/// The launches for one part of a region. Only a [`placed`] one has a destination.
+fn schedule_part(
+    body: &Graph,
+    widths: Widths,
+    part: Part,
+    destination: Option<Destination>,
+) -> Vec<Scheduled> {
     vec![match part {
         Part::Piece(piece) => {
             routines::map(body, widths, &piece).unwrap_or_else(|| map::piece(body, widths, &piece))
@@ -112,21 +122,23 @@ fn schedule_part(body: &Graph, widths: Widths, part: Part) -> Vec<Scheduled> {
         Part::Rows { reductions, axes } => routines::norm(body, widths, reductions.len())
             .unwrap_or_else(|| map::rows(body, widths, &reductions, axes)),
         Part::Product(node) => match &node.op {
-            _ if let Some(chain) = Chain::of(body) => chain::schedule(body, widths, chain),
-            Op::PlanarConv(conv) => planar::schedule(body, widths, node, conv),
+            _ if let Some(chain) = Chain::of(body) => {
+                chain::schedule(body, widths, chain, destination)
+            }
+            Op::PlanarConv(conv) => planar::schedule(body, widths, node, conv, destination),
             Op::WinogradConv { conv, axes, .. } => {
-                winograd::schedule(body, widths, node, &conv.windows, axes)
+                winograd::schedule(body, widths, node, &conv.windows, axes, destination)
             }
             Op::MatMul => return unpacked::schedule(body, widths, node),
             &Op::BlockMatMul(weights) => blocks::schedule(body, widths, node, weights),
             Op::ByteProduct(op) => bytes::schedule(body, widths, node, op),
-            _ => contraction::schedule(body, widths, node),
+            _ => contraction::schedule(body, widths, node, destination),
         },
         Part::Attention(root) => return attention::schedule(body, widths, root),
         Part::Scatter { root, axis, combine } => serial::scatter(body, widths, root, axis, combine),
         Part::ForCpu(node) => match node.op {
             Op::RoundGroups { group } => rounding::schedule(body, widths, node, group),
-            Op::Pool(pool) => pool::schedule(body, widths, node, pool),
+            Op::Pool(pool) => pool::schedule(body, widths, node, pool, destination),
             Op::Suppress(form) => suppression::schedule(body, widths, node, form),
             Op::Forest(op) => return forest::schedule(body, widths, node, op),
             _ => unreachable!("{} has no schedule of its own", node.op.name()),

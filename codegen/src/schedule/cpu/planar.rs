@@ -26,7 +26,7 @@ use crate::kernel::{Buffer, KernelBuilder};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
-use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
+use crate::schedule::{Cost, Destination, Scheduled, WORK_PER_CYCLE, element_work, launch_into};
 
 /// The elements that a slab aims for, which fill half of the second-level cache.
 const SLAB_ELEMENTS: i64 = L2_BYTES / 8;
@@ -89,7 +89,13 @@ struct Convolution {
     widths: Widths,
 }
 
-pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node, conv: &Conv) -> Scheduled {
+pub(super) fn schedule(
+    body: &Graph,
+    widths: Widths,
+    node: &Node,
+    conv: &Conv,
+    destination: Option<Destination>,
+) -> Scheduled {
     let [x, filter, sums] = [node.operands[0], node.operands[1], node.results[0]];
     let [from, weights, to] = [x, filter, sums].map(|value| body.shape(value));
     let axis = |(number, &window): (usize, &Window)| Axis {
@@ -111,7 +117,7 @@ pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node, conv: &Conv) -
         outputs: weights[0].floor_div(conv.groups),
         widths,
     };
-    launch("planar", body, |k, evaluator| convolution.write(k, evaluator))
+    launch_into(destination, "planar", body, |k, evaluator| convolution.write(k, evaluator))
 }
 
 impl Convolution {

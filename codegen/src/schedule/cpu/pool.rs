@@ -20,7 +20,7 @@ use super::{Widths, even_pieces, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, MAX_LANES, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
-use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
+use crate::schedule::{Cost, Destination, Scheduled, WORK_PER_CYCLE, element_work, launch_into};
 
 /// The elements that a strip aims for. In `f32` they fill half of the first-level cache.
 const STRIP_ELEMENTS: i64 = L1_BYTES / 8;
@@ -62,14 +62,20 @@ struct Taps {
     count: usize,
 }
 
-pub(super) fn schedule(body: &Graph, widths: Widths, node: &Node, pool: Pool) -> Scheduled {
+pub(super) fn schedule(
+    body: &Graph,
+    widths: Widths,
+    node: &Node,
+    pool: Pool,
+    destination: Option<Destination>,
+) -> Scheduled {
     let x = node.operands[0];
     let result = node.results[0];
     let dtype = body.ty(x).dtype;
     let [from, to] = [x, result].map(|it| body.shape(it).try_into().expect("it has four axes"));
     let lanes = if dtype.size() > size_of::<f32>() { widths.map } else { MAX_LANES };
     let pooling = Pooling { pool, x, result, dtype, from, to, lanes };
-    launch("pool", body, |k, evaluator| pooling.write(k, evaluator))
+    launch_into(destination, "pool", body, |k, evaluator| pooling.write(k, evaluator))
 }
 
 impl Block {

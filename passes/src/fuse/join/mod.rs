@@ -1,18 +1,20 @@
 //! Joins whole kernels, on a CPU, where that saves a pass over memory or a launch.
 //!
 //! Fusion ends a kernel at each value that must be stored. This pass lets a kernel go on from
-//! there, and so gives it several [outputs](super::outputs). It runs in two rounds:
+//! there, and so gives it several [outputs](super::outputs). It runs in three rounds:
 //!
 //! 1. [`neighbours`] moves a kernel into the next one, which reads it. If other kernels read it too,
 //!    it is still stored. If its reader is a product, that may [stage](staging) it,
 //!    or form a [chain](chains) with it.
 //! 2. [`totals`] moves the minimum and maximum of a tensor into the kernel that writes the tensor,
 //!    and with them the few numbers that are computed from those.
+//! 3. [`placing`] moves convolutions and pools into the concat or the pad that reads them.
 //!
 //! Each round only chooses [`Group`]s of kernels, and this file builds them.
 
 pub(crate) mod chains;
 mod neighbours;
+pub(crate) mod placing;
 mod staging;
 mod totals;
 
@@ -55,7 +57,7 @@ pub(super) fn observed(
         rewriter.copy(&node)?;
     }
     let mut graph = rewriter.finish();
-    for round in [neighbours::groups, totals::groups] {
+    for round in [neighbours::groups, totals::groups, placing::groups] {
         let kernels = Kernels::of(&graph, states, processor);
         graph = kernels.rebuild(round(&kernels)?, observer)?;
     }
@@ -80,7 +82,7 @@ struct Merged {
     operands: Vec<Value>,
 }
 
-/// A graph of kernels, with what both rounds need to know of it.
+/// A graph of kernels, with what all rounds need to know of it.
 struct Kernels<'a> {
     graph: &'a Graph,
     processor: Processor,

@@ -48,7 +48,7 @@ pub fn extend(
     let addends = addends(k, evaluator, area, value, ADDENDS.len())?;
 
     let target = match goal {
-        Goal::Outputs => area.within(evaluator.output(k)),
+        Goal::Outputs => area.in_output(k, evaluator)?,
         Goal::Scratch(_, rows) => rows,
     };
     call.tile = tile;

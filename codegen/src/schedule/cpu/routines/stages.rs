@@ -100,8 +100,15 @@ impl Area {
     }
 
     /// The block in a buffer that has the whole matrix.
-    pub fn within(&self, buffer: Buffer) -> Rows {
+    fn within(&self, buffer: Buffer) -> Rows {
         Rows { buffer, start: ravel(&self.corner(), &self.sizes), stride: self.sizes[1] }
+    }
+
+    /// The block in the output, if its rows are evenly spaced there.
+    pub fn in_output(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Option<Rows> {
+        let (first, stride) = evaluator.output_rows(self.sizes[1])?;
+        let [row, column] = self.corner();
+        Some(Rows { buffer: evaluator.output(k), start: first + row * stride + column, stride })
     }
 
     /// Where the block of a value is, if it is in memory.
@@ -184,7 +191,7 @@ impl Formula {
 
         let last_target = match goal {
             Goal::Outputs => {
-                self.gives_all_outputs(evaluator).then(|| area.within(evaluator.output(k)))
+                self.gives_all_outputs(evaluator).then(|| area.in_output(k, evaluator)).flatten()
             }
             Goal::Scratch(value, rows) => {
                 body.aliases(value).contains(&self.result).then_some(rows)

@@ -33,7 +33,7 @@ use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
-use crate::schedule::{Cost, Scheduled, launch};
+use crate::schedule::{Cost, Destination, Scheduled, launch_into};
 use guard::Guard;
 use transform::{Points, Source, Transform, offset_or_padding};
 
@@ -91,6 +91,7 @@ pub(super) fn schedule(
     node: &Node,
     windows: &[Window],
     axes: &[WinogradAxis],
+    destination: Option<Destination>,
 ) -> Scheduled {
     let &[x, filter, weights, is_suitable] = &node.operands[..] else {
         unreachable!("the op has four operands")
@@ -114,7 +115,7 @@ pub(super) fn schedule(
         points: axes.iter().map(|axis| axis.points().into()).collect(),
         widths,
     };
-    launch("winograd", body, |k, evaluator| convolution.write(k, evaluator))
+    launch_into(destination, "winograd", body, |k, evaluator| convolution.write(k, evaluator))
 }
 
 impl Convolution<'_> {
