@@ -43,8 +43,8 @@ fn products_are_packed_or_decomposed() {
                 b.matmul(left, right)
             });
             let result = after("pack-weights decompose simplify dce", &program);
-            // A batch of right operands is packed as it is multiplied, and so is any of `f64`.
-            let whole = usize::from(dtype == F64 || (dtype == F32 && right == "n 4 m"));
+            // Floats that are new in each run are packed as they are multiplied.
+            let whole = usize::from(dtype.is_float());
             assert_eq!(count(&result, "matmul"), whole);
             assert_eq!(count(&result, "packed_matmul"), packed - whole);
             assert_eq!(count(&after("infer-shapes", &result), "matmul"), packed);
