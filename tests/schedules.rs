@@ -407,3 +407,21 @@ fn convolutions_and_pools_write_into_their_concat_or_pad() {
         check(&statements, &[[1, 1], [9, 6]]);
     }
 }
+
+#[test]
+fn a_total_may_take_an_activation_of_a_conversion() {
+    let statements = r#"%x = input "x" : f32[n, m]
+        %y = cast %x : f16[n, m]
+        %wide = cast %y : f32[n, m]
+        %shares = sigmoid %wide
+        %most = reduce %shares, max, axes=[0, 1]
+        output "y", %y
+        output "most", %most"#;
+    check(statements, &[[8, 64]]);
+    check(
+        &statements
+            .replace("n, m", "8, 64")
+            .replace("output \"y\"", "%z = input \"z\" : f32[n, m]\noutput \"y\""),
+        &[[1, 1]],
+    );
+}

@@ -18,11 +18,11 @@ use pdc_format::{
     Register, Slot, State,
 };
 use pdc_ir::{Builder, Condition, Dim, Graph, Node, Op, OpClass, Origin, Program, Symbol, Value};
-use pdc_passes::Processor;
 use pdc_passes::memory::{Home, MemoryPlan, RegionPlan, Reuse, Segment};
+use pdc_passes::{Processor, is_placed};
 
 use crate::Error;
-use crate::schedule::Port;
+use crate::schedule::{Port, Scheduled};
 pub(crate) use catalogue::{Catalogue, NamedKernel, Weights};
 pub(crate) use display::PlanText;
 use exchanges::Pending;
@@ -275,7 +275,6 @@ impl Lowering {
             }
         }
 
-        let origins = origins(node, body);
         let inputs = body.inputs().iter().zip(&node.operands);
         let weights = inputs.filter(|&(_, &operand)| frame.is_weight(operand));
         let weights = Vec::from_iter(weights.map(|(&input, _)| input));
@@ -301,9 +300,12 @@ impl Lowering {
                 kind,
                 origin: describe(&body.producer(value).unwrap_or(node).origin),
             });
+            let computed = computed_by(launch, body);
+            let anchor = computed.iter().find(|inner| is_placed(&inner.op));
+            let namer = launch.part.and(anchor.or(computed.last()));
             let step = Launch {
                 buffers,
-                origins: origins.clone(),
+                origins: origins(namer.unwrap_or(&node), &computed),
                 faults: faults.collect(),
                 ..self.writer.launch(*kernel, launch)
             };
@@ -312,7 +314,7 @@ impl Lowering {
             }
             let writer = &mut self.writer;
             let step = writer.push(PlanStep::Launch(step));
-            writer.note_product(products::describe(body, launch, step, self.processor));
+            writer.note_product(products::describe(body, &computed, launch, step, self.processor));
             // After a failed run, the runtime tells by this which states are still whole.
             if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (targets[0], reuse) {
                 writer.note_overwrite(step, slot);
@@ -340,11 +342,18 @@ impl Lowering {
     }
 }
 
-/// The source nodes that a kernel computes, the one that names it first.
-fn origins(node: &Node, body: &Graph) -> Vec<String> {
-    let computing = body
-        .nodes()
-        .iter()
+/// The nodes of a region that one of its launches computes.
+fn computed_by<'a>(launch: &Scheduled, body: &'a Graph) -> Vec<&'a Node> {
+    let Some(part) = launch.part else { return body.nodes().iter().collect() };
+    let is_needed = body.ancestors(part);
+    let is_computed =
+        |node: &&Node| is_needed[node.results[0].index()] || node.results == body.outputs();
+    body.nodes().iter().filter(is_computed).collect()
+}
+
+/// The source nodes of what a launch computes, after that of the `node` that names it.
+fn origins(node: &Node, computed: &[&Node]) -> Vec<String> {
+    let computing = (computed.iter().copied())
         .filter(|inner| !matches!(inner.op.class(), OpClass::Source | OpClass::View));
     let mut seen = HashSet::new();
     let all = [node].into_iter().chain(computing).map(|node| &node.origin);

@@ -2,22 +2,21 @@
 
 use pdc_format::Product;
 use pdc_ir::{Graph, Node};
-use pdc_passes::{Processor, is_placed};
+use pdc_passes::Processor;
 
 use crate::schedule::Scheduled;
 
-/// The record of the launch at `step`, if that computes a product of the region.
+/// The record of the launch at `step`, if the `nodes` of the region that it computes have a product.
 pub(super) fn describe(
     body: &Graph,
+    nodes: &[&Node],
     launch: &Scheduled,
     step: u32,
     processor: Processor,
 ) -> Option<Product> {
-    let node = body.nodes().iter().find(|node| node.op.is_product() || node.op.is_attention())?;
+    let node = nodes.iter().find(|node| node.op.is_product() || node.op.is_attention())?;
     // The launch that combines the tasks' totals comes after the product's.
-    // And a concat or a pad that computes convolutions may also copy, or pool.
-    let only_moves = is_placed(&node.op) && launch.built.kernel.tiles.is_empty();
-    if !launch.partial_bytes.is_empty() || only_moves {
+    if !launch.partial_bytes.is_empty() {
         return None;
     }
     let is_integer = body.ty(node.results[0]).dtype.is_integer()

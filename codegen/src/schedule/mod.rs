@@ -70,6 +70,8 @@ pub(crate) struct Scheduled {
     pub is_skipped_in_place: bool,
     /// The size of each buffer of partial results that it combines.
     pub partial_bytes: Vec<Dim>,
+    /// The value that it computes, if the region's other launches have anchors of their own.
+    pub part: Option<Value>,
 }
 
 /// The size of a launch, as formulas over the sizes of a run.
@@ -178,6 +180,7 @@ fn launch_from<'a>(
         cost,
         is_skipped_in_place: false,
         partial_bytes: Vec::new(),
+        part: None,
     }
 }
 

@@ -4,6 +4,8 @@
 //!   take each element from another cache line.
 //! - What it transposes, if that can be an anchor's epilogue. The anchor's result must be stored
 //!   anyway, and a transpose with nothing else to do is the quickest.
+//! - What it transposes, if that is computed from a reshape of another transpose, as after a pixel
+//!   shuffle. Such reads have no even stride along either axis, and would go one by one.
 
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value};
 
@@ -22,6 +24,7 @@ pub(super) fn worth_storing(graph: &Graph, processor: Processor) -> Vec<bool> {
     }
     let uses = graph.use_counts();
     let mut ends_anchor = vec![false; graph.value_count()];
+    let mut is_shuffled = vec![false; graph.value_count()];
     for node in graph.nodes() {
         let (Some(&result), Some(&x)) = (node.results.first(), node.operands.first()) else {
             continue;
@@ -30,8 +33,16 @@ pub(super) fn worth_storing(graph: &Graph, processor: Processor) -> Vec<bool> {
         let is_epilogue = (node.op.class() == OpClass::Elementwise
             || matches!(node.op, Op::Reshape(_)))
             && node.operands.iter().any(is_only_reader);
+        let follows = |op: fn(&Op) -> bool| graph.producer(x).is_some_and(|it| op(&it.op));
+        is_shuffled[result.index()] = match node.op {
+            Op::Reshape(_) => follows(|op| matches!(op, Op::Transpose(_))),
+            _ if node.op.class() != OpClass::Elementwise => false,
+            _ => node.operands.iter().any(|operand| is_shuffled[operand.index()]),
+        };
+        let is_computed =
+            is_shuffled[x.index()] && follows(|op| op.class() == OpClass::Elementwise);
         match node.op {
-            Op::Transpose(_) if turns_rows(graph, node) && is_only_reader(&x) => {
+            Op::Transpose(_) if turns_rows(graph, node) && (is_only_reader(&x) || is_computed) => {
                 is_stored[buffer(graph, x).index()] = true;
             }
             Op::Gather { axis } if axis + 1 < graph.ty(x).rank() => {

@@ -18,13 +18,14 @@ pub(super) fn schedule(body: &Graph, widths: Widths) -> Option<Vec<Scheduled>> {
         let own = only(body, piece.value).expect("a part of a region is well typed");
         let anchor = own.nodes().iter().find(|node| is_placed(&node.op));
         let destination = Destination { corner: &piece.corner, shape: body.shape(output) };
-        match anchor {
+        let launches = match anchor {
             Some(node) if node.op.is_product() => {
                 schedule_part(&own, widths, Part::Product(node), Some(destination))
             }
             Some(node) => schedule_part(&own, widths, Part::ForCpu(node), Some(destination)),
             None => vec![super::map::piece(body, widths, &piece)],
-        }
+        };
+        launches.into_iter().map(move |launch| Scheduled { part: Some(piece.value), ..launch })
     };
     (is_join && has_anchor()).then(|| pieces(body, output).into_iter().flat_map(launches).collect())
 }

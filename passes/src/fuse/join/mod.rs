@@ -196,7 +196,9 @@ impl<'a> Kernels<'a> {
         let host = &self.graph.nodes()[group.host];
         let Merged { body, operands } = self.merge(&group.members, &group.results)?;
         copy_with_aliases(rewriter, &operands, None)?;
-        let named = self.graph.nodes()[group.members[0]..=group.host].iter().filter_map(|node| {
+        let members = group.members.iter().filter(|&&member| member <= group.host);
+        let members = members.map(|&member| &self.graph.nodes()[member]);
+        let named = members.filter_map(|node| {
             let most = body_of(node)?.nodes().iter().map(|inner| prominence(&inner.op)).max();
             Some((most, &node.origin))
         });

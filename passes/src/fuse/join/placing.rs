@@ -33,7 +33,10 @@ pub(super) fn groups(kernels: &Kernels) -> Result<Vec<Group>> {
         }
         let Some(root) = plain_join(body) else { continue };
         let uses = body.use_counts();
-        let is_part = |input: &Value| root.operands.contains(input) && uses[input.index()] == 1;
+        // A pad's other operand is its fill.
+        let pieces =
+            if matches!(root.op, Op::Pad(_)) { &root.operands[..1] } else { &root.operands };
+        let is_part = |input: &Value| pieces.contains(input) && uses[input.index()] == 1;
         let parts = body.inputs().iter().zip(&node.operands).filter(|(input, _)| is_part(input));
         let own = parts.filter(|(_, part)| kernels.readers[part.index()] == [position]);
         let mut members = Vec::from_iter(own.filter_map(|(_, part)| movable.get(part).copied()));

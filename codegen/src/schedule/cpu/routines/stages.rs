@@ -154,7 +154,7 @@ pub fn write(
         return area.compute(k, evaluator, goal, lanes, &[]);
     };
     for formula in earlier {
-        let rows = stages.scratch(k, DType::F32);
+        let rows = stages.scratch(k, evaluator.body.ty(formula.result).dtype);
         formula.write(k, evaluator, &stages, Goal::Scratch(formula.result, rows));
         stages.results.push((formula.result, rows));
     }
