@@ -379,6 +379,7 @@ fn convolutions_and_pools_write_into_their_concat_or_pad() {
     let joins = [
         "%y = concat %plain, %x, %pooled, %tiled, %gated, axis=3",
         "%y = concat %plain, %tiled, %pooled, axis=1",
+        "%sum = add %pooled, %x\n%square = mul %sum, %sum\n%y = concat %square, %plain, axis=0",
         "%fill = constant 7.0 : f32[]\n%y = pad %gated, %fill, low=[0, 1, 2, 3], high=[1, 0, 1, 0]",
         "%fill = constant 7.0 : f32[]\n%y = pad %plain, %fill, low=[0, 0, 0, 3]",
     ];
@@ -424,4 +425,24 @@ fn a_total_may_take_an_activation_of_a_conversion() {
             .replace("output \"y\"", "%z = input \"z\" : f32[n, m]\noutput \"y\""),
         &[[1, 1]],
     );
+}
+
+#[test]
+fn a_piece_of_a_concat_takes_one_anchor_that_is_its_own() {
+    for join in [
+        "%sum = add %plain, %pooled\n%y = concat %sum, %x, axis=3",
+        "%size = abs %plain\n%y = concat %size, %plain, %pooled, %pooled, axis=3",
+        "%turned = transpose %plain, [0, 2, 1, 3]\n%y = concat %turned, %turned, axis=0",
+    ] {
+        let statements = format!(
+            r#"%x = input "x" : f32[2, n, m, 32]
+               {}
+               %plain = conv %x, %w
+               %pooled = pool %x, max, taps=[3, 3], low=[1, 1], high=[1, 1]
+               {join}
+               output "y", %y"#,
+            weights("w", &[1, 1, 32, 32])
+        );
+        check(&statements, &[[5, 3]]);
+    }
 }

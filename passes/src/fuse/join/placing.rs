@@ -2,9 +2,9 @@
 //! result straight into its place in the whole, which saves a copy.
 //!
 //! ```text
-//! %a = fused { conv %x, %w; relu }
+//! %a = fused { conv %x, %w }
 //! %b = fused { pool %x }                   =>    %y = fused { conv %x, %w; relu; pool %x; concat }
-//! %y = fused { concat %a, %b }
+//! %y = fused { relu %a; concat }
 //! ```
 //!
 //! They run where the concat stood, so none passes a node that could change what it reads.
@@ -32,14 +32,17 @@ pub(super) fn groups(kernels: &Kernels) -> Result<Vec<Group>> {
             movable.insert(node.results[0], position);
         }
         let Some(root) = plain_join(body) else { continue };
-        let uses = body.use_counts();
-        // A pad's other operand is its fill.
-        let pieces =
-            if matches!(root.op, Op::Pad(_)) { &root.operands[..1] } else { &root.operands };
-        let is_part = |input: &Value| pieces.contains(input) && uses[input.index()] == 1;
-        let parts = body.inputs().iter().zip(&node.operands).filter(|(input, _)| is_part(input));
-        let own = parts.filter(|(_, part)| kernels.readers[part.index()] == [position]);
-        let mut members = Vec::from_iter(own.filter_map(|(_, part)| movable.get(part).copied()));
+        let own = |(&input, operand): (&Value, &Value)| {
+            let is_only_reader = kernels.readers[operand.index()] == [position];
+            Some((input, *movable.get(operand).filter(|_| is_only_reader)?))
+        };
+        let candidates = body.inputs().iter().zip(&node.operands).filter_map(own);
+        let owners = owners(body, root);
+        // A piece has one anchor.
+        let by_piece = HashMap::<_, _>::from_iter(
+            candidates.filter_map(|(input, member)| Some((owners[input.index()]?, member))),
+        );
+        let mut members = Vec::from_iter(by_piece.into_values());
         members.sort_unstable();
         members.push(position);
         groups.push(Group { members, results: node.results.clone(), host: position });
@@ -53,16 +56,45 @@ fn plain_join(body: &Graph) -> Option<&Node> {
     body.producer(output).filter(|root| matches!(root.op, Op::Concat { .. } | Op::Pad(_)))
 }
 
-/// Whether a kernel is a convolution or a pool that has one output, and checks no index or divisor.
+/// For each value, the piece of the join that is its only use and could be its epilogue, if one is.
+fn owners(body: &Graph, root: &Node) -> Vec<Option<usize>> {
+    let mut owners = vec![None; body.value_count()];
+    let (_, others) = body.nodes().split_last().expect("it has a root");
+    if !others.iter().all(|node| is_plain(body, node)) {
+        return owners;
+    }
+    let mut is_read = vec![false; body.value_count()];
+    for node in body.nodes().iter().rev() {
+        for (position, operand) in node.operands.iter().enumerate() {
+            let owner = match node.op {
+                // A pad's other operand is its fill.
+                Op::Pad(_) if node.results == root.results => Some(position).filter(|&at| at == 0),
+                _ if node.results == root.results => Some(position),
+                _ if node.op.class() == OpClass::Elementwise => owners[node.results[0].index()],
+                _ => None,
+            };
+            let agrees = !is_read[operand.index()] || owners[operand.index()] == owner;
+            owners[operand.index()] = owner.filter(|_| agrees);
+            is_read[operand.index()] = true;
+        }
+    }
+    owners
+}
+
+/// Whether a kernel is a convolution or a pool with one output, and otherwise plain.
 fn can_be_placed(body: &Graph) -> bool {
-    let is_plain = |node: &Node| {
-        let is_view = matches!(node.op, Op::Constant(_)) || node.op.class() == OpClass::View;
-        let is_float = matches!(body.ty(node.results[0]).dtype, DType::F32 | DType::Bool);
-        is_float && (is_view || node.op.class() == OpClass::Elementwise || is_placed(&node.op))
-    };
+    let is_anchor =
+        |node: &Node| is_placed(&node.op) && body.ty(node.results[0]).dtype == DType::F32;
     body.outputs().len() == 1
-        && body.nodes().iter().any(|node| is_placed(&node.op))
-        && body.nodes().iter().all(is_plain)
+        && body.nodes().iter().any(is_anchor)
+        && body.nodes().iter().all(|node| is_anchor(node) || is_plain(body, node))
+}
+
+/// Whether a node needs no loop of its own, and checks no index or divisor.
+fn is_plain(body: &Graph, node: &Node) -> bool {
+    let is_by_element = matches!(node.op, Op::Constant(_))
+        || matches!(node.op.class(), OpClass::View | OpClass::Elementwise);
+    is_by_element && matches!(body.ty(node.results[0]).dtype, DType::F32 | DType::Bool)
 }
 
 /// Whether the schedule of an op can write a part of a larger output.
