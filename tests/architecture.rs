@@ -17,8 +17,8 @@ const UPDATE: &str = "UPDATE_DOCS=1 cargo test --test architecture";
 const MODEL: &str = "docs/classifier.onnx";
 const PAGE: &str = "docs/architecture.md";
 
-/// The batch size of the listings that would be hard to read with a symbol.
-const BATCH: usize = 240;
+/// The batch size of the listings that would be hard to read with a symbol, or with a cut.
+const BATCH: usize = 48;
 
 const NODES: [onnx::Node; 5] = [
     ("MatMul", &["x", "w1"], "fc1"),

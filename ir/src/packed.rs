@@ -34,11 +34,17 @@ pub(crate) fn filter_matrices(conv: &Conv, filter: &Type) -> Type {
     Type::new(filter.dtype, [groups.into(), rows.iter().product(), outputs[0].floor_div(groups)])
 }
 
+/// The outputs in each block of an [`Op::WinogradConv`] that has so many in all.
+pub fn block_columns(outputs: usize) -> usize {
+    let blocks = outputs.div_ceil(PANEL * BLOCK_PANELS);
+    outputs.div_ceil(PANEL * blocks.max(1)) * PANEL
+}
+
 /// The type of the transformed weights of an [`Op::WinogradConv`]:
 /// `[blocks, points, panels, channels, 16]`.
 pub fn points_type(axes: &[WinogradAxis], channels: Dim, outputs: usize) -> Type {
     let blocks = outputs.div_ceil(PANEL * BLOCK_PANELS);
-    let panels = outputs.div_ceil(PANEL * blocks.max(1));
+    let panels = block_columns(outputs) / PANEL;
     let points: Dim = axes.iter().map(|axis| Dim::from(axis.points())).product();
     Type::new(DType::F32, [blocks.into(), points, panels.into(), channels, PANEL.into()])
 }

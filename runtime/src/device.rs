@@ -2,12 +2,12 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pdc_format::Launch;
 
-use crate::Error;
 use crate::workers::{Communicator, Exchange};
+use crate::{Error, TaskProfile};
 
 /// A place in a device's memory. It is valid on the host only if the device [`is_host`].
 ///
@@ -43,6 +43,13 @@ pub(crate) struct Work {
     pub cycles: usize,
     /// What each worker needs: whole cache lines.
     pub scratch_bytes: usize,
+}
+
+/// How a launch went.
+pub(crate) struct Timing {
+    pub time: Duration,
+    /// The threads of a CPU that it was offered to, or the blocks of a GPU.
+    pub threads: usize,
 }
 
 impl Work {
@@ -92,16 +99,20 @@ pub(crate) trait Device: Send {
     /// The most threads of a CPU, or blocks of a GPU, that it will share this work between.
     fn workers(&self, work: Work) -> Result<usize, Error>;
 
+    /// The threads of a CPU that launches are cut for.
+    fn threads(&self) -> usize {
+        1
+    }
+
     /// Runs a kernel, whose arguments and scratch must be what the plan says.
     unsafe fn launch(&mut self, call: &KernelCall) -> Result<(), Error>;
 
-    /// Runs a kernel to its end, and says how long it took.
-    unsafe fn time(&mut self, call: &KernelCall) -> Result<Duration, Error> {
-        let start = Instant::now();
-        // SAFETY: passed on from the caller.
-        unsafe { self.launch(call) }?;
-        self.wait().map(|()| start.elapsed())
-    }
+    /// Runs a kernel to its end, and says how long it took. A CPU adds each of its `tasks` to a list.
+    unsafe fn time(
+        &mut self,
+        call: &KernelCall,
+        tasks: Option<&mut Vec<TaskProfile>>,
+    ) -> Result<Timing, Error>;
 
     /// Waits for all the work. After a failure, later kernels may have gone on with garbage.
     fn wait(&mut self) -> Result<(), Error>;

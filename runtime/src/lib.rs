@@ -101,7 +101,9 @@ pub use pdc_format::{
 };
 pub use pool::ThreadPool;
 pub use products::ProductInfo;
-pub use profile::{CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile};
+pub use profile::{
+    CallProfile, ExchangeProfile, LaunchProfile, MemoryProfile, Profile, TaskProfile,
+};
 pub use session::Session;
 pub use signature::{Size, TensorInfo};
 pub use tensor::{Tensor, TensorView};

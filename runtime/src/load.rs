@@ -1,12 +1,11 @@
 //! The ways to load an artifact, and the choices that they share.
 
 use std::path::Path;
-use std::thread;
 
 use crate::image::Image;
 use crate::loaded::LoadedLevel;
 use crate::spans::span;
-use crate::{Error, Linked, Model};
+use crate::{Error, Linked, Model, pool};
 
 impl Model {
     /// Maps a `.pdc` file, chooses its best level for this machine, and checks that level and the
@@ -154,10 +153,9 @@ impl LoadOptions {
     ///
     /// As for [`LoadedLevel::new`].
     unsafe fn load_image(self, image: Image) -> Result<Model, Error> {
-        let cpus = || thread::available_parallelism().map_or(1, usize::from);
         // SAFETY: passed on from the caller.
         let loaded = unsafe { LoadedLevel::new(image.into(), &|_| Ok(())) }?;
-        let model = Model::new(loaded, self.threads.unwrap_or_else(cpus))?;
+        let model = Model::new(loaded, self.threads.unwrap_or_else(pool::cpus))?;
         if self.checks_weights {
             model.verify_weights()?;
         }

@@ -10,6 +10,9 @@ use crate::Outputs;
 /// Bounds the memory that the timeline of a long loop takes.
 const MAX_TIMELINE: usize = 1 << 16;
 
+/// Likewise for the tasks of a traced run.
+const MAX_TASKS: usize = 1 << 18;
+
 /// The measurements of one run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -18,6 +21,9 @@ pub struct Profile {
     pub launches: Vec<LaunchProfile>,
     /// The first 65,536 calls of kernels, in order.
     pub timeline: Vec<CallProfile>,
+    /// The tasks of the first calls on a CPU, up to 262,144, if the run was
+    /// [traced](crate::Session::trace).
+    pub tasks: Vec<TaskProfile>,
     /// The first 65,536 exchanges with other workers, in the order of their ends.
     pub exchanges: Vec<ExchangeProfile>,
     /// The memory that the run needed.
@@ -46,6 +52,10 @@ pub struct LaunchProfile {
     pub time: Duration,
     /// The arithmetic operations in all the calls.
     pub flops: u64,
+    /// The most tasks that a call was cut into.
+    pub tasks: usize,
+    /// The most threads that a call was offered to. On a GPU they are its blocks.
+    pub threads: usize,
 }
 
 /// One call of a kernel.
@@ -60,6 +70,45 @@ pub struct CallProfile {
     pub time: Duration,
     /// Its arithmetic operations.
     pub flops: u64,
+    /// How many tasks it was cut into.
+    pub tasks: usize,
+    /// How many threads it was offered to.
+    pub threads: usize,
+    /// For a product, a convolution or an attention on a CPU: the most bytes of its operands that the
+    /// tasks meant for one thread read.
+    pub bytes_per_thread: Option<u64>,
+    /// Where its tasks start in [`Profile::tasks`], if they are there.
+    pub first_task: Option<usize>,
+}
+
+/// One task of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskProfile {
+    /// Its number in the call.
+    pub task: usize,
+    /// The thread that ran it. The caller's is 0.
+    pub thread: usize,
+    /// When it began.
+    pub start: Instant,
+    /// How long it took.
+    pub time: Duration,
+}
+
+impl CallProfile {
+    /// A call by the launch at a step, which was one task for one thread.
+    pub(crate) fn new(step: usize, start: Instant, time: Duration) -> CallProfile {
+        CallProfile {
+            launch: step,
+            start,
+            time,
+            flops: 0,
+            tasks: 1,
+            threads: 1,
+            bytes_per_thread: None,
+            first_task: None,
+        }
+    }
 }
 
 /// One exchange with other workers.
@@ -111,6 +160,8 @@ pub(crate) struct Profiler {
     launches: Vec<LaunchProfile>,
     /// Until the run ends, each call names its launch by its step.
     timeline: Vec<CallProfile>,
+    tasks: Vec<TaskProfile>,
+    is_tracing: bool,
     exchanges: Vec<ExchangeProfile>,
     /// The unshared size of each segment, at its largest.
     segments: Vec<u64>,
@@ -120,15 +171,26 @@ pub(crate) struct Profiler {
 }
 
 impl Profiler {
-    pub fn launched(&mut self, step: usize, start: Instant, time: Duration, flops: i64) {
-        let flops = flops.max(0) as u64;
+    pub fn new(is_tracing: bool) -> Profiler {
+        Profiler { is_tracing, ..Profiler::default() }
+    }
+
+    /// The list to add so many tasks of the next call to, if they are wanted.
+    pub fn tasks(&mut self, count: usize) -> Option<&mut Vec<TaskProfile>> {
+        let has_room = count <= MAX_TASKS - self.tasks.len() && self.timeline.len() < MAX_TIMELINE;
+        (self.is_tracing && has_room).then_some(&mut self.tasks)
+    }
+
+    pub fn launched(&mut self, call: CallProfile) {
         if self.timeline.len() < MAX_TIMELINE {
-            self.timeline.push(CallProfile { launch: step, start, time, flops });
+            self.timeline.push(call);
         }
-        let launch = entry(&mut self.launches, step);
+        let launch = entry(&mut self.launches, call.launch);
         launch.calls += 1;
-        launch.time += time;
-        launch.flops = launch.flops.saturating_add(flops);
+        launch.time += call.time;
+        launch.flops = launch.flops.saturating_add(call.flops);
+        launch.tasks = launch.tasks.max(call.tasks);
+        launch.threads = launch.threads.max(call.threads);
     }
 
     pub fn exchanged(&mut self, exchange: ExchangeProfile) {
@@ -187,8 +249,8 @@ impl Profiler {
         for call in &mut self.timeline {
             call.launch = self.launches.partition_point(|launch| launch.step < call.launch);
         }
-        let Profiler { launches, timeline, exchanges, memory, registers, .. } = self;
-        Profile { launches, timeline, exchanges, memory, registers, outputs }
+        let Profiler { launches, timeline, tasks, exchanges, memory, registers, .. } = self;
+        Profile { launches, timeline, tasks, exchanges, memory, registers, outputs }
     }
 }
 

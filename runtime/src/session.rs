@@ -103,7 +103,22 @@ impl Session {
         &mut self,
         inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
     ) -> Result<Profile, Error> {
-        let mut profiler = Profiler::default();
+        self.measure(inputs, Profiler::new(false))
+    }
+
+    /// The same, but it also times each [task](Profile::tasks), which slows small ones.
+    pub fn trace<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+    ) -> Result<Profile, Error> {
+        self.measure(inputs, Profiler::new(true))
+    }
+
+    fn measure<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+        mut profiler: Profiler,
+    ) -> Result<Profile, Error> {
         let outputs = self.run_with(inputs, Some(&mut profiler))?;
         Ok(profiler.finish(&self.loaded.manifest, outputs))
     }

@@ -23,6 +23,10 @@ measure "$python" "$acceptance/race.py" "$zoo" --geomean 1.55 --worst 1.0 --pdc 
 measure "$python" "$acceptance/race.py" "$cases/deployed" --geomean 1.4 --worst 0.95
 measure "$python" "$acceptance/race.py" "$cases/operators" --peers onnxruntime --rounds 2 --seconds 0.2 \
   --geomean 1.5 --worst 0.8
+measure "$python" "$acceptance/spread.py" "$zoo"/{resnet50,ppocr_det,distilgpt2} --at-least 12
+measure "$python" "$acceptance/spread.py" "$zoo/minilm" --only 1x128 --at-least 12
+measure "$python" tools/bench/threads.py "$zoo/resnet50/model.onnx" --check
+measure "$python" tools/bench/threads.py "$zoo/minilm/model.onnx" --check
 measure "$python" tools/bench/operator_table.py "$cases/onnx/node" --worst 0.8
 measure "$python" tools/bench/inference.py "$zoo"/{minilm,resnet50} --pdc-llvm $llvm --check
 measure "$python" tools/bench/training.py "$zoo/minilm/model.onnx" --pdc-llvm $llvm --check

@@ -117,18 +117,24 @@ fn a_trace_has_each_kernel_inside_its_run() {
     let folder = Folder::new();
     folder.succeed("bench lookup.pdir --inputs in.npz --seconds 0 --trace trace.json");
     let trace: serde_json::Value = serde_json::from_slice(&folder.read("trace.json")).unwrap();
-    let [track, spans @ ..] = &trace["traceEvents"].as_array().unwrap()[..] else { panic!() };
-    assert_eq!((&track["ph"], &track["args"]["name"]), (&json!("M"), &json!("model")));
-    assert_eq!((spans.len(), &spans[0]["ts"]), (6, &json!(0.0)));
-    let ends = |span: &serde_json::Value| {
+    let [model, thread, spans @ ..] = &trace["traceEvents"].as_array().unwrap()[..] else {
+        panic!()
+    };
+    assert_eq!((&model["ph"], &model["args"]["name"]), (&json!("M"), &json!("model")));
+    assert_eq!(thread["args"]["name"], "model thread 0");
+    assert_eq!((spans.len(), &spans[0]["ts"]), (9, &json!(0.0)));
+    let ends = |span: &serde_json::Value, track: &serde_json::Value| {
         assert_eq!((&span["ph"], &span["tid"]), (&json!("X"), &track["tid"]));
         let [start, time] = ["ts", "dur"].map(|key| span[key].as_f64().unwrap());
         [start, start + time]
     };
-    for [run, kernel] in spans.as_chunks().0 {
+    for [run, kernel, task] in spans.as_chunks().0 {
         assert_eq!(run["name"], "run");
         assert_eq!(kernel["args"]["nodes"][0], r#"Gather "/embed/Gather""#);
-        assert!([ends(run)[0], ends(kernel)[0], ends(kernel)[1], ends(run)[1]].is_sorted());
+        assert_eq!(kernel["args"]["longest_task_us"], task["dur"]);
+        let nested = [ends(run, model), ends(kernel, model), ends(task, thread)];
+        let starts = nested.iter().map(|[start, _]| start);
+        assert!(starts.chain(nested.iter().rev().map(|[_, end]| end)).is_sorted());
     }
     folder.fail("bench lookup.pdir --trace lookup.pdir", 2, &["would replace the model"]);
 }

@@ -22,5 +22,6 @@ mod ragged;
 mod rewriting;
 mod support;
 mod tensor_files;
+mod threads;
 mod train;
 mod weights;

@@ -58,6 +58,8 @@ class Case:
     task: str
     has_missing: bool = False
     dtype: type = np.float32
+    # Whether ONNX Runtime gets its export wrong, so that the estimator's own results count.
+    is_own_oracle: bool = False
 
 
 def targets(x: np.ndarray, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -143,7 +145,7 @@ def boosters() -> Iterator[Case]:
         yield from for_tasks(booster, "regression", **options)
     yield from for_tasks(xgboost.XGBRFClassifier(n_estimators=9), "binary_from_0")
     booster = xgboost.XGBClassifier(n_estimators=9, objective="multi:softprob", num_class=2)
-    yield from for_tasks(booster, "binary_from_0", name="_softprob")
+    yield from for_tasks(booster, "binary_from_0", name="_softprob", is_own_oracle=True)
     yield from for_tasks(xgboost.XGBRegressor(n_estimators=9, objective="count:poisson"), "counts")
     booster = xgboost.XGBRegressor(n_estimators=9, objective="reg:logistic")
     yield from for_tasks(booster, "binary_from_0", name="_logistic")
@@ -242,7 +244,10 @@ def fault(pdc: str, case: Case, seed: int, folder: Path) -> str | None:
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(path, options)
     names = [output.name for output in session.get_outputs()]
-    outputs = map(as_tensor, session.run(None, {"X": x}))
+    outputs = [as_tensor(output) for output in session.run(None, {"X": x})]
+    if case.is_own_oracle:
+        probabilities = estimator.predict_proba(x)
+        outputs = [probabilities.argmax(1), probabilities]
 
     np.savez(folder / "in.npz", X=x)
     files = ["--inputs", str(folder / "in.npz"), "--output", str(folder / "out.npz")]

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use pdc_format::ALIGNMENT;
+use pdc_format::{ALIGNMENT, Cut, Grid};
 use pdc_ir::{BinaryOp, CompareOp, DType, Dim, ReduceOp, Scalar, Tensor, UnaryOp};
 
 use super::index::Indices;
@@ -30,6 +30,7 @@ pub(crate) struct KernelBuilder {
     read_only: Vec<bool>,
     scratch_bytes: Dim,
     pub(super) indices: Indices,
+    pub cutting: Option<Cutting>,
 }
 
 /// A kernel, with what a launch must work out for it.
@@ -37,6 +38,14 @@ pub(crate) struct BuiltKernel {
     pub kernel: Kernel,
     pub parameters: Vec<Dim>,
     pub scratch_bytes: Dim,
+    pub cutting: Option<Cutting>,
+}
+
+/// A grid, and how it is cut: in numbers, or in symbols to which each run gives their values.
+#[derive(Clone, Copy)]
+pub(crate) struct Cutting {
+    pub grid: Grid<Dim>,
+    pub cut: Cut<Dim>,
 }
 
 macro_rules! binary_methods {
@@ -57,6 +66,7 @@ impl KernelBuilder {
             read_only: Vec::new(),
             scratch_bytes: Dim::ZERO,
             indices: Indices::default(),
+            cutting: None,
         }
     }
 
@@ -67,7 +77,12 @@ impl KernelBuilder {
             self.kernel.body.insert(0, wait);
         }
         let parameters = self.indices.parameters;
-        BuiltKernel { kernel: self.kernel, parameters, scratch_bytes: self.scratch_bytes }
+        BuiltKernel {
+            kernel: self.kernel,
+            parameters,
+            scratch_bytes: self.scratch_bytes,
+            cutting: self.cutting,
+        }
     }
 
     pub fn kind(&self, var: Var) -> Kind {

@@ -61,12 +61,35 @@ impl KernelBuilder {
 
     /// The nearest number from 0 to `most`, computed once.
     pub fn limited(&mut self, number: Dim, most: Dim) -> Dim {
-        let nearest = number.min(most).max(0);
-        if !varies(nearest) {
-            return nearest;
+        self.held(number.min(most).max(0), most)
+    }
+
+    /// A number that is known to be from 0 to `most`, computed once.
+    pub fn held(&mut self, number: Dim, most: Dim) -> Dim {
+        if !varies(number) {
+            return number;
         }
-        let var = self.index(nearest);
+        let var = self.index(number);
         self.distinct_position(var, most + 1)
+    }
+
+    /// Like [`unravel`](Self::unravel), but each part of the index is computed once.
+    pub fn digits<const RANK: usize>(
+        &mut self,
+        mut position: Dim,
+        shape: [Dim; RANK],
+    ) -> [Dim; RANK] {
+        let mut index = [Dim::ZERO; RANK];
+        for axis in (0..RANK).rev().filter(|&axis| shape[axis] != Dim::ONE) {
+            let outer_count: Dim = shape[..axis].iter().product();
+            let outer = match outer_count {
+                Dim::ONE => Dim::ZERO,
+                _ => self.held(position.floor_div(shape[axis]), outer_count - 1),
+            };
+            index[axis] = self.held(position - outer * shape[axis], shape[axis] - 1);
+            position = outer;
+        }
+        index
     }
 
     fn bind(&mut self, name: String, var: Var, extent: Dim) -> Dim {

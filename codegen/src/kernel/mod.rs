@@ -15,7 +15,7 @@ use pdc_format::abi::Tile;
 use pdc_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 
 pub(crate) use asynchronous::Async;
-pub(crate) use builder::{BuiltKernel, KernelBuilder};
+pub(crate) use builder::{BuiltKernel, Cutting, KernelBuilder};
 pub(crate) use gpu::{GpuExpr, Named, Notes, Registers};
 pub(crate) use index::stride_of;
 pub(crate) use print::literal;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use pdc_format::{Axis, CustomCall, Operand, Pattern, Place, PlanStep, Register, Transfer};
+use pdc_format::{Axis, CustomCall, Grid, Operand, Pattern, Place, PlanStep, Register, Transfer};
 
 use super::Lowered;
 
@@ -26,6 +26,7 @@ impl<'a> PlanText<'a> {
                 PlanStep::Compute { to, .. }
                 | PlanStep::ReadFlag { to, .. }
                 | PlanStep::RandomKey { to } => set(to),
+                PlanStep::Cut(cutting) => cutting.to.into_array().iter().for_each(&mut set),
                 PlanStep::ReadSizes { to, .. } => to.iter().for_each(&mut set),
                 _ => {}
             }
@@ -99,6 +100,12 @@ impl<'a> PlanText<'a> {
                     r(left),
                     r(right)
                 )
+            }
+            PlanStep::Cut(cutting) => {
+                let Grid { items, rows, columns, .. } = cutting.grid;
+                let results = self.registers(&cutting.to.into_array());
+                let sizes = self.registers(&[items, rows.size, columns.size]);
+                format!("{results} = cut [{sizes}] for the threads")
             }
             PlanStep::Require { left, relation, right, message, .. } => {
                 format!("require {} {} {} else {message:?}", r(left), relation.symbol(), r(right))

@@ -279,6 +279,7 @@ impl Lowering {
         let weights = inputs.filter(|&(_, &operand)| frame.is_weight(operand));
         let weights = Vec::from_iter(weights.map(|(&input, _)| input));
         let launches = self.catalogue.launches(body, &weights, self.processor)?;
+        self.writer.enter(launches.iter().map(|(_, launch)| launch));
         let partial_bytes = launches.iter().flat_map(|(_, launch)| &launch.partial_bytes);
         for (total, &bytes) in partial_bytes.enumerate() {
             let slot = self.partials_slot(total);
@@ -314,6 +315,7 @@ impl Lowering {
             }
             let writer = &mut self.writer;
             let step = writer.push(PlanStep::Launch(step));
+            writer.note_reads(step, launch);
             writer.note_product(products::describe(body, &computed, launch, step, self.processor));
             // After a failed run, the runtime tells by this which states are still whole.
             if let (Place::Slot(slot), Some(Reuse { grows: false, .. })) = (targets[0], reuse) {

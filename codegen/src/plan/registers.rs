@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use pdc_format::{Arithmetic, Launch, Plan, PlanStep, Register, Slot};
+use pdc_format::{Arithmetic, Cut, Grid, Launch, Plan, PlanStep, Register, Slot};
 use pdc_ir::{Atom, Dim, Origin, Symbol};
 
 use super::describe;
+use crate::kernel::Cutting;
 use crate::schedule::Scheduled;
 
 /// What a register has been made to hold.
@@ -13,6 +14,8 @@ use crate::schedule::Scheduled;
 enum RegisterValue {
     Dim(Dim),
     Computed(Arithmetic, Register, Register),
+    /// The first result of a cut. The others are in the registers after it.
+    Cut(Grid<Register>),
 }
 
 /// Writes a plan, computing each size once in each region that needs it.
@@ -23,6 +26,8 @@ pub(super) struct PlanWriter {
     /// For each register, whether it keeps its initial value.
     is_constant: Vec<bool>,
     pub symbols: HashMap<&'static str, Register>,
+    /// Those that the latest region's schedule made. Others reuse them, so no dim with one is remembered.
+    region_symbols: HashMap<Symbol, Register>,
     available: HashMap<RegisterValue, Register>,
     /// The keys of `available`, oldest first.
     history: Vec<RegisterValue>,
@@ -71,6 +76,47 @@ impl PlanWriter {
     pub fn split_off(&mut self, first: u32) -> Vec<PlanStep> {
         self.plan.origins.retain(|&(step, _)| step < first);
         self.plan.steps.split_off(first as usize)
+    }
+
+    /// Records what each thread of the launch at `step` reads, if its cut says.
+    pub fn note_reads(&mut self, step: u32, launch: &Scheduled) {
+        if let Some(Cutting { grid, cut }) = launch.built.cutting
+            // A cut that is known already says only what one item reads.
+            && (grid.items == Dim::ONE || cut.bytes_per_thread.as_constant().is_none())
+        {
+            let bytes = self.dim(cut.bytes_per_thread);
+            self.plan.reads.push((step, bytes));
+        }
+    }
+
+    /// Gives values to the symbols that the schedule of one region has made for its launches.
+    pub fn enter<'a>(&mut self, launches: impl IntoIterator<Item = &'a Scheduled>) {
+        self.region_symbols.clear();
+        for launch in launches {
+            for &(symbol, formula) in &launch.definitions {
+                let register = self.dim(formula);
+                self.region_symbols.insert(symbol, register);
+            }
+            if let Some(cutting) = launch.built.cutting {
+                self.cut(cutting);
+            }
+        }
+    }
+
+    fn cut(&mut self, Cutting { grid, cut }: Cutting) {
+        let symbols = cut.into_array().map(Dim::as_symbol);
+        if symbols.iter().all(Option::is_none) {
+            return;
+        }
+        let grid = grid.map(|dim| self.dim(dim));
+        let first = self.remembered(RegisterValue::Cut(grid), |writer| {
+            let to: Cut<Register> = cut.map(|_| writer.fresh());
+            writer.derive(PlanStep::Cut(pdc_format::Cutting { grid, to }.into()));
+            to.row_parts
+        });
+        for (symbol, register) in symbols.into_iter().zip((first.0..).map(Register)) {
+            self.region_symbols.extend(symbol.map(|symbol| (symbol, register)));
+        }
     }
 
     /// Computes the sizes of a launch, and returns it without buffers, origins or faults.
@@ -144,7 +190,7 @@ impl PlanWriter {
         if let Some(value) = dim.as_constant() {
             return self.constant(value);
         }
-        self.remembered(RegisterValue::Dim(dim), |writer| {
+        let sum_terms = |writer: &mut PlanWriter| {
             let mut sum = writer.constant(0);
             for term in dim.terms() {
                 let mut product = writer.constant(term.coefficient);
@@ -155,11 +201,23 @@ impl PlanWriter {
                 sum = writer.compute(Arithmetic::Add, sum, product);
             }
             sum
-        })
+        };
+        let key = RegisterValue::Dim(dim);
+        if !self.available.contains_key(&key) && self.has_region_symbol(dim) {
+            return sum_terms(self);
+        }
+        self.remembered(key, sum_terms)
+    }
+
+    fn has_region_symbol(&self, dim: Dim) -> bool {
+        self.region_symbols.keys().any(|&symbol| dim.mentions(symbol))
     }
 
     fn atom(&mut self, atom: Atom) -> Register {
         match atom {
+            Atom::Symbol(symbol) if let Some(&register) = self.region_symbols.get(&symbol) => {
+                register
+            }
             Atom::Symbol(symbol) => self.symbol(symbol),
             Atom::Apply(op, left, right) => {
                 let left = self.dim(left);
@@ -179,13 +237,17 @@ impl PlanWriter {
         }
         self.remembered(RegisterValue::Computed(op, left, right), |writer| {
             let to = writer.fresh();
-            let step = PlanStep::Compute { op, to, left, right };
-            match &mut writer.set_aside {
-                Some(steps) => steps.push((step, writer.origin.clone())),
-                None => _ = writer.push(step),
-            }
+            writer.derive(PlanStep::Compute { op, to, left, right });
             to
         })
+    }
+
+    /// Adds a step whose results follow from other registers alone, so that it can be set aside.
+    fn derive(&mut self, step: PlanStep) {
+        match &mut self.set_aside {
+            Some(steps) => steps.push((step, self.origin.clone())),
+            None => _ = self.push(step),
+        }
     }
 
     /// Gives symbols new values all at once, so that each value may mention any of them.

@@ -82,6 +82,7 @@ impl Lowering {
         let launches = self.stacks.drain(..).map(|pending| {
             let PendingStack { step, rows, launches, buffers, parts } = pending;
             let (kernel, scheduled) = &launches[0];
+            self.writer.enter([scheduled]);
             let launch = Launch { buffers, ..self.writer.launch(*kernel, scheduled) };
             StackedLaunch { step, rows, launch, parts }
         });

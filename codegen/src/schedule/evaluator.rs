@@ -33,6 +33,8 @@ pub(super) enum Resident {
     Var(Var),
     /// Scratch memory, indexed by these axes alone.
     Row(Buffer, Vec<usize>),
+    /// A reduction, as a buffer with so many partial results of its shape, which are yet to be combined.
+    Parts(Buffer, Dim),
 }
 
 pub(super) struct Evaluator<'a> {
@@ -107,6 +109,13 @@ impl<'a> Evaluator<'a> {
             Some(Resident::Var(var)) => return *var,
             Some(Resident::Row(buffer, axes)) => {
                 return k.load(*buffer, within_row(index, shape, axes));
+            }
+            Some(&Resident::Parts(buffer, parts)) => {
+                let node = self.body.producer(value).expect("it is a reduction");
+                let count = self.body.ty(value).count();
+                return self.fold(k, node, index).reduce_axis(k, parts, 1, &mut |k, part| {
+                    k.load(buffer, part * count + ravel(index, shape))
+                });
             }
             None => {}
         }
@@ -275,19 +284,36 @@ impl<'a> Evaluator<'a> {
         k: &mut KernelBuilder,
         node: &Node,
         index: &[Dim],
+        visit: impl FnMut(&mut KernelBuilder, &mut Self, &[Dim]),
+    ) -> Var {
+        let Op::Reduce { axes, .. } = &node.op else { unreachable!("the node is a reduction") };
+        let x = node.operands[0];
+        let nest =
+            Nest::over(&Probe::of(self.body, &[x], self.body.shape(x)), axes.iter().copied());
+        self.reduce_over(k, node, &nest, index, visit)
+    }
+
+    /// The same for the elements that a `nest` visits.
+    pub fn reduce_over(
+        &mut self,
+        k: &mut KernelBuilder,
+        node: &Node,
+        nest: &Nest,
+        index: &[Dim],
         mut visit: impl FnMut(&mut KernelBuilder, &mut Self, &[Dim]),
     ) -> Var {
-        let Op::Reduce { op, axes } = &node.op else { unreachable!("the node is a reduction") };
-        let body = self.body;
-        let x = node.operands[0];
-        let nest = Nest::over(&Probe::of(body, &[x], body.shape(x)), axes.iter().copied());
-        let outer_lanes = lanes_of(k, index);
-        let lanes = if outer_lanes == 1 { self.reduction_lanes } else { 1 };
-        let fold = Fold { op: *op, dtype: body.ty(x).dtype, outer_lanes };
+        let fold = self.fold(k, node, index);
+        let lanes = if fold.outer_lanes == 1 { self.reduction_lanes } else { 1 };
         nest.fold(k, fold, lanes, index, &mut |k, index| {
             visit(k, self, index);
-            self.at(k, x, index)
+            self.at(k, node.operands[0], index)
         })
+    }
+
+    /// How the elements of a `Reduce` at `index` are combined.
+    fn fold(&self, k: &KernelBuilder, node: &Node, index: &[Dim]) -> Fold {
+        let Op::Reduce { op, .. } = node.op else { unreachable!("the node is a reduction") };
+        Fold { op, dtype: self.body.ty(node.results[0]).dtype, outer_lanes: lanes_of(k, index) }
     }
 }
 

@@ -36,7 +36,7 @@ mod transposed_reads;
 mod views;
 
 use pdc_format::FaultKind;
-use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, UnaryOp, Value};
+use pdc_ir::{BinaryOp, Dim, Graph, Node, Op, OpClass, Symbol, UnaryOp, Value};
 use pdc_passes::Outputs;
 use pdc_passes::processor::{FusionClass, Processor};
 
@@ -70,6 +70,8 @@ pub(crate) struct Scheduled {
     pub is_skipped_in_place: bool,
     /// The size of each buffer of partial results that it combines.
     pub partial_bytes: Vec<Dim>,
+    /// Symbols that stand for long formulas, in the sizes of this launch and of the region's later ones.
+    pub definitions: Vec<(Symbol, Dim)>,
     /// The value that it computes, if the region's other launches have anchors of their own.
     pub part: Option<Value>,
 }
@@ -180,6 +182,7 @@ fn launch_from<'a>(
         cost,
         is_skipped_in_place: false,
         partial_bytes: Vec::new(),
+        definitions: Vec::new(),
         part: None,
     }
 }

@@ -30,10 +30,13 @@ const MAX_UNROLLED_COLUMNS: usize = 3;
 /// Writes the code for one index of a nest.
 pub(super) type Body<'a, R = ()> = &'a mut dyn FnMut(&mut KernelBuilder, &[Dim]) -> R;
 
+#[derive(Clone)]
 pub(super) struct Nest {
     shape: Vec<Dim>,
     /// The axes that each loop runs over as one, outermost first. Axes of size 1 are in none.
     loops: Vec<Vec<usize>>,
+    /// The level of a loop that a fold takes only some steps of, and those steps.
+    narrowed: Option<(usize, LoopRange)>,
 }
 
 impl Nest {
@@ -42,13 +45,30 @@ impl Nest {
     pub fn over(probe: &Probe, axes: impl Iterator<Item = usize>) -> Nest {
         let axes: Vec<usize> = axes.filter(|&axis| probe.shape[axis] != Dim::ONE).collect();
         let loops = axes.chunk_by(|&outer, &inner| probe.can_merge(outer, inner));
-        Nest { shape: probe.shape.clone(), loops: loops.map(<[usize]>::to_vec).collect() }
+        Nest {
+            shape: probe.shape.clone(),
+            loops: loops.map(<[usize]>::to_vec).collect(),
+            narrowed: None,
+        }
     }
 
     /// One loop for each axis.
     pub fn plain(shape: Vec<Dim>) -> Nest {
         let moving = (0..shape.len()).filter(|&axis| shape[axis] != Dim::ONE);
-        Nest { loops: moving.map(|axis| vec![axis]).collect(), shape }
+        Nest { loops: moving.map(|axis| vec![axis]).collect(), shape, narrowed: None }
+    }
+
+    /// The same with one more loop at a level, over a new last axis of this size.
+    pub fn with_loop(&self, level: usize, size: Dim) -> Nest {
+        let mut nest = self.clone();
+        nest.loops.insert(level, vec![self.shape.len()]);
+        nest.shape.push(size);
+        nest
+    }
+
+    /// The nest for a fold that takes only some `steps` of the loop at a level.
+    pub fn narrowed(&self, level: usize, steps: LoopRange) -> Nest {
+        Nest { narrowed: Some((level, steps)), ..self.clone() }
     }
 
     /// How many loops there are.
@@ -201,8 +221,12 @@ impl Nest {
         element: Body<Var>,
     ) -> Var {
         let Some(axes) = self.loops.get(level) else { return element(k, index) };
-        fold.reduce_axis(k, self.extent(axes), self.lanes_at(level, lanes), &mut |k, position| {
-            let index = self.with_position(k, index, axes, position);
+        let (start, count) = match self.narrowed {
+            Some((at, steps)) if at == level => (steps.start, k.held(steps.len(), steps.extent)),
+            _ => (Dim::ZERO, self.extent(axes)),
+        };
+        fold.reduce_axis(k, count, self.lanes_at(level, lanes), &mut |k, position| {
+            let index = self.with_position(k, index, axes, start + position);
             self.fold_from(level + 1, k, fold, lanes, &index, element)
         })
     }

@@ -1,7 +1,5 @@
 //! A CPU. The constants are those of a modest core, and they affect only speed.
 
-use pdc_ir::Dim;
-
 /// The size of a core's first-level data cache.
 pub const L1_BYTES: i64 = 32 << 10;
 
@@ -32,15 +30,6 @@ pub const SLIDING_TAPS: usize = 8;
 
 /// The most rows of its left operand that a product's task stages at once.
 pub const STAGED_ROWS: i64 = 48;
-
-/// Into how many groups a product that stages its left operand cuts its columns. Each group stages
-/// the same rows again, so there are only as many as it takes to keep a few threads busy.
-pub fn staged_column_groups(rows: Dim, columns: Dim) -> Dim {
-    const TASKS: i64 = 8;
-    const MIN_COLUMNS: i64 = 64;
-    let row_blocks = rows.ceil_div(STAGED_ROWS).max(1);
-    Dim::from(TASKS).ceil_div(row_blocks).min(columns.ceil_div(MIN_COLUMNS)).max(1)
-}
 
 /// What differs between CPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -12,6 +12,7 @@ mod container;
 mod cpu_levels;
 mod cuda;
 pub mod custom;
+mod cut;
 mod dtype;
 mod error;
 pub mod functions;
@@ -34,6 +35,7 @@ pub use cpu_levels::{CpuLevel, UnknownCap, X86_FEATURES};
 pub use cuda::{
     ComputeCapability, CudaImage, CudaModule, CudaVersion, ImageKind, UnknownArchitecture,
 };
+pub use cut::{Cut, Grid, Side, threads_worth_using};
 pub use dtype::{Class, DType, Element};
 pub use error::FormatError;
 pub use half::{bf16, f16};
@@ -42,8 +44,8 @@ pub use manifest::{
 };
 pub use place::{Place, Register, Slot};
 pub use plan::{
-    ArenaBuffer, Arithmetic, CustomCall, Fault, FaultKind, Launch, Operand, Plan, PlanStep,
-    Product, Relation, random_key,
+    ArenaBuffer, Arithmetic, CustomCall, Cutting, Fault, FaultKind, Launch, Operand, Plan,
+    PlanStep, Product, Relation, random_key,
 };
 pub use sections::{ALIGNMENT, MAGIC};
 pub use stacking::{StackPart, StackedLaunch, Stacking};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::custom::Operator;
-use crate::{DType, Place, Register, Slot, Stacking, Transfer};
+use crate::{Cut, DType, Grid, Place, Register, Slot, Stacking, Transfer};
 
 /// What the runtime walks, from the first step until it passes the last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Plan {
     pub overwrites: Vec<(u32, Slot)>,
     /// The launches that compute a matrix product, a convolution or an attention, in order.
     pub products: Vec<Product>,
+    /// The launches that have a [`Cut`], in order, each with the bytes for each of its threads.
+    pub reads: Vec<(u32, Register)>,
     /// The launches that sessions which run together can do as one, if there are any.
     pub stacking: Option<Stacking>,
 }
@@ -40,6 +42,12 @@ impl Plan {
         let first = self.overwrites.partition_point(|&(at, _)| (at as usize) < step);
         let own = self.overwrites[first..].iter().take_while(move |(at, _)| *at as usize == step);
         own.map(|&(_, slot)| slot)
+    }
+
+    /// The register with the bytes that each thread of the launch at this step reads, if that is known.
+    pub fn read_by_each_thread(&self, step: usize) -> Option<Register> {
+        let found = self.reads.binary_search_by_key(&step, |&(at, _)| at as usize);
+        found.ok().map(|position| self.reads[position].1)
     }
 
     /// The source node to name if a step fails with these register values, or `""` if none is known.
@@ -98,6 +106,17 @@ pub enum PlanStep {
     Finish { start: u32, to: Option<Place> },
     /// Calls the embedder's function on the host, after the work before it.
     Custom(CustomCall),
+    /// Decides how later launches are cut into tasks.
+    Cut(Box<Cutting>),
+}
+
+/// The operands and the results of [`Grid::cut`]. The run gives the number of threads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cutting {
+    /// The work.
+    pub grid: Grid<Register>,
+    /// Where the results go.
+    pub to: Cut<Register>,
 }
 
 /// An operation on two registers.
@@ -119,6 +138,7 @@ pub enum Arithmetic {
 
 impl Arithmetic {
     /// The result, or `None` if it overflows.
+    #[inline]
     pub fn apply(self, left: i64, right: i64) -> Option<i64> {
         match self {
             Arithmetic::Add => left.checked_add(right),
@@ -146,6 +166,7 @@ pub enum Relation {
 
 impl Relation {
     /// Whether `left` stands in this relation to `right`.
+    #[inline]
     pub fn holds(self, left: i64, right: i64) -> bool {
         match self {
             Relation::Equal => left == right,

@@ -69,7 +69,7 @@ pub struct WinogradCall {
     pub lines: i64,
     /// The distance between them.
     pub line_stride: i64,
-    /// How many points each has: 6 or 8. They are 0, pairs of opposite numbers, and infinity.
+    /// How many points each has: 4, 6 or 8. They are 0, pairs of opposite numbers, and infinity.
     pub points: i64,
     /// The distance between them.
     pub point_stride: i64,

@@ -13,7 +13,7 @@ use crate::{Launch, PlanStep, Register};
 pub struct Stacking {
     /// The register to set to the rows of all the sessions.
     pub rows: Register,
-    /// The [`PlanStep::Compute`] steps that derive the sizes of the launches from that.
+    /// The [`PlanStep::Compute`] and [`PlanStep::Cut`] steps that derive the launches' sizes from that.
     pub sizes: Vec<PlanStep>,
     /// In the order of their steps.
     pub launches: Vec<StackedLaunch>,

@@ -22,6 +22,7 @@ pub(crate) fn verify(manifest: &Manifest, code_bytes: u64, weights_bytes: u64) -
     within("slot count", manifest.plan.slots, slot_users as u64 + 1)?;
     verifier.signature()?;
     manifest.plan.overwrites.iter().try_for_each(|&(_, slot)| verifier.slot(slot))?;
+    verifier.registers(manifest.plan.reads.iter().map(|(_, register)| register))?;
     manifest.plan.stacking.iter().try_for_each(|stacking| verifier.stacking(stacking))?;
     manifest.plan.steps.iter().try_for_each(|step| verifier.step(step))
 }
@@ -80,6 +81,11 @@ impl Verifier<'_> {
         let target = |to: u32| within("jump to", to, self.manifest.plan.steps.len() as u64 + 1);
         match step {
             PlanStep::Compute { to, left, right, .. } => self.registers([to, left, right]),
+            PlanStep::Cut(cutting) => {
+                let mut all = cutting.to.into_array().to_vec();
+                cutting.grid.map(|register| all.push(register));
+                self.registers(&all)
+            }
             PlanStep::Require { left, right, symbols, .. } => {
                 self.registers(symbols.iter().map(|(_, register)| register).chain([left, right]))
             }
@@ -118,7 +124,8 @@ impl Verifier<'_> {
     }
 
     fn stacking(&self, Stacking { rows, sizes, launches }: &Stacking) -> Verdict {
-        let only_computes = sizes.iter().all(|step| matches!(step, PlanStep::Compute { .. }));
+        let only_computes =
+            sizes.iter().all(|step| matches!(step, PlanStep::Compute { .. } | PlanStep::Cut(_)));
         if !only_computes || !launches.is_sorted_by_key(|stacked| stacked.step) {
             return Err("the stacked launches or their sizes are malformed".into());
         }

@@ -36,6 +36,7 @@ fn manifest() -> Manifest {
                 step: 0,
                 why_floats: Some("it is not quantised".into()),
             }],
+            reads: Vec::new(),
             stacking: None,
         },
         kernels: vec![KernelEntry {
@@ -228,6 +229,19 @@ fn steps_must_refer_to_things_that_exist() {
         symbols: vec![("n".into(), bad)],
         origin: String::new(),
     };
+    let cut = |given, set| {
+        let side = Side { size: 1, step: 1, bytes: 1, cycles: 1 };
+        let grid = Grid {
+            items: 1,
+            cycles: 1,
+            rows: side,
+            columns: side,
+            max_rows: 1,
+            min_rows: 1,
+            wide_step: 1,
+        };
+        PlanStep::Cut(Cutting { grid: grid.map(|_| given), to: grid.cut(1).map(|_| set) }.into())
+    };
     let start = |pattern, from| {
         PlanStep::Start(Transfer { pattern, from, given: good, taken: good, origin: String::new() })
     };
@@ -240,6 +254,8 @@ fn steps_must_refer_to_things_that_exist() {
         (PlanStep::ReadSizes { from: Place::Input(0), to: vec![good, bad] }, "register 2"),
         (PlanStep::ReadFlag { from: Place::Input(1), to: good }, "input 1"),
         (PlanStep::RandomKey { to: bad }, "register 2"),
+        (cut(good, bad), "register 2"),
+        (cut(bad, good), "register 2"),
         (launch(|launch| launch.kernel = 1), "kernel 1"),
         (launch(|launch| launch.buffers.push(Place::Weights(193))), "weights offset 193"),
         (launch(|launch| launch.buffers.push(Place::Arena(bad))), "register 2"),

@@ -2,21 +2,22 @@
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use super::link::Kernels;
-use crate::Error;
 use crate::device::{KernelCall, Work, pointer};
 use crate::locks::lock;
-use crate::pool::{Team, part};
-
-/// The least work for one thread: several times the cost of handing it over and moving its data.
-const CYCLES_PER_THREAD: usize = 10_000;
+use crate::pool::{Team, boundary};
+use crate::{Error, TaskProfile};
 
 /// The least work to claim at once: about fifty times the cost of a claim and a call.
 const CYCLES_PER_CHUNK: usize = 4_000;
 
+/// Calls that run together are each cut into at most so many slices, which is ample for any pool.
+const MAX_SLICES: usize = 1 << 16;
+
 pub(super) fn threads_worth_using(work: Work) -> usize {
-    work.tasks.min(work.cycles / CYCLES_PER_THREAD)
+    work.tasks.min(pdc_format::threads_worth_using(work.cycles))
 }
 
 /// What a kernel reported.
@@ -74,7 +75,7 @@ pub(super) fn share_out(
     }
 }
 
-/// Runs all the tasks.
+/// Runs all the tasks. If there is a `record`, it runs them one at a time, and adds each to that.
 ///
 /// # Safety
 ///
@@ -83,14 +84,35 @@ pub(super) unsafe fn run(
     kernels: &Kernels,
     call: &KernelCall,
     team: Option<Team>,
+    record: Option<&mut Vec<TaskProfile>>,
 ) -> Result<(), Error> {
     let fault = EarliestFault::default();
+    let record = record.map(Mutex::new);
     share_out(team, call.work.tasks, call.work.cycles, |thread, tasks| {
         // SAFETY: the caller vouches for the arguments, and a team gives each thread its own index
         // and its own tasks.
-        unsafe { fault.run(kernels, call, thread, tasks) }
+        let run = |tasks: Range<usize>| unsafe { fault.run(kernels, call, thread, tasks) };
+        match &record {
+            None => run(tasks),
+            Some(record) => time_each(thread, tasks, &run, record),
+        }
     });
     fault.outcome(call)
+}
+
+#[cold]
+fn time_each(
+    thread: usize,
+    tasks: Range<usize>,
+    run: &dyn Fn(Range<usize>),
+    record: &Mutex<&mut Vec<TaskProfile>>,
+) {
+    for task in tasks {
+        let start = Instant::now();
+        run(task..task + 1);
+        let time = start.elapsed();
+        lock(record).push(TaskProfile { task, thread, start, time });
+    }
 }
 
 /// The order in which threads take the tasks of several calls.
@@ -114,7 +136,7 @@ pub(super) unsafe fn run_together(
     team: Option<Team>,
 ) -> Vec<Result<(), Error>> {
     let worth = |call: &KernelCall| call.work.tasks.min(call.work.cycles / CYCLES_PER_CHUNK);
-    let slices = calls.iter().map(worth).fold(1, usize::max);
+    let slices = calls.iter().map(worth).fold(1, usize::max).min(MAX_SLICES);
     let cycles = calls.iter().map(|call| call.work.cycles).fold(0, usize::saturating_add);
     let faults = Vec::from_iter(calls.iter().map(|_| EarliestFault::default()));
     share_out(team, slices * calls.len(), cycles, |thread, pieces| {
@@ -123,7 +145,8 @@ pub(super) unsafe fn run_together(
                 Order::BySlice => [piece % calls.len(), piece / calls.len()],
                 Order::ByCall => [piece / slices, piece % slices],
             };
-            let tasks = part(calls[index].work.tasks, slices, slice);
+            let start = |slice: usize| boundary(calls[index].work.tasks, slices, slice);
+            let tasks = start(slice)..start(slice + 1);
             if !tasks.is_empty() {
                 // SAFETY: as in `run`, and each piece is other tasks.
                 unsafe { faults[index].run(kernels, &calls[index], thread, tasks) }

@@ -6,17 +6,18 @@ mod link;
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub(crate) use launch::Order;
 pub(crate) use link::{Kernels, check, resolve_imports};
 
-use crate::Error;
 use crate::buffer::Buffer;
-use crate::device::{Address, Device, KernelCall, Link, Work, pointer};
+use crate::device::{Address, Device, KernelCall, Link, Timing, Work, pointer};
 use crate::host_link::HostLink;
 use crate::loaded::LoadedLevel;
 use crate::pool::Pool;
 use crate::workers::Communicator;
+use crate::{Error, TaskProfile};
 
 /// About how fast one thread copies what another has just written.
 const COPIED_BYTES_PER_CYCLE: usize = 4;
@@ -124,12 +125,29 @@ impl Device for Host {
     }
 
     fn workers(&self, work: Work) -> Result<usize, Error> {
-        Ok(launch::threads_worth_using(work).clamp(1, self.pool.threads()))
+        Ok(launch::threads_worth_using(work).clamp(1, self.pool.usable()))
+    }
+
+    fn threads(&self) -> usize {
+        self.pool.usable()
     }
 
     unsafe fn launch(&mut self, call: &KernelCall) -> Result<(), Error> {
         // SAFETY: the caller vouches for the call, and a team has no more threads than it asks for.
-        unsafe { launch::run(&self.kernels, call, self.pool.team(call.workers)) }
+        unsafe { launch::run(&self.kernels, call, self.pool.team(call.workers), None) }
+    }
+
+    unsafe fn time(
+        &mut self,
+        call: &KernelCall,
+        tasks: Option<&mut Vec<TaskProfile>>,
+    ) -> Result<Timing, Error> {
+        let start = Instant::now();
+        let team = self.pool.team(call.workers);
+        let threads = team.as_ref().map_or(1, |team| team.threads);
+        // SAFETY: as in `launch`.
+        unsafe { launch::run(&self.kernels, call, team, tasks) }?;
+        Ok(Timing { time: start.elapsed(), threads })
     }
 
     fn link(&mut self, peers: &Arc<dyn Communicator>) -> Result<Box<dyn Link>, Error> {

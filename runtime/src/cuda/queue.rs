@@ -19,7 +19,7 @@ use super::nccl::Nccl;
 use super::stream::Stream;
 use super::transfers::Transfers;
 use crate::Error;
-use crate::device::{Address, Device, KernelCall, Link, Work};
+use crate::device::{Address, Device, KernelCall, Link, Timing, Work};
 use crate::pool::Pool;
 use crate::workers::Communicator;
 
@@ -259,11 +259,15 @@ impl Device for Queue {
         Ok(())
     }
 
-    unsafe fn time(&mut self, call: &KernelCall) -> Result<Duration, Error> {
+    unsafe fn time(
+        &mut self,
+        call: &KernelCall,
+        _: Option<&mut Vec<crate::TaskProfile>>,
+    ) -> Result<Timing, Error> {
         let overhead = self.timing_overhead()?;
         // SAFETY: passed on from the caller.
         let time = self.stopwatch(|queue| unsafe { queue.launch(call) })?;
-        Ok(time.saturating_sub(overhead).max(EMPTY_LAUNCH))
+        Ok(Timing { time: time.saturating_sub(overhead).max(EMPTY_LAUNCH), threads: call.workers })
     }
 
     fn wait(&mut self) -> Result<(), Error> {

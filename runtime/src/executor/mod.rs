@@ -2,6 +2,7 @@
 
 mod batch;
 mod custom;
+mod cuts;
 mod destinations;
 mod exchanges;
 mod offsets;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use batch::{Member, run_together};
+use cuts::Cuts;
 pub(crate) use destinations::OutputBuffer;
 use exchanges::Exchanges;
 use pdc_format::custom::Functions;
@@ -66,6 +68,7 @@ pub(crate) struct Request<'a, 'input> {
 /// Runs the plan of one level for one session, and holds everything that a run changes.
 pub(crate) struct Executor {
     registers: Vec<i64>,
+    cuts: Cuts,
     bindings: Bindings,
     /// The arguments of the current launch, or the sizes being read.
     words: Vec<i64>,
@@ -81,6 +84,7 @@ impl Executor {
         Executor {
             registers: loaded.manifest.plan.registers.clone(),
             bindings: Bindings::new(&loaded.manifest),
+            cuts: Cuts::default(),
             words: Vec::new(),
             is_host: device.is_host(),
             weights: device.weights(),

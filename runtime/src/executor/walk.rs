@@ -7,10 +7,10 @@ use pdc_format::{ALIGNMENT, Arithmetic, Launch, Place, PlanStep, Register};
 use super::{Controls, Executor};
 use crate::Error;
 use crate::bind::Location;
-use crate::device::{Address, KernelCall, Work};
+use crate::device::{Address, KernelCall, Timing, Work};
 use crate::loaded::LoadedLevel;
 use crate::memory::Area;
-use crate::profile::Profiler;
+use crate::profile::{CallProfile, Profiler};
 use crate::spans::span;
 
 impl Executor {
@@ -67,6 +67,7 @@ impl Executor {
                 PlanStep::Compute { op, to, left, right } => {
                     self.compute(*op, *to, *left, *right)?
                 }
+                PlanStep::Cut(cutting) => self.cut(cutting),
                 PlanStep::Require { left, relation, right, message, symbols, origin } => {
                     if !relation.holds(self.get(*left), self.get(*right)) {
                         let value = |(name, at): &(String, _)| (name.clone(), self.get(*at));
@@ -125,7 +126,7 @@ impl Executor {
                     let start = Instant::now();
                     self.call_custom(loaded, &controls.functions, call)?;
                     if let Some(profiler) = &mut profiler {
-                        profiler.launched(*position, start, start.elapsed(), 0);
+                        profiler.launched(CallProfile::new(*position, start, start.elapsed()));
                     }
                 }
                 PlanStep::Jump { to } => {
@@ -211,10 +212,20 @@ impl Executor {
             // SAFETY: these are the buffers, sizes and scratch that the trusted plan asks for.
             return unsafe { self.memory.device.launch(&call) };
         };
+        let tasks = profiler.tasks(work.tasks).filter(|_| self.is_host);
+        let first_task = tasks.as_ref().map(|earlier| earlier.len());
         let start = Instant::now();
         // SAFETY: as above.
-        let time = unsafe { self.memory.device.time(&call) }?;
-        profiler.launched(step, start, time, self.get(launch.flops));
+        let Timing { time, threads } = unsafe { self.memory.device.time(&call, tasks) }?;
+        let count = |register: Register| self.get(register).max(0) as u64;
+        profiler.launched(CallProfile {
+            flops: count(launch.flops),
+            tasks: work.tasks,
+            threads,
+            bytes_per_thread: loaded.manifest.plan.read_by_each_thread(step).map(count),
+            first_task,
+            ..CallProfile::new(step, start, time)
+        });
         Ok(())
     }
 

@@ -3,24 +3,27 @@
 //! The caller works too, and waits only for workers that have started on its job. So a worker that
 //! is asleep or has no core costs nothing: the others steal its share.
 
-mod mailbox;
+mod board;
 mod share;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use mailbox::Mailbox;
-use share::Share;
+use board::{Board, Seat};
+use share::Claims;
 
 use crate::fork::PerProcess;
 
 /// The largest thread budget.
 const MAX_THREADS: usize = 1024;
+
+/// Threads beyond the CPUs only take turns on them, so a budget is used that far only up to this.
+const MAX_CROWDED_THREADS: usize = 64;
 
 /// With this many chunks each, threads finish within about 1% of one another.
 const MAX_CHUNKS_PER_THREAD: usize = 128;
@@ -47,7 +50,8 @@ type TaskFn<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 pub struct ThreadPool(pub(crate) Arc<Pool>);
 
 impl ThreadPool {
-    /// A pool of 1 to 1024 threads, counting the one that calls a run. With 1, it starts none.
+    /// A pool of 1 to 1024 threads, counting the one that calls a run. With 1, it starts none. It
+    /// uses no more than 64, unless the process has more CPUs than that.
     pub fn new(threads: usize) -> ThreadPool {
         ThreadPool(Arc::new(Pool::new(threads)))
     }
@@ -61,91 +65,106 @@ impl fmt::Debug for ThreadPool {
 
 pub(crate) struct Pool {
     threads: usize,
+    /// How many of those it can use. This falls if the system has no more to give.
+    usable: AtomicUsize,
     workers: PerProcess<Workers>,
 }
 
 /// The workers of a pool in one process.
 struct Workers {
-    shared: Arc<Shared>,
-    /// The workers started so far. Whoever holds the lock has the use of them.
-    handles: Mutex<Vec<JoinHandle<()>>>,
+    board: Arc<Board>,
+    /// Whoever holds the lock has the use of them.
+    crew: Mutex<Crew>,
 }
 
-/// What the caller and the workers both reach.
-struct Shared {
-    /// The current [`Job`], valid for a worker between accepting an offer and finishing.
-    job: AtomicPtr<()>,
-    /// One for each thread. The caller is thread 0.
-    shares: Box<[Share]>,
-    /// One for each worker. Worker `i` is thread `i + 1`.
-    mailboxes: Box<[Mailbox]>,
+#[derive(Default)]
+struct Crew {
+    /// The workers started so far. Worker `i` is thread `i + 1`.
+    handles: Vec<JoinHandle<()>>,
+    /// The number of the latest job.
+    jobs: u32,
 }
 
 /// The sole use of some of a pool's workers.
 pub(crate) struct Team<'a> {
-    shared: &'a Shared,
-    workers: MutexGuard<'a, Vec<JoinHandle<()>>>,
-    threads: usize,
+    board: &'a Board,
+    crew: MutexGuard<'a, Crew>,
+    pub threads: usize,
 }
 
 struct Job<'a> {
     work: &'a TaskFn<'a>,
+    number: u32,
     tasks: usize,
     chunks: usize,
-    shares: &'a [Share],
+    seats: &'a [Seat],
+}
+
+/// How many CPUs the process may use.
+pub(crate) fn cpus() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 impl Pool {
     /// A pool of this many threads, counting the caller. None starts until it is needed.
     pub fn new(threads: usize) -> Pool {
-        Pool { threads: threads.clamp(1, MAX_THREADS), workers: PerProcess::default() }
+        let threads = threads.clamp(1, MAX_THREADS);
+        let usable = match threads {
+            ..=MAX_CROWDED_THREADS => threads,
+            _ => cpus().clamp(MAX_CROWDED_THREADS, threads),
+        };
+        Pool { threads, usable: usable.into(), workers: PerProcess::default() }
     }
 
+    /// Its budget.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// The most threads that a team will have.
+    pub fn usable(&self) -> usize {
+        self.usable.load(Relaxed)
     }
 
     /// A team of up to `wanted` threads, or `None` if the caller must work alone: because it wants
     /// or may have only one thread, or because another caller has the workers.
     pub fn team(&self, wanted: usize) -> Option<Team<'_>> {
-        let wanted = wanted.min(self.threads);
-        if wanted < 2 { None } else { self.workers().team(wanted) }
+        let wanted = wanted.min(self.usable());
+        if wanted < 2 {
+            return None;
+        }
+        let workers = self.workers();
+        let mut crew = workers.crew.try_lock().ok()?;
+        while crew.handles.len() + 1 < wanted {
+            let thread = crew.handles.len() + 1;
+            let Ok(handle) = workers.spawn(thread) else {
+                // A budget is an upper bound, so fewer will do.
+                self.usable.store(thread, Relaxed);
+                break;
+            };
+            crew.handles.push(handle);
+        }
+        let threads = wanted.min(crew.handles.len() + 1);
+        Some(Team { board: &workers.board, crew, threads })
     }
 
     fn workers(&self) -> &Workers {
-        self.workers.get_or_init(|| Workers::new(self.threads))
+        self.workers.get_or_init(|| {
+            let threads = self.usable();
+            Workers { board: Board::new(threads, threads > cpus()).into(), crew: Mutex::default() }
+        })
     }
 }
 
 impl Workers {
-    fn new(threads: usize) -> Workers {
-        let shared = Shared {
-            job: AtomicPtr::default(),
-            shares: (0..threads).map(|_| Share::default()).collect(),
-            mailboxes: (1..threads).map(|_| Mailbox::default()).collect(),
-        };
-        Workers { shared: Arc::new(shared), handles: Mutex::default() }
-    }
-
-    fn team(&self, wanted: usize) -> Option<Team<'_>> {
-        let mut workers = self.handles.try_lock().ok()?;
-        while workers.len() + 1 < wanted {
-            // A budget is an upper bound: if the system has no thread to give, fewer will do.
-            let Ok(worker) = self.spawn(workers.len()) else { break };
-            workers.push(worker);
-        }
-        let threads = wanted.min(workers.len() + 1);
-        Some(Team { shared: &self.shared, workers, threads })
-    }
-
-    fn spawn(&self, worker: usize) -> std::io::Result<JoinHandle<()>> {
-        let shared = self.shared.clone();
-        thread::Builder::new().name(format!("pdc-worker-{worker}")).spawn(move || {
-            shared.mailboxes[worker].serve(|| {
-                // SAFETY: the offer published the job, and `Team::run` keeps it alive until every
+    fn spawn(&self, thread: usize) -> std::io::Result<JoinHandle<()>> {
+        let board = self.board.clone();
+        thread::Builder::new().name(format!("pdc-worker-{}", thread - 1)).spawn(move || {
+            _ = board.seats[thread].thread.set(thread::current());
+            board.serve(thread, |job| {
+                // SAFETY: the notice published the job, and `Team::run` keeps it alive until every
                 // worker that accepted has finished.
-                let job = unsafe { &*shared.job.load(Relaxed).cast::<Job>() };
-                job.take_part(worker + 1);
+                unsafe { &*job.cast::<Job>() }.take_part(thread);
             });
         })
     }
@@ -153,11 +172,9 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        let workers = self.handles.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for (mailbox, worker) in self.shared.mailboxes.iter().zip(&*workers) {
-            mailbox.close(worker.thread());
-        }
-        for worker in workers.drain(..) {
+        self.board.dismiss();
+        let crew = self.crew.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for worker in crew.handles.drain(..) {
             // A worker cannot have panicked: see `take_part`.
             let _ = worker.join();
         }
@@ -168,45 +185,62 @@ impl Team<'_> {
     /// Cuts `0..tasks` into about `chunks` ranges, and calls `work` once on each.
     pub fn run(&mut self, tasks: usize, chunks: usize, work: &TaskFn) {
         let threads = self.threads;
-        let chunks = chunks.clamp(threads, threads * MAX_CHUNKS_PER_THREAD).min(tasks);
-        let shares = &self.shared.shares[..threads];
-        for (thread, share) in shares.iter().enumerate() {
-            let Range { start, end } = part(chunks, threads, thread);
-            share.set(start as u32..end as u32);
-        }
-        let job = Job { work, tasks, chunks, shares };
-        self.shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
-
-        let mailboxes = &self.shared.mailboxes[..threads - 1];
-        for (mailbox, worker) in mailboxes.iter().zip(&*self.workers) {
-            mailbox.offer(worker.thread());
-        }
+        // With as many chunks for each thread, its share is the tasks that a cut meant for it.
+        let most_each = MAX_CHUNKS_PER_THREAD.min(usize::from(u16::MAX) / threads);
+        let chunks = (chunks.div_ceil(threads).clamp(1, most_each) * threads).min(tasks);
+        self.crew.jobs = self.crew.jobs.checked_add(1).unwrap_or_else(|| {
+            self.board.seats.iter().for_each(|seat| seat.share.forget());
+            1
+        });
+        let seats = &self.board.seats[..threads];
+        let job = Job { work, number: self.crew.jobs, tasks, chunks, seats };
+        self.board.post((&raw const job).cast(), job.number, threads);
         job.take_part(0);
-        mailboxes.iter().for_each(Mailbox::withdraw);
+        self.board.close(threads);
     }
 }
 
 impl Job<'_> {
-    /// Works until no share has anything left. It is `extern "C"` so that a panic aborts, where
+    /// Works until it finds nothing to steal. It is `extern "C"` so that a panic aborts, where
     /// unwinding would free the job under the other threads.
     extern "C" fn take_part(&self, thread: usize) {
-        let own = &self.shares[thread];
+        let own = self.claims(thread);
         loop {
             while let Some(chunks) = own.take_front() {
-                let tasks = |chunk: u32| part(self.tasks, self.chunks, chunk as usize);
-                (self.work)(thread, tasks(chunks.start).start..tasks(chunks.end - 1).end);
+                let start = |chunk: u16| boundary(self.tasks, self.chunks, chunk.into());
+                (self.work)(thread, start(chunks.start)..start(chunks.end));
             }
-            let mut others = self.shares[thread + 1..].iter().chain(&self.shares[..thread]);
-            let Some(stolen) = others.find_map(Share::steal_half) else { return };
+            let Some(stolen) = self.steal(thread) else { return };
             own.set(stolen);
         }
     }
+
+    /// The caller looks at every share, so that none is left. A worker looks only 1, 2, 4 and so on
+    /// seats ahead, or all of them would read all the shares at the end of each launch.
+    fn steal(&self, thread: usize) -> Option<Range<u16>> {
+        let threads = self.seats.len();
+        let mut distance = 1;
+        while distance < threads {
+            let ahead = thread + distance;
+            let victim = if ahead < threads { ahead } else { ahead - threads };
+            if let Some(stolen) = self.claims(victim).steal_half() {
+                return Some(stolen);
+            }
+            distance += if thread == 0 { 1 } else { distance };
+        }
+        None
+    }
+
+    fn claims(&self, thread: usize) -> Claims<'_> {
+        let start = |thread: usize| (self.chunks * thread / self.seats.len()) as u16;
+        let whole = start(thread)..start(thread + 1);
+        Claims { share: &self.seats[thread].share, job: self.number, whole }
+    }
 }
 
-/// Part `index` of `0..total`, cut into `parts` whose lengths differ by at most one.
-pub(crate) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
-    let length = total / parts;
-    let longer = total % parts;
-    let start = |index: usize| index * length + index.min(longer);
-    start(index)..start(index + 1)
+/// Where part `index` of `0..total` starts, if that is cut into `parts` whose lengths differ by at most
+/// one. The longer ones are spread evenly, so that any run of parts has its fair share.
+pub(crate) fn boundary(total: usize, parts: usize, index: usize) -> usize {
+    let extra = (total % parts) as u64 * index as u64 / parts as u64;
+    total / parts * index + extra as usize
 }

@@ -8,6 +8,7 @@ use std::ptr;
 use pdc_format::abi::{FinishedCall, PANEL, TileCall, Upcoming, ZERO_ROW};
 
 use super::finish;
+use super::layers::{Layer, Layers};
 use super::simd::{LINE, Simd, WORD};
 
 /// The height of the tallest tile. With more, x86-64 has too few registers for the row pointers.
@@ -56,6 +57,9 @@ pub(super) trait Kernel {
     /// Whether a tile may span 1, 2, 3 and 4 panels. Each width is more code in every program.
     const WIDTHS: [bool; MAX_PANELS];
 
+    /// Whether it sums only its tile's [`Layer`], so that a deep call can be taken in several.
+    const TAKES_LAYERS: bool = false;
+
     /// Sums the products of all taps and all depth, and [stores](RegisterTile::store) them.
     ///
     /// # Safety
@@ -74,12 +78,13 @@ pub(super) struct RegisterTile<'a> {
     pub c_stride: isize,
     pub row: usize,
     pub column: usize,
-    /// The first of the tile's panels in B.
+    pub layer: Layer,
+    /// Where the layer starts in the first of the tile's panels in B.
     pub b: *const u8,
     pub panel_bytes: usize,
-    /// This tile's share of the panels that come next.
+    /// This tile's share of what comes next, in the first of those panels.
     pub prefetch: *const u8,
-    /// How far the prefetching moves on for each line of B that the tile reads.
+    /// How far the prefetching moves on for each step that the tile takes.
     pub prefetch_step: usize,
 }
 
@@ -188,9 +193,12 @@ pub(super) fn finish_of<S: Simd, const FINISHED: bool>(call: *const TileCall) ->
     FINISHED.then_some((call.cast(), finish::tile::<S>))
 }
 
-/// Room for the sums of any tile.
+/// Room for the sums of so many rows of the widest tile.
 #[repr(align(64))]
-struct TileSums(MaybeUninit<[[u8; MAX_PANELS * LINE]; MAX_ROWS]>);
+struct Unfinished<const ROWS: usize>(MaybeUninit<[[u8; MAX_PANELS * LINE]; ROWS]>);
+
+/// The most rows whose unfinished sums are kept from one layer to the next.
+const MAX_UNFINISHED_ROWS: usize = 144;
 
 /// The versions of one kernel for one instruction set. With these in a table, one [`sweep`] serves
 /// them all.
@@ -199,6 +207,7 @@ pub(super) struct Shapes {
     compute: [[Option<Compute>; MAX_PANELS]; MAX_ROWS],
     prefetch_upcoming: unsafe fn(&RegisterTile, usize, usize),
     tallest: usize,
+    takes_layers: bool,
     /// The size of an element of B, and of one of its lines.
     weight_bytes: usize,
     line_bytes: usize,
@@ -221,6 +230,7 @@ impl Shapes {
             compute: table!(1 2 3 4 5 6),
             prefetch_upcoming: prefetch_upcoming::<S>,
             tallest: if fitting < MAX_ROWS { fitting } else { MAX_ROWS },
+            takes_layers: K::TAKES_LAYERS,
             weight_bytes: K::WEIGHT,
             line_bytes: LINE / K::ELEMENT * K::WEIGHT,
         }
@@ -229,9 +239,15 @@ impl Shapes {
 
 /// Computes these panels of C, for all rows.
 ///
-/// The rows go by under each panel of B, which is therefore read from memory once. While they do,
-/// they prefetch an equal share each of the bytes that follow, be those the next panel or the start
-/// of the next call's.
+/// ```text
+/// for group of panels:
+///     for layer of the depth:
+///         for tile of rows:  C[rows, panels] += A[rows, layer] . B[layer, panels]
+/// ```
+///
+/// So each layer of B is read from memory once, and stays in the cache while the rows go by. While they
+/// do, they prefetch an equal share each of the next layer, be that in the same panels, in the next
+/// ones, or in the next call's.
 ///
 /// # Safety
 ///
@@ -240,57 +256,108 @@ pub(super) unsafe fn sweep(
     shapes: &Shapes,
     call: &TileCall,
     finish: Option<Finish>,
-    mut panels: Range<usize>,
+    panels: Range<usize>,
 ) {
     let rows = call.rows as usize;
-    if rows == 0 {
-        return;
-    }
-    // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
-    let tiles = rows.div_ceil(shapes.tallest);
-    let short = rows / tiles;
-    let tall_tiles = rows % tiles;
-    let tallest = short + usize::from(tall_tiles > 0);
-    let panel_bytes = (call.taps * call.depth) as usize * PANEL * shapes.weight_bytes;
-    let share = panel_bytes / tiles;
-    let prefetch_step = shapes.line_bytes.div_ceil(tiles);
-    let mut unfinished = TileSums(MaybeUninit::uninit());
-
-    while !panels.is_empty() {
-        let fits = |&width: &usize| shapes.compute[tallest - 1][width - 1].is_some();
-        let width = (2..=panels.len().min(MAX_PANELS)).rev().find(fits).unwrap_or(1);
-        let b = call.b.wrapping_add(panels.start * panel_bytes);
-        let mut tile = RegisterTile {
-            call,
-            finished: finish.map_or(ptr::null(), |(call, _)| call),
-            c: unfinished.0.as_mut_ptr().cast(),
-            c_stride: (MAX_PANELS * LINE) as isize,
-            row: 0,
-            column: panels.start * PANEL,
-            b,
-            panel_bytes,
-            prefetch: b.wrapping_add(width * panel_bytes),
-            prefetch_step,
-        };
-        for index in 0..tiles {
-            let height = short + usize::from(index < tall_tiles);
-            let compute = shapes.compute[height - 1][width - 1].expect("a taller tile fits");
-            if finish.is_none() {
-                tile.c_stride = call.c_stride as isize * WORD as isize;
-                let row_start = call.c.wrapping_offset(tile.row as isize * tile.c_stride);
-                tile.c = row_start.wrapping_add(tile.column * WORD);
-            }
-            // SAFETY: the heights add up to the call's rows, and the widths to the panels.
-            unsafe {
-                (shapes.prefetch_upcoming)(&tile, height, width);
-                compute(&tile);
-                if let Some((_, finish)) = finish {
-                    finish(&tile, height, width);
-                }
-            }
-            tile.row += height;
-            tile.prefetch = tile.prefetch.wrapping_add(width * share);
+    let has_room = finish.is_none() || rows <= MAX_UNFINISHED_ROWS;
+    // A single tile reads each line once, whatever the order.
+    let is_layered = shapes.takes_layers && rows > shapes.tallest && has_room;
+    let layers = if is_layered { Layers::of(call) } else { Layers::whole(call) };
+    let sweep = Sweep { shapes, call, finish, layers };
+    // SAFETY: passed on from the caller. With one layer, each tile is finished before the next starts.
+    unsafe {
+        if finish.is_some() && !layers.is_whole() {
+            sweep.keeping_all_rows(panels);
+        } else if rows > 0 {
+            let mut unfinished = Unfinished::<MAX_ROWS>(MaybeUninit::uninit());
+            sweep.run(panels, unfinished.0.as_mut_ptr().cast(), false);
         }
-        panels.start += width;
+    }
+}
+
+struct Sweep<'a> {
+    shapes: &'a Shapes,
+    call: &'a TileCall,
+    finish: Option<Finish>,
+    layers: Layers,
+}
+
+impl Sweep<'_> {
+    /// Runs with room for the unfinished sums of all the rows. It is a function of its own, since a
+    /// large frame costs time in every call.
+    #[inline(never)]
+    unsafe fn keeping_all_rows(&self, panels: Range<usize>) {
+        let mut unfinished = Unfinished::<MAX_UNFINISHED_ROWS>(MaybeUninit::uninit());
+        // SAFETY: passed on from the caller.
+        unsafe { self.run(panels, unfinished.0.as_mut_ptr().cast(), true) }
+    }
+
+    /// All tiles use the same `unfinished` rows, unless there is room for each to have its own.
+    #[inline(never)]
+    unsafe fn run(&self, mut panels: Range<usize>, unfinished: *mut u8, has_own_rows: bool) {
+        let Sweep { shapes, call, finish, layers } = *self;
+        let rows = call.rows as usize;
+        // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
+        let tiles = rows.div_ceil(shapes.tallest);
+        let short = rows / tiles;
+        let tall_tiles = rows % tiles;
+        let tallest = short + usize::from(tall_tiles > 0);
+        let element_bytes = PANEL * shapes.weight_bytes;
+        let panel_bytes = (call.taps * call.depth) as usize * element_bytes;
+        let prefetch_step = shapes.line_bytes.div_ceil(tiles);
+
+        while !panels.is_empty() {
+            let fits = |&width: &usize| shapes.compute[tallest - 1][width - 1].is_some();
+            let width = (2..=panels.len().min(MAX_PANELS)).rev().find(fits).unwrap_or(1);
+            let top = call.b.wrapping_add(panels.start * panel_bytes);
+            let column = panels.start * PANEL;
+            let (sums, c_stride) = match finish {
+                Some(_) => (unfinished, (MAX_PANELS * LINE) as isize),
+                None => {
+                    (call.c.wrapping_add(column * WORD), call.c_stride as isize * WORD as isize)
+                }
+            };
+            let row_step = if finish.is_none() || has_own_rows { c_stride } else { 0 };
+            let mut tile = RegisterTile {
+                call,
+                finished: finish.map_or(ptr::null(), |(call, _)| call),
+                c: sums,
+                c_stride,
+                row: 0,
+                column,
+                layer: layers.first(),
+                b: top,
+                panel_bytes,
+                prefetch: top,
+                prefetch_step,
+            };
+            loop {
+                let layer_bytes = tile.layer.len() * element_bytes;
+                let below = tile.b.wrapping_add(layer_bytes);
+                let next = layers.after(tile.layer);
+                tile.prefetch = next.map_or(top.wrapping_add(width * panel_bytes), |_| below);
+                let share = layer_bytes / tiles;
+                for index in 0..tiles {
+                    let height = short + usize::from(index < tall_tiles);
+                    let compute = shapes.compute[height - 1][width - 1].expect("a taller one fits");
+                    tile.c = sums.wrapping_offset(tile.row as isize * row_step);
+                    // SAFETY: the heights add up to the call's rows, and the widths to the panels.
+                    unsafe {
+                        if next.is_none() {
+                            (shapes.prefetch_upcoming)(&tile, height, width);
+                        }
+                        compute(&tile);
+                        if let (Some((_, finish)), None) = (finish, next) {
+                            finish(&tile, height, width);
+                        }
+                    }
+                    tile.row += height;
+                    tile.prefetch = tile.prefetch.wrapping_add(share);
+                }
+                let Some(layer) = next else { break };
+                tile = RegisterTile { row: 0, layer, b: below, ..tile };
+            }
+            panels.start += width;
+        }
     }
 }

@@ -50,17 +50,20 @@ impl<F: Factors> Kernel for Product<F> {
     const ELEMENT: usize = F::A_BYTES;
     const WEIGHT: usize = F::B_BYTES;
     const WIDTHS: [bool; MAX_PANELS] = F::WIDTHS;
+    // Only floats are summed in parts.
+    const TAKES_LAYERS: bool = F::A_BYTES == WORD;
 
     #[inline(always)]
     unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         const { assert!(PART_DEPTH <= ZEROS.len()) };
         let is_float = F::A_BYTES == WORD;
-        let taps = tile.call.taps as usize;
-        let run_words = tile.call.depth as usize * F::A_BYTES / WORD;
+        let layer = tile.layer;
+        let taps = layer.end_tap;
+        let run_words = layer.depth * F::A_BYTES / WORD;
         let mut weights = Weights::<F, PANELS>::new(tile);
-        let mut tap = 0;
+        let mut tap = layer.first_tap;
         let mut done = 0;
-        let mut is_first_part = true;
+        let mut is_first_part = layer.is_first();
         // SAFETY: each run, real or zero, has `words` more words, and B a line for each.
         unsafe {
             while is_first_part || tap < taps {
@@ -72,7 +75,7 @@ impl<F: Factors> Kernel for Product<F> {
                     if is_float && part_words > PART_DEPTH {
                         break;
                     }
-                    let runs = tile.runs::<Self, ROWS>(tap, done * WORD);
+                    let runs = tile.runs::<Self, ROWS>(tap, (layer.skipped + done) * WORD);
                     steps::<S, F, ROWS, PANELS>(&mut sums, tile, &runs, words, &mut weights);
                     done += words;
                     if done == run_words {
@@ -136,7 +139,6 @@ impl<F: Factors, const PANELS: usize> Weights<F, PANELS> {
     #[inline(always)]
     fn new(tile: &RegisterTile) -> Self {
         let RegisterTile { b, panel_bytes, prefetch, prefetch_step, .. } = *tile;
-        let prefetch_step = PANELS * prefetch_step;
         Weights { line: b, panel_bytes, prefetch, prefetch_step, factors: PhantomData }
     }
 
@@ -165,12 +167,12 @@ impl<F: Factors, const PANELS: usize> Weights<F, PANELS> {
         }
     }
 
-    /// Prefetches one step's share of the next panels.
+    /// Prefetches one step's share of the next layer.
     #[inline(always)]
     unsafe fn prefetch_next<S: Simd>(&mut self) {
-        for line in 0..(PANELS * PANEL * Self::LANE).div_ceil(LINE) {
+        for panel in 0..PANELS {
             // SAFETY: the CPU has `S`, and a prefetch never faults.
-            unsafe { S::prefetch(self.prefetch.wrapping_add(line * LINE)) };
+            unsafe { S::prefetch(self.prefetch.wrapping_add(panel * self.panel_bytes)) };
         }
         self.prefetch = self.prefetch.wrapping_add(self.prefetch_step);
     }

@@ -205,6 +205,10 @@ fn shapes() -> Vec<Shape> {
     for depth in [100, PART_DEPTH, PART_DEPTH + 1, 2 * ZEROS.len() + 7] {
         shapes.push(Shape { rows: 7, columns: 20, taps: 3, depth });
     }
+    // Layers of several parts, each of several taps.
+    for (taps, depth) in [(25, 50), (9, 130), (2, 2 * PART_DEPTH)] {
+        shapes.push(Shape { rows: 13, columns: 70, taps, depth });
+    }
     shapes.push(Shape { rows: 150, columns: 128, taps: 9, depth: 3 });
     shapes.push(Shape { rows: 400, columns: 5, taps: 1, depth: 9 });
     shapes

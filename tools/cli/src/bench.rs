@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Then measure each kernel, for as long again
     #[arg(long)]
     profile: bool,
-    /// Then write the kernels of three runs as a Chrome trace, which Perfetto opens
+    /// Then write the kernels and tasks of three runs as a Chrome trace, which Perfetto opens
     #[arg(long, value_name = "FILE.json")]
     trace: Option<PathBuf>,
     #[command(flatten)]
@@ -75,6 +75,9 @@ struct KernelTiming {
     ms: f64,
     share: f64,
     gflops: f64,
+    /// The most tasks that a call was cut into, and the most threads that one was offered to.
+    tasks: usize,
+    threads: usize,
     /// Only a product has this.
     #[serde(flatten)]
     arithmetic: Option<Arithmetic>,
@@ -161,7 +164,7 @@ fn trace(session: &mut Session, feed: &Feed, reset: bool) -> Result<Trace> {
             session.reset();
         }
         let start = Instant::now();
-        Ok((start, session.profile(feed.views())?, start.elapsed()))
+        Ok((start, session.trace(feed.views())?, start.elapsed()))
     })?;
     let mut trace = Trace::new();
     for (start, profile, time) in runs {
@@ -184,6 +187,8 @@ fn profile(
         calls: f64,
         ms: f64,
         flops: f64,
+        tasks: usize,
+        threads: usize,
     }
     let products = BTreeMap::from_iter(model.products().map(|it| (it.step, Arithmetic::of(&it))));
     let mut totals = BTreeMap::<_, Totals>::new();
@@ -197,6 +202,8 @@ fn profile(
             total.calls += launch.calls as f64;
             total.ms += milliseconds(launch.time);
             total.flops += launch.flops as f64;
+            total.tasks = total.tasks.max(launch.tasks);
+            total.threads = total.threads.max(launch.threads);
         }
         Ok(())
     })?;
@@ -211,6 +218,8 @@ fn profile(
         ms: total.ms / runs,
         share: per_ms(total.ms, all_ms),
         gflops: per_ms(total.flops, total.ms) / 1e6,
+        tasks: total.tasks,
+        threads: total.threads,
         arithmetic: arithmetic.cloned(),
     });
     let mut kernels: Vec<KernelTiming> = kernels.collect();
@@ -226,11 +235,21 @@ impl Timings {
         let headline = format!("median {median_ms:.4} ms, min {min_ms:.4} ms, {runs}, {threads}");
         let Some(kernels) = &self.profile else { return headline };
         let mut rows = vec![
-            ["ms", "share", "GFLOP/s", "calls", "kernel", "product in", "source nodes"]
-                .map(String::from),
+            [
+                "ms",
+                "share",
+                "GFLOP/s",
+                "calls",
+                "tasks",
+                "threads",
+                "kernel",
+                "product in",
+                "source nodes",
+            ]
+            .map(String::from),
         ];
         rows.extend(kernels.iter().map(KernelTiming::row));
-        let mut parts = vec![headline, console::table(&rows, 4)];
+        let mut parts = vec![headline, console::table(&rows, 6)];
         if !self.products.is_empty() {
             parts.push(format!("products:\n{}", console::indent(&self.products)));
         }
@@ -239,7 +258,7 @@ impl Timings {
 }
 
 impl KernelTiming {
-    fn row(&self) -> [String; 7] {
+    fn row(&self) -> [String; 9] {
         let nodes = match &self.nodes[..] {
             [main, rest @ ..] if rest.len() > 1 => format!("{main} and {} more", rest.len()),
             few => few.join(", "),
@@ -249,6 +268,8 @@ impl KernelTiming {
             format!("{:.1}%", 100.0 * self.share),
             format!("{:.1}", self.gflops),
             format!("{}", (10.0 * self.calls).round() / 10.0),
+            self.tasks.to_string(),
+            self.threads.to_string(),
             self.kernel.clone(),
             self.arithmetic.as_ref().map_or("", Arithmetic::name).into(),
             nodes,

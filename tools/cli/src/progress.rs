@@ -23,7 +23,8 @@ pub fn showing<T>(job: &'static str, work: impl FnOnce(&mut dyn FnMut(&str)) -> 
     thread::scope(|scope| {
         // However `work` ends, dropping the sender ends the thread.
         let (_working, done) = mpsc::channel::<()>();
-        scope.spawn(move || {
+        // If no thread can start, the work goes on without a line.
+        let _ = thread::Builder::new().spawn_scoped(scope, move || {
             let goes_on_for = |time| done.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
             if goes_on_for(PATIENCE) {
                 line.set_draw_target(ProgressDrawTarget::stderr());

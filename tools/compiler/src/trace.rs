@@ -51,18 +51,38 @@ impl Trace {
         self.spans.push(Span { track, name: name.into(), start, time, details: Value::Null });
     }
 
-    /// Adds a span for each call of a kernel in a run, with its source nodes.
+    /// Adds a span for each call of a kernel in a run, with its source nodes. If the run was
+    /// [traced](pdc_runtime::Session::trace), each thread also gets a track with its tasks.
     pub fn kernels(&mut self, track: &str, profile: &Profile) {
-        let track = self.track(track);
+        let kernels = self.track(track);
         for call in &profile.timeline {
             let launch = &profile.launches[call.launch];
+            let tasks = call.first_task.map_or(&[][..], |at| &profile.tasks[at..][..call.tasks]);
+            let mut details = json!({
+                "nodes": launch.origins,
+                "flops": call.flops,
+                "tasks": call.tasks,
+                "threads": call.threads,
+            });
+            if let Some(bytes) = call.bytes_per_thread {
+                details["bytes_per_thread"] = bytes.into();
+            }
+            if let Some(longest) = tasks.iter().map(|task| task.time).max() {
+                details["longest_task_us"] = microseconds(longest).into();
+            }
+            let name = launch.kernel.clone();
             self.spans.push(Span {
-                track,
-                name: launch.kernel.clone(),
+                track: kernels,
+                name,
                 start: call.start,
                 time: call.time,
-                details: json!({ "nodes": launch.origins, "flops": call.flops }),
+                details,
             });
+            for task in tasks {
+                let thread = format!("{track} thread {}", task.thread);
+                let name = format!("{} task {}", launch.kernel, task.task);
+                self.span(&thread, &name, task.start, task.time);
+            }
         }
     }
 
@@ -106,7 +126,6 @@ impl Trace {
 
     /// A track is a thread to the format, which counts microseconds.
     fn events(&self) -> impl Iterator<Item = Value> {
-        let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
         let zero = self.spans.iter().map(|span| span.start).min().unwrap_or_else(Instant::now);
         let names = (1..).zip(&self.tracks).map(|(thread, name)| {
             json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": thread, "args": { "name": name } })
@@ -122,4 +141,8 @@ impl Trace {
             event
         }))
     }
+}
+
+fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
 }

@@ -1,10 +1,11 @@
 //! Matrix products by weights in [blocks](pdc_format::blocks).
 //!
 //! ```text
-//! parallel for block of rows, block of columns:
-//!     results = left[rows] . weights[columns]             (tile kernel)
-//!     for row, column in block:
-//!         output[row, column] = epilogue(results[row, column])
+//! parallel for some rows, some columns:
+//!     for block of those columns:
+//!         results = left[rows] . weights[columns]         (tile kernel)
+//!         for row, column in block:
+//!             output[row, column] = epilogue(results[row, column])
 //! ```
 //!
 //! The epilogue is that of [`contraction`](super::contraction). A thread gets consecutive tasks, so
@@ -14,25 +15,25 @@ use std::mem::offset_of;
 
 use pdc_format::abi::Tile;
 use pdc_format::blocks::{BlockCall, CALL_COLUMNS, SPARE_ROWS};
+use pdc_format::{Grid, Side};
 use pdc_ir::{BlockWeights, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
+use super::Widths;
 use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE};
-use super::{Widths, parallel_for};
+use super::patches::{Patches, Task, side};
 use crate::kernel::{KernelBuilder, Statement, TileField, TileProduct, Word};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
 /// The most rows in a block. The weights are unpacked once for so many.
 const MAX_BLOCK_ROWS: i64 = 144;
 
-/// A matrix of few columns has lower blocks, to make more tasks, but only while they have more rows
-/// than this.
+/// Blocks are made lower only to have more tasks while they have at least so many rows.
 const MIN_BLOCK_ROWS: i64 = 48;
 
-/// The tasks that many rows should make: two for each of 16 threads.
-const TARGET_TASKS: i64 = 32;
+/// About how many weights a task unpacks in a cycle.
+const UNPACKED_PER_CYCLE: i64 = 8;
 
 /// About how many times as fast a product of rounded activations is.
 const ROUNDED_SPEED: i64 = 2;
@@ -62,40 +63,39 @@ pub(super) fn schedule(
         windows: None,
     };
     launch("matmul", body, |k, evaluator| {
-        let column_blocks = columns.ceil_div(BLOCK_COLUMNS);
-        let block_rows = block_rows(rows, column_blocks);
         const { assert!(BLOCK_COLUMNS == CALL_COLUMNS as i64) };
         let results =
             k.scratch(DType::F32, (Dim::from(MAX_BLOCK_ROWS) + SPARE_ROWS) * BLOCK_COLUMNS);
-        let grid = [rows.ceil_div(block_rows), column_blocks];
-        let tasks = parallel_for(k, grid, |k, [row_block, column_block]| {
-            let block = Block {
-                item: Dim::ZERO,
-                rows: LoopRange::piece(rows, block_rows, row_block),
-                columns: LoopRange::piece(columns, BLOCK_COLUMNS.into(), column_block),
-                left: evaluator.input(k, node.operands[0]),
-                // The tile kernel reads none.
-                offsets: results,
-                results,
-            };
-            multiply(k, evaluator, node, weights, &product, &block);
-            product.epilogue(k, evaluator, node, &block, widths);
-        });
         // With few rows the time goes to loading the weights.
         let cycles = (rows.max(ROW_MULTIPLE) * columns * depth).floor_div(speed)
             + (rows * columns * element_work(body)).floor_div(WORK_PER_CYCLE);
+        let row_bytes = if a.dtype == DType::F32 { depth * size_of::<f32>() } else { depth };
+        let grid = Grid {
+            items: Dim::ONE,
+            cycles,
+            rows: Side { step: ROW_MULTIPLE.into(), bytes: row_bytes.into(), ..side(rows) },
+            columns: Side {
+                size: columns,
+                step: BLOCK_COLUMNS.into(),
+                bytes: body.ty(node.operands[1]).bytes().ceil_div(columns),
+                cycles: Dim::from(depth).floor_div(UNPACKED_PER_CYCLE),
+            },
+            max_rows: MAX_BLOCK_ROWS.into(),
+            min_rows: MIN_BLOCK_ROWS.into(),
+            wide_step: BLOCK_COLUMNS.into(),
+        };
+        let left = evaluator.input(k, node.operands[0]);
+        let tasks =
+            Patches::new(k, grid).parallel_for(k, |k, Task { item, rows, columns, .. }| {
+                columns.for_blocks(k, BLOCK_COLUMNS.into(), |k, columns| {
+                    // The tile kernel reads no offsets.
+                    let block = Block { item, rows, columns, left, offsets: results, results };
+                    multiply(k, evaluator, node, weights, &product, &block);
+                    product.epilogue(k, evaluator, node, &block, widths);
+                });
+            });
         Cost { tasks, cycles, flops: rows * columns * depth * 2 }
     })
-}
-
-/// The rows in each block but the last.
-fn block_rows(rows: Dim, column_blocks: Dim) -> Dim {
-    let wanted = Dim::from(TARGET_TASKS).ceil_div(column_blocks).min(rows.ceil_div(MIN_BLOCK_ROWS));
-    let blocks = wanted.max(rows.ceil_div(MAX_BLOCK_ROWS)).max(1);
-    // Two threads share an even number of tasks equally.
-    let even = (blocks.ceil_div(2) * 2).min(blocks * 2 - 1);
-    let blocks = if column_blocks.modulo(2) == Dim::ZERO { blocks } else { even };
-    rows.ceil_div(blocks).ceil_div(ROW_MULTIPLE).max(1) * ROW_MULTIPLE
 }
 
 /// Calls the tile kernel for one block.

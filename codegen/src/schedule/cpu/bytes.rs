@@ -1,7 +1,7 @@
 //! Products and convolutions of bytes, whose tile kernels also requantise.
 //!
 //! ```text
-//! parallel for product of the batch, block of rows, range of columns:
+//! parallel for product of the batch, some rows, some columns:
 //!     lines = where each tap of each line of rows starts in the left operand
 //!     output[rows, columns] = left[rows] . weights[columns]        (tile kernel)
 //! ```
@@ -11,16 +11,17 @@
 
 use std::mem::offset_of;
 
+use pdc_format::Grid;
 use pdc_format::abi::{BytesCall, PANEL, Rounding, output};
 use pdc_ir::{ByteOperands, ByteOutput, ByteProduct, ByteRounding, DType, Dim, Graph, Node, Value};
 use pdc_passes::processor::cpu::{BYTE_MULTIPLY_ADDS_PER_CYCLE, L2_BYTES};
 
-use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE, even_block_rows};
+use super::Widths;
+use super::contraction::{BLOCK_COLUMNS, Block, Product, ROW_MULTIPLE};
+use super::patches::{Patches, Task};
 use super::windows::locate_matrix;
-use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileField, TileProduct, Word};
 use crate::schedule::evaluator::Evaluator;
-use crate::schedule::loops::LoopRange;
 use crate::schedule::views::ravel;
 use crate::schedule::{Cost, Scheduled, WORK_PER_CYCLE, element_work, launch};
 
@@ -34,12 +35,8 @@ const MAX_CACHED_ROWS: i64 = 120;
 /// The fewest rows to which a long depth cuts a block.
 const MIN_BLOCK_ROWS: i64 = 60;
 
-/// Rows are split by columns only until there are about this many tasks, since each task locates
-/// and gathers its rows again.
-const TARGET_TASKS: i64 = 16;
-
-/// Nor are they split into tasks of fewer cycles than this.
-const MIN_TASK_CYCLES: i64 = 12_000;
+/// About how fast a task gathers the taps of its rows.
+const GATHERED_BYTES_PER_CYCLE: i64 = 16;
 
 /// The CPU's own prefetching follows rows of the result that are shorter than this.
 const MIN_PREFETCHED_ROW: i64 = 256;
@@ -84,41 +81,39 @@ impl Bytes<'_> {
             * ROW_MULTIPLE)
             .max(MIN_BLOCK_ROWS)
             .min(if is_cached { MAX_CACHED_ROWS } else { MAX_BLOCK_ROWS });
-        let block_rows = even_block_rows(rows, max_rows);
-        let row_blocks = rows.ceil_div(block_rows);
-        let column_blocks = columns.ceil_div(BLOCK_COLUMNS);
-        let splits = cycles
-            .ceil_div(MIN_TASK_CYCLES)
-            .min(TARGET_TASKS)
-            .ceil_div((batch * row_blocks).max(1));
-        let blocks_per_task = column_blocks.ceil_div(splits.max(1)).max(1);
-        let grid = [batch, row_blocks, column_blocks.ceil_div(blocks_per_task)];
+        let mut grid =
+            Grid { max_rows, min_rows: max_rows, ..self.product.grid(body, self.node, cycles) };
+        if self.op.is_depthwise() {
+            // A task reads only its own channels.
+            grid.rows.bytes = Dim::ZERO;
+        } else {
+            grid.rows.cycles =
+                grid.rows.cycles + (taps * depth).floor_div(GATHERED_BYTES_PER_CYCLE);
+        }
+        let patches = Patches::new(k, grid);
 
         let windows = self.product.windows.as_ref().filter(|windows| !windows.is_pointwise());
         let most_lines = windows.map_or(Dim::ONE, |windows| windows.most_lines(max_rows));
         let offsets = k.scratch(DType::I64, most_lines * (taps * 3 + 1) + 1);
         let run = if self.op.is_depthwise() { columns } else { depth };
-        let scratch = k.scratch(DType::U8, BytesCall::scratch_bytes(block_rows, taps, depth, run));
+        let scratch =
+            k.scratch(DType::U8, BytesCall::scratch_bytes(patches.most_rows(), taps, depth, run));
         let results = match self.has_epilogue {
             true => k.scratch(body.ty(self.node.results[0]).dtype, max_rows * BLOCK_COLUMNS),
             false => evaluator.output(k),
         };
         let left = evaluator.input(k, self.operands.x);
-        let tasks = parallel_for(k, grid, |k, [item, row_block, column_group]| {
-            let rows = LoopRange::piece(rows, block_rows, row_block);
+        let tasks = patches.parallel_for(k, |k, Task { item, rows, columns, .. }| {
             match windows {
                 Some(windows) => windows.locate_lines(k, offsets, rows),
                 None => locate_matrix(k, offsets, rows, self.product.row_stride()),
             }
             if !self.has_epilogue {
-                let columns =
-                    LoopRange::piece(columns, blocks_per_task * BLOCK_COLUMNS, column_group);
+                let columns = columns.range();
                 let block = Block { item, rows, columns, left, offsets, results };
                 return self.multiply(k, evaluator, &block, scratch);
             }
-            let blocks = LoopRange::piece(column_blocks, blocks_per_task, column_group);
-            blocks.for_each(k, |k, block| {
-                let columns = LoopRange::piece(columns, BLOCK_COLUMNS.into(), block);
+            columns.for_blocks(k, BLOCK_COLUMNS.into(), |k, columns| {
                 let block = Block { item, rows, columns, left, offsets, results };
                 self.multiply(k, evaluator, &block, scratch);
                 self.product.epilogue(k, evaluator, self.node, &block, widths);

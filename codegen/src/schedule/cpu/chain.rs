@@ -2,21 +2,25 @@
 //! exists only in a task's *band*: some of its lines, in some of its channels.
 //!
 //! ```text
-//! parallel for image, block of lines of the result, block of channels:
-//!     for block of rows in the lines that those read:
-//!         band[rows] = first epilogue(x[rows] . weights[channels])        (tile kernel)
-//!     for line of the result:
-//!         output[line, channels] = second epilogue(depthwise(band))       (tile kernel)
+//! parallel for image, some lines of the result, some channels:
+//!     for block of those channels:
+//!         for block of rows in the lines that those read:
+//!             band[rows] = first epilogue(x[rows] . weights[channels])        (tile kernel)
+//!         for line of the result:
+//!             output[line, channels] = second epilogue(depthwise(band))       (tile kernel)
 //! ```
 
 use pdc_format::abi::{PANEL, Tile};
+use pdc_format::{Grid, Side};
 use pdc_ir::{DType, Dim, Graph, Node, Op};
 use pdc_passes::Chain;
-use pdc_passes::processor::cpu::L2_BYTES;
+use pdc_passes::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
+use super::Widths;
 use super::contraction::{BLOCK_COLUMNS, BLOCK_ROWS, Block, Product, even_block_rows};
+use super::patches::{Patches, Task, side};
 use super::routines::{Goal, Rows};
-use super::{Widths, even_pieces, parallel_for};
+use crate::kernel::KernelBuilder;
 use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Destination, Scheduled, launch_into};
 
@@ -47,18 +51,34 @@ pub(super) fn schedule(
     let [images, height, width, channels] = [0, 1, 2, 3].map(|axis| body.shape(wide)[axis]);
     let [lines, line_width] = [1, 2].map(|axis| body.shape(chain.depthwise.results[0])[axis]);
 
-    let block_channels = block_channels(channels.as_size().expect("a chain's channels are fixed"));
+    let block_channels = (channels.ceil_div(PANEL) * PANEL).clamp(1, BLOCK_COLUMNS);
     let fitting = Dim::from(BAND_ELEMENTS).floor_div((width * block_channels).max(1));
-    let block_lines = even_pieces(lines, fitting.floor_div(window.stride).max(MIN_LINES));
-    let band_rows = ((block_lines - 1) * window.stride + reach).min(height) * width;
-    let grid = [images, lines.ceil_div(block_lines), channels.ceil_div(block_channels)];
+    let max_lines = fitting.floor_div(window.stride).max(MIN_LINES);
+    let cycles = first.cycles(body) + second.cycles(body);
+    // The first convolution is done again for the lines that two bands share.
+    let shared_rows = (reach - window.stride).max(0) * width;
+    let grid = Grid {
+        items: images,
+        cycles,
+        rows: Side { bytes: width * window.stride * first.depth * size_of::<f32>(), ..side(lines) },
+        columns: Side {
+            size: channels,
+            step: PANEL.into(),
+            bytes: (first.depth + second.taps) * size_of::<f32>(),
+            cycles: (shared_rows * first.depth).floor_div(MULTIPLY_ADDS_PER_CYCLE),
+        },
+        max_rows: max_lines,
+        min_rows: max_lines,
+        wide_step: BLOCK_COLUMNS.into(),
+    };
     launch_into(destination, "chain", body, |k, evaluator| {
+        let patches = Patches::new(k, grid);
+        let band_rows = ((patches.most_rows() - 1) * window.stride + reach).min(height) * width;
         let band = k.scratch(DType::F32, band_rows * block_channels);
         let offsets = k.scratch(DType::I64, second.taps * 3 + BLOCK_ROWS);
         let results = k.scratch(DType::F32, (BLOCK_ROWS * BLOCK_COLUMNS).into());
-        let tasks = parallel_for(k, grid, |k, [image, line_block, channel_block]| {
-            let own_lines = LoopRange::piece(lines, block_lines, line_block);
-            let columns = LoopRange::piece(channels, block_channels, channel_block);
+        let mut through_band = |k: &mut KernelBuilder, task: Task, columns: LoopRange| {
+            let Task { item: image, rows: own_lines, .. } = task;
             let top = own_lines.start * window.stride - window.low;
             let bottom = (own_lines.end - 1) * window.stride - window.low + reach;
             let [top, bottom] = [top, bottom].map(|line| k.limited(line, height));
@@ -97,16 +117,11 @@ pub(super) fn schedule(
                     second.compute(k, evaluator, chain.depthwise, &block, Goal::Outputs, widths);
                 });
             });
+        };
+        let tasks = patches.parallel_for(k, |k, task| {
+            task.columns.for_blocks(k, block_channels, |k, columns| through_band(k, task, columns));
         });
         let [first, second] = [&first, &second].map(|product| product.cost(body, tasks));
-        Cost { tasks, cycles: first.cycles + second.cycles, flops: first.flops + second.flops }
+        Cost { tasks, cycles, flops: first.flops + second.flops }
     })
-}
-
-/// The widest block that cuts so many channels into an even number of equal blocks, for two threads
-/// to share, or else the widest of all.
-fn block_channels(channels: usize) -> Dim {
-    let widest = BLOCK_COLUMNS as usize;
-    let mut widths = (2 * PANEL..=widest).rev().step_by(PANEL);
-    widths.find(|width| channels.is_multiple_of(2 * width)).unwrap_or(widest).into()
 }

@@ -1,9 +1,9 @@
 //! Matrix products and direct convolutions, as loops around a tile kernel of the runtime.
 //!
 //! ```text
-//! parallel for product of the batch, block of rows, group of column blocks:
+//! parallel for product of the batch, some rows, some columns:
 //!     offsets = where each tap of each row starts in the left operand
-//!     for block of columns in group:
+//!     for block of those columns:
 //!         results = left[rows] . weights[columns]         (tile kernel)
 //!         for row, column in block:
 //!             output[row, column] = epilogue(results[row, column])
@@ -20,13 +20,15 @@
 //! [`windows`](super::windows).
 
 use pdc_format::abi::{PANEL, Tile};
+use pdc_format::{Grid, Side};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Op, Value};
-use pdc_passes::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, STAGED_ROWS, staged_column_groups};
+use pdc_passes::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, STAGED_ROWS};
 
 use super::operands::Rows;
+use super::patches::{Patches, Task, side};
 use super::routines::{self, Area, Goal};
 use super::windows::Windows;
-use super::{Widths, even_pieces, parallel_for};
+use super::{Widths, even_pieces};
 use crate::kernel::{Buffer, KernelBuilder, Prefetch, TileProduct};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
@@ -42,9 +44,8 @@ pub(super) const ROW_MULTIPLE: i64 = 6;
 /// The columns in a block. The results of a full block take 36 KiB, about the size of an L1 cache.
 pub(super) const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
 
-/// A block of rows is split by columns only until there are about this many tasks, since each task
-/// computes the offsets of its rows again.
-const TARGET_TASKS: i64 = 32;
+/// The cycles to find where one tap of one row starts.
+const LOCATING_CYCLES: i64 = 4;
 
 /// A batch of products of `[rows, taps * depth]` by `[taps * depth, columns]`.
 pub(super) struct Product {
@@ -76,8 +77,8 @@ pub(super) fn schedule(
     launch_into(destination, name, body, |k, evaluator| product.write(k, evaluator, node, widths))
 }
 
-/// The block height that cuts `rows` into nearly equal blocks, so that tasks take about the same
-/// time. It is a multiple of [`ROW_MULTIPLE`], and at most `max_rows` if that is one too.
+/// The block height that cuts `rows` into nearly equal blocks, so that none is much lower.
+/// It is a multiple of [`ROW_MULTIPLE`], and at most `max_rows` if that is one too.
 pub(super) fn even_block_rows(rows: Dim, max_rows: Dim) -> Dim {
     even_pieces(rows, max_rows).ceil_div(ROW_MULTIPLE) * ROW_MULTIPLE
 }
@@ -139,65 +140,86 @@ impl Product {
         widths: Widths,
     ) -> Cost {
         let body = evaluator.body;
-        let (lines, width) = match self.depthwise_windows() {
-            Some(windows) => (windows.lines(), windows.width()),
-            None => (Dim::ONE, self.rows),
-        };
         let left = node.operands[0];
         let staged = body.producer(left).map(|_| Rows::new(k, body, left, STAGED_ROWS.into()));
-        let max_rows = if staged.is_some() { STAGED_ROWS } else { BLOCK_ROWS };
-        let block_rows = even_block_rows(width, max_rows.into());
-        let row_blocks = width.ceil_div(block_rows);
-        let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
-        // A depthwise task takes all the channels of its rows.
-        let blocks_per_task = match self.tile {
-            Tile::DepthwiseF32 => column_blocks.max(1),
-            _ if staged.is_some() => {
-                column_blocks.ceil_div(staged_column_groups(self.rows, self.columns)).max(1)
-            }
-            _ => (self.batch * row_blocks * column_blocks)
-                .floor_div(TARGET_TASKS)
-                .min(column_blocks)
-                .max(1),
-        };
-        let grid = [self.batch, lines, row_blocks, column_blocks.ceil_div(blocks_per_task)];
+        let mut grid = self.grid(body, node, self.cycles(body));
+        if staged.is_some() {
+            grid.max_rows = STAGED_ROWS.into();
+            grid.rows.cycles = (self.depth * element_work(body)).floor_div(WORK_PER_CYCLE);
+        }
+        if let Some(windows) = self.depthwise_windows() {
+            // A task reads only its own channels, but it describes its line first.
+            grid.items = windows.lines();
+            grid.rows = Side { cycles: self.taps * LOCATING_CYCLES, ..side(windows.width()) };
+        }
 
         // This also fits a depthwise description, which is one word and then three for each tap.
         let offsets = k.scratch(DType::I64, self.taps * BLOCK_ROWS + 1);
         let results =
             k.scratch(body.ty(node.results[0]).dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
-        let tasks = parallel_for(k, grid, |k, [item, line, row_block, column_group]| {
-            let rows_in_line = LoopRange::piece(width, block_rows, row_block);
-            let [start, end] = [rows_in_line.start, rows_in_line.end].map(|row| line * width + row);
-            let rows = LoopRange { start, end, extent: self.rows };
+        let tasks = Patches::new(k, grid).parallel_for(k, |k, task| {
+            let Task { mut item, mut rows, columns, .. } = task;
             match (staged, self.depthwise_windows()) {
                 (Some(staged), _) => staged.stage(k, evaluator, widths, rows, offsets),
-                (_, Some(windows)) => windows.locate_line(k, offsets, line, rows_in_line.start),
+                (_, Some(windows)) => {
+                    let line = std::mem::replace(&mut item, Dim::ZERO);
+                    windows.locate_line(k, offsets, line, rows.start);
+                    let [start, end] = [rows.start, rows.end].map(|at| line * rows.extent + at);
+                    rows = LoopRange { start, end, extent: self.rows };
+                }
                 (None, None) => self.locate_rows(k, offsets, rows),
             }
             let left = staged.map_or_else(|| evaluator.input(k, left), |staged| staged.buffer);
-            LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
-                k,
-                |k, block| {
-                    let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), block);
-                    let block = Block { item, rows, columns, left, offsets, results };
-                    self.compute(k, evaluator, node, &block, Goal::Outputs, widths);
-                },
-            );
+            columns.for_blocks(k, BLOCK_COLUMNS.into(), |k, columns| {
+                let block = Block { item, rows, columns, left, offsets, results };
+                self.compute(k, evaluator, node, &block, Goal::Outputs, widths);
+            });
         });
         self.cost(body, tasks)
     }
 
-    pub fn cost(&self, body: &Graph, tasks: Dim) -> Cost {
+    /// Its work, which takes so many cycles.
+    pub fn grid(&self, body: &Graph, node: &Node, cycles: Dim) -> Grid<Dim> {
+        let [left_size, weight_size] =
+            [0, 1].map(|operand| body.ty(node.operands[operand]).dtype.size());
+        // Neighbouring windows overlap, so a row reads little more than its own step of the input.
+        let row_elements = self.windows.as_ref().map_or(self.depth, |windows| {
+            windows.elements_per_row().floor_div(self.batch).min(self.taps * self.depth)
+        });
+        let has_narrow_tiles = !self.tile.is_integer();
+        let step = if has_narrow_tiles { PANEL as i64 } else { BLOCK_COLUMNS };
+        Grid {
+            items: self.batch,
+            cycles,
+            rows: Side {
+                bytes: row_elements * left_size,
+                cycles: self.taps * LOCATING_CYCLES,
+                ..side(self.rows)
+            },
+            columns: Side {
+                step: step.into(),
+                bytes: self.taps * self.depth * weight_size,
+                ..side(self.columns)
+            },
+            max_rows: BLOCK_ROWS.into(),
+            min_rows: BLOCK_ROWS.into(),
+            wide_step: BLOCK_COLUMNS.into(),
+        }
+    }
+
+    pub fn cycles(&self, body: &Graph) -> Dim {
         let elements = self.batch * self.rows * self.columns;
-        let multiply_adds = elements * self.taps * self.depth;
         // With few rows the time goes to loading the weights, so they cost as much as
         // `ROW_MULTIPLE` rows.
         let padded =
             self.batch * self.rows.max(ROW_MULTIPLE) * self.columns * self.taps * self.depth;
-        let cycles = padded.floor_div(MULTIPLY_ADDS_PER_CYCLE)
-            + (elements * element_work(body)).floor_div(WORK_PER_CYCLE);
-        Cost { tasks, cycles, flops: multiply_adds * 2 }
+        padded.floor_div(MULTIPLY_ADDS_PER_CYCLE)
+            + (elements * element_work(body)).floor_div(WORK_PER_CYCLE)
+    }
+
+    pub fn cost(&self, body: &Graph, tasks: Dim) -> Cost {
+        let multiply_adds = self.batch * self.rows * self.columns * self.taps * self.depth;
+        Cost { tasks, cycles: self.cycles(body), flops: multiply_adds * 2 }
     }
 
     /// The windows, if this is a depthwise convolution.

@@ -14,9 +14,11 @@
 //!     output[rows, group] = totals
 //! ```
 
+use pdc_format::{Grid, Side};
 use pdc_ir::{CompareOp, DType, Dim, Forest, Graph, Node, ReduceOp, UnaryOp, Value};
 
-use super::{Widths, either, parallel_for};
+use super::patches::{Patches, Task, side};
+use super::{Widths, either};
 use crate::kernel::{Buffer, KernelBuilder, Local, Var};
 use crate::schedule::loops::LoopRange;
 use crate::schedule::{Cost, Scheduled, launch};
@@ -76,9 +78,32 @@ fn in_blocks(body: &Graph, widths: Widths, root: &Node, op: ReduceOp, across: Ac
         let reached = k.scratch(DType::I64, BLOCK_WALKS.into());
         let totals = k.scratch(dtype, width * block_rows);
         let identity = k.constant(dtype, op.identity(dtype));
-        let grid = [all_rows.ceil_div(block_rows), groups];
-        let tasks = parallel_for(k, grid, |k, [block, group]| {
-            let rows = LoopRange::piece(all_rows, block_rows.into(), block);
+        let count = all_rows * groups * trees;
+        let cycles = count * (width.floor_div(4) + WALK_CYCLES);
+        let grid = Grid {
+            items: groups,
+            cycles,
+            rows: Side {
+                step: block_rows.min(ABREAST).into(),
+                bytes: features * body.ty(operands[0]).dtype.size(),
+                ..side(all_rows)
+            },
+            // One column stands for all the trees of a group.
+            columns: Side {
+                bytes: operands[1..]
+                    .iter()
+                    .map(|&it| body.ty(it).bytes())
+                    .sum::<Dim>()
+                    .ceil_div(groups),
+                ..side(Dim::ONE)
+            },
+            max_rows: block_rows.into(),
+            min_rows: block_rows.into(),
+            wide_step: Dim::ONE,
+        };
+        let tasks = Patches::new(k, grid).parallel_for(k, |k, Task { item: group, rows, .. }| {
+            let is_one_row = across == Across::Trees;
+            let rows = if is_one_row { LoopRange { end: rows.start + 1, ..rows } } else { rows };
             let columns = LoopRange::whole(width);
             let total_at = |row: Dim, column: Dim| (row - rows.start) * width + column;
             LoopRange::whole(rows.len() * width).for_vectors(k, widths.map, |k, position| {
@@ -115,8 +140,7 @@ fn in_blocks(body: &Graph, widths: Widths, root: &Node, op: ReduceOp, across: Ac
                 });
             });
         });
-        let count = all_rows * groups * trees;
-        Cost { tasks, cycles: count * (width.floor_div(4) + WALK_CYCLES), flops: count * width }
+        Cost { tasks, cycles, flops: count * width }
     })
 }
 

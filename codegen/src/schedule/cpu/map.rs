@@ -32,6 +32,7 @@ use std::collections::BTreeSet;
 use pdc_ir::{DType, Dim, Graph, Node, OpClass, Value};
 
 use super::Widths;
+use super::split::{Loop, Split};
 use super::transposing::Transposing;
 use crate::kernel::{KernelBuilder, MAX_LANES};
 use crate::schedule::evaluator::{Evaluator, Resident, within_row};
@@ -47,6 +48,9 @@ const SHORT_LOOP: i64 = 8;
 /// The vector width of a loop whose reads may not be contiguous. It is narrow, because a strided
 /// vector is loaded one lane at a time.
 const STRIDED_LANES: usize = 4;
+
+/// A loop of so many steps has enough to be [`Split`].
+const LONG_LOOP: i64 = 256;
 
 /// The most planes that one loop interleaves.
 const MAX_PLANES: usize = 4;
@@ -131,8 +135,14 @@ fn vector_penalty(probe: &Probe, nest: &Nest) -> (bool, Regularity) {
     }
 }
 
-/// One reduction of `x` over `axes`, and the ops that use its result.
-pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) -> Scheduled {
+/// One reduction over `axes`, and the ops that use its result.
+pub(super) fn reduction(
+    body: &Graph,
+    widths: Widths,
+    node: &Node,
+    axes: &[usize],
+) -> Vec<Scheduled> {
+    let x = node.operands[0];
     let output = body.outputs()[0];
     let shape = body.shape(output);
     let probe = Probe::of(body, &[output], shape).with_array(shape);
@@ -143,14 +153,54 @@ pub(super) fn reduction(body: &Graph, widths: Widths, x: Value, axes: &[usize]) 
     let lanes = if along_reduced { 1 } else { lanes_for(body, &probe, &results, widths.fold) };
     let reduction_lanes =
         if along_reduced { lanes_for(body, &inner_probe, &reduced, widths.fold) } else { 1 };
-    launch("reduce", body, |k, evaluator| {
-        evaluator.reduction_lanes = reduction_lanes;
-        let work = element_work(body).into();
-        let tasks = results.parallel(k, lanes, reduced.count() * work, &mut |k, index| {
+    let work = element_work(body).into();
+
+    // An inner loop is split only if those around it are short.
+    let extents = reduced.extents();
+    let level = (0..extents.len()).rev().max_by_key(|&at| extents[at].range().1.min(LONG_LOOP));
+    let task_results = results.count().clamp(1, lanes);
+    let along = level.map(|level| Loop {
+        extent: extents[level],
+        multiple: if level + 1 == extents.len() { MAX_LANES } else { 1 },
+        step_elements: [&extents[..level], &extents[level + 1..]].concat().iter().product(),
+        task_results,
+        tasks: results.count().ceil_div(task_results),
+    });
+    let split = along.and_then(|along| Split::of(body, node, along));
+
+    let whole = |k: &mut KernelBuilder, evaluator: &mut Evaluator| {
+        results.parallel(k, lanes, reduced.count() * work, &mut |k, index| {
             let element = evaluator.at(k, output, index);
             evaluator.store(k, index, element);
-        });
-        Cost::of_elements(body, tasks, body.ty(x).count(), work)
+        })
+    };
+    let in_parts = |k: &mut KernelBuilder,
+                    evaluator: &mut Evaluator,
+                    split: Split,
+                    level: usize| {
+        let probe = Probe::of(body, &[x], body.shape(x)).with_array(body.shape(node.results[0]));
+        let kept = Nest::over(&probe, (0..body.ty(x).rank()).filter(|it| !axes.contains(it)));
+        // Either way, consecutive tasks read neighbouring memory.
+        let (nest, lanes) = match along_reduced {
+            true => (kept.with_loop(kept.depth(), split.parts), 1),
+            false => (kept.with_loop(0, split.parts), lanes_for(body, &probe, &kept, widths.fold)),
+        };
+        nest.parallel(k, lanes, reduced.count().ceil_div(split.parts) * work, &mut |k, index| {
+            let (&part, index) = index.split_last().expect("the last axis is the parts");
+            let own = reduced.narrowed(level, split.steps(part));
+            let total = evaluator.reduce_over(k, node, &own, index, |_, _, _| {});
+            split.store(k, evaluator, part, index, total);
+        })
+    };
+    Split::launches(split, body, widths, |split| {
+        launch("reduce", body, |k, evaluator| {
+            evaluator.reduction_lanes = reduction_lanes;
+            let tasks = match split.zip(level) {
+                Some((split, level)) => in_parts(k, evaluator, split, level),
+                None => whole(k, evaluator),
+            };
+            Cost::of_elements(body, tasks, body.ty(x).count(), work)
+        })
     })
 }
 

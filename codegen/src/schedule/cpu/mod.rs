@@ -1,10 +1,11 @@
-//! Schedules for a CPU. A launch is cut into tasks for a few threads, and each task is a loop nest
-//! over short vectors.
+//! Schedules for a CPU. A launch is cut into tasks, and each task is a loop nest over short vectors.
+//! Tasks that share no operand are simply small. The others are [`patches`], cut for the run's threads.
 //!
 //! | Module | Schedules |
 //! |---|---|
 //! | [`map`], [`transposing`], [`transpose`] | elementwise ops, reductions, softmax and the norms |
 //! | [`columns`], [`pool`] | reductions along outer axes, and over windows |
+//! | [`split`] | long reductions with few results, in two steps |
 //! | [`contraction`], [`windows`] | matrix products and direct convolutions |
 //! | [`chain`] | a 1 by 1 convolution and a depthwise one together |
 //! | [`planar`] | convolutions with their channels first |
@@ -31,6 +32,7 @@ mod contraction;
 mod forest;
 mod map;
 mod operands;
+mod patches;
 mod placed;
 mod planar;
 mod pool;
@@ -39,6 +41,7 @@ mod rounding;
 mod routines;
 mod selection;
 mod serial;
+mod split;
 mod suppression;
 mod totals;
 mod transpose;
@@ -87,7 +90,8 @@ pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     if let Some(transpose) = transpose::Transpose::of(body) {
         return vec![transpose.schedule(body)];
     }
-    if let Some(launches) = placed::schedule(body, widths) {
+    if let Some(mut launches) = placed::schedule(body, widths) {
+        patches::tell_apart(&mut launches);
         return launches;
     }
     let outputs = Outputs::of(body);
@@ -95,6 +99,7 @@ pub(super) fn schedule(body: &Graph, target: CpuTarget) -> Vec<Scheduled> {
     if outputs.main.is_some() {
         let parts = parts(body, Processor::Cpu(target)).into_iter();
         launches.extend(parts.flat_map(|part| schedule_part(body, widths, part, None)));
+        patches::tell_apart(&mut launches);
     } else {
         launches.push(totals::sweep(body, widths));
     }
@@ -117,8 +122,10 @@ fn schedule_part(
         Part::Piece(piece) => {
             routines::map(body, widths, &piece).unwrap_or_else(|| map::piece(body, widths, &piece))
         }
-        Part::Reduction { node, axes } => columns::schedule(body, widths, node)
-            .unwrap_or_else(|| map::reduction(body, widths, node.operands[0], axes)),
+        Part::Reduction { node, axes } => {
+            return columns::schedule(body, widths, node)
+                .unwrap_or_else(|| map::reduction(body, widths, node, axes));
+        }
         Part::Rows { reductions, axes } => routines::norm(body, widths, reductions.len())
             .unwrap_or_else(|| map::rows(body, widths, &reductions, axes)),
         Part::Product(node) => match &node.op {
@@ -165,6 +172,7 @@ fn either(
 /// The same launch, but with no tasks and no memory if a flag is 0.
 fn only_if(flag: Dim, mut launch: Scheduled) -> Scheduled {
     launch.cost.tasks = launch.cost.tasks * flag;
+    launch.built.cutting.iter_mut().for_each(|it| it.grid.items = it.grid.items * flag);
     launch.partial_bytes.iter_mut().for_each(|bytes| *bytes = *bytes * flag);
     launch
 }

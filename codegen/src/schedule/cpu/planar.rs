@@ -15,13 +15,15 @@
 //! ```
 
 use pdc_format::abi::{PANEL, Tile};
+use pdc_format::{Grid, Side};
 use pdc_ir::{Conv, DType, Dim, Graph, Node, Value, Window};
 use pdc_passes::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
+use super::Widths;
 use super::calls::Call;
-use super::contraction::{ROW_MULTIPLE, even_block_rows};
+use super::contraction::ROW_MULTIPLE;
+use super::patches::Patches;
 use super::routines::Rows;
-use super::{Widths, even_pieces, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
@@ -38,14 +40,17 @@ const BLOCK_SUMS: i64 = 8 << 10;
 const MIN_POSITIONS: i64 = 256;
 const MAX_POSITIONS: i64 = 4096;
 
-/// Slabs are made smaller, and outputs are shared out, until there are about this many tasks.
-const TARGET_TASKS: i64 = 16;
+/// A slab is cut only at steps of about so many positions.
+const STEP_POSITIONS: i64 = 64;
+
+/// The elements of a slab that are staged in a cycle.
+const STAGED_PER_CYCLE: i64 = 2;
 
 /// A task takes several groups until it has about this many sums.
 const TASK_SUMS: i64 = 4096;
 
-/// The fewest outputs for which a slab is staged again.
-const MIN_SHARED_OUTPUTS: i64 = 48;
+/// The fewest outputs for which a slab is staged again, unless threads would have no work.
+const MIN_SHARED_OUTPUTS: i64 = 8 * ROW_MULTIPLE;
 
 /// One spatial axis.
 #[derive(Clone, Copy)]
@@ -150,35 +155,62 @@ impl Convolution {
         let pitch: Dim = self.plane(Dim::ONE)[1..].iter().product();
 
         let fitting = Dim::from(SLAB_ELEMENTS).floor_div((channels * phases).max(1));
-        let spread = (batch * groups * all_steps * pitch).floor_div(TARGET_TASKS);
-        let positions = fitting.min(spread).clamp(MIN_POSITIONS, MAX_POSITIONS);
+        let steps_of = |positions: Dim| positions.ceil_div(pitch.max(1)).max(1);
         // A slab has at least as many steps of its own as it shares with the next.
         let shared = if self.is_in_place { Dim::ZERO } else { self.axes[0].reading(Dim::ZERO) };
-        let steps = even_pieces(all_steps, positions.ceil_div(pitch.max(1)).max(shared));
-        let slabs = all_steps.ceil_div(steps);
-        let width = (steps * pitch).ceil_div(PANEL).max(1) * PANEL;
-        let groups_per_task = Dim::from(TASK_SUMS).floor_div(width * outputs.max(1)).max(1);
+        let max_steps = steps_of(fitting.clamp(MIN_POSITIONS, MAX_POSITIONS)).max(shared);
+        let most_sums = all_steps.min(max_steps) * pitch * outputs;
+        let groups_per_task = Dim::from(TASK_SUMS).floor_div(most_sums.max(1)).max(1);
         let group_blocks = groups.ceil_div(groups_per_task);
-        let shares = Dim::from(TARGET_TASKS).ceil_div((batch * group_blocks * slabs).max(1));
-        let outputs_per_task =
-            even_block_rows(outputs, outputs.ceil_div(shares).max(MIN_SHARED_OUTPUTS))
-                .min(outputs)
-                .max(1);
+        // An empty axis has no last position.
+        let images = batch * self.axes.iter().map(|axis| axis.count.min(1)).product::<Dim>();
+
+        let body = evaluator.body;
+        let results = body.ty(self.sums).count();
+        let multiply_adds = results * channels * taps;
+        let work = results * element_work(body) + body.ty(self.x).count() * 2;
+        let cycles =
+            multiply_adds.floor_div(MULTIPLY_ADDS_PER_CYCLE) + work.floor_div(WORK_PER_CYCLE);
+        let step_elements = groups.min(groups_per_task) * channels * phases * pitch;
+        let staging =
+            if self.is_in_place { Dim::ZERO } else { step_elements.floor_div(STAGED_PER_CYCLE) };
+        let grid = Grid {
+            items: images * group_blocks,
+            cycles,
+            rows: Side {
+                size: all_steps,
+                step: steps_of(STEP_POSITIONS.into()),
+                bytes: step_elements * size_of::<f32>(),
+                cycles: staging,
+            },
+            columns: Side {
+                size: outputs,
+                step: ROW_MULTIPLE.into(),
+                bytes: channels * taps * size_of::<f32>(),
+                // Each slab stages again the steps that it shares.
+                cycles: (shared * staging).floor_div(outputs.max(1)),
+            },
+            max_rows: max_steps,
+            min_rows: steps_of(MIN_POSITIONS.into()).max(shared),
+            wide_step: MIN_SHARED_OUTPUTS.into(),
+        };
+        let patches = Patches::new(k, grid);
+        let steps = patches.most_rows().min(all_steps).max(1);
+        let width = (steps * pitch).ceil_div(PANEL).max(1) * PANEL;
         let block_outputs = (Dim::from(BLOCK_SUMS).floor_div(width * ROW_MULTIPLE).max(1)
             * ROW_MULTIPLE)
-            .min(outputs_per_task);
+            .min(outputs)
+            .max(1);
 
         let plane = self.plane(steps);
         let channel_stride = phases * plane.iter().product::<Dim>();
         let slab = (!self.is_in_place).then(|| k.scratch(DType::F32, channels * channel_stride));
         let offsets = k.scratch(DType::I64, block_outputs + 1 + taps);
         let sums = k.scratch(DType::F32, block_outputs * width);
-        // An empty axis has no last position.
-        let images = batch * self.axes.iter().map(|axis| axis.count.min(1)).product::<Dim>();
-        let grid = [images, group_blocks, slabs, outputs.ceil_div(outputs_per_task)];
-        let tasks = parallel_for(k, grid, |k, [image, group_block, slab_number, share]| {
-            let own_steps = LoopRange::piece(all_steps, steps, slab_number);
-            let own_outputs = LoopRange::piece(outputs, outputs_per_task, share);
+        let tasks = patches.parallel_for(k, |k, task| {
+            let [image, group_block] = k.digits(task.item, [batch, group_blocks]);
+            let own_steps = task.rows;
+            let own_outputs = task.columns.range();
             let counts = Vec::from_iter(self.axes.iter().map(|axis| axis.count));
             let counts = [&[own_steps.len()], &counts[1..]].concat();
             let last = Vec::from_iter(counts.iter().map(|&count| count - 1));
@@ -234,13 +266,6 @@ impl Convolution {
                 });
             });
         });
-
-        let body = evaluator.body;
-        let results = body.ty(self.sums).count();
-        let multiply_adds = results * channels * taps;
-        let work = results * element_work(body) + body.ty(self.x).count() * 2;
-        let cycles =
-            multiply_adds.floor_div(MULTIPLY_ADDS_PER_CYCLE) + work.floor_div(WORK_PER_CYCLE);
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 

@@ -4,11 +4,12 @@
 //! With many rows, a task packs the block of it that the task needs:
 //!
 //! ```text
-//! parallel for product of the batch, group of row blocks, block of columns:
-//!     pack right[columns] into panels
-//!     for block of rows in group:
-//!         results = left[rows] . panels                   (tile kernel)
-//!         for row, column in block:  output[row, column] = epilogue(results[row, column])
+//! parallel for product of the batch, some rows, some columns:
+//!     for block of those columns:
+//!         pack right[columns] into panels
+//!         for block of those rows:
+//!             results = left[rows] . panels               (tile kernel)
+//!             for row, column in block:  output[row, column] = epilogue(results[row, column])
 //! ```
 //!
 //! With a few dozen rows, packing would take about as long as multiplying, so the tile kernel reads the
@@ -19,21 +20,24 @@
 //! in the order in which it lies in memory:
 //!
 //! ```text
-//! parallel for product of the batch, block of columns, row:
-//!     either  for column:  results[column] = left[row] . right[column]
-//!     or      for step of the depth, column:  results[column] += left[row, step] * right[step, column]
-//!     for column:  output[row, column] = epilogue(results[column])
+//! parallel for product of the batch, some rows, some columns:
+//!     for block of those columns, row:
+//!         either  for column:  results[column] = left[row] . right[column]
+//!         or      for step of the depth, column:  results[column] += left[row, step] * right[step, column]
+//!         for column:  output[row, column] = epilogue(results[column])
 //! ```
 
 use pdc_format::abi::{PANEL, Tile};
+use pdc_format::{Grid, Side};
 use pdc_ir::{DType, Dim, Graph, Node, ReduceOp, Value};
 use pdc_passes::processor::cpu::{MAX_STREAMING_ROWS, MULTIPLY_ADDS_PER_CYCLE};
 
 use super::calls::Call;
-use super::contraction::even_block_rows;
+use super::contraction::{ROW_MULTIPLE, even_block_rows};
 use super::operands::{Panels, Rows};
+use super::patches::{Patches, Task, side};
 use super::routines::{self, Area, Goal};
-use super::{Widths, only_if, parallel_for};
+use super::{Widths, only_if};
 use crate::kernel::{Buffer, KernelBuilder, Var, stride_of};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::{Fold, LoopRange};
@@ -46,18 +50,17 @@ const BLOCK_ROWS: i64 = 96;
 /// The columns that a task packs.
 const BLOCK_COLUMNS: i64 = 4 * PANEL as i64;
 
-/// A task that shares its columns with others takes at least this many blocks of rows, since each
-/// of them packs those columns.
-const MIN_BLOCKS_PER_TASK: i64 = 3;
-
-/// Rows are split between tasks only until there are about this many.
-const TARGET_TASKS: i64 = 32;
+/// The elements of the right operand that a task packs in a cycle.
+const PACKED_PER_CYCLE: i64 = 2;
 
 /// The most rows for which the right operand is read in place.
 const MAX_ROWS_IN_PLACE: i64 = 48;
 
 /// The columns of a task that streams. A CPU prefetches shorter runs badly.
 const STREAMED_COLUMNS: i64 = 256;
+
+/// The fewest that it takes so that every thread has some.
+const MIN_STREAMED_COLUMNS: i64 = 2 * PANEL as i64;
 
 /// The steps of the depth that are added to the results between loading and storing those.
 const UNROLLED_STEPS: i64 = 4;
@@ -150,13 +153,12 @@ impl Product<'_> {
         evaluator: &mut Evaluator,
         row_stride: Option<Dim>,
     ) -> Cost {
-        let block_rows = even_block_rows(self.rows, BLOCK_ROWS.into());
-        let row_blocks = self.rows.ceil_div(block_rows);
-        let column_blocks = self.columns.ceil_div(BLOCK_COLUMNS);
-        let blocks_per_task = (self.batch * row_blocks * column_blocks)
-            .floor_div(TARGET_TASKS)
-            .max(MIN_BLOCKS_PER_TASK);
-        let grid = [self.batch, row_blocks.ceil_div(blocks_per_task), column_blocks];
+        let packed = self.batch * self.depth * self.columns;
+        let cycles = self.cycles(packed + (packed * self.rows).floor_div(MULTIPLY_ADDS_PER_CYCLE));
+        let mut grid = self.grid(cycles, [PANEL as i64, BLOCK_COLUMNS]);
+        if row_stride.is_none() {
+            grid.columns.cycles = self.depth.floor_div(PACKED_PER_CYCLE);
+        }
 
         let left = self.node.operands[LEFT];
         let staged = (!has_whole_rows(self.body, left))
@@ -166,8 +168,8 @@ impl Product<'_> {
         // The rows' offsets may be followed by a step and by one tap's.
         let offsets = k.scratch(DType::I64, (BLOCK_ROWS + 2).into());
         let results = k.scratch(self.dtype, (BLOCK_ROWS * BLOCK_COLUMNS).into());
-        let tasks = parallel_for(k, grid, |k, [item, row_group, column_block]| {
-            let columns = LoopRange::piece(self.columns, BLOCK_COLUMNS.into(), column_block);
+        let mut multiply = |k: &mut KernelBuilder, task: Task, columns: LoopRange| {
+            let item = task.item;
             let (tile, b, step) = match panels {
                 Some(panels) => {
                     let panels = panels.first(columns.len());
@@ -181,8 +183,12 @@ impl Product<'_> {
                     (Tile::GatheredF32, corner, row_stride)
                 }
             };
-            LoopRange::piece(row_blocks, blocks_per_task, row_group).for_each(k, |k, block| {
-                let rows = LoopRange::piece(self.rows, block_rows, block);
+            let height =
+                k.held(even_block_rows(task.rows.len(), BLOCK_ROWS.into()), BLOCK_ROWS.into());
+            let blocks = task.rows.len().ceil_div(height);
+            k.for_range(Dim::ZERO, blocks, self.rows.ceil_div(ROW_MULTIPLE), |k, block| {
+                let start = task.rows.start + block * height;
+                let rows = LoopRange { start, end: task.rows.end.min(start + height), ..task.rows };
                 let a = self.left_rows(k, evaluator, item, rows, staged, offsets);
                 for (place, word) in step.into_iter().flat_map(|step| [(0, step), (1, Dim::ZERO)]) {
                     let word = k.index(word);
@@ -200,9 +206,26 @@ impl Product<'_> {
                 let call = call.fields(k);
                 routines::multiply(k, evaluator, call, area, Goal::Outputs, self.widths);
             });
+        };
+        let tasks = Patches::new(k, grid).parallel_for(k, |k, task| {
+            task.columns
+                .for_blocks(k, BLOCK_COLUMNS.into(), |k, columns| multiply(k, task, columns));
         });
-        let packed = self.batch * self.depth * self.columns;
-        self.cost(tasks, packed + (packed * self.rows).floor_div(MULTIPLY_ADDS_PER_CYCLE))
+        self.cost(tasks, cycles)
+    }
+
+    /// Its work, which takes so many cycles, if the columns have a narrow and a wide step.
+    fn grid(&self, cycles: Dim, [step, wide_step]: [i64; 2]) -> Grid<Dim> {
+        let bytes = self.depth * self.dtype.size();
+        Grid {
+            items: self.batch,
+            cycles,
+            rows: Side { bytes, ..side(self.rows) },
+            columns: Side { step: step.into(), bytes, ..side(self.columns) },
+            max_rows: self.rows.max(1),
+            min_rows: BLOCK_ROWS.into(),
+            wide_step: wide_step.into(),
+        }
     }
 
     /// Copies some columns of the right operand into panels, reading it in its own order.
@@ -260,10 +283,11 @@ impl Product<'_> {
     }
 
     fn stream(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
-        let grid = [self.batch, self.columns.ceil_div(STREAMED_COLUMNS), self.rows];
+        // Loading the right operand takes most of the time, at about one element a cycle.
+        let cycles = self.cycles(self.batch * self.rows * self.depth * self.columns);
+        let grid = self.grid(cycles, [MIN_STREAMED_COLUMNS, STREAMED_COLUMNS]);
         let results = k.scratch(self.dtype, STREAMED_COLUMNS.into());
-        let tasks = parallel_for(k, grid, |k, [item, column_block, row]| {
-            let columns = LoopRange::piece(self.columns, STREAMED_COLUMNS.into(), column_block);
+        let mut multiply = |k: &mut KernelBuilder, [item, row]: [Dim; 2], columns: LoopRange| {
             if self.is_by_columns {
                 self.dot_columns(k, evaluator, [item, row], columns, results);
             } else {
@@ -274,9 +298,13 @@ impl Product<'_> {
             let sums = routines::Rows { buffer: results, start: Dim::ZERO, stride };
             let area = self.area(item, [rows, columns], sums);
             routines::epilogue(k, evaluator, area, Goal::Outputs, stride, self.widths);
+        };
+        let tasks = Patches::new(k, grid).parallel_for(k, |k, task| {
+            task.columns.for_blocks(k, STREAMED_COLUMNS.into(), |k, columns| {
+                task.rows.for_each(k, |k, row| multiply(k, [task.item, row], columns));
+            });
         });
-        // Loading the right operand takes most of the time, at about one element a cycle.
-        self.cost(tasks, self.batch * self.rows * self.depth * self.columns)
+        self.cost(tasks, cycles)
     }
 
     fn dot_columns(
@@ -385,10 +413,14 @@ impl Product<'_> {
         [k.unravel(item, batch), k.unravel(row, rows), vec![column]].concat()
     }
 
-    fn cost(&self, tasks: Dim, cycles: Dim) -> Cost {
+    /// The cycles of the product and its epilogue, given those of the product.
+    fn cycles(&self, product: Dim) -> Dim {
         let elements = self.batch * self.rows * self.columns;
-        let epilogue = (elements * element_work(self.body)).floor_div(WORK_PER_CYCLE);
-        Cost { tasks, cycles: cycles + epilogue, flops: elements * self.depth * 2 }
+        product + (elements * element_work(self.body)).floor_div(WORK_PER_CYCLE)
+    }
+
+    fn cost(&self, tasks: Dim, cycles: Dim) -> Cost {
+        Cost { tasks, cycles, flops: self.batch * self.rows * self.columns * self.depth * 2 }
     }
 }
 

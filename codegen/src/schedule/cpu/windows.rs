@@ -125,6 +125,12 @@ impl Windows {
         self.input[self.windows.len() + 1]
     }
 
+    /// The elements of the input for each position of the result.
+    pub fn elements_per_row(&self) -> Dim {
+        self.windows.iter().map(|window| Dim::from(window.stride)).product::<Dim>()
+            * self.channels()
+    }
+
     /// Whether each result reads just the input at its own position.
     pub fn is_pointwise(&self) -> bool {
         self.positions == self.input[..self.positions.len()]

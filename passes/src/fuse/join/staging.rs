@@ -11,12 +11,16 @@
 use pdc_ir::{Dim, Graph, Node, Op, OpClass, Value, Window};
 
 use super::{Group, Kernels, body_of};
-use crate::processor::cpu::{L2_BYTES, STAGED_ROWS, staged_column_groups};
+use crate::processor::cpu::{L2_BYTES, STAGED_ROWS};
 use crate::processor::typical;
 use crate::rebuild::buffer;
 
 /// A shorter row does not repay the arithmetic that finds it.
 const MIN_DEPTH: i64 = 16;
+
+/// With so many rows, or so few columns, threads share out the rows and not the columns.
+const MIN_ROWS: i64 = 7 * STAGED_ROWS;
+const FEW_COLUMNS: usize = 64;
 
 /// Whether `later` should stage the result of `earlier`, which nothing else reads.
 pub(super) fn pays(kernels: &Kernels, earlier: &Group, later: &Group) -> bool {
@@ -44,9 +48,9 @@ pub(super) fn pays(kernels: &Kernels, earlier: &Group, later: &Group) -> bool {
     }
 
     let columns = *body.shape(product.results[0]).last().expect("it is a matrix");
-    // The fewer the rows, the more tasks share each.
-    let groups = staged_column_groups(rows.iter().product(), columns);
-    columns.as_size().is_some() && typical::small(groups) == Some(1)
+    let rows = typical::small(rows.iter().product());
+    let has_enough_rows = rows.is_some_and(|rows| rows >= MIN_ROWS);
+    columns.as_size().is_some_and(|columns| has_enough_rows || columns <= FEW_COLUMNS)
 }
 
 /// Whether a node is one product, each of whose rows reads just that row of its left operand.

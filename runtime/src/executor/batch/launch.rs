@@ -91,8 +91,10 @@ fn on_stacked_rows(
     let first = &mut *runs[0].executor;
     first.set(stacking.rows, all_rows as i64);
     for size in &stacking.sizes {
-        if let PlanStep::Compute { op, to, left, right } = *size {
-            first.compute(op, to, left, right)?;
+        match size {
+            &PlanStep::Compute { op, to, left, right } => first.compute(op, to, left, right)?,
+            PlanStep::Cut(cutting) => first.cut(cutting),
+            _ => unreachable!("the verifier allows no other step here"),
         }
     }
     let Some(work) = first.work(launch)? else { return Ok(()) };

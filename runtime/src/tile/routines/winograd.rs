@@ -16,7 +16,11 @@ pub(super) unsafe extern "C" fn to_points<S: Simd>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
     unsafe {
         let call: &WinogradCall = &*call.cast();
-        if call.points == 6 { S::run(&ToPoints::<6>(call)) } else { S::run(&ToPoints::<8>(call)) }
+        match call.points {
+            4 => S::run(&ToPoints::<4>(call)),
+            6 => S::run(&ToPoints::<6>(call)),
+            _ => S::run(&ToPoints::<8>(call)),
+        }
     }
 }
 
@@ -27,7 +31,11 @@ pub(super) unsafe extern "C" fn to_results<S: Simd>(call: *const TileCall) {
     // SAFETY: passed on from the caller.
     unsafe {
         let call: &WinogradCall = &*call.cast();
-        if call.points == 6 { S::run(&ToResults::<6>(call)) } else { S::run(&ToResults::<8>(call)) }
+        match call.points {
+            4 => S::run(&ToResults::<4>(call)),
+            6 => S::run(&ToResults::<6>(call)),
+            _ => S::run(&ToResults::<8>(call)),
+        }
     }
 }
 

@@ -9,8 +9,8 @@
 //!     output = the mixture's sums / its totals
 //! ```
 //!
-//! A step of decoding has too few queries to give every thread work, so its keys are split. The
-//! results have the same bits either way.
+//! A step of decoding, or a short text after a long one, has too few queries to give every thread
+//! work, so its keys are split. The results have the same bits either way.
 //!
 //! ```text
 //! parallel for sequence, run of keys, group:
@@ -24,10 +24,12 @@ mod mixture;
 mod runs;
 
 use pdc_format::attention::{BLOCK_ROWS, RUN};
+use pdc_format::{Grid, Side};
 use pdc_ir::{Dim, Graph, Node};
 use pdc_passes::Outputs;
 use pdc_passes::processor::cpu::MULTIPLY_ADDS_PER_CYCLE;
 
+use super::patches::{Patches, side};
 use super::{Widths, only_if, parallel_for};
 use crate::kernel::KernelBuilder;
 use crate::schedule::evaluator::Evaluator;
@@ -37,17 +39,23 @@ use crate::schedule::{Cost, FUNCTION_WORK, Port, Scheduled, WORK_PER_CYCLE, laun
 use mixture::Mixture;
 
 /// The most rows of a task. It transposes each run of keys once for all of them, so more rows mean
-/// less of that, but fewer tasks to share among threads.
+/// less of that.
 const TASK_ROWS: i64 = 6 * BLOCK_ROWS as i64;
 
-/// Tasks get fewer rows, down to one block of them, until there are so many.
-const WANTED_TASKS: i64 = 12;
+/// The elements of the keys that a task transposes in a cycle.
+const TRANSPOSED_PER_CYCLE: i64 = 4;
 
 /// With a multiple of so many queries, a task has whole register tiles of AVX-512.
 const QUERY_MULTIPLE: i64 = 8;
 
-/// The most queries for which the keys are split.
+/// The most queries for which the keys are always split.
 const MAX_STEP_QUERIES: i64 = 4;
+
+/// With more, they are split if the queries would make fewer tasks than this,
+const ENOUGH_TASKS: i64 = 16;
+
+/// and there are more keys than this, so that joining the parts costs little.
+const FEW_KEYS: i64 = 4 * RUN as i64;
 
 /// Some queries of one sequence, in all the heads of one group. Each pair of a query and a head is a
 /// *row*.
@@ -71,10 +79,12 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node) -> Vec<Schedul
     // With as many keys as queries, as in an encoder, few queries also mean few keys. A region's
     // totals need the buffer that the parts would take.
     let may_split = !is_ragged && max_queries != max_keys && Outputs::of(body).totals.is_empty();
-    let is_split = match may_split {
-        true => max_queries.less_flag(MAX_STEP_QUERIES + 1) * Dim::from(RUN).less_flag(max_keys),
-        false => Dim::ZERO,
-    };
+    let is_step = max_queries.less_flag(MAX_STEP_QUERIES + 1) * Dim::from(RUN).less_flag(max_keys);
+    let tasks = sequences.count * sequences.groups * max_queries.ceil_div(QUERY_MULTIPLE);
+    let is_narrow = (tasks.less_flag(ENOUGH_TASKS))
+        .min((max_queries * sequences.heads_per_group()).less_flag(TASK_ROWS + 1))
+        .min(Dim::from(FEW_KEYS).less_flag(max_keys));
+    let is_split = if may_split { is_step.max(is_narrow) } else { Dim::ZERO };
     let mut launches = Vec::new();
     if is_split != Dim::ONE {
         launches.push(only_if(Dim::ONE - is_split, whole(body, widths, sequences)));
@@ -87,29 +97,49 @@ pub(super) fn schedule(body: &Graph, widths: Widths, root: &Node) -> Vec<Schedul
 
 /// The launch in which each task takes all the keys of its queries.
 fn whole(body: &Graph, widths: Widths, sequences: Sequences) -> Scheduled {
-    let Sequences { count, groups, max_queries, is_ragged, .. } = sequences;
-    let queries_in = |rows: i64| Dim::from(rows).floor_div(sequences.heads_per_group()).max(1);
+    let Sequences { count, groups, max_queries, is_ragged, key_width, value_width, .. } = sequences;
+    let heads = sequences.heads_per_group();
+    let queries_in = |rows: i64| Dim::from(rows).floor_div(heads).max(1);
+    let [queries, keys] = sequences.mean_lengths();
     let most = queries_in(TASK_ROWS);
-    let for_threads = Dim::from(WANTED_TASKS).ceil_div((count * groups).max(1));
-    let for_threads = for_threads.min(max_queries.ceil_div(queries_in(BLOCK_ROWS as i64)));
-    let wanted = max_queries.ceil_div(most).max(for_threads);
-    let even = max_queries.ceil_div(wanted.max(1)).ceil_div(QUERY_MULTIPLE) * QUERY_MULTIPLE;
-    let length = if is_ragged { most } else { even.min(most).min(max_queries).max(1) };
-    // Only the kernel learns how long a ragged sequence is, so one task takes all its blocks.
-    let blocks = if is_ragged { Dim::ONE } else { max_queries.ceil_div(length) };
+    let grid = Grid {
+        items: count * groups,
+        cycles: cost(sequences, Dim::ZERO).cycles,
+        rows: Side {
+            step: most.min(QUERY_MULTIPLE),
+            bytes: heads * key_width * size_of::<f32>(),
+            ..side(if is_ragged { queries.max(1) } else { queries })
+        },
+        // One column stands for all the keys, which each task reads and transposes.
+        columns: Side {
+            bytes: keys * (key_width + value_width) * size_of::<f32>(),
+            cycles: (keys * key_width).floor_div(TRANSPOSED_PER_CYCLE),
+            ..side(Dim::ONE)
+        },
+        max_rows: most,
+        min_rows: queries_in(BLOCK_ROWS as i64),
+        wide_step: Dim::ONE,
+    };
     launch("attention", body, |k, evaluator| {
-        let tasks = parallel_for(k, [count, groups, blocks], |k, [sequence, group, block]| {
-            let task = Task::new(k, evaluator, sequences, widths, [sequence, group], length);
-            let queries = task.query_tokens.count;
-            let own_blocks = match is_ragged {
-                true => LoopRange::whole(queries.ceil_div(length)),
-                false => LoopRange::piece(blocks, Dim::ONE, block),
-            };
-            own_blocks.for_each(k, |k, block| {
-                let task = Task { queries: LoopRange::piece(queries, length, block), ..task };
+        let patches = Patches::new(k, grid);
+        let length = if is_ragged { most } else { patches.most_rows().min(max_queries).max(1) };
+        let tasks = patches.parallel_for(k, |k, place| {
+            let item = k.digits(place.item, [count, groups]);
+            let task = Task::new(k, evaluator, sequences, widths, item, length);
+            let mut attend = |k: &mut KernelBuilder, queries: LoopRange| {
+                let task = Task { queries, ..task };
                 let mixture = Mixture::of_sinks(k, evaluator, task);
                 task.attend(k, evaluator, task.all_runs(), mixture, None);
                 mixture.store(k, evaluator);
+            };
+            if !is_ragged {
+                return attend(k, place.rows);
+            }
+            // Only the kernel learns how long a ragged sequence is, so a task may have several blocks.
+            let own = patches.rows_among(k, task.query_tokens.count, place.row_place);
+            k.for_range(Dim::ZERO, own.len().ceil_div(length), max_queries, |k, block| {
+                let start = own.start + block * length;
+                attend(k, LoopRange { start, end: own.end.min(start + length), ..own });
             });
         });
         cost(sequences, tasks)

@@ -6,11 +6,11 @@
 //! tiles are accurate enough, and those take the front rows, so that one call covers them all.
 //!
 //! ```text
-//! parallel for block of tiles, group of column blocks:
+//! parallel for block of tiles, some blocks of columns:
 //!     for tile in block:
 //!         inputs[tile] = transform(x), measuring it on the way
 //!         the guard sends the tile to the front of the rows, or to the back
-//!     for column block in group:
+//!     for block of columns:
 //!         for point:  products[front rows, point] = inputs[:, point] . weights[point]
 //!         for result: products[back rows, result] = window of x . filter
 //!         for row:
@@ -23,12 +23,14 @@ mod routine;
 mod transform;
 
 use pdc_format::abi::{PANEL, Tile};
+use pdc_format::{Grid, Side};
 use pdc_ir::{DType, Dim, Graph, Node, Value, Window, WinogradAxis};
 use pdc_passes::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE};
 
-use super::contraction::{ROW_MULTIPLE, even_block_rows};
+use super::Widths;
+use super::contraction::ROW_MULTIPLE;
+use super::patches::{Patches, Task, side};
 use super::windows::is_inside;
-use super::{Widths, parallel_for};
 use crate::kernel::{Buffer, KernelBuilder, Statement, TileProduct, Var};
 use crate::schedule::evaluator::Evaluator;
 use crate::schedule::loops::LoopRange;
@@ -46,9 +48,8 @@ const MIN_BLOCK_TILES: i64 = 6 * ROW_MULTIPLE;
 /// This bounds the scratch memory of a block when there are few channels.
 const MAX_BLOCK_TILES: i64 = 16 * ROW_MULTIPLE;
 
-/// A block of tiles is split by output channels only until there are about this many tasks, since
-/// each task transforms its inputs again.
-const TARGET_TASKS: i64 = 4;
+/// The elements that a transform of the inputs gives in a cycle.
+const TRANSFORMED_PER_CYCLE: i64 = 2;
 
 struct Convolution<'a> {
     x: Value,
@@ -120,73 +121,78 @@ pub(super) fn schedule(
 
 impl Convolution<'_> {
     fn write(&self, k: &mut KernelBuilder, evaluator: &mut Evaluator) -> Cost {
-        let &[column_blocks, points, panels, channels, _] = evaluator.body.shape(self.weights)
-        else {
+        let &[_, points, panels, channels, _] = evaluator.body.shape(self.weights) else {
             unreachable!("the weights have five axes")
         };
         let width = panels * PANEL;
-        let all_tiles = self.tiles.iter().product();
+        let all_tiles: Dim = self.tiles.iter().product();
         let outputs = self.result[self.tiles.len()];
         let fitting_multiples =
             Dim::from(BLOCK_ELEMENTS).floor_div(points * channels * ROW_MULTIPLE);
         let max_tiles = (fitting_multiples * ROW_MULTIPLE).clamp(MIN_BLOCK_TILES, MAX_BLOCK_TILES);
-        let block_tiles = even_block_rows(all_tiles, max_tiles);
-        let tile_blocks = all_tiles.ceil_div(block_tiles);
-        let blocks_per_task =
-            (tile_blocks * column_blocks).floor_div(TARGET_TASKS).min(column_blocks).max(1);
-        let grid = [tile_blocks, column_blocks.ceil_div(blocks_per_task)];
+        let multiply_adds = all_tiles * points * channels * outputs;
+        let transforms = all_tiles * points * (channels + outputs);
+        let cycles = multiply_adds.floor_div(MULTIPLY_ADDS_PER_CYCLE) + transforms;
+        let results: usize = self.axes.iter().map(|axis| axis.results()).product();
+        // Each task transforms its tiles, so those that share tiles repeat that.
+        let tiles = Side {
+            bytes: channels * results * size_of::<f32>(),
+            cycles: (points * channels).floor_div(TRANSFORMED_PER_CYCLE),
+            ..side(all_tiles)
+        };
+        let blocks =
+            Side { step: width, bytes: points * channels * size_of::<f32>(), ..side(outputs) };
+        let grid = Grid {
+            items: Dim::ONE,
+            cycles,
+            rows: tiles,
+            columns: blocks,
+            max_rows: max_tiles,
+            min_rows: max_tiles,
+            wide_step: width,
+        };
+        let patches = Patches::new(k, grid);
+        let block_tiles = patches.most_rows();
 
         let offsets = k.scratch(DType::I64, max_tiles);
         let inputs = Points::new(k, block_tiles, &self.points, channels, self.widths.register);
         let products = Points::new(k, block_tiles, &self.points, width, self.widths.register);
-        let tasks = parallel_for(k, grid, |k, [tile_block, column_group]| {
-            let tiles = LoopRange::piece(all_tiles, block_tiles, tile_block);
+        let tasks = patches.parallel_for(k, |k, Task { rows: tiles, columns, .. }| {
             let rows = self.transform_inputs(k, evaluator, tiles, block_tiles, inputs, offsets);
             let backward =
                 Transform::along(k, self.axes, Tile::WinogradResults, width, self.widths);
-            LoopRange::piece(column_blocks, blocks_per_task, column_group).for_each(
-                k,
-                |k, block| {
-                    let weights = evaluator.input(k, self.weights);
-                    k.unless_empty(rows.transformed, |k| {
-                        k.for_each(points, |k, point| {
-                            let call = TileProduct {
-                                tile: Tile::ProductF32,
-                                a: (inputs.buffer, k.index(inputs.offset(Dim::ZERO, point))),
-                                offsets,
-                                b: (weights, k.index((block * points + point) * width * channels)),
-                                c: (products.buffer, k.index(products.offset(Dim::ZERO, point))),
-                                c_stride: k.index(products.tile_stride),
-                                rows: k.index(rows.transformed),
-                                columns: k.index(width),
-                                taps: k.index(Dim::ONE),
-                                depth: k.index(channels),
-                                upcoming: Vec::new(),
-                                more: Vec::new(),
-                            };
-                            k.push(Statement::Tile(call.into()));
-                        });
+            columns.numbers.for_each(k, |k, block| {
+                let weights = evaluator.input(k, self.weights);
+                k.unless_empty(rows.transformed, |k| {
+                    k.for_each(points, |k, point| {
+                        let call = TileProduct {
+                            tile: Tile::ProductF32,
+                            a: (inputs.buffer, k.index(inputs.offset(Dim::ZERO, point))),
+                            offsets,
+                            b: (weights, k.index((block * points + point) * width * channels)),
+                            c: (products.buffer, k.index(products.offset(Dim::ZERO, point))),
+                            c_stride: k.index(products.tile_stride),
+                            rows: k.index(rows.transformed),
+                            columns: k.index(width),
+                            taps: k.index(Dim::ONE),
+                            depth: k.index(channels),
+                            upcoming: Vec::new(),
+                            more: Vec::new(),
+                        };
+                        k.push(Statement::Tile(call.into()));
                     });
-                    let columns = LoopRange::piece(outputs, width, block);
-                    self.multiply_directly(k, evaluator, rows, products, columns);
-                    k.for_range(Dim::ZERO, rows.count, rows.capacity, |k, row| {
-                        let [position, transformed] =
-                            [row, rows.transformed].map(|dim| k.index(dim));
-                        let is_transformed = k.less(position, transformed);
-                        k.if_else(
-                            is_transformed,
-                            |k| products.to_results(k, row, &backward),
-                            |_| {},
-                        );
-                        let corner = self.corner_of_row(k, rows, row);
-                        self.epilogue(k, evaluator, &corner, products, row, columns);
-                    });
-                },
-            );
+                });
+                let columns = LoopRange::piece(outputs, width, block);
+                self.multiply_directly(k, evaluator, rows, products, columns);
+                k.for_range(Dim::ZERO, rows.count, rows.capacity, |k, row| {
+                    let [position, transformed] = [row, rows.transformed].map(|dim| k.index(dim));
+                    let is_transformed = k.less(position, transformed);
+                    k.if_else(is_transformed, |k| products.to_results(k, row, &backward), |_| {});
+                    let corner = self.corner_of_row(k, rows, row);
+                    self.epilogue(k, evaluator, &corner, products, row, columns);
+                });
+            });
         });
-        let multiply_adds = all_tiles * points * channels * outputs;
-        let transforms = all_tiles * points * (channels + outputs);
-        let cycles = multiply_adds.floor_div(MULTIPLY_ADDS_PER_CYCLE) + transforms;
         Cost { tasks, cycles, flops: multiply_adds * 2 }
     }
 

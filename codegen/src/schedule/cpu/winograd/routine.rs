@@ -43,7 +43,7 @@ impl Routine {
     ) -> Option<Self> {
         let points = rows[0].len();
         let fits = |count: usize| count.is_multiple_of(PANEL) && count <= MAX_WINOGRAD_CHANNELS;
-        if !matches!(points, 6 | 8) || !channels.as_size().is_some_and(fits) {
+        if !matches!(points, 4 | 6 | 8) || !channels.as_size().is_some_and(fits) {
             return None;
         }
         let matrix = k.scratch(DType::F32, (rows.len() * points).into());

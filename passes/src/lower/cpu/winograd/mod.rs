@@ -1,21 +1,27 @@
 //! Chooses the convolutions that Winograd's method makes faster, and the size of their tiles.
 //!
 //! It saves multiplications, but the transforms cost time and the weights grow, so a small image
-//! with many channels waits for memory instead. Costs are in cycles of one core.
+//! with many channels waits for memory instead. Many cores feel that first, since each needs all the
+//! weights of its outputs however few tiles it has. The choice changes the results' last bits, so it
+//! cannot depend on the threads of a run: a tiling is judged on one core and on
+//! [many](MANY_CORES) alike.
 
 pub mod transforms;
 
 use pdc_format::abi::PANEL;
-use pdc_ir::packed::points_type;
+use pdc_format::{Grid, Side};
+use pdc_ir::packed::{block_columns, points_type};
 use pdc_ir::{Builder, Conv, DType, Dim, Graph, Op, Result, Tensor, Value, Window, WinogradAxis};
 
 use super::pack_weights::stored_form;
 use crate::canonical::fold_constants::MAX_PRODUCT_GROWTH;
 use crate::exactness::learned_flag;
-use crate::processor::cpu::{MULTIPLY_ADDS_PER_CYCLE, WEIGHTS_PER_CYCLE};
+use crate::processor::cpu::{L2_BYTES, MULTIPLY_ADDS_PER_CYCLE, WEIGHTS_PER_CYCLE};
 use crate::processor::typical;
 use crate::rebuild::rebuild;
 
+/// The cores of a typical server.
+const MANY_CORES: usize = 16;
 /// For one element along one axis.
 const TRANSFORM_CYCLES: f64 = 0.3;
 /// To start and store a sum, in multiply-adds.
@@ -155,11 +161,17 @@ impl<'a> CostModel<'a> {
             points_in(axes) <= MAX_POINTS.min(taps.saturating_mul(MAX_PRODUCT_GROWTH))
         };
         let candidates = [4, 6, 8].into_iter().filter_map(tiling).filter(is_allowed);
-        let best = candidates.min_by(|a, b| self.cycles(a).total_cmp(&self.cycles(b)))?;
+        let cost = |axes: &[WinogradAxis]| self.cycles(axes).geometric_mean();
+        let best = candidates.min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
 
         let rows: f64 = self.counts.iter().map(|&count| self.along_axis(count)).product();
-        let direct = self.product_cycles(self.batch * rows, taps as f64 * self.channels);
-        (self.cycles(&best) < WORTHWHILE * direct).then_some(best)
+        let direct = self.direct_cycles(self.batch * rows, taps as f64 * self.channels);
+        let tiled = self.cycles(&best);
+        // Weights that fit in a core's own cache cost many cores no more than they cost one.
+        let bytes =
+            points_in(&best) as f64 * self.channels * self.outputs * size_of::<f32>() as f64;
+        let suits_many = bytes <= L2_BYTES as f64 || tiled.on_many <= direct.on_many;
+        (suits_many && tiled.on_one < WORTHWHILE * direct.on_one).then_some(best)
     }
 
     fn along_axis(&self, size: Dim) -> f64 {
@@ -172,16 +184,59 @@ impl<'a> CostModel<'a> {
         arithmetic.max(depth / WEIGHTS_PER_CYCLE) * self.outputs
     }
 
-    fn cycles(&self, axes: &[WinogradAxis]) -> f64 {
+    fn direct_cycles(&self, rows: f64, depth: f64) -> Cycles {
+        let rows = side(rows, 1, self.channels, 0.0);
+        let columns = side(self.outputs, PANEL, depth, 0.0);
+        Cycles::of(self.product_cycles(rows.size as f64, depth), rows, columns)
+    }
+
+    fn cycles(&self, axes: &[WinogradAxis]) -> Cycles {
         let along = axes.iter().zip(self.windows).zip(&self.counts);
         let tiles = along.map(|((axis, window), &count)| axis.tiles(count, window));
         let tiles = self.batch * tiles.map(|tiles| self.along_axis(tiles)).product::<f64>();
-        let elements = tiles * (self.channels + self.outputs);
+        let points = points_in(axes) as f64;
+        let transform = points * axes.len() as f64 * TRANSFORM_CYCLES;
         let changing = if self.has_constant_weights { 0.0 } else { self.channels * self.outputs };
-        let for_each_point = self.product_cycles(tiles, self.channels)
-            + elements * axes.len() as f64 * TRANSFORM_CYCLES
-            + changing * CHANGING_WEIGHT_CYCLES;
-        points_in(axes) as f64 * for_each_point
+        let on_one = points * self.product_cycles(tiles, self.channels)
+            + tiles * (self.channels + self.outputs) * transform
+            + points * changing * CHANGING_WEIGHT_CYCLES;
+
+        let results: usize = axes.iter().map(|axis| axis.results()).product();
+        let rows = side(tiles, 1, results as f64 * self.channels, self.channels * transform);
+        let block = block_columns(self.outputs as usize);
+        Cycles::of(on_one, rows, side(self.outputs, block, points * self.channels, 0.0))
+    }
+}
+
+/// So many rows or columns, for each of which a task reads some elements and spends some cycles.
+fn side(size: f64, step: usize, elements: f64, cycles: f64) -> Side<usize> {
+    let bytes = elements * size_of::<f32>() as f64;
+    Side { size: size as usize, step, bytes: bytes as usize, cycles: cycles as usize }
+}
+
+struct Cycles {
+    on_one: f64,
+    on_many: f64,
+}
+
+impl Cycles {
+    /// Those of a product that takes so many on one core.
+    fn of(on_one: f64, rows: Side<usize>, columns: Side<usize>) -> Cycles {
+        let grid = Grid {
+            items: 1,
+            // The grid adds what each row costs by itself.
+            cycles: (on_one - rows.size as f64 * rows.cycles as f64) as usize,
+            rows,
+            columns,
+            max_rows: rows.size,
+            min_rows: rows.size,
+            wide_step: columns.step,
+        };
+        Cycles { on_one, on_many: grid.cycles_on(MANY_CORES) }
+    }
+
+    fn geometric_mean(&self) -> f64 {
+        (self.on_one * self.on_many).sqrt()
     }
 }
 
