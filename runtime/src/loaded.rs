@@ -1,6 +1,5 @@
 //! The chosen level of an artifact: verified, with the tables that its sessions share.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -131,15 +130,18 @@ impl LoadedLevel {
 }
 
 fn first_custom_calls(plan: &Plan) -> Vec<CustomCall> {
-    let mut seen = HashSet::new();
-    let calls = plan.steps.iter().filter_map(|step| match step {
-        PlanStep::Custom(call) => Some(call),
-        _ => None,
-    });
-    calls
-        .filter(|call| seen.insert((&call.operator.name, call.operator.version)))
-        .cloned()
-        .collect()
+    let mut firsts: Vec<CustomCall> = Vec::new();
+    for step in &plan.steps {
+        let PlanStep::Custom(call) = step else { continue };
+        let is_same = |first: &CustomCall| {
+            first.operator.name == call.operator.name
+                && first.operator.version == call.operator.version
+        };
+        if !firsts.iter().any(is_same) {
+            firsts.push(call.clone());
+        }
+    }
+    firsts
 }
 
 fn allocated_once(plan: &Plan) -> Vec<bool> {

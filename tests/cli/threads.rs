@@ -26,7 +26,9 @@ fn threads_used(threads: usize, stack_bytes: u64) -> u64 {
 fn the_profile_has_the_threads_that_a_kernel_was_offered_to() {
     assert_eq!(threads_used(1, 1 << 21), 1);
     assert_eq!(threads_used(16, 1 << 21), 16);
-    assert!(threads_used(1000, 1 << 21) >= 64);
+    assert!(
+        threads_used(1000, 1 << 21) <= std::thread::available_parallelism().unwrap().get() as u64
+    );
 }
 
 #[test]

@@ -8,9 +8,9 @@ The inputs are those that `pdc bench` makes up.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -68,13 +68,19 @@ def cuts(artifact: Path, threads: int) -> str:
 
 
 def slowest_ms(command: Command, copies: int) -> float:
-    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(copies)]
-    return max(json.loads(process.communicate()[0])["median_ms"] for process in processes)
+    with ThreadPoolExecutor(copies) as pool:
+        reports = pool.map(output_of, [command] * copies)
+        return max(json.loads(report)["median_ms"] for report in reports)
 
 
 def slowdowns(artifact: Path) -> dict[str, float]:
     cpus = len(os.sched_getaffinity(0))
-    crowds = {"alone": (cpus, 1), "1000 threads": (1000, 1), "two processes": (cpus, 2)}
+    crowds = {
+        "alone": (cpus, 1),
+        "16 threads": (16, 1),
+        "1000 threads": (1000, 1),
+        "two processes": (cpus, 2),
+    }
     times: dict[str, list[float]] = {name: [] for name in crowds}
     for _ in range(ROUNDS):
         for name, (threads, copies) in crowds.items():

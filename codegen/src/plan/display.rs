@@ -143,11 +143,9 @@ impl<'a> PlanText<'a> {
                 let arguments: Vec<String> = buffers.chain(launch.dims.iter().map(r)).collect();
                 let origin =
                     launch.origins.first().map_or(String::new(), |origin| format!(" @ {origin}"));
-                format!(
-                    "launch {name}({}) in {} tasks{origin}",
-                    arguments.join(", "),
-                    r(&launch.tasks)
-                )
+                let tasks = r(&launch.tasks);
+                let noun = if tasks == "1" { "task" } else { "tasks" };
+                format!("launch {name}({}) in {tasks} {noun}{origin}", arguments.join(", "))
             }
         }
     }

@@ -1,9 +1,9 @@
 //! How the steps of a plan refer to integers and to buffers.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// An `i64` variable of the plan: a size, an offset or a condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Register(pub u32);
 
 /// A growable buffer outside the arena: an output, a state, or a value that outlives a segment.
@@ -21,4 +21,12 @@ pub enum Place {
     Arena(Register),
     /// The start of a slot.
     Slot(Slot),
+}
+
+impl<'de> Deserialize<'de> for Register {
+    // Most fields of a plan are registers, and every program that loads a model has this code.
+    #[inline(never)]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Register, D::Error> {
+        u32::deserialize(deserializer).map(Register)
+    }
 }

@@ -1,7 +1,5 @@
 //! Checks that every index in a manifest refers to something.
 
-use std::collections::HashSet;
-
 use crate::{
     Axis, DType, Launch, Manifest, Operand, Pattern, Place, PlanStep, Register, Slot, Stacking,
     State, Target, Transfer,
@@ -67,10 +65,10 @@ impl Verifier<'_> {
                 None => within("size of a state", dense_bytes(*dtype, shape), isize::MAX as u64)?,
             }
         }
-        let mut taken = HashSet::new();
+        let mut taken = vec![false; self.manifest.plan.slots as usize];
         for slot in outputs.iter().map(|output| output.slot).chain(states.iter().map(|s| s.slot)) {
             self.slot(slot)?;
-            if !taken.insert(slot) {
+            if std::mem::replace(&mut taken[slot.0 as usize], true) {
                 return Err(format!("slot {} holds two results", slot.0));
             }
         }

@@ -1,7 +1,5 @@
 //! The structs that were different in version 1 of the format, and what they mean today.
 
-use std::collections::HashSet;
-
 use serde::Deserialize;
 
 use crate::{
@@ -107,10 +105,10 @@ fn maybe_overwritten(launch: &Launch, kernels: &[KernelEntry]) -> Vec<Slot> {
     // The verifier has yet to check the index.
     let kernel = kernels.get(launch.kernel as usize);
     let is_scatter = kernel.is_some_and(|kernel| kernel.name.starts_with("scatter"));
-    let mut seen = HashSet::new();
-    let slots = launch.buffers.iter().filter_map(|place| match place {
-        Place::Slot(slot) => Some(*slot),
+    let is_repeated = |at: usize| launch.buffers[..at].contains(&launch.buffers[at]);
+    let slots = launch.buffers.iter().enumerate().filter_map(|(at, place)| match *place {
+        Place::Slot(slot) if is_scatter || is_repeated(at) => Some(slot),
         _ => None,
     });
-    slots.filter(|&slot| is_scatter || !seen.insert(slot)).collect()
+    slots.collect()
 }

@@ -9,7 +9,7 @@
 //!
 //! | One thread | The other | So |
 //! |---|---|---|
-//! | closes the notice, reads `is_busy` | sets `is_busy`, reads the notice | no worker uses a job that has ended |
+//! | closes the notice, reads a worker's `state` | marks that busy, reads the notice | no worker uses a job that has ended |
 //! | posts a notice, reads `is_asleep` | sets `is_asleep`, reads the notice | no worker sleeps through its waking |
 
 use std::sync::OnceLock;
@@ -37,12 +37,18 @@ const FOLLOWERS: usize = 4;
 /// The notice that ends all workers.
 const DISMISSAL: u64 = u64::MAX;
 
+/// The state of a worker that may be using the job.
+const BUSY: u64 = u64::MAX;
+
+/// The low bits of a notice, which say how many threads it is open to. The others number its job.
+const THREAD_BITS: u32 = 11;
+
 /// What is shared for one thread.
 #[derive(Default)]
 pub(super) struct Seat {
     pub share: Share,
-    /// Whether it may be using the job.
-    is_busy: Apart<AtomicBool>,
+    /// [`BUSY`], or else the last notice that it has dealt with.
+    state: AtomicU64,
     /// Its leader reads this in every launch, so it is kept from the words that change as often.
     is_asleep: Apart<AtomicBool>,
     pub thread: OnceLock<Thread>,
@@ -55,7 +61,6 @@ struct Apart<T>(T);
 
 #[derive(Default)]
 struct Posting {
-    /// The number of the latest job in the high half. In the low half, how many threads it is open to.
     notice: AtomicU64,
     job: AtomicPtr<()>,
 }
@@ -68,8 +73,9 @@ pub(super) struct Board {
     is_crowded: bool,
 }
 
-fn is_open_to(notice: u64, thread: usize) -> bool {
-    notice as u32 as usize > thread
+/// How many threads a notice is open to.
+fn threads_of(notice: u64) -> usize {
+    (notice % (1 << THREAD_BITS)) as usize
 }
 
 impl Board {
@@ -78,22 +84,30 @@ impl Board {
         Board { posting: Apart::default(), seats, is_crowded }
     }
 
-    /// Offers a job to so many threads, and publishes all earlier writes with it. Its `number` must
-    /// differ from the last one's, and [`Self::close`] must follow.
-    pub fn post(&self, job: *const (), number: u32, threads: usize) {
+    /// Offers a job to so many threads while the caller does its `own` part, and publishes all earlier
+    /// writes with it. No worker uses it afterwards. Its `number` must be new, and not 0.
+    pub fn offer(&self, job: *const (), number: u64, threads: usize, own: impl FnOnce()) {
+        let notice = number << THREAD_BITS | threads as u64;
         self.posting.0.job.store(job.cast_mut(), Relaxed);
-        self.posting.0.notice.store(u64::from(number) << 32 | threads as u64, SeqCst);
+        self.posting.0.notice.store(notice, SeqCst);
         self.wake_followers(0, threads);
-    }
+        own();
 
-    /// Takes the offer back, and waits for the workers that have accepted it.
-    pub fn close(&self, threads: usize) {
-        self.posting.0.notice.store(0, SeqCst);
+        // A worker takes no job twice, so the notice is closed only if one of them is late.
+        let mut is_closed = false;
         let mut seats = &self.seats[1..threads];
         self.wait(CALLER_PATIENCE, Duration::MAX, || {
-            let left = seats.iter().take_while(|seat| !seat.is_busy.0.load(SeqCst)).count();
-            seats = &seats[left..];
-            seats.is_empty()
+            while let [seat, rest @ ..] = seats {
+                match seat.state.load(SeqCst) {
+                    BUSY => return false,
+                    last if last == notice || is_closed => seats = rest,
+                    _ => {
+                        self.posting.0.notice.store(0, SeqCst);
+                        is_closed = true;
+                    }
+                }
+            }
+            true
         });
     }
 
@@ -110,21 +124,21 @@ impl Board {
         loop {
             let is_called = || {
                 let latest = notice.load(SeqCst);
-                latest != served && is_open_to(latest, thread)
+                latest != served && thread < threads_of(latest)
             };
             while !self.wait(WORKER_PATIENCE, WATCH, is_called) {
                 seat.sleep_unless(is_called);
             }
-            seat.is_busy.0.store(true, SeqCst);
+            seat.state.store(BUSY, SeqCst);
             served = notice.load(SeqCst);
             if served == DISMISSAL {
                 return;
             }
-            if is_open_to(served, thread) {
-                self.wake_followers(thread, served as u32 as usize);
+            if thread < threads_of(served) {
+                self.wake_followers(thread, threads_of(served));
                 work(job.load(Relaxed));
             }
-            seat.is_busy.0.store(false, Release);
+            seat.state.store(served, Release);
         }
     }
 

@@ -22,7 +22,7 @@ use crate::fork::PerProcess;
 /// The largest thread budget.
 const MAX_THREADS: usize = 1024;
 
-/// Threads beyond the CPUs only take turns on them, so a budget is used that far only up to this.
+/// Threads beyond the CPUs only take turns on them, so a larger budget than this stops at the CPUs.
 const MAX_CROWDED_THREADS: usize = 64;
 
 /// With this many chunks each, threads finish within about 1% of one another.
@@ -50,8 +50,8 @@ type TaskFn<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 pub struct ThreadPool(pub(crate) Arc<Pool>);
 
 impl ThreadPool {
-    /// A pool of 1 to 1024 threads, counting the one that calls a run. With 1, it starts none. It
-    /// uses no more than 64, unless the process has more CPUs than that.
+    /// A pool of 1 to 1024 threads, counting the one that calls a run. With 1, it starts none. With
+    /// more than 64, it uses no more than the process has CPUs.
     pub fn new(threads: usize) -> ThreadPool {
         ThreadPool(Arc::new(Pool::new(threads)))
     }
@@ -82,7 +82,7 @@ struct Crew {
     /// The workers started so far. Worker `i` is thread `i + 1`.
     handles: Vec<JoinHandle<()>>,
     /// The number of the latest job.
-    jobs: u32,
+    jobs: u64,
 }
 
 /// The sole use of some of a pool's workers.
@@ -111,7 +111,7 @@ impl Pool {
         let threads = threads.clamp(1, MAX_THREADS);
         let usable = match threads {
             ..=MAX_CROWDED_THREADS => threads,
-            _ => cpus().clamp(MAX_CROWDED_THREADS, threads),
+            _ => cpus().min(threads),
         };
         Pool { threads, usable: usable.into(), workers: PerProcess::default() }
     }
@@ -188,15 +188,15 @@ impl Team<'_> {
         // With as many chunks for each thread, its share is the tasks that a cut meant for it.
         let most_each = MAX_CHUNKS_PER_THREAD.min(usize::from(u16::MAX) / threads);
         let chunks = (chunks.div_ceil(threads).clamp(1, most_each) * threads).min(tasks);
-        self.crew.jobs = self.crew.jobs.checked_add(1).unwrap_or_else(|| {
+        self.crew.jobs += 1;
+        if self.crew.jobs as u32 == 0 {
+            // A share could take a new job for one of long ago.
             self.board.seats.iter().for_each(|seat| seat.share.forget());
-            1
-        });
+            self.crew.jobs += 1;
+        }
         let seats = &self.board.seats[..threads];
-        let job = Job { work, number: self.crew.jobs, tasks, chunks, seats };
-        self.board.post((&raw const job).cast(), job.number, threads);
-        job.take_part(0);
-        self.board.close(threads);
+        let job = Job { work, number: self.crew.jobs as u32, tasks, chunks, seats };
+        self.board.offer((&raw const job).cast(), self.crew.jobs, threads, || job.take_part(0));
     }
 }
 

@@ -7,15 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// so every thread walks memory forwards, as the tile kernels' prefetching expects.
 ///
 /// One word holds both ends and the number of the job that they are for. Nothing else depends on
-/// it, so relaxed ordering is enough. It is aligned to two cache lines because CPUs fetch them in pairs.
+/// it, so relaxed ordering is enough.
 #[derive(Default)]
-#[repr(align(128))]
 pub(super) struct Share(AtomicU64);
 
 /// A share in one job. While its word is of an earlier job it is whole, so no caller has to fill it.
 pub(super) struct Claims<'a> {
     pub share: &'a Share,
-    /// The job's number, which is not 0.
+    /// The low half of the job's number, which is not 0.
     pub job: u32,
     pub whole: Range<u16>,
 }

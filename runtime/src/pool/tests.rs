@@ -81,16 +81,16 @@ fn no_task_is_lost_when_the_numbers_of_jobs_start_again() {
         assert_eq!(done.into_inner(), 40);
     };
     run(4);
-    pool.workers().crew.lock().unwrap().jobs = u32::MAX - 1;
+    pool.workers().crew.lock().unwrap().jobs = (1 << 32) - 2;
     run(2);
     run(4);
-    assert_eq!(pool.workers().crew.lock().unwrap().jobs, 1);
+    assert_eq!(pool.workers().crew.lock().unwrap().jobs, (1 << 32) + 1);
 }
 
 #[test]
 fn a_budget_far_above_the_cpus_is_not_used_in_full() {
     assert_eq!(Pool::new(64).usable(), 64);
-    assert_eq!(Pool::new(1000).usable(), cpus().clamp(64, 1000));
+    assert_eq!(Pool::new(1000).usable(), cpus().min(1000));
     assert_eq!(Pool::new(1000).threads(), 1000);
 }
 

@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
-use pdc_format::abi::{FinishedCall, PANEL, TileCall, Upcoming, ZERO_ROW};
+use pdc_format::abi::{FinishedCall, PANEL, PART_DEPTH, TileCall, Upcoming, ZERO_ROW};
 
 use super::finish;
-use super::layers::{Layer, Layers};
+use super::parts::{Part, Parts};
 use super::simd::{LINE, Simd, WORD};
 
 /// The height of the tallest tile. With more, x86-64 has too few registers for the row pointers.
@@ -57,8 +57,8 @@ pub(super) trait Kernel {
     /// Whether a tile may span 1, 2, 3 and 4 panels. Each width is more code in every program.
     const WIDTHS: [bool; MAX_PANELS];
 
-    /// Whether it sums only its tile's [`Layer`], so that a deep call can be taken in several.
-    const TAKES_LAYERS: bool = false;
+    /// Whether it sums only its tile's [`Part`], and so is called for each.
+    const TAKES_PARTS: bool = false;
 
     /// Sums the products of all taps and all depth, and [stores](RegisterTile::store) them.
     ///
@@ -78,9 +78,10 @@ pub(super) struct RegisterTile<'a> {
     pub c_stride: isize,
     pub row: usize,
     pub column: usize,
-    pub layer: Layer,
-    /// Where the layer starts in the first of the tile's panels in B.
+    pub part: Part,
+    /// Where the part starts in the first of the tile's panels in B, and where that panel ends.
     pub b: *const u8,
+    pub panel_end: *const u8,
     pub panel_bytes: usize,
     /// This tile's share of what comes next, in the first of those panels.
     pub prefetch: *const u8,
@@ -89,6 +90,18 @@ pub(super) struct RegisterTile<'a> {
 }
 
 impl RegisterTile<'_> {
+    /// Moves on to the next part, and says whether there is one before the `end` of the layer.
+    #[inline(always)]
+    fn advance(&mut self, parts: Parts, step_bytes: usize, end: *const u8) -> bool {
+        let steps = self.part.len();
+        self.b = self.b.wrapping_add(steps * step_bytes);
+        if self.b == end {
+            return false;
+        }
+        self.prefetch = self.prefetch.wrapping_add(steps * self.prefetch_step);
+        parts.after(self.part).map(|part| self.part = part).is_some()
+    }
+
     /// For each row, the address `skip` bytes into its run for this tap, or [`ZEROS`].
     ///
     /// # Safety
@@ -197,6 +210,10 @@ pub(super) fn finish_of<S: Simd, const FINISHED: bool>(call: *const TileCall) ->
 #[repr(align(64))]
 struct Unfinished<const ROWS: usize>(MaybeUninit<[[u8; MAX_PANELS * LINE]; ROWS]>);
 
+/// The depth of a *layer*: the parts that all rows take before any goes on. Four panels of it and of
+/// the next layer fill half of a second-level cache of 512 KiB.
+const LAYER_DEPTH: usize = 2 * PART_DEPTH;
+
 /// The most rows whose unfinished sums are kept from one layer to the next.
 const MAX_UNFINISHED_ROWS: usize = 144;
 
@@ -207,7 +224,7 @@ pub(super) struct Shapes {
     compute: [[Option<Compute>; MAX_PANELS]; MAX_ROWS],
     prefetch_upcoming: unsafe fn(&RegisterTile, usize, usize),
     tallest: usize,
-    takes_layers: bool,
+    takes_parts: bool,
     /// The size of an element of B, and of one of its lines.
     weight_bytes: usize,
     line_bytes: usize,
@@ -230,7 +247,7 @@ impl Shapes {
             compute: table!(1 2 3 4 5 6),
             prefetch_upcoming: prefetch_upcoming::<S>,
             tallest: if fitting < MAX_ROWS { fitting } else { MAX_ROWS },
-            takes_layers: K::TAKES_LAYERS,
+            takes_parts: K::TAKES_PARTS,
             weight_bytes: K::WEIGHT,
             line_bytes: LINE / K::ELEMENT * K::WEIGHT,
         }
@@ -261,16 +278,16 @@ pub(super) unsafe fn sweep(
     let rows = call.rows as usize;
     let has_room = finish.is_none() || rows <= MAX_UNFINISHED_ROWS;
     // A single tile reads each line once, whatever the order.
-    let is_layered = shapes.takes_layers && rows > shapes.tallest && has_room;
-    let layers = if is_layered { Layers::of(call) } else { Layers::whole(call) };
-    let sweep = Sweep { shapes, call, finish, layers };
+    let is_deep = (call.taps * call.depth) as usize > LAYER_DEPTH + PART_DEPTH;
+    let is_layered = shapes.takes_parts && is_deep && rows > shapes.tallest && has_room;
+    let sweep = Sweep { shapes, call, finish, is_layered };
     // SAFETY: passed on from the caller. With one layer, each tile is finished before the next starts.
     unsafe {
-        if finish.is_some() && !layers.is_whole() {
+        if finish.is_some() && is_layered {
             sweep.keeping_all_rows(panels);
         } else if rows > 0 {
             let mut unfinished = Unfinished::<MAX_ROWS>(MaybeUninit::uninit());
-            sweep.run(panels, unfinished.0.as_mut_ptr().cast(), false);
+            sweep.run(panels, unfinished.0.as_mut_ptr().cast());
         }
     }
 }
@@ -279,7 +296,7 @@ struct Sweep<'a> {
     shapes: &'a Shapes,
     call: &'a TileCall,
     finish: Option<Finish>,
-    layers: Layers,
+    is_layered: bool,
 }
 
 impl Sweep<'_> {
@@ -289,22 +306,24 @@ impl Sweep<'_> {
     unsafe fn keeping_all_rows(&self, panels: Range<usize>) {
         let mut unfinished = Unfinished::<MAX_UNFINISHED_ROWS>(MaybeUninit::uninit());
         // SAFETY: passed on from the caller.
-        unsafe { self.run(panels, unfinished.0.as_mut_ptr().cast(), true) }
+        unsafe { self.run(panels, unfinished.0.as_mut_ptr().cast()) }
     }
 
-    /// All tiles use the same `unfinished` rows, unless there is room for each to have its own.
+    /// All tiles use the same `unfinished` rows, unless there are several layers.
     #[inline(never)]
-    unsafe fn run(&self, mut panels: Range<usize>, unfinished: *mut u8, has_own_rows: bool) {
-        let Sweep { shapes, call, finish, layers } = *self;
+    unsafe fn run(&self, mut panels: Range<usize>, unfinished: *mut u8) {
+        let Sweep { shapes, call, finish, is_layered } = *self;
         let rows = call.rows as usize;
         // Heights differ by at most one, so no tile is left with too few sums to hide their latency.
         let tiles = rows.div_ceil(shapes.tallest);
         let short = rows / tiles;
         let tall_tiles = rows % tiles;
         let tallest = short + usize::from(tall_tiles > 0);
-        let element_bytes = PANEL * shapes.weight_bytes;
-        let panel_bytes = (call.taps * call.depth) as usize * element_bytes;
+        let step_bytes = PANEL * shapes.weight_bytes;
+        let depth = (call.taps * call.depth) as usize;
+        let panel_bytes = depth * step_bytes;
         let prefetch_step = shapes.line_bytes.div_ceil(tiles);
+        let parts = Parts::of(call, shapes.takes_parts);
 
         while !panels.is_empty() {
             let fits = |&width: &usize| shapes.compute[tallest - 1][width - 1].is_some();
@@ -317,7 +336,7 @@ impl Sweep<'_> {
                     (call.c.wrapping_add(column * WORD), call.c_stride as isize * WORD as isize)
                 }
             };
-            let row_step = if finish.is_none() || has_own_rows { c_stride } else { 0 };
+            let row_step = if finish.is_none() || is_layered { c_stride } else { 0 };
             let mut tile = RegisterTile {
                 call,
                 finished: finish.map_or(ptr::null(), |(call, _)| call),
@@ -325,39 +344,58 @@ impl Sweep<'_> {
                 c_stride,
                 row: 0,
                 column,
-                layer: layers.first(),
+                part: parts.first(),
                 b: top,
+                panel_end: top.wrapping_add(panel_bytes),
                 panel_bytes,
                 prefetch: top,
                 prefetch_step,
             };
-            loop {
-                let layer_bytes = tile.layer.len() * element_bytes;
-                let below = tile.b.wrapping_add(layer_bytes);
-                let next = layers.after(tile.layer);
-                tile.prefetch = next.map_or(top.wrapping_add(width * panel_bytes), |_| below);
-                let share = layer_bytes / tiles;
+            let mut next_layer = Some(tile.part);
+            while let Some(first_part) = next_layer {
+                let start = tile.b;
+                let length;
+                (length, next_layer) =
+                    if is_layered { layer_from(parts, first_part) } else { (depth, None) };
+                let end = start.wrapping_add(length * step_bytes);
+                let ahead = next_layer.map_or(top.wrapping_add(width * panel_bytes), |_| end);
+                let share = length * step_bytes / tiles;
+                tile.row = 0;
                 for index in 0..tiles {
                     let height = short + usize::from(index < tall_tiles);
                     let compute = shapes.compute[height - 1][width - 1].expect("a taller one fits");
                     tile.c = sums.wrapping_offset(tile.row as isize * row_step);
+                    tile.part = first_part;
+                    tile.b = start;
+                    tile.prefetch = ahead.wrapping_add(index * share);
                     // SAFETY: the heights add up to the call's rows, and the widths to the panels.
                     unsafe {
-                        if next.is_none() {
+                        if next_layer.is_none() {
                             (shapes.prefetch_upcoming)(&tile, height, width);
                         }
                         compute(&tile);
-                        if let (Some((_, finish)), None) = (finish, next) {
+                        while tile.advance(parts, step_bytes, end) {
+                            compute(&tile);
+                        }
+                        if let (Some((_, finish)), None) = (finish, next_layer) {
                             finish(&tile, height, width);
                         }
                     }
                     tile.row += height;
-                    tile.prefetch = tile.prefetch.wrapping_add(share);
                 }
-                let Some(layer) = next else { break };
-                tile = RegisterTile { row: 0, layer, b: below, ..tile };
             }
             panels.start += width;
         }
     }
+}
+
+/// The depth of the layer that starts with a part, and the part after that layer.
+fn layer_from(parts: Parts, first: Part) -> (usize, Option<Part>) {
+    let mut length = 0;
+    let mut next = Some(first);
+    while let Some(part) = next.filter(|part| length + part.len() <= LAYER_DEPTH) {
+        length += part.len();
+        next = parts.after(part);
+    }
+    (length, next)
 }

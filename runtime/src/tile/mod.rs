@@ -1,7 +1,7 @@
 //! The tile kernels that generated code imports, as [`Tile`] specifies them.
 //!
 //! Each is written once, over the [`Simd`] trait. `block` cuts a call into tiles that fit in
-//! registers, `layers` cuts its depth, and `product`, `gathered` and `depthwise` sum one such tile. `factors` lists a product's types.
+//! registers, `parts` cuts its depth, and `product`, `gathered` and `depthwise` sum one such tile. `factors` lists a product's types.
 //! `bytes` has the kernels for 8-bit models, which also requantise their sums, and `attention`
 //! those with a running softmax.
 
@@ -15,9 +15,9 @@ mod factors;
 mod fenced_tests;
 mod finish;
 mod gathered;
-mod layers;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod parts;
 mod portable;
 mod product;
 mod routines;

@@ -278,12 +278,12 @@ impl<const LANES: usize, const VECTORS: usize, const SUMS: usize> Simd
         zip::<u16, LANES>([a, b])
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn zip_32(a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
         zip::<u32, LANES>([a, b])
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn load_quarters(from: [*const u8; 4]) -> Self::Vector {
         // SAFETY: passed on from the caller.
         array::from_fn(|lane| unsafe {

@@ -51,41 +51,32 @@ impl<F: Factors> Kernel for Product<F> {
     const WEIGHT: usize = F::B_BYTES;
     const WIDTHS: [bool; MAX_PANELS] = F::WIDTHS;
     // Only floats are summed in parts.
-    const TAKES_LAYERS: bool = F::A_BYTES == WORD;
+    const TAKES_PARTS: bool = F::A_BYTES == WORD;
 
     #[inline(always)]
     unsafe fn compute<S: Simd, const ROWS: usize, const PANELS: usize>(tile: &RegisterTile) {
         const { assert!(PART_DEPTH <= ZEROS.len()) };
-        let is_float = F::A_BYTES == WORD;
-        let layer = tile.layer;
-        let taps = layer.end_tap;
-        let run_words = layer.depth * F::A_BYTES / WORD;
+        let part = tile.part;
+        let run_words = part.depth * F::A_BYTES / WORD;
         let mut weights = Weights::<F, PANELS>::new(tile);
-        let mut tap = layer.first_tap;
-        let mut done = 0;
-        let mut is_first_part = layer.is_first();
         // SAFETY: each run, real or zero, has `words` more words, and B a line for each.
         unsafe {
-            while is_first_part || tap < taps {
-                let mut sums = [[S::zeros(); PANELS]; ROWS];
-                let mut part_words = 0;
-                while tap < taps {
-                    let words = (run_words - done).min(PART_DEPTH);
-                    part_words += words;
-                    if is_float && part_words > PART_DEPTH {
-                        break;
-                    }
-                    let runs = tile.runs::<Self, ROWS>(tap, (layer.skipped + done) * WORD);
+            let mut sums = [[S::zeros(); PANELS]; ROWS];
+            for tap in part.first_tap..part.end_tap {
+                let mut done = 0;
+                loop {
+                    // A run of integers may be longer than the zeros.
+                    let rest = run_words - done;
+                    let words = if Self::TAKES_PARTS { rest } else { rest.min(PART_DEPTH) };
+                    let runs = tile.runs::<Self, ROWS>(tap, (part.skipped + done) * WORD);
                     steps::<S, F, ROWS, PANELS>(&mut sums, tile, &runs, words, &mut weights);
                     done += words;
                     if done == run_words {
-                        tap += 1;
-                        done = 0;
+                        break;
                     }
                 }
-                tile.store::<S, ROWS, PANELS>(sums, is_float && !is_first_part);
-                is_first_part = false;
             }
+            tile.store::<S, ROWS, PANELS>(sums, Self::TAKES_PARTS && !part.is_first());
         }
     }
 }
@@ -109,7 +100,7 @@ unsafe fn steps<S: Simd, F: Factors, const ROWS: usize, const PANELS: usize>(
     unsafe {
         while is_unrolled && word + 4 <= words {
             if ROWS <= FEW_ROWS {
-                weights.prefetch_ahead::<S>(tile.b);
+                weights.prefetch_ahead::<S>(tile.panel_end);
             }
             step::<S, F, ROWS, PANELS>(sums, runs, word, weights);
             step::<S, F, ROWS, PANELS>(sums, runs, word + 1, weights);
@@ -152,11 +143,11 @@ impl<F: Factors, const PANELS: usize> Weights<F, PANELS> {
         }
     }
 
-    /// Prefetches for four steps, further down the panels that start at `top`, or in the next ones.
+    /// Prefetches for four steps, further down the panels, the first of which has this `end`, or in the next.
     #[inline(always)]
-    unsafe fn prefetch_ahead<S: Simd>(&self, top: *const u8) {
+    unsafe fn prefetch_ahead<S: Simd>(&self, end: *const u8) {
         let mut ahead = self.line.wrapping_add(AHEAD);
-        if ahead >= top.wrapping_add(self.panel_bytes) {
+        if ahead >= end {
             ahead = ahead.wrapping_add((PANELS - 1) * self.panel_bytes);
         }
         for panel in 0..PANELS {
