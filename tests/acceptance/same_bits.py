@@ -54,10 +54,11 @@ def decoder_inputs(model: Path, past: int, tokens: int) -> Tensors:
         "input_ids": random.integers(100, 40_000, (1, tokens)),
         "attention_mask": np.ones((1, past + tokens), np.int64),
     }
+    config = json.loads(model.with_name("genai_config.json").read_text())["model"]["decoder"]
+    cache = (1, config["num_key_value_heads"], past, config["head_size"])
     for value in onnx.load(model, load_external_data=False).graph.input:
         if value.name not in inputs:
-            _, heads, _, width = (dim.dim_value for dim in value.type.tensor_type.shape.dim)
-            inputs[value.name] = random.normal(size=(1, heads, past, width)).astype(np.float32)
+            inputs[value.name] = random.normal(size=cache).astype(np.float32)
     return inputs
 
 
