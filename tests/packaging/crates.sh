@@ -12,4 +12,5 @@ documented() {
 
 mkdir -p target
 step documented
-step cargo package --locked --workspace --allow-dirty
+# Cargo takes a packaged crate never to change, and would reuse that of an earlier run in this folder.
+step cargo package --locked --workspace --allow-dirty --target-dir "$scratch/target"

@@ -54,6 +54,10 @@ fn fallback(tile: Tile) -> Option<TileFn> {
 }
 
 /// A tile kernel for one instruction set, if this CPU has that.
+#[cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(dead_code, reason = "other CPUs have only the fallback")
+)]
 fn kernel<S: Simd>(tile: Tile) -> Option<TileFn> {
     let kernel = float_kernel::<S>(tile).or_else(|| other_kernel::<S>(tile));
     kernel.filter(|_| S::is_available())
