@@ -13,4 +13,5 @@ documented() {
 mkdir -p target
 step documented
 # Cargo takes a packaged crate never to change, and would reuse that of an earlier run in this folder.
-step cargo package --locked --workspace --allow-dirty --target-dir "$scratch/target"
+CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false \
+  step cargo package --locked --workspace --allow-dirty --target-dir "$scratch/target"
